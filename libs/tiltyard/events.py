@@ -1,0 +1,218 @@
+"""The events on the bus: CloudEvents 1.0 JSON, on the NATS subject that equals the event's type.
+
+Lasting events hold no secrets and no chat text. Readers ignore the fields that they do not know.
+"""
+
+import uuid
+from datetime import UTC, datetime
+from typing import Annotated, Any, ClassVar, Generic, Literal, TypeVar
+
+from pydantic import AfterValidator, BaseModel, ConfigDict, Field, SerializeAsAny
+
+from tiltyard.records import Action, Level, Stage
+from tiltyard.submissions import ModelSubmission, Name, SubmissionId
+
+Role = Literal["serving", "profiler"]
+Commit = Annotated[str, Field(pattern=r"^[0-9a-f]{40}$")]
+ArtifactKey = Annotated[str, Field(pattern=r"^[a-z0-9][a-z0-9_-]{0,127}$")]
+
+TYPES: dict[str, type["EventData"]] = {}
+
+
+class EventData(BaseModel):
+    model_config = ConfigDict(frozen=True, allow_inf_nan=False)
+    TYPE: ClassVar[str]
+
+    @classmethod
+    def __pydantic_init_subclass__(cls, **kwargs: Any) -> None:
+        if "TYPE" in vars(cls):
+            TYPES[cls.TYPE] = cls
+
+
+class RunEvent(EventData):
+    """A fact about one run of one submission. Each redeploy starts a new run."""
+
+    submission_id: SubmissionId
+    run: int = Field(ge=1, lt=2**31)
+
+    def same_run(self) -> dict[str, Any]:
+        return {"submission_id": self.submission_id, "run": self.run}
+
+
+class SubmissionRequested(EventData):
+    TYPE = "submission.requested"
+    request_id: Name
+    submission: ModelSubmission
+    developer_uid: Name = "admin"
+    is_internal_developer: bool = True
+    replaces: SubmissionId | None = None
+
+
+class SubmissionAccepted(RunEvent):
+    """Starts a run. After a redeploy it names the commits that the first run pinned."""
+
+    TYPE = "submission.accepted"
+    request_id: str
+    submission: ModelSubmission
+    commit: Commit | None = None
+    reward_commit: Commit | None = None
+
+
+class SubmissionRejected(EventData):
+    TYPE = "submission.rejected"
+    request_id: str
+    reason: str
+
+
+class SubmissionDeployed(RunEvent):
+    TYPE = "submission.deployed"
+
+
+class SubmissionFailed(RunEvent):
+    TYPE = "submission.failed"
+    stage: Stage
+    reason: str
+
+
+class SubmissionDeactivated(RunEvent):
+    TYPE = "submission.deactivated"
+    reason: str
+
+
+class SubmissionTorndown(RunEvent):
+    TYPE = "submission.torndown"
+    reason: str
+
+
+class ModelFacts(BaseModel, frozen=True):
+    """What the quantizer learned, passed from stage to stage."""
+
+    artifact: ArtifactKey
+    architecture: str
+    num_parameters: int
+    size_bytes: int
+    commit: Commit | None = None
+    reward_repo: str | None = None
+    reward_commit: Commit | None = None
+
+
+class ModelQuantized(RunEvent):
+    TYPE = "model.quantized"
+    model: ModelFacts
+
+
+class ModelUploaded(RunEvent):
+    TYPE = "model.uploaded"
+    model: ModelFacts
+
+
+class ServiceReady(RunEvent):
+    """Sent once for each run and role, and not again after a restart."""
+
+    TYPE = "service.ready"
+    role: Role = "serving"
+    name: str
+    device: str
+
+
+class ServiceRemoved(RunEvent):
+    TYPE = "service.removed"
+    role: Role = "serving"
+    name: str
+
+
+class StressRound(BaseModel, frozen=True):
+    requests: int
+    failed_requests: int
+    mean: float
+    percentiles: dict[int, float]
+
+
+class StressPassed(RunEvent):
+    TYPE = "stress.passed"
+    rounds: list[StressRound]
+
+
+class FamilyFriendlyScored(RunEvent):
+    TYPE = "score.family_friendly"
+    score: float = Field(ge=0, le=1)
+    standard_error: float
+    samples: int
+    judge: str
+
+
+class ActionRequested(EventData):
+    """With `run`, the action is dropped if the submission has been redeployed since."""
+
+    TYPE = "action.requested"
+    request_id: Name
+    action: Action
+    submission_id: SubmissionId
+    run: int | None = None
+    requested_by: Name = "admin"
+    reason: str | None = None
+
+
+class StageStarted(RunEvent):
+    TYPE = "stage.started"
+    stage: Stage
+
+
+class StageProgress(RunEvent):
+    """A line for the submission's log. The quantizer's first one names the commits that it pinned."""
+
+    TYPE = "stage.progress"
+    stage: Stage
+    message: str
+    level: Level = "INFO"
+    commit: Commit | None = None
+    reward_commit: Commit | None = None
+
+
+class StageFailed(RunEvent):
+    """The stage has failed for good. A failure that will be retried is a `stage.progress` warning."""
+
+    TYPE = "stage.failed"
+    stage: Stage
+    reason: str
+
+
+def _in_utc(time: datetime) -> datetime:
+    if not 1970 <= time.year < 9000:
+        raise ValueError("should be a time between the years 1970 and 9000")
+    return time.astimezone(UTC) if time.tzinfo else time.replace(tzinfo=UTC)
+
+
+Data = TypeVar("Data", bound=EventData, covariant=True)
+
+
+class Event(BaseModel, Generic[Data], frozen=True):
+    specversion: Literal["1.0"] = "1.0"
+    id: Name
+    type: str
+    source: str
+    time: Annotated[datetime, AfterValidator(_in_utc)]
+    subject: str | None = None
+    data: SerializeAsAny[Data]
+
+    def encode(self) -> bytes:
+        return self.model_dump_json(exclude=None if self.subject else {"subject"}).encode()
+
+
+def derived_id(cause: str, kind: str, ordinal: int | str = 0) -> str:
+    """The same cause always yields the same id, so work that is done twice is announced once."""
+    return str(uuid.uuid5(uuid.NAMESPACE_URL, f"tiltyard:{cause}/{kind}/{ordinal}"))
+
+
+def new_event(
+    data: EventData, source: str, *, cause: str | None = None, ordinal: int | str = 0, time: datetime | None = None
+) -> Event[EventData]:
+    """Wrap `data`. `cause` is the id of the event, or any other stable name, that led to it."""
+    return Event(
+        id=str(uuid.uuid4()) if cause is None else derived_id(cause, data.TYPE, ordinal),
+        type=data.TYPE,
+        source=f"tiltyard/{source}",
+        time=time or datetime.now(UTC),
+        subject=getattr(data, "submission_id", None),
+        data=data,
+    )

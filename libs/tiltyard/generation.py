@@ -1,0 +1,54 @@
+"""How a model is prompted and sampled: the formatter and the generation parameters."""
+
+from string import Formatter as FormatStringParser
+from typing import Annotated
+
+from pydantic import Field, ValidationInfo, field_validator
+
+from tiltyard.validation import Input, describe_unknown
+
+Template = Annotated[str, Field(max_length=8000)]
+
+
+class GenerationParams(Input):
+    """The ceilings of the two token limits are the operator's settings."""
+
+    temperature: float = Field(default=1.0, ge=0)
+    top_p: float = Field(default=1.0, gt=0, le=1)
+    min_p: float = Field(default=0.0, ge=0, le=1)
+    top_k: int = Field(default=40, ge=1)
+    presence_penalty: float = Field(default=0.0, ge=-2, le=2)
+    frequency_penalty: float = Field(default=0.0, ge=-2, le=2)
+    repetition_penalty: float = Field(default=1.0, gt=0)
+    stopping_words: list[Annotated[str, Field(min_length=1, max_length=200)]] = Field(default=["\n"], max_length=64)
+    best_of: int = Field(default=8, ge=1, le=16)
+    max_input_tokens: int = Field(default=1024, ge=1)
+    max_output_tokens: int = Field(default=64, ge=1)
+
+
+class Formatter(Input):
+    """The prompt is these templates joined with nothing between. The defaults give plain `name: message` lines."""
+
+    memory_template: Template = "{bot_name}'s Persona: {memory}\n####\n"
+    prompt_template: Template = "{prompt}\n"
+    bot_template: Template = "{bot_name}: {message}\n"
+    user_template: Template = "{user_name}: {message}\n"
+    response_template: Template = "{bot_name}:"
+    truncate_by_message: bool = False
+
+    @field_validator("memory_template", "prompt_template", "bot_template", "user_template", "response_template")
+    @classmethod
+    def _allow_only_plain_placeholders(cls, template: str, info: ValidationInfo) -> str:
+        allowed = ["bot_name", "user_name", "memory", "prompt"]
+        if info.field_name in {"bot_template", "user_template"}:
+            allowed.append("message")
+        try:
+            parts = list(FormatStringParser().parse(template))
+        except ValueError:
+            raise ValueError("has an unmatched brace: write {{ or }} for a literal one") from None
+        for _, name, spec, conversion in parts:
+            if name is not None and name not in allowed:
+                raise ValueError(describe_unknown("placeholder", name, allowed))
+            if spec or conversion:
+                raise ValueError(f"a placeholder takes no format or conversion: write {{{name}}}")
+        return template

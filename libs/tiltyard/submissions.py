@@ -1,0 +1,71 @@
+"""What a developer submits."""
+
+import re
+from typing import Annotated, Any, Literal
+from urllib.parse import unquote
+
+from pydantic import AfterValidator, Field, field_validator, model_validator
+
+from tiltyard.generation import Formatter, GenerationParams
+from tiltyard.validation import Input
+
+_HUB_URL = re.compile(
+    r"(?:https?://)?(?:www\.)?(?:huggingface\.co|hf\.co)/(?P<repo>[^/?#]+(?:/[^/?#]+)?)"
+    r"(?:/(?:tree|blob|commit|resolve)/(?P<revision>refs/pr/\d+|[^/?#]+))?(?:[/?#].*)?",
+    re.IGNORECASE,
+)
+_HUB_NAME = re.compile(r"(?:\w[\w.-]{0,95}/)?\w[\w.-]{0,95}", re.ASCII)
+
+
+def is_folder(repo: str) -> bool:
+    return repo.startswith("/")
+
+
+def _plain_repository(typed: str) -> str:
+    repo = typed.strip()
+    if is_folder(repo) and repo.isprintable():
+        return repo.rstrip("/") or "/"
+    if url := _HUB_URL.fullmatch(repo):
+        repo = url["repo"]
+    repo = repo.rstrip("/")
+    if not _HUB_NAME.fullmatch(repo) or ".." in repo:
+        raise ValueError("should be a hub repository, such as 'owner/model', or a folder's absolute path on the server")
+    return repo
+
+
+Repository = Annotated[str, Field(max_length=1024), AfterValidator(_plain_repository)]
+SubmissionId = Annotated[str, Field(pattern=r"^[a-z0-9_-]{1,64}$")]
+Name = Annotated[str, Field(min_length=1, max_length=200, pattern=r"^[^\x00-\x1f\x7f]+$")]
+Profile = Literal["s0"]
+
+
+class ModelSubmission(Input):
+    """A model from the hub, or from a folder on the server."""
+
+    model_repo: Repository
+    revision: Name | None = None
+    model_name: Name | None = None
+    quantization_profile: Profile = "s0"
+    generation_params: GenerationParams = GenerationParams()
+    formatter: Formatter | None = None
+    reward_repo: Repository | None = None
+    reward_formatter: Formatter | None = None
+
+    @model_validator(mode="before")
+    @classmethod
+    def _take_revision_from_url(cls, value: Any) -> Any:
+        if isinstance(value, dict) and isinstance(value.get("model_repo"), str) and not value.get("revision"):
+            url = _HUB_URL.fullmatch(value["model_repo"].strip())
+            if url and url["revision"] not in (None, "main"):
+                return value | {"revision": unquote(url["revision"])}
+        return value
+
+    @field_validator("generation_params", "quantization_profile", mode="before")
+    @classmethod
+    def _read_null_as_default(cls, value: Any, info: Any) -> Any:
+        return cls.model_fields[info.field_name].default if value is None else value
+
+    @classmethod
+    def _known_names(cls) -> list[str]:
+        nested = [f"generation_params.{name}" for name in GenerationParams.model_fields]
+        return [*nested, *(f"formatter.{name}" for name in Formatter.model_fields), *cls.model_fields]

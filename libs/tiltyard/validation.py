@@ -1,0 +1,80 @@
+"""Turns invalid input into one plain message, the same over HTTP, on the bus and at the command line."""
+
+import json
+from collections.abc import Iterable, Mapping
+from difflib import get_close_matches
+from typing import Any, TypeVar
+
+from pydantic import BaseModel, ConfigDict, ValidationError, model_validator
+
+from tiltyard.errors import PermanentError
+
+Model = TypeVar("Model", bound=BaseModel)
+
+LENIENT = {"ignore_unknown": True}
+"""The validation context for what Tiltyard itself wrote: a later version may have added fields."""
+
+
+class Input(BaseModel):
+    """Something that a person writes. A misspelt field is refused, since ignoring it would change the result."""
+
+    model_config = ConfigDict(frozen=True, allow_inf_nan=False)
+
+    @model_validator(mode="before")
+    @classmethod
+    def _refuse_unknown_fields(cls, value: Any, info: Any) -> Any:
+        if isinstance(value, Mapping) and info.context != LENIENT:
+            unknown = [str(name) for name in value if name not in cls.model_fields]
+            if unknown:
+                raise ValueError("; ".join(describe_unknown("field", name, cls._known_names()) for name in unknown[:5]))
+        return value
+
+    @classmethod
+    def _known_names(cls) -> list[str]:
+        return list(cls.model_fields)
+
+
+def describe_unknown(kind: str, name: str, known: Iterable[str]) -> str:
+    """Say that `name` is unknown, with the nearest known name, or all of them when none is near."""
+    by_leaf = {candidate.rpartition(".")[2].lower(): candidate for candidate in known}
+    if nearest := get_close_matches(name.lower(), by_leaf, n=1):
+        return f"unknown {kind} {name[:80]!r}: did you mean {by_leaf[nearest[0]]!r}?"
+    choices = [candidate for candidate in by_leaf.values() if "." not in candidate]
+    return f"unknown {kind} {name[:80]!r}" + (f": use one of {', '.join(choices)}" if 0 < len(choices) <= 16 else "")
+
+
+def describe_invalid(errors: Iterable[Mapping[str, Any]]) -> str:
+    """Join pydantic's findings. Only numbers are echoed: any other value may be a secret or chat text."""
+    findings = []
+    for error in list(errors)[:5]:
+        message = error["msg"].removeprefix("Value error, ").replace("Input should", "should")
+        if error["type"] == "missing":
+            message = "is required"
+        elif error["type"] in {"model_type", "model_attributes_type", "dict_type"}:
+            message = "should be a JSON object"
+        elif type(error.get("input")) in (int, float):
+            message += f", not {error['input']}"
+        place = ".".join(str(part) for part in error["loc"])
+        findings.append(f"{place}: {message}" if place else message)
+    return "; ".join(findings)
+
+
+def validate(model: type[Model], value: object, *, lenient: bool = False) -> Model:
+    try:
+        return model.model_validate(value, context=LENIENT if lenient else None)
+    except ValidationError as error:
+        raise PermanentError(describe_invalid(error.errors())) from error
+
+
+def parse_json(raw: bytes | str, what: str) -> Any:
+    """Read JSON in any encoding that editors save, with or without a byte order mark."""
+    try:
+        value = json.loads(raw)
+        json.dumps(value, ensure_ascii=False).encode()  # Half a surrogate pair parses, but cannot be stored.
+    except json.JSONDecodeError as error:
+        raise PermanentError(f"{what} is not JSON ({error.msg}: line {error.lineno}, column {error.colno})") from error
+    except UnicodeError as error:
+        raise PermanentError(f"{what} is not JSON (it is not valid UTF-8 text)") from error
+    except (RecursionError, ValueError) as error:
+        raise PermanentError(f"{what} is JSON that is nested too deeply or has too long a number") from error
+    return value

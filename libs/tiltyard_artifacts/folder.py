@@ -1,0 +1,46 @@
+"""Artifacts in a folder."""
+
+import asyncio
+import os
+import shutil
+import uuid
+from collections.abc import Callable
+from pathlib import Path
+
+from tiltyard.errors import TransientError
+
+
+class FolderBackend:
+    def __init__(self, root: Path) -> None:
+        self.location = str(root)
+        self._root = root
+
+    async def put_file(self, name: str, source: Path) -> None:
+        await asyncio.to_thread(self._put, name, lambda draft: shutil.copyfile(source, draft))
+
+    async def put_bytes(self, name: str, content: bytes) -> None:
+        await asyncio.to_thread(self._put, name, lambda draft: draft.write_bytes(content))
+
+    async def get_bytes(self, name: str) -> bytes | None:
+        try:
+            return (self._root / name).read_bytes()
+        except FileNotFoundError:
+            return None
+
+    async def get_file(self, name: str, spare: Path) -> Path:
+        return self._root / name
+
+    def _put(self, name: str, write: Callable[[Path], object]) -> None:
+        target = self._root / name
+        draft = target.with_name(f".{uuid.uuid4().hex}.part")
+        try:
+            target.parent.mkdir(parents=True, exist_ok=True)
+            try:
+                write(draft)
+                with draft.open("rb") as stream:
+                    os.fsync(stream.fileno())  # After a power cut, a manifest must not describe empty files.
+                draft.replace(target)
+            finally:
+                draft.unlink(missing_ok=True)
+        except OSError as error:
+            raise TransientError(f"Cannot write {name} to {self._root}: {error.strerror}") from error

@@ -1,0 +1,105 @@
+"""Artifacts in S3. This is the only module that knows aioboto3."""
+
+from collections.abc import AsyncIterator, Iterator
+from contextlib import asynccontextmanager, contextmanager
+from pathlib import Path
+from typing import Any
+from urllib.parse import urlsplit
+
+import aioboto3
+import aiohttp
+from aiobotocore.config import AioConfig
+from boto3.s3.transfer import TransferConfig
+from botocore.exceptions import BotoCoreError, ClientError, NoCredentialsError
+
+from tiltyard.errors import PermanentError, TransientError, one_line
+
+PART = 16 * 2**20
+_TRANSFER = TransferConfig(multipart_threshold=PART, multipart_chunksize=PART, max_concurrency=4, max_io_queue=4)
+_REFUSALS = {"403", "AccessDenied", "InvalidAccessKeyId", "SignatureDoesNotMatch", "InvalidBucketName"}
+
+
+def _code(error: ClientError) -> str:
+    return str(error.response.get("Error", {}).get("Code"))
+
+
+class S3Backend:
+    def __init__(self, client: Any, url: str) -> None:
+        self.location = url
+        self._client = client
+        self._bucket = urlsplit(url).netloc
+        self._prefix = f"{urlsplit(url).path.strip('/')}/".lstrip("/")
+        self._bucket_exists = False
+
+    async def put_file(self, name: str, source: Path) -> None:
+        with self._translated():
+            await self._create_bucket()
+            await self._client.upload_file(str(source), self._bucket, self._prefix + name, Config=_TRANSFER)
+
+    async def put_bytes(self, name: str, content: bytes) -> None:
+        with self._translated():
+            await self._create_bucket()
+            await self._client.put_object(Bucket=self._bucket, Key=self._prefix + name, Body=content)
+
+    async def get_bytes(self, name: str) -> bytes | None:
+        with self._translated():
+            try:
+                found = await self._client.get_object(Bucket=self._bucket, Key=self._prefix + name)
+            except ClientError as error:
+                if _code(error) in {"NoSuchKey", "NoSuchBucket"}:
+                    return None
+                raise
+            return bytes(await found["Body"].read())
+
+    async def get_file(self, name: str, spare: Path) -> Path:
+        with self._translated():
+            spare.parent.mkdir(parents=True, exist_ok=True)
+            await self._client.download_file(self._bucket, self._prefix + name, str(spare), Config=_TRANSFER)
+        return spare
+
+    async def _create_bucket(self) -> None:
+        """Looks first, since credentials that may write objects often may not create buckets."""
+        if self._bucket_exists:
+            return
+        region = self._client.meta.region_name
+        where = (
+            {}
+            if region in (None, "us-east-1", "aws-global")
+            else {"CreateBucketConfiguration": {"LocationConstraint": region}}
+        )
+        try:
+            await self._client.head_bucket(Bucket=self._bucket)
+        except ClientError as missing:
+            try:
+                if _code(missing) in {"404", "NoSuchBucket"}:
+                    await self._client.create_bucket(Bucket=self._bucket, **where)
+            except ClientError as error:
+                if _code(error) not in {"BucketAlreadyExists", "BucketAlreadyOwnedByYou"}:
+                    raise
+        self._bucket_exists = True
+
+    @contextmanager
+    def _translated(self) -> Iterator[None]:
+        try:
+            yield
+        except (ClientError, BotoCoreError, aiohttp.ClientError, OSError) as error:
+            if isinstance(error, NoCredentialsError) or (isinstance(error, ClientError) and _code(error) in _REFUSALS):
+                raise PermanentError(
+                    f"{self.location} refuses Tiltyard ({one_line(error)}). "
+                    "Check the bucket's name, AWS_ACCESS_KEY_ID and AWS_SECRET_ACCESS_KEY, then redeploy."
+                ) from error
+            raise TransientError(f"{self.location} is not answering ({one_line(error)})") from error
+
+
+@asynccontextmanager
+async def open_s3(url: str) -> AsyncIterator[S3Backend]:
+    config = AioConfig(
+        connect_timeout=10,
+        read_timeout=60,
+        retries={"total_max_attempts": 2},  # The runner retries, and says so in the log.
+        # The manifest has our own sums, and some S3-compatible stores reject the SDK's.
+        request_checksum_calculation="when_required",
+        response_checksum_validation="when_required",
+    )
+    async with aioboto3.Session().client("s3", config=config) as client:
+        yield S3Backend(client, url)

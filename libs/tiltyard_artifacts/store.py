@@ -1,0 +1,80 @@
+"""Stores and fetches artifacts. The manifest keeps our own SHA-256 sums, since not every S3 server checks its."""
+
+import asyncio
+import hashlib
+from collections.abc import AsyncIterator
+from contextlib import asynccontextmanager
+from pathlib import Path
+from typing import Annotated
+
+from pydantic import BaseModel, Field
+
+from tiltyard.errors import PermanentError, TransientError
+from tiltyard_artifacts.backend import Backend
+from tiltyard_artifacts.folder import FolderBackend
+from tiltyard_settings import Settings
+
+MANIFEST = "manifest.json"
+
+
+class FileSum(BaseModel, frozen=True):
+    size: int
+    sha256: str
+
+
+class Manifest(BaseModel, frozen=True):
+    files: dict[Annotated[str, Field(pattern=r"^[^/.][^/]*$")], FileSum]
+
+    @property
+    def size(self) -> int:
+        return sum(file.size for file in self.files.values())
+
+
+def _sum_of(path: Path) -> FileSum:
+    with path.open("rb") as stream:
+        return FileSum(size=path.stat().st_size, sha256=hashlib.file_digest(stream, "sha256").hexdigest())
+
+
+class Artifacts:
+    def __init__(self, backend: Backend) -> None:
+        self.backend = backend
+
+    async def manifest(self, key: str) -> Manifest | None:
+        content = await self.backend.get_bytes(f"{key}/{MANIFEST}")
+        return None if content is None else Manifest.model_validate_json(content)
+
+    async def store(self, key: str, folder: Path) -> Manifest:
+        files = {}
+        for path in sorted(folder.iterdir()):
+            files[path.name] = await asyncio.to_thread(_sum_of, path)
+            await self.backend.put_file(f"{key}/{path.name}", path)
+        manifest = Manifest(files=files)
+        await self.backend.put_bytes(f"{key}/{MANIFEST}", manifest.model_dump_json(indent=2).encode())
+        return manifest
+
+    async def fetch(self, key: str, spare: Path) -> Path:
+        """A folder that holds the artifact, verified: the store's own, or `spare` after a download."""
+        if (manifest := await self.manifest(key)) is None:
+            raise PermanentError(f"The artifact {key} is not in {self.backend.location}. Redeploy to build it again.")
+        path = spare / MANIFEST
+        for name, expected in manifest.files.items():
+            path = await self.backend.get_file(f"{key}/{name}", spare / name)
+            if not path.exists() or await asyncio.to_thread(_sum_of, path) != expected:
+                raise TransientError(f"{name} of the artifact {key} does not match its checksum")
+        return path.parent
+
+
+@asynccontextmanager
+async def open_artifacts(settings: Settings) -> AsyncIterator[Artifacts]:
+    url = settings.artifact_url or str(settings.home / "artifacts")
+    if url.startswith("s3://"):
+        from tiltyard_artifacts.s3 import open_s3  # Importing boto takes a while.
+
+        async with open_s3(url) as backend:
+            yield Artifacts(backend)
+    elif "://" in url.removeprefix("file://"):
+        raise PermanentError(
+            "TILTYARD_ARTIFACT_URL should be a folder or s3://bucket/prefix; AWS_ENDPOINT_URL names the server"
+        )
+    else:
+        yield Artifacts(FolderBackend(Path(url.removeprefix("file://")).expanduser().absolute()))

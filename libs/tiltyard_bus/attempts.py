@@ -1,0 +1,78 @@
+"""The one place where a handler's outcome becomes a decision: done, retry later, or failed for good."""
+
+import asyncio
+from contextlib import suppress
+from dataclasses import dataclass
+from typing import Any
+
+import structlog
+
+from tiltyard.errors import PermanentError, TiltyardError, TransientError, one_line
+from tiltyard.events import StageFailed, StageStarted
+from tiltyard_bus.jobs import Job, Reaction
+from tiltyard_bus.loops import until_first_ends
+from tiltyard_bus.runs import EndedRuns
+
+log = structlog.get_logger()
+
+LONGEST_DELAY = 300.0
+
+
+@dataclass(frozen=True)
+class RetryPolicy:
+    attempts: int
+    first_delay: float
+
+    def delay(self, failures: int) -> float:
+        return min(self.first_delay * 2.0 ** min(failures - 1, 30), LONGEST_DELAY)
+
+
+@dataclass(frozen=True)
+class Outcome:
+    retry_in: float | None = None
+    dead_because: str | None = None
+
+
+async def attempt(reaction: Reaction[Any], job: Job, ended: EndedRuns, policy: RetryPolicy) -> Outcome:
+    """Run the handler once, and cancel it if its run ends meanwhile."""
+    data = job.event.data
+    if await ended.has_ended(data):
+        return await _abandon(reaction, job)
+    if job.entry.running:
+        return await _failed(reaction, job, policy, TransientError("The worker died, perhaps for lack of memory"))
+    await job.record(running=True)
+    try:
+        await job.emit(StageStarted(**data.same_run(), stage=job.stage))
+        await until_first_ends(reaction.handler(data, job), ended.wait_for_end(data))
+    except asyncio.CancelledError:
+        with suppress(TransientError):
+            await job.record(running=False)
+        raise
+    except Exception as error:
+        if not isinstance(error, TiltyardError):
+            log.exception("A handler failed unexpectedly")
+        return await _failed(reaction, job, policy, error)
+    return await _abandon(reaction, job) if ended.seen_to_end(data) else Outcome()
+
+
+async def _failed(reaction: Reaction[Any], job: Job, policy: RetryPolicy, error: Exception) -> Outcome:
+    cause = one_line(error)
+    failures = job.entry.failures + 1
+    permanent = isinstance(error, PermanentError)
+    if not permanent and failures < policy.attempts:
+        delay = policy.delay(failures)
+        await job.log(
+            f"{cause.rstrip('.')}. Retrying in {delay:g} s (attempt {failures + 1} of {policy.attempts}).", "WARNING"
+        )
+        await job.record(running=False, failures=failures)
+        return Outcome(retry_in=delay)
+    reason = cause if permanent else f"{cause.rstrip('.')}. Gave up after {failures} attempts: redeploy to try again."
+    await job.emit(StageFailed(**job.event.data.same_run(), stage=job.stage, reason=reason))
+    await _abandon(reaction, job)
+    return Outcome(dead_because=None if permanent else reason)
+
+
+async def _abandon(reaction: Reaction[Any], job: Job) -> Outcome:
+    if reaction.abandon:
+        await reaction.abandon(job.event.data)
+    return Outcome()

@@ -1,0 +1,100 @@
+"""Reads a stored message as an event. Anyone with bus access can publish, so nothing about it is assumed."""
+
+from dataclasses import dataclass
+from datetime import datetime
+from typing import Any, Self
+
+from nats.aio.msg import Msg
+from pydantic import BaseModel
+
+from tiltyard.errors import PermanentError
+from tiltyard.events import TYPES, Event, EventData, SubmissionRequested, derived_id
+from tiltyard.validation import parse_json, validate
+
+
+@dataclass(frozen=True)
+class Stored:
+    """A message as its stream keeps it."""
+
+    stream: str
+    sequence: int
+    time: datetime
+    subject: str
+    body: bytes
+    headers: dict[str, str]
+
+    @classmethod
+    def of(cls, message: Msg) -> Self:
+        meta = message.metadata
+        return cls(
+            meta.stream, meta.sequence.stream, meta.timestamp, message.subject, message.data, message.headers or {}
+        )
+
+    @property
+    def fallback_id(self) -> str:
+        """A stable id for a message that brings none."""
+        return derived_id(self.stream, self.time.isoformat(), self.sequence)
+
+
+class DeadLetter(BaseModel):
+    """A message that a service gave up on, published on `dead.<service>`. The original stays in its own stream."""
+
+    service: str
+    stream: str
+    sequence: int
+    subject: str
+    cause: str
+
+    @classmethod
+    def of(cls, message: Stored, service: str, cause: str) -> Self:
+        return cls(
+            service=service, stream=message.stream, sequence=message.sequence, subject=message.subject, cause=cause
+        )
+
+    def as_message(self) -> tuple[str, bytes, str]:
+        """The subject, body and id under which it is published."""
+        message_id = derived_id(f"{self.stream}:{self.sequence}", "dead", self.service)
+        return f"dead.{self.service}", self.model_dump_json().encode(), message_id
+
+
+def decode(message: Stored) -> Event[EventData]:
+    """Raises PermanentError, with the cause, when the message is not an event of its subject's type."""
+    if message.subject not in TYPES:
+        raise PermanentError(f"{message.subject} is not a type of event")
+    body = parse_json(message.body, "The message")
+    if not isinstance(body, dict):
+        raise PermanentError("The message should be a JSON object")
+    if message.subject == SubmissionRequested.TYPE:
+        envelope = _request_envelope(body, message)
+        data: EventData = validate(SubmissionRequested, envelope["data"])
+    else:
+        envelope = body
+        data = validate(TYPES[message.subject], body.get("data"), lenient=True)
+    if envelope.get("type") != message.subject:
+        raise PermanentError(f"The event's type should be its subject, {message.subject}")
+    return validate(Event[EventData], {**envelope, "time": envelope.get("time") or message.time, "data": data})
+
+
+def request_id_of(message: Stored) -> str:
+    """The id to echo when refusing a request that could not be decoded."""
+    try:
+        body = parse_json(message.body, "The message")
+        request_id = _request_envelope(body, message)["data"]["request_id"] if isinstance(body, dict) else None
+    except PermanentError:
+        request_id = None
+    usable = isinstance(request_id, str) and request_id.isprintable() and 0 < len(request_id) <= 200
+    return str(request_id) if usable else message.fallback_id
+
+
+def _request_envelope(body: dict[str, Any], message: Stored) -> dict[str, Any]:
+    """A request may be a whole event, an event whose data is the submission, or the bare submission."""
+    if "specversion" not in body:
+        event_id = message.headers.get("Nats-Msg-Id") or message.fallback_id
+        body = {"id": event_id, "type": message.subject, "source": "bus", "data": body}
+    data = body.get("data")
+    if not isinstance(data, dict):
+        raise PermanentError("data: should be a JSON object")
+    if "submission" not in data:
+        about = {name: value for name, value in data.items() if name in SubmissionRequested.model_fields}
+        data = about | {"submission": {name: value for name, value in data.items() if name not in about}}
+    return body | {"data": {"request_id": body.get("id")} | data}

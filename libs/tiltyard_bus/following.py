@@ -1,0 +1,71 @@
+"""Reads a stream in order from a position that the reader keeps itself. No message is skipped: on a gap it raises."""
+
+import uuid
+from collections.abc import AsyncIterator
+from contextlib import asynccontextmanager, suppress
+
+from nats.aio.msg import Msg
+from nats.js import JetStreamContext
+from nats.js.api import AckPolicy, ConsumerConfig, DeliverPolicy
+
+from tiltyard.errors import TransientError
+from tiltyard_bus.connection import Bus, nats_errors
+from tiltyard_bus.decoding import Stored
+
+BATCH = 256
+
+
+class Follower:
+    def __init__(self, subscription: JetStreamContext.PullSubscription, backlog: int) -> None:
+        self.backlog = backlog
+        self._subscription = subscription
+        self._delivered = 0
+
+    async def next_batch(self, wait: float = 2.0) -> list[Stored]:
+        """What has arrived, as soon as there is anything; nothing after `wait` seconds of silence."""
+        with nats_errors():
+            try:
+                # Asking for more than is known to be there would make the server wait to fill the batch.
+                messages: list[Msg] = await self._subscription.fetch(min(max(self.backlog, 1), BATCH), timeout=wait)
+            except TimeoutError:
+                info = await self._subscription.consumer_info()  # Raises if a restart has dropped the consumer.
+                if (info.delivered.consumer_seq if info.delivered else 0) > self._delivered + self._unread():
+                    raise TransientError("NATS lost a message on its way here") from None
+                self.backlog = info.num_pending or 0
+                return []
+        for message in messages:
+            self._delivered += 1
+            if message.metadata.sequence.consumer != self._delivered:
+                raise TransientError("NATS lost a message on its way here")
+            self.backlog = message.metadata.num_pending
+        return [Stored.of(message) for message in messages]
+
+    def _unread(self) -> int:
+        return self._subscription.pending_msgs
+
+
+@asynccontextmanager
+async def follow(bus: Bus, stream: str, *, after: int) -> AsyncIterator[Follower]:
+    config = ConsumerConfig(
+        name=f"{bus.service}-{uuid.uuid4().hex}",
+        deliver_policy=DeliverPolicy.BY_START_SEQUENCE,
+        opt_start_seq=after + 1,
+        ack_policy=AckPolicy.NONE,
+        inactive_threshold=60,
+        mem_storage=True,
+    )
+    bus.require_connection()
+    with nats_errors():
+        last = (await bus.jetstream.stream_info(stream)).state.last_seq
+        if last < after:
+            raise TransientError(
+                f"The stream {stream} ends at message {last}, but {after} have been read from it. "
+                "Restore the NATS data that belongs with this database."
+            )
+        info = await bus.jetstream.add_consumer(stream, config)
+        subscription = await bus.jetstream.pull_subscribe_bind(info.name, stream)
+    try:
+        yield Follower(subscription, info.num_pending or 0)
+    finally:
+        with suppress(TransientError), nats_errors():
+            await subscription.unsubscribe()

@@ -1,0 +1,78 @@
+"""What a handler is, and what it is given. Handlers never see an acknowledgement."""
+
+import hashlib
+from collections import Counter
+from collections.abc import Awaitable, Callable, Coroutine
+from dataclasses import dataclass
+from typing import Any, Generic, TypeVar
+
+from pydantic import BaseModel
+
+from tiltyard.events import Event, EventData, RunEvent, StageProgress
+from tiltyard.records import Level, Stage
+from tiltyard_bus.buckets import Bucket
+from tiltyard_bus.connection import Bus
+
+Data = TypeVar("Data", bound=RunEvent)
+
+
+@dataclass(frozen=True)
+class Reaction(Generic[Data]):
+    """One row of a service's table of who reacts to what."""
+
+    to: type[Data]
+    stage: Stage
+    handler: Callable[[Data, "Job"], Coroutine[Any, Any, None]]
+    slots: int = 1
+    when: Callable[[Data], bool] = lambda _: True
+    abandon: Callable[[Data], Awaitable[None]] | None = None
+    """Cleans up when the work will never be finished: its run ended, or it failed for good."""
+
+
+class Entry(BaseModel):
+    """What outlasts a delivery: JetStream counts deliveries, and a clean hand-back uses one up."""
+
+    sequence: int
+    running: bool = False
+    done: bool = False
+    failures: int = 0
+    saved: dict[str, Any] = {}
+
+
+class Job:
+    """One attempt at one event."""
+
+    def __init__(self, bus: Bus, ledger: Bucket[Entry], event: Event[RunEvent], stage: Stage) -> None:
+        self.event = event
+        self.stage = stage
+        self.key = f"{bus.service}.{hashlib.sha256(event.id.encode()).hexdigest()[:32]}"
+        self.entry = Entry(sequence=0)
+        self._bus = bus
+        self._ledger = ledger
+        self._emitted: Counter[str] = Counter()
+
+    @property
+    def saved(self) -> dict[str, Any]:
+        """What earlier attempts at this event passed to `save`."""
+        return self.entry.saved
+
+    async def save(self, **values: Any) -> None:
+        await self.record(saved=self.saved | values)
+
+    async def emit(self, data: EventData) -> None:
+        await self._bus.emit(data, cause=self.event.id, ordinal=f"{self.stage}:{self._emitted[data.TYPE]}")
+        self._emitted[data.TYPE] += 1
+
+    async def log(self, message: str, level: Level = "INFO", **facts: Any) -> None:
+        """Add a line to the submission's log. A line that an earlier attempt wrote is not written again."""
+        line = StageProgress(**self.event.data.same_run(), stage=self.stage, message=message, level=level, **facts)
+        await self._bus.emit(line, cause=self.event.id, ordinal=f"{self.stage}:{message}")
+
+    async def claim(self, sequence: int) -> bool:
+        """Whether the message at `sequence` is the one to work on. Of two copies of an event, the first is."""
+        self.entry = await self._ledger.change(self.key, lambda entry: entry or Entry(sequence=sequence))
+        return self.entry.sequence == sequence and not self.entry.done
+
+    async def record(self, **changes: Any) -> None:
+        self.entry = self.entry.model_copy(update=changes)
+        await self._ledger.put(self.key, self.entry)

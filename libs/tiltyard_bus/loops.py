@@ -1,0 +1,69 @@
+"""Background loops that outlast outages."""
+
+import asyncio
+from collections.abc import Awaitable, Callable, Coroutine, Iterable
+from contextlib import suppress
+from typing import Any, NoReturn, TypeVar
+
+import structlog
+
+from tiltyard.errors import TiltyardError, one_line
+
+log = structlog.get_logger()
+
+Result = TypeVar("Result")
+
+
+async def keep_doing(what: str, step: Callable[[], Awaitable[object]], *, pause: float = 0.0) -> NoReturn:
+    """Repeat `step` until cancelled. A failure is logged once, however often it recurs, and tried again."""
+    failure = None
+    while True:
+        try:
+            await step()
+            failure = None
+        except Exception as error:
+            if failure != one_line(error):
+                failure = one_line(error)
+                log.warning(f"Cannot {what}; retrying", error=failure, exc_info=not isinstance(error, TiltyardError))
+        await asyncio.sleep(pause if failure is None else max(pause, 0.5))
+
+
+async def until_first_ends(*coroutines: Coroutine[Any, Any, object]) -> None:
+    """Run all until one returns or raises, then cancel the others and wait for their clean-up."""
+    tasks = [asyncio.create_task(coroutine) for coroutine in coroutines]
+    try:
+        done, _ = await asyncio.wait(tasks, return_when=asyncio.FIRST_COMPLETED)
+    finally:
+        await cancel_and_wait(*tasks)
+    next(task for task in tasks if task in done).result()
+
+
+async def all_of(coroutines: Iterable[Coroutine[Any, Any, Result]]) -> list[Result]:
+    """Like asyncio.gather, but when one raises, the others are cancelled rather than left running."""
+    tasks = [asyncio.create_task(coroutine) for coroutine in coroutines]
+    try:
+        return await asyncio.gather(*tasks)
+    finally:
+        await cancel_and_wait(*tasks)
+
+
+async def cancel_and_wait(*tasks: asyncio.Future[Any]) -> None:
+    for task in tasks:
+        task.cancel()
+    await asyncio.gather(*tasks, return_exceptions=True)
+
+
+class Wakeup:
+    """Lets a polling loop skip its wait. A ring while the loop is busy is not lost."""
+
+    def __init__(self) -> None:
+        self._rung = asyncio.Event()
+
+    def ring(self) -> None:
+        self._rung.set()
+
+    async def wait(self, at_most: float) -> None:
+        with suppress(TimeoutError):
+            async with asyncio.timeout(at_most):
+                await self._rung.wait()
+        self._rung.clear()

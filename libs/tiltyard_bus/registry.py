@@ -1,0 +1,62 @@
+"""The deployer's bucket: which services are wanted, and where the running ones listen."""
+
+import secrets
+from contextlib import suppress
+
+from pydantic import BaseModel, Field
+
+from tiltyard.errors import TransientError
+from tiltyard.events import ModelFacts, Role, RunEvent
+from tiltyard_bus.buckets import Bucket
+from tiltyard_bus.connection import Bus, nats_errors
+
+LOG_SUBJECT = "tiltyard.service-log"
+"""Request and reply, outside any stream: a service's key in, its last log lines out."""
+
+
+def service_key(submission_id: str, run: int, role: Role = "serving") -> str:
+    return f"{submission_id}.{run}.{role}"
+
+
+class Service(RunEvent):
+    role: Role = "serving"
+    model: ModelFacts
+    cause: str
+    token: str = Field(default_factory=secrets.token_urlsafe)
+    address: str | None = None
+    announced: bool = False
+    given_up: bool = False
+
+    @property
+    def key(self) -> str:
+        return service_key(self.submission_id, self.run, self.role)
+
+    @property
+    def name(self) -> str:
+        return self.submission_id.replace("_", "-") + ("" if self.role == "serving" else f"-{self.role}")
+
+
+async def open_services(bus: Bus) -> Bucket[Service]:
+    return await Bucket.open(bus, "services", Service)
+
+
+async def last_log_lines(bus: Bus, run: RunEvent) -> list[str]:
+    """Best effort: a report of a failure should not fail for want of them."""
+    with suppress(TransientError), nats_errors():
+        reply = await bus.nats.request(LOG_SUBJECT, service_key(run.submission_id, run.run).encode(), timeout=2)
+        return reply.data.decode().splitlines()
+    return []
+
+
+def quoting_log(reason: str, lines: list[str]) -> str:
+    return "\n".join([reason, "The predictor's last log lines:", *(f"  {line}" for line in lines)]) if lines else reason
+
+
+class _Secret(BaseModel):
+    value: str
+
+
+async def workers_key(bus: Bus) -> str:
+    """The key with which workers call the gateway. Whoever may use the bus may read it, so it needs no setting."""
+    bucket = await Bucket.open(bus, "secrets", _Secret)
+    return (await bucket.change("workers_key", lambda kept: kept or _Secret(value=secrets.token_urlsafe(32)))).value

@@ -1,0 +1,42 @@
+"""Which runs have ended. The manager writes it before it announces the end; a missing key ends nothing."""
+
+from collections.abc import Callable
+from typing import Self
+
+from pydantic import BaseModel
+
+from tiltyard.events import RunEvent
+from tiltyard_bus.buckets import Bucket, Mirror
+from tiltyard_bus.connection import Bus
+
+
+class Ended(BaseModel, frozen=True):
+    through_run: int
+
+
+class EndedRuns:
+    def __init__(self, bucket: Bucket[Ended], on_change: Callable[[], None]) -> None:
+        self._bucket = bucket
+        self.mirror = Mirror(bucket, on_change)
+
+    @classmethod
+    async def open(cls, bus: Bus, on_change: Callable[[], None] = lambda: None) -> Self:
+        return cls(await Bucket.open(bus, "ended_runs", Ended), on_change)
+
+    async def mark(self, submission_id: str, run: int) -> None:
+        await self._bucket.change(submission_id, lambda old: Ended(through_run=max(run, old.through_run if old else 0)))
+
+    async def has_ended(self, run: RunEvent) -> bool:
+        """Asks the server, so the answer is never behind an event that has been published."""
+        return _covers(await self._bucket.get(run.submission_id), run)
+
+    def seen_to_end(self, run: RunEvent) -> bool:
+        """Asks the mirror, which must be running."""
+        return _covers(self.mirror.values.get(run.submission_id), run)
+
+    async def wait_for_end(self, run: RunEvent) -> None:
+        await self.mirror.wait_for(lambda: self.seen_to_end(run))
+
+
+def _covers(ended: Ended | None, run: RunEvent) -> bool:
+    return ended is not None and ended.through_run >= run.run

@@ -1,0 +1,22 @@
+"""The streams, and the subjects that each one keeps."""
+
+from dataclasses import dataclass
+
+
+@dataclass(frozen=True)
+class Stream:
+    name: str
+    prefixes: tuple[str, ...]
+
+
+LIFE_CYCLE = Stream(
+    "TILTYARD_LIFE_CYCLE", ("submission", "model", "service", "stress", "score", "action", "evaluation", "stage")
+)
+DEAD_LETTERS = Stream("TILTYARD_DEAD_LETTERS", ("dead",))
+STREAMS = (LIFE_CYCLE, DEAD_LETTERS)
+
+_BY_PREFIX = {prefix: stream for stream in STREAMS for prefix in stream.prefixes}
+
+
+def stream_of(subject: str) -> Stream:
+    return _BY_PREFIX[subject.partition(".")[0]]

@@ -1,0 +1,6 @@
+"""Alembic runs this, on the connection and inside the transaction that `open_database` holds."""
+
+from alembic import context
+
+context.configure(connection=context.config.attributes["connection"], transactional_ddl=True)
+context.run_migrations()

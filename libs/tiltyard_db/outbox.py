@@ -1,0 +1,57 @@
+"""A change and the event that announces it are written in one transaction. The relay publishes them, in order."""
+
+from collections.abc import Sequence
+from dataclasses import asdict, dataclass
+from typing import NoReturn, Self
+
+from sqlalchemy import Table, delete, insert, select
+from sqlalchemy.ext.asyncio import AsyncConnection
+
+from tiltyard.events import Event, EventData
+from tiltyard_bus import Bus
+from tiltyard_bus.loops import Wakeup, keep_doing
+from tiltyard_bus.runs import EndedRuns
+from tiltyard_db.database import Database
+
+
+@dataclass(frozen=True)
+class Letter:
+    subject: str
+    body: bytes
+    message_id: str
+    submission_id: str | None = None
+    ends_run: int | None = None
+    """This run of the submission is marked as ended before the letter is published."""
+
+    @classmethod
+    def of(cls, event: Event[EventData], ends_run: int | None = None) -> Self:
+        return cls(event.type, event.encode(), event.id, event.subject, ends_run)
+
+
+class Outbox:
+    def __init__(self, database: Database, table: Table) -> None:
+        self.wakeup = Wakeup()
+        self._database = database
+        self._table = table
+
+    async def add(self, connection: AsyncConnection, letters: Sequence[Letter]) -> None:
+        """Ring `wakeup` once the transaction has been committed."""
+        if letters:
+            await connection.execute(insert(self._table), [asdict(letter) for letter in letters])
+
+    async def relay(self, bus: Bus) -> NoReturn:
+        ended = await EndedRuns.open(bus)
+        await keep_doing("publish the outbox", lambda: self._publish(bus, ended))
+
+    async def _publish(self, bus: Bus, ended: EndedRuns) -> None:
+        async with self._database.read() as connection:
+            rows = (await connection.execute(select(self._table).order_by(self._table.c.id).limit(256))).all()
+        for row in rows:
+            if row.ends_run:
+                await ended.mark(row.submission_id, row.ends_run)
+            await bus.publish_raw(row.subject, row.body, row.message_id)
+        if rows:
+            async with self._database.write() as connection:
+                await connection.execute(delete(self._table).where(self._table.c.id.in_([row.id for row in rows])))
+        else:
+            await self.wakeup.wait(at_most=1.0)

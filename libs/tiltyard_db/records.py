@@ -1,0 +1,57 @@
+"""Reads what the manager writes: records, logs, and its answers to requests."""
+
+import hashlib
+from collections.abc import Collection
+from dataclasses import dataclass
+
+from sqlalchemy import ColumnElement, select
+from sqlalchemy.ext.asyncio import AsyncConnection
+
+from tiltyard.events import EventData
+from tiltyard.records import LogEntry, Record, Status
+from tiltyard.validation import LENIENT
+from tiltyard_db.tables import answers, logs, submissions
+
+
+@dataclass(frozen=True)
+class Answer:
+    request_id: str
+    fingerprint: str
+    submission_id: str | None = None
+    refusal: str | None = None
+
+
+def fingerprint(request: EventData) -> str:
+    """Tells a repeat of a request from another request under the same id."""
+    return hashlib.sha256(request.model_dump_json(exclude_defaults=True).encode()).hexdigest()
+
+
+async def find_answer(connection: AsyncConnection, request_id: str) -> Answer | None:
+    row = (await connection.execute(select(answers).where(answers.c.request_id == request_id))).first()
+    return Answer(*row) if row else None
+
+
+async def records_named(connection: AsyncConnection, ids: Collection[str]) -> dict[str, Record]:
+    return await _records(connection, submissions.c.submission_id.in_(ids))
+
+
+async def records_in(connection: AsyncConnection, *statuses: Status) -> dict[str, Record]:
+    return await _records(connection, submissions.c.status.in_([status.value for status in statuses]))
+
+
+async def all_statuses(connection: AsyncConnection) -> dict[str, str]:
+    query = select(submissions.c.submission_id, submissions.c.status).order_by(submissions.c.number)
+    return {row.submission_id: row.status for row in await connection.execute(query)}
+
+
+async def log_of(connection: AsyncConnection, submission_id: str, start: int = 0) -> list[LogEntry]:
+    query = select(logs).where(logs.c.submission_id == submission_id, logs.c.line >= start).order_by(logs.c.line)
+    rows = await connection.execute(query)
+    return [LogEntry(timestamp=row.timestamp, level=row.level, entry=row.entry) for row in rows]
+
+
+async def _records(connection: AsyncConnection, condition: ColumnElement[bool]) -> dict[str, Record]:
+    """Oldest first, without their logs."""
+    query = select(submissions.c.submission_id, submissions.c.record).where(condition).order_by(submissions.c.number)
+    rows = await connection.execute(query)
+    return {row.submission_id: Record.model_validate_json(row.record, context=LENIENT) for row in rows}

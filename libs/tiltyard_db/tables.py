@@ -1,0 +1,82 @@
+"""The schema. A change here needs a migration; a test holds the two together."""
+
+from datetime import UTC, datetime
+from typing import Any
+
+from sqlalchemy import (
+    BigInteger,
+    Column,
+    DateTime,
+    Dialect,
+    Integer,
+    LargeBinary,
+    MetaData,
+    Table,
+    Text,
+    TypeDecorator,
+)
+
+metadata = MetaData()
+
+Serial = BigInteger().with_variant(Integer, "sqlite")  # SQLite counts up only in a column that is INTEGER exactly.
+
+
+class UtcTime(TypeDecorator[datetime]):
+    """SQLite drops the time zone."""
+
+    impl = DateTime(timezone=True)
+    cache_ok = True
+
+    def process_result_value(self, value: Any, dialect: Dialect) -> datetime | None:
+        return value and (value.astimezone(UTC) if value.tzinfo else value.replace(tzinfo=UTC))  # type: ignore[no-any-return]
+
+
+def _outbox(name: str) -> Table:
+    return Table(
+        name,
+        metadata,
+        Column("id", Serial, primary_key=True),
+        Column("subject", Text, nullable=False),
+        Column("body", LargeBinary, nullable=False),
+        Column("message_id", Text, nullable=False),
+        Column("submission_id", Text),
+        Column("ends_run", Integer),
+        sqlite_autoincrement=True,
+    )
+
+
+def _cursor(name: str) -> Table:
+    return Table(name, metadata, Column("position", BigInteger, nullable=False))
+
+
+# The manager's
+
+submissions = Table(
+    "submissions",
+    metadata,
+    Column("number", Serial, primary_key=True),
+    Column("submission_id", Text, nullable=False, unique=True),
+    Column("slug", Text, nullable=False, index=True),
+    Column("status", Text, nullable=False, index=True),
+    Column("record", Text, nullable=False),
+)
+logs = Table(
+    "logs",
+    metadata,
+    Column("submission_id", Text, primary_key=True),
+    Column("line", Integer, primary_key=True),
+    Column("timestamp", UtcTime, nullable=False),
+    Column("level", Text, nullable=False),
+    Column("entry", Text, nullable=False),
+)
+answers = Table(
+    "answers",
+    metadata,
+    Column("request_id", Text, primary_key=True),
+    Column("fingerprint", Text, nullable=False),
+    Column("submission_id", Text),
+    Column("refusal", Text),
+)
+folded_events = Table("folded_events", metadata, Column("event_id", Text, primary_key=True))
+manager_cursor = _cursor("manager_cursor")
+manager_outbox = _outbox("manager_outbox")

@@ -1,0 +1,77 @@
+"""Which of a repository's files make up the model. Anything else, such as optimizer state, is never fetched."""
+
+from collections.abc import Awaitable, Callable
+from fnmatch import fnmatchcase
+from pathlib import Path
+
+from tiltyard.errors import PermanentError
+from tiltyard_hub.snapshots import Snapshot
+
+_SMALL_FILES = (
+    "config.json",
+    "generation_config.json",
+    "tokenizer.json",
+    "tokenizer_config.json",
+    "special_tokens_map.json",
+    "added_tokens.json",
+    "chat_template.*",
+    "vocab.*",
+    "merges.txt",
+    "tekken.json",
+    "*.model",
+)
+_WEIGHTS = ("model.safetensors", "pytorch_model.bin")
+
+
+def small_files(snapshot: Snapshot) -> list[str]:
+    """The configuration and the tokenizer."""
+    return [name for name in snapshot.files if any(fnmatchcase(name, pattern) for pattern in _SMALL_FILES)]
+
+
+async def weight_files(snapshot: Snapshot) -> list[str]:
+    """The files that transformers would load, in its order of preference."""
+    for single in _WEIGHTS:
+        if single in snapshot.files:
+            return [single]
+        if (index := f"{single}.index.json") in snapshot.files:
+            return await _shards(snapshot, index)
+    if any(name.lower().endswith(".gguf") for name in snapshot.files):
+        raise PermanentError(f"{snapshot.repo} has only GGUF files. Submit the 16-bit model that they were made from.")
+    raise PermanentError(
+        f"{snapshot.repo} has no weights at its top level (model.safetensors, pytorch_model.bin, or an index of "
+        "shards). Submit what transformers' save_pretrained writes."
+    )
+
+
+async def _shards(snapshot: Snapshot, index: str) -> list[str]:
+    weight_map = (await snapshot.read_json(index)).get("weight_map")
+    if not isinstance(weight_map, dict) or not weight_map:
+        raise PermanentError(f"{index} of {snapshot.repo} has no weight_map. Save the model again.")
+    shards = sorted({str(name) for name in weight_map.values()})
+    if missing := [name for name in shards if name not in snapshot.files]:
+        raise PermanentError(
+            f"{index} names {', '.join(missing[:3])}, which {snapshot.repo} lacks. Upload every shard."
+        )
+    return shards
+
+
+async def check_classifier(snapshot: Snapshot) -> list[str]:
+    """Refuse what is not a sequence classifier, before any large download. Returns its weight files."""
+    config = await snapshot.read_json("config.json") if "config.json" in snapshot.files else {}
+    architectures = [str(name) for name in config.get("architectures") or ["model without a config"]]
+    if not architectures[0].endswith("ForSequenceClassification"):
+        raise PermanentError(
+            f"{snapshot.repo} is a {architectures[0]}, but a reward model or a judge must be a sequence classifier "
+            "(an architecture that ends in ForSequenceClassification)."
+        )
+    return await weight_files(snapshot)
+
+
+async def fetch_classifier(snapshot: Snapshot, say: Callable[[str], Awaitable[None]] | None = None) -> Path:
+    """The folder of a reward model or a judge, complete."""
+    weights = await check_classifier(snapshot)
+    if say and (size := sum(snapshot.files[name].size for name in weights if not (snapshot.folder / name).exists())):
+        await say(f"Fetching {snapshot.repo} ({size / 1e6:,.0f} MB).")
+    for name in (*small_files(snapshot), *weights):
+        await snapshot.fetch(name)
+    return snapshot.folder

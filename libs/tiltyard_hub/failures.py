@@ -1,0 +1,44 @@
+"""The hub's failures, translated once into plain messages and into the two kinds that the runner knows."""
+
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
+
+import httpx
+import httpx2
+from huggingface_hub import get_token
+from huggingface_hub.errors import HfHubHTTPError, OfflineModeIsEnabled
+
+from tiltyard.errors import PermanentError, TiltyardError, TransientError, one_line
+
+
+def refusal(repo: str, revision: str | None, status: int, headers: Mapping[str, str]) -> TiltyardError:
+    code = headers.get("X-Error-Code")
+    token_advice = "check that HF_TOKEN on the server may read it" if get_token() else "set HF_TOKEN on the server"
+    if status in (408, 429) or status >= 500:
+        return TransientError(f"The hub answered {status} for {repo}")
+    if code == "GatedRepo":
+        return PermanentError(f"{repo} is gated. Accept its terms on the hub, and {token_advice}.")
+    if code == "EntryNotFound":
+        return PermanentError(f"{repo} lists a file that the hub does not have. Upload the model again.")
+    if code == "RevisionNotFound" or (status == 404 and revision and code is None):
+        return PermanentError(f"{repo} has no revision {revision!r}. Name a branch, a tag or a commit that it has.")
+    if status == 403:
+        return PermanentError(f"The hub refuses access to {repo} (403). Check the name, and {token_advice}.")
+    if status in (401, 404):
+        return PermanentError(f"The hub has no repository {repo}. Check the name; if it is private, {token_advice}.")
+    return PermanentError(f"The hub answered {status} for {repo}. Check the name and the revision.")
+
+
+@contextmanager
+def hub_errors(repo: str, revision: str | None, doing: str) -> Iterator[None]:
+    """huggingface_hub speaks httpx2, whose errors are not httpx's."""
+    try:
+        yield
+    except HfHubHTTPError as error:
+        raise refusal(repo, revision, error.response.status_code, error.response.headers) from error
+    except OfflineModeIsEnabled as error:
+        raise PermanentError(f"HF_HUB_OFFLINE is set, so {repo} is out of reach. Unset it, or use a folder.") from error
+    except (httpx.TimeoutException, httpx2.TimeoutException) as error:
+        raise TransientError(f"{doing} timed out") from error
+    except (httpx.HTTPError, httpx2.HTTPError) as error:
+        raise TransientError(f"{doing} was cut off ({one_line(error)})") from error

@@ -1,0 +1,104 @@
+"""The parent's side: start a child, keep its last lines, and stop it."""
+
+import asyncio
+import os
+import signal
+import sys
+from collections import deque
+from collections.abc import AsyncIterator, Callable, Mapping, Sequence
+from contextlib import asynccontextmanager, suppress
+from subprocess import PIPE, STDOUT
+
+import structlog
+
+log = structlog.get_logger()
+
+TORCH_ENVIRONMENT = {
+    # Several torch processes may share few cores, and OpenMP's idle threads would otherwise spin on them.
+    "GOMP_SPINCOUNT": "10000",
+    "KMP_BLOCKTIME": "1",
+    "HF_HUB_DISABLE_PROGRESS_BARS": "1",
+    "TRANSFORMERS_VERBOSITY": "error",
+    "TOKENIZERS_PARALLELISM": "false",
+}
+
+
+def python_module(name: str, *arguments: str) -> list[str]:
+    """The command for a module of this installation, which files in the working folder cannot shadow."""
+    return [sys.executable, "-P", "-u", "-m", name, *arguments]
+
+
+def tethered(command: Sequence[str]) -> list[str]:
+    """The command for a program that does not watch its lifeline itself."""
+    return python_module("tiltyard_process.lifeline", *command)
+
+
+class Child:
+    def __init__(self, process: asyncio.subprocess.Process, lines: deque[str], on_line: Callable[[str], None]) -> None:
+        self.lines = lines
+        self._on_line = on_line
+        self._process = process
+        self._reading = asyncio.create_task(self._read())
+
+    @property
+    def status(self) -> int | None:
+        return self._process.returncode
+
+    async def wait(self) -> str:
+        """Wait for the end, and say how it came."""
+        await asyncio.wait([self._reading])
+        code = await self._process.wait()
+        if code == -signal.SIGKILL:
+            return "was killed (SIGKILL), perhaps for lack of memory"
+        return f"was ended by signal {-code}" if code < 0 else f"exited with status {code}"
+
+    async def _read(self) -> None:
+        assert self._process.stdout
+        while True:
+            with suppress(ValueError):  # A line longer than the buffer is dropped.
+                if not (line := await self._process.stdout.readline()):
+                    return
+                if text := line.decode(errors="replace").rstrip()[:500]:
+                    self.lines.append(text)
+                    self._on_line(text)
+                    log.debug(text, pid=self._process.pid)
+
+    async def stop(self, grace: float) -> None:
+        assert self._process.stdin
+        try:
+            with suppress(ProcessLookupError, TimeoutError):
+                self._process.terminate()
+                await asyncio.wait_for(self._process.wait(), grace)
+        finally:
+            if not self._reading.done():  # Something in its group still holds the pipe.
+                with suppress(ProcessLookupError, PermissionError):
+                    os.killpg(self._process.pid, signal.SIGKILL)
+            self._process.stdin.close()
+        await self.wait()
+
+
+@asynccontextmanager
+async def start_child(
+    command: Sequence[str],
+    *,
+    environment: Mapping[str, str] | None = None,
+    pass_fds: Sequence[int] = (),
+    lines: deque[str] | None = None,
+    on_line: Callable[[str], None] = lambda _: None,
+    grace: float = 3.0,
+) -> AsyncIterator[Child]:
+    """The child is gone when the block ends. Its output goes to `lines`."""
+    process = await asyncio.create_subprocess_exec(
+        *command,
+        stdin=PIPE,
+        stdout=PIPE,
+        stderr=STDOUT,
+        env=TORCH_ENVIRONMENT | os.environ | dict(environment or {}),
+        pass_fds=pass_fds,
+        start_new_session=True,
+    )
+    child = Child(process, deque(maxlen=20) if lines is None else lines, on_line)
+    try:
+        yield child
+    finally:
+        await child.stop(grace)

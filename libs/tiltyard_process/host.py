@@ -1,0 +1,37 @@
+"""The child's side of `remote`: builds the object, then answers calls until the parent leaves."""
+
+import pickle
+import socket
+import sys
+import traceback
+from pkgutil import resolve_name
+from typing import Any
+
+from tiltyard.errors import PermanentError, TransientError, one_line
+from tiltyard_process.lifeline import when_orphaned
+
+
+def _serve(target: str, channel: socket.socket) -> None:
+    instance: Any = None
+    calls = channel.makefile("rb")
+    while calls.peek(1):
+        result: Any = None
+        failure: Exception | None = None
+        method, arguments = pickle.load(calls)
+        try:
+            if method == "__init__":
+                instance = resolve_name(target)(*arguments)
+            else:
+                result = getattr(instance, method)(*arguments)
+        except (PermanentError, TransientError) as error:
+            failure = error
+        except Exception as error:
+            traceback.print_exc()
+            failure = TransientError(one_line(error))
+        answer = pickle.dumps((result, failure))
+        channel.sendall(len(answer).to_bytes(8) + answer)
+
+
+if __name__ == "__main__":
+    when_orphaned()
+    _serve(sys.argv[1], socket.socket(fileno=int(sys.argv[2])))

@@ -1,0 +1,101 @@
+"""How workers talk to a model: through the gateway, as users do. The gateway's own failures never count against it."""
+
+import asyncio
+import time
+from collections.abc import AsyncIterator, Awaitable, Callable
+from contextlib import asynccontextmanager
+from dataclasses import dataclass
+from typing import Any, TypeVar
+
+import httpx
+
+from tiltyard.chat import Conversation
+from tiltyard.errors import TransientError, one_line
+from tiltyard_bus.registry import workers_key
+from tiltyard_service.context import Context
+
+Result = TypeVar("Result")
+
+FAULT_HEADER = "Tiltyard-Fault"
+"""The gateway sets it to `model` on the errors that are the model's, and to `starting` while a predictor starts."""
+TIMEOUT_HEADER = "Tiltyard-Timeout"
+"""The gateway keeps the time, so that a silent gateway can be told from a silent model."""
+
+
+@dataclass(frozen=True)
+class Answer:
+    seconds: float
+    text: str = ""
+    failure: str | None = None
+
+
+class _Starting(TransientError):
+    """A predictor is starting, which can take longer than all of a stage's retries."""
+
+
+class Gateway:
+    def __init__(self, http: httpx.AsyncClient, context: Context) -> None:
+        self._http = http
+        self._settings = context.settings
+        self._turn = context.turn
+
+    async def in_turn(self, batch: Callable[[], Awaitable[Result]]) -> Result:
+        """Run a batch of requests in one turn. While a predictor restarts, give the turn up, wait, and begin again."""
+        deadline = None
+        while True:
+            try:
+                async with self._turn:
+                    return await batch()
+            except _Starting:
+                deadline = deadline or time.monotonic() + self._settings.startup_timeout
+                if time.monotonic() > deadline:
+                    raise
+            await asyncio.sleep(1)
+
+    async def chat(self, submission_id: str, conversation: Conversation, timeout: float | None = None) -> Answer:
+        """The reply, or how the model failed. Raises TransientError when the model could not be asked."""
+        timeout = timeout or self._settings.chat_timeout
+        started = time.monotonic()
+        response = await self.send(
+            "POST",
+            f"/models/{submission_id}/chat",
+            json=conversation.model_dump(),
+            headers={TIMEOUT_HEADER: str(timeout)},
+            timeout=timeout + 15,
+        )
+        seconds = time.monotonic() - started
+        if response.is_success:
+            return Answer(seconds, text=response.json()["model_output"])
+        return Answer(seconds, failure=response.json()["detail"])
+
+    async def send(self, method: str, path: str, **request: Any) -> httpx.Response:
+        """Returns a success, or an error that is a model's fault."""
+        try:
+            response = await self._http.request(method, path, **request)
+        except httpx.HTTPError as error:
+            raise TransientError(
+                f"The gateway at {self._http.base_url} is not answering ({one_line(error)})"
+            ) from error
+        if response.is_success or response.headers.get(FAULT_HEADER) == "model":
+            return response
+        kind = _Starting if response.headers.get(FAULT_HEADER) == "starting" else TransientError
+        raise kind(f"The gateway answered {response.status_code}: {_detail(response)}")
+
+
+def _detail(response: httpx.Response) -> str:
+    try:
+        return str(response.json()["detail"])
+    except (ValueError, KeyError, TypeError):
+        return response.reason_phrase
+
+
+@asynccontextmanager
+async def open_gateway(context: Context) -> AsyncIterator[Gateway]:
+    settings = context.settings
+    async with httpx.AsyncClient(
+        base_url=settings.url or f"http://127.0.0.1:{settings.port}",
+        headers={"Authorization": f"Bearer {await workers_key(context.bus)}"},
+        timeout=settings.chat_timeout + 15,
+        trust_env=False,  # A proxy for the hub is not a proxy for our own gateway.
+    ) as http:
+        yield Gateway(http, context)

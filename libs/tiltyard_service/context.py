@@ -1,0 +1,28 @@
+"""A service's surroundings, the same in one process and in many."""
+
+import asyncio
+from contextlib import AbstractAsyncContextManager, nullcontext
+from dataclasses import dataclass, field
+from typing import Any
+
+from tiltyard_bus import Bus, Reaction, Runner
+from tiltyard_bus.attempts import RetryPolicy
+from tiltyard_settings import Settings
+
+Turns = AbstractAsyncContextManager[Any]
+
+
+@dataclass(frozen=True)
+class Context:
+    settings: Settings
+    bus: Bus
+    turn: Turns = field(default_factory=nullcontext)
+    """Held for one shard, batch or round of background work, and never while awaiting an event.
+
+    Services in one process share a fair lock here, so that a neighbour's quantizing never fails a stress check.
+    """
+    started: asyncio.Event = field(default_factory=asyncio.Event)
+
+    async def react(self, *reactions: Reaction[Any]) -> None:
+        policy = RetryPolicy(self.settings.attempts, self.settings.retry_delay)
+        await Runner(self.bus, reactions, policy, self.settings.ack_wait).run(self.started.set)

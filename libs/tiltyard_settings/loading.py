@@ -1,0 +1,57 @@
+"""Reads the settings, and refuses by name any that is unknown or invalid."""
+
+import os
+import tomllib
+from pathlib import Path
+from typing import Any
+
+from pydantic import ValidationError
+
+from tiltyard.errors import PermanentError
+from tiltyard.textfiles import read_text
+from tiltyard.validation import describe_invalid, describe_unknown
+from tiltyard_settings.model import Settings
+
+PREFIX = "TILTYARD_"
+
+
+def load_settings(**overrides: Any) -> Settings:
+    """`overrides` are a command's flags: those that are not None win over everything else."""
+    overrides = {name: value for name, value in overrides.items() if value is not None}
+    in_environment = _names_in_environment()
+    home = overrides.get("home") or os.environ.get(f"{PREFIX}HOME") or Settings.model_fields["home"].default
+    file = Path(home).expanduser() / "tiltyard.toml"
+    from_file = {name: value for name, value in _read_file(file).items() if name not in in_environment}
+    try:
+        return Settings(**(from_file | overrides))
+    except ValidationError as error:
+        findings = []
+        for finding in error.errors():
+            name = str(finding["loc"][0])
+            place = f"{name} in {file}" if name in from_file else PREFIX + name.upper()
+            findings.append({**finding, "loc": (name if name in overrides else place,)})
+        raise PermanentError(f"Invalid setting {describe_invalid(findings)}") from error
+
+
+def _names_in_environment() -> set[str]:
+    variables = {name.upper(): value for name, value in os.environ.items() if name.upper().startswith(PREFIX)}
+    known = [PREFIX + name.upper() for name in Settings.model_fields]
+    for variable in variables:
+        if variable not in known:
+            raise PermanentError(f"The environment has an {describe_unknown('setting', variable, known)}")
+    return {variable.removeprefix(PREFIX).lower() for variable, value in variables.items() if value}
+
+
+def _read_file(file: Path) -> dict[str, Any]:
+    if not file.exists():
+        return {}
+    try:
+        values = {name.lower(): value for name, value in tomllib.loads(read_text(file)).items()}
+    except tomllib.TOMLDecodeError as error:
+        raise PermanentError(f"{file} is not valid TOML: {error}") from error
+    for name in values:
+        if name == "home":
+            raise PermanentError(f"{file} cannot move the home that it lies in: set {PREFIX}HOME instead")
+        if name not in Settings.model_fields:
+            raise PermanentError(f"{file} has an {describe_unknown('setting', name, Settings.model_fields)}")
+    return values

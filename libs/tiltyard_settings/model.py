@@ -1,0 +1,76 @@
+"""Every setting, with its default and its meaning. docs/settings.md is generated from this model."""
+
+from pathlib import Path
+from typing import Any, Literal
+
+from pydantic import Field, PositiveFloat, PositiveInt, SecretStr, field_validator
+from pydantic_settings import BaseSettings, SettingsConfigDict
+
+from tiltyard.errors import PermanentError
+from tiltyard.generation import GenerationParams
+from tiltyard.submissions import Repository
+
+
+def _setting(default: Any, meaning: str, **limits: Any) -> Any:
+    return Field(default=default, description=meaning, **limits)
+
+
+class Settings(BaseSettings):
+    model_config = SettingsConfigDict(env_prefix="TILTYARD_", env_ignore_empty=True, frozen=True, allow_inf_nan=False)
+
+    home: Path = _setting(Path("~/.tiltyard"), "All embedded state")
+    cache_dir: Path = _setting(Path("~/.cache/tiltyard"), "Downloads, shared by all homes")
+    staging_dir: Path | None = _setting(None, "Shared by quantizer and uploader; by default `staging` in the home")
+
+    url: str | None = _setting(None, "The gateway, for client commands and for workers", pattern=r"^https?://")
+    api_key: SecretStr | None = _setting(None, "The key that client commands send")
+    host: str = _setting("127.0.0.1", "Where the gateway listens")
+    port: int = _setting(8470, "The gateway's port; 0 takes a free one", ge=0, le=65535)
+    admin_key: SecretStr | None = _setting(None, "The key that the gateway accepts; by default generated in the home")
+    nats_url: SecretStr | None = _setting(None, "An outside NATS server with JetStream, as `nats://TOKEN@host:4222`")
+    database_url: SecretStr | None = _setting(None, "An outside database, as `postgresql://user:password@host/name`")
+    artifact_url: str | None = _setting(None, "A folder, or `s3://bucket/prefix` with the usual `AWS_*` variables")
+
+    log_level: Literal["debug", "info", "warning", "error"] = _setting("info", "The services' own log")
+    attempts: PositiveInt = _setting(5, "Tries of a stage before a transient failure becomes final")
+    retry_delay: PositiveFloat = _setting(2.0, "Seconds before the first retry; each later one waits twice as long")
+    ack_wait: PositiveFloat = _setting(30.0, "Seconds without a heartbeat before work goes to another worker")
+    answer_timeout: PositiveFloat = _setting(10.0, "Seconds that the gateway waits for the manager")
+    teardown_after: float = _setting(600.0, "Seconds from `inactive` to `torndown`", ge=0)
+
+    hub_timeout: PositiveFloat = _setting(30.0, "Seconds of silence from the hub before a download is retried")
+    device: Literal["auto", "cpu", "cuda"] = _setting("auto", "Where models run; `auto` takes CUDA when there is one")
+    max_input_tokens: PositiveInt = _setting(4096, "The ceiling of a submission's `max_input_tokens`")
+    max_output_tokens: PositiveInt = _setting(512, "The ceiling of a submission's `max_output_tokens`")
+    default_reward_repo: Repository | None = _setting(None, "Picks the reply for submissions without `reward_repo`")
+    chat_timeout: PositiveFloat = _setting(300.0, "Seconds that the gateway waits for a reply")
+
+    predictor_host: str = _setting("127.0.0.1", "The address on which predictors listen and the gateway finds them")
+    startup_timeout: PositiveFloat = _setting(900.0, "Seconds for a predictor to become ready")
+    crash_limit: PositiveInt = _setting(4, "Crashes in a row that fail a submission; ten healthy minutes end a row")
+
+    stress_requests: PositiveInt = _setting(5, "Requests in a stress round")
+    stress_rounds: PositiveInt = _setting(3, "Rounds before the stress check fails")
+    stress_timeout: PositiveFloat | None = _setting(None, "Seconds for a stress request; 120 on a CPU, else 20")
+    stress_p70_limit: PositiveFloat | None = _setting(None, "Seconds at the 70th percentile; 60 on a CPU, else 3.5")
+
+    ff_samples: int = _setting(200, "Most replies judged for one score; 0 turns the scorer off", ge=0)
+    ff_judge: Repository = _setting("facebook/bart-large-mnli", "The zero-shot entailment model that judges replies")
+    profile_requests: int = _setting(0, "Reserved for the profiler; it has no effect", ge=0)
+
+    @field_validator("home", "cache_dir", "staging_dir")
+    @classmethod
+    def _make_absolute(cls, path: Path | None) -> Path | None:
+        return path and path.expanduser().absolute()
+
+    @property
+    def staging(self) -> Path:
+        return self.staging_dir or self.home / "staging"
+
+    def check_ceilings(self, params: GenerationParams) -> None:
+        for name in ("max_input_tokens", "max_output_tokens"):
+            if (asked := getattr(params, name)) > (ceiling := getattr(self, name)):
+                raise PermanentError(
+                    f"generation_params.{name}: should be at most {ceiling}, not {asked}. "
+                    f"The operator can raise TILTYARD_{name.upper()}."
+                )

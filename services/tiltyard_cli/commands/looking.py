@@ -1,0 +1,118 @@
+"""Commands that look at submissions and talk to them."""
+
+import sys
+from collections.abc import Iterator
+from contextlib import suppress
+from typing import Annotated
+
+import typer
+
+from tiltyard import ApiError, Conversation, Message, Record
+from tiltyard_cli import terminal
+from tiltyard_cli.commands.options import Id, Json, connect
+
+app = typer.Typer()
+PANEL = "Look and talk"
+
+
+@app.command("list", rich_help_panel=PANEL)
+def list_submissions(as_json: Json = False) -> None:
+    """List the submissions and their statuses."""
+    with connect() as client:
+        statuses = client.statuses()
+    if as_json:
+        terminal.print_json(statuses)
+    elif statuses:
+        terminal.print_table(
+            ["Submission", "Status"], ((name, terminal.status_text(s)) for name, s in statuses.items())
+        )
+    else:
+        terminal.out.print("No submissions yet. Try: tiltyard submit HuggingFaceTB/SmolLM2-135M-Instruct --wait")
+
+
+@app.command(rich_help_panel=PANEL)
+def show(submission_id: Id, as_json: Json = False) -> None:
+    """Show a submission's record."""
+    with connect() as client:
+        record = client.record(submission_id)
+    if as_json:
+        terminal.print_json(record)
+    else:
+        terminal.print_table(["", ""], ((name, value) for name, value in _summary(record) if value))
+
+
+def _summary(record: Record) -> Iterator[tuple[str, object]]:
+    yield "Submission", record.submission_id
+    yield "Name", record.submission.model_name
+    yield "Status", terminal.activity(record) + (f" (run {record.run})" if record.run > 1 else "")
+    yield "Reason", record.status_reason
+    yield "Source", record.model_repo + (f" at {record.commit[:7]}" if record.commit else "")
+    yield "Model", record.model_architecture and f"{record.model_architecture}, {record.model_size}"
+    yield "Submitted", f"{record.timestamp.astimezone():%Y-%m-%d %H:%M} by {record.developer_uid}"
+    yield "Parameters", ", ".join(f"{name}={value!r}" for name, value in record.generation_params)
+    yield "Reward model", record.reward_model
+    if record.family_friendly_score is not None:
+        error, samples = record.family_friendly_standard_error, record.family_friendly_samples
+        yield "Family-friendly", f"{record.family_friendly_score:.3f} (standard error {error:.3f}, {samples} replies)"
+    for stage, timing in record.stages.items():
+        cause = timing.error if timing.error != record.status_reason else None
+        duration = "" if timing.seconds is None else f" after {timing.seconds:.1f} s"
+        yield f"Stage {stage}", timing.state + duration + (f": {cause}" if cause else "")
+
+
+@app.command(rich_help_panel=PANEL)
+def logs(
+    submission_id: Id,
+    follow: Annotated[bool, typer.Option("--follow", "-f", help="Keep printing until its run ends.")] = False,
+    as_json: Annotated[bool, typer.Option("--json", help="Print JSON; with -f, one entry on each line.")] = False,
+) -> None:
+    """Print a submission's log."""
+    with connect() as client:
+        if not as_json:
+            terminal.watch(client, submission_id, lambda record: record.run_ended or not follow, terminal.out)
+        elif not follow:
+            terminal.print_json(client.record(submission_id).logs)
+        else:
+            for record in client.follow(submission_id):
+                for line in record.logs:
+                    print(line.model_dump_json(), flush=True)
+                if record.run_ended:
+                    return
+
+
+@app.command(rich_help_panel=PANEL)
+def chat(
+    submission_id: Id,
+    message: Annotated[
+        str | None, typer.Argument(help="Send just this. Without it, each line of input is a turn.")
+    ] = None,
+    persona: Annotated[str, typer.Option(help="Who the bot is.")] = "",
+    bot_name: Annotated[str, typer.Option(help="The bot's name.")] = "Bot",
+    as_json: Annotated[bool, typer.Option("--json", help="Print each prompt and reply as a line of JSON.")] = False,
+) -> None:
+    """Talk to a model."""
+    history: list[Message] = []
+    interactive = message is None and sys.stdin.isatty()
+    with connect() as client:
+        if interactive:
+            terminal.err.print(f"Talking to {client.record(submission_id).submission_id}. Ctrl-D ends it.", style="dim")
+        for text in _typed_lines(interactive) if message is None else [message]:
+            asked = [*history, Message(sender="user", message=text)]
+            try:
+                reply = client.chat(submission_id, Conversation(memory=persona, bot_name=bot_name, chat_history=asked))
+            except ApiError as error:
+                if not interactive or error.status < 500:
+                    raise
+                terminal.err.print(error.detail, style="yellow")  # The conversation so far is not lost.
+                continue
+            history = [*asked, Message(sender="bot", message=reply.model_output)]
+            terminal.out.print(
+                reply.model_dump_json() if as_json else f"{bot_name}: {terminal.plain(reply.model_output)}"
+            )
+
+
+def _typed_lines(interactive: bool) -> Iterator[str]:
+    with suppress(EOFError):
+        while True:
+            if line := input("You: " if interactive else "").strip():
+                yield line

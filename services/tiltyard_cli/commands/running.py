@@ -1,0 +1,47 @@
+"""Commands that run services."""
+
+from typing import Annotated
+
+import typer
+
+from tiltyard.errors import TiltyardError
+from tiltyard.validation import describe_unknown
+from tiltyard_cli.catalogue import SERVICES
+from tiltyard_settings import load_settings
+
+app = typer.Typer()
+PANEL = "Run"
+
+Host = Annotated[str | None, typer.Option(help="Where the gateway listens; 127.0.0.1 by default.")]
+Port = Annotated[int | None, typer.Option(help="The gateway's port; 8470 by default, and 0 takes a free one.")]
+
+
+@app.command(rich_help_panel=PANEL)
+def demo(keep: Annotated[bool, typer.Option("--keep", help="Stay up afterwards, until Ctrl-C.")] = False) -> None:
+    """Show the whole life cycle on small real models, in a temporary home."""
+    from tiltyard_cli.demo import run_demo
+
+    run_demo(keep)
+
+
+@app.command(rich_help_panel=PANEL)
+def up(host: Host = None, port: Port = None) -> None:
+    """Run everything on this machine, until Ctrl-C."""
+    from tiltyard_cli.hosting import run_everything
+
+    run_everything(load_settings(host=host, port=port))
+
+
+@app.command(rich_help_panel=PANEL)
+def run(
+    service: Annotated[str, typer.Argument(help=", ".join(SERVICES))], host: Host = None, port: Port = None
+) -> None:
+    """Run one service, on the NATS server that TILTYARD_NATS_URL names."""
+    from tiltyard_cli.hosting import run_one
+
+    name = service.strip().lower().replace("_", "-")
+    if name == "predictor":
+        raise TiltyardError("The deployer starts a predictor for each model. Run the deployer instead.")
+    if name not in SERVICES:
+        raise TiltyardError(describe_unknown("service", service, SERVICES))
+    run_one(name, load_settings(host=host, port=port))

@@ -1,0 +1,131 @@
+"""Runs services in this process: all of them with a NATS server of their own, or just one."""
+
+import asyncio
+import os
+import signal
+import sys
+from collections.abc import AsyncIterator, Callable, Collection, Coroutine, Iterator
+from contextlib import AsyncExitStack, asynccontextmanager, contextmanager, nullcontext
+from dataclasses import dataclass, field
+from importlib import import_module
+from typing import Any
+
+import filelock
+import structlog
+
+from tiltyard.errors import PermanentError
+from tiltyard_bus import Bus
+from tiltyard_bus.loops import cancel_and_wait, until_first_ends
+from tiltyard_cli.catalogue import SERVICES
+from tiltyard_cli.nats_program import find_nats_server
+from tiltyard_cli.nats_server import NatsServer
+from tiltyard_cli.terminal import err, out
+from tiltyard_service import Context
+from tiltyard_service.context import Turns
+from tiltyard_service.logs import configure_logging
+from tiltyard_service.serving import listen, url_of
+from tiltyard_settings import Settings
+from tiltyard_settings.connection import Connection, admin_key, advertised, connection_file, kept_secret
+
+log = structlog.get_logger()
+
+
+@dataclass
+class Installation:
+    connection: Connection | None = None
+    """Set when the gateway is among the services."""
+    tasks: list[asyncio.Task[None]] = field(default_factory=list)
+
+    async def failure(self) -> None:
+        """Services run until they are cancelled, so this waits for ever or raises."""
+        done, _ = await asyncio.wait(self.tasks, return_when=asyncio.FIRST_COMPLETED)
+        done.pop().result()
+
+
+@asynccontextmanager
+async def hosting(settings: Settings, names: Collection[str] = SERVICES) -> AsyncIterator[Installation]:
+    """Yields once the services are ready. When the block ends they are stopped, and so are all their children."""
+    installation = Installation()
+    turn: Turns = asyncio.Lock() if len(names) > 1 else nullcontext()
+    async with AsyncExitStack() as stack:
+        if len(names) > 1 or settings.nats_url is None:
+            stack.enter_context(_sole_user_of_home(settings))
+        listener = stack.enter_context(listen(settings.host, settings.port)) if "gateway" in names else None
+        if listener:
+            settings = settings.model_copy(update={"url": url_of(listener)})
+        if settings.nats_url:
+            nats_url = settings.nats_url.get_secret_value()
+        else:
+            program = await find_nats_server(settings.cache_dir, err.print)
+            server = NatsServer(program, settings.home / "nats", kept_secret(settings, "nats_token"))
+            installation.tasks.append(await stack.enter_async_context(server.kept_running()))
+            nats_url = server.url
+        for name in (name for name in SERVICES if name in names):
+            context = Context(settings, await stack.enter_async_context(Bus.connect(nats_url, name)), turn)
+            running = import_module(SERVICES[name]).run(context, *([listener] if name == "gateway" else []))
+            with structlog.contextvars.bound_contextvars(service=name):
+                installation.tasks.append(task := asyncio.create_task(running))
+            stack.push_async_callback(cancel_and_wait, task)
+            await until_first_ends(installation.failure(), context.started.wait())
+        if listener:
+            installation.connection = Connection(url=url_of(listener), api_key=admin_key(settings), nats_url=nats_url)
+            stack.enter_context(advertised(settings, installation.connection))
+        yield installation
+
+
+@contextmanager
+def _sole_user_of_home(settings: Settings) -> Iterator[None]:
+    settings.home.mkdir(parents=True, exist_ok=True, mode=0o700)
+    try:
+        held = filelock.FileLock(settings.home / "up.lock").acquire(blocking=False)
+    except filelock.Timeout:
+        raise PermanentError(
+            f"Tiltyard is already running on {settings.home}. Stop it, or set another TILTYARD_HOME."
+        ) from None
+    with held:
+        yield
+
+
+def until_signalled(main: Callable[[], Coroutine[Any, Any, None]]) -> bool:
+    """Run `main`, and return whether a signal stopped it. A second Ctrl-C exits at once."""
+
+    async def guarded() -> bool:
+        stop = asyncio.Event()
+
+        def on_signal(number: int) -> None:
+            if stop.is_set() and number == signal.SIGINT:
+                os._exit(128 + number)
+            stop.set()
+
+        for number in (signal.SIGINT, signal.SIGTERM, signal.SIGHUP):
+            if number != signal.SIGHUP or signal.getsignal(number) != signal.SIG_IGN:  # Respect nohup.
+                asyncio.get_running_loop().add_signal_handler(number, on_signal, number)
+        await until_first_ends(main(), stop.wait())
+        return stop.is_set()
+
+    return asyncio.run(guarded())
+
+
+def run_everything(settings: Settings) -> None:
+    async def main() -> None:
+        async with hosting(settings) as installation:
+            assert installation.connection
+            out.print(f"Tiltyard is up at {installation.connection.url}. Ctrl-C stops it.")
+            out.print(f"The admin key and the NATS address are in {connection_file(settings)}.")
+            out.print("In another terminal, try: tiltyard submit HuggingFaceTB/SmolLM2-135M-Instruct --wait")
+            await installation.failure()
+
+    configure_logging(settings.log_level, sys.stderr)
+    until_signalled(main)
+
+
+def run_one(name: str, settings: Settings) -> None:
+    async def main() -> None:
+        async with hosting(settings, [name]) as installation:
+            log.info("Ready", service=name)
+            await installation.failure()
+
+    if settings.nats_url is None:
+        raise PermanentError("A single service needs a shared bus. Set TILTYARD_NATS_URL, or use `tiltyard up`.")
+    configure_logging(settings.log_level, sys.stderr)
+    until_signalled(main)

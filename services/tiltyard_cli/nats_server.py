@@ -1,0 +1,83 @@
+"""The embedded bus: a real nats-server child on loopback, behind a token."""
+
+import asyncio
+import json
+import re
+import subprocess
+from collections.abc import AsyncIterator
+from contextlib import asynccontextmanager
+from pathlib import Path
+
+import structlog
+
+from tiltyard.errors import TransientError
+from tiltyard_bus.loops import cancel_and_wait, until_first_ends
+from tiltyard_process.child import Child, start_child, tethered
+
+log = structlog.get_logger()
+
+
+class NatsServer:
+    def __init__(self, program: Path, folder: Path, token: str) -> None:
+        self._program = program
+        self._folder = folder
+        self._token = token
+        self._port = -1  # Any free one at first, and the same one after a restart.
+
+    @property
+    def url(self) -> str:
+        return f"nats://{self._token}@127.0.0.1:{self._port}"
+
+    @asynccontextmanager
+    async def running(self) -> AsyncIterator[Child]:
+        self._folder.mkdir(parents=True, exist_ok=True, mode=0o700)
+        config = self._folder / "nats.conf"  # On the command line, other users could read the token.
+        config.touch(mode=0o600)
+        config.write_text(self._config())
+        ready = asyncio.Event()
+
+        def read(line: str) -> None:
+            if listening := re.search(r"Listening for client connections on .*:(\d+)", line):
+                self._port = int(listening[1])
+            if "Server is ready" in line:
+                ready.set()
+
+        async with start_child(tethered([str(self._program), "-c", str(config)]), on_line=read, grace=12) as child:
+            await until_first_ends(ready.wait(), child.wait())
+            if not ready.is_set():
+                raise TransientError(f"nats-server did not start: {' '.join(list(child.lines)[-2:])}")
+            yield child
+
+    @asynccontextmanager
+    async def kept_running(self) -> AsyncIterator[asyncio.Task[None]]:
+        """Yields the task that restarts the server when it dies. The task ends only if a restart fails."""
+        started = asyncio.Event()
+
+        async def keep() -> None:
+            while True:
+                async with self.running() as child:
+                    started.set()
+                    log.warning("nats-server ended; starting it again", how=await child.wait())
+                await asyncio.sleep(1)
+
+        task = asyncio.create_task(keep())
+        try:
+            await until_first_ends(asyncio.wait([task]), started.wait())
+            if task.done():
+                task.result()
+            yield task
+        finally:
+            await cancel_and_wait(task)
+
+    def _config(self) -> str:
+        version = subprocess.run([self._program, "-v"], capture_output=True, text=True, check=False).stdout
+        can_sync = [int(part) for part in re.findall(r"\d+", version)[:2]] >= [2, 10]
+        # By default, acknowledged writes reach the disk only every two minutes.
+        jetstream = {"store_dir": str(self._folder)} | ({"sync_interval": "always"} if can_sync else {})
+        config = {
+            "host": "127.0.0.1",
+            "port": self._port,
+            "authorization": {"token": self._token},
+            "jetstream": jetstream,
+        }
+        return json.dumps(config, indent=2, ensure_ascii=False)

@@ -1,0 +1,41 @@
+"""Reads every request body as JSON, whatever its Content-Type says and however an editor encoded it."""
+
+from collections.abc import Callable, Coroutine
+from typing import Any
+
+from fastapi import HTTPException, Request, Response
+from fastapi.routing import APIRoute
+
+from tiltyard.errors import PermanentError
+from tiltyard.validation import parse_json
+
+LARGEST_BODY = 2**20
+
+
+class _JsonRequest(Request):
+    async def body(self) -> bytes:
+        if not hasattr(self, "_body"):
+            received = bytearray()
+            async for chunk in self.stream():
+                if len(received := received + chunk) > LARGEST_BODY:
+                    raise HTTPException(413, f"The body is larger than {LARGEST_BODY:,} bytes. Send a shorter history.")
+            self._body = bytes(received)
+        return self._body
+
+    async def json(self) -> Any:
+        try:
+            return parse_json(await self.body(), "The body")
+        except PermanentError as error:
+            raise HTTPException(422, str(error)) from error
+
+
+class JsonRoute(APIRoute):
+    def get_route_handler(self) -> Callable[[Request], Coroutine[Any, Any, Response]]:
+        handle = super().get_route_handler()
+
+        async def handle_as_json(request: Request) -> Response:
+            others = [header for header in request.scope["headers"] if header[0] != b"content-type"]
+            request.scope["headers"] = [*others, (b"content-type", b"application/json")]
+            return await handle(_JsonRequest(request.scope, request.receive))
+
+        return handle_as_json

@@ -1,0 +1,1 @@
+"""The deployment manager: owns each submission's record, status and log."""

@@ -1,0 +1,89 @@
+"""What workers' reports do to a record. One of an ended run, or of a stage already passed, is only logged."""
+
+from tiltyard import events
+from tiltyard.records import Record, Stage, StageTiming, Status
+from tiltyard_manager import statuses
+from tiltyard_manager.step import Step, printable
+
+PIPELINE = (Stage.QUANTIZE, Stage.UPLOAD, Stage.DEPLOY, Stage.STRESS)
+TITLES = {
+    Stage.QUANTIZE: "Quantizing",
+    Stage.UPLOAD: "Uploading",
+    Stage.DEPLOY: "Deploying",
+    Stage.STRESS: "Stress check",
+    Stage.SERVE: "Serving",
+    Stage.FAMILY_FRIENDLY: "Family-friendly scoring",
+}
+STAGE_ENDED_BY: dict[type[events.RunEvent], Stage] = {
+    events.ModelQuantized: Stage.QUANTIZE,
+    events.ModelUploaded: Stage.UPLOAD,
+    events.ServiceReady: Stage.DEPLOY,
+    events.StressPassed: Stage.STRESS,
+    events.FamilyFriendlyScored: Stage.FAMILY_FRIENDLY,
+}
+STAGE_EVENTS = (events.StageStarted, events.StageProgress, events.StageFailed)
+REPORTS: tuple[type[events.RunEvent], ...] = (*STAGE_EVENTS, *STAGE_ENDED_BY, events.ServiceRemoved)
+
+
+def take_report(step: Step, record: Record, report: events.RunEvent) -> None:
+    if isinstance(report, events.ServiceRemoved):
+        step.log(record, f"Removed the service {report.name} of run {report.run}.")
+        return
+    stage = report.stage if isinstance(report, STAGE_EVENTS) else STAGE_ENDED_BY[type(report)]
+    if report.run != record.run or record.run_ended or (stage in PIPELINE and stage != record.stage):
+        step.log(record, f"Ignored {report.TYPE} of run {report.run}: its {stage} stage is not under way.")
+        return
+    match report:
+        case events.StageStarted():
+            record.stages[stage] = StageTiming(started=step.time)
+            step.log(record, f"{TITLES[stage]} started.")
+        case events.StageProgress():
+            record.commit = record.commit or report.commit
+            record.reward_commit = record.reward_commit or report.reward_commit
+            step.log(record, report.message, report.level)
+        case events.StageFailed():
+            _fail(step, record, stage, printable(report.reason))
+        case _:
+            _note_result(step, record, report)
+            _finish(step, record, stage)
+
+
+def _note_result(step: Step, record: Record, report: events.RunEvent) -> None:
+    match report:
+        case events.ModelQuantized(model=model):
+            record.commit = model.commit
+            record.reward_commit = model.reward_commit
+            record.artifact = model.artifact
+            record.model_architecture = model.architecture
+            record.model_num_parameters = model.num_parameters
+        case events.FamilyFriendlyScored():
+            record.family_friendly_score = report.score
+            record.family_friendly_standard_error = report.standard_error
+            record.family_friendly_samples = report.samples
+            record.family_friendly_judge = report.judge
+            figures = f"{report.score:.3f}, standard error {report.standard_error:.3f}"
+            step.log(record, f"Family-friendly score {figures}, from {report.samples} replies.")
+
+
+def _finish(step: Step, record: Record, stage: Stage) -> None:
+    timing = record.stages.setdefault(stage, StageTiming(started=step.time))
+    timing.end("done", step.time)
+    step.log(record, f"{TITLES[stage]} finished in {timing.seconds:.1f} s.")
+    if stage is PIPELINE[-1]:
+        statuses.deploy(step, record)
+    elif stage in PIPELINE:
+        record.stage = PIPELINE[PIPELINE.index(stage) + 1]
+
+
+def _fail(step: Step, record: Record, stage: Stage, reason: str) -> None:
+    """A scorer's failure marks only its score, and leaves the model serving."""
+    timing = record.stages.setdefault(
+        stage, StageTiming(started=record.status_since if stage is Stage.SERVE else step.time)
+    )
+    timing.end("failed", step.time)
+    timing.error = reason
+    step.log(record, f"{TITLES[stage]} failed after {timing.seconds:.1f} s. {reason}", "ERROR")
+    if stage is Stage.SERVE and record.status is Status.INACTIVE:
+        statuses.tear_down(step, record, "Its predictor is gone.")
+    elif stage in (*PIPELINE, Stage.SERVE):
+        statuses.fail(step, record, stage, reason)

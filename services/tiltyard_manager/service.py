@@ -1,0 +1,29 @@
+"""Folds the life-cycle stream into records and logs. Emits `submission.*`, and `action.requested` from its sweep."""
+
+from tiltyard_bus.loops import keep_doing, until_first_ends
+from tiltyard_bus.streams import LIFE_CYCLE
+from tiltyard_db import open_database
+from tiltyard_db.folding import fold
+from tiltyard_db.outbox import Outbox
+from tiltyard_db.tables import manager_cursor, manager_outbox
+from tiltyard_manager.books import Books
+from tiltyard_manager.sweep import Sweep
+from tiltyard_service import Context
+
+
+async def run(context: Context) -> None:
+    async with open_database(context.settings) as database:
+        outbox = Outbox(database, manager_outbox)
+        books = Books(context.settings, outbox)
+        sweep = Sweep(context, database)
+
+        def committed() -> None:
+            outbox.wakeup.ring()
+            sweep.wakeup.ring()
+
+        context.started.set()
+        await until_first_ends(
+            fold(context.bus, LIFE_CYCLE, database, manager_cursor, books.enter, committed),
+            outbox.relay(context.bus),
+            keep_doing("sweep", sweep.once, pause=0.1),
+        )

@@ -1,0 +1,34 @@
+"""One event's effect on the books. The rules fill a Step without any I/O, and take the time from the event."""
+
+import re
+from dataclasses import dataclass, field
+from datetime import datetime
+
+from tiltyard.events import EventData, new_event
+from tiltyard.records import Level, LogEntry, Record
+from tiltyard_db.outbox import Letter
+
+SOURCE = "deployment-manager"
+LONGEST_ENTRY = 8000
+
+
+def printable(text: str) -> str:
+    """Text from a repository or a predictor must not steer a terminal, and PostgreSQL stores no NUL."""
+    return re.sub(r"[\x00-\x08\x0b-\x1f\x7f-\x9f]", " ", text)[:LONGEST_ENTRY]
+
+
+@dataclass
+class Step:
+    cause: str
+    time: datetime
+    records: dict[str, Record] = field(default_factory=dict)
+    """The records that the event may touch. The rules change them in place, and add new ones."""
+    lines: list[tuple[str, LogEntry]] = field(default_factory=list)
+    letters: list[Letter] = field(default_factory=list)
+
+    def log(self, record: Record, entry: str, level: Level = "INFO") -> None:
+        self.lines.append((record.submission_id, LogEntry(timestamp=self.time, level=level, entry=printable(entry))))
+
+    def announce(self, data: EventData, *, ends_run: int | None = None) -> None:
+        event = new_event(data, SOURCE, cause=self.cause, ordinal=len(self.letters), time=self.time)
+        self.letters.append(Letter.of(event, ends_run))

@@ -1,0 +1,1 @@
+"""The quantizer: checks a repository, downloads it, and writes it in the compressed-tensors layout."""

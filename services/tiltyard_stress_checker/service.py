@@ -1,0 +1,50 @@
+"""Takes `service.ready`. Emits `stress.passed`."""
+
+from functools import partial
+from itertools import cycle, islice
+
+from tiltyard.errors import PermanentError
+from tiltyard.events import ServiceReady, StressPassed
+from tiltyard.records import Stage
+from tiltyard_bus import Job, Reaction
+from tiltyard_bus.registry import last_log_lines, quoting_log
+from tiltyard_conversations import built_in
+from tiltyard_service import Context
+from tiltyard_service.calling import Answer, Gateway, open_gateway
+from tiltyard_stress_checker.rounds import Limits, describe, objection, summarize
+
+ADVICE = (
+    "If it is too slow, lower best_of or the token limits, "
+    "or have the operator raise TILTYARD_STRESS_P70_LIMIT and TILTYARD_STRESS_TIMEOUT."
+)
+
+
+async def run(context: Context) -> None:
+    async with open_gateway(context) as gateway:
+        handler = partial(check, context, gateway)
+        await context.react(
+            Reaction(ServiceReady, Stage.STRESS, handler, slots=4, when=lambda ready: ready.role == "serving")
+        )
+
+
+async def check(context: Context, gateway: Gateway, ready: ServiceReady, job: Job) -> None:
+    settings = context.settings
+    limits = Limits.of(settings, ready.device)
+    rounds, complaint = job.saved.get("rounds", []), job.saved.get("complaint")
+
+    async def play_round() -> list[Answer]:
+        first = len(rounds) * settings.stress_requests
+        conversations = islice(cycle(built_in("stress")), first, first + settings.stress_requests)
+        return [await gateway.chat(ready.submission_id, conversation, limits.timeout) for conversation in conversations]
+
+    while not rounds or (complaint and len(rounds) < settings.stress_rounds):
+        answers = await gateway.in_turn(play_round)
+        figures, complaint = summarize(answers), objection(answers, limits)
+        rounds = [*rounds, figures.model_dump()]
+        verdict = f"did not pass: {complaint}" if complaint else "passed"
+        await job.log(f"Round {len(rounds)} {verdict}. {describe(figures)}", "WARNING" if complaint else "INFO")
+        await job.save(rounds=rounds, complaint=complaint)
+    if complaint:
+        reason = f"None of {len(rounds)} stress rounds passed. In the last, {complaint}. {ADVICE}"
+        raise PermanentError(quoting_log(reason, await last_log_lines(context.bus, ready)))
+    await job.emit(StressPassed(**ready.same_run(), rounds=rounds))

@@ -1,0 +1,34 @@
+"""Takes `model.quantized`. Emits `model.uploaded`."""
+
+from functools import partial
+
+from tiltyard.errors import PermanentError
+from tiltyard.events import ModelQuantized, ModelUploaded
+from tiltyard.records import Stage
+from tiltyard_artifacts import Artifacts, open_artifacts
+from tiltyard_artifacts.staging import remove_folder, staging_folder
+from tiltyard_bus import Job, Reaction
+from tiltyard_service import Context
+
+
+async def run(context: Context) -> None:
+    async def clear(quantized: ModelQuantized) -> None:
+        await remove_folder(staging_folder(context.settings, quantized))
+
+    async with open_artifacts(context.settings) as artifacts:
+        handler = partial(upload, context, artifacts)
+        await context.react(Reaction(ModelQuantized, Stage.UPLOAD, handler, slots=2, abandon=clear))
+
+
+async def upload(context: Context, artifacts: Artifacts, quantized: ModelQuantized, job: Job) -> None:
+    folder, key = staging_folder(context.settings, quantized), quantized.model.artifact
+    if await artifacts.manifest(key) is None:
+        if not folder.is_dir():
+            raise PermanentError(
+                f"The uploader finds nothing at {folder}. Give it and the quantizer the same TILTYARD_STAGING_DIR, "
+                "then redeploy."
+            )
+        manifest = await artifacts.store(key, folder)
+        await job.log(f"Stored {len(manifest.files)} files ({manifest.size / 1e6:,.0f} MB) as the artifact {key}.")
+    await remove_folder(folder)
+    await job.emit(ModelUploaded(**quantized.same_run(), model=quantized.model))
