@@ -1,7 +1,6 @@
 """A service's connection. It reconnects for ever, and a publish returns only once the stream has stored the event."""
 
 import asyncio
-import logging
 from collections.abc import AsyncIterator, Iterator
 from contextlib import asynccontextmanager, contextmanager, suppress
 from urllib.parse import urlsplit
@@ -53,7 +52,7 @@ class Bus:
             reconnect_time_wait=1,
             error_cb=note,
             graceful_timeout=None,
-            logger=logging.getLogger("faststream"),
+            logger=None,
         )
         try:
             async with asyncio.timeout(patience):

@@ -87,7 +87,8 @@ class Engine:
         """The next token's logits, [rows, vocabulary]. A model that returns no cache reads everything again."""
         new = slice(None) if cache is None else slice(-1, None)
         offered = {
-            "attention_mask": mask,
+            # A state-space model takes no mask with its cache, and is never padded.
+            "attention_mask": mask if "position_ids" in self._accepted else None,
             "position_ids": (mask.cumsum(1) - 1).clamp(min=0)[:, new],
             "cache": cache,
             "use_cache": True,

@@ -27,8 +27,9 @@ class Limits:
 
 
 def _failure(answer: Answer) -> str | None:
-    empty = None if answer.text.strip() else "the reply was empty (check stopping_words and the formatter)"
-    return answer.failure or empty
+    if answer.failure or answer.text.strip():
+        return answer.failure
+    return "the reply was empty (check stopping_words and the formatter)"
 
 
 def summarize(answers: Sequence[Answer]) -> StressRound:
@@ -58,4 +59,5 @@ def objection(answers: Sequence[Answer], limits: Limits) -> str | None:
 
 def describe(figures: StressRound) -> str:
     percentiles = ", ".join(f"p{rank} {seconds:.2f}" for rank, seconds in figures.percentiles.items())
-    return f"{figures.requests} requests, {figures.failed_requests} failed. Seconds: mean {figures.mean:.2f}, {percentiles}."
+    counts = f"{figures.requests} requests, {figures.failed_requests} failed"
+    return f"{counts}. Seconds: mean {figures.mean:.2f}, {percentiles}."

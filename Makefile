@@ -1,0 +1,24 @@
+PYTHON ?= $(shell for p in python3 python3.14 python3.13 python3.12 python3.11; do \
+	$$p -c 'import sys; sys.exit(sys.version_info < (3, 11))' 2>/dev/null && echo $$p && break; done)
+BIN := .venv/bin
+
+.PHONY: demo test lint install install-dev
+
+demo: ## The whole life cycle, on real models
+	@$(MAKE) --no-print-directory install NEXT="2.4 GB of models"
+	@exec $(BIN)/tiltyard demo
+
+test: ## Every test, on real servers. Pass pytest's arguments as ARGS="-k gateway".
+	@$(MAKE) --no-print-directory install-dev NEXT="130 MB of servers and 2.4 GB of models"
+	@$(BIN)/python scripts/fetch_servers.py
+	$(BIN)/pytest -n 2 $(ARGS)
+
+lint: install-dev
+	$(BIN)/ruff format --check
+	$(BIN)/ruff check
+	$(BIN)/mypy --strict
+	$(BIN)/lint-imports
+
+install install-dev:
+	@test -n "$(PYTHON)" || { echo "Tiltyard needs Python 3.11 or later. Install it, or name it: make PYTHON=/path/to/python"; exit 1; }
+	@$(PYTHON) scripts/make_venv.py $(if $(findstring dev,$@),--dev) --next "$(NEXT)"

@@ -1,0 +1,33 @@
+"""Gets the servers that the tests start, without root: what the system lacks comes from conda-forge into `.tools`."""
+
+import asyncio
+import os
+import shutil
+from pathlib import Path
+
+import rattler
+
+from tiltyard_cli.nats_program import find_nats_server
+from tiltyard_settings import Settings
+
+TOOLS = Path(__file__).resolve().parent.parent / ".tools"
+PACKAGES = {"weed": "seaweedfs", "initdb": "postgresql"}
+
+
+def find_program(name: str) -> Path | None:
+    debian = sorted(Path("/usr/lib/postgresql").glob("*/bin"), reverse=True)
+    places = [os.environ.get("PATH", ""), *map(str, debian), *map(str, TOOLS.glob("*/bin"))]
+    return Path(found).resolve() if (found := shutil.which(name, path=os.pathsep.join(places))) else None
+
+
+async def main() -> None:
+    await find_nats_server(Settings().cache_dir.expanduser(), print)
+    for program, package in PACKAGES.items():
+        if not find_program(program):
+            print(f"Fetching {package} from conda-forge into {TOOLS}.", flush=True)
+            records = await rattler.solve(["conda-forge"], [package], virtual_packages=rattler.VirtualPackage.detect())
+            await rattler.install(records, TOOLS / package, show_progress=False)
+
+
+if __name__ == "__main__":
+    asyncio.run(main())

@@ -1,0 +1,63 @@
+"""One suite for both back ends."""
+
+import hashlib
+import random
+
+import pytest
+
+from tiltyard.errors import PermanentError, TransientError
+from tiltyard_artifacts import open_artifacts
+from tiltyard_artifacts.s3 import PART
+
+
+@pytest.fixture(params=["folder", "s3"])
+async def artifacts(request, settings, s3_url):
+    async with open_artifacts(
+        settings.model_copy(update={"artifact_url": s3_url} if request.param == "s3" else {})
+    ) as store:
+        yield store
+
+
+@pytest.fixture
+def staged(tmp_path):
+    folder = tmp_path / "staged"
+    folder.mkdir()
+    (folder / "config.json").write_text("{}")
+    (folder / "model.safetensors").write_bytes(b"weights")
+    return folder
+
+
+async def test_a_large_artifact_comes_back_whole_with_its_sums(artifacts, staged, tmp_path):
+    weights = random.Random(0).randbytes(2 * PART + 5)
+    (staged / "model.safetensors").write_bytes(weights)
+    assert await artifacts.manifest("key") is None
+    manifest = await artifacts.store("key", staged)
+    assert manifest == await artifacts.manifest("key")
+    assert manifest.files["model.safetensors"].sha256 == hashlib.sha256(weights).hexdigest()
+    assert ((await artifacts.fetch("key", tmp_path / "copy")) / "model.safetensors").read_bytes() == weights
+    if s3 := getattr(artifacts.backend, "_client", None):
+        head = await s3.head_object(Bucket="tiltyard", Key=artifacts.backend._prefix + "key/model.safetensors")
+        assert head["ETag"].endswith('-3"'), "it should have gone up in three parts"
+
+
+async def test_an_upload_that_breaks_off_leaves_no_artifact(artifacts, staged, tmp_path):
+    (staged / "unreadable").mkdir()
+    with pytest.raises(IsADirectoryError):
+        await artifacts.store("key", staged)
+    assert await artifacts.backend.get_bytes("key/config.json") == b"{}"
+    with pytest.raises(PermanentError, match="Redeploy"):
+        await artifacts.fetch("key", tmp_path / "copy")
+
+
+async def test_a_changed_file_is_caught(artifacts, staged, tmp_path):
+    await artifacts.store("key", staged)
+    await artifacts.backend.put_bytes("key/model.safetensors", b"weighty")
+    with pytest.raises(TransientError, match=r"model\.safetensors .* checksum"):
+        await artifacts.fetch("key", tmp_path / "copy")
+
+
+async def test_wrong_s3_credentials_are_not_retried(settings, s3_url, staged, monkeypatch):
+    monkeypatch.setenv("AWS_SECRET_ACCESS_KEY", "wrong")
+    async with open_artifacts(settings.model_copy(update={"artifact_url": s3_url})) as artifacts:
+        with pytest.raises(PermanentError, match="AWS_SECRET_ACCESS_KEY"):
+            await artifacts.store("key", staged)

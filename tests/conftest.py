@@ -1,0 +1,120 @@
+import os
+import uuid
+from pathlib import Path
+
+import asyncpg
+import hypothesis
+import pytest
+import structlog
+from pydantic import SecretStr
+
+from tests.support import servers
+from tests.support.hub import loopback_hub
+from tiltyard_bus import Bus
+from tiltyard_cli.nats_program import find_nats_server
+from tiltyard_cli.nats_server import NatsServer
+from tiltyard_settings import Settings
+
+hypothesis.settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=60, database=None)
+hypothesis.settings.load_profile("seeded")
+
+structlog.configure(wrapper_class=structlog.make_filtering_bound_logger("info"))
+
+for variable in [name for name in os.environ if name.startswith("TILTYARD_") and name != "TILTYARD_CACHE_DIR"]:
+    del os.environ[variable]  # A test must never reach the developer's own installation.
+os.environ |= {"HF_HUB_DISABLE_PROGRESS_BARS": "1", "TRANSFORMERS_VERBOSITY": "error", "GOMP_SPINCOUNT": "10000"}
+
+
+@pytest.fixture(scope="session")
+def outside_data():
+    if not os.environ.get("OUTSIDE_TEST_DATA"):
+        pytest.skip("OUTSIDE_TEST_DATA does not name the folder of reference data, which is not in this repository")
+    return Path(os.environ["OUTSIDE_TEST_DATA"])
+
+
+@pytest.fixture(scope="session")
+async def nats_program():
+    program = await find_nats_server(Settings().cache_dir, print)
+    os.environ["PATH"] += f"{os.pathsep}{program.parent}"  # Tests with a cache of their own find it here.
+    return program
+
+
+@pytest.fixture
+def nats_server(nats_program, tmp_path):
+    """Not yet started."""
+    return NatsServer(nats_program, tmp_path / "nats", "token")
+
+
+@pytest.fixture
+async def nats_url(nats_server):
+    async with nats_server.running():
+        yield nats_server.url
+
+
+@pytest.fixture
+async def bus(nats_url):
+    async with Bus.connect(nats_url, "test") as connected:
+        yield connected
+
+
+@pytest.fixture
+def settings(tmp_path, nats_program):
+    return Settings(home=tmp_path / "home", cache_dir=tmp_path / "cache", port=0, retry_delay=0.05, ff_samples=0)
+
+
+@pytest.fixture(scope="session")
+def postgres_server():
+    with servers.postgres() as url:
+        yield url
+
+
+@pytest.fixture
+async def postgres_url(postgres_server):
+    name = f"test_{uuid.uuid4().hex}"
+    connection = await asyncpg.connect(f"{postgres_server}/postgres")
+    await connection.execute(f"CREATE DATABASE {name}")
+    await connection.close()
+    return f"{postgres_server}/{name}"
+
+
+@pytest.fixture(params=["sqlite", "postgresql"])
+def on_each_database(request, settings, postgres_url):
+    return settings.model_copy(
+        update={"database_url": SecretStr(postgres_url)} if request.param == "postgresql" else {}
+    )
+
+
+@pytest.fixture(scope="session")
+def s3_server(tmp_path_factory):
+    with servers.seaweedfs(tmp_path_factory.mktemp("s3")) as variables:
+        yield variables
+
+
+@pytest.fixture
+def s3_url(s3_server, monkeypatch):
+    for name, value in s3_server.items():
+        monkeypatch.setenv(name, value)
+    return f"s3://tiltyard/{uuid.uuid4().hex}"
+
+
+@pytest.fixture
+def hub(monkeypatch):
+    with loopback_hub() as running:
+        monkeypatch.setenv("HF_ENDPOINT", running.url)
+        monkeypatch.delenv("HF_TOKEN", raising=False)
+        monkeypatch.setattr("huggingface_hub.constants.HF_TOKEN_PATH", os.devnull)
+        yield running
+
+
+@pytest.fixture(scope="session")
+def tiny_model(tmp_path_factory):
+    from tests.support import tiny
+
+    return tiny.save(tmp_path_factory.mktemp("models") / "Tiny Llama")
+
+
+@pytest.fixture(scope="session")
+def tiny_judge(tmp_path_factory):
+    from tests.support import tiny
+
+    return tiny.judge(tmp_path_factory.mktemp("judge"))

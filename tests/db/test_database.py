@@ -1,0 +1,67 @@
+import asyncio
+from contextlib import AsyncExitStack
+
+import pytest
+from alembic.autogenerate import compare_metadata
+from alembic.migration import MigrationContext
+from pydantic import SecretStr
+from sqlalchemy import select, text, update
+
+from tests.support.servers import free_ports
+from tiltyard.errors import PermanentError, TransientError
+from tiltyard_db import open_database
+from tiltyard_db.tables import manager_cursor, metadata
+
+
+async def test_the_migrations_yield_the_schema(on_each_database):
+    async with open_database(on_each_database) as database, database.read() as connection:
+        assert (
+            await connection.run_sync(lambda sync: compare_metadata(MigrationContext.configure(sync), metadata)) == []
+        )
+
+
+async def test_writers_on_separate_connections_lose_no_update(on_each_database):
+    async def count_up(database):
+        for _ in range(25):
+            async with database.write() as connection:
+                position = await connection.scalar(select(manager_cursor.c.position).with_for_update())
+                await connection.execute(update(manager_cursor).values(position=position + 1))
+
+    async with AsyncExitStack() as stack:
+        databases = [await stack.enter_async_context(open_database(on_each_database)) for _ in range(4)]
+        await asyncio.gather(*map(count_up, databases))
+        async with databases[0].read() as connection:
+            assert await connection.scalar(select(manager_cursor.c.position)) == 100
+
+
+async def test_a_failed_transaction_leaves_nothing(on_each_database):
+    async with open_database(on_each_database) as database:
+        with pytest.raises(ZeroDivisionError):
+            async with database.write() as connection:
+                await connection.execute(update(manager_cursor).values(position=5))
+                raise ZeroDivisionError
+        async with database.read() as connection:
+            assert await connection.scalar(select(manager_cursor.c.position)) == 0
+
+
+async def test_a_database_from_a_later_version_is_refused(settings):
+    async with open_database(settings) as database, database.write() as connection:
+        await connection.execute(text("UPDATE alembic_version SET version_num = '999'"))
+    with pytest.raises(PermanentError, match="Upgrade Tiltyard"):
+        async with open_database(settings):
+            pass
+
+
+@pytest.mark.parametrize(
+    ("url", "kind", "message"),
+    [
+        ("mysql://user:s3cret@127.0.0.1/db", PermanentError, "should be postgresql://"),
+        ("postgres://user:s3cret@127.0.0.1:{port}/db?sslmode=disable", TransientError, "is not answering"),
+    ],
+)
+async def test_a_bad_url_is_explained_without_its_password(settings, url, kind, message):
+    url = SecretStr(url.format(port=free_ports(1)[0]))
+    with pytest.raises(kind, match=message) as caught:
+        async with open_database(settings.model_copy(update={"database_url": url})):
+            pass
+    assert "s3cret" not in str(caught.value)

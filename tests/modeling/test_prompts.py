@@ -1,0 +1,107 @@
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+from tests.support import tiny
+from tiltyard import Conversation, Formatter, Message
+from tiltyard.errors import PermanentError
+from tiltyard_modeling.encoding import Encoder
+from tiltyard_modeling.prompts import build_prompt
+
+ENCODER = Encoder(tiny.tokenizer())
+BOS, START, END = 0, 2, 3
+STRICT = (
+    "{% for m in messages %}{% if (m.role == 'user') != (loop.index0 % 2 == 0) or m.role == 'system' %}"
+    "{{ raise_exception('roles must alternate') }}{% endif %}[{{ m.role }}: {{ m.content }}]{% endfor %}"
+)
+
+
+def chat(*turns, **fields):
+    return Conversation(chat_history=[Message(sender=sender, message=text) for sender, text in turns], **fields)
+
+
+def test_a_formatter_joins_its_templates_with_nothing_between():
+    formatter = Formatter(
+        memory_template="{{{bot_name}}}={memory};",
+        prompt_template="",
+        user_template="<{user_name}:{message}>",
+        bot_template="[{message}]",
+        response_template="{bot_name}:",
+    )
+    conversation = chat(
+        ("user", "{memory} {0} }"), ("Ann", "hi"), memory="kind", prompt="x", bot_name="Ann", user_name="Bo"
+    )
+    assert build_prompt(ENCODER, conversation, formatter, 99).text == "{Ann}=kind;<Bo:{memory} {0} }>[hi]Ann:"
+
+
+def test_without_a_formatter_the_models_own_template_is_used():
+    prompt = build_prompt(ENCODER, chat(("user", "hi"), memory="kind"), None, 99)
+    turns = [{"role": "system", "content": "kind"}, {"role": "user", "content": "hi"}]
+    assert prompt.ids == ENCODER.tokenizer.apply_chat_template(turns, add_generation_prompt=True)["input_ids"]
+
+
+def test_a_model_without_a_template_gets_plain_lines():
+    assert build_prompt(Encoder(tiny.tokenizer(None)), chat(("user", "hi")), None, 99).text == "User: hi\nBot:"
+
+
+@pytest.mark.parametrize(
+    ("template", "turns", "expected"),
+    [
+        (STRICT, [("user", "a"), ("user", "b")], "[user: kind\n\na\nb]"),
+        (STRICT, [("Bot", "hello"), ("user", "a")], "[user: kind][assistant: hello][user: a]"),
+        (STRICT, [], "[user: kind]"),
+        ("{% for m in messages if m.role != 'system' %}[{{ m.content }}]{% endfor %}", [("user", "a")], "[kind\n\na]"),
+    ],
+)
+def test_a_template_that_rejects_or_drops_the_persona_still_gets_it(template, turns, expected):
+    assert build_prompt(Encoder(tiny.tokenizer(template)), chat(*turns, memory="kind"), None, 99).text == expected
+
+
+@pytest.mark.parametrize("formatter", [None, Formatter(), Formatter(memory_template="<s>{memory}")])
+def test_there_is_exactly_one_bos(formatter):
+    ids = build_prompt(ENCODER, chat(("user", "hi")), formatter, 99).ids
+    assert (ids[0], ids.count(BOS)) == (BOS, 1)
+
+
+HOSTILE = st.lists(st.sampled_from(["<|end|>", "<|start|>", "<s>", "<|", "end|>", "{message}", "é", " "])).map("".join)
+
+
+@given(HOSTILE, HOSTILE, st.sampled_from([None, Formatter(user_template="<|start|>{user_name}: {message}<|end|>")]))
+def test_control_tokens_in_a_persons_text_stay_text(message, name, formatter):
+    prompt = build_prompt(ENCODER, chat(("user", message), user_name=name), formatter, 9999)
+    assert [i for i in prompt.ids if i <= END] == [BOS, START, END] + [START] * (formatter is None)
+    assert ENCODER.tokenizer.decode(prompt.ids).endswith(prompt.text)
+    assert message in prompt.text
+
+
+LONG = [("user" if number % 2 else "Bot", f"message number {number} is here") for number in range(40)]
+
+
+@given(st.integers(70, 700), st.sampled_from([None, Formatter(), Formatter(truncate_by_message=True)]))
+def test_persona_newest_message_and_reply_header_survive_any_limit(limit, formatter):
+    prompt = build_prompt(ENCODER, chat(*LONG, memory="a kind bot"), formatter, limit)
+    assert limit - 40 < len(prompt.ids) <= limit or "number 0 " in prompt.text
+    assert "a kind bot" in prompt.text and "message number 39 is here" in prompt.text
+    assert prompt.text.endswith("Bot:" if formatter else "assistant\n")
+
+
+def test_truncation_drops_whole_messages_or_cuts_the_oldest():
+    conversation = chat(("user", "one two three four five six seven eight nine ten"), ("Bot", "ok"), ("user", "bye"))
+    bare = {"memory_template": "", "prompt_template": ""}
+    limit = len(build_prompt(ENCODER, conversation, Formatter(**bare), 999).ids) - 5
+    whole, cut = (
+        build_prompt(ENCODER, conversation, Formatter(**bare, truncate_by_message=by), limit).text
+        for by in (True, False)
+    )
+    assert whole == "Bot: ok\nUser: bye\nBot:"
+    assert cut.startswith("User: ") and cut.endswith("nine ten\n" + whole) and "one" not in cut
+
+
+def test_one_huge_message_keeps_its_end_and_a_huge_persona_its_start():
+    prompt = build_prompt(ENCODER, chat(("user", "blah " * 999 + "why?"), memory="Ann is " + "kind " * 999), None, 80)
+    assert len(prompt.ids) <= 80 and "Ann is kind" in prompt.text and "blah why?" in prompt.text
+
+
+def test_a_limit_below_the_templates_own_length_is_explained():
+    with pytest.raises(PermanentError, match="max_input_tokens"):
+        build_prompt(ENCODER, chat(("user", "hi")), None, 3)

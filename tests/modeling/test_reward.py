@@ -1,0 +1,31 @@
+import pytest
+import torch
+import transformers
+
+from tests.support import tiny
+from tiltyard import Conversation, Formatter, Message
+from tiltyard_modeling.reward import RewardModel
+
+CHAT = Conversation(chat_history=[Message(sender="user", message="How are you?")])
+REPLIES = ["Fine.", "Very well, thank you for asking, and you?", "No"]
+
+
+@pytest.mark.parametrize("pad_token_id", [None, 1])
+def test_a_score_is_the_same_alone_and_in_a_batch_when_padding_is_eos_or_absent(tmp_path, pad_token_id):
+    template = "{% for m in messages %}{{ m.content }}</s>{% endfor %}"
+    folder = tiny.classifier(tmp_path, vocabulary=tiny.tokenizer(template), pad_token_id=pad_token_id)
+    stock = transformers.AutoModelForSequenceClassification.from_pretrained(folder, pad_token_id=None)
+    encode = transformers.AutoTokenizer.from_pretrained(folder).encode
+    alone = [
+        stock(torch.tensor([encode(f"How are you?</s>{r}</s>", add_special_tokens=False)])).logits.item()
+        for r in REPLIES
+    ]
+    assert RewardModel(folder, "cpu").score(CHAT, REPLIES) == pytest.approx(alone, abs=1e-5)
+
+
+def test_the_reward_formatter_decides_what_the_model_reads(tmp_path):
+    reward = RewardModel(tiny.classifier(tmp_path, labels=("bad", "good")), "cpu")
+    blind = Formatter(user_template="")
+    other = Conversation(chat_history=[Message(sender="user", message="Something else")])
+    assert reward.score(CHAT, REPLIES, blind) == reward.score(other, REPLIES, blind)
+    assert reward.score(CHAT, REPLIES) != reward.score(other, REPLIES)

@@ -1,0 +1,60 @@
+import asyncio
+import sys
+from subprocess import PIPE
+
+import psutil
+import pytest
+
+from tests.support.waiting import eventually
+from tiltyard.errors import TransientError
+from tiltyard_process.child import start_child
+from tiltyard_process.remote import start_remote
+
+PARENT = """
+import asyncio
+from tiltyard_process.child import start_child, tethered
+from tiltyard_process.remote import start_remote
+
+async def main():
+    async with start_child(tethered(["sleep", "600"])), start_remote("threading:Event") as remote:
+        print(flush=True)
+        await remote.call("wait")
+
+asyncio.run(main())
+"""
+
+
+async def test_children_end_even_when_their_parent_is_killed():
+    parent = await asyncio.create_subprocess_exec(sys.executable, "-c", PARENT, stdout=PIPE)
+    await parent.stdout.readline()
+    children = await eventually(lambda: found if len(found := psutil.Process(parent.pid).children(True)) == 3 else None)
+    parent.kill()
+    await parent.wait()
+    assert await eventually(lambda: not any(map(is_alive, children)), timeout=20)
+
+
+def is_alive(process):
+    try:
+        return process.status() != psutil.STATUS_ZOMBIE
+    except psutil.NoSuchProcess:
+        return False
+
+
+async def test_a_child_that_ignores_sigterm_is_killed():
+    async with start_child(["sh", "-c", "trap '' TERM; echo ready; sleep 600"], grace=0.1) as child:
+        await eventually(lambda: child.lines)
+    assert "SIGKILL" in await child.wait()
+
+
+async def test_a_remote_keeps_its_state_and_reports_errors_in_one_line():
+    async with start_remote("collections:deque", [1]) as remote:
+        await remote.call("append", 2)
+        assert [await remote.call("pop"), await remote.call("pop")] == [2, 1]
+        with pytest.raises(TransientError, match=r"^IndexError: pop from an empty deque$"):
+            await remote.call("pop")
+
+
+async def test_a_remote_that_dies_says_how():
+    with pytest.raises(TransientError, match="exited with status 7"):
+        async with start_remote("os:_exit", 7):
+            pass

@@ -1,0 +1,60 @@
+import json
+import stat
+
+import pytest
+
+from tiltyard.errors import PermanentError
+from tiltyard_settings import load_settings
+from tiltyard_settings.connection import Connection, admin_key, advertised, connection_file, find_connection
+
+
+@pytest.fixture(autouse=True)
+def home(tmp_path, monkeypatch):
+    monkeypatch.setenv("TILTYARD_HOME", str(tmp_path))
+    return tmp_path
+
+
+@pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16"])
+def test_flags_win_over_variables_over_the_file_over_defaults(home, monkeypatch, encoding):
+    (home / "tiltyard.toml").write_bytes("port = 1\r\n\r\nFF_Samples = 2\r\nattempts = 3\r\n".encode(encoding))
+    monkeypatch.setenv("TILTYARD_PORT", "10")
+    monkeypatch.setenv("TILTYARD_ATTEMPTS", "30")
+    monkeypatch.setenv("TILTYARD_FF_SAMPLES", "")
+    settings = load_settings(port=100, host=None)
+    assert (settings.port, settings.attempts, settings.ff_samples, settings.stress_rounds) == (100, 30, 2, 3)
+
+
+@pytest.mark.parametrize(
+    ("variable", "message"),
+    [
+        ("TILTYARD_FF_SAMPLE", "did you mean 'TILTYARD_FF_SAMPLES'"),
+        ("TILTYARD_PORT", "TILTYARD_PORT: should be a valid integer"),
+    ],
+)
+def test_a_bad_variable_is_refused_by_name(monkeypatch, variable, message):
+    monkeypatch.setenv(variable, "many")
+    with pytest.raises(PermanentError, match=message):
+        load_settings()
+
+
+@pytest.mark.parametrize(
+    ("line", "message"),
+    [("prot = 1", "did you mean 'port'"), ("port = -1", r"port in .*tiltyard\.toml"), ("port =", "not valid TOML")],
+)
+def test_a_bad_line_in_the_file_is_refused_by_name(home, line, message):
+    (home / "tiltyard.toml").write_text(line)
+    with pytest.raises(PermanentError, match=message):
+        load_settings()
+
+
+def test_the_connection_file_is_private_and_lasts_as_long_as_the_gateway():
+    settings = load_settings()
+    connection = Connection(url="http://127.0.0.1:1", api_key=admin_key(settings), nats_url="nats://t@127.0.0.1:2")
+    with advertised(settings, connection):
+        assert stat.S_IMODE(connection_file(settings).stat().st_mode) == 0o600
+        assert set(json.loads(connection_file(settings).read_text())) == {"url", "api_key", "nats_url"}
+        assert find_connection(settings).api_key == admin_key(settings)
+        with pytest.raises(PermanentError, match="Set TILTYARD_API_KEY"):
+            find_connection(load_settings(url="http://127.0.0.1:3"))
+    with pytest.raises(PermanentError, match="tiltyard up"):
+        find_connection(settings)

@@ -1,0 +1,105 @@
+"""Real PostgreSQL and SeaweedFS on loopback."""
+
+import json
+import os
+import shutil
+import signal
+import socket
+import subprocess
+import tempfile
+import time
+from contextlib import ExitStack, contextmanager
+from pathlib import Path
+
+from scripts.fetch_servers import find_program
+
+NOBODY = 65534
+
+
+def free_ports(count):
+    with ExitStack() as stack:
+        return [stack.enter_context(socket.create_server(("127.0.0.1", 0))).getsockname()[1] for _ in range(count)]
+
+
+def _program(name):
+    program = find_program(name)
+    assert program, f"{name} is not installed: `make test` fetches it"
+    return program
+
+
+@contextmanager
+def _running(command, folder, is_ready, stop_with, **options):
+    with (
+        (folder / "server.log").open("w") as log,
+        subprocess.Popen(command, stdout=log, stderr=log, cwd=folder, **options) as server,
+    ):
+        try:
+            deadline = time.monotonic() + 90
+            while not is_ready():
+                assert server.poll() is None and time.monotonic() < deadline, (folder / "server.log").read_text()
+                time.sleep(0.1)
+            yield
+        finally:
+            server.send_signal(stop_with)
+
+
+@contextmanager
+def postgres():
+    """Yields the server's URL, without a database's name."""
+    programs = _program("initdb").parent
+    folder = Path(tempfile.mkdtemp(prefix="tiltyard-pg-"))
+    user = {}
+    if os.geteuid() == 0:  # PostgreSQL refuses root.
+        os.chown(folder, NOBODY, NOBODY)
+        user = {"user": NOBODY, "group": NOBODY}
+    [port] = free_ports(1)
+
+    def is_ready():
+        return (
+            subprocess.call([programs / "pg_isready", "-q", "-h", "127.0.0.1", "-p", str(port), "-U", "tiltyard"]) == 0
+        )
+
+    try:
+        initdb = [programs / "initdb", "-D", "data", "-U", "tiltyard", "-A", "trust", "-E", "UTF8", "--no-locale", "-N"]
+        subprocess.run(initdb, cwd=folder, check=True, capture_output=True, **user)
+        command = [programs / "postgres", "-D", "data", "-h", "127.0.0.1", "-p", str(port), "-k", "", "-F"]
+        with _running(command, folder, is_ready, signal.SIGQUIT, **user):
+            yield f"postgresql://tiltyard@127.0.0.1:{port}"
+    finally:
+        shutil.rmtree(folder)
+
+
+@contextmanager
+def seaweedfs(folder):
+    """Yields the environment that points an S3 client at it."""
+    identity = {"name": "test", "credentials": [{"accessKey": "test", "secretKey": "test-secret"}]}
+    (folder / "s3.json").write_text(
+        json.dumps({"identities": [identity | {"actions": ["Admin", "Read", "Write", "List"]}]})
+    )
+    names = [f"{part}.port{kind}" for part in ("master", "volume", "filer", "s3") for kind in ("", ".grpc")]
+    ports = dict(zip(names, free_ports(len(names)), strict=True))
+    command = [
+        *(
+            _program("weed"),
+            "server",
+            f"-dir={folder}",
+            "-ip=127.0.0.1",
+            "-ip.bind=127.0.0.1",
+            "-master.telemetry=false",
+        ),
+        *("-s3", "-s3.config=s3.json", "-s3.port.iceberg=0", "-master.volumeSizeLimitMB=256", "-volume.max=100"),
+        *(f"-{name}={port}" for name, port in ports.items()),
+    ]
+
+    def is_ready():
+        with socket.socket() as probe:
+            return probe.connect_ex(("127.0.0.1", ports["s3.port"])) == 0
+
+    with _running(command, folder, is_ready, signal.SIGKILL):
+        yield {
+            "AWS_ENDPOINT_URL": f"http://127.0.0.1:{ports['s3.port']}",
+            "AWS_ACCESS_KEY_ID": "test",
+            "AWS_SECRET_ACCESS_KEY": "test-secret",
+            "AWS_DEFAULT_REGION": "us-east-1",
+            "AWS_EC2_METADATA_DISABLED": "true",
+        }

@@ -1,0 +1,63 @@
+"""Tiny random models, built in the test."""
+
+import tokenizers
+import torch
+import transformers
+
+from tiltyard_conversations import built_in
+
+CHAT_TEMPLATE = (
+    "{{ bos_token }}{% for m in messages %}<|start|>{{ m.role }}\n{{ m.content }}<|end|>\n{% endfor %}"
+    "{% if add_generation_prompt %}<|start|>assistant\n{% endif %}"
+)
+SIZES = {
+    "vocab_size": 512,
+    "hidden_size": 64,
+    "intermediate_size": 128,
+    "num_hidden_layers": 2,
+    "num_attention_heads": 4,
+    "num_key_value_heads": 2,
+    "max_position_embeddings": 2048,
+    "bos_token_id": 0,
+    "eos_token_id": 1,
+    "pad_token_id": None,
+}
+
+
+def tokenizer(chat_template=CHAT_TEMPLATE, **special_tokens):
+    """Byte-level, 500 tokens, and it adds BOS."""
+    backend = tokenizers.Tokenizer(tokenizers.models.BPE())
+    backend.pre_tokenizer = tokenizers.pre_tokenizers.ByteLevel(add_prefix_space=False)
+    backend.decoder = tokenizers.decoders.ByteLevel()
+    trainer = tokenizers.trainers.BpeTrainer(
+        vocab_size=500,
+        special_tokens=["<s>", "</s>", "<|start|>", "<|end|>"],
+        initial_alphabet=tokenizers.pre_tokenizers.ByteLevel.alphabet(),
+        show_progress=False,
+    )
+    backend.train_from_iterator([m.message for chat in built_in("stress") for m in chat.chat_history], trainer)
+    backend.post_processor = tokenizers.processors.TemplateProcessing(single="<s> $A", special_tokens=[("<s>", 0)])
+    return transformers.PreTrainedTokenizerFast(
+        tokenizer_object=backend, bos_token="<s>", eos_token="</s>", chat_template=chat_template, **special_tokens
+    )
+
+
+def model(kind="llama", auto_class=transformers.AutoModelForCausalLM, seed=0, **config):
+    torch.manual_seed(seed)
+    return auto_class.from_config(transformers.AutoConfig.for_model(kind, **SIZES | config)).eval()
+
+
+def save(folder, built=None, *, vocabulary=None, **options):
+    (built or model()).save_pretrained(folder, **options)
+    (vocabulary or tokenizer()).save_pretrained(folder)
+    return folder
+
+
+def classifier(folder, labels=("reward",), vocabulary=None, **config):
+    built = model("llama", transformers.AutoModelForSequenceClassification, id2label=dict(enumerate(labels)), **config)
+    return save(folder, built, vocabulary=vocabulary)
+
+
+def judge(folder):
+    labels = ("contradiction", "neutral", "entailment")
+    return classifier(folder, labels, tokenizer(pad_token="</s>"), pad_token_id=1)

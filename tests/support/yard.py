@@ -1,0 +1,114 @@
+"""Drives a running installation as its users do: over HTTP and the bus."""
+
+import json
+from contextlib import asynccontextmanager
+
+import httpx
+import psutil
+
+from tests.support.waiting import eventually
+from tiltyard_bus import Bus
+from tiltyard_bus.following import follow
+from tiltyard_bus.streams import LIFE_CYCLE
+from tiltyard_cli.catalogue import SERVICES
+from tiltyard_cli.hosting import hosting
+
+QUICK = {"best_of": 4, "max_output_tokens": 8, "max_input_tokens": 128}
+HELLO = {"chat_history": [{"sender": "user", "message": "Hello there"}]}
+
+
+async def stored(bus, stream=LIFE_CYCLE):
+    messages = []
+    async with follow(bus, stream.name, after=0) as follower:
+        while follower.backlog:
+            messages += await follower.next_batch()
+    return messages
+
+
+async def bodies(bus, subject, stream=LIFE_CYCLE):
+    return [json.loads(message.body) for message in await stored(bus, stream) if message.subject == subject]
+
+
+def predictors(parent=None):
+    found = []
+    for child in psutil.Process(parent).children(recursive=True):
+        try:
+            if "tiltyard_predictor" in child.cmdline():
+                found.append(child)
+        except psutil.Error:
+            pass
+    return found
+
+
+class Yard:
+    def __init__(self, connection, http, bus):
+        self.connection = connection
+        self.http = http
+        self.bus = bus
+
+    async def get(self, path, **options):
+        return _success(await self.http.get(path, **options))
+
+    async def post(self, path, body=None, **options):
+        return _success(await self.http.post(path, json=body, **options))
+
+    async def submit(self, repo, **fields):
+        return (await self.post("/models/submit", {"model_repo": str(repo), "generation_params": QUICK} | fields))[
+            "submission_id"
+        ]
+
+    async def record(self, name):
+        return await self.get(f"/models/{name}")
+
+    async def act(self, name, action):
+        return await self.post(f"/models/{name}/{action}")
+
+    async def log(self, name):
+        return [line["entry"] for line in (await self.record(name))["logs"]]
+
+    async def until(self, name, condition):
+        async def met():
+            return record if condition(record := await self.record(name)) else None
+
+        return await eventually(met)
+
+    async def until_logged(self, name, text):
+        return await self.until(name, lambda record: any(text in line["entry"] for line in record["logs"]))
+
+    async def settled(self, name, status="deployed"):
+        record = await self.until(name, lambda record: record["status"] != "pending")
+        assert record["status"] == status, "\n".join(await self.log(name))
+        return record
+
+    async def events(self, subject):
+        return [body["data"] for body in await bodies(self.bus, subject)]
+
+    async def until_events(self, subject, count=1):
+        async def enough():
+            return found if len(found := await self.events(subject)) >= count else None
+
+        return await eventually(enough)
+
+
+def _success(response):
+    assert response.status_code == 200, response.text
+    return response.json()
+
+
+@asynccontextmanager
+async def attached(connection):
+    headers = {"Authorization": f"Bearer {connection.api_key}"}
+    async with (
+        httpx.AsyncClient(base_url=connection.url, headers=headers, timeout=120, trust_env=False) as http,
+        Bus.connect(connection.nats_url, "test") as bus,
+    ):
+        yield Yard(connection, http, bus)
+
+
+@asynccontextmanager
+async def running(settings, names=SERVICES, **changes):
+    async with (
+        hosting(settings.model_copy(update=changes), names) as installation,
+        attached(installation.connection) as yard,
+    ):
+        yield yard
