@@ -12,6 +12,7 @@ from nats.js.errors import NotFoundError
 
 from tiltyard.errors import TransientError, one_line
 from tiltyard.events import Event, EventData, new_event
+from tiltyard_bus.loops import honouring_cancellation
 from tiltyard_bus.streams import STREAMS, stream_of
 
 log = structlog.get_logger()
@@ -22,7 +23,8 @@ TIMEOUT = 5.0
 @contextmanager
 def nats_errors() -> Iterator[None]:
     try:
-        yield
+        with honouring_cancellation():
+            yield
     except (nats.errors.Error, TimeoutError, ConnectionError) as error:
         raise TransientError(f"NATS is not answering ({one_line(error)})") from error
 
@@ -56,7 +58,8 @@ class Bus:
         )
         try:
             async with asyncio.timeout(patience):
-                await broker.start()
+                with honouring_cancellation():
+                    await broker.start()
         except (TimeoutError, OSError, nats.errors.Error) as error:
             place = urlsplit(url).netloc.rpartition("@")[2]
             raise TransientError(

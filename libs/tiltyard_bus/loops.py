@@ -1,8 +1,8 @@
 """Background loops that outlast outages."""
 
 import asyncio
-from collections.abc import Awaitable, Callable, Coroutine, Iterable
-from contextlib import suppress
+from collections.abc import Awaitable, Callable, Coroutine, Iterable, Iterator
+from contextlib import contextmanager, suppress
 from typing import Any, NoReturn, TypeVar
 
 import structlog
@@ -13,13 +13,16 @@ log = structlog.get_logger()
 
 Result = TypeVar("Result")
 
+CLEAN_UP_SECONDS = 15
+
 
 async def keep_doing(what: str, step: Callable[[], Awaitable[object]], *, pause: float = 0.0) -> NoReturn:
     """Repeat `step` until cancelled. A failure is logged once, however often it recurs, and tried again."""
     failure = None
     while True:
         try:
-            await step()
+            with honouring_cancellation():
+                await step()
             failure = None
         except Exception as error:
             if failure != one_line(error):
@@ -48,9 +51,34 @@ async def all_of(coroutines: Iterable[Coroutine[Any, Any, Result]]) -> list[Resu
 
 
 async def cancel_and_wait(*tasks: asyncio.Future[Any]) -> None:
+    """The tasks' clean-up runs to its end, even if the caller is cancelled meanwhile."""
+    interrupted = False
+    while running := [task for task in tasks if not task.done()]:
+        for task in running:
+            task.cancel()
+        waiting = asyncio.create_task(asyncio.wait(running, timeout=CLEAN_UP_SECONDS))
+        while not waiting.done():
+            try:
+                await asyncio.shield(waiting)
+            except asyncio.CancelledError:
+                interrupted = True
     for task in tasks:
-        task.cancel()
-    await asyncio.gather(*tasks, return_exceptions=True)
+        if not task.cancelled():
+            task.exception()  # Marks it as seen.
+    if interrupted:
+        raise asyncio.CancelledError
+
+
+@contextmanager
+def honouring_cancellation() -> Iterator[None]:
+    """nats-py, and `asyncio.wait_for` before Python 3.12, can swallow a cancellation. Shutdown would then hang."""
+    task = asyncio.current_task()
+    requests = task.cancelling() if task else 0
+    try:
+        yield
+    finally:
+        if task and task.cancelling() > requests:
+            raise asyncio.CancelledError
 
 
 class Wakeup:

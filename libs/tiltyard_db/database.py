@@ -16,6 +16,7 @@ from sqlalchemy import URL, Connection, event, exc, make_url, text
 from sqlalchemy.ext.asyncio import AsyncConnection, AsyncEngine, create_async_engine
 
 from tiltyard.errors import PermanentError, TransientError, one_line
+from tiltyard_bus.loops import honouring_cancellation
 from tiltyard_settings import Settings
 
 _DRIVERS = {"sqlite": "sqlite+aiosqlite", "postgresql": "postgresql+asyncpg", "postgres": "postgresql+asyncpg"}
@@ -48,7 +49,8 @@ class Database:
     @contextmanager
     def _translated(self) -> Iterator[None]:
         try:
-            yield
+            with honouring_cancellation():
+                yield
         except (exc.IntegrityError, exc.ProgrammingError):
             raise
         except (exc.DBAPIError, exc.TimeoutError, OSError, asyncpg.PostgresError, sqlite3.Error) as error:

@@ -1,3 +1,26 @@
-from tiltyard_cli.main import main
+"""The `tiltyard` command. A failure exits non-zero with one plain message."""
 
-main()
+import sys
+
+
+def main() -> None:
+    try:
+        _run()
+    except KeyboardInterrupt:  # Typer handles it too, but only once the imports are done.
+        sys.exit(130)
+
+
+def _run() -> None:
+    from tiltyard.errors import TiltyardError
+    from tiltyard_cli.app import app
+
+    try:
+        app(prog_name="tiltyard")
+    except TiltyardError as error:
+        sys.exit(f"Error: {error}")
+    except OSError as error:
+        sys.exit(f"Error: {error.strerror or error}" + (f": {error.filename}" if error.filename else ""))
+
+
+if __name__ == "__main__":
+    main()

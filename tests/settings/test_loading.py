@@ -3,6 +3,7 @@ import stat
 
 import pytest
 
+from scripts import write_settings_page
 from tiltyard.errors import PermanentError
 from tiltyard_settings import load_settings
 from tiltyard_settings.connection import Connection, admin_key, advertised, connection_file, find_connection
@@ -58,3 +59,7 @@ def test_the_connection_file_is_private_and_lasts_as_long_as_the_gateway():
             find_connection(load_settings(url="http://127.0.0.1:3"))
     with pytest.raises(PermanentError, match="tiltyard up"):
         find_connection(settings)
+
+
+def test_the_settings_page_is_current():
+    assert write_settings_page.PAGE.read_text() == write_settings_page.page(), "run scripts/write_settings_page.py"

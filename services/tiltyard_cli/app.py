@@ -1,0 +1,14 @@
+"""The tree of commands."""
+
+import typer
+
+from tiltyard_cli.commands import acting, looking, running, submitting
+
+app = typer.Typer(
+    help="A self-hosted arena for chat models. Start with `tiltyard demo` or `tiltyard up`.",
+    no_args_is_help=True,
+    add_completion=False,
+    pretty_exceptions_enable=False,
+)
+for commands in (running, submitting, looking, acting):
+    app.add_typer(commands.app)
