@@ -1,22 +1,28 @@
 """Tiltyard's public interface: the client, and the models of submissions, records and events."""
 
+from tiltyard.battles import Battle
 from tiltyard.chat import Conversation, Message, Reply
 from tiltyard.client import Client
 from tiltyard.errors import ApiError, TiltyardError
 from tiltyard.generation import Formatter, GenerationParams
+from tiltyard.ratings import Rating
 from tiltyard.records import Action, LogEntry, Record, Stage, Status
-from tiltyard.submissions import ModelSubmission
+from tiltyard.submissions import BlendSubmission, FunctionSubmission, ModelSubmission
 
 __all__ = [
     "Action",
     "ApiError",
+    "Battle",
+    "BlendSubmission",
     "Client",
     "Conversation",
     "Formatter",
+    "FunctionSubmission",
     "GenerationParams",
     "LogEntry",
     "Message",
     "ModelSubmission",
+    "Rating",
     "Record",
     "Reply",
     "Stage",

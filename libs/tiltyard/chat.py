@@ -1,5 +1,8 @@
 """A conversation, and a model's reply to it."""
 
+from collections.abc import Sequence
+from typing import Any, Literal
+
 from pydantic import BaseModel, Field
 
 from tiltyard.validation import Input
@@ -16,12 +19,45 @@ class Message(BaseModel, frozen=True):
         return self.sender.strip().lower() == "user"
 
 
+class _TextPart(BaseModel):
+    type: Literal["text"]
+    text: str
+
+
+class _OpenAiMessage(BaseModel):
+    role: Literal["system", "developer", "user", "assistant"]
+    content: str | list[_TextPart]
+
+    @property
+    def text(self) -> str:
+        return self.content if isinstance(self.content, str) else "\n".join(part.text for part in self.content)
+
+
+class _OpenAiChat(BaseModel):
+    messages: list[_OpenAiMessage] = Field(min_length=1)
+
+
 class Conversation(Input):
     memory: str = Field(default="", description="The bot's persona")
     prompt: str = Field(default="", description="The scene")
     chat_history: list[Message] = []
     bot_name: str = "Bot"
     user_name: str = "User"
+
+    @staticmethod
+    def fields_from_openai(fields: Any) -> Any:
+        """Turn OpenAI's `messages`, if `fields` has them, into `memory` and `chat_history`."""
+        if not isinstance(fields, dict) or "messages" not in fields:
+            return fields
+        if "chat_history" in fields or "memory" in fields:
+            raise ValueError("send either messages, or memory and chat_history")
+        messages = _OpenAiChat(messages=fields["messages"]).messages
+        return {name: value for name, value in fields.items() if name != "messages"} | {
+            "memory": "\n\n".join(m.text for m in messages if m.role in ("system", "developer")),
+            "chat_history": [
+                Message(sender=m.role, message=m.text) for m in messages if m.role in ("user", "assistant")
+            ],
+        }
 
     @property
     def persona(self) -> str:
@@ -42,3 +78,10 @@ class Conversation(Input):
 class Reply(BaseModel, frozen=True):
     model_input: str
     model_output: str
+    submission_id: str | None = Field(default=None, description="Who answered: the champion, or a blend's member")
+
+
+def cut_at_stop(text: str, words: Sequence[str]) -> str | None:
+    """The text before the first stop word, or None if it has none."""
+    places = [place for word in words if (place := text.find(word)) >= 0]
+    return text[: min(places)] if places else None

@@ -1,18 +1,25 @@
 """The Python client of the gateway."""
 
 import time
-import uuid
-from collections.abc import Iterator, Mapping
-from typing import Any, Self
+from collections.abc import Iterator, Mapping, Sequence
+from typing import Any, Literal, Self
 from urllib.parse import quote
 
 import httpx
 
+from tiltyard.battles import Battle, Sides, Winner
 from tiltyard.chat import Conversation, Reply
 from tiltyard.errors import ApiError, TiltyardError, one_line
+from tiltyard.ratings import VoteKind
 from tiltyard.records import Action, Record, Status
-from tiltyard.submissions import ModelSubmission
+from tiltyard.submissions import BlendSubmission, FunctionSubmission, ModelSubmission, Submission, kind_of
 from tiltyard.validation import validate
+
+_SUBMIT_ROUTES = {
+    ModelSubmission: "/models/submit",
+    BlendSubmission: "/models/submit_blend",
+    FunctionSubmission: "/models/submit_function",
+}
 
 
 class Client:
@@ -32,12 +39,12 @@ class Client:
     def close(self) -> None:
         self._http.close()
 
-    def submit(self, submission: ModelSubmission | Mapping[str, Any], *, replaces: str | None = None) -> str:
-        """Submit a model and return its id. The submission `replaces` is deactivated once this one is deployed."""
-        body = validate(ModelSubmission, submission).model_dump(mode="json")
+    def submit(self, submission: Submission | Mapping[str, Any], *, replaces: str | None = None) -> str:
+        """Submit a model, a blend or a function, and return its id. Once it is deployed, `replaces` is deactivated."""
+        checked = validate(kind_of(submission), submission) if isinstance(submission, Mapping) else submission
+        path, body = _SUBMIT_ROUTES[type(checked)], checked.model_dump(mode="json")
         params = {"replaces": replaces} if replaces else {}
-        headers = {"Idempotency-Key": str(uuid.uuid4())}
-        return str(self._send("POST", "/models/submit", json=body, params=params, headers=headers)["submission_id"])
+        return str(self._send("POST", path, json=body, params=params)["submission_id"])
 
     def statuses(self) -> dict[str, Status]:
         return {name: Status(status) for name, status in self._send("GET", "/models/").items()}
@@ -60,6 +67,30 @@ class Client:
     def chat(self, submission_id: str, conversation: Conversation | Mapping[str, Any]) -> Reply:
         body = validate(Conversation, conversation).model_dump(mode="json")
         return Reply.model_validate(self._send("POST", f"{_path(submission_id)}/chat", json=body))
+
+    def battle(self, conversation: Conversation | Mapping[str, Any]) -> Battle:
+        body = conversation.model_dump(mode="json") if isinstance(conversation, Conversation) else dict(conversation)
+        return Battle.model_validate(self._send("POST", "/battles", json=body))
+
+    def vote(self, battle_id: str, winner: Winner, *, voter: str | None = None) -> Sides:
+        """Returns which submission gave each reply."""
+        path = f"/battles/{quote(battle_id, safe='')}/vote"
+        return Sides.model_validate(self._send("POST", path, json={"winner": winner, "voter": voter}))
+
+    def evaluate(self, submission_id: str, conversations: Sequence[Conversation] | None = None) -> Record:
+        """Have the model judge vote on battles against the other deployed models. It returns before they are played."""
+        body = {"conversations": None if conversations is None else [chat.model_dump() for chat in conversations]}
+        return _record(self._send("POST", f"{_path(submission_id)}/evaluate", json=body))
+
+    def leaderboard(self, votes: VoteKind = "people") -> dict[str, Record]:
+        """In the order of the ratings from that kind of votes."""
+        return {
+            name: _record(body) for name, body in self._send("GET", "/leaderboard", params={"votes": votes}).items()
+        }
+
+    def retirement(self, change: Literal["pause", "resume"] | None = None) -> dict[str, Any]:
+        """The retirement policy's state and settings, after the change if one is given."""
+        return dict(self._send("POST", f"/retirement/{change}") if change else self._send("GET", "/retirement"))
 
     def _send(self, method: str, path: str, **request: Any) -> Any:
         try:

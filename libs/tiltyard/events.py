@@ -9,10 +9,14 @@ from typing import Annotated, Any, ClassVar, Generic, Literal, TypeVar
 
 from pydantic import AfterValidator, BaseModel, ConfigDict, Field, SerializeAsAny
 
+from tiltyard.battles import Winner
+from tiltyard.ratings import Rating, VoteKind
 from tiltyard.records import Action, Level, Stage
-from tiltyard.submissions import ModelSubmission, Name, SubmissionId
+from tiltyard.submissions import Name, Submission, SubmissionId
 
 Role = Literal["serving", "profiler"]
+ArenaAction = Literal["crown", "pause_retirement", "resume_retirement"]
+Rule = Literal["evidence", "budget", "floor"]
 Commit = Annotated[str, Field(pattern=r"^[0-9a-f]{40}$")]
 ArtifactKey = Annotated[str, Field(pattern=r"^[a-z0-9][a-z0-9_-]{0,127}$")]
 
@@ -42,7 +46,7 @@ class RunEvent(EventData):
 class SubmissionRequested(EventData):
     TYPE = "submission.requested"
     request_id: Name
-    submission: ModelSubmission
+    submission: Submission
     developer_uid: Name = "admin"
     is_internal_developer: bool = True
     replaces: SubmissionId | None = None
@@ -53,7 +57,7 @@ class SubmissionAccepted(RunEvent):
 
     TYPE = "submission.accepted"
     request_id: str
-    submission: ModelSubmission
+    submission: Submission
     commit: Commit | None = None
     reward_commit: Commit | None = None
 
@@ -141,16 +145,66 @@ class FamilyFriendlyScored(RunEvent):
     judge: str
 
 
+class Rated(EventData):
+    """Its `rivals` are only those whose counts changed since the submission's last `score.rating`."""
+
+    TYPE = "score.rating"
+    submission_id: SubmissionId
+    kind: VoteKind
+    rating: Rating
+
+
+class Retirement(BaseModel, frozen=True):
+    """Marks a deactivation as the policy's. The manager drops it if its grounds are gone when it arrives."""
+
+    rule: Rule
+    rivals: list[SubmissionId] = []
+    dry_run: bool = False
+
+
 class ActionRequested(EventData):
     """With `run`, the action is dropped if the submission has been redeployed since."""
 
     TYPE = "action.requested"
     request_id: Name
-    action: Action
-    submission_id: SubmissionId
+    action: Action | ArenaAction
+    submission_id: SubmissionId | None = None
     run: int | None = None
     requested_by: Name = "admin"
     reason: str | None = None
+    retirement: Retirement | None = None
+    conversations: Name | None = None
+
+
+class EvaluationRequested(RunEvent):
+    """`conversations` names a set that the gateway keeps. Without it, the built-in ones are used."""
+
+    TYPE = "evaluation.requested"
+    rivals: list[SubmissionId]
+    conversations: Name | None = None
+
+
+class EvaluationFinished(RunEvent):
+    TYPE = "evaluation.finished"
+    votes: int
+
+
+class BattleSide(RunEvent):
+    reply_length: int = Field(ge=0, lt=2**31)
+
+
+class BattleVoted(EventData):
+    """`voter` is a digest of the name that the app gave, since that name may be personal."""
+
+    TYPE = "battle.voted"
+    battle_id: Name
+    kind: VoteKind = "people"
+    a: BattleSide
+    b: BattleSide
+    winner: Winner
+    voter: Name | None = None
+    key: Name | None = None
+    judge: Name | None = None
 
 
 class StageStarted(RunEvent):

@@ -5,10 +5,11 @@ from enum import StrEnum
 from typing import Any, Literal
 from zoneinfo import ZoneInfo
 
-from pydantic import BaseModel, computed_field
+from pydantic import BaseModel, Field, computed_field
 
 from tiltyard.generation import Formatter, GenerationParams
-from tiltyard.submissions import ModelSubmission
+from tiltyard.ratings import Rating, VoteKind
+from tiltyard.submissions import BlendSubmission, FunctionSubmission, ModelSubmission, Submission
 
 Level = Literal["INFO", "WARNING", "ERROR"]
 
@@ -28,12 +29,16 @@ class Stage(StrEnum):
     STRESS = "stress"
     SERVE = "serve"
     FAMILY_FRIENDLY = "family_friendly"
+    EVALUATE = "evaluate"
 
 
 class Action(StrEnum):
     DEACTIVATE = "deactivate"
     REDEPLOY = "redeploy"
     TEARDOWN = "teardown"
+    EVALUATE = "evaluate"
+    PIN = "pin"
+    UNPIN = "unpin"
 
 
 class LogEntry(BaseModel, frozen=True):
@@ -55,7 +60,7 @@ class StageTiming(BaseModel):
 
 class Record(BaseModel):
     submission_id: str
-    submission: ModelSubmission
+    submission: Submission
     developer_uid: str
     is_internal_developer: bool
     timestamp: datetime
@@ -80,30 +85,63 @@ class Record(BaseModel):
     family_friendly_samples: int | None = None
     family_friendly_judge: str | None = None
 
+    latencies: list[dict[str, float]] | None = None
+    throughput_3p7s: float | None = None
+    gpu_counts: dict[str, int] | None = None
+
+    ratings: dict[VoteKind, Rating] = {}
+    ineligible_reason: str | None = None
+    rank: int | None = Field(default=None, description="Within its group, and only on the leaderboard")
+    champion: bool = False
+    pinned: bool = False
+    would_retire: str | None = Field(default=None, description="In a dry run, why the policy would have retired it")
+
     logs: list[LogEntry] = []
 
     def this_run(self) -> dict[str, Any]:
         return {"submission_id": self.submission_id, "run": self.run}
 
-    @computed_field
+    def stage_ended(self, stage: Stage) -> bool:
+        return self.run_ended or (stage in self.stages and self.stages[stage].state != "running")
+
     @property
-    def submission_type(self) -> str:
-        return "basic"
+    def serving(self) -> bool:
+        return self.status in (Status.DEPLOYED, Status.INACTIVE) and not self.run_ended
+
+    @property
+    def members(self) -> list[str]:
+        return self.submission.submissions if isinstance(self.submission, BlendSubmission) else []
+
+    @property
+    def _model(self) -> ModelSubmission | None:
+        return self.submission if isinstance(self.submission, ModelSubmission) else None
 
     @computed_field
     @property
-    def model_repo(self) -> str:
-        return self.submission.model_repo
+    def submission_type(self) -> Literal["basic", "blend", "function"]:
+        return "basic" if self._model else "blend" if self.members else "function"
+
+    @computed_field
+    @property
+    def ranking_group(self) -> Literal["single", "blended"]:
+        return "blended" if self.members else "single"
+
+    @computed_field
+    @property
+    def model_repo(self) -> str | None:
+        return self._model.model_repo if self._model else None
 
     @computed_field
     @property
     def language_model(self) -> str:
-        return self.model_repo
+        if isinstance(self.submission, FunctionSubmission):
+            return self.submission.model
+        return self.model_repo or ",".join(self.members)
 
     @computed_field
     @property
     def model_group(self) -> str:
-        return self.model_repo[:24]
+        return (self.model_repo or "")[:24]
 
     @computed_field
     @property
@@ -127,38 +165,66 @@ class Record(BaseModel):
 
     @computed_field
     @property
-    def generation_params(self) -> GenerationParams:
-        return self.submission.generation_params
+    def generation_params(self) -> GenerationParams | None:
+        return None if isinstance(self.submission, BlendSubmission) else self.submission.generation_params
 
     @computed_field
     @property
     def formatter(self) -> Formatter | None:
-        return self.submission.formatter
+        return self._model.formatter if self._model else None
 
     @computed_field
     @property
     def reward_formatter(self) -> Formatter | None:
-        return self.submission.reward_formatter
+        return self._model.reward_formatter if self._model else None
 
     @computed_field
     @property
-    def best_of(self) -> int:
-        return self.generation_params.best_of
+    def best_of(self) -> int | None:
+        return self._model.generation_params.best_of if self._model else None
 
     @computed_field
     @property
-    def max_input_tokens(self) -> int:
-        return self.generation_params.max_input_tokens
+    def max_input_tokens(self) -> int | None:
+        return self._model.generation_params.max_input_tokens if self._model else None
 
     @computed_field
     @property
-    def max_output_tokens(self) -> int:
-        return self.generation_params.max_output_tokens
+    def max_output_tokens(self) -> int | None:
+        return self.generation_params.max_output_tokens if self.generation_params else None
 
     @computed_field
     @property
-    def reward_model(self) -> str:
-        return self.submission.reward_repo or "default"
+    def reward_model(self) -> str | None:
+        return self._model.reward_repo or "default" if self._model else None
+
+    @computed_field
+    @property
+    def celo_rating(self) -> float | None:
+        """This and the next four fields count people's votes. A judge's are in `ratings`."""
+        return round(rated.rating, 2) if (rated := self.ratings.get("people")) else None
+
+    @computed_field
+    @property
+    def num_battles(self) -> int:
+        return rated.battles if (rated := self.ratings.get("people")) else 0
+
+    @computed_field
+    @property
+    def num_wins(self) -> int | float:
+        """A tie is half a win."""
+        halves = 2 * rated.wins + rated.ties if (rated := self.ratings.get("people")) else 0
+        return halves / 2 if halves % 2 else halves // 2
+
+    @computed_field
+    @property
+    def win_ratio(self) -> float | None:
+        return self.num_wins / self.num_battles if self.num_battles else None
+
+    @computed_field
+    @property
+    def mean_reply_length(self) -> float | None:
+        return rated.mean_reply_length if (rated := self.ratings.get("people")) else None
 
     @computed_field
     @property

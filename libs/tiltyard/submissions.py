@@ -1,10 +1,12 @@
 """What a developer submits."""
 
 import re
+from collections.abc import Mapping
 from typing import Annotated, Any, Literal
 from urllib.parse import unquote
 
-from pydantic import AfterValidator, Field, field_validator, model_validator
+import httpx
+from pydantic import AfterValidator, BeforeValidator, Field, ValidationInfo, field_validator, model_validator
 
 from tiltyard.generation import Formatter, GenerationParams
 from tiltyard.validation import Input
@@ -69,3 +71,49 @@ class ModelSubmission(Input):
     def _known_names(cls) -> list[str]:
         nested = [f"generation_params.{name}" for name in GenerationParams.model_fields]
         return [*nested, *(f"formatter.{name}" for name in Formatter.model_fields), *cls.model_fields]
+
+
+class BlendSubmission(Input):
+    """Answers each request with one of its members, chosen at random. A member named twice is chosen twice as often."""
+
+    submissions: list[SubmissionId] = Field(min_length=1, max_length=32)
+    model_name: Name | None = None
+
+
+def _base_url(typed: str) -> str:
+    try:
+        url = httpx.URL(typed.strip().rstrip("/").removesuffix("/chat/completions"))
+    except httpx.InvalidURL:
+        url = httpx.URL()
+    if url.userinfo or url.query:
+        raise ValueError(
+            "should hold no key or query, since it is stored. The operator sets keys in TILTYARD_FUNCTION_KEYS"
+        )
+    if url.scheme not in ("http", "https") or not url.host or not str(url).endswith("/v1") or url.fragment:
+        raise ValueError("should be an OpenAI-compatible base that ends in /v1, such as https://llm.example.com/v1")
+    return str(url)
+
+
+class FunctionSubmission(Input):
+    """An outside OpenAI-compatible chat endpoint, on a host that the operator allows."""
+
+    url: Annotated[str, Field(max_length=1024), AfterValidator(_base_url)]
+    model: Name
+    model_name: Name | None = None
+    generation_params: GenerationParams = GenerationParams(best_of=1)
+
+
+def kind_of(fields: Mapping[str, Any]) -> type[ModelSubmission | BlendSubmission | FunctionSubmission]:
+    if "model_repo" not in fields and "submissions" in fields:
+        return BlendSubmission
+    return FunctionSubmission if "model_repo" not in fields and "url" in fields else ModelSubmission
+
+
+def _as_its_kind(value: Any, info: ValidationInfo) -> Any:
+    """A plain union would report a mistake three times, once for each kind."""
+    if isinstance(value, Input):
+        return value
+    return kind_of(value if isinstance(value, Mapping) else {}).model_validate(value, context=info.context)
+
+
+Submission = Annotated[ModelSubmission | BlendSubmission | FunctionSubmission, BeforeValidator(_as_its_kind)]

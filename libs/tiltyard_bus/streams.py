@@ -12,8 +12,9 @@ class Stream:
 LIFE_CYCLE = Stream(
     "TILTYARD_LIFE_CYCLE", ("submission", "model", "service", "stress", "score", "action", "evaluation", "stage")
 )
+VOTES = Stream("TILTYARD_VOTES", ("battle",))
 DEAD_LETTERS = Stream("TILTYARD_DEAD_LETTERS", ("dead",))
-STREAMS = (LIFE_CYCLE, DEAD_LETTERS)
+STREAMS = (LIFE_CYCLE, VOTES, DEAD_LETTERS)
 
 _BY_PREFIX = {prefix: stream for stream in STREAMS for prefix in stream.prefixes}
 

@@ -10,7 +10,7 @@ from sqlalchemy.ext.asyncio import AsyncConnection
 from tiltyard.events import EventData
 from tiltyard.records import LogEntry, Record, Status
 from tiltyard.validation import LENIENT
-from tiltyard_db.tables import answers, logs, submissions
+from tiltyard_db.tables import answers, logs, manager_cursor, retirement, submissions
 
 
 @dataclass(frozen=True)
@@ -39,9 +39,23 @@ async def records_in(connection: AsyncConnection, *statuses: Status) -> dict[str
     return await _records(connection, submissions.c.status.in_([status.value for status in statuses]))
 
 
-async def all_statuses(connection: AsyncConnection) -> dict[str, str]:
+async def live_records(connection: AsyncConnection) -> dict[str, Record]:
+    return await records_in(connection, Status.PENDING, Status.DEPLOYED, Status.INACTIVE)
+
+
+async def all_statuses(connection: AsyncConnection, only: Status | None = None) -> dict[str, str]:
     query = select(submissions.c.submission_id, submissions.c.status).order_by(submissions.c.number)
-    return {row.submission_id: row.status for row in await connection.execute(query)}
+    rows = await connection.execute(query.where(submissions.c.status == only.value) if only else query)
+    return {row.submission_id: row.status for row in rows}
+
+
+async def manager_position(connection: AsyncConnection) -> int:
+    """Nothing that the manager writes changes while this stays the same."""
+    return int((await connection.execute(select(manager_cursor.c.position))).scalar_one())
+
+
+async def retirement_paused(connection: AsyncConnection) -> bool:
+    return bool(await connection.scalar(select(retirement.c.paused)))
 
 
 async def log_of(connection: AsyncConnection, submission_id: str, start: int = 0) -> list[LogEntry]:

@@ -5,6 +5,7 @@ from typing import Any
 
 from sqlalchemy import (
     BigInteger,
+    Boolean,
     Column,
     DateTime,
     Dialect,
@@ -80,3 +81,62 @@ answers = Table(
 folded_events = Table("folded_events", metadata, Column("event_id", Text, primary_key=True))
 manager_cursor = _cursor("manager_cursor")
 manager_outbox = _outbox("manager_outbox")
+retirement = Table("retirement", metadata, Column("paused", Boolean, nullable=False))
+
+# The gateway's
+
+battles = Table(
+    "battles",
+    metadata,
+    Column("battle_id", Text, primary_key=True),
+    Column("kind", Text, nullable=False),
+    Column("created", UtcTime, nullable=False),
+    Column("conversation", Text, nullable=False),
+    Column("replies", Text, nullable=False),
+    Column("sides", Text, nullable=False),
+    Column("winner", Text),
+    Column("voter", Text),
+)
+conversation_sets = Table(
+    "conversation_sets",
+    metadata,
+    Column("digest", Text, primary_key=True),
+    Column("conversations", Text, nullable=False),
+)
+gateway_outbox = _outbox("gateway_outbox")
+
+# The rater's. A pair is two runs, in the order of their ids.
+
+
+def _pair_key() -> list[Column[Any]]:
+    kinds: dict[str, Any] = {"kind": Text, "first": Text, "first_run": Integer, "second": Text, "second_run": Integer}
+    return [Column(name, kind, primary_key=True) for name, kind in kinds.items()]
+
+
+def _counters(*names: str) -> list[Column[int]]:
+    return [Column(name, BigInteger, nullable=False) for name in names]
+
+
+pair_counts = Table(
+    "pair_counts",
+    metadata,
+    *_pair_key(),
+    *_counters("wins", "losses", "ties", "weighed_wins", "weighed_losses", "weighed_ties"),
+    *_counters("first_characters", "second_characters", "position"),
+)
+voter_counts = Table(
+    "voter_counts",
+    metadata,
+    *_pair_key(),
+    Column("voter", Text, primary_key=True),
+    *_counters("wins", "losses", "ties", "cap"),
+)
+counted_battles = Table("counted_battles", metadata, Column("battle_id", Text, primary_key=True))
+announced_ratings = Table(
+    "announced_ratings",
+    metadata,
+    Column("kind", Text, primary_key=True),
+    Column("submission_id", Text, primary_key=True),
+    Column("rating", Text, nullable=False),
+)
+rater_cursor = _cursor("rater_cursor")

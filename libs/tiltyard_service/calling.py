@@ -2,7 +2,7 @@
 
 import asyncio
 import time
-from collections.abc import AsyncIterator, Awaitable, Callable
+from collections.abc import AsyncIterator, Awaitable, Callable, Container
 from contextlib import asynccontextmanager
 from dataclasses import dataclass
 from typing import Any, TypeVar
@@ -68,15 +68,15 @@ class Gateway:
             return Answer(seconds, text=response.json()["model_output"])
         return Answer(seconds, failure=response.json()["detail"])
 
-    async def send(self, method: str, path: str, **request: Any) -> httpx.Response:
-        """Returns a success, or an error that is a model's fault."""
+    async def send(self, method: str, path: str, *, expected: Container[int] = (), **request: Any) -> httpx.Response:
+        """Returns a success, an `expected` status, or an error that is a model's fault."""
         try:
             response = await self._http.request(method, path, **request)
         except httpx.HTTPError as error:
             raise TransientError(
                 f"The gateway at {self._http.base_url} is not answering ({one_line(error)})"
             ) from error
-        if response.is_success or response.headers.get(FAULT_HEADER) == "model":
+        if response.is_success or response.status_code in expected or response.headers.get(FAULT_HEADER) == "model":
             return response
         kind = _Starting if response.headers.get(FAULT_HEADER) == "starting" else TransientError
         raise kind(f"The gateway answered {response.status_code}: {_detail(response)}")

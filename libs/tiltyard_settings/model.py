@@ -8,7 +8,10 @@ from pydantic_settings import BaseSettings, SettingsConfigDict
 
 from tiltyard.errors import PermanentError
 from tiltyard.generation import GenerationParams
-from tiltyard.submissions import Repository
+from tiltyard.ratings import VoteKind
+from tiltyard.submissions import Name, Repository
+
+RELEVANCE_JUDGE = "cross-encoder/ms-marco-MiniLM-L6-v2"
 
 
 def _setting(default: Any, meaning: str, **limits: Any) -> Any:
@@ -51,17 +54,41 @@ class Settings(BaseSettings):
 
     stress_requests: PositiveInt = _setting(5, "Requests in a stress round")
     stress_rounds: PositiveInt = _setting(3, "Rounds before the stress check fails")
-    stress_timeout: PositiveFloat | None = _setting(None, "Seconds for a stress request; 120 on a CPU, else 20")
-    stress_p70_limit: PositiveFloat | None = _setting(None, "Seconds at the 70th percentile; 60 on a CPU, else 3.5")
+    stress_timeout: PositiveFloat | None = _setting(None, "Seconds for a stress request; 20 on a GPU, else 120")
+    stress_p70_limit: PositiveFloat | None = _setting(None, "Seconds at the 70th percentile; 3.5 on a GPU, else 60")
 
     ff_samples: int = _setting(200, "Most replies judged for one score; 0 turns the scorer off", ge=0)
     ff_judge: Repository = _setting("facebook/bart-large-mnli", "The zero-shot entailment model that judges replies")
     profile_requests: int = _setting(0, "Reserved for the profiler; it has no effect", ge=0)
 
+    function_hosts: str | None = _setting(None, "Comma-separated hosts, or `host:port`, that a function may point at")
+    function_keys: SecretStr | None = _setting(None, "Comma-separated `host=key`: the keys sent to functions")
+
+    voter_cap: PositiveInt = _setting(20, "Most votes' worth of weight that one voter has on one pair")
+    rating_interval: PositiveFloat = _setting(1.0, "Seconds between fits of the ratings, while votes arrive")
+    rank_after: int = _setting(30, "Battles before a model gets a rank on the leaderboard", ge=0)
+    keep_best: PositiveInt = _setting(1, "How many of the best models are kept")
+    error_rate: float = _setting(0.01, "The chance of retiring a model early that is not worse", gt=0, lt=1)
+    battle_budget: PositiveInt = _setting(10_000, "Battles after which an undecided challenger yields its place")
+    ff_floor: float | None = _setting(None, "Retire a model whose family-friendly score is surely lower", gt=0, le=1)
+    retire_on: VoteKind = _setting("people", "Whose votes retire models and crown the champion: `people` or `judge`")
+    retirement_dry_run: bool = _setting(False, "Only log whom the policy would retire")
+
+    evaluate_on_deploy: bool = _setting(False, "Have the judge evaluate every new deployment")
+    evaluation_rivals: PositiveInt = _setting(4, "Most rivals in one evaluation: the champion, then the best rated")
+    battle_judge: Name = _setting(RELEVANCE_JUDGE, "A reward model; with the URL below, a chat model's name there")
+    battle_judge_url: str | None = _setting(None, "An OpenAI-compatible base, ending in `/v1`", pattern=r"^https?://")
+    battle_judge_key: SecretStr | None = _setting(None, "The key sent to that URL")
+
     @field_validator("home", "cache_dir", "staging_dir")
     @classmethod
     def _make_absolute(cls, path: Path | None) -> Path | None:
         return path and path.expanduser().absolute()
+
+    @field_validator("function_hosts", mode="before")
+    @classmethod
+    def _accept_a_list(cls, hosts: Any) -> Any:
+        return ",".join(map(str, hosts)) if isinstance(hosts, list) else hosts
 
     @property
     def staging(self) -> Path:

@@ -3,9 +3,11 @@
 SERVICES = {
     "deployment-manager": "tiltyard_manager.service",
     "gateway": "tiltyard_gateway.service",
+    "rater": "tiltyard_rater.service",
     "deployer": "tiltyard_deployer.service",
     "uploader": "tiltyard_uploader.service",
     "quantizer": "tiltyard_quantizer.service",
     "stress-checker": "tiltyard_stress_checker.service",
     "ff-scorer": "tiltyard_ff_scorer.service",
+    "referee": "tiltyard_referee.service",
 }

@@ -70,7 +70,7 @@ def _read(path: Path) -> Draft:
         raise PermanentError(f"{path} is not valid YAML: {' '.join(str(error).split())}") from error
     if not isinstance(draft, dict):
         raise PermanentError(f'{path} should hold a submission, such as {{"model_repo": "owner/model"}}')
-    return _with_plain_keys(draft)
+    return dict(with_plain_keys(draft))
 
 
 class _TextLoader(yaml.SafeLoader):
@@ -81,8 +81,8 @@ for _tag in ("bool", "int", "float", "timestamp"):
     _TextLoader.add_constructor(f"tag:yaml.org,2002:{_tag}", lambda _, node: node.value)
 
 
-def _with_plain_keys(draft: dict[Any, Any]) -> Draft:
-    return {
-        str(key).strip().lower(): _with_plain_keys(value) if isinstance(value, dict) else value
-        for key, value in draft.items()
-    }
+def with_plain_keys(value: Any) -> Any:
+    """The same, with every key in lower case and without spaces around it."""
+    if isinstance(value, dict):
+        return {str(key).strip().lower(): with_plain_keys(part) for key, part in value.items()}
+    return [with_plain_keys(part) for part in value] if isinstance(value, list) else value

@@ -70,3 +70,7 @@ def activity(record: Record) -> str:
         )
     running = [stage for stage, timing in record.stages.items() if timing.state == "running"]
     return ", ".join([record.status, *(f"{stage} under way" for stage in running)])
+
+
+def marks(record: Record) -> str:
+    return ", ".join(["champion"] * record.champion + ["pinned"] * record.pinned)

@@ -1,4 +1,4 @@
-"""Takes `model.uploaded`, and the end of a run. Emits `service.ready` and `service.removed`.
+"""Takes `model.uploaded`, `submission.accepted` and the end of a run. Emits `service.ready` and `service.removed`.
 
 The handler only records that a service is wanted. One loop starts and removes services, so no order of events can
 leave a predictor behind.
@@ -8,8 +8,9 @@ from functools import partial
 
 from nats.aio.msg import Msg
 
-from tiltyard.events import ModelUploaded
+from tiltyard.events import ModelUploaded, ServiceReady, SubmissionAccepted
 from tiltyard.records import Stage
+from tiltyard.submissions import ModelSubmission
 from tiltyard_artifacts import open_artifacts
 from tiltyard_bus import Job, Reaction
 from tiltyard_bus.buckets import Bucket
@@ -30,7 +31,10 @@ async def run(context: Context) -> None:
 
         await context.bus.nats.subscribe(LOG_SUBJECT, cb=send_log)
         await until_first_ends(
-            context.react(Reaction(ModelUploaded, Stage.DEPLOY, partial(want, services))),
+            context.react(
+                Reaction(ModelUploaded, Stage.DEPLOY, partial(want, services)),
+                Reaction(SubmissionAccepted, Stage.DEPLOY, declare_ready, when=needs_no_process),
+            ),
             Fleet(context, services, runtime).run(),
         )
 
@@ -38,3 +42,12 @@ async def run(context: Context) -> None:
 async def want(services: Bucket[Service], uploaded: ModelUploaded, job: Job) -> None:
     service = Service(**uploaded.same_run(), model=uploaded.model, cause=job.event.id)
     await services.change(service.key, lambda known: known or service)
+
+
+def needs_no_process(accepted: SubmissionAccepted) -> bool:
+    """The gateway itself answers for a blend or a function."""
+    return not isinstance(accepted.submission, ModelSubmission)
+
+
+async def declare_ready(accepted: SubmissionAccepted, job: Job) -> None:
+    await job.emit(ServiceReady(**accepted.same_run(), name=accepted.submission_id.replace("_", "-"), device="none"))

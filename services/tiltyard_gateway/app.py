@@ -11,13 +11,13 @@ from starlette.requests import ClientDisconnect
 from tiltyard.errors import PermanentError, TransientError
 from tiltyard.validation import describe_invalid
 from tiltyard_gateway.parts import Parts
-from tiltyard_gateway.routes import chat, models, probes
+from tiltyard_gateway.routes import arena, chat, models, probes
 
 
 def create_app(parts: Parts) -> FastAPI:
     app = FastAPI(title="Tiltyard", version=version("tiltyard"), redoc_url=None)
     app.state.parts = parts
-    for routes in (probes, chat, models):
+    for routes in (probes, arena, chat, models):
         app.include_router(routes.router)
     for kind in (RequestValidationError, PermanentError, TransientError, ClientDisconnect, Exception):
         app.add_exception_handler(kind, _respond)

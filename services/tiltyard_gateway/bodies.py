@@ -10,15 +10,18 @@ from tiltyard.errors import PermanentError
 from tiltyard.validation import parse_json
 
 LARGEST_BODY = 2**20
+LARGEST_EVALUATION = 16 * 2**20
 
 
 class _JsonRequest(Request):
     async def body(self) -> bytes:
         if not hasattr(self, "_body"):
+            limit = LARGEST_EVALUATION if self.scope["path"].endswith("/evaluate") else LARGEST_BODY
             received = bytearray()
             async for chunk in self.stream():
-                if len(received := received + chunk) > LARGEST_BODY:
-                    raise HTTPException(413, f"The body is larger than {LARGEST_BODY:,} bytes. Send a shorter history.")
+                received += chunk
+                if len(received) > limit:
+                    raise HTTPException(413, f"The body is larger than {limit:,} bytes. Send less.")
             self._body = bytes(received)
         return self._body
 

@@ -1,19 +1,26 @@
 """What the routes work with, and the dependencies by which they ask for it."""
 
+import uuid
 from dataclasses import dataclass
-from typing import Annotated
+from typing import Annotated, Any
 
-from fastapi import Depends, HTTPException, Request
+from fastapi import Depends, Header, HTTPException, Request
 from fastapi.security import HTTPAuthorizationCredentials, HTTPBearer
 
 from tiltyard.records import Record
+from tiltyard.submissions import Name
 from tiltyard_bus import Bus
 from tiltyard_db import Database
 from tiltyard_db.records import records_named
 from tiltyard_gateway.access import Caller, Keys
+from tiltyard_gateway.ballots import Ballots
+from tiltyard_gateway.battles import Battles
 from tiltyard_gateway.desk import Desk
-from tiltyard_gateway.predictors import Predictors
+from tiltyard_gateway.replies import Replies
+from tiltyard_gateway.roster import Roster
 from tiltyard_settings import Settings
+
+CHAMPION = "champion"
 
 
 @dataclass(frozen=True)
@@ -23,9 +30,14 @@ class Parts:
     database: Database
     keys: Keys
     desk: Desk
-    predictors: Predictors
+    roster: Roster
+    replies: Replies
+    battles: Battles
+    ballots: Ballots
 
     async def record(self, submission_id: str) -> Record:
+        if submission_id == CHAMPION and (deployed := (await self.roster.live()).best_first):
+            submission_id = deployed[0].submission_id
         async with self.database.read() as connection:
             found = await records_named(connection, [submission_id]) if submission_id.isprintable() else {}
         if not found:
@@ -49,10 +61,21 @@ async def known_caller(gateway: Gateway, bearer: _Bearer) -> Caller:
 AnyCaller = Annotated[Caller, Depends(known_caller)]
 
 
-async def _admin(caller: AnyCaller) -> Caller:
-    if caller.role != "admin":
-        raise HTTPException(403, "This route needs the admin key")
-    return caller
+def _only(role: str) -> Any:
+    async def check(caller: AnyCaller) -> Caller:
+        if caller.role != role:
+            raise HTTPException(403, f"This route needs the {role} key")
+        return caller
+
+    return Depends(check)
 
 
-Admin = Annotated[Caller, Depends(_admin)]
+Admin = Annotated[Caller, _only("admin")]
+Worker = Annotated[Caller, _only("worker")]
+
+
+async def _request_id(idempotency_key: Annotated[Name | None, Header()] = None) -> str:
+    return idempotency_key or str(uuid.uuid4())
+
+
+RequestId = Annotated[str, Depends(_request_id)]

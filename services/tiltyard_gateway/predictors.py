@@ -7,9 +7,10 @@ import httpx
 from tiltyard.chat import Conversation, Reply
 from tiltyard.errors import TransientError, one_line
 from tiltyard.records import Record
+from tiltyard.submissions import ModelSubmission
 from tiltyard_bus.buckets import Bucket, Mirror
 from tiltyard_bus.registry import Service, service_key
-from tiltyard_gateway.faults import ModelFault, Starting, answering_within
+from tiltyard_gateway.faults import ModelFault, Starting
 from tiltyard_service.predicting import Prediction
 
 
@@ -19,21 +20,20 @@ class Predictors:
         self._services = services
         self._mirror = mirror
 
-    async def reply(self, record: Record, conversation: Conversation, timeout: float) -> Reply:
+    async def reply(self, record: Record, model: ModelSubmission, conversation: Conversation) -> Reply:
         service = await self._find(record)
         prediction = Prediction(
             conversation=conversation,
-            generation_params=record.generation_params,
-            formatter=record.formatter,
-            reward_formatter=record.reward_formatter,
+            generation_params=model.generation_params,
+            formatter=model.formatter,
+            reward_formatter=model.reward_formatter,
         )
         try:
-            async with answering_within(timeout):
-                response = await self._http.post(
-                    f"{service.address}/predict",
-                    json=prediction.model_dump(mode="json"),
-                    headers={"Authorization": f"Bearer {service.token}"},
-                )
+            response = await self._http.post(
+                f"{service.address}/predict",
+                json=prediction.model_dump(mode="json"),
+                headers={"Authorization": f"Bearer {service.token}"},
+            )
         except (httpx.ConnectError, httpx.ConnectTimeout) as error:
             raise Starting(record.submission_id) from error
         except httpx.HTTPError as error:

@@ -1,4 +1,4 @@
-"""Takes HTTP. Emits `submission.requested` and `action.requested`."""
+"""Takes HTTP. Emits `submission.requested`, `action.requested` and `battle.voted`."""
 
 import socket
 
@@ -8,32 +8,50 @@ from tiltyard_bus.buckets import Mirror
 from tiltyard_bus.loops import until_first_ends
 from tiltyard_bus.registry import open_services, workers_key
 from tiltyard_db import open_database
+from tiltyard_db.outbox import Outbox
+from tiltyard_db.tables import gateway_outbox
 from tiltyard_gateway.access import Keys
 from tiltyard_gateway.app import create_app
+from tiltyard_gateway.ballots import Ballots
+from tiltyard_gateway.battles import Battles
 from tiltyard_gateway.desk import Desk
 from tiltyard_gateway.parts import Parts
 from tiltyard_gateway.predictors import Predictors
+from tiltyard_gateway.replies import Replies
+from tiltyard_gateway.roster import Roster
 from tiltyard_service import Context
 from tiltyard_service.serving import serve
 from tiltyard_settings.connection import admin_key
+
+
+def _client(*, through_proxy: bool) -> httpx.AsyncClient:
+    """The caller keeps the time of the whole request."""
+    limits = httpx.Limits(max_connections=None, max_keepalive_connections=32, keepalive_expiry=2)
+    return httpx.AsyncClient(timeout=httpx.Timeout(None, connect=5), limits=limits, trust_env=through_proxy)
 
 
 async def run(context: Context, listener: socket.socket) -> None:
     settings, bus = context.settings, context.bus
     services = await open_services(bus)
     addresses = Mirror(services)
-    limits = httpx.Limits(max_connections=None, max_keepalive_connections=32)
     async with (
         open_database(settings) as database,
-        httpx.AsyncClient(timeout=httpx.Timeout(None, connect=5), limits=limits, trust_env=False) as http,
+        _client(through_proxy=False) as inside,
+        _client(through_proxy=True) as outside,
     ):
+        outbox, roster = Outbox(database, gateway_outbox), Roster(database, settings)
+        ballots = Ballots(database, outbox)
+        replies = Replies(settings, roster, Predictors(inside, services, addresses), outside)
         parts = Parts(
             settings=settings,
             bus=bus,
             database=database,
             keys=Keys(admin=admin_key(settings), workers=await workers_key(bus)),
             desk=Desk(bus, database, settings.answer_timeout),
-            predictors=Predictors(http, services, addresses),
+            roster=roster,
+            replies=replies,
+            battles=Battles(roster, replies, ballots),
+            ballots=ballots,
         )
         context.started.set()
-        await until_first_ends(serve(create_app(parts), listener), addresses.run())
+        await until_first_ends(serve(create_app(parts), listener), addresses.run(), ballots.count(), outbox.relay(bus))

@@ -2,7 +2,7 @@
 
 from tiltyard import events
 from tiltyard.records import Record, Stage, StageTiming, Status
-from tiltyard_manager import statuses
+from tiltyard_manager import arena, statuses
 from tiltyard_manager.step import Step, printable
 
 PIPELINE = (Stage.QUANTIZE, Stage.UPLOAD, Stage.DEPLOY, Stage.STRESS)
@@ -13,6 +13,7 @@ TITLES = {
     Stage.STRESS: "Stress check",
     Stage.SERVE: "Serving",
     Stage.FAMILY_FRIENDLY: "Family-friendly scoring",
+    Stage.EVALUATE: "Evaluation",
 }
 STAGE_ENDED_BY: dict[type[events.RunEvent], Stage] = {
     events.ModelQuantized: Stage.QUANTIZE,
@@ -20,6 +21,7 @@ STAGE_ENDED_BY: dict[type[events.RunEvent], Stage] = {
     events.ServiceReady: Stage.DEPLOY,
     events.StressPassed: Stage.STRESS,
     events.FamilyFriendlyScored: Stage.FAMILY_FRIENDLY,
+    events.EvaluationFinished: Stage.EVALUATE,
 }
 STAGE_EVENTS = (events.StageStarted, events.StageProgress, events.StageFailed)
 REPORTS: tuple[type[events.RunEvent], ...] = (*STAGE_EVENTS, *STAGE_ENDED_BY, events.ServiceRemoved)
@@ -71,6 +73,8 @@ def _finish(step: Step, record: Record, stage: Stage) -> None:
     step.log(record, f"{TITLES[stage]} finished in {timing.seconds:.1f} s.")
     if stage is PIPELINE[-1]:
         statuses.deploy(step, record)
+        if step.settings.evaluate_on_deploy and (evaluation := arena.evaluation_of(step, record)):
+            step.announce(evaluation)
     elif stage in PIPELINE:
         record.stage = PIPELINE[PIPELINE.index(stage) + 1]
 

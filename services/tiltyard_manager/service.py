@@ -1,4 +1,4 @@
-"""Folds the life-cycle stream into records and logs. Emits `submission.*`, and `action.requested` from its sweep."""
+"""Takes the life-cycle stream. Emits `submission.*`, `evaluation.requested` and `action.requested`."""
 
 from tiltyard_bus.loops import keep_doing, until_first_ends
 from tiltyard_bus.streams import LIFE_CYCLE

@@ -16,7 +16,7 @@ from tiltyard_manager.step import Step, printable
 
 def start_run(step: Step, record: Record, request_id: str) -> None:
     _enter(step, record, Status.PENDING, None)
-    record.stage = Stage.QUANTIZE
+    record.stage = Stage.QUANTIZE if record.submission_type == "basic" else Stage.DEPLOY
     accepted = SubmissionAccepted(
         **record.this_run(),
         request_id=request_id,
@@ -76,6 +76,8 @@ def _enter(step: Step, record: Record, status: Status, reason: str | None) -> No
     record.status_since = step.time
     record.status_reason = reason and printable(reason)
     record.stage = None
+    record.champion = False
+    record.would_retire = None
 
 
 def _end_run(step: Step, record: Record) -> int:

@@ -7,6 +7,7 @@ from datetime import datetime
 from tiltyard.events import EventData, new_event
 from tiltyard.records import Level, LogEntry, Record
 from tiltyard_db.outbox import Letter
+from tiltyard_settings import Settings
 
 SOURCE = "deployment-manager"
 LONGEST_ENTRY = 8000
@@ -21,8 +22,11 @@ def printable(text: str) -> str:
 class Step:
     cause: str
     time: datetime
+    settings: Settings
     records: dict[str, Record] = field(default_factory=dict)
     """The records that the event may touch. The rules change them in place, and add new ones."""
+    paused: bool = False
+    """Whether automatic retirement is paused."""
     lines: list[tuple[str, LogEntry]] = field(default_factory=list)
     letters: list[Letter] = field(default_factory=list)
 

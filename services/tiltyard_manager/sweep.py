@@ -1,26 +1,46 @@
-"""What falls due with time. The sweep changes nothing itself: it asks for actions, which the fold then decides."""
+"""What falls due with time and votes. The sweep changes nothing itself: it asks for actions, which the fold decides."""
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterator, Mapping
 from datetime import UTC, datetime
+from typing import Any
 
-from tiltyard.events import ActionRequested, derived_id
+from tiltyard.events import ActionRequested, Retirement, derived_id
 from tiltyard.records import Action, Record, Status
+from tiltyard_arena.field import field_of
 from tiltyard_bus.loops import Wakeup
 from tiltyard_db import Database
-from tiltyard_db.records import records_in
+from tiltyard_db.records import live_records, manager_position, retirement_paused
+from tiltyard_manager.policy import new_champion, retirements
+from tiltyard_manager.requests import blends_needing
 from tiltyard_service import Context
+from tiltyard_settings import Settings
 
 
-def due_teardowns(records: Iterable[Record], now: datetime, grace: float) -> Iterator[ActionRequested]:
-    for record in records:
-        if record.status is Status.INACTIVE and (now - record.status_since).total_seconds() >= grace:
-            yield ActionRequested(
-                **record.this_run(),
-                request_id=derived_id(record.submission_id, Action.TEARDOWN, record.run),
-                action=Action.TEARDOWN,
-                requested_by="sweep",
-                reason=f"It was inactive for the grace period of {grace:g} s.",
-            )
+def due_actions(
+    records: Mapping[str, Record], paused: bool, position: int, now: datetime, settings: Settings
+) -> Iterator[ActionRequested]:
+    """The same books give the same request ids, so two managers ask once."""
+
+    def request(name: str, action: Any, by: str, reason: str, retirement: Retirement | None = None) -> ActionRequested:
+        asked = {"action": action, "requested_by": by, "reason": reason, "retirement": retirement}
+        return ActionRequested(**records[name].this_run(), request_id=derived_id(name, action, position), **asked)
+
+    for name, record in records.items():
+        overdue = (now - record.status_since).total_seconds() >= settings.teardown_after
+        if (
+            record.status is Status.INACTIVE
+            and overdue
+            and not (record.serving and blends_needing(record, records.values()))
+        ):
+            yield request(name, Action.TEARDOWN, "sweep", f"Its grace period of {settings.teardown_after:g} s is over.")
+
+    field = field_of(records.values(), settings.retire_on, settings.error_rate)
+    if heir := new_champion(field):
+        yield request(heir[0], "crown", "policy", heir[1])
+    for verdict in () if paused else retirements(field, settings):
+        if not (settings.retirement_dry_run and records[verdict.name].would_retire):
+            grounds = Retirement(rule=verdict.rule, rivals=verdict.rivals, dry_run=settings.retirement_dry_run)
+            yield request(verdict.name, Action.DEACTIVATE, "policy", verdict.reason, grounds)
 
 
 class Sweep:
@@ -31,7 +51,8 @@ class Sweep:
 
     async def once(self) -> None:
         async with self._database.read() as connection:
-            records = await records_in(connection, Status.INACTIVE)
-        for request in due_teardowns(records.values(), datetime.now(UTC), self._context.settings.teardown_after):
+            position = await manager_position(connection)
+            records, paused = await live_records(connection), await retirement_paused(connection)
+        for request in due_actions(records, paused, position, datetime.now(UTC), self._context.settings):
             await self._context.bus.emit(request, cause=request.request_id)
         await self.wakeup.wait(at_most=1.0)

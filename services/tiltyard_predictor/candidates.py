@@ -1,16 +1,10 @@
 """One candidate reply, and when it ends. Knows no tensors."""
 
-from collections.abc import Sequence
 from typing import Any
 
+from tiltyard.chat import cut_at_stop
 from tiltyard.generation import GenerationParams
 from tiltyard_modeling.encoding import Encoder
-
-
-def cut_at_stop(text: str, words: Sequence[str]) -> str | None:
-    """The text before the first stop word, or None if it has none."""
-    places = [place for word in words if (place := text.find(word)) >= 0]
-    return text[: min(places)] if places else None
 
 
 class Stopping:

@@ -4,6 +4,7 @@ from functools import partial
 
 from tiltyard.events import ModelFacts, ModelQuantized, SubmissionAccepted
 from tiltyard.records import Stage
+from tiltyard.submissions import ModelSubmission
 from tiltyard_artifacts.staging import remove_folder, staging_folder
 from tiltyard_bus import Job, Reaction
 from tiltyard_hub import Snapshot, open_snapshot
@@ -16,9 +17,11 @@ async def run(context: Context) -> None:
     async def clear(accepted: SubmissionAccepted) -> None:
         await remove_folder(staging_folder(context.settings, accepted))
 
-    await context.react(
-        Reaction(SubmissionAccepted, Stage.QUANTIZE, partial(quantize, context), slots=2, abandon=clear)
-    )
+    def has_weights(accepted: SubmissionAccepted) -> bool:
+        return isinstance(accepted.submission, ModelSubmission)
+
+    handler = partial(quantize, context)
+    await context.react(Reaction(SubmissionAccepted, Stage.QUANTIZE, handler, slots=2, when=has_weights, abandon=clear))
 
 
 async def quantize(context: Context, accepted: SubmissionAccepted, job: Job) -> None:
@@ -41,6 +44,7 @@ async def quantize(context: Context, accepted: SubmissionAccepted, job: Job) -> 
 async def _pin(context: Context, accepted: SubmissionAccepted, job: Job) -> tuple[Snapshot, Snapshot | None]:
     """The model and its reward model, at the commits that an earlier run or attempt pinned, if there was one."""
     submission, settings = accepted.submission, context.settings
+    assert isinstance(submission, ModelSubmission)
     commit = accepted.commit or job.saved.get("commit") or submission.revision
     source = await open_snapshot(submission.model_repo, commit, settings)
     reward = None

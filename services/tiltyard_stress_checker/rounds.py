@@ -22,7 +22,7 @@ class Limits:
 
     @classmethod
     def of(cls, settings: Settings, device: str) -> Self:
-        timeout, p70 = (120.0, 60.0) if device == "cpu" else (20.0, 3.5)
+        timeout, p70 = (20.0, 3.5) if device == "cuda" else (120.0, 60.0)
         return cls(settings.stress_timeout or timeout, settings.stress_p70_limit or p70)
 
 

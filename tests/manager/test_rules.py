@@ -13,7 +13,7 @@ from tiltyard_manager import requests
 from tiltyard_manager.ids import versioned_id
 from tiltyard_manager.reports import take_report
 from tiltyard_manager.step import Step
-from tiltyard_manager.sweep import due_teardowns
+from tiltyard_manager.sweep import due_actions
 from tiltyard_settings import Settings
 
 START = datetime(2026, 1, 1, tzinfo=UTC)
@@ -30,9 +30,9 @@ class Story:
     """One submission's history, a second for each event."""
 
     def __init__(self):
-        self.step = Step("cause", START)
+        self.step = Step("cause", START, Settings())
         request = events.SubmissionRequested(request_id="r", submission=ModelSubmission(model_repo="a/b"))
-        requests.admit(self.step, request, "a_v1", Settings())
+        requests.admit(self.step, request, "a_v1")
         self.record = self.step.records["a_v1"]
 
     def report(self, kind, fields, run=None):
@@ -119,7 +119,8 @@ def test_teardown_keeps_the_reason_of_a_failure():
 
 def test_teardown_falls_due_after_the_grace_period():
     record = Story().reach(Status.INACTIVE).record
-    due = [list(due_teardowns([record], record.status_since + timedelta(seconds=s), 60)) for s in (59, 60)]
+    moments = [record.status_since + timedelta(seconds=seconds) for seconds in (59, 60)]
+    due = [due_actions({"a_v1": record}, False, 0, now, Settings(teardown_after=60)) for now in moments]
     assert [[(request.action, request.run) for request in found] for found in due] == [[], [(Action.TEARDOWN, 1)]]
 
 
@@ -144,6 +145,6 @@ def test_in_any_history_each_status_is_announced_once_a_run_and_only_the_live_ru
 
 @given(st.text(st.characters(categories=["L", "N", "P"]), min_size=1, max_size=80), st.integers(1, 10**6))
 def test_any_folder_gets_an_id_that_is_safe_in_urls_paths_and_commands(name, version):
-    submission_id = versioned_id(ModelSubmission(model_repo=f"/models/{name}"), version)
+    submission_id = versioned_id(ModelSubmission(model_repo=f"/models/{name}"), version, START.date())
     assert re.fullmatch(rf"[a-z0-9][a-z0-9-]*(_\d+)?_v{version}", submission_id)
     assert len(submission_id) <= 32

@@ -21,7 +21,7 @@ def test_ids(reference):
     assert len(reference["submission_ids"]) == 8
     for known in reference["submission_ids"]:
         version = int(known["submission_id"].rpartition("_v")[2])
-        assert versioned_id(ModelSubmission(model_repo=known["model_repo"]), version) == known["submission_id"]
+        assert versioned_id(ModelSubmission(model_repo=known["model_repo"]), version, None) == known["submission_id"]
 
 
 def test_percentiles_and_the_gate(reference):

@@ -34,10 +34,22 @@ def teardown(submission_id: Id, as_json: Json = False) -> None:
     _act(submission_id, Action.TEARDOWN, as_json)
 
 
+@app.command(rich_help_panel=PANEL)
+def pin(submission_id: Id, as_json: Json = False) -> None:
+    """Keep a submission whatever the votes say. Only the family-friendly floor can retire it."""
+    _act(submission_id, Action.PIN, as_json)
+
+
+@app.command(rich_help_panel=PANEL)
+def unpin(submission_id: Id, as_json: Json = False) -> None:
+    """Let votes retire a submission again."""
+    _act(submission_id, Action.UNPIN, as_json)
+
+
 def _act(submission_id: str, action: Action, as_json: bool) -> None:
     with connect() as client:
         record = client.act(submission_id, action)
     if as_json:
         terminal.print_json(record)
     else:
-        terminal.out.print(f"{record.submission_id}: {record.status}")
+        terminal.out.print(f"{record.submission_id}: {record.status}" + ", pinned" * record.pinned)

@@ -46,11 +46,19 @@ def _summary(record: Record) -> Iterator[tuple[str, object]]:
     yield "Name", record.submission.model_name
     yield "Status", terminal.activity(record) + (f" (run {record.run})" if record.run > 1 else "")
     yield "Reason", record.status_reason
-    yield "Source", record.model_repo + (f" at {record.commit[:7]}" if record.commit else "")
+    yield "Would retire", record.would_retire
+    yield "Arena", terminal.marks(record)
+    yield "Source", record.language_model + (f" at {record.commit[:7]}" if record.commit else "")
+    yield "Endpoint", getattr(record.submission, "url", None)
     yield "Model", record.model_architecture and f"{record.model_architecture}, {record.model_size}"
     yield "Submitted", f"{record.timestamp.astimezone():%Y-%m-%d %H:%M} by {record.developer_uid}"
-    yield "Parameters", ", ".join(f"{name}={value!r}" for name, value in record.generation_params)
+    yield "Parameters", ", ".join(f"{name}={value!r}" for name, value in record.generation_params or ())
     yield "Reward model", record.reward_model
+    for kind, rated in record.ratings.items():
+        yield (
+            f"Rating by {kind}",
+            f"{rated.rating:.0f} (95%: {rated.low:.0f} to {rated.high:.0f}), {rated.battles:,} battles",
+        )
     if record.family_friendly_score is not None:
         error, samples = record.family_friendly_standard_error, record.family_friendly_samples
         yield "Family-friendly", f"{record.family_friendly_score:.3f} (standard error {error:.3f}, {samples} replies)"

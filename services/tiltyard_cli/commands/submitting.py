@@ -26,7 +26,7 @@ def submit(
     wait: Wait = False,
     as_json: Json = False,
 ) -> None:
-    """Submit a model."""
+    """Submit a model. A file may also hold a blend or a function."""
     draft = with_changes(draft_of(source), changes or []) | ({"quantization_profile": profile} if profile else {})
     with connect() as client:
         _send(client, draft, None, wait, as_json)

@@ -8,7 +8,7 @@ from tiltyard.chat import Conversation, Reply
 from tiltyard.records import Record, Status
 from tiltyard_gateway.access import Caller
 from tiltyard_gateway.bodies import JsonRoute
-from tiltyard_gateway.parts import AnyCaller, Gateway
+from tiltyard_gateway.parts import CHAMPION, AnyCaller, Gateway
 from tiltyard_service.calling import TIMEOUT_HEADER
 from tiltyard_service.serving import while_connected
 
@@ -24,11 +24,14 @@ async def chat(
     caller: AnyCaller,
     timeout: Annotated[float | None, Header(alias=TIMEOUT_HEADER, gt=0, le=3600, include_in_schema=False)] = None,
 ) -> Reply:
-    """A deployed model answers, and so does an inactive one until it is torn down."""
+    """A deployed model answers, and so does an inactive one until its teardown. `champion` is the best that is up."""
+    if submission_id == CHAMPION:
+        return await while_connected(request, gateway.replies.of_champion(conversation))
     record = await gateway.record(submission_id)
     _require_serving(record, caller)
-    seconds = timeout if timeout and caller.role == "worker" else gateway.settings.chat_timeout
-    return await while_connected(request, gateway.predictors.reply(record, conversation, seconds))
+    return await while_connected(
+        request, gateway.replies.of(record, conversation, timeout if caller.role == "worker" else None)
+    )
 
 
 def _require_serving(record: Record, caller: Caller) -> None:

@@ -1,45 +1,55 @@
 """Submitting, looking at and acting on submissions."""
 
-import uuid
+from dataclasses import dataclass
 from typing import Annotated
 
-from fastapi import APIRouter, Depends, Header, Query
+from fastapi import APIRouter, Depends, Query
 from pydantic import BaseModel
 
+from tiltyard.battles import Evaluation
 from tiltyard.events import ActionRequested, SubmissionRequested
 from tiltyard.records import Action, Record
-from tiltyard.submissions import ModelSubmission, Name, SubmissionId
+from tiltyard.submissions import BlendSubmission, FunctionSubmission, ModelSubmission, Submission, SubmissionId
 from tiltyard_db.records import all_statuses, log_of
 from tiltyard_gateway.bodies import JsonRoute
-from tiltyard_gateway.parts import Admin, Gateway, known_caller
+from tiltyard_gateway.conversation_sets import keep_set
+from tiltyard_gateway.parts import Admin, Gateway, RequestId, known_caller
 
 router = APIRouter(prefix="/models", tags=["submissions"], route_class=JsonRoute, dependencies=[Depends(known_caller)])
-
-
-async def _request_id(idempotency_key: Annotated[Name | None, Header()] = None) -> str:
-    return idempotency_key or str(uuid.uuid4())
-
-
-RequestId = Annotated[str, Depends(_request_id)]
 
 
 class Submitted(BaseModel):
     submission_id: str
 
 
+@dataclass
+class _Submitter:
+    gateway: Gateway
+    caller: Admin
+    request_id: RequestId
+    replaces: Annotated[SubmissionId | None, Query(description="Deactivated once the new one is deployed")] = None
+
+    async def send(self, submission: Submission) -> Submitted:
+        about = {"request_id": self.request_id, "developer_uid": self.caller.name, "replaces": self.replaces}
+        return Submitted(submission_id=await self.gateway.desk.ask(SubmissionRequested(submission=submission, **about)))
+
+
+Submitter = Annotated[_Submitter, Depends()]
+
+
 @router.post("/submit")
-async def submit(
-    submission: ModelSubmission,
-    gateway: Gateway,
-    caller: Admin,
-    request_id: RequestId,
-    replaces: SubmissionId | None = None,
-) -> Submitted:
-    """Submit a model. The submission `replaces` is deactivated once this one is deployed."""
-    request = SubmissionRequested(
-        request_id=request_id, submission=submission, developer_uid=caller.name, replaces=replaces
-    )
-    return Submitted(submission_id=await gateway.desk.ask(request))
+async def submit(submission: ModelSubmission, submitter: Submitter) -> Submitted:
+    return await submitter.send(submission)
+
+
+@router.post("/submit_blend")
+async def submit_blend(submission: BlendSubmission, submitter: Submitter) -> Submitted:
+    return await submitter.send(submission)
+
+
+@router.post("/submit_function")
+async def submit_function(submission: FunctionSubmission, submitter: Submitter) -> Submitted:
+    return await submitter.send(submission)
 
 
 @router.get("/")
@@ -55,16 +65,29 @@ async def record(submission_id: str, gateway: Gateway, logs_from: Annotated[int,
     """The record, with its log from entry number `logs_from` on."""
     found = await gateway.record(submission_id)
     async with gateway.database.read() as connection:
-        found.logs = await log_of(connection, submission_id, logs_from)
+        found.logs = await log_of(connection, found.submission_id, logs_from)
     return found
+
+
+@router.post("/{submission_id}/evaluate")
+async def evaluate(
+    submission_id: str, gateway: Gateway, caller: Admin, request_id: RequestId, evaluation: Evaluation | None = None
+) -> Record:
+    """Have the model judge vote on battles against the other deployed models. The record's log shows the progress."""
+    name = (await gateway.record(submission_id)).submission_id
+    own = (
+        await keep_set(gateway.database, evaluation.conversations) if evaluation and evaluation.conversations else None
+    )
+    about = {"submission_id": name, "requested_by": caller.name, "conversations": own}
+    return await record(
+        await gateway.desk.ask(ActionRequested(request_id=request_id, action=Action.EVALUATE, **about)), gateway
+    )
 
 
 @router.post("/{submission_id}/{action}")
 @router.get("/{submission_id}/{action}", operation_id="act_by_get")
 async def act(submission_id: str, action: Action, gateway: Gateway, caller: Admin, request_id: RequestId) -> Record:
     """Act on a submission, and return its record afterwards."""
-    await gateway.record(submission_id)
-    request = ActionRequested(
-        request_id=request_id, action=action, submission_id=submission_id, requested_by=caller.name
-    )
+    name = (await gateway.record(submission_id)).submission_id
+    request = ActionRequested(request_id=request_id, action=action, submission_id=name, requested_by=caller.name)
     return await record(await gateway.desk.ask(request), gateway)

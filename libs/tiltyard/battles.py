@@ -1,0 +1,65 @@
+"""A blind battle between two models, and the vote on it."""
+
+from typing import Any, Literal, Self
+
+from pydantic import BaseModel, Field, field_validator, model_validator
+
+from tiltyard.chat import Conversation
+from tiltyard.submissions import Name, SubmissionId
+from tiltyard.validation import Input
+
+Winner = Literal["a", "b", "tie"]
+
+
+class BattleRequest(Conversation):
+    """A conversation, in Tiltyard's fields or as OpenAI's `messages`."""
+
+    @model_validator(mode="after")
+    def _require_something_to_answer(self) -> Self:
+        if not (self.chat_history or self.persona):
+            raise ValueError("the conversation is empty: send chat_history or messages")
+        return self
+
+    @classmethod
+    def _known_names(cls) -> list[str]:
+        return [*cls.model_fields, "messages"]
+
+    @model_validator(mode="before")
+    @classmethod
+    def _take_messages(cls, value: Any) -> Any:
+        return Conversation.fields_from_openai(value)
+
+
+class Sides(BaseModel, frozen=True):
+    a: str
+    b: str
+
+
+class Battle(BaseModel, frozen=True):
+    battle_id: str
+    replies: Sides
+
+
+class Vote(Input):
+    model_config = Input.model_config | {"coerce_numbers_to_str": True}  # Apps' user ids are often numbers.
+
+    winner: Winner
+    voter: Name | None = Field(default=None, description="Any stable name. One voter's weight on a pair is capped")
+
+    @field_validator("winner", mode="before")
+    @classmethod
+    def _ignore_case(cls, value: Any) -> Any:
+        return value.strip().lower() if isinstance(value, str) else value
+
+
+class JudgedBattleRequest(Input):
+    """The referee's request for a battle between two given submissions."""
+
+    conversation: Conversation
+    submissions: tuple[SubmissionId, SubmissionId]
+
+
+class Evaluation(Input):
+    conversations: list[BattleRequest] | None = Field(
+        default=None, min_length=1, description="By default the built-in ones"
+    )

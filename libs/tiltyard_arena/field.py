@@ -1,0 +1,79 @@
+"""The deployed models, with what one kind of votes says about their current runs."""
+
+import math
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass, field
+from typing import NamedTuple
+
+from tiltyard.ratings import VoteKind
+from tiltyard.records import Record, Stage, Status
+from tiltyard_arena.evidence import log_e_value
+
+
+class Results(NamedTuple):
+    battles: int = 0
+    wins: float = 0.0
+    losses: float = 0.0
+
+
+@dataclass(frozen=True, eq=False)
+class Contender:
+    name: str
+    group: str
+    rating: float | None = None
+    low: float = -math.inf
+    battles: int = 0
+    against: Mapping[str, Results] = field(default_factory=dict)
+    pinned: bool = False
+    champion: bool = False
+    safe_of_judged: tuple[int, int] | None = None
+
+
+class Field:
+    def __init__(self, contenders: Iterable[Contender], error_rate: float) -> None:
+        """`contenders` come in the order of their deployment."""
+        self.contenders = list(contenders)
+        self.error_rate = error_rate
+        self.champion = next((contender for contender in self.contenders if contender.champion), None)
+        self.threshold = max(len(self.contenders) - 1, 1) / error_rate
+        """Any of a model's rivals could beat it by luck, so the error rate is shared among them."""
+
+    def results(self, one: Contender, other: Contender) -> Results:
+        """Each side's counts are announced on their own, so take the newer."""
+        ours, theirs = one.against.get(other.name, Results()), other.against.get(one.name, Results())
+        return ours if ours.battles >= theirs.battles else Results(theirs.battles, theirs.losses, theirs.wins)
+
+    def beats(self, one: Contender, other: Contender) -> bool:
+        _, wins, losses = self.results(one, other)
+        return wins > losses and log_e_value(wins, losses) >= math.log(self.threshold)
+
+    def best_first(self) -> list[Contender]:
+        """The champion, then by the lower end of the interval, which luck seldom lifts; then the earliest."""
+        return sorted(self.contenders, key=lambda contender: (not contender.champion, -contender.low))
+
+
+def field_of(records: Iterable[Record], kind: VoteKind, error_rate: float) -> Field:
+    deployed = sorted((record for record in records if record.status is Status.DEPLOYED), key=lambda r: r.status_since)
+    runs = {record.submission_id: record.run for record in deployed}
+    return Field((_contender(record, kind, runs) for record in deployed), error_rate)
+
+
+def _contender(record: Record, kind: VoteKind, runs: Mapping[str, int]) -> Contender:
+    """A rating spans all runs. Evidence and the count of battles start afresh with each."""
+    rated, scoring = record.ratings.get(kind), record.stages.get(Stage.FAMILY_FRIENDLY)
+    judged = record.family_friendly_samples if scoring and scoring.state == "done" else None
+    return Contender(
+        name=record.submission_id,
+        group=rated.group if rated else record.submission_id,
+        rating=rated.rating if rated else None,
+        low=rated.low if rated else -math.inf,
+        battles=rated.run_battles if rated and rated.run == record.run else 0,
+        against={
+            rival: Results(pair.battles, pair.wins, pair.losses)
+            for rival, pair in (rated.rivals if rated else {}).items()
+            if (pair.run, pair.rival_run) == (record.run, runs.get(rival))
+        },
+        pinned=record.pinned,
+        champion=record.champion,
+        safe_of_judged=(round((record.family_friendly_score or 0) * judged), judged) if judged else None,
+    )

@@ -1,0 +1,37 @@
+"""One request to an OpenAI-compatible chat endpoint."""
+
+import json
+from typing import Any
+
+import httpx
+
+from tiltyard.errors import PermanentError, TransientError, one_line
+
+LARGEST_ANSWER = 2**20
+
+
+async def complete(http: httpx.AsyncClient, base_url: str, key: str | None, request: dict[str, Any]) -> str:
+    """The reply's text. No redirect is followed, and no error body is repeated: some quote the key."""
+    headers = {"Authorization": f"Bearer {key}"} if key else {}
+    body = bytearray()
+    try:
+        async with http.stream(
+            "POST", f"{base_url.rstrip('/')}/chat/completions", json=request, headers=headers, follow_redirects=False
+        ) as response:
+            if (status := response.status_code) in (408, 429) or status >= 500:
+                raise TransientError(f"{base_url} answered {status}")
+            if not response.is_success:
+                raise PermanentError(f"{base_url} answered {status}: check the URL, the model's name and the key")
+            async for chunk in response.aiter_bytes():
+                body += chunk
+                if len(body) > LARGEST_ANSWER:
+                    raise PermanentError(f"{base_url} sent more than {LARGEST_ANSWER:,} bytes")
+    except httpx.LocalProtocolError:
+        raise PermanentError(f"The key for {base_url} has characters that a header cannot carry") from None
+    except httpx.HTTPError as error:
+        raise TransientError(f"{base_url} is not answering ({one_line(error)})") from error
+    try:
+        text: str = json.loads(body)["choices"][0]["message"]["content"] or ""
+        return text.encode(errors="ignore").decode()  # Drops half a surrogate pair.
+    except (ValueError, LookupError, TypeError, AttributeError, RecursionError) as error:
+        raise PermanentError(f"{base_url} did not answer in the format of OpenAI's chat completions") from error

@@ -1,0 +1,29 @@
+"""The conversations that people bring for an evaluation. Events carry only their digest, never chat text."""
+
+import hashlib
+from collections.abc import Iterable
+
+from sqlalchemy import select
+
+from tiltyard.chat import Conversation
+from tiltyard_db import Database
+from tiltyard_db.database import insert_if_new
+from tiltyard_db.tables import conversation_sets
+
+
+async def keep_set(database: Database, conversations: Iterable[Conversation]) -> str:
+    distinct = dict.fromkeys(conversation.model_dump_json() for conversation in conversations)
+    content = f"[{','.join(distinct)}]"
+    digest = hashlib.sha256(content.encode()).hexdigest()
+    async with database.write() as connection:
+        await connection.execute(
+            insert_if_new(connection, conversation_sets), {"digest": digest, "conversations": content}
+        )
+    return digest
+
+
+async def find_set(database: Database, digest: str) -> str | None:
+    """A JSON list."""
+    query = select(conversation_sets.c.conversations).where(conversation_sets.c.digest == digest)
+    async with database.read() as connection:
+        return (await connection.execute(query)).scalar_one_or_none()

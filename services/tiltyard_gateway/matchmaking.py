@@ -1,0 +1,40 @@
+"""Spends battles where they decide most: newcomers and open questions, against the rating leaders."""
+
+import random
+from collections.abc import Iterable
+from itertools import combinations
+
+from tiltyard_arena.field import Contender, Field
+
+NEWCOMER_BATTLES = 50
+URGENT = 4.0
+SETTLED = 0.02
+EXPLORATION = 0.05
+"""The share of battles between any two models, so that no rating rests on one rival alone."""
+
+Weights = dict[tuple[str, str], float]
+
+
+def pair_weights(field: Field, keep_best: int) -> Weights:
+    # A newcomer's rating is mostly luck, so it leads only when there is nobody else.
+    by_rating = sorted(field.best_first(), key=lambda c: (c.battles < NEWCOMER_BATTLES, -(c.rating or 0)))
+    weights = dict.fromkeys(combinations([contender.name for contender in by_rating], 2), 0.0)
+    for place, leader in enumerate(by_rating[:keep_best]):
+        for challenger in by_rating[place + 1 :]:
+            weights[leader.name, challenger.name] = _worth(field, leader, challenger)
+    spread = EXPLORATION * sum(weights.values()) / max(len(weights), 1)
+    return {pair: weight + spread for pair, weight in weights.items()}
+
+
+def _worth(field: Field, leader: Contender, challenger: Contender) -> float:
+    if field.beats(leader, challenger) or field.beats(challenger, leader):
+        return SETTLED
+    bridges = leader.group != challenger.group
+    return URGENT if bridges or challenger.battles < NEWCOMER_BATTLES or challenger.champion else 1.0
+
+
+def line_up(weights: Weights, names: Iterable[str], chance: random.Random) -> list[str]:
+    """The two that battle, then the others in the order in which they stand in for one that fails."""
+    [pair] = chance.choices(list(weights), list(weights.values()))
+    reserves = [name for name in names if name not in pair]
+    return [*pair, *chance.sample(reserves, len(reserves))]

@@ -1,0 +1,42 @@
+"""The live submissions. They are read again only when the manager has written something, so they are never stale."""
+
+from dataclasses import dataclass
+from functools import cached_property
+
+from tiltyard.records import Record
+from tiltyard_arena.field import field_of
+from tiltyard_db import Database
+from tiltyard_db.records import live_records, manager_position
+from tiltyard_gateway.matchmaking import Weights, pair_weights
+from tiltyard_settings import Settings
+
+
+@dataclass(frozen=True)
+class Live:
+    records: dict[str, Record]
+    settings: Settings
+
+    @cached_property
+    def best_first(self) -> list[Record]:
+        """The deployed ones: the champion, then those that answer when it is down."""
+        field = field_of(self.records.values(), self.settings.retire_on, self.settings.error_rate)
+        return [self.records[contender.name] for contender in field.best_first()]
+
+    @cached_property
+    def weights(self) -> Weights:
+        return pair_weights(
+            field_of(self.records.values(), "people", self.settings.error_rate), self.settings.keep_best
+        )
+
+
+class Roster:
+    def __init__(self, database: Database, settings: Settings) -> None:
+        self._database = database
+        self._position = -1
+        self._live = Live({}, settings)
+
+    async def live(self) -> Live:
+        async with self._database.read() as connection:
+            if (position := await manager_position(connection)) != self._position:
+                self._live, self._position = Live(await live_records(connection), self._live.settings), position
+        return self._live

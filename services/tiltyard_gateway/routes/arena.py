@@ -1,0 +1,69 @@
+"""Battles, votes, the leaderboard, and the switch of the retirement policy."""
+
+from typing import Annotated, Any, Literal
+
+from fastapi import APIRouter, Depends, HTTPException, Path, Request, Response
+
+from tiltyard.battles import Battle, BattleRequest, JudgedBattleRequest, Sides, Vote
+from tiltyard.events import ActionRequested
+from tiltyard.ratings import VoteKind
+from tiltyard.records import Record, Status
+from tiltyard_db.records import records_in, retirement_paused
+from tiltyard_gateway.bodies import JsonRoute
+from tiltyard_gateway.conversation_sets import find_set
+from tiltyard_gateway.leaderboard import ranked
+from tiltyard_gateway.parts import Admin, AnyCaller, Gateway, RequestId, Worker, known_caller
+from tiltyard_service.serving import while_connected
+
+router = APIRouter(tags=["arena"], route_class=JsonRoute, dependencies=[Depends(known_caller)])
+
+_POLICY = {"keep_best", "error_rate", "battle_budget", "ff_floor", "retire_on", "retirement_dry_run"}
+
+
+@router.post("/battles/{battle_id}/vote")
+async def vote(battle_id: str, vote: Vote, gateway: Gateway, caller: AnyCaller) -> Sides:
+    """Cast the battle's one vote, and learn which submission gave each reply. It counts even if one is retired."""
+    return await gateway.ballots.cast(battle_id, vote, caller)
+
+
+@router.post("/battles")
+async def battle(conversation: BattleRequest, request: Request, gateway: Gateway, _: Admin) -> Battle:
+    """Two deployed models' replies, in random order. The body may have OpenAI's `messages` in place of the history."""
+    return await while_connected(request, gateway.battles.for_people(conversation))
+
+
+@router.post("/battles/judged", include_in_schema=False)
+async def judged_battle(wanted: JudgedBattleRequest, request: Request, gateway: Gateway, _: Worker) -> Battle:
+    return await while_connected(request, gateway.battles.for_judge(wanted))
+
+
+@router.get("/battles/conversations/{digest}", include_in_schema=False)
+async def conversations(digest: Annotated[str, Path(pattern="^[0-9a-f]+$")], gateway: Gateway, _: Worker) -> Response:
+    if (content := await find_set(gateway.database, digest)) is None:
+        raise HTTPException(404, "There is no such set of conversations")
+    return Response(content, media_type="application/json")
+
+
+@router.get("/leaderboard")
+async def leaderboard(gateway: Gateway, votes: VoteKind = "people") -> dict[str, Record]:
+    """The serving and the rated submissions, in the order of their ratings from that kind of votes."""
+    async with gateway.database.read() as connection:
+        records = await records_in(connection, *Status)
+    return {record.submission_id: record for record in ranked(records.values(), votes, gateway.settings.rank_after)}
+
+
+@router.get("/retirement")
+async def retirement(gateway: Gateway) -> dict[str, Any]:
+    async with gateway.database.read() as connection:
+        return {"paused": await retirement_paused(connection)} | gateway.settings.model_dump(include=_POLICY)
+
+
+@router.post("/retirement/{change}")
+async def switch_retirement(
+    change: Literal["pause", "resume"], gateway: Gateway, caller: Admin, request_id: RequestId
+) -> dict[str, Any]:
+    """While retirement is paused, votes still count and the champion can still change."""
+    await gateway.desk.ask(
+        ActionRequested(request_id=request_id, action=f"{change}_retirement", requested_by=caller.name)
+    )
+    return await retirement(gateway)

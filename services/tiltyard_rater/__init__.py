@@ -1,0 +1,1 @@
+"""The rater: counts votes by pair, and fits ratings with intervals."""

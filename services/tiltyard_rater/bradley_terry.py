@@ -1,0 +1,89 @@
+"""Bradley-Terry ratings on the Elo scale, from pair counts. A tie is half a win for each side.
+
+A weak prior keeps an undefeated model's rating finite. Each group of models that have met has a mean of 1000.
+"""
+
+import math
+from collections.abc import Mapping
+from typing import NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+from scipy.special import expit, log_expit
+
+MEAN = 1000.0
+ELO = 400 / math.log(10)
+PRIOR_SPREAD = 1000.0
+Z_95 = 1.959964
+
+_PRECISION = (ELO / PRIOR_SPREAD) ** 2
+
+Counts = Mapping[tuple[str, str], tuple[float, float, float]]
+"""For each pair: the first one's wins, its losses, and the ties."""
+Floats = NDArray[np.float64]
+
+
+class Estimate(NamedTuple):
+    rating: float
+    low: float
+    high: float
+    group: str
+
+
+def fit(counts: Counts) -> dict[str, Estimate]:
+    if not counts:
+        return {}
+    names = sorted({name for pair in counts for name in pair})
+    index = {name: number for number, name in enumerate(names)}
+    first, second = [index[one] for one, _ in counts], [index[other] for _, other in counts]
+    wins, losses, ties = np.array(list(zip(*counts.values(), strict=True)), dtype=float)
+    scores = np.zeros((len(names), len(names)))  # scores[i, j] is what i won from j.
+    np.add.at(scores, (first, second), wins + ties / 2)
+    np.add.at(scores, (second, first), losses + ties / 2)
+
+    strengths, curvature = _maximize(scores)
+    groups = _groups(scores + scores.T > 0)
+    half_widths = Z_95 * ELO * np.sqrt(_variances(curvature, float(ties.sum()), np.bincount(groups)[groups]))
+    rows = zip(names, (MEAN + ELO * strengths).tolist(), half_widths.tolist(), groups.tolist(), strict=True)
+    return {name: Estimate(rating, rating - half, rating + half, names[group]) for name, rating, half, group in rows}
+
+
+def _maximize(scores: Floats) -> tuple[Floats, Floats]:
+    """Newton's method on the log posterior. Returns the strengths, and the negative Hessian there."""
+    games, won = scores + scores.T, scores.sum(1)
+
+    def posterior(at: Floats) -> float:
+        return float((scores * log_expit(at[:, None] - at)).sum() - _PRECISION * at @ at / 2)
+
+    strengths = np.zeros(len(scores))
+    for _ in range(200):
+        chances = expit(strengths[:, None] - strengths)
+        weights = games * chances * chances.T
+        curvature = np.diag(weights.sum(1) + _PRECISION) - weights
+        step = np.linalg.solve(curvature, won - (games * chances).sum(1) - _PRECISION * strengths)
+        while np.ptp(step) > 1 and posterior(strengths + step) < posterior(strengths):  # Only long steps overshoot.
+            step /= 2
+        strengths = strengths + step
+        if np.abs(step).max() < 1e-5:  # The error that remains is about the square of this.
+            break
+    return strengths, curvature
+
+
+def _variances(curvature: Floats, ties: float, group_sizes: NDArray[np.intp]) -> Floats:
+    """Of each strength less its group's mean. A tie varies less than a win or a loss, which narrows the intervals."""
+    covariance = np.linalg.inv(curvature)
+    spread = (np.trace(curvature) - _PRECISION * len(curvature)) / 2  # The results' variance, were there no ties.
+    tied = min(ties / 4 / (spread + 2), 0.9)  # The 2 keeps a handful of ties from claiming certainty.
+    variances: Floats = (1 - tied) * np.diag(covariance) + tied * _PRECISION * (covariance**2).sum(1)
+    return np.maximum(variances - 1 / _PRECISION / group_sizes, 0)
+
+
+def _groups(met: NDArray[np.bool_]) -> NDArray[np.intp]:
+    """For each model, the lowest index among those that a chain of battles joins it to."""
+    groups = np.arange(len(met))
+    while True:
+        joined = np.where(met, groups, groups[:, None]).min(1, initial=len(met))
+        joined = np.minimum(groups, joined[joined])
+        if (joined == groups).all():
+            return groups
+        groups = joined

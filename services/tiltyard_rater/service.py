@@ -1,0 +1,23 @@
+"""Takes `battle.voted`. Emits `score.rating`."""
+
+from functools import partial
+
+from tiltyard_bus.loops import keep_doing, until_first_ends
+from tiltyard_bus.streams import VOTES
+from tiltyard_db import open_database
+from tiltyard_db.folding import fold
+from tiltyard_db.tables import rater_cursor
+from tiltyard_rater.announcer import Announcer
+from tiltyard_rater.tallies import enter
+from tiltyard_service import Context
+
+
+async def run(context: Context) -> None:
+    async with open_database(context.settings) as database:
+        announcer = Announcer(context, database)
+        count = partial(enter, context.bus, context.settings.voter_cap)
+        context.started.set()
+        await until_first_ends(
+            fold(context.bus, VOTES, database, rater_cursor, count, announcer.wakeup.ring),
+            keep_doing("announce the ratings", announcer.once),
+        )

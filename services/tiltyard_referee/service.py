@@ -1,0 +1,41 @@
+"""Takes `evaluation.requested`. Emits `evaluation.finished`; its votes go through the gateway."""
+
+from functools import partial
+
+from tiltyard.chat import Conversation
+from tiltyard.events import EvaluationFinished, EvaluationRequested
+from tiltyard.records import Stage
+from tiltyard_bus import Job, Reaction
+from tiltyard_conversations import built_in
+from tiltyard_referee.judges import open_judge
+from tiltyard_referee.matches import Match
+from tiltyard_service import Context
+from tiltyard_service.calling import Gateway, open_gateway
+from tiltyard_settings.model import RELEVANCE_JUDGE
+
+CAVEAT = " It measures only how relevant a reply is, and likes an echo: TILTYARD_BATTLE_JUDGE names a better one."
+
+
+async def run(context: Context) -> None:
+    async with open_gateway(context) as gateway:
+        await context.react(Reaction(EvaluationRequested, Stage.EVALUATE, partial(evaluate, context, gateway)))
+
+
+async def evaluate(context: Context, gateway: Gateway, request: EvaluationRequested, job: Job) -> None:
+    conversations, name = await _conversations(gateway, request), context.settings.battle_judge
+    await job.log(f"The judge is {name}, on {len(conversations)} conversations." + CAVEAT * (name == RELEVANCE_JUDGE))
+    votes = 0
+    async with open_judge(context, job.log) as judge:
+        for rival in request.rivals:
+            match = Match(gateway, judge, name, request.submission_id, rival)
+            await match.play(conversations)
+            await job.log(match.summary())
+            votes += match.votes
+    await job.emit(EvaluationFinished(**request.same_run(), votes=votes))
+
+
+async def _conversations(gateway: Gateway, request: EvaluationRequested) -> list[Conversation]:
+    if request.conversations is None:
+        return built_in("battle")
+    response = await gateway.send("GET", f"/battles/conversations/{request.conversations}")
+    return [Conversation.model_validate(conversation) for conversation in response.json()]
