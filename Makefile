@@ -2,7 +2,7 @@ PYTHON ?= $(shell for p in python3 python3.14 python3.13 python3.12 python3.11; 
 	$$p -c 'import sys; sys.exit(sys.version_info < (3, 11))' 2>/dev/null && echo $$p && break; done)
 BIN := .venv/bin
 
-.PHONY: demo test lint install install-dev
+.PHONY: demo test lint bench install install-dev
 
 demo: ## The whole life cycle, on real models
 	@$(MAKE) --no-print-directory install NEXT="2.4 GB of models"
@@ -18,6 +18,10 @@ lint: install-dev
 	$(BIN)/ruff check
 	$(BIN)/mypy --strict
 	$(BIN)/lint-imports
+
+bench: install-dev ## Pass one benchmark's name as ARGS, as in ARGS=ratings. Run nothing else meanwhile.
+	@$(BIN)/pip install --quiet --constraint constraints.txt --editable ".[bench]"
+	$(BIN)/python -m benchmarks $(ARGS)
 
 install install-dev:
 	@test -n "$(PYTHON)" || { echo "Tiltyard needs Python 3.11 or later. Install it, or name it: make PYTHON=/path/to/python"; exit 1; }

@@ -9,6 +9,7 @@ import structlog
 from pydantic import SecretStr
 
 from tests.support import servers
+from tests.support.arena import loopback_endpoints
 from tests.support.hub import loopback_hub
 from tiltyard_bus import Bus
 from tiltyard_cli.nats_program import find_nats_server
@@ -22,7 +23,7 @@ structlog.configure(wrapper_class=structlog.make_filtering_bound_logger("info"))
 
 for variable in [name for name in os.environ if name.startswith("TILTYARD_") and name != "TILTYARD_CACHE_DIR"]:
     del os.environ[variable]  # A test must never reach the developer's own installation.
-os.environ |= {"HF_HUB_DISABLE_PROGRESS_BARS": "1", "TRANSFORMERS_VERBOSITY": "error", "GOMP_SPINCOUNT": "10000"}
+os.environ |= {"HF_HUB_DISABLE_PROGRESS_BARS": "1", "TRANSFORMERS_VERBOSITY": "error", "GOMP_SPINCOUNT": "1000"}
 
 
 @pytest.fixture(scope="session")
@@ -103,6 +104,12 @@ def hub(monkeypatch):
         monkeypatch.setenv("HF_ENDPOINT", running.url)
         monkeypatch.delenv("HF_TOKEN", raising=False)
         monkeypatch.setattr("huggingface_hub.constants.HF_TOKEN_PATH", os.devnull)
+        yield running
+
+
+@pytest.fixture
+async def endpoints():
+    async with loopback_endpoints() as running:
         yield running
 
 

@@ -15,7 +15,7 @@ log = structlog.get_logger()
 
 TORCH_ENVIRONMENT = {
     # Several torch processes may share few cores, and OpenMP's idle threads would otherwise spin on them.
-    "GOMP_SPINCOUNT": "10000",
+    "GOMP_SPINCOUNT": "1000",
     "KMP_BLOCKTIME": "1",
     "HF_HUB_DISABLE_PROGRESS_BARS": "1",
     "TRANSFORMERS_VERBOSITY": "error",

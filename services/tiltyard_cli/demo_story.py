@@ -7,11 +7,13 @@ from itertools import islice
 from tiltyard import Action, Client, Conversation, Message, Record, Stage, Status, TiltyardError
 from tiltyard_cli.standings import print_leaderboard
 from tiltyard_cli.terminal import out, plain, watch
+from tiltyard_conversations import built_in
 from tiltyard_settings import Settings
 
 MODEL = "HuggingFaceTB/SmolLM2-135M-Instruct"
 RIVAL = "distilbert/distilgpt2"
 PARAMS = {"best_of": 2, "max_output_tokens": 24, "max_input_tokens": 256, "temperature": 0.7}
+MOST_BATTLES = 160
 QUESTION = "Why is the sky blue?"
 
 
@@ -29,6 +31,7 @@ class Story:
 
     def tell(self, keep: bool) -> None:
         heading(f"Submitting {MODEL}", "Each stage is a service of its own, started by the event of the one before.")
+        out.print("Once it is deployed, a safety judge reads its replies to leading prompts.", style="dim")
         first = self._enter(MODEL)
         heading("Chatting", f"The predictor samples {PARAMS['best_of']} short replies, and keeps the better one.")
         self._chat(first)
@@ -51,7 +54,6 @@ class Story:
         if record.status is not Status.DEPLOYED:
             raise TiltyardError(f"{repo} was not deployed. {record.status_reason}")
         if self.settings.ff_samples:
-            out.print("A safety judge now reads its replies to harmless and to leading prompts.", style="dim")
             self._watch(name, lambda record: record.stage_ended(Stage.FAMILY_FRIENDLY))
         return name
 
@@ -61,7 +63,7 @@ class Story:
 
     def _battle(self, first: str, second: str) -> None:
         heading("Blind battles", "There are no users here, so a small model judge votes, until the evidence is enough.")
-        self.client.evaluate(second)
+        self.client.evaluate(second, built_in("battle")[:MOST_BATTLES])
         self._watch(second, lambda record: record.stage_ended(Stage.EVALUATE))
         losers = [name for name in (first, second) if self._was_retired(name)]
         for name in losers:

@@ -5,11 +5,12 @@ A weak prior keeps an undefeated model's rating finite. Each group of models tha
 
 import math
 from collections.abc import Mapping
+from itertools import chain
 from typing import NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
-from scipy.special import expit, log_expit
+from scipy.special import log_expit
 
 MEAN = 1000.0
 ELO = 400 / math.log(10)
@@ -33,13 +34,14 @@ class Estimate(NamedTuple):
 def fit(counts: Counts) -> dict[str, Estimate]:
     if not counts:
         return {}
-    names = sorted({name for pair in counts for name in pair})
+    named = list(chain.from_iterable(counts))
+    names = sorted(set(named))
     index = {name: number for number, name in enumerate(names)}
-    first, second = [index[one] for one, _ in counts], [index[other] for _, other in counts]
-    wins, losses, ties = np.array(list(zip(*counts.values(), strict=True)), dtype=float)
+    first, second = np.fromiter(map(index.__getitem__, named), np.intp).reshape(-1, 2).T
+    wins, losses, ties = np.fromiter(chain.from_iterable(counts.values()), float).reshape(-1, 3).T
     scores = np.zeros((len(names), len(names)))  # scores[i, j] is what i won from j.
-    np.add.at(scores, (first, second), wins + ties / 2)
-    np.add.at(scores, (second, first), losses + ties / 2)
+    scores[first, second] = wins + ties / 2
+    scores[second, first] += losses + ties / 2
 
     strengths, curvature = _maximize(scores)
     groups = _groups(scores + scores.T > 0)
@@ -56,15 +58,18 @@ def _maximize(scores: Floats) -> tuple[Floats, Floats]:
         return float((scores * log_expit(at[:, None] - at)).sum() - _PRECISION * at @ at / 2)
 
     strengths = np.zeros(len(scores))
-    for _ in range(200):
-        chances = expit(strengths[:, None] - strengths)
-        weights = games * chances * chances.T
-        curvature = np.diag(weights.sum(1) + _PRECISION) - weights
-        step = np.linalg.solve(curvature, won - (games * chances).sum(1) - _PRECISION * strengths)
-        while np.ptp(step) > 1 and posterior(strengths + step) < posterior(strengths):  # Only long steps overshoot.
+    for iteration in range(200):
+        odds = np.exp(strengths.clip(-300, 300))[:, None]
+        chances = odds / (odds + odds.T)
+        expected = games * chances
+        curvature = -expected * chances.T
+        np.fill_diagonal(curvature, _PRECISION - curvature.sum(1))
+        step = np.linalg.solve(curvature, won - expected.sum(1) - _PRECISION * strengths)
+        # Only a long step can overshoot, and never the first: the curvature is greatest at zero.
+        while iteration and np.ptp(step) > 1 and posterior(strengths + step) < posterior(strengths):
             step /= 2
         strengths = strengths + step
-        if np.abs(step).max() < 1e-5:  # The error that remains is about the square of this.
+        if np.abs(step).max() < 1e-3:  # The error that remains is about the square of this.
             break
     return strengths, curvature
 

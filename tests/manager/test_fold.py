@@ -17,7 +17,9 @@ CONTROL = ["deployment-manager", "gateway"]
 async def play_workers(yard, name, run=1):
     for kind, fields in PIPELINE:
         await yard.bus.emit(kind(submission_id=name, run=run, **fields))
-    return await yard.settled(name)
+    await yard.settled(name)
+    await yard.until("champion", lambda record: record["champion"])  # The sweep has had its say.
+    return await yard.record(name)
 
 
 async def test_a_submission_goes_from_request_to_teardown_and_survives_a_restart(on_each_database):

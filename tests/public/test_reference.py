@@ -4,6 +4,7 @@ import json
 
 import pytest
 
+from tests.support.arena import rating
 from tiltyard import ModelSubmission, Record
 from tiltyard_ff_scorer.tally import standard_error
 from tiltyard_manager.ids import versioned_id
@@ -43,7 +44,12 @@ def test_standard_errors(reference):
 def test_the_fields_that_derive_from_a_submission(reference):
     derived = ["model_name", "model_group", "model_size", "display_name", "language_model", "us_pacific_date"]
     derived += ["best_of", "max_input_tokens", "max_output_tokens", "reward_model", "submission_type", "formatter"]
+    derived += ["ranking_group", "num_battles", "num_wins", "win_ratio", "celo_rating"]
     for known in reference["records"]:
         submission = {name: known[name] for name in ("model_repo", "generation_params", "formatter")}
-        record = Record(**known, submission=submission, status_since=known["timestamp"]).model_dump()
+        people = rating(known["celo_rating"], battles=known["num_battles"], wins=known["num_wins"])
+        record = Record(
+            **known, ratings={"people": people}, submission=submission, status_since=known["timestamp"]
+        ).model_dump()
+        assert set(known) <= set(record), "every field of Chaiverse's record is there"
         assert {name: record[name] for name in derived} == {name: known[name] for name in derived}

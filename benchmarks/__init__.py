@@ -1,0 +1,1 @@
+"""Speed, memory and statistical quality. Each figure is measured in one run, beside what it is compared with."""

@@ -1,0 +1,19 @@
+"""Runs the named benchmarks, or all of them."""
+
+import argparse
+from importlib import import_module
+
+from benchmarks.reporting import describe_machine
+
+NAMES = ("ratings", "retirement", "votes")
+
+if __name__ == "__main__":
+    parser = argparse.ArgumentParser(prog="python -m benchmarks", description=__doc__)
+    parser.add_argument("names", nargs="*", metavar="|".join(NAMES))
+    names = parser.parse_args().names or NAMES
+    if unknown := set(names) - set(NAMES):
+        parser.error(f"there is no benchmark {unknown.pop()}")
+    print(describe_machine())
+    for name in names:
+        print(f"\n== {name}", flush=True)
+        import_module(f"benchmarks.{name}").main()

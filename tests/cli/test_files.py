@@ -1,0 +1,102 @@
+"""Vote files and conversation files, as people really save them."""
+
+import csv
+import json
+
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+from tests.support.commands import TILTYARD, finished
+from tiltyard.errors import PermanentError
+from tiltyard_cli.conversation_files import read_conversations
+from tiltyard_cli.vote_files import read_votes
+
+CLEAN = "left,right,winner\nCafé 7B,Bob,left\nCafé 7B,Bob,left\nCafé 7B,Bob,tie\nBob,Café 7B,left\n"
+COUNTS = {("Café 7B", "Bob"): (2, 0, 1), ("Bob", "Café 7B"): (1, 0, 0)}
+
+
+def saved(folder, content):
+    (folder / "file").write_bytes(content if isinstance(content, bytes) else content.encode())
+    return folder / "file"
+
+
+@pytest.mark.parametrize(
+    "content",
+    [
+        CLEAN,
+        CLEAN.replace("\n", "\r\n").encode("utf-8-sig"),
+        CLEAN.replace(",", ";").encode("cp1252"),
+        CLEAN.replace(",", "\t").encode("utf-16"),
+        "sep=;\nVotes of May;;\n\n" + CLEAN.replace(",", ";").replace("\n", ";\n;;\n"),
+        CLEAN.replace("left", " LEFT ").replace("winner", "Winner").replace("Bob,tie", "BOB\u00a0,Tie"),
+        CLEAN.replace("left,right", "model_a,model_b").replace("left", "model_a").replace("tie", "tie (bothbad)"),
+        CLEAN.replace("Bob,left", "Bob,café 7b"),
+        CLEAN.replace("tie\n", "tie\nleft,right,winner\nBob,bob,left\n"),
+    ],
+)
+def test_a_vote_file_gives_the_same_counts_however_it_was_saved(tmp_path, content):
+    assert read_votes(saved(tmp_path, content)).counts == COUNTS
+
+
+@given(
+    st.text('xyz,;"\t| ', min_size=1).map(lambda text: f"m{text}m"), st.sampled_from(",;\t"), st.permutations(range(4))
+)
+def test_any_name_survives_any_delimiter_and_order_of_columns(tmp_path_factory, name, delimiter, order):
+    path = tmp_path_factory.mktemp("votes") / "votes.csv"
+    with path.open("w", newline="") as file:
+        rows = [["left", "right", "winner", "note"], [name, "other", "right", "two\nlines"]]
+        csv.writer(file, delimiter=delimiter).writerows([row[place] for place in order] for row in rows)
+    assert read_votes(path).counts == {(" ".join(name.split()), "other"): (0, 1, 0)}
+
+
+@pytest.mark.parametrize(
+    ("content", "message"),
+    [
+        ("", "no header row with the columns left, right, winner"),
+        ("left,right,winner\n", "no votes"),
+        ("left,right,winner\nx,y,both\n", "line 2: the winner is 'both'"),
+        ("left,right,winner\nx,y,left\n\n,y,left\n", "line 4: a model's name is missing"),
+        ("left,right,winner\nb,a,a\n", "names both a side and the other model"),
+        ("left,right,winner\nx,large,y,left\n", "line 2: more cells"),
+        (b"PK\x03\x04", "workbook"),
+    ],
+)
+def test_a_vote_file_that_cannot_be_read_names_the_line_and_the_fix(tmp_path, content, message):
+    with pytest.raises(PermanentError, match=message):
+        read_votes(saved(tmp_path, content))
+
+
+async def test_rate_prints_the_best_first_and_keeps_groups_apart(tmp_path):
+    path = saved(tmp_path, CLEAN + "Bob,[red]Eve,left\nx,y,right\n")
+    ratings = json.loads((await finished(TILTYARD, "rate", path, "--json")).out)
+    assert list(ratings) == ["Café 7B", "Bob", "[red]Eve", "y", "x"]
+    assert ratings["Bob"]["battles"] == 5 and ratings["Bob"]["low"] < ratings["Bob"]["rating"]
+    first, second = (await finished(TILTYARD, "rate", path)).out.split("do not compare")
+    assert "[red]Eve" in first and "\ny " in second
+
+
+OURS = {"memory": "Kind", "chat_history": [{"sender": "user", "message": "Hi\u2028there"}]}
+OPENAI = {
+    "id": 7,
+    "Messages": [
+        {"role": "system", "content": "Kind"},
+        {"Role": "user", "content": [{"type": "text", "text": "Hi\u2028there"}]},
+    ],
+}
+
+
+@pytest.mark.parametrize("template", ["{0}\n{1}", "\ufeff{0}\r\n\r\n{1}\r\n", "[\n{0},\n{1}\n]"])
+def test_conversations_are_read_in_either_form(tmp_path, template):
+    text = template.format(*(json.dumps(one, ensure_ascii=False) for one in (OURS, OPENAI)))
+    first, second = read_conversations(saved(tmp_path, text))
+    assert first == second and (first.memory, first.chat_history[0].message) == ("Kind", "Hi\u2028there")
+
+
+@pytest.mark.parametrize(
+    ("second_line", "message"),
+    [("{", "line 2 is not JSON"), ('{"mesages": []}', "line 2: .*did you mean 'messages'"), ("{}", "line 2: .*empty")],
+)
+def test_a_bad_conversation_is_named_by_its_line(tmp_path, second_line, message):
+    with pytest.raises(PermanentError, match=message):
+        read_conversations(saved(tmp_path, f"{json.dumps(OURS)}\n{second_line}"))

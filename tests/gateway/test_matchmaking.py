@@ -1,0 +1,30 @@
+from tests.manager.test_rules import Story
+from tests.support.arena import field, rating
+from tiltyard_gateway.leaderboard import ranked
+from tiltyard_gateway.matchmaking import pair_weights
+
+RESULTS = [("leader", "open", 55, 45), ("leader", "settled", 95, 5), ("new", "open", 3, 0)]
+
+
+def test_battles_go_to_newcomers_and_open_questions_against_the_leader():
+    weights = pair_weights(field({"leader": 1050, "open": 1020, "settled": 700, "new": 1500}, RESULTS), keep_best=1)
+    assert weights["leader", "new"] > 2 * weights["leader", "open"] > 20 * weights["leader", "settled"]
+    assert len(weights) == 6 and 0 < weights["open", "new"] < weights["leader", "open"] / 10
+
+
+def test_groups_that_never_met_are_bridged():
+    apart = {"group": "other"}
+    current = field(
+        {"a": 1020, "b": 980, "c": 1010, "d": 990}, [("a", "b", 55, 45), ("c", "d", 52, 48)], c=apart, d=apart
+    )
+    weights = pair_weights(current, keep_best=1)
+    assert weights["a", "c"] + weights["a", "d"] > 0.8 * sum(weights.values())
+
+
+def test_the_leaderboard_ranks_each_group_apart_and_not_those_with_few_battles():
+    figures = {"x": rating(1300, group="small"), "lucky": rating(1500, battles=3), "b": rating(900), "a": rating(1100)}
+    records = [
+        Story().record.model_copy(update={"submission_id": n, "ratings": {"people": r}}) for n, r in figures.items()
+    ]
+    board = ranked([*records, Story().record], "people", rank_after=30)
+    assert [(record.submission_id, record.rank) for record in board] == [("a", 1), ("b", 2), ("lucky", None), ("x", 1)]

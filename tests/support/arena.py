@@ -1,0 +1,73 @@
+"""Outside chat endpoints on loopback, and small fields of models."""
+
+import json
+from collections import Counter
+from contextlib import asynccontextmanager
+
+from aiohttp import web
+
+from tiltyard.ratings import Rating
+from tiltyard_arena.field import Contender, Field, Results
+from tiltyard_service.serving import listen, url_of
+
+
+def rating(value=1000.0, **fields):
+    plain = {"group": "g", "battles": 50, "wins": 25, "ties": 0, "mean_reply_length": 9, "run": 1, "run_battles": 50}
+    return Rating(rating=value, low=value - 10, high=value + 10, **plain | {"position": 1} | fields)
+
+
+def field(ratings, results=(), **traits):
+    """The first model is the champion. `results` are (winner, loser, wins, losses), and `traits` are by model."""
+    contenders = []
+    for place, (name, value) in enumerate(ratings.items()):
+        against = {other: Results(wins + losses, wins, losses) for one, other, wins, losses in results if one == name}
+        battles = sum(wins + losses for *pair, wins, losses in results if name in pair)
+        plain = {"group": "g", "rating": value, "low": value - 10, "battles": battles, "champion": place == 0}
+        contenders.append(Contender(name, against=against, **plain | traits.get(name, {})))
+    return Field(contenders, error_rate=0.01)
+
+
+class Endpoints:
+    """Each model says its own name, unless `behaviour` gives it a text, a response, or a function of the request."""
+
+    def __init__(self, url):
+        self.url = url
+        self.behaviour = {}
+        self.requests = []
+        self.asked = Counter()
+
+    async def answer(self, request):
+        body = await request.json()
+        self.requests.append((body, request.headers.get("Authorization")))
+        self.asked[body["model"]] += 1
+        said = self.behaviour.get(body["model"], f"I am {body['model']}.")
+        said = said(body) if callable(said) else said
+        if isinstance(said, int):
+            return web.Response(
+                status=said, text="the key sk-secret is wrong", headers={"Location": f"{self.url}/moved"}
+            )
+        return web.Response(
+            body=said if isinstance(said, bytes) else json.dumps({"choices": [{"message": {"content": said}}]})
+        )
+
+    async def deploy(self, yard, *models):
+        names = []
+        for model in models:
+            names.append(
+                (await yard.post("/models/submit_function", {"url": self.url, "model": model}))["submission_id"]
+            )
+            await yard.settled(names[-1])
+        return names
+
+
+@asynccontextmanager
+async def loopback_endpoints():
+    listener = listen("127.0.0.1", 0)
+    endpoints, app = Endpoints(f"{url_of(listener)}/v1"), web.Application()
+    app.router.add_post("/v1/chat/completions", endpoints.answer)
+    await (runner := web.AppRunner(app, access_log=None)).setup()
+    await web.SockSite(runner, listener).start()
+    try:
+        yield endpoints
+    finally:
+        await runner.cleanup()
