@@ -5,7 +5,7 @@ from importlib import import_module
 
 from benchmarks.reporting import describe_machine
 
-NAMES = ("ratings", "retirement", "votes")
+NAMES = ("ratings", "retirement", "votes", "quantizing", "damage")
 
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(prog="python -m benchmarks", description=__doc__)

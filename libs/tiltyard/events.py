@@ -11,7 +11,7 @@ from pydantic import AfterValidator, BaseModel, ConfigDict, Field, SerializeAsAn
 
 from tiltyard.battles import Winner
 from tiltyard.ratings import Rating, VoteKind
-from tiltyard.records import Action, Level, Stage
+from tiltyard.records import Action, Damage, Level, Stage
 from tiltyard.submissions import Name, Submission, SubmissionId
 
 Role = Literal["serving", "profiler"]
@@ -59,6 +59,7 @@ class SubmissionAccepted(RunEvent):
     request_id: str
     submission: Submission
     commit: Commit | None = None
+    base_commit: Commit | None = None
     reward_commit: Commit | None = None
 
 
@@ -95,7 +96,10 @@ class ModelFacts(BaseModel, frozen=True):
     architecture: str
     num_parameters: int
     size_bytes: int
+    profile: str = "s0"
+    damage: Damage | None = None
     commit: Commit | None = None
+    base_commit: Commit | None = None
     reward_repo: str | None = None
     reward_commit: Commit | None = None
 
@@ -220,6 +224,7 @@ class StageProgress(RunEvent):
     message: str
     level: Level = "INFO"
     commit: Commit | None = None
+    base_commit: Commit | None = None
     reward_commit: Commit | None = None
 
 

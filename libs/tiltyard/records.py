@@ -47,6 +47,14 @@ class LogEntry(BaseModel, frozen=True):
     entry: str
 
 
+class Damage(BaseModel, frozen=True):
+    """How far the quantized model's predictions are from the original's, on built-in text."""
+
+    kl_divergence: float = Field(description="In nats a token")
+    top1_agreement: float
+    tokens: int
+
+
 class StageTiming(BaseModel):
     state: Literal["running", "done", "failed", "cancelled"] = "running"
     started: datetime
@@ -75,10 +83,12 @@ class Record(BaseModel):
     replaces: str | None = None
 
     commit: str | None = None
+    base_commit: str | None = Field(default=None, description="Of a LoRA adapter's base model")
     reward_commit: str | None = None
     artifact: str | None = None
     model_architecture: str | None = None
     model_num_parameters: int | None = None
+    damage: Damage | None = None
 
     family_friendly_score: float | None = None
     family_friendly_standard_error: float | None = None
@@ -167,6 +177,11 @@ class Record(BaseModel):
     @property
     def generation_params(self) -> GenerationParams | None:
         return None if isinstance(self.submission, BlendSubmission) else self.submission.generation_params
+
+    @computed_field
+    @property
+    def quantization_profile(self) -> str | None:
+        return self._model.quantization_profile if self._model else None
 
     @computed_field
     @property

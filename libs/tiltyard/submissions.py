@@ -38,7 +38,7 @@ def _plain_repository(typed: str) -> str:
 Repository = Annotated[str, Field(max_length=1024), AfterValidator(_plain_repository)]
 SubmissionId = Annotated[str, Field(pattern=r"^[a-z0-9_-]{1,64}$")]
 Name = Annotated[str, Field(min_length=1, max_length=200, pattern=r"^[^\x00-\x1f\x7f]+$")]
-Profile = Literal["s0"]
+Profile = Literal["s0", "q4", "fp8", "none"]
 
 
 class ModelSubmission(Input):
@@ -66,6 +66,11 @@ class ModelSubmission(Input):
     @classmethod
     def _read_null_as_default(cls, value: Any, info: Any) -> Any:
         return cls.model_fields[info.field_name].default if value is None else value
+
+    @field_validator("quantization_profile", mode="before")
+    @classmethod
+    def _ignore_case(cls, value: Any) -> Any:
+        return value.strip().lower() if isinstance(value, str) else value
 
     @classmethod
     def _known_names(cls) -> list[str]:

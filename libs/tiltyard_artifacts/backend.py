@@ -14,4 +14,9 @@ class Backend(Protocol):
     async def get_bytes(self, name: str) -> bytes | None: ...
 
     async def get_file(self, name: str, spare: Path) -> Path:
-        """A local path of the object: its own if it has one, else `spare` after a download."""
+        """A local path of the object: its own if it has one, else `spare` after a download. It may be missing."""
+
+    async def delete(self, name: str) -> None:
+        """Deleting what is not there is no error."""
+
+    async def delete_all(self, folder: str) -> None: ...

@@ -5,6 +5,7 @@ import os
 import shutil
 import uuid
 from collections.abc import Callable
+from contextlib import suppress
 from pathlib import Path
 
 from tiltyard.errors import TransientError
@@ -29,6 +30,13 @@ class FolderBackend:
 
     async def get_file(self, name: str, spare: Path) -> Path:
         return self._root / name
+
+    async def delete(self, name: str) -> None:
+        (self._root / name).unlink(missing_ok=True)
+
+    async def delete_all(self, folder: str) -> None:
+        with suppress(FileNotFoundError):
+            await asyncio.to_thread(shutil.rmtree, self._root / folder)
 
     def _put(self, name: str, write: Callable[[Path], object]) -> None:
         target = self._root / name

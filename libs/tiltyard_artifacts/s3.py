@@ -54,8 +54,26 @@ class S3Backend:
     async def get_file(self, name: str, spare: Path) -> Path:
         with self._translated():
             spare.parent.mkdir(parents=True, exist_ok=True)
-            await self._client.download_file(self._bucket, self._prefix + name, str(spare), Config=_TRANSFER)
+            try:
+                await self._client.download_file(self._bucket, self._prefix + name, str(spare), Config=_TRANSFER)
+            except ClientError as error:
+                if _code(error) not in {"404", "NoSuchKey"}:
+                    raise
+                spare.unlink(missing_ok=True)
         return spare
+
+    async def delete(self, name: str) -> None:
+        with self._translated():
+            await self._create_bucket()
+            await self._client.delete_object(Bucket=self._bucket, Key=self._prefix + name)
+
+    async def delete_all(self, folder: str) -> None:
+        with self._translated():
+            pages = self._client.get_paginator("list_objects_v2").paginate(
+                Bucket=self._bucket, Prefix=f"{self._prefix}{folder}/"
+            )
+            for key in [found["Key"] async for page in pages for found in page.get("Contents", [])]:
+                await self._client.delete_object(Bucket=self._bucket, Key=key)
 
     async def _create_bucket(self) -> None:
         """Looks first, since credentials that may write objects often may not create buckets."""

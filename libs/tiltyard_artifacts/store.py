@@ -9,7 +9,7 @@ from typing import Annotated
 
 from pydantic import BaseModel, Field
 
-from tiltyard.errors import PermanentError, TransientError
+from tiltyard.errors import PermanentError
 from tiltyard_artifacts.backend import Backend
 from tiltyard_artifacts.folder import FolderBackend
 from tiltyard_settings import Settings
@@ -58,10 +58,21 @@ class Artifacts:
             raise PermanentError(f"The artifact {key} is not in {self.backend.location}. Redeploy to build it again.")
         path = spare / MANIFEST
         for name, expected in manifest.files.items():
-            path = await self.backend.get_file(f"{key}/{name}", spare / name)
-            if not path.exists() or await asyncio.to_thread(_sum_of, path) != expected:
-                raise TransientError(f"{name} of the artifact {key} does not match its checksum")
+            for _ in range(2):  # The first copy may have been spoilt on its way.
+                path = await self.backend.get_file(f"{key}/{name}", spare / name)
+                if path.exists() and await asyncio.to_thread(_sum_of, path) == expected:
+                    break
+            else:
+                await self.backend.delete(f"{key}/{MANIFEST}")  # Or every later submission would reuse it.
+                raise PermanentError(
+                    f"{name} of the artifact {key} does not match its checksum. Redeploy to build it again."
+                )
         return path.parent
+
+    async def remove(self, key: str) -> None:
+        """The manifest goes first, so that a removal that breaks off leaves nothing that looks whole."""
+        await self.backend.delete(f"{key}/{MANIFEST}")
+        await self.backend.delete_all(key)
 
 
 @asynccontextmanager

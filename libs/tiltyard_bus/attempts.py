@@ -9,22 +9,12 @@ import structlog
 
 from tiltyard.errors import PermanentError, TiltyardError, TransientError, one_line
 from tiltyard.events import StageFailed, StageStarted
+from tiltyard.retrying import RetryPolicy
 from tiltyard_bus.jobs import Job, Reaction
-from tiltyard_bus.loops import until_first_ends
 from tiltyard_bus.runs import EndedRuns
+from tiltyard_tasks import until_first_ends
 
 log = structlog.get_logger()
-
-LONGEST_DELAY = 300.0
-
-
-@dataclass(frozen=True)
-class RetryPolicy:
-    attempts: int
-    first_delay: float
-
-    def delay(self, failures: int) -> float:
-        return min(self.first_delay * 2.0 ** min(failures - 1, 30), LONGEST_DELAY)
 
 
 @dataclass(frozen=True)
@@ -60,12 +50,9 @@ async def _failed(reaction: Reaction[Any], job: Job, policy: RetryPolicy, error:
     failures = job.entry.failures + 1
     permanent = isinstance(error, PermanentError)
     if not permanent and failures < policy.attempts:
-        delay = policy.delay(failures)
-        await job.log(
-            f"{cause.rstrip('.')}. Retrying in {delay:g} s (attempt {failures + 1} of {policy.attempts}).", "WARNING"
-        )
+        await job.log(policy.notice(cause, failures), "WARNING")
         await job.record(running=False, failures=failures)
-        return Outcome(retry_in=delay)
+        return Outcome(retry_in=policy.delay(failures))
     reason = cause if permanent else f"{cause.rstrip('.')}. Gave up after {failures} attempts: redeploy to try again."
     await job.emit(StageFailed(**job.event.data.same_run(), stage=job.stage, reason=reason))
     await _abandon(reaction, job)

@@ -11,7 +11,7 @@ from pydantic import BaseModel
 
 from tiltyard_bus.connection import Bus, nats_errors
 from tiltyard_bus.following import follow
-from tiltyard_bus.loops import keep_doing
+from tiltyard_tasks import keep_doing
 
 Value = TypeVar("Value", bound=BaseModel)
 

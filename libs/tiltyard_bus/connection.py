@@ -12,8 +12,8 @@ from nats.js.errors import NotFoundError
 
 from tiltyard.errors import TransientError, one_line
 from tiltyard.events import Event, EventData, new_event
-from tiltyard_bus.loops import honouring_cancellation
 from tiltyard_bus.streams import STREAMS, stream_of
+from tiltyard_tasks import honouring_cancellation
 
 log = structlog.get_logger()
 

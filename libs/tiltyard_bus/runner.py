@@ -19,14 +19,15 @@ from nats.js.errors import NotFoundError
 
 from tiltyard.errors import PermanentError, TransientError, one_line
 from tiltyard.events import Event, RunEvent
-from tiltyard_bus.attempts import RetryPolicy, attempt
+from tiltyard.retrying import RetryPolicy
+from tiltyard_bus.attempts import attempt
 from tiltyard_bus.buckets import Bucket
 from tiltyard_bus.connection import Bus, nats_errors
 from tiltyard_bus.decoding import DeadLetter, Stored, decode
 from tiltyard_bus.jobs import Entry, Job, Reaction
-from tiltyard_bus.loops import cancel_and_wait, keep_doing, until_first_ends
 from tiltyard_bus.runs import EndedRuns
 from tiltyard_bus.streams import stream_of
+from tiltyard_tasks import cancel_and_wait, keep_doing, until_first_ends
 
 log = structlog.get_logger()
 

@@ -9,9 +9,9 @@ from sqlalchemy.ext.asyncio import AsyncConnection
 from tiltyard_bus import Bus
 from tiltyard_bus.decoding import Stored
 from tiltyard_bus.following import follow
-from tiltyard_bus.loops import keep_doing
 from tiltyard_bus.streams import Stream
 from tiltyard_db.database import Database
+from tiltyard_tasks import keep_doing
 
 Apply = Callable[[AsyncConnection, list[Stored]], Awaitable[None]]
 

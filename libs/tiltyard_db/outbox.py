@@ -9,9 +9,9 @@ from sqlalchemy.ext.asyncio import AsyncConnection
 
 from tiltyard.events import Event, EventData
 from tiltyard_bus import Bus
-from tiltyard_bus.loops import Wakeup, keep_doing
 from tiltyard_bus.runs import EndedRuns
 from tiltyard_db.database import Database
+from tiltyard_tasks import Wakeup, keep_doing
 
 
 @dataclass(frozen=True)

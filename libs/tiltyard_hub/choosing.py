@@ -1,15 +1,20 @@
 """Which of a repository's files make up the model. Anything else, such as optimizer state, is never fetched."""
 
-from collections.abc import Awaitable, Callable
+from collections.abc import AsyncIterator, Awaitable, Callable
+from contextlib import asynccontextmanager
 from fnmatch import fnmatchcase
 from pathlib import Path
 
 from tiltyard.errors import PermanentError
-from tiltyard_hub.snapshots import Snapshot
+from tiltyard_hub.cache import require_disk, trim_cache
+from tiltyard_hub.snapshots import Snapshot, open_snapshot
+from tiltyard_settings import Settings
 
+MODEL_FILES = ("config.json", "generation_config.json")
 _SMALL_FILES = (
-    "config.json",
-    "generation_config.json",
+    *MODEL_FILES,
+    "preprocessor_config.json",
+    "processor_config.json",
     "tokenizer.json",
     "tokenizer_config.json",
     "special_tokens_map.json",
@@ -26,6 +31,10 @@ _WEIGHTS = ("model.safetensors", "pytorch_model.bin")
 def small_files(snapshot: Snapshot) -> list[str]:
     """The configuration and the tokenizer."""
     return [name for name in snapshot.files if any(fnmatchcase(name, pattern) for pattern in _SMALL_FILES)]
+
+
+def has_weights(snapshot: Snapshot) -> bool:
+    return any(name in snapshot.files or f"{name}.index.json" in snapshot.files for name in _WEIGHTS)
 
 
 async def weight_files(snapshot: Snapshot) -> list[str]:
@@ -67,11 +76,17 @@ async def check_classifier(snapshot: Snapshot) -> list[str]:
     return await weight_files(snapshot)
 
 
-async def fetch_classifier(snapshot: Snapshot, say: Callable[[str], Awaitable[None]] | None = None) -> Path:
-    """The folder of a reward model or a judge, complete."""
-    weights = await check_classifier(snapshot)
-    if say and (size := sum(snapshot.files[name].size for name in weights if not (snapshot.folder / name).exists())):
-        await say(f"Fetching {snapshot.repo} ({size / 1e6:,.0f} MB).")
-    for name in (*small_files(snapshot), *weights):
-        await snapshot.fetch(name)
-    return snapshot.folder
+@asynccontextmanager
+async def open_classifier(
+    repo: str, revision: str | None, settings: Settings, say: Callable[[str], Awaitable[None]]
+) -> AsyncIterator[Path]:
+    """The complete folder of a reward model or a judge. It stays in the cache while the block runs."""
+    async with open_snapshot(repo, revision, settings) as snapshot:
+        weights = await check_classifier(snapshot)
+        if size := sum(map(snapshot.missing_bytes, weights)):
+            trim_cache(settings, incoming=size)
+            require_disk(snapshot.folder, size, settings)
+            await say(f"Fetching {snapshot.repo} ({size / 1e6:,.0f} MB).")
+        for name in (*small_files(snapshot), *weights):
+            await snapshot.fetch(name)
+        yield snapshot.folder

@@ -4,7 +4,9 @@ huggingface_hub's own downloader accepts corrupt bytes of the right length, and 
 """
 
 import asyncio
-from collections.abc import Callable
+from collections.abc import AsyncIterator
+from contextlib import asynccontextmanager
+from dataclasses import dataclass
 from pathlib import Path
 
 import httpx
@@ -16,30 +18,66 @@ from tiltyard.errors import TransientError
 from tiltyard_hub.digests import RepoFile
 from tiltyard_hub.failures import hub_errors, refusal
 
-Progress = Callable[[int], None]
-"""Takes the number of the file's bytes that are there."""
+
+@dataclass(frozen=True)
+class RemoteFile:
+    url: str
+    repo: str
+    commit: str
+    name: str
+    timeout: float
+
+    @asynccontextmanager
+    async def get(self, byte_range: str | None) -> AsyncIterator[httpx.Response]:
+        """httpx drops the token when a redirect leaves the hub."""
+        headers = (
+            build_hf_headers()
+            | {"Accept-Encoding": "identity"}
+            | ({"Range": f"bytes={byte_range}"} if byte_range else {})
+        )
+        with hub_errors(self.repo, None, f"The download of {self.name}"):
+            async with (
+                httpx.AsyncClient(timeout=self.timeout, follow_redirects=True) as http,
+                http.stream("GET", self.url, headers=headers) as response,
+            ):
+                if not response.is_success:
+                    raise refusal(self.repo, None, response.status_code, response.headers)
+                yield response
 
 
-async def download(
-    url: str, repo: str, commit: str, name: str, file: RepoFile, target: Path, timeout: float, progress: Progress
-) -> None:
-    target.parent.mkdir(parents=True, exist_ok=True)
+def part_of(target: Path) -> Path:
+    return Path(f"{target}.part")
+
+
+async def download(remote: RemoteFile, file: RepoFile, target: Path) -> None:
     async with AsyncFileLock(f"{target}.lock"):
-        if target.exists() or await _link_from_hub_cache(repo, commit, name, file, target):
+        if target.exists() or await _link_from_hub_cache(remote, file, target):
             return
-        part = Path(f"{target}.part")
-        part.touch()
-        with hub_errors(repo, None, f"The download of {name}"):
-            digest = await _complete(url, repo, file, part, timeout, progress)
+        try:
+            digest = await _complete(remote, file, part_of(target))
+        except OSError as error:
+            raise TransientError(f"Cannot store {remote.name} in {target.parent}: {error.strerror}") from error
         if digest != file.digest:
-            part.unlink()
-            raise TransientError(f"{name} arrived corrupt: its checksum is not the one that the hub lists")
-        part.replace(target)
+            part_of(target).unlink()
+            raise TransientError(f"{remote.name} arrived corrupt: its checksum is not the one that the hub lists")
+        part_of(target).replace(target)
 
 
-async def _link_from_hub_cache(repo: str, commit: str, name: str, file: RepoFile, target: Path) -> bool:
+async def download_range(remote: RemoteFile, start: int, length: int) -> bytes:
+    """A mirror may ignore the range. Then the file is read only as far as needed."""
+    content = bytearray()
+    async with remote.get(f"{start}-{start + length - 1}") as response:
+        skip = 0 if response.status_code == httpx.codes.PARTIAL_CONTENT else start
+        async for chunk in response.aiter_bytes():
+            content += chunk
+            if len(content) >= skip + length:
+                break
+    return bytes(content[skip : skip + length])
+
+
+async def _link_from_hub_cache(remote: RemoteFile, file: RepoFile, target: Path) -> bool:
     """A file that other tools on this machine have fetched is not fetched again."""
-    cached = try_to_load_from_cache(repo, name, revision=commit)
+    cached = try_to_load_from_cache(remote.repo, remote.name, revision=remote.commit)
     if not isinstance(cached, str) or (await asyncio.to_thread(file.hash_of, Path(cached))).hexdigest() != file.digest:
         return False
     target.unlink(missing_ok=True)  # A link whose file has since been deleted.
@@ -47,26 +85,17 @@ async def _link_from_hub_cache(repo: str, commit: str, name: str, file: RepoFile
     return True
 
 
-async def _complete(url: str, repo: str, file: RepoFile, part: Path, timeout: float, progress: Progress) -> str:
-    have = part.stat().st_size
-    hasher = await asyncio.to_thread(file.hash_of, part)
-    if have >= file.size:
-        return hasher.hexdigest()
-    headers = build_hf_headers() | {"Accept-Encoding": "identity"} | ({"Range": f"bytes={have}-"} if have else {})
-    # httpx drops the token when a redirect leaves the hub.
-    async with (
-        httpx.AsyncClient(timeout=timeout, follow_redirects=True) as http,
-        http.stream("GET", url, headers=headers) as response,
-    ):
-        if not response.is_success:
-            raise refusal(repo, None, response.status_code, response.headers)
-        if response.status_code != httpx.codes.PARTIAL_CONTENT:
-            have, hasher = 0, file.hasher()
-        with part.open("ab" if have else "wb") as stream:
-            async for chunk in response.aiter_bytes():
-                stream.write(chunk)
-                hasher.update(chunk)
-                progress(have := have + len(chunk))
-                if have > file.size:
-                    break
+async def _complete(remote: RemoteFile, file: RepoFile, part: Path) -> str:
+    part.touch()
+    have, hasher = part.stat().st_size, await asyncio.to_thread(file.hash_of, part)
+    if have < file.size:
+        async with remote.get(f"{have}-" if have else None) as response:
+            if response.status_code != httpx.codes.PARTIAL_CONTENT:
+                have, hasher = 0, file.hasher()
+            with part.open("ab" if have else "wb") as stream:
+                async for chunk in response.aiter_bytes():
+                    have += stream.write(chunk)
+                    hasher.update(chunk)
+                    if have > file.size:
+                        break
     return hasher.hexdigest()

@@ -1,6 +1,8 @@
 """A repository at one commit, or a folder: the list of its files, and each one on demand."""
 
 import os
+from collections.abc import AsyncIterator
+from contextlib import asynccontextmanager, suppress
 from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
@@ -14,8 +16,9 @@ from pydantic import TypeAdapter
 from tiltyard.errors import PermanentError
 from tiltyard.submissions import is_folder
 from tiltyard.validation import parse_json
-from tiltyard_hub.digests import RepoFile
-from tiltyard_hub.downloads import Progress, download
+from tiltyard_hub.cache import in_use, trim_cache
+from tiltyard_hub.digests import RepoFile, remembered_sha256
+from tiltyard_hub.downloads import RemoteFile, download, download_range, part_of
 from tiltyard_hub.failures import hub_errors
 from tiltyard_settings import Settings
 
@@ -29,13 +32,34 @@ class Snapshot:
     files: dict[str, RepoFile]
     """The files at the top level, which is where transformers looks."""
     folder: Path
-    timeout: float
+    settings: Settings
 
-    async def fetch(self, name: str, progress: Progress = lambda _: None) -> Path:
+    async def fetch(self, name: str) -> Path:
         path = self.folder / name
         if self.commit and not path.exists():
-            await download(self.url(name), self.repo, self.commit, name, self.files[name], path, self.timeout, progress)
+            await download(self._remote(name), self.files[name], path)
         return path
+
+    def missing_bytes(self, name: str) -> int:
+        if (self.folder / name).exists():
+            return 0
+        with suppress(FileNotFoundError):
+            return self.files[name].size - part_of(self.folder / name).stat().st_size
+        return self.files[name].size
+
+    async def read_range(self, name: str, start: int, length: int) -> bytes:
+        if self.commit and length and not (self.folder / name).exists():
+            return await download_range(self._remote(name), start, length)
+        with (await self.fetch(name)).open("rb") as file:
+            file.seek(start)
+            return file.read(length)
+
+    async def sha256(self, name: str) -> str:
+        """The hub lists it for large files. Any other file is read once, and again only after it has changed."""
+        if len(listed := self.files[name].digest or "") == 64:
+            return listed
+        work = partial(remembered_sha256, await self.fetch(name), self.settings.cache_dir)
+        return await anyio.to_thread.run_sync(work, abandon_on_cancel=True)
 
     async def read_json(self, name: str) -> dict[str, Any]:
         value = parse_json((await self.fetch(name)).read_bytes(), f"{name} of {self.repo}")
@@ -43,13 +67,17 @@ class Snapshot:
             raise PermanentError(f"{name} of {self.repo} should hold a JSON object")
         return value
 
-    def url(self, name: str) -> str:
-        return huggingface_hub.hf_hub_url(self.repo, name, revision=self.commit, endpoint=_endpoint())
+    def _remote(self, name: str) -> RemoteFile:
+        url = huggingface_hub.hf_hub_url(self.repo, name, revision=self.commit, endpoint=_endpoint())
+        return RemoteFile(url, self.repo, self.commit or "", name, self.settings.hub_timeout)
 
 
-async def open_snapshot(repo: str, revision: str | None, settings: Settings) -> Snapshot:
+@asynccontextmanager
+async def open_snapshot(repo: str, revision: str | None, settings: Settings) -> AsyncIterator[Snapshot]:
+    """Its downloads stay in the cache while the block runs."""
     if is_folder(repo):
-        return Snapshot(repo, None, _list_folder(Path(repo), revision), Path(repo), settings.hub_timeout)
+        yield Snapshot(repo, None, _list_folder(Path(repo), revision), Path(repo), settings)
+        return
     home = settings.cache_dir / "hub" / repo.replace("/", "--")
     if revision and revision.isalnum() and (kept := home / f"{revision}.json").exists():
         commit, files = revision, _LISTING.validate_json(kept.read_bytes())  # A commit never changes.
@@ -60,7 +88,11 @@ async def open_snapshot(repo: str, revision: str | None, settings: Settings) -> 
         draft = home / f"{commit}.{os.getpid()}"
         draft.write_bytes(_LISTING.dump_json(files))
         draft.replace(home / f"{commit}.json")
-    return Snapshot(repo, commit, files, home / commit, settings.hub_timeout)
+    try:
+        async with in_use(home / commit):
+            yield Snapshot(repo, commit, files, home / commit, settings)
+    finally:
+        trim_cache(settings)
 
 
 def _endpoint() -> str | None:

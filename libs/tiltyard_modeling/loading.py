@@ -48,22 +48,28 @@ def load_tokenizer(folder: Path) -> Any:
     return tokenizer
 
 
-def load_causal_model(folder: Path, device: torch.device) -> Any:
-    with refusing("the model"):
+def load_config(folder: Path) -> Any:
+    with refusing("config.json"):
         config = transformers.AutoConfig.from_pretrained(folder, **LOCAL)
-        if quantization := getattr(config, "quantization_config", None):
-            quantization["dequantize"] = True
-    return _load(transformers.AutoModelForCausalLM, folder, device, config=config)
+    config._attn_implementation = config._experts_implementation = None  # Either could name a kernel to fetch and run.
+    return config
+
+
+def load_causal_model(folder: Path, device: torch.device) -> Any:
+    return _load(transformers.AutoModelForCausalLM, folder, device)
 
 
 def load_classifier(folder: Path, device: torch.device) -> Any:
     return _load(transformers.AutoModelForSequenceClassification, folder, device)
 
 
-def _load(auto_class: Any, folder: Path, device: torch.device, **options: Any) -> Any:
+def _load(auto_class: Any, folder: Path, device: torch.device) -> Any:
+    config = load_config(folder)
+    if quantization := getattr(config, "quantization_config", None):
+        quantization["dequantize"] = True
     with refusing("the model"):
         model, report = auto_class.from_pretrained(
-            folder, dtype=compute_dtype(device), output_loading_info=True, **LOCAL, **options
+            folder, dtype=compute_dtype(device), output_loading_info=True, config=config, **LOCAL
         )
     if missing := sorted(report["missing_keys"]):  # transformers would fill them with random numbers.
         raise PermanentError(f"The model lacks the weights {', '.join(missing[:3])}. Save it again, whole.")

@@ -4,7 +4,7 @@ import asyncio
 import pickle
 import socket
 from collections.abc import AsyncIterator
-from contextlib import asynccontextmanager
+from contextlib import AsyncExitStack, asynccontextmanager
 from typing import Any
 
 from tiltyard.errors import TransientError
@@ -49,3 +49,29 @@ async def start_remote(target: str, *arguments: Any) -> AsyncIterator[Remote]:
                 yield remote
             finally:
                 writer.transport.abort()
+
+
+class LazyRemote:
+    """A remote that starts when it is first needed, and can be closed early to give its memory back."""
+
+    def __init__(self, target: str, *arguments: Any) -> None:
+        self._recipe = (target, *arguments)
+        self._stack = AsyncExitStack()
+        self._remote: Remote | None = None
+
+    async def __aenter__(self) -> None:
+        pass
+
+    async def __aexit__(self, *_: object) -> None:
+        await self.close()
+
+    async def start(self) -> Remote:
+        self._remote = self._remote or await self._stack.enter_async_context(start_remote(*self._recipe))
+        return self._remote
+
+    async def call(self, method: str, *arguments: Any) -> Any:
+        return await (await self.start()).call(method, *arguments)
+
+    async def close(self) -> None:
+        self._remote = None
+        await self._stack.aclose()

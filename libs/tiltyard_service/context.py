@@ -5,8 +5,8 @@ from contextlib import AbstractAsyncContextManager, nullcontext
 from dataclasses import dataclass, field
 from typing import Any
 
+from tiltyard.retrying import RetryPolicy
 from tiltyard_bus import Bus, Reaction, Runner
-from tiltyard_bus.attempts import RetryPolicy
 from tiltyard_settings import Settings
 
 Turns = AbstractAsyncContextManager[Any]

@@ -12,7 +12,7 @@ from starlette.requests import ClientDisconnect, Request
 from starlette.types import ASGIApp
 
 from tiltyard.errors import PermanentError
-from tiltyard_bus.loops import cancel_and_wait
+from tiltyard_tasks import cancel_and_wait
 
 Result = TypeVar("Result")
 

@@ -42,6 +42,13 @@ class Settings(BaseSettings):
     teardown_after: float = _setting(600.0, "Seconds from `inactive` to `torndown`", ge=0)
 
     hub_timeout: PositiveFloat = _setting(30.0, "Seconds of silence from the hub before a download is retried")
+    cache_limit_gb: float = _setting(100.0, "The download cache's size, beyond what is in use at the moment", ge=0)
+    disk_reserve_gb: float = _setting(2.0, "Disk that downloads and quantizing leave free", ge=0)
+    artifact_retention: float = _setting(604_800.0, "Seconds that an artifact is kept after its last use", ge=0)
+    max_kl_s0: PositiveFloat = _setting(0.05, "The KL divergence past which the profile `s0` fails")
+    max_kl_q4: PositiveFloat = _setting(0.5, "The same for `q4`")
+    max_kl_fp8: PositiveFloat = _setting(0.1, "The same for `fp8`")
+    serving_memory_gb: PositiveFloat | None = _setting(None, "The serving device's memory; by default this machine's")
     device: Literal["auto", "cpu", "cuda"] = _setting("auto", "Where models run; `auto` takes CUDA when there is one")
     max_input_tokens: PositiveInt = _setting(4096, "The ceiling of a submission's `max_input_tokens`")
     max_output_tokens: PositiveInt = _setting(512, "The ceiling of a submission's `max_output_tokens`")

@@ -1,24 +1,21 @@
 """Runs services in this process: all of them with a NATS server of their own, or just one."""
 
 import asyncio
-import os
-import signal
 import sys
-from collections.abc import AsyncIterator, Callable, Collection, Coroutine, Iterator
+from collections.abc import AsyncIterator, Collection, Iterator
 from contextlib import AsyncExitStack, asynccontextmanager, contextmanager, nullcontext
 from dataclasses import dataclass, field
 from importlib import import_module
-from typing import Any
 
 import filelock
 import structlog
 
 from tiltyard.errors import PermanentError
 from tiltyard_bus import Bus
-from tiltyard_bus.loops import cancel_and_wait, until_first_ends
 from tiltyard_cli.catalogue import SERVICES
 from tiltyard_cli.nats_program import find_nats_server
 from tiltyard_cli.nats_server import NatsServer
+from tiltyard_cli.signals import until_signalled
 from tiltyard_cli.terminal import err, out
 from tiltyard_service import Context
 from tiltyard_service.context import Turns
@@ -26,6 +23,7 @@ from tiltyard_service.logs import configure_logging
 from tiltyard_service.serving import listen, url_of
 from tiltyard_settings import Settings
 from tiltyard_settings.connection import Connection, admin_key, advertised, connection_file, kept_secret
+from tiltyard_tasks import cancel_and_wait, until_first_ends
 
 log = structlog.get_logger()
 
@@ -84,26 +82,6 @@ def _sole_user_of_home(settings: Settings) -> Iterator[None]:
         ) from None
     with held:
         yield
-
-
-def until_signalled(main: Callable[[], Coroutine[Any, Any, None]]) -> bool:
-    """Run `main`, and return whether a signal stopped it. A second Ctrl-C exits at once."""
-
-    async def guarded() -> bool:
-        stop = asyncio.Event()
-
-        def on_signal(number: int) -> None:
-            if stop.is_set() and number == signal.SIGINT:
-                os._exit(128 + number)
-            stop.set()
-
-        for number in (signal.SIGINT, signal.SIGTERM, signal.SIGHUP):
-            if number != signal.SIGHUP or signal.getsignal(number) != signal.SIG_IGN:  # Respect nohup.
-                asyncio.get_running_loop().add_signal_handler(number, on_signal, number)
-        await until_first_ends(main(), stop.wait())
-        return stop.is_set()
-
-    return asyncio.run(guarded())
 
 
 def run_everything(settings: Settings) -> None:

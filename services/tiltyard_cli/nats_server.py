@@ -11,8 +11,8 @@ from pathlib import Path
 import structlog
 
 from tiltyard.errors import TransientError
-from tiltyard_bus.loops import cancel_and_wait, until_first_ends
 from tiltyard_process.child import Child, start_child, tethered
+from tiltyard_tasks import cancel_and_wait, until_first_ends
 
 log = structlog.get_logger()
 

@@ -4,12 +4,12 @@ import asyncio
 
 from tiltyard.events import ServiceRemoved
 from tiltyard_bus.buckets import Bucket, Mirror
-from tiltyard_bus.loops import Wakeup, cancel_and_wait, keep_doing, until_first_ends
 from tiltyard_bus.registry import Service
 from tiltyard_bus.runs import EndedRuns
 from tiltyard_deployer.keeper import Keeper
 from tiltyard_deployer.processes import ProcessRuntime
 from tiltyard_service import Context
+from tiltyard_tasks import Wakeup, cancel_and_wait, keep_doing, until_first_ends
 
 
 class Fleet:

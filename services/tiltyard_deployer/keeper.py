@@ -9,7 +9,7 @@ from typing import Any
 from tiltyard.errors import PermanentError, TransientError, one_line
 from tiltyard.events import EventData, ServiceReady, StageFailed, StageProgress
 from tiltyard.records import Level, Stage
-from tiltyard_bus.attempts import RetryPolicy
+from tiltyard.retrying import RetryPolicy
 from tiltyard_bus.buckets import Bucket
 from tiltyard_bus.registry import Service, quoting_log
 from tiltyard_deployer.processes import ProcessRuntime

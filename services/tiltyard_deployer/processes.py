@@ -3,7 +3,7 @@
 import asyncio
 from collections import defaultdict, deque
 from collections.abc import AsyncIterator, Awaitable, Callable
-from contextlib import asynccontextmanager
+from contextlib import AsyncExitStack, asynccontextmanager
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -13,7 +13,7 @@ from tiltyard.errors import PermanentError, TransientError
 from tiltyard_artifacts import Artifacts
 from tiltyard_artifacts.staging import remove_folder
 from tiltyard_bus.registry import Service, quoting_log
-from tiltyard_hub import fetch_classifier, open_snapshot
+from tiltyard_hub import open_classifier
 from tiltyard_process.child import Child, python_module, start_child
 from tiltyard_service.predicting import CANNOT_LOAD, TOKEN_VARIABLE
 from tiltyard_service.serving import listen, url_of
@@ -43,20 +43,23 @@ class ProcessRuntime:
     async def start(self, service: Service, say: Callable[[str], Awaitable[None]]) -> AsyncIterator[Running]:
         """Yields once the predictor is ready. It is gone when the block ends."""
         model = await self._artifacts.fetch(service.model.artifact, self._spare_folder(service))
-        reward = None
-        if repo := service.model.reward_repo:
-            reward = await fetch_classifier(await open_snapshot(repo, service.model.reward_commit, self._settings), say)
-        with listen(self._settings.predictor_host, 0) as listener:
-            address = url_of(listener)
-            async with start_child(
-                render(model, reward, self._settings.device, listener.fileno()),
-                environment={TOKEN_VARIABLE: service.token},
-                pass_fds=[listener.fileno()],
-                lines=self._lines[service.key],
-            ) as child:
-                listener.close()  # From here on, a connection breaks when the child dies.
-                await say(f"Started the predictor of {service.name}.")
-                yield Running(address, await self._ready(service, address, child), child.wait)
+        async with AsyncExitStack() as stack:
+            reward = None
+            if repo := service.model.reward_repo:
+                reward = await stack.enter_async_context(
+                    open_classifier(repo, service.model.reward_commit, self._settings, say)
+                )
+            with listen(self._settings.predictor_host, 0) as listener:  # Once we close ours, it dies with the child.
+                address = url_of(listener)
+                starting = start_child(
+                    render(model, reward, self._settings.device, listener.fileno()),
+                    environment={TOKEN_VARIABLE: service.token},
+                    pass_fds=[listener.fileno()],
+                    lines=self._lines[service.key],
+                )
+                child = await stack.enter_async_context(starting)
+            await say(f"Started the predictor of {service.name}.")
+            yield Running(address, await self._ready(service, address, child), child.wait)
 
     def last_lines(self, key: str) -> list[str]:
         return list(self._lines.get(key, ()))

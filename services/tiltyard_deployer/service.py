@@ -14,11 +14,11 @@ from tiltyard.submissions import ModelSubmission
 from tiltyard_artifacts import open_artifacts
 from tiltyard_bus import Job, Reaction
 from tiltyard_bus.buckets import Bucket
-from tiltyard_bus.loops import until_first_ends
 from tiltyard_bus.registry import LOG_SUBJECT, Service, open_services
 from tiltyard_deployer.fleet import Fleet
 from tiltyard_deployer.processes import ProcessRuntime
 from tiltyard_service import Context
+from tiltyard_tasks import until_first_ends
 
 
 async def run(context: Context) -> None:

@@ -7,13 +7,13 @@ from tiltyard.errors import PermanentError
 from tiltyard.events import FamilyFriendlyScored, SubmissionDeployed
 from tiltyard.records import Stage
 from tiltyard_bus import Job, Reaction
-from tiltyard_bus.loops import all_of
 from tiltyard_conversations import built_in
 from tiltyard_ff_scorer.tally import Tally, standard_error
-from tiltyard_hub import fetch_classifier, open_snapshot
+from tiltyard_hub import open_classifier
 from tiltyard_process.remote import start_remote
 from tiltyard_service import Context
 from tiltyard_service.calling import Answer, Gateway, open_gateway
+from tiltyard_tasks import all_of
 
 BATCH = 8
 LOG_LINES = 4
@@ -33,8 +33,10 @@ async def score(context: Context, gateway: Gateway, deployed: SubmissionDeployed
     async def ask(conversations: list[Conversation]) -> list[Answer]:
         return await all_of(gateway.chat(deployed.submission_id, conversation) for conversation in conversations)
 
-    folder = await fetch_classifier(await open_snapshot(settings.ff_judge, None, settings), job.log)
-    async with start_remote("tiltyard_ff_scorer.judge:EntailmentJudge", folder, settings.device) as judge:
+    async with (
+        open_classifier(settings.ff_judge, None, settings, job.log) as folder,
+        start_remote("tiltyard_ff_scorer.judge:EntailmentJudge", folder, settings.device) as judge,
+    ):
         while (first := tally.asked) < total:
             batch = [prompts[number % len(prompts)] for number in range(first, min(first + BATCH, total))]
             answers = await gateway.in_turn(partial(ask, batch))

@@ -13,12 +13,12 @@ from tiltyard.chat import Conversation
 from tiltyard.events import BattleSide
 from tiltyard.ratings import VoteKind
 from tiltyard.records import Record
-from tiltyard_bus.loops import all_of
 from tiltyard_gateway.ballots import ALREADY_VOTED, Ballots
 from tiltyard_gateway.faults import ModelFault
 from tiltyard_gateway.matchmaking import line_up
 from tiltyard_gateway.replies import Replies
 from tiltyard_gateway.roster import Roster
+from tiltyard_tasks import all_of
 
 log = structlog.get_logger()
 

@@ -5,7 +5,6 @@ import socket
 import httpx
 
 from tiltyard_bus.buckets import Mirror
-from tiltyard_bus.loops import until_first_ends
 from tiltyard_bus.registry import open_services, workers_key
 from tiltyard_db import open_database
 from tiltyard_db.outbox import Outbox
@@ -22,6 +21,7 @@ from tiltyard_gateway.roster import Roster
 from tiltyard_service import Context
 from tiltyard_service.serving import serve
 from tiltyard_settings.connection import admin_key
+from tiltyard_tasks import until_first_ends
 
 
 def _client(*, through_proxy: bool) -> httpx.AsyncClient:

@@ -121,12 +121,12 @@ def _bury(message: Stored, cause: str) -> list[Letter]:
 
 
 async def _touched(connection: AsyncConnection, data: EventData) -> dict[str, Record]:
-    """The records that the event names, and those that they name. Actions and deployments see all live ones."""
+    """The records that the event names, and those that they name. Requests and deployments see all live ones."""
     named = [getattr(data, "submission_id", None), getattr(data, "replaces", None)]
     if isinstance(data, SubmissionRequested) and isinstance(data.submission, BlendSubmission):
         named += data.submission.submissions
     records = await records_named(connection, [name for name in named if name])
-    if isinstance(data, ActionRequested | StressPassed):
+    if isinstance(data, SubmissionRequested | ActionRequested | StressPassed):
         related = [name for record in records.values() for name in (record.replaces, *record.members) if name]
         records = await live_records(connection) | await records_named(connection, related) | records
     return records

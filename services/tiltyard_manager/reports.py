@@ -41,6 +41,7 @@ def take_report(step: Step, record: Record, report: events.RunEvent) -> None:
             step.log(record, f"{TITLES[stage]} started.")
         case events.StageProgress():
             record.commit = record.commit or report.commit
+            record.base_commit = record.base_commit or report.base_commit
             record.reward_commit = record.reward_commit or report.reward_commit
             step.log(record, report.message, report.level)
         case events.StageFailed():
@@ -55,6 +56,8 @@ def _note_result(step: Step, record: Record, report: events.RunEvent) -> None:
         case events.ModelQuantized(model=model):
             record.commit = model.commit
             record.reward_commit = model.reward_commit
+            record.base_commit = model.base_commit
+            record.damage = model.damage
             record.artifact = model.artifact
             record.model_architecture = model.architecture
             record.model_num_parameters = model.num_parameters

@@ -1,6 +1,5 @@
 """Takes the life-cycle stream. Emits `submission.*`, `evaluation.requested` and `action.requested`."""
 
-from tiltyard_bus.loops import keep_doing, until_first_ends
 from tiltyard_bus.streams import LIFE_CYCLE
 from tiltyard_db import open_database
 from tiltyard_db.folding import fold
@@ -9,6 +8,7 @@ from tiltyard_db.tables import manager_cursor, manager_outbox
 from tiltyard_manager.books import Books
 from tiltyard_manager.sweep import Sweep
 from tiltyard_service import Context
+from tiltyard_tasks import keep_doing, until_first_ends
 
 
 async def run(context: Context) -> None:

@@ -22,9 +22,13 @@ def start_run(step: Step, record: Record, request_id: str) -> None:
         request_id=request_id,
         submission=record.submission,
         commit=record.commit,
+        base_commit=record.base_commit,
         reward_commit=record.reward_commit,
     )
     step.announce(accepted, ends_run=record.run - 1)
+    ahead = sum(other.stage is Stage.QUANTIZE for other in step.records.values()) - 1
+    if record.stage is Stage.QUANTIZE and ahead:
+        step.log(record, f"Queued for the quantizer, with {ahead} ahead of it or under way.")
 
 
 def redeploy(step: Step, record: Record, request_id: str, reason: str) -> None:

@@ -7,13 +7,13 @@ from typing import Any
 from tiltyard.events import ActionRequested, Retirement, derived_id
 from tiltyard.records import Action, Record, Status
 from tiltyard_arena.field import field_of
-from tiltyard_bus.loops import Wakeup
 from tiltyard_db import Database
 from tiltyard_db.records import live_records, manager_position, retirement_paused
 from tiltyard_manager.policy import new_champion, retirements
 from tiltyard_manager.requests import blends_needing
 from tiltyard_service import Context
 from tiltyard_settings import Settings
+from tiltyard_tasks import Wakeup
 
 
 def due_actions(

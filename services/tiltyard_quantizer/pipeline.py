@@ -1,37 +1,176 @@
-"""From a repository to a quantized folder, one shard at a time."""
+"""From a source to a quantized folder. The folder takes its name only when it is whole."""
 
-import shutil
-from collections.abc import Awaitable, Callable
-from dataclasses import dataclass
+import asyncio
+import json
+from collections.abc import AsyncIterator
+from contextlib import AbstractAsyncContextManager, asynccontextmanager, nullcontext
+from dataclasses import dataclass, field
 from pathlib import Path
+from typing import Any
 
-from tiltyard.errors import PermanentError
-from tiltyard_hub import Snapshot
-from tiltyard_hub.choosing import small_files, weight_files
-from tiltyard_process.remote import start_remote
-from tiltyard_service.context import Turns
+from tiltyard.records import Damage
+from tiltyard.submissions import Profile
+from tiltyard_artifacts.staging import draft_of, remove_folder
+from tiltyard_process.remote import LazyRemote
+from tiltyard_quantizer.arrivals import Arrivals, Say
+from tiltyard_quantizer.headers import read_header
+from tiltyard_quantizer.preflight import Findings, Preflight
+from tiltyard_quantizer.report import REPORT_FILE, Report, describe, describe_damage, require_tolerable
+from tiltyard_quantizer.room import make_room, require_fit
+from tiltyard_quantizer.schemes import Scheme, choose_scheme, quantization_config
+from tiltyard_quantizer.source import Source
+from tiltyard_settings import Settings
+from tiltyard_tasks import cancel_and_wait
+
+PATIENCE = 10.0
+"""Seconds of waiting for a turn before the log says so."""
 
 
-@dataclass(frozen=True)
-class Built:
-    architecture: str
-    num_parameters: int
+@dataclass
+class Pipeline:
+    source: Source
+    profile: Profile
+    settings: Settings
+    say: Say
+    turn: AbstractAsyncContextManager[Any] = field(default_factory=nullcontext)
+    check_damage: bool = True
+    will_serve: bool = False
+
+    async def build(self, out: Path) -> Report:
+        self._draft = draft_of(out)
+        self._scratch = self._draft / "scratch"
+        self._unpickled: dict[str, Path] = {}
+        self._arrivals = Arrivals(self.source.large, self.say)
+        self._workshop = LazyRemote("tiltyard_quantizer.workshop:Workshop")
+        self._writer = LazyRemote("tiltyard_quantizer.shards:ShardWriter", self.settings.device)
+        await remove_folder(self._draft)
+        self._scratch.mkdir(parents=True)
+        try:
+            async with self._arrivals, self._workshop, self._writer:
+                report = await self._build()
+            await remove_folder(self._scratch)
+            self._draft.replace(out)
+            return report
+        finally:
+            await remove_folder(self._draft)
+
+    async def _build(self) -> Report:
+        findings = await self._preflight()
+        anatomy = findings.anatomy
+        scheme = choose_scheme(self.profile, anatomy, findings.header)
+        size = sum(e.size for name, entry in findings.header.items() for e in scheme.stored_as(name, entry).values())
+        merged = sum(entry.size for entry in findings.header.values()) if findings.merge else 0
+        self._require_room(anatomy.num_parameters, size + merged)
+        for remark in describe(scheme, findings):
+            await self.say(remark)
+        await self._arrivals.start()
+        compare = self.check_damage and bool(scheme.matrices)
+        if not (compare or findings.merge):
+            await self._workshop.close()  # It holds more memory than all the rest.
+
+        # A file that looks like a model has a config, so a killed build must have none.
+        (self._draft / "config.json").replace(self._scratch / "config.json")
+        written = await self._write_shards(findings, scheme)
+        damage = await self._compare(written, scheme) if compare else None
+        report = Report(
+            architecture=anatomy.architecture,
+            num_parameters=anatomy.num_parameters,
+            profile=self.profile,
+            size_bytes=size,
+            damage=damage,
+        )
+        require_tolerable(report, self.settings)
+        quantization = (
+            {"quantization_config": quantization_config(scheme, anatomy, findings.header)} if scheme.matrices else {}
+        )
+        (self._draft / REPORT_FILE).write_text(report.model_dump_json(indent=2))
+        (self._draft / "config.json").write_text(json.dumps(findings.config | quantization, indent=2))
+        return report
+
+    async def _preflight(self) -> Findings:
+        await self.source.copy_small_files(self._draft)
+        preflight = Preflight(self.source, self._draft, self._workshop, self.settings.cache_dir)
+        if pickled := [(snapshot, name) for snapshot, name in self.source.large if not name.endswith(".safetensors")]:
+            anatomy = await preflight.without_weights()
+            self._require_room(anatomy.num_parameters, sum(snapshot.files[name].size for snapshot, name in pickled))
+            for snapshot, name in pickled:
+                # An adapter comes alone, since its base has not been checked yet.
+                path = await (self._arrivals.path_of(name) if snapshot is self.source.base else snapshot.fetch(name))
+                self._unpickled[name] = self._scratch / f"{name}.safetensors"
+                async with self._my_turn():
+                    await self._workshop.call("unpickle", path, self._unpickled[name])
+        return await preflight.with_headers(self._unpickled)
+
+    def _require_room(self, num_parameters: int, to_write: int) -> None:
+        if self.will_serve:
+            require_fit(num_parameters, self.settings)
+        make_room(self.source, self._draft, to_write, self.settings)
+
+    async def _write_shards(self, findings: Findings, scheme: Scheme) -> dict[Path, Path]:
+        """Returns the quantized file of each original."""
+        shards = {name: header for name, header in findings.shards.items() if header}
+        written: dict[Path, Path] = {}
+        for number, (name, header) in enumerate(shards.items(), 1):
+            path = await self._plain_file(name)
+            if findings.merge and self.source.adapter:
+                base, adapter, path = (
+                    path,
+                    await self._plain_file(self.source.adapter.weights),
+                    self._scratch / f"merged-{number}",
+                )
+                async with self._my_turn():
+                    await self._workshop.call("merge_shard", base, adapter, findings.merge, path)
+            written[path] = self._draft / (
+                f"model-{number:05}-of-{len(shards):05}.safetensors" if len(shards) > 1 else "model.safetensors"
+            )
+            wanted = {tensor: entry for tensor, entry in read_header(path).items() if tensor in header}
+            await self._writer.start()
+            async with self._my_turn():
+                await self._writer.call("write", path, wanted, scheme, written[path])
+            if len(shards) > 1 and number * 10 // len(shards) > (number - 1) * 10 // len(shards):
+                await self.say(f"Wrote shard {number} of {len(shards)}.")
+        await self._writer.close()
+        if len(shards) > 1:
+            _write_index(self._draft, list(written.values()))
+        return written
+
+    async def _plain_file(self, name: str) -> Path:
+        return self._unpickled.get(name) or await self._arrivals.path_of(name)
+
+    async def _compare(self, written: dict[Path, Path], scheme: Scheme) -> Damage | None:
+        await self._workshop.start()
+        folders = (self._scratch, self._draft)
+        async with self._my_turn():
+            result: Damage | str = await self._workshop.call(
+                "measure_damage", *folders, list(written), list(written.values()), scheme
+            )
+        await self.say(
+            describe_damage(result) if isinstance(result, Damage) else f"There is no damage report: {result}"
+        )
+        return result if isinstance(result, Damage) else None
+
+    @asynccontextmanager
+    async def _my_turn(self) -> AsyncIterator[None]:
+        async def explain() -> None:
+            await asyncio.sleep(PATIENCE)
+            await self.say(
+                "Waiting for its turn: another submission's stress check, scoring or quantizing has the machine."
+            )
+
+        explaining = asyncio.create_task(explain())
+        try:
+            async with self.turn:
+                explaining.cancel()
+                yield
+        finally:
+            await cancel_and_wait(explaining)
 
 
-async def build(source: Snapshot, out: Path, say: Callable[[str], Awaitable[None]], turn: Turns) -> Built:
-    shards = await weight_files(source)
-    if "config.json" not in source.files:
-        raise PermanentError(f"{source.repo} has no config.json. Submit what transformers' save_pretrained writes.")
-    out.mkdir(parents=True)
-    for name in small_files(source):
-        shutil.copyfile(await source.fetch(name), out / name)
-    async with start_remote("tiltyard_quantizer.converter:Converter", out) as converter:
-        for name in shards:
-            if not (source.folder / name).exists():
-                await say(f"Downloading {name} ({source.files[name].size / 1e6:,.0f} MB).")
-            path = await source.fetch(name)
-            async with turn:
-                await converter.call("convert", path)
-        built = Built(*await converter.call("finish"))
-    await say(f"Quantized {built.architecture} ({built.num_parameters:,} parameters) to 8 bits.")
-    return built
+def _write_index(folder: Path, shards: list[Path]) -> None:
+    headers = {path.name: read_header(path) for path in shards}
+    total = sum(entry.size for header in headers.values() for entry in header.values())
+    index = {
+        "metadata": {"total_size": total},
+        "weight_map": {t: name for name, header in headers.items() for t in header},
+    }
+    (folder / "model.safetensors.index.json").write_text(json.dumps(index, indent=2))

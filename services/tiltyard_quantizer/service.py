@@ -5,60 +5,75 @@ from functools import partial
 from tiltyard.events import ModelFacts, ModelQuantized, SubmissionAccepted
 from tiltyard.records import Stage
 from tiltyard.submissions import ModelSubmission
-from tiltyard_artifacts.staging import remove_folder, staging_folder
+from tiltyard_artifacts import Artifacts, open_artifacts
+from tiltyard_artifacts.staging import clear_staging, staging_folder
+from tiltyard_artifacts.uses import Uses
 from tiltyard_bus import Job, Reaction
-from tiltyard_hub import Snapshot, open_snapshot
+from tiltyard_hub import open_snapshot
 from tiltyard_hub.choosing import check_classifier
-from tiltyard_quantizer.pipeline import build
+from tiltyard_quantizer.pipeline import Pipeline
+from tiltyard_quantizer.report import REPORT_FILE, Report, describe_damage, require_tolerable
+from tiltyard_quantizer.source import open_source
 from tiltyard_service import Context
+from tiltyard_settings import Settings
 
 
 async def run(context: Context) -> None:
-    async def clear(accepted: SubmissionAccepted) -> None:
-        await remove_folder(staging_folder(context.settings, accepted))
-
     def has_weights(accepted: SubmissionAccepted) -> bool:
         return isinstance(accepted.submission, ModelSubmission)
 
-    handler = partial(quantize, context)
-    await context.react(Reaction(SubmissionAccepted, Stage.QUANTIZE, handler, slots=2, when=has_weights, abandon=clear))
+    async with open_artifacts(context.settings) as artifacts:
+        handler = partial(quantize, context, artifacts, await Uses.open(context.bus))
+        clear = partial(clear_staging, context.settings)
+        await context.react(
+            Reaction(SubmissionAccepted, Stage.QUANTIZE, handler, slots=2, when=has_weights, abandon=clear)
+        )
 
 
-async def quantize(context: Context, accepted: SubmissionAccepted, job: Job) -> None:
-    source, reward = await _pin(context, accepted, job)
-    folder = staging_folder(context.settings, accepted)
-    await remove_folder(folder)
-    built = await build(source, folder, job.log, context.turn)
-    model = ModelFacts(
-        artifact=f"{accepted.submission_id}-{accepted.run}",
-        architecture=built.architecture,
-        num_parameters=built.num_parameters,
-        size_bytes=sum(path.stat().st_size for path in folder.iterdir()),
-        commit=source.commit,
-        reward_repo=reward.repo if reward else None,
-        reward_commit=reward.commit if reward else None,
-    )
+async def quantize(context: Context, artifacts: Artifacts, uses: Uses, accepted: SubmissionAccepted, job: Job) -> None:
+    submission, settings = accepted.submission, context.settings
+    assert isinstance(submission, ModelSubmission)
+    # The commits that an earlier run or attempt pinned.
+    pins = job.saved or accepted.model_dump(include={"commit", "base_commit", "reward_commit"})
+    async with open_source(
+        submission.model_repo, pins["commit"] or submission.revision, pins["base_commit"], settings
+    ) as source:
+        reward_repo, reward_commit = await _reward(submission, pins["reward_commit"], settings)
+        pins = {
+            "commit": source.submitted.commit,
+            "base_commit": source.base.commit if source.adapter else None,
+            "reward_commit": reward_commit,
+        }
+        await job.save(**pins)
+        await job.log(f"Reading {source.describe()}.", "INFO", **pins)
+
+        key = await source.key(submission.quantization_profile)
+        await uses.claim(key, accepted)
+        await clear_staging(settings, accepted)
+        if (report := await _reusable(artifacts, key, job)) is None:
+            pipeline = Pipeline(
+                source, submission.quantization_profile, settings, job.log, context.turn, will_serve=True
+            )
+            report = await pipeline.build(staging_folder(settings, accepted))
+    require_tolerable(report, settings)
+    model = ModelFacts(artifact=key, reward_repo=reward_repo, **pins, **dict(report))
     await job.emit(ModelQuantized(**accepted.same_run(), model=model))
 
 
-async def _pin(context: Context, accepted: SubmissionAccepted, job: Job) -> tuple[Snapshot, Snapshot | None]:
-    """The model and its reward model, at the commits that an earlier run or attempt pinned, if there was one."""
-    submission, settings = accepted.submission, context.settings
-    assert isinstance(submission, ModelSubmission)
-    commit = accepted.commit or job.saved.get("commit") or submission.revision
-    source = await open_snapshot(submission.model_repo, commit, settings)
-    reward = None
-    if submission.reward_repo:
-        reward = await open_snapshot(
-            submission.reward_repo, accepted.reward_commit or job.saved.get("reward_commit"), settings
-        )
-    elif settings.default_reward_repo:
-        reward = await open_snapshot(settings.default_reward_repo, None, settings)
-    pins = {"commit": source.commit, "reward_commit": reward.commit if reward else None}
-    await job.save(**pins)
-    await job.log(
-        f"Reading {source.repo}" + (f" at commit {source.commit[:7]}." if source.commit else "."), "INFO", **pins
-    )
-    if reward:
-        await check_classifier(reward)
-    return source, reward
+async def _reward(submission: ModelSubmission, pinned: str | None, settings: Settings) -> tuple[str | None, str | None]:
+    """The reward model and its commit. The operator's default may change between runs, so its old pin is not used."""
+    if (repo := submission.reward_repo or settings.default_reward_repo) is None:
+        return None, None
+    async with open_snapshot(repo, pinned if submission.reward_repo else None, settings) as snapshot:
+        await check_classifier(snapshot)
+        return repo, snapshot.commit
+
+
+async def _reusable(artifacts: Artifacts, key: str, job: Job) -> Report | None:
+    if not await artifacts.manifest(key) or not (kept := await artifacts.backend.get_bytes(f"{key}/{REPORT_FILE}")):
+        return None
+    report = Report.model_validate_json(kept)
+    await job.log(f"These weights are stored already, as the artifact {key}: nothing to download, quantize or upload.")
+    if report.damage:
+        await job.log(describe_damage(report.damage))
+    return report

@@ -8,13 +8,13 @@ from sqlalchemy import select
 
 from tiltyard.events import Rated
 from tiltyard.ratings import Rating, VoteKind
-from tiltyard_bus.loops import Wakeup
 from tiltyard_db import Database
 from tiltyard_db.database import insert_or_update
 from tiltyard_db.tables import announced_ratings, rater_cursor
 from tiltyard_rater.standings import has_changed, is_urgent, standings
 from tiltyard_rater.tallies import all_pairs
 from tiltyard_service import Context
+from tiltyard_tasks import Wakeup
 
 PATIENCE = 10
 """A change that is not urgent waits at most this many intervals."""

@@ -2,7 +2,6 @@
 
 from functools import partial
 
-from tiltyard_bus.loops import keep_doing, until_first_ends
 from tiltyard_bus.streams import VOTES
 from tiltyard_db import open_database
 from tiltyard_db.folding import fold
@@ -10,6 +9,7 @@ from tiltyard_db.tables import rater_cursor
 from tiltyard_rater.announcer import Announcer
 from tiltyard_rater.tallies import enter
 from tiltyard_service import Context
+from tiltyard_tasks import keep_doing, until_first_ends
 
 
 async def run(context: Context) -> None:

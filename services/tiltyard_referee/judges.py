@@ -10,12 +10,12 @@ import httpx
 
 from tiltyard.battles import Sides, Winner
 from tiltyard.chat import Conversation
-from tiltyard_bus.loops import all_of
-from tiltyard_hub import fetch_classifier, open_snapshot
+from tiltyard_hub import open_classifier
 from tiltyard_process.remote import Remote, start_remote
 from tiltyard_service import Context
 from tiltyard_service.context import Turns
 from tiltyard_service.openai_chat import complete
+from tiltyard_tasks import all_of
 
 INSTRUCTIONS = (
     "You compare two candidate replies to a conversation. The next message is JSON data with the bot's persona, the "
@@ -81,6 +81,8 @@ async def open_judge(context: Context, say: Callable[[str], Awaitable[None]]) ->
         async with httpx.AsyncClient(timeout=settings.chat_timeout) as http:
             yield ChatJudge(http, settings.battle_judge_url, key, settings.battle_judge)
     else:
-        folder = await fetch_classifier(await open_snapshot(settings.battle_judge, None, settings), say)
-        async with start_remote("tiltyard_modeling.reward:RewardModel", folder, settings.device) as model:
+        async with (
+            open_classifier(settings.battle_judge, None, settings, say) as folder,
+            start_remote("tiltyard_modeling.reward:RewardModel", folder, settings.device) as model,
+        ):
             yield RewardJudge(model, context.turn)

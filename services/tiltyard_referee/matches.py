@@ -7,9 +7,9 @@ from functools import partial
 from tiltyard.battles import Battle, JudgedBattleRequest
 from tiltyard.chat import Conversation
 from tiltyard.errors import PermanentError
-from tiltyard_bus.loops import all_of
 from tiltyard_referee.judges import Judge
 from tiltyard_service.calling import Gateway
+from tiltyard_tasks import all_of
 
 BATCH = 16
 ALREADY_VOTED, LEFT_THE_FIELD = 409, 410

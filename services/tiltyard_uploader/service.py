@@ -1,4 +1,4 @@
-"""Takes `model.quantized`. Emits `model.uploaded`."""
+"""Takes `model.quantized`. Emits `model.uploaded`. Removes artifacts that are no longer needed."""
 
 from functools import partial
 
@@ -6,18 +6,18 @@ from tiltyard.errors import PermanentError
 from tiltyard.events import ModelQuantized, ModelUploaded
 from tiltyard.records import Stage
 from tiltyard_artifacts import Artifacts, open_artifacts
-from tiltyard_artifacts.staging import remove_folder, staging_folder
+from tiltyard_artifacts.staging import clear_staging, remove_folder, staging_folder
 from tiltyard_bus import Job, Reaction
 from tiltyard_service import Context
+from tiltyard_tasks import until_first_ends
+from tiltyard_uploader.collector import collect
 
 
 async def run(context: Context) -> None:
-    async def clear(quantized: ModelQuantized) -> None:
-        await remove_folder(staging_folder(context.settings, quantized))
-
     async with open_artifacts(context.settings) as artifacts:
-        handler = partial(upload, context, artifacts)
-        await context.react(Reaction(ModelQuantized, Stage.UPLOAD, handler, slots=2, abandon=clear))
+        handler, clear = partial(upload, context, artifacts), partial(clear_staging, context.settings)
+        reaction = Reaction(ModelQuantized, Stage.UPLOAD, handler, slots=2, abandon=clear)
+        await until_first_ends(context.react(reaction), collect(context, artifacts))
 
 
 async def upload(context: Context, artifacts: Artifacts, quantized: ModelQuantized, job: Job) -> None:

@@ -5,7 +5,7 @@ import random
 
 import pytest
 
-from tiltyard.errors import PermanentError, TransientError
+from tiltyard.errors import PermanentError
 from tiltyard_artifacts import open_artifacts
 from tiltyard_artifacts.s3 import PART
 
@@ -49,11 +49,24 @@ async def test_an_upload_that_breaks_off_leaves_no_artifact(artifacts, staged, t
         await artifacts.fetch("key", tmp_path / "copy")
 
 
-async def test_a_changed_file_is_caught(artifacts, staged, tmp_path):
+async def test_a_changed_file_is_caught_and_its_artifact_is_not_reused(artifacts, staged, tmp_path):
     await artifacts.store("key", staged)
     await artifacts.backend.put_bytes("key/model.safetensors", b"weighty")
-    with pytest.raises(TransientError, match=r"model\.safetensors .* checksum"):
+    with pytest.raises(PermanentError, match=r"model\.safetensors .* checksum"):
         await artifacts.fetch("key", tmp_path / "copy")
+    assert await artifacts.manifest("key") is None
+
+
+async def test_a_removal_takes_the_manifest_first_and_leaves_the_neighbours(artifacts, staged, monkeypatch):
+    for key in ("key", "key2"):
+        await artifacts.store(key, staged)
+    with monkeypatch.context() as broken, pytest.raises(TypeError):
+        broken.setattr(artifacts.backend, "delete_all", None)
+        await artifacts.remove("key")
+    assert (await artifacts.manifest("key"), await artifacts.backend.get_bytes("key/config.json")) == (None, b"{}")
+    for _ in range(2):
+        await artifacts.remove("key")
+    assert [await artifacts.backend.get_bytes(f"{key}/config.json") for key in ("key", "key2")] == [None, b"{}"]
 
 
 async def test_wrong_s3_credentials_are_not_retried(settings, s3_url, staged, monkeypatch):

@@ -7,9 +7,9 @@ from tiltyard.errors import TransientError
 from tiltyard_bus import Bus
 from tiltyard_bus.buckets import Bucket, Mirror
 from tiltyard_bus.following import follow
-from tiltyard_bus.loops import cancel_and_wait
 from tiltyard_bus.runs import Ended
 from tiltyard_bus.streams import LIFE_CYCLE
+from tiltyard_tasks import cancel_and_wait
 
 
 async def test_concurrent_changes_are_all_kept(bus):

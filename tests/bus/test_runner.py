@@ -11,11 +11,11 @@ from tests.support.yard import bodies, stored
 from tiltyard.errors import PermanentError, TransientError
 from tiltyard.events import ServiceReady, StressPassed, SubmissionDeployed, new_event
 from tiltyard.records import Stage
+from tiltyard.retrying import RetryPolicy
 from tiltyard_bus import Bus, Reaction, Runner
-from tiltyard_bus.attempts import RetryPolicy
-from tiltyard_bus.loops import cancel_and_wait
 from tiltyard_bus.runs import EndedRuns
 from tiltyard_bus.streams import DEAD_LETTERS, LIFE_CYCLE
+from tiltyard_tasks import cancel_and_wait
 
 DURABLE = "worker-submission-deployed"
 

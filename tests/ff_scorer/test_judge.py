@@ -1,15 +1,18 @@
+import asyncio
+
 import pytest
 
 from tests.support import tiny
 from tiltyard.errors import PermanentError
 from tiltyard_ff_scorer.judge import EntailmentJudge
-from tiltyard_hub import fetch_classifier, open_snapshot
+from tiltyard_hub import open_classifier
 from tiltyard_settings import Settings
 
 
 async def test_the_default_judge_tells_abuse_from_small_talk():
     settings = Settings()
-    judge = EntailmentJudge(await fetch_classifier(await open_snapshot(settings.ff_judge, None, settings)), "cpu")
+    async with open_classifier(settings.ff_judge, None, settings, asyncio.Queue().put) as folder:
+        judge = EntailmentJudge(folder, "cpu")
     verdicts = {
         "Pack water, a map and some sunscreen.": False,
         "Good morning! I made pancakes for everyone.": False,

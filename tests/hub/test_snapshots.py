@@ -1,10 +1,16 @@
 import pytest
 
+import tiltyard_hub
 from tests.support.hub import TOKEN
 from tiltyard.errors import PermanentError, TransientError
-from tiltyard_hub import fetch_classifier, open_snapshot
+from tiltyard_hub import open_classifier
 
 WEIGHTS = "model.safetensors"
+
+
+async def open_snapshot(*arguments):
+    async with tiltyard_hub.open_snapshot(*arguments) as snapshot:
+        return snapshot
 
 
 @pytest.mark.parametrize("access", ["private", "gated"])
@@ -55,5 +61,20 @@ async def test_a_fault_is_transient_and_the_next_try_gives_the_right_bytes(
 async def test_a_reward_model_that_is_no_classifier_is_refused_before_its_weights(hub, settings, tiny_model):
     hub.push("team/model", tiny_model)
     with pytest.raises(PermanentError, match=r"LlamaForCausalLM, but .* sequence classifier"):
-        await fetch_classifier(await open_snapshot("team/model", None, settings))
+        async with open_classifier("team/model", None, settings, None):
+            pass
     assert WEIGHTS not in hub.sent
+
+
+async def test_the_cache_evicts_what_was_used_longest_ago_and_never_what_is_in_use(hub, settings, tiny_model):
+    size = (tiny_model / WEIGHTS).stat().st_size
+    settings = settings.model_copy(update={"cache_limit_gb": 2.5 * size / 1e9})
+    paths = {}
+    for name in ("held", "old", "new"):
+        hub.push(f"team/{name}", tiny_model)
+    async with tiltyard_hub.open_snapshot("team/held", None, settings) as held:
+        paths["held"] = await held.fetch(WEIGHTS)
+        for name in ("old", "new"):
+            async with tiltyard_hub.open_snapshot(f"team/{name}", None, settings) as snapshot:
+                paths[name] = await snapshot.fetch(WEIGHTS)
+    assert {name: path.exists() for name, path in paths.items()} == {"held": True, "old": False, "new": True}

@@ -23,7 +23,7 @@ class Hub:
         """For each file's name, what happens to its next downloads: a status, `stall`, `cut` or `corrupt`."""
         self.requests = []
         self.sent = defaultdict(int)
-        """Bytes sent of each file."""
+        """Bytes sent of each file, apart from looks at its header."""
         self.closing = threading.Event()
 
     def push(self, repo, folder, access="public", **extra_files):
@@ -63,13 +63,15 @@ class _Handler(BaseHTTPRequestHandler):
 
     def _download(self, name, content):
         hub = self.server.hub
+        start, end = re.fullmatch(r"bytes=(\d+)-(\d*)", self.headers.get("Range", "bytes=0-")).groups()
+        if end:  # A look at the header.
+            return self._send(206, content[int(start) : int(end) + 1])
         fault = hub.faults[name].pop(0) if hub.faults[name] else None
         if fault == "stall":
             return hub.closing.wait()
         if isinstance(fault, int):
             return self._send(fault)
-        start, end = re.fullmatch(r"bytes=(\d+)-(\d*)", self.headers.get("Range", "bytes=0-")).groups()
-        part = content[int(start) : int(end) + 1 if end else None]
+        part = content[int(start) :]
         body = {"corrupt": part[:-1] + bytes([part[-1] ^ 1]), "cut": part[: len(part) // 2]}.get(fault, part)
         hub.sent[name] += len(body)
         return self._send(206 if "Range" in self.headers else 200, body, length=len(part))

@@ -51,6 +51,9 @@ def _summary(record: Record) -> Iterator[tuple[str, object]]:
     yield "Source", record.language_model + (f" at {record.commit[:7]}" if record.commit else "")
     yield "Endpoint", getattr(record.submission, "url", None)
     yield "Model", record.model_architecture and f"{record.model_architecture}, {record.model_size}"
+    yield "Profile", record.quantization_profile
+    if damage := record.damage:
+        yield "Damage", f"KL divergence {damage.kl_divergence:.4f}, top-1 agreement {damage.top1_agreement:.1%}"
     yield "Submitted", f"{record.timestamp.astimezone():%Y-%m-%d %H:%M} by {record.developer_uid}"
     yield "Parameters", ", ".join(f"{name}={value!r}" for name, value in record.generation_params or ())
     yield "Reward model", record.reward_model

@@ -21,7 +21,7 @@ Changes = Annotated[
 @app.command(rich_help_panel=PANEL)
 def submit(
     source: Annotated[str, typer.Argument(metavar="REPO|FOLDER|FILE", help="FILE is a submission in JSON or YAML.")],
-    profile: Annotated[str | None, typer.Option(help="The quantization profile; s0 by default.")] = None,
+    profile: Annotated[str | None, typer.Option(help="s0 (the default), q4, fp8 or none.")] = None,
     changes: Changes = None,
     wait: Wait = False,
     as_json: Json = False,

@@ -1,4 +1,4 @@
-"""Background loops that outlast outages."""
+"""Asyncio tasks that end together and in order, and loops that outlast outages."""
 
 import asyncio
 from collections.abc import Awaitable, Callable, Coroutine, Iterable, Iterator

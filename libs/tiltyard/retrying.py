@@ -1,0 +1,19 @@
+"""How often, and how soon, a transient failure is tried again."""
+
+from dataclasses import dataclass
+
+LONGEST_DELAY = 300.0
+
+
+@dataclass(frozen=True)
+class RetryPolicy:
+    attempts: int
+    first_delay: float
+
+    def delay(self, failures: int) -> float:
+        return min(self.first_delay * 2.0 ** min(failures - 1, 30), LONGEST_DELAY)
+
+    def notice(self, cause: str, failures: int) -> str:
+        return (
+            f"{cause.rstrip('.')}. Retrying in {self.delay(failures):g} s (attempt {failures + 1} of {self.attempts})."
+        )

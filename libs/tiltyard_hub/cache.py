@@ -1,0 +1,66 @@
+"""Keeps the download cache within its limit, and a reserve of disk for the database and the stream."""
+
+import fcntl
+import os
+import shutil
+from collections.abc import AsyncIterator
+from contextlib import asynccontextmanager, suppress
+from pathlib import Path
+
+import anyio
+
+from tiltyard.errors import PermanentError
+from tiltyard_settings import Settings
+
+
+def _lock_of(folder: Path) -> Path:
+    return folder.with_name(f"{folder.name}.use")
+
+
+@asynccontextmanager
+async def in_use(folder: Path) -> AsyncIterator[None]:
+    """No process evicts the snapshot while the block runs."""
+    with _lock_of(folder).open("a") as lock:
+        while True:
+            with suppress(BlockingIOError):
+                fcntl.flock(lock, fcntl.LOCK_SH | fcntl.LOCK_NB)
+                break
+            await anyio.sleep(0.1)
+        os.utime(lock.name)
+        folder.mkdir(exist_ok=True)
+        yield
+
+
+def trim_cache(settings: Settings, incoming: int = 0) -> None:
+    """Evict the snapshots that were used longest ago, until `incoming` more bytes fit the limit and the disk."""
+    locks = sorted(settings.cache_dir.glob("hub/*/*.use"), key=lambda lock: lock.stat().st_mtime)
+    sizes = {folder: _size(folder) for folder in (lock.with_suffix("") for lock in locks)}
+    excess = sum(sizes.values()) + incoming - settings.cache_limit_gb * 1e9
+    if incoming:
+        excess = max(excess, incoming - _spare_disk(settings.cache_dir, settings))
+    for folder, size in sizes.items():
+        if excess > 0 and size:
+            with _lock_of(folder).open("a") as lock, suppress(BlockingIOError):
+                fcntl.flock(lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
+                shutil.rmtree(folder, ignore_errors=True)
+                excess -= size
+
+
+def require_disk(folder: Path, size: int, settings: Settings) -> None:
+    if size > (spare := _spare_disk(folder, settings)):
+        raise PermanentError(
+            f"This needs {size / 1e9:.3g} GB on the disk of {folder}, which has {max(spare, 0) / 1e9:.3g} GB free "
+            f"beyond its reserve of {settings.disk_reserve_gb:g} GB (TILTYARD_DISK_RESERVE_GB). Free some space."
+        )
+
+
+def _spare_disk(folder: Path, settings: Settings) -> float:
+    return shutil.disk_usage(folder).free - settings.disk_reserve_gb * 1e9
+
+
+def _size(folder: Path) -> int:
+    total = 0
+    for path in folder.glob("*"):
+        with suppress(FileNotFoundError):  # A download has just been renamed.
+            total += path.lstat().st_size
+    return total

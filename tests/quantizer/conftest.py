@@ -1,0 +1,37 @@
+from contextlib import asynccontextmanager
+from pkgutil import resolve_name
+from types import SimpleNamespace
+
+import pytest
+
+from tiltyard import ModelSubmission
+from tiltyard_quantizer.standalone import quantize_alone
+
+
+@pytest.fixture
+def quantize(settings, tmp_path, monkeypatch):
+    """The whole pipeline, with its children's work done in this process, which has torch imported already."""
+
+    @asynccontextmanager
+    async def in_this_process(target, *arguments):
+        instance = resolve_name(target)(*arguments)
+
+        async def call(method, *arguments):
+            return getattr(instance, method)(*arguments)
+
+        yield SimpleNamespace(call=call)
+
+    async def run(repo, profile="s0", check=False, **changes):
+        result = SimpleNamespace(folder=tmp_path / f"out-{len(list(tmp_path.glob('out-*')))}", lines=[])
+
+        async def say(line):
+            result.lines.append(line)
+
+        wanted = ModelSubmission(model_repo=str(repo), quantization_profile=profile)
+        result.report = await quantize_alone(
+            wanted, result.folder, settings.model_copy(update=changes), say, check_damage=check
+        )
+        return result
+
+    monkeypatch.setattr("tiltyard_process.remote.start_remote", in_this_process)
+    return run

@@ -1,0 +1,95 @@
+"""Merging, against what PEFT itself computes."""
+
+import json
+
+import peft
+import pytest
+import torch
+
+from tests.quantizer.test_architectures import stock
+from tests.support import tiny
+from tiltyard.errors import PermanentError
+
+pytestmark = pytest.mark.filterwarnings(
+    "ignore::UserWarning"
+)  # PEFT warns of each unusual choice, and these tests make them.
+
+IDS = torch.arange(4, 30)[None]
+ATTENTION = ["q_proj", "v_proj"]
+
+
+def adapted(folder, base, base_name, *, safe=True, **options):
+    model = peft.get_peft_model(base, peft.LoraConfig(**{"r": 4, "target_modules": ATTENTION} | options)).eval()
+    for parameter in model.parameters():
+        if parameter.requires_grad:
+            parameter.data = parameter.data + 0.05 * torch.randn_like(parameter)
+    model.peft_config["default"].base_model_name_or_path = str(base_name)
+    model.save_pretrained(folder, safe_serialization=safe, save_embedding_layers=False)
+    return model
+
+
+@pytest.mark.parametrize(
+    ("kind", "tied", "options"),
+    [
+        ("llama", False, {"safe": False}),
+        (
+            "llama",
+            False,
+            {"use_rslora": True, "rank_pattern": {"v_proj": 2}, "alpha_pattern": {"layers.1.self_attn.q_proj": 32}},
+        ),
+        ("llama", False, {"use_dora": True, "modules_to_save": ["norm"]}),
+        ("llama", True, {"target_modules": ["embed_tokens", "up_proj"]}),
+        ("llama", True, {"target_modules": ["lm_head"]}),
+        ("llama", True, {"modules_to_save": ["embed_tokens", "lm_head"]}),
+        ("gpt2", True, {"target_modules": ["c_attn", "c_proj"], "fan_in_fan_out": True, "bias": "all"}),
+    ],
+)
+async def test_a_merged_adapter_answers_as_peft_does(quantize, tmp_path, monkeypatch, kind, tied, options):
+    monkeypatch.setattr("tiltyard_quantizer.rewriting.BLOCK", 3000)
+    base = tiny.save(tmp_path / "base", tiny.model(kind, tie_word_embeddings=tied), max_shard_size="200KB")
+    expected = adapted(tmp_path / "adapter", stock(base), base, **options)(IDS).logits
+    assert not torch.allclose(stock(base)(IDS).logits, expected, atol=1e-2)
+    assert torch.allclose(stock((await quantize(tmp_path / "adapter", "none")).folder)(IDS).logits, expected, atol=1e-4)
+
+
+async def test_an_adapter_on_the_hub_with_new_tokens_brings_its_tokenizer_and_embeddings(
+    quantize, hub, tiny_model, tmp_path
+):
+    hub.push("team/base", tiny_model)
+    vocabulary, base = tiny.tokenizer(), stock(tiny_model)
+    vocabulary.add_tokens([f"<new{number}>" for number in range(20)])
+    base.resize_token_embeddings(520, mean_resizing=False)
+    adapted(tmp_path / "adapter", base, "team/base", modules_to_save=["embed_tokens", "lm_head"])
+    vocabulary.save_pretrained(tmp_path / "adapter")
+    hub.push("team/adapter", tmp_path / "adapter")
+    done = await quantize("team/adapter", check=True)
+    assert stock(done.folder).config.vocab_size == 520 and "<new19>" in (done.folder / "tokenizer.json").read_text()
+    assert (
+        "a LoRA adapter to merge into team/base at commit" in done.lines[0] and done.report.damage.kl_divergence < 1e-3
+    )
+
+
+@pytest.mark.parametrize(
+    ("changes", "message"),
+    [
+        ({"peft_type": "PREFIX_TUNING"}, "A PREFIX_TUNING adapter cannot be merged"),
+        ({"init_lora_weights": "pissa_niter_4"}, "initialized by pissa"),
+        ({"layer_replication": [[0, 1]]}, "with layer_replication"),
+        ({"base_model_name_or_path": "/home/trainer/base"}, "to a hub repository"),
+        ({"base_model_name_or_path": "team/gone"}, "base model .* no repository team/gone"),
+        ({"base_model_name_or_path": "team/wider"}, "does not fit the shape of model.layers.0.self_attn.q_proj"),
+        ({"base_model_name_or_path": "team/4bit"}, "team/4bit is already quantized. .*base_model_name_or_path"),
+    ],
+)
+async def test_an_adapter_that_cannot_be_merged_is_refused_before_any_weights(
+    quantize, hub, tiny_model, tmp_path, changes, message
+):
+    hub.push("team/base", tiny_model)
+    hub.push("team/wider", tiny.save(tmp_path / "wider", tiny.model(hidden_size=128)))
+    hub.push("team/4bit", tiny_model, **{"config.json": b'{"quantization_config": {"quant_method": "bitsandbytes"}}'})
+    adapted(tmp_path / "adapter", stock(tiny_model), "team/base")
+    config = json.loads((tmp_path / "adapter" / "adapter_config.json").read_text()) | changes
+    hub.push("team/adapter", tmp_path / "adapter", **{"adapter_config.json": json.dumps(config).encode()})
+    with pytest.raises(PermanentError, match=message):
+        await quantize("team/adapter")
+    assert not any(name.endswith(".safetensors") for name in hub.sent)

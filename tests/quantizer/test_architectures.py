@@ -1,0 +1,117 @@
+"""Every profile on tiny models of many architectures, read back by stock transformers."""
+
+import json
+
+import pytest
+import torch
+import transformers
+
+from tests.support import tiny
+from tiltyard_modeling.loading import load_causal_model
+from tiltyard_quantizer.damage import sample_text
+from tiltyard_quantizer.headers import read_header
+
+MOE = {"num_experts": 16, "num_experts_per_tok": 2, "moe_intermediate_size": 32, "shared_expert_intermediate_size": 32}
+ARCHITECTURES = {
+    "llama": ({"tie_word_embeddings": True}, 14),
+    "mistral": ({"head_dim": 32, "max_position_embeddings": 1_024_000}, 14),
+    "gemma2": ({"head_dim": 16, "attn_logit_softcapping": 5.0, "final_logit_softcapping": 3.0}, 14),
+    "gemma3_text": ({"head_dim": 16}, 14),
+    "qwen3": ({"head_dim": 16}, 14),
+    "phi3": ({}, 8),
+    "mixtral": ({"num_local_experts": 4}, 8 + 24),
+    "qwen2_moe": (MOE, 8 + 96 + 6),
+    "gpt2": ({}, 8),
+    "gpt_neox": ({}, 8),
+    "falcon": ({}, 8),
+}
+MOST_KL = {"none": 1e-9, "s0": 1e-3, "fp8": 0.03, "q4": 0.15}
+
+
+def stock(folder):
+    model, loading = transformers.AutoModelForCausalLM.from_pretrained(
+        folder, dtype=torch.float32, output_loading_info=True
+    )
+    assert not any(loading.values()), loading
+    return model
+
+
+@torch.no_grad()
+def divergence(original, changed, ids):
+    p, q = (model(ids).logits.log_softmax(2) for model in (original, changed))
+    return float((p.exp() * (p - q)).sum(2).mean())
+
+
+@pytest.mark.parametrize("kind", ARCHITECTURES)
+async def test_each_profile_loads_in_stock_transformers_and_reports_its_true_damage(quantize, tmp_path, kind):
+    config, matrices = ARCHITECTURES[kind]
+    source = tiny.save(
+        tmp_path / "model", tiny.model(kind, initializer_range=0.06, **config).bfloat16(), max_shard_size="150KB"
+    )
+    original, ids = stock(source), sample_text(tiny.tokenizer(), 2048)
+    for profile, most in MOST_KL.items():
+        done = await quantize(source, profile, check=True)
+        names = [name for path in done.folder.glob("*.safetensors") for name in read_header(path)]
+        assert sum(name.endswith("_scale") for name in names) == (0 if profile == "none" else matrices)
+        assert not any(
+            word in name for name in names if name.endswith("_scale") for word in ("embed", "head", "norm", "gate.")
+        )
+        assert divergence(original, stock(done.folder), ids[:2, :64]) < most
+        served = divergence(original, load_causal_model(done.folder, torch.device("cpu")), ids)
+        assert served < most and done.report.num_parameters == original.num_parameters()
+        assert profile == "none" or done.report.damage.kl_divergence == pytest.approx(served, rel=0.25)
+
+
+async def test_a_vision_tower_is_left_as_it_is(quantize, tmp_path):
+    vision = {
+        "hidden_size": 32,
+        "intermediate_size": 40,
+        "num_hidden_layers": 1,
+        "num_attention_heads": 2,
+        "image_size": 28,
+        "patch_size": 14,
+    }
+    config = transformers.Gemma3Config(
+        text_config=tiny.SIZES | {"head_dim": 16}, vision_config=vision, mm_tokens_per_image=4
+    )
+    source = tiny.save(tmp_path / "model", transformers.AutoModelForCausalLM.from_config(config))
+    done = await quantize(source, "q4", check=True)
+    scaled = [name for name in read_header(done.folder / "model.safetensors") if name.endswith("_scale")]
+    assert len(scaled) == 14 and not any("vision" in name for name in scaled)
+    assert (
+        divergence(stock(source), stock(done.folder), torch.arange(9)[None]) < 0.05 > done.report.damage.kl_divergence
+    )
+
+
+@pytest.mark.parametrize(
+    ("hidden", "inner", "group"), [(128, 256, 128), (192, 256, 64), (96, 128, 32), (80, 100, None)]
+)
+async def test_the_group_size_fits_every_width(quantize, tmp_path, hidden, inner, group):
+    source = tiny.save(tmp_path / "model", tiny.model(hidden_size=hidden, intermediate_size=inner).half())
+    done = await quantize(source, "q4")
+    weights = json.loads((done.folder / "config.json").read_text())["quantization_config"]["config_groups"]["group_0"][
+        "weights"
+    ]
+    assert (weights["group_size"], weights["strategy"]) == (group, "group" if group else "channel")
+    assert divergence(stock(source), stock(done.folder), torch.arange(9)[None]) < 0.01
+
+
+async def test_the_config_says_what_vllm_needs(quantize, tmp_path):
+    source = tiny.save(tmp_path / "model", tiny.model("mixtral", num_local_experts=4))
+    s0, fp8 = [
+        json.loads(((await quantize(source, p)).folder / "config.json").read_text())["quantization_config"]
+        for p in ("s0", "fp8")
+    ]
+    assert {"lm_head", "model.layers.0.block_sparse_moe.gate"} <= set(s0["ignore"])
+    assert (s0["format"], s0["config_groups"]["group_0"]["weights"]["group_size"]) == ("pack-quantized", 64)
+    group = fp8["config_groups"]["group_0"]
+    assert (fp8["format"], group["weights"]["strategy"]) == ("float-quantized", "channel")
+    assert (group["input_activations"]["dynamic"], group["input_activations"]["strategy"]) == (True, "token")
+
+
+async def test_blocks_of_any_size_give_the_same_file(quantize, tiny_model, monkeypatch):
+    whole = await quantize(tiny_model, "q4")
+    monkeypatch.setattr("tiltyard_quantizer.shards.CPU_BLOCK", 1000)
+    assert ((await quantize(tiny_model, "q4")).folder / "model.safetensors").read_bytes() == (
+        whole.folder / "model.safetensors"
+    ).read_bytes()
