@@ -39,7 +39,8 @@ SIZES = {"tenth": (1, 2560), "half": (3, 65536), "whole": (6, 131072)}
 PEER = """
 import sys
 from llmcompressor import model_free_ptq
-model_free_ptq(sys.argv[1], sys.argv[2], scheme=sys.argv[3], ignore=["lm_head", "model.embed_tokens"], max_workers=2, device="cpu")
+source, out, scheme = sys.argv[1:]
+model_free_ptq(source, out, scheme=scheme, ignore=["lm_head", "model.embed_tokens"], max_workers=2, device="cpu")
 """
 
 
@@ -56,7 +57,7 @@ def _write_model(folder: Path, layers: int, vocabulary: int) -> int:
     with torch.device("meta"):
         shapes = {
             name: Entry("BF16", tuple(p.shape))
-            for name, p in transformers.MistralForCausalLM(config).named_parameters()
+            for name, p in transformers.AutoModelForCausalLM.from_config(config).named_parameters()
         }
     config.architectures = ["MistralForCausalLM"]
     config.save_pretrained(folder)
@@ -70,7 +71,7 @@ def _write_model(folder: Path, layers: int, vocabulary: int) -> int:
 
     # Two shards, so that llm-compressor, which gives each worker a file, can use both cores.
     halves = [dict(list(shapes.items())[: len(shapes) // 2]), dict(list(shapes.items())[len(shapes) // 2 :])]
-    weight_map = {}
+    weight_map: dict[str, str] = {}
     for number, half in enumerate(halves, 1):
         write_tensors(path := folder / f"model-{number:05}-of-00002.safetensors", half, blocks)
         weight_map |= dict.fromkeys(half, path.name)
@@ -154,7 +155,8 @@ def _compare(root: Path) -> None:
         (half - tenth) / (sizes["half"] - sizes["tenth"]),
         (runs["s0"].seconds - half) / (sizes["whole"] - sizes["half"]),
     ]
-    figure = f"{tenth:.2f}, {half:.2f}, {runs['s0'].seconds:.2f} s; each further GB {steps[0] * 1e9:.2f} s, then {steps[1] * 1e9:.2f} s"
+    figure = f"{tenth:.2f}, {half:.2f}, {runs['s0'].seconds:.2f} s"
+    figure += f"; each further GB {steps[0] * 1e9:.2f} s, then {steps[1] * 1e9:.2f} s"
     report("s0 on the tenth, the half and the whole", figure)
 
     if not (python := os.environ.get("LLM_COMPRESSOR_PYTHON")):

@@ -18,6 +18,7 @@ from aiohttp import web
 
 from benchmarks.reporting import report
 from tiltyard_process.child import start_child, tethered
+from tiltyard_service.logs import configure_logging
 from tiltyard_service.serving import listen, url_of
 
 SEED = 2026
@@ -117,6 +118,7 @@ def main() -> None:
         async with _endpoint() as endpoint, _gateway(home) as http:
             await _measure(http, endpoint)
 
+    configure_logging("warning", sys.stderr)
     print(f"Seed {SEED}. {VOTES:,} votes on {MODELS} models from {CLIENTS} clients, 5% of them sent twice; SQLite.")
     with tempfile.TemporaryDirectory() as home:
         asyncio.run(run(Path(home)))

@@ -40,6 +40,10 @@ class Follower:
             self.backlog = message.metadata.num_pending
         return [Stored.of(message) for message in messages]
 
+    async def count_backlog(self) -> None:
+        with nats_errors():
+            self.backlog = (await self._subscription.consumer_info()).num_pending or 0
+
     def _unread(self) -> int:
         return self._subscription.pending_msgs
 

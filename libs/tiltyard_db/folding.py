@@ -1,5 +1,6 @@
 """Folds a stream into tables. Each message counts exactly once, however many copies of the service run or crash."""
 
+import asyncio
 from collections.abc import Awaitable, Callable
 from typing import NoReturn
 
@@ -17,9 +18,18 @@ Apply = Callable[[AsyncConnection, list[Stored]], Awaitable[None]]
 
 
 async def fold(
-    bus: Bus, stream: Stream, database: Database, cursor: Table, apply: Apply, committed: Callable[[], None]
+    bus: Bus,
+    stream: Stream,
+    database: Database,
+    cursor: Table,
+    apply: Apply,
+    committed: Callable[[], None],
+    gather: float = 0.0,
 ) -> NoReturn:
-    """The cursor moves by compare-and-set, in the same transaction as the changes that `apply` makes."""
+    """The cursor moves by compare-and-set, in the same transaction as the changes that `apply` makes.
+
+    Once it has caught up, it lets messages gather for `gather` seconds, so that they share a transaction.
+    """
 
     async def catch_up() -> None:
         async with database.read() as connection:
@@ -35,5 +45,8 @@ async def fold(
                     await apply(connection, messages)
                 position = messages[-1].sequence
                 committed()
+                if gather and not follower.backlog:
+                    await asyncio.sleep(gather)
+                    await follower.count_backlog()
 
     await keep_doing(f"read {stream.name}", catch_up, pause=0.1)

@@ -1,8 +1,8 @@
-"""A change and the event that announces it are written in one transaction. The relay publishes them, in order."""
+"""A change and the event that announces it are written in one transaction. The relay publishes them."""
 
 from collections.abc import Sequence
 from dataclasses import asdict, dataclass
-from typing import NoReturn, Self
+from typing import Any, NoReturn, Self
 
 from sqlalchemy import Table, delete, insert, select
 from sqlalchemy.ext.asyncio import AsyncConnection
@@ -11,7 +11,9 @@ from tiltyard.events import Event, EventData
 from tiltyard_bus import Bus
 from tiltyard_bus.runs import EndedRuns
 from tiltyard_db.database import Database
-from tiltyard_tasks import Wakeup, keep_doing
+from tiltyard_tasks import Wakeup, all_of, keep_doing
+
+GATHER = 0.05
 
 
 @dataclass(frozen=True)
@@ -29,7 +31,9 @@ class Letter:
 
 
 class Outbox:
-    def __init__(self, database: Database, table: Table) -> None:
+    def __init__(self, database: Database, table: Table, *, in_order: bool = True) -> None:
+        """Where order does not matter, letters gather for a moment and are published together, which costs far less."""
+        self._in_order = in_order
         self.wakeup = Wakeup()
         self._database = database
         self._table = table
@@ -41,15 +45,19 @@ class Outbox:
 
     async def relay(self, bus: Bus) -> NoReturn:
         ended = await EndedRuns.open(bus)
-        await keep_doing("publish the outbox", lambda: self._publish(bus, ended))
+        await keep_doing("publish the outbox", lambda: self._publish(bus, ended), pause=0 if self._in_order else GATHER)
 
     async def _publish(self, bus: Bus, ended: EndedRuns) -> None:
         async with self._database.read() as connection:
             rows = (await connection.execute(select(self._table).order_by(self._table.c.id).limit(256))).all()
-        for row in rows:
+
+        async def send(row: Any) -> None:
             if row.ends_run:
                 await ended.mark(row.submission_id, row.ends_run)
             await bus.publish_raw(row.subject, row.body, row.message_id)
+
+        for together in ([row] for row in rows) if self._in_order else [rows]:
+            await all_of(map(send, together))
         if rows:
             async with self._database.write() as connection:
                 await connection.execute(delete(self._table).where(self._table.c.id.in_([row.id for row in rows])))

@@ -39,7 +39,7 @@ async def run(context: Context, listener: socket.socket) -> None:
         _client(through_proxy=False) as inside,
         _client(through_proxy=True) as outside,
     ):
-        outbox, roster = Outbox(database, gateway_outbox), Roster(database, settings)
+        outbox, roster = Outbox(database, gateway_outbox, in_order=False), Roster(database, settings)
         ballots = Ballots(database, outbox)
         replies = Replies(settings, roster, Predictors(inside, services, addresses), outside)
         parts = Parts(

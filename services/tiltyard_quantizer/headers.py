@@ -4,10 +4,12 @@ import json
 import math
 from collections.abc import Mapping
 from pathlib import Path
-from typing import NamedTuple
+from typing import TYPE_CHECKING, NamedTuple
 
 from tiltyard.errors import PermanentError
-from tiltyard_hub import Snapshot
+
+if TYPE_CHECKING:  # The process that writes shards starts sooner without it.
+    from tiltyard_hub import Snapshot
 
 FLOATS = ("BF16", "F16", "F32")
 LARGEST_HEADER = 100 * 2**20
@@ -55,7 +57,7 @@ def read_header(path: Path) -> Header:
         return _parse(file.read(length), path.name, size)
 
 
-async def fetch_header(snapshot: Snapshot, name: str) -> Header:
+async def fetch_header(snapshot: "Snapshot", name: str) -> Header:
     """It downloads the header alone."""
     size = snapshot.files[name].size
     length = _length(await snapshot.read_range(name, 0, min(8, size)), name, size)

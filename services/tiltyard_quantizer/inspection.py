@@ -124,7 +124,7 @@ def _roles(model: Any) -> dict[str, Role]:
         elif module in inside and isinstance(module, Conv1D):
             roles[f"{name}.weight"] = "transposed"
         elif module in inside and isinstance(module, torch.nn.Linear) and module.out_features >= NARROWEST:
-            roles[f"{name}.weight"] = "linear"
+            roles[f"{name}.weight"] = "linear" if type(module) is torch.nn.Linear else "subclass"
     return roles
 
 

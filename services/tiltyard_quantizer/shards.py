@@ -63,6 +63,8 @@ class ShardWriter:
                 ThreadPoolExecutor(self._threads) as pool,
             ):
                 job = _Job(reader.fileno(), writer.fileno(), scheme, placed, self._kernel, self._blocks(header, scheme))
+                if hasattr(os, "posix_fallocate"):  # Faster, and a full disk shows at once.
+                    os.posix_fallocate(writer.fileno(), 0, len(start) + sum(entry.size for entry in placed.values()))
                 job.put(np.frombuffer(start, np.uint8), 0)
                 for worker in [pool.submit(job.work) for _ in range(self._threads)]:
                     worker.result()

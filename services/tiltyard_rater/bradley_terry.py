@@ -10,6 +10,7 @@ from typing import NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
+from scipy.linalg.lapack import dposv
 from scipy.special import log_expit
 
 MEAN = 1000.0
@@ -64,7 +65,7 @@ def _maximize(scores: Floats) -> tuple[Floats, Floats]:
         expected = games * chances
         curvature = -expected * chances.T
         np.fill_diagonal(curvature, _PRECISION - curvature.sum(1))
-        step = np.linalg.solve(curvature, won - expected.sum(1) - _PRECISION * strengths)
+        step = dposv(curvature, won - expected.sum(1) - _PRECISION * strengths)[1]  # By Cholesky.
         # Only a long step can overshoot, and never the first: the curvature is greatest at zero.
         while iteration and np.ptp(step) > 1 and posterior(strengths + step) < posterior(strengths):
             step /= 2
@@ -76,7 +77,7 @@ def _maximize(scores: Floats) -> tuple[Floats, Floats]:
 
 def _variances(curvature: Floats, ties: float, group_sizes: NDArray[np.intp]) -> Floats:
     """Of each strength less its group's mean. A tie varies less than a win or a loss, which narrows the intervals."""
-    covariance = np.linalg.inv(curvature)
+    covariance = dposv(curvature, np.eye(len(curvature)))[1]
     spread = (np.trace(curvature) - _PRECISION * len(curvature)) / 2  # The results' variance, were there no ties.
     tied = min(ties / 4 / (spread + 2), 0.9)  # The 2 keeps a handful of ties from claiming certainty.
     variances: Floats = (1 - tied) * np.diag(covariance) + tied * _PRECISION * (covariance**2).sum(1)

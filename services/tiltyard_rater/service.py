@@ -18,6 +18,14 @@ async def run(context: Context) -> None:
         count = partial(enter, context.bus, context.settings.voter_cap)
         context.started.set()
         await until_first_ends(
-            fold(context.bus, VOTES, database, rater_cursor, count, announcer.wakeup.ring),
+            fold(
+                context.bus,
+                VOTES,
+                database,
+                rater_cursor,
+                count,
+                announcer.wakeup.ring,
+                gather=context.settings.rating_interval / 4,
+            ),
             keep_doing("announce the ratings", announcer.once),
         )
