@@ -17,8 +17,8 @@ FORMAT_VERSION = 1
 
 KEPT = 256
 
-Role = Literal["linear", "subclass", "expert", "transposed", "other"]
-"""`subclass` is a model's own kind of Linear. `transposed` is GPT-2's Conv1D. `other` is never quantized."""
+Role = Literal["linear", "expert", "transposed", "other"]
+"""`transposed` is GPT-2's Conv1D, whose weight is [inputs, outputs]. `other` is never quantized."""
 
 
 class Part(BaseModel, frozen=True):
@@ -35,6 +35,8 @@ class Anatomy(BaseModel, frozen=True):
     embedding: str
     head: str
     linear_modules: list[str]
+    reads_weights: bool
+    """Whether the model's own code reads its layers' `weight`, which a compressed layer lacks."""
     parts: dict[str, Part]
     """By name in the checkpoint. A tensor that the model does not use is absent."""
 

@@ -8,6 +8,7 @@ from typing import Any
 import torch
 import transformers
 from transformers.pytorch_utils import Conv1D
+from transformers.quantizers.base import MODULES_TO_PATCH_FOR_QUANTIZATION
 
 from tiltyard.errors import PermanentError
 from tiltyard_modeling.loading import load_config, load_tokenizer, refusing
@@ -39,6 +40,7 @@ def inspect(folder: Path, header: Header | None) -> Anatomy:
         head=f"{names.get(model.get_output_embeddings(), 'lm_head')}.weight",
         linear_modules=[name for module, name in names.items() if isinstance(module, torch.nn.Linear)],
         parts=_parts(skeleton, header) if header is not None else {},
+        reads_weights=_reads_weights(model),  # Last, since it takes the model apart.
     )
 
 
@@ -115,6 +117,12 @@ def _parts(skeleton: Skeleton, header: Header) -> dict[str, Part]:
 
 def _roles(model: Any) -> dict[str, Role]:
     """The matrices of the text decoder's repeated blocks, less the routers. Embeddings and the head lie outside."""
+    if any(
+        "compressed-tensors"
+        in MODULES_TO_PATCH_FOR_QUANTIZATION.get(type(module).__name__, {}).get("quantization_methods", ())
+        for module in model.modules()
+    ):
+        return {}  # For a quantized Llama 4, transformers expects other tensors than its checkpoint has.
     stacks = [module for module in model.get_decoder().modules() if isinstance(module, torch.nn.ModuleList)]
     inside = {module for stack in stacks for module in stack.modules()} - _routers(model)
     roles: dict[str, Role] = {}
@@ -124,8 +132,21 @@ def _roles(model: Any) -> dict[str, Role]:
         elif module in inside and isinstance(module, Conv1D):
             roles[f"{name}.weight"] = "transposed"
         elif module in inside and isinstance(module, torch.nn.Linear) and module.out_features >= NARROWEST:
-            roles[f"{name}.weight"] = "linear" if type(module) is torch.nn.Linear else "subclass"
+            roles[f"{name}.weight"] = "linear"
     return roles
+
+
+def _reads_weights(model: Any) -> bool:
+    """Does what loading a compressed model does: takes the matrices away, and initializes the rest."""
+    for name, role in _roles(model).items():
+        if role == "linear":
+            del model.get_submodule(name.removesuffix(".weight")).weight
+    try:
+        for module in model.modules():
+            model._init_weights(module)
+    except AttributeError:
+        return True
+    return False
 
 
 def _expert_count(module: torch.nn.Module) -> int:

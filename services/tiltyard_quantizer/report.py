@@ -8,7 +8,7 @@ from tiltyard.errors import PermanentError
 from tiltyard.records import Damage
 from tiltyard.submissions import Profile
 from tiltyard_quantizer.preflight import Findings
-from tiltyard_quantizer.schemes import GENTLER, Scheme, roles_in
+from tiltyard_quantizer.schemes import GENTLER, Scheme, has_transposed
 from tiltyard_settings import Settings
 
 REPORT_FILE = "tiltyard.json"
@@ -32,7 +32,7 @@ def describe(scheme: Scheme, findings: Findings) -> Iterator[str]:
         len(entry.shape) == 3 and entry.shape[1] > 64 and entry.shape[2] > 64 for entry in header.values()
     ):
         yield "Experts that the checkpoint stacks in one tensor stay as they are: the layout has no place for them."
-    if "transposed" in roles_in(scheme, anatomy):
+    if has_transposed(scheme, anatomy):
         yield "Its layers are stored transposed (Conv1D). transformers loads the result, but vLLM needs `none`."
 
 

@@ -4,7 +4,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from tiltyard.submissions import Profile
-from tiltyard_quantizer.anatomy import Anatomy, Role
+from tiltyard_quantizer.anatomy import Anatomy
 from tiltyard_quantizer.headers import Entry, Header
 
 GROUPS = (128, 64, 32)
@@ -70,9 +70,9 @@ def quantization_config(scheme: Scheme, anatomy: Anatomy, header: Header) -> dic
         "ignore": sorted(ignore),
         "config_groups": {"group_0": {"targets": ["Linear"], "weights": weights, "input_activations": activations}},
     }
-    # transformers can keep only a plain Linear compressed, so it must expand the others as it loads them.
-    return config | {"dequantize": True} if roles_in(scheme, anatomy) & {"subclass", "transposed"} else config
+    # Where a layer cannot stay compressed in transformers, it is told to expand the weights as it loads them.
+    return config | {"dequantize": True} if anatomy.reads_weights or has_transposed(scheme, anatomy) else config
 
 
-def roles_in(scheme: Scheme, anatomy: Anatomy) -> set[Role]:
-    return {anatomy.parts[name].role for name in scheme.matrices}
+def has_transposed(scheme: Scheme, anatomy: Anatomy) -> bool:
+    return any(anatomy.parts[name].role == "transposed" for name in scheme.matrices)

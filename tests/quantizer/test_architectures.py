@@ -24,6 +24,7 @@ ARCHITECTURES = {
     "gpt2": ({}, 8),
     "gpt_neox": ({}, 8),
     "falcon": ({}, 8),
+    "gpt_bigcode": ({}, 8),
 }
 MOST_KL = {"none": 1e-9, "s0": 1e-3, "fp8": 0.03, "q4": 0.15}
 
@@ -60,6 +61,15 @@ async def test_each_profile_loads_in_stock_transformers_and_reports_its_true_dam
         served = divergence(original, load_causal_model(done.folder, torch.device("cpu")), ids)
         assert served < most and done.report.num_parameters == original.num_parameters()
         assert profile == "none" or done.report.damage.kl_divergence == pytest.approx(served, rel=0.25)
+
+
+async def test_a_model_that_transformers_cannot_load_quantized_stays_as_it_is(quantize, tmp_path):
+    source = tiny.save(
+        tmp_path / "model", tiny.model("llama4_text", head_dim=16, num_local_experts=2, intermediate_size_mlp=128)
+    )
+    done = await quantize(source)
+    assert "the weights stay as they are" in done.lines[1]
+    assert divergence(stock(source), stock(done.folder), torch.arange(9)[None]) == 0
 
 
 async def test_a_vision_tower_is_left_as_it_is(quantize, tmp_path):
@@ -103,6 +113,7 @@ async def test_the_config_says_what_vllm_needs(quantize, tmp_path):
         for p in ("s0", "fp8")
     ]
     assert {"lm_head", "model.layers.0.block_sparse_moe.gate"} <= set(s0["ignore"])
+    assert "dequantize" not in s0
     assert (s0["format"], s0["config_groups"]["group_0"]["weights"]["group_size"]) == ("pack-quantized", 64)
     group = fp8["config_groups"]["group_0"]
     assert (fp8["format"], group["weights"]["strategy"]) == ("float-quantized", "channel")
