@@ -9,7 +9,7 @@ import httpx
 from pydantic import AfterValidator, BeforeValidator, Field, ValidationInfo, field_validator, model_validator
 
 from tiltyard.generation import Formatter, GenerationParams
-from tiltyard.validation import Input
+from tiltyard.validation import ID, ONE_LINE, Input
 
 _HUB_URL = re.compile(
     r"(?:https?://)?(?:www\.)?(?:huggingface\.co|hf\.co)/(?P<repo>[^/?#]+(?:/[^/?#]+)?)"
@@ -36,8 +36,8 @@ def _plain_repository(typed: str) -> str:
 
 
 Repository = Annotated[str, Field(max_length=1024), AfterValidator(_plain_repository)]
-SubmissionId = Annotated[str, Field(pattern=r"^[a-z0-9_-]{1,64}$")]
-Name = Annotated[str, Field(min_length=1, max_length=200, pattern=r"^[^\x00-\x1f\x7f]+$")]
+SubmissionId = Annotated[str, Field(pattern=ID)]
+Name = Annotated[str, Field(min_length=1, max_length=200, pattern=ONE_LINE)]
 Profile = Literal["s0", "q4", "fp8", "none"]
 
 

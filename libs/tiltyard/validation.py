@@ -14,6 +14,13 @@ Model = TypeVar("Model", bound=BaseModel)
 LENIENT = {"ignore_unknown": True}
 """The validation context for what Tiltyard itself wrote: a later version may have added fields."""
 
+ONE_LINE = r"^[^\x00-\x1f\x7f]+$"
+ID = r"^[a-z0-9_-]{1,64}$"
+_PATTERNS = {
+    ONE_LINE: "should be one line, without tabs or control characters",
+    ID: "should be a submission id, as `tiltyard list` shows it",
+}
+
 
 class Input(BaseModel):
     """Something that a person writes. A misspelt field is refused, since ignoring it would change the result."""
@@ -52,6 +59,8 @@ def describe_invalid(errors: Iterable[Mapping[str, Any]]) -> str:
             message = "is required"
         elif error["type"] in {"model_type", "model_attributes_type", "dict_type"}:
             message = "should be a JSON object"
+        elif error["type"] == "string_pattern_mismatch":
+            message = _PATTERNS.get(error["ctx"]["pattern"], message)
         elif type(error.get("input")) in (int, float):
             message += f", not {error['input']}"
         place = ".".join(str(part) for part in error["loc"])

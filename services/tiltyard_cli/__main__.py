@@ -1,9 +1,12 @@
 """The `tiltyard` command. A failure exits non-zero with one plain message."""
 
+import io
 import sys
 
 
 def main() -> None:
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(errors="backslashreplace")  # A model's name must not crash an ASCII terminal.
     try:
         _run()
     except KeyboardInterrupt:  # Typer handles it too, but only once the imports are done.

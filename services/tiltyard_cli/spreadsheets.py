@@ -11,13 +11,15 @@ from tiltyard.textfiles import read_text
 
 DELIMITERS = ",;\t|"
 HEADER_WITHIN = 30
+_DEBRIS = re.compile(r"\x1b\[[0-9;]*m|[\x00\ufeff]|^```.*$", re.MULTILINE)
+"""Colour codes, padding, the byte order marks of joined files, and Markdown fences."""
 
 Row = tuple[int, list[str]]
 
 
 def read_columns(path: Path, columns: Mapping[str, Sequence[str]]) -> Iterator[Row]:
     """Each row's line number, and its cells in the wanted columns. `columns` gives each one's other names."""
-    text = read_text(path)
+    text = _DEBRIS.sub("", read_text(path))
     accepted = [[_plain(name) for name in (column, *others)] for column, others in columns.items()]
     for delimiter in DELIMITERS:
         rows = _rows(text, delimiter, path)
@@ -40,7 +42,7 @@ def _rows(text: str, delimiter: str, path: Path) -> Iterator[Row]:
     reader = csv.reader(io.StringIO(text), delimiter=delimiter, skipinitialspace=True)
     try:
         for row in reader:
-            if any(cells := [cell.strip().strip("\ufeff") for cell in row]):
+            if any(cells := [cell.strip() for cell in row]):
                 yield reader.line_num, cells
     except csv.Error as error:
         raise PermanentError(f"{path}, line {reader.line_num}: {error}") from error

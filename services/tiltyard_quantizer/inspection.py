@@ -117,11 +117,9 @@ def _parts(skeleton: Skeleton, header: Header) -> dict[str, Part]:
 
 def _roles(model: Any) -> dict[str, Role]:
     """The matrices of the text decoder's repeated blocks, less the routers. Embeddings and the head lie outside."""
-    if any(
-        "compressed-tensors"
-        in MODULES_TO_PATCH_FOR_QUANTIZATION.get(type(module).__name__, {}).get("quantization_methods", ())
-        for module in model.modules()
-    ):
+    patches: dict[str, Any] = MODULES_TO_PATCH_FOR_QUANTIZATION
+    patched = {name for name, patch in patches.items() if "compressed-tensors" in patch["quantization_methods"]}
+    if patched & {type(module).__name__ for module in model.modules()}:
         return {}  # For a quantized Llama 4, transformers expects other tensors than its checkpoint has.
     stacks = [module for module in model.get_decoder().modules() if isinstance(module, torch.nn.ModuleList)]
     inside = {module for stack in stacks for module in stack.modules()} - _routers(model)

@@ -2,6 +2,7 @@
 
 import csv
 import json
+import os
 
 import pytest
 from hypothesis import given
@@ -31,6 +32,7 @@ def saved(folder, content):
         "sep=;\nVotes of May;;\n\n" + CLEAN.replace(",", ";").replace("\n", ";\n;;\n"),
         CLEAN.replace("left", " LEFT ").replace("winner", "Winner").replace("Bob,tie", "BOB\u00a0,Tie"),
         CLEAN.replace("left,right", "model_a,model_b").replace("left", "model_a").replace("tie", "tie (bothbad)"),
+        "```csv\n" + CLEAN.replace("Bob,tie", "\x1b[32mBob\x1b[0m\x00,tie") + "```",
         CLEAN.replace("Bob,left", "Bob,café 7b"),
         CLEAN.replace("tie\n", "tie\nleft,right,winner\nBob,bob,left\n"),
     ],
@@ -72,7 +74,8 @@ async def test_rate_prints_the_best_first_and_keeps_groups_apart(tmp_path):
     ratings = json.loads((await finished(TILTYARD, "rate", path, "--json")).out)
     assert list(ratings) == ["Café 7B", "Bob", "[red]Eve", "y", "x"]
     assert ratings["Bob"]["battles"] == 5 and ratings["Bob"]["low"] < ratings["Bob"]["rating"]
-    first, second = (await finished(TILTYARD, "rate", path)).out.split("do not compare")
+    ascii_only = os.environ | {"PYTHONIOENCODING": "ascii"}
+    first, second = (await finished(TILTYARD, "rate", path, env=ascii_only)).out.split("do not compare")
     assert "[red]Eve" in first and "\ny " in second
 
 

@@ -32,6 +32,7 @@ def test_a_url_of_a_branch_keeps_the_branch():
         ({"model_repo": "../secrets"}, "model_repo: should be a hub repository"),
         ({"model_repo": "https://example.com/a/b"}, "model_repo: should be a hub repository"),
         ({"model_nmae": "x"}, "unknown field 'model_nmae': did you mean 'model_name'?"),
+        ({"model_name": "a\tb"}, "model_name: should be one line"),
         ({"temperature": 1}, "did you mean 'generation_params.temperature'?"),
         ({"generation_params": {"bestof": 2}}, "generation_params: unknown field 'bestof': did you mean 'best_of'?"),
         ({"generation_params": {"top_p": 1.5}}, "generation_params.top_p: should be less than or equal to 1, not 1.5"),
