@@ -11,7 +11,7 @@ demo: ## The whole life cycle, on real models
 test: ## Every test, on real servers. Pass pytest's arguments as ARGS="-k gateway".
 	@$(MAKE) --no-print-directory install-dev NEXT="130 MB of servers and 2.4 GB of models"
 	@$(BIN)/python scripts/fetch_servers.py
-	$(BIN)/pytest -n 2 $(ARGS)
+	$(BIN)/pytest -n 2 --dist worksteal $(ARGS)
 
 lint: install-dev
 	$(BIN)/ruff format --check

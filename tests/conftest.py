@@ -26,6 +26,11 @@ for variable in [name for name in os.environ if name.startswith("TILTYARD_") and
 os.environ |= {"HF_HUB_DISABLE_PROGRESS_BARS": "1", "TRANSFORMERS_VERBOSITY": "error", "GOMP_SPINCOUNT": "1000"}
 
 
+def pytest_collection_modifyitems(items):
+    """The longest test starts first, so that the other worker is not left waiting for it."""
+    items.sort(key=lambda item: "runs_from_a_wheel" not in item.name)
+
+
 @pytest.fixture(scope="session")
 def outside_data():
     if not os.environ.get("OUTSIDE_TEST_DATA"):

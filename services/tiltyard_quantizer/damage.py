@@ -66,7 +66,7 @@ def measure_damage(
 
 def compare(config: Any, tokenizer: Any, header: Header, original: Read, changed: Read) -> Damage:
     skeleton = Skeleton(config, runnable=True)
-    ids = sample_text(tokenizer, context_length(skeleton.model))
+    ids = sample_text(tokenizer, context_length(skeleton.model))[: texts_for(skeleton.model.num_parameters())]
     first, second = (_logits(skeleton, header, read, ids) for read in (original, changed))
     divergence = sum(
         float(torch.nn.functional.kl_div(q.log_softmax(1), p.log_softmax(1), reduction="sum", log_target=True))
@@ -76,6 +76,11 @@ def compare(config: Any, tokenizer: Any, header: Header, original: Read, changed
         raise PermanentError("The model's output is not a number on ordinary text. Submit an earlier checkpoint.")
     agreement = float((first.argmax(2) == second.argmax(2)).float().mean())
     return Damage(kl_divergence=max(divergence / ids.numel(), 0), top1_agreement=agreement, tokens=ids.numel())
+
+
+def texts_for(num_parameters: int) -> int:
+    """Fewer for a large model: the work holds up its neighbours, and a few hundred tokens show gross damage."""
+    return max(1, min(TEXTS, round(TEXTS * 1e9 / num_parameters)))
 
 
 def sample_text(tokenizer: Any, positions: int) -> torch.Tensor:

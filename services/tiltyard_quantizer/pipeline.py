@@ -138,6 +138,7 @@ class Pipeline:
         return self._unpickled.get(name) or await self._arrivals.path_of(name)
 
     async def _compare(self, written: dict[Path, Path], scheme: Scheme) -> Damage | None:
+        await self.say("Comparing it with the original, a layer at a time.")
         await self._workshop.start()
         folders = (self._scratch, self._draft)
         async with self._my_turn():

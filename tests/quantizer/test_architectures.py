@@ -8,7 +8,7 @@ import transformers
 
 from tests.support import tiny
 from tiltyard_modeling.loading import load_causal_model
-from tiltyard_quantizer.damage import sample_text
+from tiltyard_quantizer.damage import sample_text, texts_for
 from tiltyard_quantizer.headers import read_header
 
 MOE = {"num_experts": 16, "num_experts_per_tok": 2, "moe_intermediate_size": 32, "shared_expert_intermediate_size": 32}
@@ -126,3 +126,7 @@ async def test_blocks_of_any_size_give_the_same_file(quantize, tiny_model, monke
     assert ((await quantize(tiny_model, "q4")).folder / "model.safetensors").read_bytes() == (
         whole.folder / "model.safetensors"
     ).read_bytes()
+
+
+def test_a_larger_model_reads_fewer_texts_but_always_one():
+    assert [texts_for(round(billions * 1e9)) for billions in (0.135, 1, 4, 12, 400)] == [8, 8, 2, 1, 1]
