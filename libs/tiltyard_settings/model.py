@@ -45,6 +45,7 @@ class Settings(BaseSettings):
     cache_limit_gb: float = _setting(100.0, "The download cache's size, beyond what is in use at the moment", ge=0)
     disk_reserve_gb: float = _setting(2.0, "Disk that downloads and quantizing leave free", ge=0)
     artifact_retention: float = _setting(604_800.0, "Seconds that an artifact is kept after its last use", ge=0)
+    damage_texts: int = _setting(8, "Most texts, of 256 tokens each, that the damage report reads", ge=1, le=8)
     max_kl_s0: PositiveFloat = _setting(0.05, "The KL divergence past which the profile `s0` fails")
     max_kl_q4: PositiveFloat = _setting(0.5, "The same for `q4`")
     max_kl_fp8: PositiveFloat = _setting(0.1, "The same for `fp8`")

@@ -12,7 +12,7 @@ from tiltyard_settings import Settings
 
 MODEL = "HuggingFaceTB/SmolLM2-135M-Instruct"
 RIVAL = "distilbert/distilgpt2"
-PARAMS = {"best_of": 2, "max_output_tokens": 24, "max_input_tokens": 256, "temperature": 0.7}
+PARAMS = {"best_of": 2, "max_output_tokens": 20, "max_input_tokens": 192, "temperature": 0.7}
 MOST_BATTLES = 160
 QUESTION = "Why is the sky blue?"
 
@@ -37,7 +37,7 @@ class Story:
         self._chat(first)
 
         heading(f"Submitting a rival, {RIVAL}", "It was never trained to chat.")
-        second = self._enter(RIVAL, best_of=4)  # It often says nothing, and an empty reply fails the stress check.
+        second = self._enter(RIVAL, best_of=3)  # It often says nothing, and an empty reply fails the stress check.
         self._chat(second)
         self._battle(first, second)
 

@@ -9,7 +9,7 @@ from tiltyard.chat import Reply
 from tiltyard_predictor.predictor import Order, Predictor
 from tiltyard_service.predicting import Prediction
 
-GATHER_SECONDS = 0.02
+GATHER_SECONDS = 0.05
 MOST_ORDERS = 32
 
 

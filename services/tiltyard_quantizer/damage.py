@@ -48,10 +48,10 @@ class Shards:
 
 
 def measure_damage(
-    config_folder: Path, folder: Path, originals: list[Path], quantized: list[Path], scheme: Scheme
+    config_folder: Path, folder: Path, written: dict[Path, Path], scheme: Scheme, most_texts: int
 ) -> Damage | str:
     """The damage, or why this architecture cannot be run a layer at a time."""
-    before, after = Shards(originals), Shards(quantized)
+    before, after = Shards(list(written)), Shards(list(written.values()))
     try:
         return compare(
             load_config(config_folder),
@@ -59,14 +59,18 @@ def measure_damage(
             before.header,
             before.read,
             partial(after.expand, scheme),
+            most_texts,
         )
     except (RuntimeError, LookupError, AttributeError, TypeError) as error:
         return one_line(error)
 
 
-def compare(config: Any, tokenizer: Any, header: Header, original: Read, changed: Read) -> Damage:
+def compare(
+    config: Any, tokenizer: Any, header: Header, original: Read, changed: Read, most_texts: int = TEXTS
+) -> Damage:
     skeleton = Skeleton(config, runnable=True)
-    ids = sample_text(tokenizer, context_length(skeleton.model))[: texts_for(skeleton.model.num_parameters())]
+    ids = sample_text(tokenizer, context_length(skeleton.model))
+    ids = ids[: min(most_texts, texts_for(skeleton.model.num_parameters()))]
     first, second = (_logits(skeleton, header, read, ids) for read in (original, changed))
     divergence = sum(
         float(torch.nn.functional.kl_div(q.log_softmax(1), p.log_softmax(1), reduction="sum", log_target=True))

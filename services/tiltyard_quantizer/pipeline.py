@@ -143,7 +143,7 @@ class Pipeline:
         folders = (self._scratch, self._draft)
         async with self._my_turn():
             result: Damage | str = await self._workshop.call(
-                "measure_damage", *folders, list(written), list(written.values()), scheme
+                "measure_damage", *folders, written, scheme, self.settings.damage_texts
             )
         await self.say(
             describe_damage(result) if isinstance(result, Damage) else f"There is no damage report: {result}"
