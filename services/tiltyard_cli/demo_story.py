@@ -63,8 +63,9 @@ class Story:
 
     def _battle(self, first: str, second: str) -> None:
         heading("Blind battles", "There are no users here, so a small model judge votes, until the evidence is enough.")
-        self.client.evaluate(second, built_in("battle")[:MOST_BATTLES])
-        self._watch(second, lambda record: record.stage_ended(Stage.EVALUATE))
+        # The likely winner is evaluated, since a teardown would cut the loser's evaluation short of its summary.
+        self.client.evaluate(first, built_in("battle")[:MOST_BATTLES])
+        self._watch(first, lambda record: record.stage_ended(Stage.EVALUATE))
         losers = [name for name in (first, second) if self._was_retired(name)]
         for name in losers:
             self._watch_removal(name)
