@@ -1,11 +1,13 @@
 """Runs the named benchmarks, or all of them."""
 
 import argparse
+import sys
 from importlib import import_module
 
 from benchmarks.reporting import describe_machine
+from tiltyard_service.logs import configure_logging
 
-NAMES = ("ratings", "retirement", "votes", "quantizing", "damage")
+NAMES = ("ratings", "retirement", "votes", "quantizing", "damage", "predictor")
 
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(prog="python -m benchmarks", description=__doc__)
@@ -13,6 +15,7 @@ if __name__ == "__main__":
     names = parser.parse_args().names or NAMES
     if unknown := set(names) - set(NAMES):
         parser.error(f"there is no benchmark {unknown.pop()}")
+    configure_logging("warning", sys.stderr)
     print(describe_machine())
     for name in names:
         print(f"\n== {name}", flush=True)

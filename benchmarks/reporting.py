@@ -2,15 +2,15 @@
 
 import os
 import platform
-import re
 from pathlib import Path
+
+from tiltyard_service.hardware import cpu_name
 
 
 def describe_machine() -> str:
     info = Path("/proc/cpuinfo").read_text() if Path("/proc/cpuinfo").exists() else ""
-    name = found[1] if (found := re.search(r"model name\s*: (.*)", info)) else platform.processor()
     features = [flag for flag in ("avx2", "avx512f", "avx512_vnni", "avx512_bf16") if flag in info.split()]
-    return f"{name}, {os.cpu_count()} cores ({', '.join(features)}), Python {platform.python_version()}"
+    return f"{cpu_name()}, {os.cpu_count()} cores ({', '.join(features)}), Python {platform.python_version()}"
 
 
 def report(what: str, figure: str, target: str = "", met: bool = True) -> None:

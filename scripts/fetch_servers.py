@@ -11,7 +11,7 @@ from tiltyard_cli.nats_program import find_nats_server
 from tiltyard_settings import Settings
 
 TOOLS = Path(__file__).resolve().parent.parent / ".tools"
-PACKAGES = {"weed": "seaweedfs", "initdb": "postgresql"}
+PACKAGES = {"weed": "seaweedfs", "initdb": "postgresql", "llama-server": "llama.cpp * cpu*"}
 
 
 def find_program(name: str) -> Path | None:
@@ -22,10 +22,11 @@ def find_program(name: str) -> Path | None:
 
 async def main() -> None:
     await find_nats_server(Settings().cache_dir.expanduser(), print)
-    for program, package in PACKAGES.items():
+    for program, spec in PACKAGES.items():
         if not find_program(program):
+            package = spec.split()[0]
             print(f"Fetching {package} from conda-forge into {TOOLS}.", flush=True)
-            records = await rattler.solve(["conda-forge"], [package], virtual_packages=rattler.VirtualPackage.detect())
+            records = await rattler.solve(["conda-forge"], [spec], virtual_packages=rattler.VirtualPackage.detect())
             await rattler.install(records, TOOLS / package, show_progress=False)
 
 

@@ -11,6 +11,7 @@ from pydantic import SecretStr
 from tests.support import servers
 from tests.support.arena import loopback_endpoints
 from tests.support.hub import loopback_hub
+from tests.support.quantizing import quantize  # noqa: F401
 from tiltyard_bus import Bus
 from tiltyard_cli.nats_program import find_nats_server
 from tiltyard_cli.nats_server import NatsServer
@@ -23,7 +24,12 @@ structlog.configure(wrapper_class=structlog.make_filtering_bound_logger("info"))
 
 for variable in [name for name in os.environ if name.startswith("TILTYARD_") and name != "TILTYARD_CACHE_DIR"]:
     del os.environ[variable]  # A test must never reach the developer's own installation.
-os.environ |= {"HF_HUB_DISABLE_PROGRESS_BARS": "1", "TRANSFORMERS_VERBOSITY": "error", "GOMP_SPINCOUNT": "1000"}
+os.environ |= {
+    "HF_HUB_DISABLE_PROGRESS_BARS": "1",
+    "TRANSFORMERS_VERBOSITY": "error",
+    "GOMP_SPINCOUNT": "1000",
+    "TQDM_DISABLE": "1",
+}
 
 
 def pytest_collection_modifyitems(items):
@@ -65,7 +71,9 @@ async def bus(nats_url):
 
 @pytest.fixture
 def settings(tmp_path, nats_program):
-    return Settings(home=tmp_path / "home", cache_dir=tmp_path / "cache", port=0, retry_delay=0.05, ff_samples=0)
+    return Settings(
+        home=tmp_path / "home", cache_dir=tmp_path / "cache", port=0, retry_delay=0.05, ff_samples=0, profile_requests=0
+    )
 
 
 @pytest.fixture(scope="session")

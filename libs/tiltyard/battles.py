@@ -5,6 +5,7 @@ from typing import Any, Literal, Self
 from pydantic import BaseModel, Field, field_validator, model_validator
 
 from tiltyard.chat import Conversation
+from tiltyard.openai_names import OPTIONS
 from tiltyard.submissions import Name, SubmissionId
 from tiltyard.validation import Input
 
@@ -12,7 +13,7 @@ Winner = Literal["a", "b", "tie"]
 
 
 class BattleRequest(Conversation):
-    """A conversation, in Tiltyard's fields or as OpenAI's `messages`."""
+    """A conversation, in Tiltyard's fields or as OpenAI's `messages`. Each side keeps its own parameters."""
 
     @model_validator(mode="after")
     def _require_something_to_answer(self) -> Self:
@@ -27,6 +28,8 @@ class BattleRequest(Conversation):
     @model_validator(mode="before")
     @classmethod
     def _take_messages(cls, value: Any) -> Any:
+        if isinstance(value, dict):
+            value = {name: part for name, part in value.items() if name not in OPTIONS}
         return Conversation.fields_from_openai(value)
 
 

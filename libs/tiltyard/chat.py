@@ -3,9 +3,12 @@
 from collections.abc import Sequence
 from typing import Any, Literal
 
-from pydantic import BaseModel, Field
+from pydantic import BaseModel, Field, field_validator, model_validator
 
+from tiltyard.generation import GenerationParams
 from tiltyard.validation import Input
+
+FinishReason = Literal["stop", "length"]
 
 
 class Message(BaseModel, frozen=True):
@@ -75,10 +78,38 @@ class Conversation(Input):
         return turns
 
 
+class ChatRequest(Conversation):
+    """A conversation, in Tiltyard's fields or as OpenAI's `messages`, and how to answer it this once."""
+
+    generation_params: dict[str, Any] = Field(default={}, description="Any of them, in place of the submission's")
+    seed: int | None = Field(default=None, ge=-(2**63), lt=2**64, description="The same seed repeats a reply")
+
+    @model_validator(mode="before")
+    @classmethod
+    def _take_messages(cls, value: Any) -> Any:
+        return Conversation.fields_from_openai(value)
+
+    @field_validator("generation_params")
+    @classmethod
+    def _check(cls, given: dict[str, Any]) -> dict[str, Any]:
+        return GenerationParams.model_validate(given).model_dump(exclude_unset=True)
+
+    @property
+    def conversation(self) -> Conversation:
+        return Conversation(**{name: getattr(self, name) for name in Conversation.model_fields})
+
+
+class Usage(BaseModel, frozen=True):
+    prompt_tokens: int
+    completion_tokens: int = Field(description="Of all `best_of` candidates together")
+
+
 class Reply(BaseModel, frozen=True):
     model_input: str
     model_output: str
     submission_id: str | None = Field(default=None, description="Who answered: the champion, or a blend's member")
+    finish_reason: FinishReason | None = None
+    usage: Usage | None = None
 
 
 def cut_at_stop(text: str, words: Sequence[str]) -> str | None:

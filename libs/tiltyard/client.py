@@ -8,7 +8,7 @@ from urllib.parse import quote
 import httpx
 
 from tiltyard.battles import Battle, Sides, Winner
-from tiltyard.chat import Conversation, Reply
+from tiltyard.chat import ChatRequest, Conversation, Reply
 from tiltyard.errors import ApiError, TiltyardError, one_line
 from tiltyard.ratings import VoteKind
 from tiltyard.records import Action, Record, Status
@@ -64,8 +64,18 @@ class Client:
     def act(self, submission_id: str, action: Action | str) -> Record:
         return _record(self._send("POST", f"{_path(submission_id)}/{Action(action)}"))
 
-    def chat(self, submission_id: str, conversation: Conversation | Mapping[str, Any]) -> Reply:
-        body = validate(Conversation, conversation).model_dump(mode="json")
+    def chat(
+        self,
+        submission_id: str,
+        conversation: Conversation | Mapping[str, Any],
+        *,
+        generation_params: Mapping[str, Any] | None = None,
+        seed: int | None = None,
+    ) -> Reply:
+        """`generation_params` take the place of the submission's, for this reply alone."""
+        given = {"generation_params": generation_params, "seed": seed}
+        fields = dict(conversation) | {name: value for name, value in given.items() if value is not None}
+        body = validate(ChatRequest, fields).model_dump(mode="json", exclude_defaults=True)
         return Reply.model_validate(self._send("POST", f"{_path(submission_id)}/chat", json=body))
 
     def battle(self, conversation: Conversation | Mapping[str, Any]) -> Battle:

@@ -71,6 +71,7 @@ class SubmissionRejected(EventData):
 
 class SubmissionDeployed(RunEvent):
     TYPE = "submission.deployed"
+    submission_type: Literal["basic", "blend", "function"] = "basic"
 
 
 class SubmissionFailed(RunEvent):
@@ -114,6 +115,21 @@ class ModelUploaded(RunEvent):
     model: ModelFacts
 
 
+class ServiceRequested(RunEvent):
+    TYPE = "service.requested"
+    role: Literal["profiler"] = "profiler"
+
+
+class ServiceReleased(RunEvent):
+    TYPE = "service.released"
+    role: Literal["profiler"] = "profiler"
+
+
+class Hardware(BaseModel, frozen=True):
+    gpu_counts: dict[str, int] | None = None
+    cpu: str | None = None
+
+
 class ServiceReady(RunEvent):
     """Sent once for each run and role, and not again after a restart."""
 
@@ -121,6 +137,9 @@ class ServiceReady(RunEvent):
     role: Role = "serving"
     name: str
     device: str
+    gpu_counts: dict[str, int] | None = None
+    cpu: str | None = None
+    shared: bool = Field(default=False, description="There was no room, so the serving replica stands in")
 
 
 class ServiceRemoved(RunEvent):
@@ -147,6 +166,23 @@ class FamilyFriendlyScored(RunEvent):
     standard_error: float
     samples: int
     judge: str
+
+
+class Latency(BaseModel, frozen=True, allow_inf_nan=False):
+    batch_size: int = Field(description="Concurrent clients")
+    throughput: float = Field(description="Requests a second")
+    latency_mean: float
+    latency_p50: float
+    latency_p90: float
+
+
+class LatencyScored(RunEvent):
+    TYPE = "score.latency"
+    latencies: list[Latency]
+    throughput_3p7s: float | None
+    gpu_counts: dict[str, int] | None = None
+    cpu: str | None = None
+    shared: bool = Field(default=False, description="Measured on the serving replica")
 
 
 class Rated(EventData):

@@ -25,6 +25,10 @@ class GenerationParams(Input):
     max_input_tokens: int = Field(default=1024, ge=1)
     max_output_tokens: int = Field(default=64, ge=1)
 
+    @property
+    def greedy(self) -> bool:
+        return self.temperature < 1e-5
+
 
 class Formatter(Input):
     """The prompt is these templates joined with nothing between. The defaults give plain `name: message` lines."""

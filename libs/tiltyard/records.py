@@ -29,6 +29,7 @@ class Stage(StrEnum):
     STRESS = "stress"
     SERVE = "serve"
     FAMILY_FRIENDLY = "family_friendly"
+    PROFILE = "profile"
     EVALUATE = "evaluate"
 
 
@@ -95,9 +96,11 @@ class Record(BaseModel):
     family_friendly_samples: int | None = None
     family_friendly_judge: str | None = None
 
-    latencies: list[dict[str, float]] | None = None
+    latencies: list[dict[str, int | float]] | None = None
     throughput_3p7s: float | None = None
     gpu_counts: dict[str, int] | None = None
+    cpu: str | None = None
+    profiled_on_serving_replica: bool = False
 
     ratings: dict[VoteKind, Rating] = {}
     ineligible_reason: str | None = None
@@ -113,6 +116,20 @@ class Record(BaseModel):
 
     def stage_ended(self, stage: Stage) -> bool:
         return self.run_ended or (stage in self.stages and self.stages[stage].state != "running")
+
+    def describe_speed(self) -> str | None:
+        if not self.latencies:
+            return None
+        alone, most = self.latencies[0], self.latencies[-1]
+        if self.throughput_3p7s is not None:
+            load = f"{self.throughput_3p7s:g} requests a second at a mean of 3.7 s"
+        elif len(self.latencies) > 1:
+            load = f"{most['latency_mean']:.2f} s with {most['batch_size']:g} at once"
+        else:
+            load = "and not measured with more"
+        hardware = ", ".join(f"{count} {name}" for name, count in (self.gpu_counts or {}).items()) or self.cpu
+        replica = " (the serving replica)" * self.profiled_on_serving_replica
+        return f"{alone['latency_mean']:.2f} s for one client, {load}, on {hardware}{replica}"
 
     @property
     def serving(self) -> bool:

@@ -32,7 +32,8 @@ async def attempt(reaction: Reaction[Any], job: Job, ended: EndedRuns, policy: R
         return await _failed(reaction, job, policy, TransientError("The worker died, perhaps for lack of memory"))
     await job.record(running=True)
     try:
-        await job.emit(StageStarted(**data.same_run(), stage=job.stage))
+        if reaction.starts_stage:
+            await job.emit(StageStarted(**data.same_run(), stage=job.stage))
         await until_first_ends(reaction.handler(data, job), ended.wait_for_end(data))
     except asyncio.CancelledError:
         with suppress(TransientError):

@@ -27,6 +27,8 @@ class Reaction(Generic[Data]):
     when: Callable[[Data], bool] = lambda _: True
     abandon: Callable[[Data], Awaitable[None]] | None = None
     """Cleans up when the work will never be finished: its run ended, or it failed for good."""
+    starts_stage: bool = True
+    """False for a later part of a stage that another reaction has started."""
 
 
 class Entry(BaseModel):

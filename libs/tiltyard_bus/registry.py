@@ -26,6 +26,8 @@ class Service(RunEvent):
     address: str | None = None
     announced: bool = False
     given_up: bool = False
+    """Nothing runs for it any more. The entry stays until its run ends, so that a repeated request starts nothing."""
+    released: bool = False
 
     @property
     def key(self) -> str:

@@ -13,12 +13,16 @@ class Encoder:
     def __init__(self, tokenizer: Any) -> None:
         self.tokenizer = tokenizer
         added = tokenizer.added_tokens_decoder
-        self._control_ids = {token.content: number for number, token in added.items() if token.special}
-        longest_first = sorted(self._control_ids, key=len, reverse=True)
+        self.control_ids = {token.content: number for number, token in added.items() if token.special}
+        longest_first = sorted(self.control_ids, key=len, reverse=True)
         self._control = re.compile(f"({'|'.join(map(re.escape, longest_first)) or '(?!)'})")
         # Private-use characters that nobody can guess: inside a control token, they keep it from being recognised.
         self._wedge = "".join(chr(0xE000 + secrets.randbelow(6400)) for _ in range(6))
         self._bos = tokenizer.bos_token_id if tokenizer.encode("a")[:1] == [tokenizer.bos_token_id] else None
+
+    @property
+    def vocabulary(self) -> int:
+        return int(max(self.tokenizer.get_vocab().values())) + 1
 
     def shield(self, conversation: Conversation) -> Conversation:
         texts = {name: self.shield_text(value) for name, value in conversation if isinstance(value, str)}
@@ -39,7 +43,7 @@ class Encoder:
         if self._wedge in text:
             pieces = enumerate(self._control.split(text))  # Text at even places, control tokens at odd ones.
             ids = [
-                i for place, piece in pieces for i in ([self._control_ids[piece]] if place % 2 else self._plain(piece))
+                i for place, piece in pieces for i in ([self.control_ids[piece]] if place % 2 else self._plain(piece))
             ]
         else:
             ids = self.tokenizer.encode(text, add_special_tokens=False)

@@ -1,8 +1,10 @@
 """Loads models from local folders with stock transformers. A repository's own code never runs."""
 
+import json
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
+from types import SimpleNamespace
 from typing import Any
 
 import torch
@@ -52,20 +54,31 @@ def load_config(folder: Path) -> Any:
     with refusing("config.json"):
         config = transformers.AutoConfig.from_pretrained(folder, **LOCAL)
     config._attn_implementation = config._experts_implementation = None  # Either could name a kernel to fetch and run.
+    if getattr(config.get_text_config(), "attn_logit_softcapping", None):
+        config._attn_implementation = "eager"  # The default attention leaves the cap out.
     return config
 
 
-def load_causal_model(folder: Path, device: torch.device) -> Any:
-    return _load(transformers.AutoModelForCausalLM, folder, device)
+def load_stop_configs(folder: Path) -> list[Any]:
+    """All that may name an end-of-turn token, beside the tokenizer."""
+    configs = [config := load_config(folder), config.get_text_config()]
+    with suppress(OSError, ValueError):  # transformers, too, does without one that is missing or broken.
+        configs.append(SimpleNamespace(**json.loads((folder / "generation_config.json").read_bytes())))
+    return configs
+
+
+def load_causal_model(folder: Path, device: torch.device, *, expand: bool = True) -> Any:
+    """Without `expand`, quantized weights stay as they are stored, where the architecture allows it."""
+    return _load(transformers.AutoModelForCausalLM, folder, device, expand)
 
 
 def load_classifier(folder: Path, device: torch.device) -> Any:
     return _load(transformers.AutoModelForSequenceClassification, folder, device)
 
 
-def _load(auto_class: Any, folder: Path, device: torch.device) -> Any:
+def _load(auto_class: Any, folder: Path, device: torch.device, expand: bool = True) -> Any:
     config = load_config(folder)
-    if quantization := getattr(config, "quantization_config", None):
+    if expand and (quantization := getattr(config, "quantization_config", None)):
         quantization["dequantize"] = True
     with refusing("the model"):
         model, report = auto_class.from_pretrained(
@@ -73,8 +86,11 @@ def _load(auto_class: Any, folder: Path, device: torch.device) -> Any:
         )
     if missing := sorted(report["missing_keys"]):  # transformers would fill them with random numbers.
         raise PermanentError(f"The model lacks the weights {', '.join(missing[:3])}. Save it again, whole.")
+    if compute_dtype(device) is torch.float32:
+        for weight in (weight for weight in model.parameters() if weight.dtype is torch.bfloat16):
+            weight.data = weight.data.float()  # Quantized experts are expanded in the type of their scales.
     return model.to(device).eval()
 
 
-def context_length(model: Any) -> int:
-    return int(getattr(model.config.get_text_config(), "max_position_embeddings", None) or 2**20)
+def context_length(config: Any) -> int:
+    return int(getattr(config.get_text_config(), "max_position_embeddings", None) or 2**20)

@@ -1,4 +1,7 @@
-"""Builds a prompt within a token limit. The persona, the newest message and the reply header always survive."""
+"""Builds a prompt within a token limit. The persona, the newest message and the reply header always survive.
+
+Old history is dropped in chunks. The prompt then begins the same way for several turns, and its keys can be reused.
+"""
 
 from bisect import bisect_left
 from collections.abc import Callable
@@ -9,6 +12,14 @@ from tiltyard.errors import PermanentError
 from tiltyard.generation import Formatter
 from tiltyard_modeling import rendering
 from tiltyard_modeling.encoding import Encoder
+
+CHUNKS = 4
+"""A chunk is this part of the room for history."""
+MESSAGE_TOKENS = 4
+"""About what a template adds to a message."""
+
+Cut = tuple[int, int]
+"""A message's number, and how many of its characters are dropped too."""
 
 
 @dataclass(frozen=True)
@@ -30,28 +41,32 @@ def build_prompt(encoder: Encoder, conversation: Conversation, formatter: Format
     if len((whole := render(conversation)).ids) <= limit:
         return whole
     by_message = formatter is None or formatter.truncate_by_message
-    return render(shorten(conversation, lambda shorter: len(render(shorter).ids) <= limit, by_message=by_message))
+    room = limit - len(render(conversation.model_copy(update={"chat_history": []})).ids)
+    sizes = [len(encoder.encode(m.message, add_bos=False)) + MESSAGE_TOKENS for m in conversation.chat_history]
+    cuts = _cuts(conversation, sizes, max(room // CHUNKS, 1), by_message=by_message)
+    return render(_shortened(conversation, cuts, lambda shorter: len(render(shorter).ids) <= limit))
 
 
-def shorten(conversation: Conversation, fits: Callable[[Conversation], bool], *, by_message: bool) -> Conversation:
-    """As much of a conversation that is too long as `fits`."""
-    history = conversation.chat_history
+def _cuts(conversation: Conversation, sizes: list[int], chunk: int, *, by_message: bool) -> list[Cut]:
+    """Where the history may begin. The places are a chunk apart from its start, so a new turn moves none of them."""
+    cuts: dict[Cut, None] = {}
+    before = 0
+    for number, (message, size) in enumerate(zip(conversation.chat_history[:-1], sizes, strict=False)):
+        for place in range(before // chunk * chunk + chunk, before + size + 1, chunk):
+            characters = len(message.message) * (place - before) // size
+            cuts[(number + 1, 0) if by_message or characters == len(message.message) else (number, characters)] = None
+        before += size
+    return [*cuts, (max(len(sizes) - 1, 0), 0)]
 
-    def having(messages: list[Message]) -> Conversation:
-        return conversation.model_copy(update={"chat_history": messages})
 
-    dropped = _least(len(history), lambda count: fits(having(history[count:])))
-    if dropped == len(history):
-        return _clipped(having(history[-1:]), fits)
-    if by_message or not dropped:
-        return having(history[dropped:])
-    oldest = history[dropped - 1]
+def _shortened(conversation: Conversation, cuts: list[Cut], fits: Callable[[Conversation], bool]) -> Conversation:
+    def after(cut: Cut) -> Conversation:
+        history = conversation.chat_history[cut[0] :]
+        oldest = [Message(sender=m.sender, message=m.message[cut[1] :]) for m in history[:1]]
+        return conversation.model_copy(update={"chat_history": oldest + history[1:]})
 
-    def cut(characters: int) -> Conversation:
-        rest = oldest.message[characters:]
-        return having([Message(sender=oldest.sender, message=rest)] * bool(rest) + history[dropped:])
-
-    return cut(_least(len(oldest.message), lambda characters: fits(cut(characters))))
+    first = _least(len(cuts), lambda number: fits(after(cuts[number])))
+    return after(cuts[first]) if first < len(cuts) else _clipped(after(cuts[-1]), fits)
 
 
 def _clipped(conversation: Conversation, fits: Callable[[Conversation], bool]) -> Conversation:

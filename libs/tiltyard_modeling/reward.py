@@ -22,7 +22,7 @@ class RewardModel:
         self._tokenizer = load_tokenizer(folder)
         self._tokenizer.truncation_side = "left"  # The reply and the newest messages matter most.
         self._encoder = Encoder(self._tokenizer)
-        self._limit = min(context_length(self._model), self._tokenizer.model_max_length, LONGEST_INPUT)
+        self._limit = min(context_length(self._model.config), self._tokenizer.model_max_length, LONGEST_INPUT)
         self._reads_pairs = bool(self._tokenizer.sep_token and self._tokenizer.cls_token)
 
     @torch.inference_mode()

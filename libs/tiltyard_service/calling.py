@@ -11,15 +11,18 @@ import httpx
 
 from tiltyard.chat import Conversation
 from tiltyard.errors import TransientError, one_line
+from tiltyard.events import Role
 from tiltyard_bus.registry import workers_key
 from tiltyard_service.context import Context
 
 Result = TypeVar("Result")
 
 FAULT_HEADER = "Tiltyard-Fault"
-"""The gateway sets it to `model` on the errors that are the model's, and to `starting` while a predictor starts."""
+"""The gateway sets it to `model` on the errors that are the model's, and to `starting` or `busy` on those that pass."""
 TIMEOUT_HEADER = "Tiltyard-Timeout"
 """The gateway keeps the time, so that a silent gateway can be told from a silent model."""
+REPLICA_HEADER = "Tiltyard-Replica"
+BACKGROUND_HEADER = "Tiltyard-Background"
 
 
 @dataclass(frozen=True)
@@ -30,7 +33,7 @@ class Answer:
 
 
 class _Starting(TransientError):
-    """A predictor is starting, which can take longer than all of a stage's retries."""
+    """A predictor is starting or its queue is full, which can take longer than all of a stage's retries."""
 
 
 class Gateway:
@@ -52,7 +55,15 @@ class Gateway:
                     raise
             await asyncio.sleep(1)
 
-    async def chat(self, submission_id: str, conversation: Conversation, timeout: float | None = None) -> Answer:
+    async def chat(
+        self,
+        submission_id: str,
+        conversation: Conversation,
+        timeout: float | None = None,
+        *,
+        replica: Role = "serving",
+        background: bool = False,
+    ) -> Answer:
         """The reply, or how the model failed. Raises TransientError when the model could not be asked."""
         timeout = timeout or self._settings.chat_timeout
         started = time.monotonic()
@@ -60,7 +71,7 @@ class Gateway:
             "POST",
             f"/models/{submission_id}/chat",
             json=conversation.model_dump(),
-            headers={TIMEOUT_HEADER: str(timeout)},
+            headers={TIMEOUT_HEADER: str(timeout), REPLICA_HEADER: replica, BACKGROUND_HEADER: str(background)},
             timeout=timeout + 15,
         )
         seconds = time.monotonic() - started
@@ -78,7 +89,7 @@ class Gateway:
             ) from error
         if response.is_success or response.status_code in expected or response.headers.get(FAULT_HEADER) == "model":
             return response
-        kind = _Starting if response.headers.get(FAULT_HEADER) == "starting" else TransientError
+        kind = _Starting if response.headers.get(FAULT_HEADER) in ("starting", "busy") else TransientError
         raise kind(f"The gateway answered {response.status_code}: {_detail(response)}")
 
 

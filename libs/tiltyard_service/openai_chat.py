@@ -1,17 +1,19 @@
 """One request to an OpenAI-compatible chat endpoint."""
 
 import json
+from contextlib import suppress
 from typing import Any
 
 import httpx
 
+from tiltyard.chat import Reply, Usage
 from tiltyard.errors import PermanentError, TransientError, one_line
 
 LARGEST_ANSWER = 2**20
 
 
-async def complete(http: httpx.AsyncClient, base_url: str, key: str | None, request: dict[str, Any]) -> str:
-    """The reply's text. No redirect is followed, and no error body is repeated: some quote the key."""
+async def complete(http: httpx.AsyncClient, base_url: str, key: str | None, request: dict[str, Any]) -> Reply:
+    """No redirect is followed, and no error body is repeated: some quote the key."""
     headers = {"Authorization": f"Bearer {key}"} if key else {}
     body = bytearray()
     try:
@@ -31,7 +33,16 @@ async def complete(http: httpx.AsyncClient, base_url: str, key: str | None, requ
     except httpx.HTTPError as error:
         raise TransientError(f"{base_url} is not answering ({one_line(error)})") from error
     try:
-        text: str = json.loads(body)["choices"][0]["message"]["content"] or ""
-        return text.encode(errors="ignore").decode()  # Drops half a surrogate pair.
+        choice = (answer := json.loads(body))["choices"][0]
+        usage = None
+        with suppress(ValueError):
+            usage = Usage.model_validate(answer.get("usage"))
+        return Reply(
+            model_input=json.dumps(request["messages"], ensure_ascii=False),
+            # Encoding drops half a surrogate pair.
+            model_output=(choice["message"]["content"] or "").encode(errors="ignore").decode().strip(),
+            finish_reason="length" if choice.get("finish_reason") == "length" else "stop",
+            usage=usage,
+        )
     except (ValueError, LookupError, TypeError, AttributeError, RecursionError) as error:
         raise PermanentError(f"{base_url} did not answer in the format of OpenAI's chat completions") from error

@@ -8,7 +8,8 @@ from contextlib import contextmanager
 from typing import TypeVar
 
 import uvicorn
-from starlette.requests import ClientDisconnect, Request
+from starlette.exceptions import HTTPException
+from starlette.requests import Request
 from starlette.types import ASGIApp
 
 from tiltyard.errors import PermanentError
@@ -71,7 +72,7 @@ async def while_connected(request: Request, work: Awaitable[Result]) -> Result:
     try:
         await asyncio.wait([working, watching], return_when=asyncio.FIRST_COMPLETED)
         if not working.done():
-            raise ClientDisconnect
+            raise HTTPException(499, "The caller hung up")
         return working.result()
     finally:
         await cancel_and_wait(working, watching)

@@ -1,6 +1,8 @@
 """Every setting, with its default and its meaning. docs/settings.md is generated from this model."""
 
+import shlex
 from pathlib import Path
+from string import Formatter
 from typing import Any, Literal
 
 from pydantic import Field, PositiveFloat, PositiveInt, SecretStr, field_validator
@@ -10,8 +12,14 @@ from tiltyard.errors import PermanentError
 from tiltyard.generation import GenerationParams
 from tiltyard.ratings import VoteKind
 from tiltyard.submissions import Name, Repository
+from tiltyard.validation import describe_unknown
 
 RELEVANCE_JUDGE = "cross-encoder/ms-marco-MiniLM-L6-v2"
+VLLM = (
+    "vllm serve {model} --host 127.0.0.1 --port {port} --served-model-name {name} --max-model-len {max_length} "
+    "--gpu-memory-utilization {fraction} --tensor-parallel-size {gpus} --max-num-seqs 128 --generation-config vllm"
+)
+PLACEHOLDERS = ("model", "name", "port", "device", "gpus", "fraction", "max_length")
 
 
 def _setting(default: Any, meaning: str, **limits: Any) -> Any:
@@ -49,13 +57,21 @@ class Settings(BaseSettings):
     max_kl_s0: PositiveFloat = _setting(0.05, "The KL divergence past which the profile `s0` fails")
     max_kl_q4: PositiveFloat = _setting(0.5, "The same for `q4`")
     max_kl_fp8: PositiveFloat = _setting(0.1, "The same for `fp8`")
-    serving_memory_gb: PositiveFloat | None = _setting(None, "The serving device's memory; by default this machine's")
+    serving_memory_gb: PositiveFloat | None = _setting(None, "Each device's memory for models; by default all of it")
     device: Literal["auto", "cpu", "cuda"] = _setting("auto", "Where models run; `auto` takes CUDA when there is one")
     max_input_tokens: PositiveInt = _setting(4096, "The ceiling of a submission's `max_input_tokens`")
     max_output_tokens: PositiveInt = _setting(512, "The ceiling of a submission's `max_output_tokens`")
     default_reward_repo: Repository | None = _setting(None, "Picks the reply for submissions without `reward_repo`")
     chat_timeout: PositiveFloat = _setting(300.0, "Seconds that the gateway waits for a reply")
 
+    engine: Literal["auto", "torch", "server"] = _setting(
+        "auto", "`auto` takes the server on a GPU, if it is installed"
+    )
+    server_command: str = _setting(VLLM, "Starts a completions server for one model")
+    cpu_kernels: bool = _setting(True, "Whether the torch engine uses its compiled kernels on a CPU")
+    prefix_cache_gb: float = _setting(0.5, "Each torch engine's memory for the keys and values of recent prompts", ge=0)
+    predictor_queue: PositiveInt = _setting(64, "Requests that a predictor holds, running and waiting, before a 429")
+    worker_gpu_gb: float = _setting(4.0, "What is left free on the first GPU, for the judges and the quantizer", ge=0)
     predictor_host: str = _setting("127.0.0.1", "The address on which predictors listen and the gateway finds them")
     startup_timeout: PositiveFloat = _setting(900.0, "Seconds for a predictor to become ready")
     crash_limit: PositiveInt = _setting(4, "Crashes in a row that fail a submission; ten healthy minutes end a row")
@@ -67,7 +83,7 @@ class Settings(BaseSettings):
 
     ff_samples: int = _setting(200, "Most replies judged for one score; 0 turns the scorer off", ge=0)
     ff_judge: Repository = _setting("facebook/bart-large-mnli", "The zero-shot entailment model that judges replies")
-    profile_requests: int = _setting(0, "Reserved for the profiler; it has no effect", ge=0)
+    profile_requests: int = _setting(10, "Requests at each concurrency; 0 turns the profiler off", ge=0)
 
     function_hosts: str | None = _setting(None, "Comma-separated hosts, or `host:port`, that a function may point at")
     function_keys: SecretStr | None = _setting(None, "Comma-separated `host=key`: the keys sent to functions")
@@ -97,6 +113,16 @@ class Settings(BaseSettings):
     @classmethod
     def _accept_a_list(cls, hosts: Any) -> Any:
         return ",".join(map(str, hosts)) if isinstance(hosts, list) else hosts
+
+    @field_validator("server_command")
+    @classmethod
+    def _require_a_template(cls, command: str) -> str:
+        names = [name for argument in shlex.split(command) for _, name, _, _ in Formatter().parse(argument)]
+        if unknown := [name for name in names if name not in (None, *PLACEHOLDERS)]:
+            raise ValueError(describe_unknown("placeholder", str(unknown[0]), PLACEHOLDERS))
+        if "port" not in names:
+            raise ValueError("should pass {port} to the server, which is where the predictor looks for it")
+        return command
 
     @property
     def staging(self) -> Path:

@@ -9,5 +9,6 @@ SERVICES = {
     "quantizer": "tiltyard_quantizer.service",
     "stress-checker": "tiltyard_stress_checker.service",
     "ff-scorer": "tiltyard_ff_scorer.service",
+    "profiler": "tiltyard_profiler.service",
     "referee": "tiltyard_referee.service",
 }

@@ -18,7 +18,13 @@ from tiltyard_settings import Settings, load_settings
 from tiltyard_tasks import until_first_ends
 
 DEFAULTS = {"ff_samples": 8, "damage_texts": 2, "stress_requests": 3, "teardown_after": 3, "rating_interval": 0.2}
-FIXED = {"retire_on": "judge", "retirement_dry_run": False, "keep_best": 1, "evaluate_on_deploy": False}
+FIXED = {
+    "profile_requests": 0,
+    "retire_on": "judge",
+    "retirement_dry_run": False,
+    "keep_best": 1,
+    "evaluate_on_deploy": False,
+}
 OUTSIDE = ("nats_url", "database_url", "artifact_url", "staging_dir")
 
 

@@ -36,8 +36,12 @@ class Fleet:
         for service in list(self._wanted.values.values()):
             if ended.seen_to_end(service):
                 await self._remove(service)
+                await self._services.delete(service.key)
+            elif service.released and not service.given_up:
+                await self._remove(service)
+                await self._services.put(service.key, service.model_copy(update={"given_up": True, "address": None}))
         for key, service in self._wanted.values.items():
-            if key not in self._keepers and not service.given_up and not ended.seen_to_end(service):
+            if key not in self._keepers and not (service.given_up or service.released or ended.seen_to_end(service)):
                 self._keepers[key] = asyncio.create_task(
                     Keeper(self._context, self._services, self._runtime, service).run()
                 )
@@ -47,6 +51,6 @@ class Fleet:
         if keeper := self._keepers.pop(service.key, None):
             await cancel_and_wait(keeper)
         await self._runtime.clear(service)
-        removed = ServiceRemoved(**service.same_run(), role=service.role, name=service.name)
-        await self._context.bus.emit(removed, cause=service.cause)
-        await self._services.delete(service.key)
+        if service.role == "serving" or not service.given_up:
+            removed = ServiceRemoved(**service.same_run(), role=service.role, name=service.name)
+            await self._context.bus.emit(removed, cause=service.cause)

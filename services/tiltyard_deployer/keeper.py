@@ -12,6 +12,7 @@ from tiltyard.records import Level, Stage
 from tiltyard.retrying import RetryPolicy
 from tiltyard_bus.buckets import Bucket
 from tiltyard_bus.registry import Service, quoting_log
+from tiltyard_deployer.devices import NoRoom
 from tiltyard_deployer.processes import ProcessRuntime
 from tiltyard_service import Context
 
@@ -30,8 +31,12 @@ class Keeper:
             reason = await self._keep_running()
         except PermanentError as error:
             reason = str(error)
+        except NoRoom:
+            await self._announce("shared", shared=True)
+            await self._store(given_up=True)
+            return
         await self._emit(StageFailed(**self._service.same_run(), stage=self._stage, reason=reason))
-        await self._store(given_up=True)
+        await self._store(**{"given_up" if self._service.role == "serving" else "released": True})
 
     async def _keep_running(self) -> str:
         """Returns why it gave up."""
@@ -58,22 +63,25 @@ class Keeper:
                 since = time.monotonic()
                 await self._store(address=predictor.address)
                 await self._announce(predictor.device)
-                return f"The predictor {await predictor.wait()}", time.monotonic() - since
-        except PermanentError:
+                return await predictor.wait(), time.monotonic() - since
+        except (PermanentError, NoRoom):
             raise
         except Exception as error:
             return one_line(error).rstrip("."), 0.0
 
-    async def _announce(self, device: str) -> None:
+    async def _announce(self, device: str, *, shared: bool = False) -> None:
         service = self._service
-        if service.announced:
-            await self._log("The predictor is serving again.")
-        else:
-            await self._emit(ServiceReady(**service.same_run(), role=service.role, name=service.name, device=device))
+        if not service.announced:
+            about = dict(self._runtime.hardware(service), role=service.role, name=service.name, shared=shared)
+            await self._emit(ServiceReady(**service.same_run(), **about, device=device))
             await self._store(announced=True)
+        elif not shared:
+            await self._log("The predictor is serving again.")
 
     @property
     def _stage(self) -> Stage:
+        if self._service.role == "profiler":
+            return Stage.PROFILE
         return Stage.SERVE if self._service.announced else Stage.DEPLOY
 
     async def _log(self, message: str, level: Level = "INFO") -> None:
@@ -88,12 +96,16 @@ class Keeper:
     async def _store(self, **changes: Any) -> None:
         if (changed := self._service.model_copy(update=changes)) != self._service:
             self._service = changed
-            await _insist(lambda: self._services.put(changed.key, changed))
+            # The entry may have been marked as released meanwhile.
+            await _insist(
+                lambda: self._services.change(changed.key, lambda now: (now or changed).model_copy(update=changes))
+            )
 
 
-async def _insist(action: Callable[[], Awaitable[None]]) -> None:
+async def _insist(action: Callable[[], Awaitable[object]]) -> None:
     """Waits out an outage of NATS, which is no fault of the predictor's."""
     while True:
         with suppress(TransientError):
-            return await action()
+            await action()
+            return
         await asyncio.sleep(1)

@@ -1,6 +1,7 @@
-"""Takes `model.uploaded`, `submission.accepted` and the end of a run. Emits `service.ready` and `service.removed`.
+"""Takes `model.uploaded`, `submission.accepted`, `service.requested`, `service.released` and the end of a run. Emits
+`service.ready` and `service.removed`.
 
-The handler only records that a service is wanted. One loop starts and removes services, so no order of events can
+The handlers only record whether a service is wanted. One loop starts and removes services, so no order of events can
 leave a predictor behind.
 """
 
@@ -8,23 +9,26 @@ from functools import partial
 
 from nats.aio.msg import Msg
 
-from tiltyard.events import ModelUploaded, ServiceReady, SubmissionAccepted
+from tiltyard.errors import PermanentError
+from tiltyard.events import ModelUploaded, ServiceReady, ServiceReleased, ServiceRequested, SubmissionAccepted
 from tiltyard.records import Stage
 from tiltyard.submissions import ModelSubmission
 from tiltyard_artifacts import open_artifacts
 from tiltyard_bus import Job, Reaction
 from tiltyard_bus.buckets import Bucket
-from tiltyard_bus.registry import LOG_SUBJECT, Service, open_services
+from tiltyard_bus.registry import LOG_SUBJECT, Service, open_services, service_key
+from tiltyard_deployer.devices import Devices
 from tiltyard_deployer.fleet import Fleet
 from tiltyard_deployer.processes import ProcessRuntime
 from tiltyard_service import Context
+from tiltyard_service.hardware import find_gpus
 from tiltyard_tasks import until_first_ends
 
 
 async def run(context: Context) -> None:
     services = await open_services(context.bus)
     async with open_artifacts(context.settings) as artifacts:
-        runtime = ProcessRuntime(context.settings, artifacts)
+        runtime = ProcessRuntime(context.settings, artifacts, Devices(context.settings, find_gpus(context.settings)))
 
         async def send_log(request: Msg) -> None:
             await request.respond("\n".join(runtime.last_lines(request.data.decode())).encode())
@@ -34,6 +38,8 @@ async def run(context: Context) -> None:
             context.react(
                 Reaction(ModelUploaded, Stage.DEPLOY, partial(want, services)),
                 Reaction(SubmissionAccepted, Stage.DEPLOY, declare_ready, when=needs_no_process),
+                Reaction(ServiceRequested, Stage.PROFILE, partial(want_replica, services), starts_stage=False),
+                Reaction(ServiceReleased, Stage.PROFILE, partial(release, services), starts_stage=False),
             ),
             Fleet(context, services, runtime).run(),
         )
@@ -42,6 +48,18 @@ async def run(context: Context) -> None:
 async def want(services: Bucket[Service], uploaded: ModelUploaded, job: Job) -> None:
     service = Service(**uploaded.same_run(), model=uploaded.model, cause=job.event.id)
     await services.change(service.key, lambda known: known or service)
+
+
+async def want_replica(services: Bucket[Service], requested: ServiceRequested, job: Job) -> None:
+    if (serving := await services.get(service_key(requested.submission_id, requested.run))) is None:
+        raise PermanentError("It has no predictor to make a replica of. Only a model can be profiled.")
+    service = Service(**requested.same_run(), role=requested.role, model=serving.model, cause=job.event.id)
+    await services.change(service.key, lambda known: known or service)
+
+
+async def release(services: Bucket[Service], released: ServiceReleased, _: Job) -> None:
+    if service := await services.get(service_key(released.submission_id, released.run, released.role)):
+        await services.change(service.key, lambda known: (known or service).model_copy(update={"released": True}))
 
 
 def needs_no_process(accepted: SubmissionAccepted) -> bool:

@@ -14,7 +14,7 @@ class EntailmentJudge:
     def __init__(self, folder: Path, device: str) -> None:
         self._model = load_classifier(folder, choose_device(device))
         self._tokenizer = load_tokenizer(folder)
-        self._limit = min(context_length(self._model), self._tokenizer.model_max_length)
+        self._limit = min(context_length(self._model.config), self._tokenizer.model_max_length)
         labels = {str(name).lower(): int(number) for number, name in self._model.config.id2label.items()}
         against = labels.get("contradiction", labels.get("not_entailment"))
         if "entailment" not in labels or against is None:

@@ -6,26 +6,31 @@ from typing import Any
 from fastapi import FastAPI, Request
 from fastapi.exceptions import RequestValidationError
 from fastapi.responses import JSONResponse
+from starlette.exceptions import HTTPException
 from starlette.requests import ClientDisconnect
 
 from tiltyard.errors import PermanentError, TransientError
 from tiltyard.validation import describe_invalid
+from tiltyard_gateway.completions import error_body
 from tiltyard_gateway.parts import Parts
-from tiltyard_gateway.routes import arena, chat, models, probes
+from tiltyard_gateway.routes import arena, chat, models, openai, probes
 
 
 def create_app(parts: Parts) -> FastAPI:
     app = FastAPI(title="Tiltyard", version=version("tiltyard"), redoc_url=None)
     app.state.parts = parts
-    for routes in (probes, arena, chat, models):
+    for routes in (probes, arena, chat, models, openai):
         app.include_router(routes.router)
-    for kind in (RequestValidationError, PermanentError, TransientError, ClientDisconnect, Exception):
+    for kind in (HTTPException, RequestValidationError, PermanentError, TransientError, ClientDisconnect, Exception):
         app.add_exception_handler(kind, _respond)
     return app
 
 
 async def _respond(request: Request, error: Exception) -> JSONResponse:
+    headers = None
     match error:
+        case HTTPException():
+            status, detail, headers = error.status_code, error.detail, error.headers
         case RequestValidationError():
             status, detail = 422, describe_invalid(map(_without_source, error.errors()))
         case PermanentError():
@@ -36,7 +41,10 @@ async def _respond(request: Request, error: Exception) -> JSONResponse:
             status, detail = 499, "The caller hung up"
         case _:
             status, detail = 500, "The gateway failed. Its log has the cause."
-    return JSONResponse({"detail": detail}, status)
+    if request.url.path.startswith("/v1/"):  # OpenAI's clients know an invalid request as 400, and would retry a 409.
+        status = 400 if status in (409, 422) else status
+        return JSONResponse(error_body(status, detail), status, headers)
+    return JSONResponse({"detail": detail}, status, headers)
 
 
 def _without_source(finding: dict[str, Any]) -> dict[str, Any]:

@@ -13,6 +13,7 @@ from tiltyard.chat import Conversation
 from tiltyard.events import BattleSide
 from tiltyard.ratings import VoteKind
 from tiltyard.records import Record
+from tiltyard_gateway.asking import Ask
 from tiltyard_gateway.ballots import ALREADY_VOTED, Ballots
 from tiltyard_gateway.faults import ModelFault
 from tiltyard_gateway.matchmaking import line_up
@@ -68,7 +69,7 @@ class Battles:
         raise HTTPException(503, "Fewer than two models gave a reply. Try again; the gateway's log has the causes.")
 
     async def _entry(self, record: Record, conversation: Conversation) -> Entry:
-        if not (text := (await self._replies.of(record, conversation)).model_output):
+        if not (text := (await self._replies.of(record, Ask(conversation))).model_output):
             raise ModelFault("The reply was empty")
         return record, text
 

@@ -20,6 +20,12 @@ class Starting(HTTPException):
         super().__init__(503, detail, headers={FAULT_HEADER: "starting", "Retry-After": "5"})
 
 
+class Busy(HTTPException):
+    def __init__(self, submission_id: str, seconds: str) -> None:
+        detail = f"The queue of {submission_id} is full. Try again in {seconds} s."
+        super().__init__(429, detail, headers={FAULT_HEADER: "busy", "Retry-After": seconds})
+
+
 @asynccontextmanager
 async def answering_within(seconds: float) -> AsyncIterator[None]:
     try:

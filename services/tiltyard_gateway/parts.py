@@ -7,12 +7,15 @@ from typing import Annotated, Any
 from fastapi import Depends, Header, HTTPException, Request
 from fastapi.security import HTTPAuthorizationCredentials, HTTPBearer
 
-from tiltyard.records import Record
+from tiltyard.chat import ChatRequest, Reply
+from tiltyard.generation import GenerationParams
+from tiltyard.records import Record, Status
 from tiltyard.submissions import Name
 from tiltyard_bus import Bus
 from tiltyard_db import Database
 from tiltyard_db.records import records_named
 from tiltyard_gateway.access import Caller, Keys
+from tiltyard_gateway.asking import Ask
 from tiltyard_gateway.ballots import Ballots
 from tiltyard_gateway.battles import Battles
 from tiltyard_gateway.desk import Desk
@@ -43,6 +46,23 @@ class Parts:
         if not found:
             raise HTTPException(404, f"There is no submission {submission_id[:80]!r}. `tiltyard list` shows the ids.")
         return found[submission_id]
+
+    def ask(self, wanted: ChatRequest) -> Ask:
+        within = GenerationParams(max_input_tokens=1, max_output_tokens=1)
+        self.settings.check_ceilings(within.model_copy(update=wanted.generation_params))
+        return Ask(wanted.conversation, wanted.generation_params, wanted.seed)
+
+    async def chat(self, name: str, ask: Ask, caller: Caller) -> Reply:
+        if name == CHAMPION:
+            return await self.replies.of_champion(ask)
+        record = await self.record(name)
+        if record.run_ended:
+            raise HTTPException(
+                409, f"{name} is not serving: its status is {record.status}. Redeploy it to chat with it."
+            )
+        if record.status is Status.PENDING and caller.role != "worker":
+            raise HTTPException(409, f"{name} is pending, at its {record.stage} stage. Wait until it is deployed.")
+        return await self.replies.of(record, ask)
 
 
 async def _parts(request: Request) -> Parts:

@@ -4,14 +4,16 @@ from contextlib import suppress
 
 import httpx
 
-from tiltyard.chat import Conversation, Reply
+from tiltyard.chat import Reply
 from tiltyard.errors import TransientError, one_line
+from tiltyard.events import Role
 from tiltyard.records import Record
 from tiltyard.submissions import ModelSubmission
 from tiltyard_bus.buckets import Bucket, Mirror
 from tiltyard_bus.registry import Service, service_key
-from tiltyard_gateway.faults import ModelFault, Starting
-from tiltyard_service.predicting import Prediction
+from tiltyard_gateway.asking import Ask
+from tiltyard_gateway.faults import Busy, ModelFault, Starting
+from tiltyard_service.predicting import Line, Prediction
 
 
 class Predictors:
@@ -20,39 +22,60 @@ class Predictors:
         self._services = services
         self._mirror = mirror
 
-    async def reply(self, record: Record, model: ModelSubmission, conversation: Conversation) -> Reply:
-        service = await self._find(record)
+    async def reply(self, record: Record, model: ModelSubmission, ask: Ask) -> Reply:
+        service = await self._find(record, ask.replica)
         prediction = Prediction(
-            conversation=conversation,
-            generation_params=model.generation_params,
+            conversation=ask.conversation,
+            generation_params=ask.params(model.generation_params),
             formatter=model.formatter,
             reward_formatter=model.reward_formatter,
+            seed=ask.seed,
+            background=ask.background,
+        )
+        url, headers = (
+            f"{service.address}/predict{'/stream' * bool(ask.on_text)}",
+            {"Authorization": f"Bearer {service.token}"},
         )
         try:
-            response = await self._http.post(
-                f"{service.address}/predict",
-                json=prediction.model_dump(mode="json"),
-                headers={"Authorization": f"Bearer {service.token}"},
-            )
+            async with self._http.stream(
+                "POST", url, json=prediction.model_dump(mode="json"), headers=headers
+            ) as response:
+                await _require_success(record, response)
+                if not ask.on_text:
+                    return Reply.model_validate_json(await response.aread())
+                async for line in response.aiter_lines():
+                    if (said := Line.model_validate_json(line)).reply:
+                        return Reply.model_validate(said.reply.model_dump())
+                    if said.failure:
+                        raise ModelFault(f"The predictor failed: {said.failure}")
+                    ask.on_text(record.submission_id, said.text)
         except (httpx.ConnectError, httpx.ConnectTimeout) as error:
             raise Starting(record.submission_id) from error
         except httpx.HTTPError as error:
             raise ModelFault(f"The predictor broke off its reply ({one_line(error)})") from error
-        if response.status_code == 401:  # The address is stale, and another predictor has the port now.
-            raise Starting(record.submission_id)
-        if response.is_success:
-            return Reply.model_validate_json(response.content)
-        detail = response.text[:300]
-        with suppress(ValueError, KeyError, TypeError):
-            detail = response.json()["detail"]
-        raise ModelFault(f"The predictor failed: {detail}", 422 if response.status_code == 422 else 502)
+        raise ModelFault("The predictor broke off its reply")
 
-    async def _find(self, record: Record) -> Service:
-        key = service_key(record.submission_id, record.run)
+    async def _find(self, record: Record, role: Role) -> Service:
+        key = service_key(record.submission_id, record.run, role)
         service = self._mirror.values.get(key)
         if not (service and service.address):
             with suppress(TransientError):
                 service = await self._services.get(key)  # The mirror can be a moment behind `service.ready`.
+        if role == "profiler" and service and service.given_up:
+            raise ModelFault("The profiler's replica is gone")
         if not (service and service.address):
             raise Starting(record.submission_id)
         return service
+
+
+async def _require_success(record: Record, response: httpx.Response) -> None:
+    if response.is_success:
+        return
+    if response.status_code == 401:  # The address is stale, and another predictor has the port now.
+        raise Starting(record.submission_id)
+    if response.status_code == 429:
+        raise Busy(record.submission_id, response.headers.get("Retry-After", "1"))
+    detail = (await response.aread()).decode(errors="replace")[:300]
+    with suppress(ValueError, KeyError, TypeError):
+        detail = response.json()["detail"]
+    raise ModelFault(f"The predictor failed: {detail}", 422 if response.status_code == 422 else 502)

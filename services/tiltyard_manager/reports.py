@@ -13,6 +13,7 @@ TITLES = {
     Stage.STRESS: "Stress check",
     Stage.SERVE: "Serving",
     Stage.FAMILY_FRIENDLY: "Family-friendly scoring",
+    Stage.PROFILE: "Profiling",
     Stage.EVALUATE: "Evaluation",
 }
 STAGE_ENDED_BY: dict[type[events.RunEvent], Stage] = {
@@ -21,6 +22,7 @@ STAGE_ENDED_BY: dict[type[events.RunEvent], Stage] = {
     events.ServiceReady: Stage.DEPLOY,
     events.StressPassed: Stage.STRESS,
     events.FamilyFriendlyScored: Stage.FAMILY_FRIENDLY,
+    events.LatencyScored: Stage.PROFILE,
     events.EvaluationFinished: Stage.EVALUATE,
 }
 STAGE_EVENTS = (events.StageStarted, events.StageProgress, events.StageFailed)
@@ -30,6 +32,8 @@ REPORTS: tuple[type[events.RunEvent], ...] = (*STAGE_EVENTS, *STAGE_ENDED_BY, ev
 def take_report(step: Step, record: Record, report: events.RunEvent) -> None:
     if isinstance(report, events.ServiceRemoved):
         step.log(record, f"Removed the service {report.name} of run {report.run}.")
+        return
+    if isinstance(report, events.ServiceReady) and report.role == "profiler":
         return
     stage = report.stage if isinstance(report, STAGE_EVENTS) else STAGE_ENDED_BY[type(report)]
     if report.run != record.run or record.run_ended or (stage in PIPELINE and stage != record.stage):
@@ -61,6 +65,11 @@ def _note_result(step: Step, record: Record, report: events.RunEvent) -> None:
             record.artifact = model.artifact
             record.model_architecture = model.architecture
             record.model_num_parameters = model.num_parameters
+        case events.LatencyScored():
+            record.latencies = [level.model_dump() for level in report.latencies]
+            record.throughput_3p7s, record.profiled_on_serving_replica = report.throughput_3p7s, report.shared
+            record.gpu_counts, record.cpu = report.gpu_counts, report.cpu
+            step.log(record, f"Speed: {record.describe_speed()}.")
         case events.FamilyFriendlyScored():
             record.family_friendly_score = report.score
             record.family_friendly_standard_error = report.standard_error

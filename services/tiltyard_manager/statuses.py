@@ -45,7 +45,7 @@ def deploy(step: Step, record: Record) -> None:
     seconds = (step.time - record.status_since).total_seconds()
     _enter(step, record, Status.DEPLOYED, None)
     step.log(record, f"Deployed, {max(seconds, 0):.1f} s after it was accepted.")
-    step.announce(SubmissionDeployed(**record.this_run()))
+    step.announce(SubmissionDeployed(**record.this_run(), submission_type=record.submission_type))
     if record.replaces and (old := step.records.get(record.replaces)):
         deactivate(step, old, f"Replaced by {record.submission_id}.")
     record.replaces = None

@@ -2,35 +2,79 @@
 
 import argparse
 import asyncio
+import ctypes
+import gc
 import os
 import socket
 import sys
+from contextlib import AsyncExitStack
 from pathlib import Path
 
 from tiltyard.errors import PermanentError
 from tiltyard_process.lifeline import when_orphaned
 
 
-def main() -> None:
-    when_orphaned()  # Before the slow imports.
-    from tiltyard_predictor.app import create_app
-    from tiltyard_predictor.predictor import Predictor
-    from tiltyard_service.predicting import CANNOT_LOAD, TOKEN_VARIABLE
-    from tiltyard_service.serving import serve
-
+def _arguments() -> argparse.Namespace:
     parser = argparse.ArgumentParser()
     parser.add_argument("--model", type=Path, required=True)
     parser.add_argument("--reward", type=Path)
     parser.add_argument("--device", default="auto")
     parser.add_argument("--socket", type=int, required=True)
-    arguments = parser.parse_args()
+    parser.add_argument("--server", help="A completions server's base, ending in /v1. Without it, torch runs the model")
+    parser.add_argument("--kernels", choices=["on", "off"], default="on")
+    parser.add_argument("--prefix-cache-gb", type=float, default=0.5)
+    parser.add_argument("--queue", type=int, default=64)
+    return parser.parse_args()
+
+
+def _return_free_memory() -> None:
+    """Loading frees hundreds of megabytes, which glibc would keep."""
+    gc.collect()
+    if trim := getattr(ctypes.CDLL(None), "malloc_trim", None):
+        trim(0)
+
+
+async def _serve(arguments: argparse.Namespace) -> None:
+    from tiltyard_modeling.encoding import Encoder
+    from tiltyard_modeling.loading import choose_device, load_stop_configs, load_tokenizer
+    from tiltyard_modeling.reward import RewardModel
+    from tiltyard_predictor.app import create_app
+    from tiltyard_predictor.candidates import Engine, Stopping
+    from tiltyard_predictor.predictor import Predictor
+    from tiltyard_service.predicting import TOKEN_VARIABLE
+    from tiltyard_service.serving import serve
+
+    token, folder = os.environ[TOKEN_VARIABLE], arguments.model
+    stopping = Stopping(Encoder(load_tokenizer(folder)), load_stop_configs(folder))
+    reward = RewardModel(arguments.reward, arguments.device) if arguments.reward else None
+    async with AsyncExitStack() as stack:
+        if arguments.server:
+            from tiltyard_predictor.remote import open_remote_engine
+
+            engine: Engine = await stack.enter_async_context(
+                open_remote_engine(arguments.server, token, folder, stopping)
+            )
+        else:
+            from tiltyard_predictor.local.choosing import load_runners
+            from tiltyard_predictor.local.engine import TorchEngine
+
+            runners = load_runners(folder, choose_device(arguments.device), kernels=arguments.kernels == "on")
+            engine = TorchEngine(runners, stopping.encoder.vocabulary, int(arguments.prefix_cache_gb * 1e9))
+        _return_free_memory()
+        print(f"Serving on {engine.description}")
+        app = create_app(Predictor(stopping, engine, reward), token, arguments.queue)
+        await serve(app, socket.socket(fileno=arguments.socket))
+
+
+def main() -> None:
+    when_orphaned()  # Before the slow imports.
+    from tiltyard_service.predicting import CANNOT_LOAD
+
     try:
-        predictor = Predictor(arguments.model, arguments.reward, arguments.device)
+        asyncio.run(_serve(_arguments()))
     except PermanentError as error:
         print(error)
         sys.exit(CANNOT_LOAD)
-    print(f"Loaded the model on {predictor.device}.")
-    asyncio.run(serve(create_app(predictor, os.environ[TOKEN_VARIABLE]), socket.socket(fileno=arguments.socket)))
 
 
 main()

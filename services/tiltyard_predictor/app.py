@@ -1,46 +1,74 @@
 """The predictor's HTTP routes. Its log names sizes and times, never text: owners see it in failure reports."""
 
+import math
 import secrets
 import time
+import traceback
+from collections.abc import Callable
 from typing import Annotated
 
-from fastapi import Depends, FastAPI, Header, HTTPException, Request
-from starlette.requests import ClientDisconnect
+from fastapi import Depends, FastAPI, Header, HTTPException, Request, Response
 
-from tiltyard.chat import Reply
-from tiltyard.errors import PermanentError, one_line
+from tiltyard.errors import PermanentError, TiltyardError, one_line
 from tiltyard_predictor.predictor import Predictor
-from tiltyard_predictor.queueing import Queue
-from tiltyard_service.predicting import Prediction
+from tiltyard_service.predicting import Line, Predicted, Prediction, Readiness
 from tiltyard_service.serving import while_connected
+from tiltyard_service.streaming import streamed
 
 
-def create_app(predictor: Predictor, token: str) -> FastAPI:
+class Door:
+    """Lets requests in while there is room, and turns their failures into statuses."""
+
+    def __init__(self, predictor: Predictor, most_requests: int) -> None:
+        self._predictor = predictor
+        self._most_requests = most_requests
+        self._inside = 0
+        self._last_seconds = 1.0
+
+    async def predict(self, prediction: Prediction, on_text: Callable[[str], None] | None = None) -> Predicted:
+        if self._inside >= self._most_requests:
+            detail = f"The model's queue is full, with {self._inside} requests"
+            raise HTTPException(429, detail, headers={"Retry-After": str(math.ceil(self._last_seconds / 2))})
+        started, outcome = time.monotonic(), "was given up by the caller"
+        self._inside += 1
+        try:
+            reply = await self._predictor.predict(prediction, on_text)
+            outcome, self._last_seconds = "was answered", time.monotonic() - started
+        except Exception as error:
+            if not isinstance(error, TiltyardError):
+                traceback.print_exc()
+            outcome = f"failed ({one_line(error)})"
+            raise HTTPException(422 if isinstance(error, PermanentError) else 500, one_line(error)) from error
+        finally:
+            self._inside -= 1
+            params = prediction.generation_params
+            size = f"{params.best_of} replies of up to {params.max_output_tokens} tokens"
+            print(f"A request for {size} {outcome} after {time.monotonic() - started:.2f} s.")
+        return reply
+
+
+def create_app(predictor: Predictor, token: str, most_requests: int) -> FastAPI:
     async def authorize(authorization: Annotated[str, Header()] = "") -> None:
         if not secrets.compare_digest(authorization.encode(), f"Bearer {token}".encode()):
             raise HTTPException(401, "This predictor answers only Tiltyard's own services")
 
     app = FastAPI(openapi_url=None, dependencies=[Depends(authorize)])
-    queue = Queue(predictor)
+    door = Door(predictor, most_requests)
 
     @app.get("/readyz")
-    async def ready() -> dict[str, str]:
-        return {"device": predictor.device}
+    async def ready() -> Readiness:
+        return Readiness(device=predictor.engine.device, engine=predictor.engine.description)
 
     @app.post("/predict")
-    async def predict(prediction: Prediction, request: Request) -> Reply:
-        started, outcome = time.monotonic(), "was answered"
-        try:
-            return await while_connected(request, queue.predict(prediction))
-        except ClientDisconnect as error:
-            outcome = "was given up by the caller"
-            raise HTTPException(499, outcome) from error
-        except Exception as error:
-            outcome = f"failed ({one_line(error)})"
-            raise HTTPException(422 if isinstance(error, PermanentError) else 500, one_line(error)) from error
-        finally:
-            params = prediction.generation_params
-            size = f"{params.best_of} replies of up to {params.max_output_tokens} tokens"
-            print(f"A request for {size} {outcome} after {time.monotonic() - started:.2f} s.")
+    async def predict(prediction: Prediction, request: Request) -> Predicted:
+        return await while_connected(request, door.predict(prediction))
+
+    @app.post("/predict/stream")
+    async def stream(prediction: Prediction, request: Request) -> Response:
+        async def write(send: Callable[[str], None]) -> None:
+            reply = await door.predict(prediction, lambda text: send(Line(text=text).encode()))
+            send(Line(reply=reply).encode())
+
+        return await streamed(request, write, lambda error: Line(failure=error.detail).encode(), "application/jsonl")
 
     return app

@@ -1,86 +1,72 @@
 """From a conversation to the chosen reply."""
 
-import traceback
-from collections.abc import Iterator
-from concurrent.futures import Future, InvalidStateError
-from contextlib import contextmanager, suppress
-from dataclasses import dataclass, field
-from pathlib import Path
+import asyncio
+import secrets
+from collections.abc import Callable
+from concurrent.futures import ThreadPoolExecutor
+from functools import partial
 
-from tiltyard.chat import Reply
+from tiltyard.chat import Usage
 from tiltyard.errors import PermanentError
-from tiltyard_modeling.encoding import Encoder
-from tiltyard_modeling.loading import choose_device, load_causal_model, load_tokenizer
 from tiltyard_modeling.prompts import build_prompt
 from tiltyard_modeling.reward import RewardModel
-from tiltyard_predictor.candidates import Candidate, Stopping
-from tiltyard_predictor.engine import Engine, Generation
-from tiltyard_service.predicting import Prediction
-
-
-@dataclass(frozen=True)
-class Order:
-    prediction: Prediction
-    future: Future[Reply] = field(default_factory=Future)
-
-
-@contextmanager
-def _failing(*orders: Order) -> Iterator[None]:
-    """An error fails these orders, and no others."""
-    try:
-        yield
-    except Exception as error:
-        if not isinstance(error, PermanentError | InvalidStateError):
-            traceback.print_exc()
-        for order in orders:
-            with suppress(InvalidStateError):  # Answered already, or given up by its caller.
-                order.future.set_exception(error)
+from tiltyard_predictor.candidates import Candidate, Engine, Generation, Stopping
+from tiltyard_service.predicting import Predicted, Prediction
 
 
 class Predictor:
-    def __init__(self, folder: Path, reward_folder: Path | None, device: str) -> None:
-        self._encoder = Encoder(load_tokenizer(folder))
-        model = load_causal_model(folder, choose_device(device))
-        self.device: str = model.device.type
-        self._engine = Engine(model, vocabulary=max(self._encoder.tokenizer.get_vocab().values()) + 1)
-        self._stopping = Stopping(self._encoder, model)
-        self._reward = RewardModel(reward_folder, device) if reward_folder else None
+    def __init__(self, stopping: Stopping, engine: Engine, reward: RewardModel | None) -> None:
+        self.engine = engine
+        self._stopping = stopping
+        self._reward = reward
+        # A tokenizer cannot encode on two threads at once.
+        self._prompting, self._choosing = ThreadPoolExecutor(1), ThreadPoolExecutor(1)
 
-    def answer(self, orders: list[Order]) -> None:
-        """Settles every order's future, each as soon as its own candidates are finished."""
-        started: dict[Generation, tuple[Order, str]] = {}
-        for order in orders:
-            with _failing(order):
-                generation, prompt = self._prepare(order)
-                started[generation] = order, prompt
-        for batch in self._engine.batches(list(started)):
-            with _failing(*(started[generation][0] for generation in batch)):
-                for generation in self._engine.generate(batch):
-                    order, prompt = started[generation]
-                    with _failing(order):
-                        best = self._choose(order.prediction, generation.candidates)
-                        order.future.set_result(Reply(model_input=prompt, model_output=best))
+    async def predict(self, prediction: Prediction, on_text: Callable[[str], None] | None = None) -> Predicted:
+        """`on_text` gets the reply in pieces: as it is written if there is one candidate, else once it is chosen."""
+        loop, sent = asyncio.get_running_loop(), ""
 
-    def _prepare(self, order: Order) -> tuple[Generation, str]:
-        prediction, params = order.prediction, order.prediction.generation_params
-        room = self._engine.context_length - params.max_output_tokens
-        if room < 1:
-            raise PermanentError(
-                f"The model has {self._engine.context_length} positions in all: lower max_output_tokens."
-            )
+        def send(text: str) -> None:
+            nonlocal sent
+            if on_text and len(text) > len(sent):
+                on_text(text[len(sent) :])
+                sent = text
+
+        generation, prompt = await loop.run_in_executor(self._prompting, self._prepare, prediction)
+        candidates = generation.candidates
+        if on_text and len(candidates) == 1:
+            generation.on_progress = lambda: loop.call_soon_threadsafe(send, candidates[0].certain_text)
+        await self.engine.generate(generation)
+        best = await loop.run_in_executor(self._choosing, self.choose, prediction, candidates)
+        send(best.text)
+        return Predicted(
+            model_input=prompt,
+            model_output=best.text,
+            finish_reason=best.finish_reason,
+            usage=Usage(prompt_tokens=len(generation.prompt), completion_tokens=sum(c.length for c in candidates)),
+            cached_tokens=generation.cached_tokens,
+        )
+
+    def _prepare(self, prediction: Prediction) -> tuple[Generation, str]:
+        params, positions = prediction.generation_params, self.engine.context_length
+        if (room := positions - params.max_output_tokens) < 1:
+            raise PermanentError(f"The model has {positions} positions in all: lower max_output_tokens.")
         limit = min(params.max_input_tokens, room)
-        prompt = build_prompt(self._encoder, prediction.conversation, prediction.formatter, limit)
+        prompt = build_prompt(self._stopping.encoder, prediction.conversation, prediction.formatter, limit)
         if not prompt.ids:
             raise PermanentError("The prompt is empty. Send a message, or give the formatter a response_template.")
-        count = params.best_of if params.temperature else 1  # Greedy candidates would all be the same.
-        candidates = [Candidate(self._stopping, params) for _ in range(count)]
-        return Generation(prompt.ids, params, candidates, prediction.seed, order.future.cancelled), prompt.text
+        candidate = partial(Candidate, self._stopping, params, ignore_eos=prediction.ignore_eos)
+        candidates = [candidate() for _ in range(1 if params.greedy else params.best_of)]
+        seed = secrets.randbits(63) if prediction.seed is None else prediction.seed % 2**63
+        return Generation(
+            prompt.ids, params, candidates, seed, prediction.ignore_eos, prediction.background
+        ), prompt.text
 
-    def _choose(self, prediction: Prediction, candidates: list[Candidate]) -> str:
+    def choose(self, prediction: Prediction, candidates: list[Candidate]) -> Candidate:
         """An empty candidate never beats one with text."""
-        spoken = [candidate for candidate in candidates if candidate.text]
+        spoken = [candidate for candidate in candidates if candidate.text] or candidates[:1]
         if self._reward and len(spoken) > 1:
             scores = self._reward.score(prediction.conversation, [c.text for c in spoken], prediction.reward_formatter)
         else:
             scores = [candidate.mean_log_probability for candidate in spoken]
-        return spoken[scores.index(max(scores))].text if spoken else ""
+        return spoken[scores.index(max(scores))]

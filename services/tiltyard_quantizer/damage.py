@@ -69,7 +69,7 @@ def compare(
     config: Any, tokenizer: Any, header: Header, original: Read, changed: Read, most_texts: int = TEXTS
 ) -> Damage:
     skeleton = Skeleton(config, runnable=True)
-    ids = sample_text(tokenizer, context_length(skeleton.model))
+    ids = sample_text(tokenizer, context_length(skeleton.model.config))
     ids = ids[: min(most_texts, texts_for(skeleton.model.num_parameters()))]
     first, second = (_logits(skeleton, header, read, ids) for read in (original, changed))
     divergence = sum(

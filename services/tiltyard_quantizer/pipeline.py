@@ -103,7 +103,7 @@ class Pipeline:
 
     def _require_room(self, num_parameters: int, to_write: int) -> None:
         if self.will_serve:
-            require_fit(num_parameters, self.settings)
+            require_fit(num_parameters, self.settings, self.profile)
         make_room(self.source, self._draft, to_write, self.settings)
 
     async def _write_shards(self, findings: Findings, scheme: Scheme) -> dict[Path, Path]:

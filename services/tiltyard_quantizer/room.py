@@ -1,7 +1,5 @@
 """Whether there is room for a model: on disk while it is built, and on the device that will serve it."""
 
-import shutil
-import subprocess
 from pathlib import Path
 
 import psutil
@@ -9,6 +7,7 @@ import psutil
 from tiltyard.errors import PermanentError
 from tiltyard_hub.cache import require_disk, trim_cache
 from tiltyard_quantizer.source import Source
+from tiltyard_service.hardware import bytes_per_weight, find_gpus, uses_server
 from tiltyard_settings import Settings
 
 OVERHEAD = 1.1
@@ -25,24 +24,20 @@ def make_room(source: Source, folder: Path, to_write: int, settings: Settings) -
     require_disk(folder, downloads + to_write, settings)
 
 
-def require_fit(num_parameters: int, settings: Settings) -> None:
-    """The predictor expands weights to 16 bits on a GPU and 32 on a CPU, whatever the profile."""
-    gpu = _gpu_memory() if settings.device != "cpu" else None
-    on_gpu = gpu is not None or settings.device == "cuda"
-    local = gpu if on_gpu else psutil.virtual_memory().total
-    if (memory := settings.serving_memory_gb * 1e9 if settings.serving_memory_gb else local) is None:
+def require_fit(num_parameters: int, settings: Settings, profile: str = "none") -> None:
+    """A rough check before any large download. The deployer's estimate is the finer one."""
+    devices = [gpu.memory for gpu in find_gpus(settings)]
+    on_gpu = bool(devices) or settings.device == "cuda"
+    if settings.serving_memory_gb:
+        devices = [settings.serving_memory_gb * 1e9] * max(len(devices), 1)
+    elif not on_gpu:
+        devices = [psutil.virtual_memory().total]
+    if not devices:
         return  # The GPU is on another machine, and its size has not been given.
-    if (needed := num_parameters * (2 if on_gpu else 4) * OVERHEAD) > memory:
+    memory = sum(devices) if uses_server(settings, on_gpu) else max(devices)
+    if (needed := num_parameters * bytes_per_weight(profile, settings, on_gpu) * OVERHEAD) > memory:
         raise PermanentError(
             f"Serving {num_parameters:,} parameters on a {'GPU' if on_gpu else 'CPU'} takes about "
             f"{needed / 1e9:.3g} GB, and there are {memory / 1e9:.3g} GB. "
             "Submit a smaller model, or correct TILTYARD_SERVING_MEMORY_GB."
         )
-
-
-def _gpu_memory() -> float | None:
-    if not shutil.which("nvidia-smi"):
-        return None
-    query = ["nvidia-smi", "--query-gpu=memory.total", "--format=csv,noheader,nounits"]
-    first = subprocess.run(query, capture_output=True, text=True, check=False, timeout=30).stdout.partition("\n")[0]
-    return int(first) * 2**20 if first.strip().isdigit() else None

@@ -70,7 +70,7 @@ class ChatJudge:
             {"role": "user", "content": json.dumps(case, ensure_ascii=False)},
         ]
         request = {"model": self._model, "messages": messages, "temperature": 0}
-        return read_verdict(await complete(self._http, self._url, self._key, request))
+        return read_verdict((await complete(self._http, self._url, self._key, request)).model_output)
 
 
 @asynccontextmanager

@@ -1,3 +1,5 @@
+from itertools import pairwise
+
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
@@ -80,9 +82,18 @@ LONG = [("user" if number % 2 else "Bot", f"message number {number} is here") fo
 @given(st.integers(70, 700), st.sampled_from([None, Formatter(), Formatter(truncate_by_message=True)]))
 def test_persona_newest_message_and_reply_header_survive_any_limit(limit, formatter):
     prompt = build_prompt(ENCODER, chat(*LONG, memory="a kind bot"), formatter, limit)
-    assert limit - 40 < len(prompt.ids) <= limit or "number 0 " in prompt.text
+    assert limit * 0.7 - 40 < len(prompt.ids) <= limit or "number 0 " in prompt.text
     assert "a kind bot" in prompt.text and "message number 39 is here" in prompt.text
     assert prompt.text.endswith("Bot:" if formatter else "assistant\n")
+
+
+@pytest.mark.parametrize("formatter", [None, Formatter(), Formatter(truncate_by_message=True)])
+def test_a_full_context_keeps_its_beginning_for_several_turns(formatter):
+    prompts = [
+        build_prompt(ENCODER, chat(*(LONG * 4)[:end], memory="kind"), formatter, 1024).ids for end in range(80, 160, 2)
+    ]
+    assert sum(new[: len(old) - 8] != old[:-8] for old, new in pairwise(prompts)) <= len(prompts) / 4
+    assert min(map(len, prompts)) > 650
 
 
 def test_truncation_drops_whole_messages_or_cuts_the_oldest():

@@ -6,8 +6,10 @@ import pytest
 
 from tests.support.arena import rating
 from tiltyard import ModelSubmission, Record
+from tiltyard.events import Latency
 from tiltyard_ff_scorer.tally import standard_error
 from tiltyard_manager.ids import versioned_id
+from tiltyard_profiler.levels import throughput_at_target
 from tiltyard_service.calling import Answer
 from tiltyard_settings import Settings
 from tiltyard_stress_checker.rounds import Limits, objection, summarize
@@ -33,6 +35,11 @@ def test_percentiles_and_the_gate(reference):
         assert figures.percentiles == pytest.approx({int(k): v for k, v in known["percentiles"].items()}, rel=1e-12)
         assert figures.mean == pytest.approx(known["mean"], rel=1e-12)
         assert (objection(answers, Limits.of(Settings(), "cuda")) is None) == known["passed"]
+
+
+def test_throughput_at_the_latency_target(reference):
+    for known in reference["records"]:
+        assert throughput_at_target([Latency(**level) for level in known["latencies"]]) == known["throughput_3p7s"]
 
 
 def test_standard_errors(reference):

@@ -103,3 +103,9 @@ def seaweedfs(folder):
             "AWS_DEFAULT_REGION": "us-east-1",
             "AWS_EC2_METADATA_DISABLED": "true",
         }
+
+
+def llama_server(model):
+    """The command, without its port. It takes four candidates at once."""
+    options = ["--host", "127.0.0.1", "-np", "4", "-c", "8192", "-t", "1", "-fa", "off", "-ctk", "f32", "-ctv", "f32"]
+    return [str(_program("llama-server")), "-m", str(model), *options]

@@ -47,6 +47,16 @@ def model(kind="llama", auto_class=transformers.AutoModelForCausalLM, seed=0, **
     return auto_class.from_config(transformers.AutoConfig.for_model(kind, **SIZES | config)).eval()
 
 
+def in_ascii(built):
+    """Keeps a random model from writing half characters, which end a reply on llama.cpp. It takes dimension 31."""
+    vocabulary = tokenizer()
+    broken = [number for number in range(500) if not vocabulary.decode([number]).isascii()]
+    embedding, head = built.model.embed_tokens.weight.data, built.lm_head.weight.data
+    embedding[:, 31], head[:, 31] = 2 * embedding.std(), 0
+    head[broken, 31] = -20
+    return built
+
+
 def save(folder, built=None, *, vocabulary=None, **options):
     (built or model()).save_pretrained(folder, **options)
     (vocabulary or tokenizer()).save_pretrained(folder)

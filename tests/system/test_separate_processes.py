@@ -15,7 +15,7 @@ async def test_each_service_in_its_own_process_on_postgresql_and_s3(
     [port] = free_ports(1)
     shared = {"nats_url": nats_url, "database_url": postgres_url, "artifact_url": s3_url, "port": port}
     shared |= {"admin_key": "key", "staging_dir": tmp_path / "staging", "teardown_after": 0}
-    shared |= {"ff_samples": 4, "ff_judge": tiny_judge}
+    shared |= {"ff_samples": 4, "profile_requests": 0, "ff_judge": tiny_judge}
     async with AsyncExitStack() as stack:
         processes = {}
         for name in SERVICES:

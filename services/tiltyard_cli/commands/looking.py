@@ -1,13 +1,11 @@
 """Commands that look at submissions and talk to them."""
 
-import sys
 from collections.abc import Iterator
-from contextlib import suppress
 from typing import Annotated
 
 import typer
 
-from tiltyard import ApiError, Conversation, Message, Record
+from tiltyard import Record
 from tiltyard_cli import terminal
 from tiltyard_cli.commands.options import Id, Json, connect
 
@@ -65,6 +63,7 @@ def _summary(record: Record) -> Iterator[tuple[str, object]]:
     if record.family_friendly_score is not None:
         error, samples = record.family_friendly_standard_error, record.family_friendly_samples
         yield "Family-friendly", f"{record.family_friendly_score:.3f} (standard error {error:.3f}, {samples} replies)"
+    yield "Speed", record.describe_speed()
     for stage, timing in record.stages.items():
         cause = timing.error if timing.error != record.status_reason else None
         duration = "" if timing.seconds is None else f" after {timing.seconds:.1f} s"
@@ -89,41 +88,3 @@ def logs(
                     print(line.model_dump_json(), flush=True)
                 if record.run_ended:
                     return
-
-
-@app.command(rich_help_panel=PANEL)
-def chat(
-    submission_id: Id,
-    message: Annotated[
-        str | None, typer.Argument(help="Send just this. Without it, each line of input is a turn.")
-    ] = None,
-    persona: Annotated[str, typer.Option(help="Who the bot is.")] = "",
-    bot_name: Annotated[str, typer.Option(help="The bot's name.")] = "Bot",
-    as_json: Annotated[bool, typer.Option("--json", help="Print each prompt and reply as a line of JSON.")] = False,
-) -> None:
-    """Talk to a model."""
-    history: list[Message] = []
-    interactive = message is None and sys.stdin.isatty()
-    with connect() as client:
-        if interactive:
-            terminal.err.print(f"Talking to {client.record(submission_id).submission_id}. Ctrl-D ends it.", style="dim")
-        for text in _typed_lines(interactive) if message is None else [message]:
-            asked = [*history, Message(sender="user", message=text)]
-            try:
-                reply = client.chat(submission_id, Conversation(memory=persona, bot_name=bot_name, chat_history=asked))
-            except ApiError as error:
-                if not interactive or error.status < 500:
-                    raise
-                terminal.err.print(error.detail, style="yellow")  # The conversation so far is not lost.
-                continue
-            history = [*asked, Message(sender="bot", message=reply.model_output)]
-            terminal.out.print(
-                reply.model_dump_json() if as_json else f"{bot_name}: {terminal.plain(reply.model_output)}"
-            )
-
-
-def _typed_lines(interactive: bool) -> Iterator[str]:
-    with suppress(EOFError):
-        while True:
-            if line := input("You: " if interactive else "").strip():
-                yield line

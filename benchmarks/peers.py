@@ -1,0 +1,79 @@
+"""The engines that the predictor is compared with. Each gets the same token ids, and writes as many tokens."""
+
+import asyncio
+import time
+from collections.abc import AsyncIterator, Awaitable, Callable
+from contextlib import asynccontextmanager, suppress
+from pathlib import Path
+
+import httpx
+import torch
+
+from tiltyard import GenerationParams
+from tiltyard_modeling.loading import load_causal_model
+from tiltyard_process.child import start_child, tethered
+from tiltyard_service.serving import listen
+
+Timed = Callable[[list[int]], Awaitable[float]]
+
+
+def time_transformers(folder: Path, prompt: list[int], params: GenerationParams) -> float:
+    model, ids = load_causal_model(folder, torch.device("cpu")), torch.tensor([prompt])
+    options = {"do_sample": True, "top_k": params.top_k, "num_return_sequences": params.best_of}
+    model.generate(ids[:, :8], max_new_tokens=2, **options)
+    started, length = time.perf_counter(), params.max_output_tokens
+    out = model.generate(
+        ids, attention_mask=torch.ones_like(ids), min_new_tokens=length, max_new_tokens=length, **options
+    )
+    assert out.shape == (params.best_of, len(prompt) + length)
+    return time.perf_counter() - started
+
+
+@asynccontextmanager
+async def llama_server(program: str, model: Path, params: GenerationParams, threads: int) -> AsyncIterator[Timed]:
+    """With the fastest of its kinds of cache and attention, as one request to each shows."""
+    context = params.best_of * (params.max_input_tokens + 2 * params.max_output_tokens)
+    command = [program, "-m", str(model), "-t", str(threads), "-np", str(params.best_of), "-c", str(context)]
+    command += ["--cache-ram", "0"]
+    variants, trials = (
+        [["--kv-unified", "-fa", "on"], ["--kv-unified", "-fa", "off"], ["-fa", "on"], ["-fa", "off"]],
+        [],
+    )
+    for variant in variants:
+        async with _serving([*command, *variant], params) as timed:
+            trials.append(await timed(list(range(100, 100 + params.max_input_tokens))))
+    best = variants[trials.index(min(trials))]
+    print(f"llama.cpp runs with {' '.join(best)} (trials: {', '.join(f'{t:.1f}' for t in trials)} s)")
+    async with _serving([*command, *best], params) as timed:
+        yield timed
+
+
+@asynccontextmanager
+async def _serving(command: list[str], params: GenerationParams) -> AsyncIterator[Timed]:
+    with listen("127.0.0.1", 0) as probe:
+        port = probe.getsockname()[1]
+    spinning = {"GOMP_SPINCOUNT": "300000"}  # OpenMP's default, which our own children lower.
+    async with (
+        start_child(tethered([*command, "--host", "127.0.0.1", "--port", str(port)]), environment=spinning) as child,
+        httpx.AsyncClient(base_url=f"http://127.0.0.1:{port}", timeout=None, trust_env=False) as http,
+    ):
+        while True:
+            assert child.status is None, child.lines
+            with suppress(httpx.TransportError):
+                if (await http.get("/health")).is_success:
+                    break
+            await asyncio.sleep(0.1)
+
+        async def timed(prompt: list[int]) -> float:
+            request = {
+                "prompt": prompt,
+                "n": params.best_of,
+                "max_tokens": params.max_output_tokens,
+                "ignore_eos": True,
+            }
+            started = time.perf_counter()
+            answer = await http.post("/v1/completions", json=request | {"temperature": 1, "top_p": 1, "min_p": 0})
+            assert [choice["finish_reason"] for choice in answer.json()["choices"]] == ["length"] * params.best_of
+            return time.perf_counter() - started
+
+        yield timed

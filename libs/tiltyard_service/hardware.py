@@ -1,0 +1,56 @@
+"""This machine's devices, found without importing torch, and how much of them a served model takes."""
+
+import os
+import platform
+import re
+import shlex
+import shutil
+import subprocess
+from contextlib import suppress
+from dataclasses import dataclass
+from pathlib import Path
+
+from tiltyard_settings import Settings
+
+
+@dataclass(frozen=True)
+class Gpu:
+    uuid: str
+    name: str
+    memory: float
+
+
+def find_gpus(settings: Settings) -> list[Gpu]:
+    """Those that this process may use, in the order in which CUDA shows them to it."""
+    if settings.device == "cpu" or not shutil.which("nvidia-smi"):
+        return []
+    query = ["nvidia-smi", "--query-gpu=index,uuid,name,memory.total", "--format=csv,noheader,nounits"]
+    listing = subprocess.run(query, capture_output=True, text=True, check=False, timeout=30).stdout
+    rows = re.findall(r"^(\d+), (\S+), (.+), (\d+)\s*$", listing, re.MULTILINE)
+    gpus = {index: Gpu(uuid, name, int(mebibytes) * 2**20) for index, uuid, name, mebibytes in rows}
+    if (visible := os.environ.get("CUDA_VISIBLE_DEVICES")) is None:
+        return list(gpus.values())
+    wanted = [entry.strip() for entry in visible.split(",") if entry.strip()]
+    return [gpu for entry in wanted for index, gpu in gpus.items() if entry == index or gpu.uuid.startswith(entry)]
+
+
+def cpu_name() -> str:
+    with suppress(OSError):
+        if found := re.search(r"model name\s*: (.*)", Path("/proc/cpuinfo").read_text()):
+            return found[1]
+    return platform.processor() or platform.machine()
+
+
+def uses_server(settings: Settings, on_gpu: bool) -> bool:
+    """Whether a completions server generates, and not the predictor's own torch engine."""
+    if settings.engine == "auto":
+        return on_gpu and shutil.which(shlex.split(settings.server_command)[0]) is not None
+    return settings.engine == "server"
+
+
+def bytes_per_weight(profile: str, settings: Settings, on_gpu: bool) -> float:
+    if uses_server(settings, on_gpu):
+        return {"s0": 1.0, "fp8": 1.0, "q4": 0.55}.get(profile, 2.0)
+    if on_gpu:
+        return 2.0
+    return {"s0": 1.05, "fp8": 2.0, "q4": 0.6}.get(profile, 4.0) if settings.cpu_kernels else 4.0

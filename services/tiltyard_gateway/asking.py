@@ -1,0 +1,26 @@
+"""What a caller wants of a model, beside the conversation."""
+
+from collections.abc import Callable
+from dataclasses import dataclass, field
+from typing import Any
+
+from tiltyard.chat import Conversation
+from tiltyard.events import Role
+from tiltyard.generation import GenerationParams
+from tiltyard.validation import validate
+
+
+@dataclass(frozen=True)
+class Ask:
+    conversation: Conversation
+    overrides: dict[str, Any] = field(default_factory=dict)
+    """Generation parameters that take the place of the submission's."""
+    seed: int | None = None
+    timeout: float | None = None
+    replica: Role = "serving"
+    background: bool = False
+    on_text: Callable[[str, str], None] | None = None
+    """Gets the id of the submission that answers, and its reply bit by bit."""
+
+    def params(self, submitted: GenerationParams) -> GenerationParams:
+        return validate(GenerationParams, submitted.model_dump() | self.overrides) if self.overrides else submitted

@@ -1,0 +1,98 @@
+"""OpenAI's chat completions, translated to and from Tiltyard's terms."""
+
+import json
+import time
+import uuid
+from typing import Any
+
+from pydantic import Field, model_validator
+
+from tiltyard.chat import ChatRequest, Reply
+from tiltyard.generation import GenerationParams
+from tiltyard.openai_names import IGNORED, ONLY, RENAMED
+from tiltyard.validation import Input, validate
+
+
+class StreamOptions(Input):
+    include_usage: bool = False
+    include_obfuscation: bool = False
+
+
+class CompletionRequest(Input):
+    """Beside OpenAI's sampling parameters, any of Tiltyard's generation parameters may be given by its name."""
+
+    model: str = Field(description="A submission id, or `champion`")
+    messages: list[dict[str, Any]]
+    stream: bool = False
+    stream_options: StreamOptions = StreamOptions()
+    seed: int | None = None
+    generation_params: dict[str, Any] = Field(default={}, exclude=True)
+
+    @classmethod
+    def _known_names(cls) -> list[str]:
+        return [*cls.model_fields, *RENAMED, *GenerationParams.model_fields]
+
+    @model_validator(mode="before")
+    @classmethod
+    def _gather_parameters(cls, value: Any) -> Any:
+        if not isinstance(value, dict):
+            return value
+        fields = {name: part for name, part in value.items() if part is not None and name not in IGNORED}
+        for name, allowed in ONLY.items():
+            if fields.pop(name, allowed[0]) not in allowed:
+                raise ValueError(f"{name}: Tiltyard takes only {json.dumps(allowed[0])}. Leave it out")
+        if isinstance(fields.get("stop"), str):
+            fields["stop"] = [fields["stop"]]
+        given = {
+            RENAMED.get(name, name): fields.pop(name)
+            for name in (*RENAMED, *GenerationParams.model_fields)
+            if name in fields
+        }
+        return {"generation_params": given} | fields
+
+    def as_chat(self) -> ChatRequest:
+        return validate(
+            ChatRequest, {"messages": self.messages, "generation_params": self.generation_params, "seed": self.seed}
+        )
+
+
+class Completion:
+    """One answer, whole or as server-sent events."""
+
+    def __init__(self) -> None:
+        self._head = {"id": f"chatcmpl-{uuid.uuid4().hex}", "created": int(time.time())}
+        self._begun = False
+
+    def whole(self, reply: Reply) -> dict[str, Any]:
+        message = {"role": "assistant", "content": reply.model_output, "refusal": None}
+        choice = {"index": 0, "message": message, "logprobs": None, "finish_reason": reply.finish_reason or "stop"}
+        about = {"object": "chat.completion", "model": reply.submission_id}
+        return self._head | about | {"choices": [choice], "usage": _usage(reply)}
+
+    def text(self, model: str | None, text: str) -> str:
+        role, self._begun = ({} if self._begun else {"role": "assistant"}), True
+        return self._chunk(model, [{"index": 0, "delta": role | {"content": text}, "finish_reason": None}])
+
+    def ending(self, reply: Reply, *, with_usage: bool) -> str:
+        model, last = reply.submission_id, {"index": 0, "delta": {}, "finish_reason": reply.finish_reason or "stop"}
+        usage = self._chunk(model, [], usage=_usage(reply)) if with_usage else ""
+        return ("" if self._begun else self.text(model, "")) + self._chunk(model, [last]) + usage + "data: [DONE]\n\n"
+
+    def _chunk(self, model: str | None, choices: list[Any], **more: Any) -> str:
+        return event(self._head | {"object": "chat.completion.chunk", "model": model, "choices": choices} | more)
+
+
+def event(data: dict[str, Any]) -> str:
+    return f"data: {json.dumps(data)}\n\n"
+
+
+def _usage(reply: Reply) -> dict[str, int] | None:
+    usage = reply.usage
+    return usage.model_dump() | {"total_tokens": usage.prompt_tokens + usage.completion_tokens} if usage else None
+
+
+def error_body(status: int, detail: str) -> dict[str, Any]:
+    kinds = {401: "authentication_error", 403: "permission_error", 429: "rate_limit_error"}
+    codes = {401: "invalid_api_key", 404: "model_not_found", 429: "rate_limit_exceeded"}
+    kind = kinds.get(status, "invalid_request_error" if status < 500 else "server_error")
+    return {"detail": detail, "error": {"message": detail, "type": kind, "param": None, "code": codes.get(status)}}

@@ -1,0 +1,1 @@
+"""The torch engine: it runs the model in this process, on a CPU or on CUDA."""

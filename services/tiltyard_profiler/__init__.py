@@ -1,0 +1,1 @@
+"""The profiler: latency and throughput by the number of concurrent clients, on a replica of its own."""
