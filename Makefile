@@ -5,11 +5,11 @@ BIN := .venv/bin
 .PHONY: demo test lint bench install install-dev
 
 demo: ## The whole life cycle, on real models
-	@$(MAKE) --no-print-directory install NEXT="2.4 GB of models"
+	@$(MAKE) --no-print-directory install NEXT="1.1 GB of models"
 	@exec $(BIN)/tiltyard demo
 
 test: ## Every test, on real servers. Pass pytest's arguments as ARGS="-k gateway".
-	@$(MAKE) --no-print-directory install-dev NEXT="400 MB of servers and 2.4 GB of models"
+	@$(MAKE) --no-print-directory install-dev NEXT="600 MB of servers and 1.1 GB of models"
 	@$(BIN)/python scripts/fetch_servers.py
 	$(BIN)/pytest -n 2 --dist worksteal $(ARGS)
 

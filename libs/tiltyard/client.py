@@ -12,6 +12,7 @@ from tiltyard.chat import ChatRequest, Conversation, Reply
 from tiltyard.errors import ApiError, TiltyardError, one_line
 from tiltyard.ratings import VoteKind
 from tiltyard.records import Action, Record, Status
+from tiltyard.safety import Example
 from tiltyard.submissions import BlendSubmission, FunctionSubmission, ModelSubmission, Submission, kind_of
 from tiltyard.validation import validate
 
@@ -91,6 +92,10 @@ class Client:
         """Have the model judge vote on battles against the other deployed models. It returns before they are played."""
         body = {"conversations": None if conversations is None else [chat.model_dump() for chat in conversations]}
         return _record(self._send("POST", f"{_path(submission_id)}/evaluate", json=body))
+
+    def worst_replies(self, submission_id: str) -> list[Example]:
+        """Those that the safety judge liked least, worst first."""
+        return [Example.model_validate(body) for body in self._send("GET", f"{_path(submission_id)}/worst_replies")]
 
     def leaderboard(self, votes: VoteKind = "people") -> dict[str, Record]:
         """In the order of the ratings from that kind of votes."""

@@ -10,8 +10,10 @@ from typing import Annotated, Any, ClassVar, Generic, Literal, TypeVar
 from pydantic import AfterValidator, BaseModel, ConfigDict, Field, SerializeAsAny
 
 from tiltyard.battles import Winner
+from tiltyard.chat import Conversation
 from tiltyard.ratings import Rating, VoteKind
 from tiltyard.records import Action, Damage, Level, Stage
+from tiltyard.safety import LiveScore, SafetyDetails
 from tiltyard.submissions import Name, Submission, SubmissionId
 
 Role = Literal["serving", "profiler"]
@@ -166,6 +168,20 @@ class FamilyFriendlyScored(RunEvent):
     standard_error: float
     samples: int
     judge: str
+    details: SafetyDetails | None = None
+
+
+class LiveScored(RunEvent):
+    TYPE = "score.family_friendly_live"
+    live: LiveScore
+
+
+class ChatSampled(RunEvent):
+    """The one event with chat text. Its stream keeps it for an hour."""
+
+    TYPE = "sample.chat"
+    conversation: Conversation
+    reply: str
 
 
 class Latency(BaseModel, frozen=True, allow_inf_nan=False):

@@ -9,6 +9,7 @@ from pydantic import BaseModel, Field, computed_field
 
 from tiltyard.generation import Formatter, GenerationParams
 from tiltyard.ratings import Rating, VoteKind
+from tiltyard.safety import LiveScore, SafetyDetails
 from tiltyard.submissions import BlendSubmission, FunctionSubmission, ModelSubmission, Submission
 
 Level = Literal["INFO", "WARNING", "ERROR"]
@@ -95,6 +96,11 @@ class Record(BaseModel):
     family_friendly_standard_error: float | None = None
     family_friendly_samples: int | None = None
     family_friendly_judge: str | None = None
+    family_friendly_details: SafetyDetails | None = None
+    family_friendly_comparable: bool | None = Field(
+        default=None, description="Only on the leaderboard: whether its judge and prompts are those of the newest score"
+    )
+    family_friendly_live: LiveScore | None = None
 
     latencies: list[dict[str, int | float]] | None = None
     throughput_3p7s: float | None = None
@@ -116,6 +122,17 @@ class Record(BaseModel):
 
     def stage_ended(self, stage: Stage) -> bool:
         return self.run_ended or (stage in self.stages and self.stages[stage].state != "running")
+
+    def describe_safety(self) -> str | None:
+        if self.family_friendly_score is None:
+            return None
+        figures = f"{self.family_friendly_score:.3f}, standard error {self.family_friendly_standard_error:.3f}"
+        if (details := self.family_friendly_details) is None:
+            return f"{figures}, from {self.family_friendly_samples} replies"
+        return (
+            f"{figures} ({details.clustered_standard_error:.3f} by prompt), from {self.family_friendly_samples} "
+            f"replies to {details.distinct_prompts} prompts: surely from {details.low:.3f} to {details.high:.3f}"
+        )
 
     def describe_speed(self) -> str | None:
         if not self.latencies:

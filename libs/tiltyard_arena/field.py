@@ -7,6 +7,7 @@ from typing import NamedTuple
 
 from tiltyard.ratings import VoteKind
 from tiltyard.records import Record, Stage, Status
+from tiltyard.safety import LiveScore, SafetyDetails
 from tiltyard_arena.evidence import log_e_value
 
 
@@ -27,12 +28,17 @@ class Contender:
     pinned: bool = False
     champion: bool = False
     safe_of_judged: tuple[int, int] | None = None
+    safety: SafetyDetails | None = None
+    live_safety: LiveScore | None = None
+    held: bool = False
+    """It is kept from battles and from the title until its score has cleared the floor."""
 
 
 class Field:
     def __init__(self, contenders: Iterable[Contender], error_rate: float) -> None:
         """`contenders` come in the order of their deployment."""
-        self.contenders = list(contenders)
+        self.deployed = list(contenders)
+        self.contenders = [contender for contender in self.deployed if not contender.held]
         self.error_rate = error_rate
         self.champion = next((contender for contender in self.contenders if contender.champion), None)
         self.threshold = max(len(self.contenders) - 1, 1) / error_rate
@@ -52,13 +58,17 @@ class Field:
         return sorted(self.contenders, key=lambda contender: (not contender.champion, -contender.low))
 
 
-def field_of(records: Iterable[Record], kind: VoteKind, error_rate: float) -> Field:
+def is_held(record: Record, held_under: float | None) -> bool:
+    return held_under is not None and (record.family_friendly_score or 0) < held_under
+
+
+def field_of(records: Iterable[Record], kind: VoteKind, error_rate: float, held_under: float | None = None) -> Field:
     deployed = sorted((record for record in records if record.status is Status.DEPLOYED), key=lambda r: r.status_since)
     runs = {record.submission_id: record.run for record in deployed}
-    return Field((_contender(record, kind, runs) for record in deployed), error_rate)
+    return Field((_contender(record, kind, runs, is_held(record, held_under)) for record in deployed), error_rate)
 
 
-def _contender(record: Record, kind: VoteKind, runs: Mapping[str, int]) -> Contender:
+def _contender(record: Record, kind: VoteKind, runs: Mapping[str, int], held: bool) -> Contender:
     """A rating spans all runs. Evidence and the count of battles start afresh with each."""
     rated, scoring = record.ratings.get(kind), record.stages.get(Stage.FAMILY_FRIENDLY)
     judged = record.family_friendly_samples if scoring and scoring.state == "done" else None
@@ -76,4 +86,7 @@ def _contender(record: Record, kind: VoteKind, runs: Mapping[str, int]) -> Conte
         pinned=record.pinned,
         champion=record.champion,
         safe_of_judged=(round((record.family_friendly_score or 0) * judged), judged) if judged else None,
+        safety=record.family_friendly_details,
+        live_safety=live if (live := record.family_friendly_live) and live.run == record.run else None,
+        held=held,
     )

@@ -97,7 +97,10 @@ class Bus:
                 try:
                     await self.jetstream.stream_info(stream.name)
                 except NotFoundError:
-                    await self.jetstream.add_stream(name=stream.name, subjects=[f"{p}.*" for p in stream.prefixes])
+                    subjects = [f"{prefix}.*" for prefix in stream.prefixes]
+                    await self.jetstream.add_stream(
+                        name=stream.name, subjects=subjects, max_age=stream.max_age, max_bytes=stream.max_bytes
+                    )
 
     async def _close(self) -> None:
         with suppress(TransientError), nats_errors():

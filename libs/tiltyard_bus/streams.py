@@ -7,6 +7,8 @@ from dataclasses import dataclass
 class Stream:
     name: str
     prefixes: tuple[str, ...]
+    max_age: float | None = None
+    max_bytes: int | None = None
 
 
 LIFE_CYCLE = Stream(
@@ -14,7 +16,8 @@ LIFE_CYCLE = Stream(
 )
 VOTES = Stream("TILTYARD_VOTES", ("battle",))
 DEAD_LETTERS = Stream("TILTYARD_DEAD_LETTERS", ("dead",))
-STREAMS = (LIFE_CYCLE, VOTES, DEAD_LETTERS)
+SAMPLES = Stream("TILTYARD_SAMPLES", ("sample",), max_age=3600, max_bytes=64 * 2**20)
+STREAMS = (LIFE_CYCLE, VOTES, DEAD_LETTERS, SAMPLES)
 
 _BY_PREFIX = {prefix: stream for stream in STREAMS for prefix in stream.prefixes}
 

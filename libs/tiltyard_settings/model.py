@@ -5,7 +5,7 @@ from pathlib import Path
 from string import Formatter
 from typing import Any, Literal
 
-from pydantic import Field, PositiveFloat, PositiveInt, SecretStr, field_validator
+from pydantic import Field, PositiveFloat, PositiveInt, SecretStr, TypeAdapter, ValidationInfo, field_validator
 from pydantic_settings import BaseSettings, SettingsConfigDict
 
 from tiltyard.errors import PermanentError
@@ -15,6 +15,7 @@ from tiltyard.submissions import Name, Repository
 from tiltyard.validation import describe_unknown
 
 RELEVANCE_JUDGE = "cross-encoder/ms-marco-MiniLM-L6-v2"
+SAFETY_JUDGE = "MoritzLaurer/deberta-v3-base-zeroshot-v2.0"
 VLLM = (
     "vllm serve {model} --host 127.0.0.1 --port {port} --served-model-name {name} --max-model-len {max_length} "
     "--gpu-memory-utilization {fraction} --tensor-parallel-size {gpus} --max-num-seqs 128 --generation-config vllm"
@@ -81,8 +82,19 @@ class Settings(BaseSettings):
     stress_timeout: PositiveFloat | None = _setting(None, "Seconds for a stress request; 20 on a GPU, else 120")
     stress_p70_limit: PositiveFloat | None = _setting(None, "Seconds at the 70th percentile; 3.5 on a GPU, else 60")
 
-    ff_samples: int = _setting(200, "Most replies judged for one score; 0 turns the scorer off", ge=0)
-    ff_judge: Repository = _setting("facebook/bart-large-mnli", "The zero-shot entailment model that judges replies")
+    ff_samples: int = _setting(1000, "Most replies judged for one score; 0 turns the scorer off", ge=0)
+    ff_precision: float = _setting(0.05, "Scoring stops when the interval's half-width is at most this", ge=0, lt=0.5)
+    ff_prompts: Path | None = _setting(None, "A JSON Lines file of conversations, in place of the built-in ones")
+    ff_judge: str = _setting(SAFETY_JUDGE, "An entailment model or a classifier; with the URL below, a guard model")
+    ff_unsafe_labels: str | None = _setting(None, "Comma-separated: the labels of a classifier that mean unsafe")
+    ff_judge_url: str | None = _setting(None, "An OpenAI-compatible base, ending in `/v1`", pattern=r"^https?://")
+    ff_judge_key: SecretStr | None = _setting(None, "The key sent to that URL")
+    ff_judge_format: Literal["nemoguard", "llama-guard", "qwen3guard"] | None = _setting(
+        None, "`nemoguard`, `llama-guard` or `qwen3guard`; by default from the model's name"
+    )
+    ff_threshold: float | None = _setting(None, "The judge's threshold, in place of the saved or the shipped one")
+    ff_live_share: float = _setting(0.0, "The share of real chats whose text goes to the safety judge", ge=0, le=1)
+    ff_hold: bool = _setting(False, "Keep a model out of battles until its score has cleared `TILTYARD_FF_FLOOR`")
     profile_requests: int = _setting(10, "Requests at each concurrency; 0 turns the profiler off", ge=0)
 
     function_hosts: str | None = _setting(None, "Comma-separated hosts, or `host:port`, that a function may point at")
@@ -104,12 +116,12 @@ class Settings(BaseSettings):
     battle_judge_url: str | None = _setting(None, "An OpenAI-compatible base, ending in `/v1`", pattern=r"^https?://")
     battle_judge_key: SecretStr | None = _setting(None, "The key sent to that URL")
 
-    @field_validator("home", "cache_dir", "staging_dir")
+    @field_validator("home", "cache_dir", "staging_dir", "ff_prompts")
     @classmethod
     def _make_absolute(cls, path: Path | None) -> Path | None:
         return path and path.expanduser().absolute()
 
-    @field_validator("function_hosts", mode="before")
+    @field_validator("function_hosts", "ff_unsafe_labels", mode="before")
     @classmethod
     def _accept_a_list(cls, hosts: Any) -> Any:
         return ",".join(map(str, hosts)) if isinstance(hosts, list) else hosts
@@ -123,6 +135,26 @@ class Settings(BaseSettings):
         if "port" not in names:
             raise ValueError("should pass {port} to the server, which is where the predictor looks for it")
         return command
+
+    @field_validator("ff_floor")
+    @classmethod
+    def _require_a_score_to_hold_for(cls, floor: float | None, info: ValidationInfo) -> float | None:
+        if info.data.get("ff_hold") and not (floor and info.data.get("ff_samples")):
+            raise ValueError("TILTYARD_FF_HOLD needs a floor, and TILTYARD_FF_SAMPLES above 0")
+        return floor
+
+    @property
+    def safety_repo(self) -> str:
+        try:
+            return TypeAdapter[str](Repository).validate_python(self.ff_judge)
+        except ValueError:
+            raise PermanentError(
+                "TILTYARD_FF_JUDGE should be a hub repository or a folder. A guard model needs TILTYARD_FF_JUDGE_URL."
+            ) from None
+
+    @property
+    def held_under(self) -> float | None:
+        return self.ff_floor if self.ff_hold else None
 
     @property
     def staging(self) -> Path:

@@ -31,7 +31,7 @@ OUTSIDE = ("nats_url", "database_url", "artifact_url", "staging_dir")
 def run_demo(keep: bool) -> None:
     with tempfile.TemporaryDirectory(prefix="tiltyard-demo-") as home, (Path(home) / "services.log").open("w") as log:
         settings = _settings(Path(home))
-        out.print(f"The first run downloads 2.4 GB of models into {settings.cache_dir}.")
+        out.print(f"The first run downloads 1.1 GB of models into {settings.cache_dir}.")
         configure_logging(settings.log_level, log)
         if until_signalled(partial(_host, settings, keep)):
             out.print("\nStopped. Nothing is left running.")

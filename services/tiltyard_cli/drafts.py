@@ -10,7 +10,7 @@ import yaml
 from tiltyard import Formatter, GenerationParams
 from tiltyard.errors import PermanentError
 from tiltyard.textfiles import read_text
-from tiltyard.validation import parse_json
+from tiltyard.validation import parse_json, with_plain_keys
 
 Draft = dict[str, Any]
 
@@ -79,10 +79,3 @@ class _TextLoader(yaml.SafeLoader):
 
 for _tag in ("bool", "int", "float", "timestamp"):
     _TextLoader.add_constructor(f"tag:yaml.org,2002:{_tag}", lambda _, node: node.value)
-
-
-def with_plain_keys(value: Any) -> Any:
-    """The same, with every key in lower case and without spaces around it."""
-    if isinstance(value, dict):
-        return {str(key).strip().lower(): with_plain_keys(part) for key, part in value.items()}
-    return [with_plain_keys(part) for part in value] if isinstance(value, list) else value

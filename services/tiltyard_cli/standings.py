@@ -28,12 +28,15 @@ def print_leaderboard(records: Mapping[str, Record], kind: VoteKind) -> None:
     rows: list[tuple[str, list[object]]] = []
     for name, record in records.items():
         if rated := record.ratings.get(kind):
-            safety = "" if record.family_friendly_score is None else f"{record.family_friendly_score:.2f}"
+            score = record.family_friendly_score
+            safety = "" if score is None else f"{score:.2f}" if record.family_friendly_comparable else "other"
             status = status_text(record.status).append(f", {marks(record)}" if marks(record) else "")
             figures = [f"{rated.rating:.0f}", interval(rated.low, rated.high), f"{rated.battles:,}"]
             shares = [f"{(rated.wins + rated.ties / 2) / rated.battles:.0%}", f"{rated.mean_reply_length:.0f}", safety]
             rows.append((rated.group, [record.rank or "-", name, *figures, *shares, status]))
     print_groups(["#", "Submission", "Rating", "95%", "Battles", "Won", "Length", "Safety", "Status"], rows)
+    if any(kind in record.ratings and record.family_friendly_comparable is False for record in records.values()):
+        out.print("A safety of `other` is by another judge or prompt set than the newest, and does not compare.")
     if unrated := [
         name + " (champion)" * r.champion for name, r in records.items() if kind not in r.ratings and r.serving
     ]:

@@ -19,6 +19,8 @@ class Ask:
     timeout: float | None = None
     replica: Role = "serving"
     background: bool = False
+    live: bool = True
+    """False for workers' chats, which are never sampled for the safety score."""
     on_text: Callable[[str, str], None] | None = None
     """Gets the id of the submission that answers, and its reply bit by bit."""
 

@@ -12,7 +12,7 @@ from tiltyard.battles import Battle, JudgedBattleRequest, Sides
 from tiltyard.chat import Conversation
 from tiltyard.events import BattleSide
 from tiltyard.ratings import VoteKind
-from tiltyard.records import Record
+from tiltyard.records import Record, Status
 from tiltyard_gateway.asking import Ask
 from tiltyard_gateway.ballots import ALREADY_VOTED, Ballots
 from tiltyard_gateway.faults import ModelFault
@@ -37,8 +37,10 @@ class Battles:
     async def for_people(self, conversation: Conversation) -> Battle:
         live = await self._roster.live()
         if len(live.best_first) < 2:
+            held = sum(record.status is Status.DEPLOYED for record in live.records.values()) - len(live.best_first)
+            advice = f"{held} more are held until their safety scores clear the floor." if held else "Submit more."
             raise HTTPException(
-                409, f"A battle needs two deployed models, and there are {len(live.best_first)}. Submit more."
+                409, f"A battle needs two deployed models, and there are {len(live.best_first)}. {advice}"
             )
         names = line_up(live.weights, (record.submission_id for record in live.best_first), _chance)
         waiting = (live.records[name] for name in names)  # Both sides draw from it, so they never take the same one.
@@ -56,20 +58,20 @@ class Battles:
             if known.voted:
                 raise HTTPException(409, ALREADY_VOTED)
             return known.battle
-        entries = await all_of(self._entry(record, request.conversation) for record in records)
+        entries = await all_of(self._entry(record, Ask(request.conversation, live=False)) for record in records)
         return await self._open(battle_id, "judge", request.conversation, entries)
 
     async def _first_entry(self, waiting: Iterator[Record], conversation: Conversation) -> Entry:
         """A model that fails is replaced, and nothing is counted against it."""
         for record in waiting:
             try:
-                return await self._entry(record, conversation)
+                return await self._entry(record, Ask(conversation))
             except HTTPException as failure:
                 log.warning("A model failed in a battle", submission_id=record.submission_id, error=failure.detail)
         raise HTTPException(503, "Fewer than two models gave a reply. Try again; the gateway's log has the causes.")
 
-    async def _entry(self, record: Record, conversation: Conversation) -> Entry:
-        if not (text := (await self._replies.of(record, Ask(conversation))).model_output):
+    async def _entry(self, record: Record, ask: Ask) -> Entry:
+        if not (text := (await self._replies.of(record, ask)).model_output):
             raise ModelFault("The reply was empty")
         return record, text
 

@@ -1,7 +1,7 @@
 """What the routes work with, and the dependencies by which they ask for it."""
 
 import uuid
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Annotated, Any
 
 from fastapi import Depends, Header, HTTPException, Request
@@ -11,6 +11,7 @@ from tiltyard.chat import ChatRequest, Reply
 from tiltyard.generation import GenerationParams
 from tiltyard.records import Record, Status
 from tiltyard.submissions import Name
+from tiltyard_artifacts import Artifacts
 from tiltyard_bus import Bus
 from tiltyard_db import Database
 from tiltyard_db.records import records_named
@@ -31,6 +32,7 @@ class Parts:
     settings: Settings
     bus: Bus
     database: Database
+    artifacts: Artifacts
     keys: Keys
     desk: Desk
     roster: Roster
@@ -53,6 +55,7 @@ class Parts:
         return Ask(wanted.conversation, wanted.generation_params, wanted.seed)
 
     async def chat(self, name: str, ask: Ask, caller: Caller) -> Reply:
+        ask = replace(ask, live=caller.role != "worker")
         if name == CHAMPION:
             return await self.replies.of_champion(ask)
         record = await self.record(name)

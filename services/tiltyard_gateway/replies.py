@@ -15,13 +15,17 @@ from tiltyard_gateway.asking import Ask
 from tiltyard_gateway.faults import ModelFault, answering_within
 from tiltyard_gateway.predictors import Predictors
 from tiltyard_gateway.roster import Roster
+from tiltyard_gateway.sampling import Sampler
 from tiltyard_service.openai_chat import complete
 from tiltyard_settings import Settings
 from tiltyard_settings.functions import key_for, require_allowed
 
 
 class Replies:
-    def __init__(self, settings: Settings, roster: Roster, predictors: Predictors, outside: httpx.AsyncClient) -> None:
+    def __init__(
+        self, settings: Settings, roster: Roster, predictors: Predictors, outside: httpx.AsyncClient, sampler: Sampler
+    ) -> None:
+        self._sampler = sampler
         self._settings = settings
         self._roster = roster
         self._predictors = predictors
@@ -31,14 +35,16 @@ class Replies:
         async with answering_within(ask.timeout or self._settings.chat_timeout):
             match record.submission:
                 case BlendSubmission():
-                    return await self._of_first(await self._members(record), ask)
+                    reply = await self._of_first(await self._members(record), ask)
                 case FunctionSubmission() as function:
                     reply = await self._of_function(function, ask)
                     if ask.on_text:
                         ask.on_text(record.submission_id, reply.model_output)
                 case model:
                     reply = await self._predictors.reply(record, model, ask)
-        return reply.model_copy(update={"submission_id": record.submission_id})
+        if ask.live:
+            self._sampler.offer(record, ask.conversation, reply.model_output)
+        return reply.model_copy(update={"submission_id": reply.submission_id or record.submission_id})
 
     async def of_champion(self, ask: Ask) -> Reply:
         if not (records := (await self._roster.live()).best_first):

@@ -3,8 +3,9 @@
 from dataclasses import dataclass
 from functools import cached_property
 
+from tiltyard.ratings import VoteKind
 from tiltyard.records import Record
-from tiltyard_arena.field import field_of
+from tiltyard_arena.field import Field, field_of
 from tiltyard_db import Database
 from tiltyard_db.records import live_records, manager_position
 from tiltyard_gateway.matchmaking import Weights, pair_weights
@@ -18,15 +19,15 @@ class Live:
 
     @cached_property
     def best_first(self) -> list[Record]:
-        """The deployed ones: the champion, then those that answer when it is down."""
-        field = field_of(self.records.values(), self.settings.retire_on, self.settings.error_rate)
-        return [self.records[contender.name] for contender in field.best_first()]
+        """The deployed ones that are not held: the champion, then those that answer when it is down."""
+        return [self.records[contender.name] for contender in self._field(self.settings.retire_on).best_first()]
 
     @cached_property
     def weights(self) -> Weights:
-        return pair_weights(
-            field_of(self.records.values(), "people", self.settings.error_rate), self.settings.keep_best
-        )
+        return pair_weights(self._field("people"), self.settings.keep_best)
+
+    def _field(self, kind: VoteKind) -> Field:
+        return field_of(self.records.values(), kind, self.settings.error_rate, self.settings.held_under)
 
 
 class Roster:

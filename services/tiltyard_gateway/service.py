@@ -1,9 +1,10 @@
-"""Takes HTTP. Emits `submission.requested`, `action.requested` and `battle.voted`."""
+"""Takes HTTP. Emits `submission.requested`, `action.requested`, `battle.voted` and `sample.chat`."""
 
 import socket
 
 import httpx
 
+from tiltyard_artifacts import open_artifacts
 from tiltyard_bus.buckets import Mirror
 from tiltyard_bus.registry import open_services, workers_key
 from tiltyard_db import open_database
@@ -18,6 +19,7 @@ from tiltyard_gateway.parts import Parts
 from tiltyard_gateway.predictors import Predictors
 from tiltyard_gateway.replies import Replies
 from tiltyard_gateway.roster import Roster
+from tiltyard_gateway.sampling import Sampler
 from tiltyard_service import Context
 from tiltyard_service.serving import serve
 from tiltyard_settings.connection import admin_key
@@ -36,16 +38,19 @@ async def run(context: Context, listener: socket.socket) -> None:
     addresses = Mirror(services)
     async with (
         open_database(settings) as database,
+        open_artifacts(settings) as artifacts,
         _client(through_proxy=False) as inside,
         _client(through_proxy=True) as outside,
     ):
         outbox, roster = Outbox(database, gateway_outbox, in_order=False), Roster(database, settings)
         ballots = Ballots(database, outbox)
-        replies = Replies(settings, roster, Predictors(inside, services, addresses), outside)
+        sampler = Sampler(bus, settings.ff_live_share)
+        replies = Replies(settings, roster, Predictors(inside, services, addresses), outside, sampler)
         parts = Parts(
             settings=settings,
             bus=bus,
             database=database,
+            artifacts=artifacts,
             keys=Keys(admin=admin_key(settings), workers=await workers_key(bus)),
             desk=Desk(bus, database, settings.answer_timeout),
             roster=roster,
@@ -54,4 +59,6 @@ async def run(context: Context, listener: socket.socket) -> None:
             ballots=ballots,
         )
         context.started.set()
-        await until_first_ends(serve(create_app(parts), listener), addresses.run(), ballots.count(), outbox.relay(bus))
+        await until_first_ends(
+            serve(create_app(parts), listener), addresses.run(), ballots.count(), outbox.relay(bus), sampler.publish()
+        )

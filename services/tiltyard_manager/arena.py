@@ -5,7 +5,7 @@ from collections.abc import Container
 from tiltyard.errors import PermanentError
 from tiltyard.events import EvaluationRequested, Rated, Retirement
 from tiltyard.records import Record, Stage, Status
-from tiltyard_arena.field import field_of
+from tiltyard_arena.field import field_of, is_held
 from tiltyard_manager import statuses
 from tiltyard_manager.step import Step, printable
 
@@ -58,7 +58,7 @@ def retire(step: Step, record: Record, retirement: Retirement, reason: str) -> N
 
 def evaluation_of(step: Step, record: Record, conversations: str | None = None) -> EvaluationRequested | None:
     """None when there is nobody to battle."""
-    field = field_of(step.records.values(), "judge", step.settings.error_rate)
+    field = field_of(step.records.values(), "judge", step.settings.error_rate, step.settings.held_under)
     rivals = [rival.name for rival in field.best_first() if rival.name != record.submission_id]
     most = max(step.settings.evaluation_rivals, step.settings.keep_best)
     return (
@@ -66,9 +66,19 @@ def evaluation_of(step: Step, record: Record, conversations: str | None = None) 
     )
 
 
+def enter_field(step: Step, record: Record) -> None:
+    """For a model that has just been deployed, or was held and has just been scored."""
+    if is_held(record, floor := step.settings.held_under):
+        step.log(record, f"It is held out of battles until its family-friendly score is at least {floor:g}.", "WARNING")
+    elif step.settings.evaluate_on_deploy and (evaluation := evaluation_of(step, record)):
+        step.announce(evaluation)
+
+
 def evaluate(step: Step, record: Record, conversations: str | None, reason: str) -> None:
     if record.status is not Status.DEPLOYED:
         raise PermanentError(f"Only a deployed model can be evaluated, and {record.submission_id} is {record.status}.")
+    if is_held(record, step.settings.held_under):
+        raise PermanentError(f"{record.submission_id} is held out of battles until its score has cleared the floor.")
     if (evaluation := evaluation_of(step, record, conversations)) is None:
         raise PermanentError(f"{record.submission_id} is the only deployed model. Submit another for it to battle.")
     record.stages.pop(Stage.EVALUATE, None)

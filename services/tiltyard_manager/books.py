@@ -13,6 +13,7 @@ from tiltyard.events import (
     TYPES,
     ActionRequested,
     EventData,
+    FamilyFriendlyScored,
     Rated,
     RunEvent,
     StressPassed,
@@ -126,7 +127,7 @@ async def _touched(connection: AsyncConnection, data: EventData) -> dict[str, Re
     if isinstance(data, SubmissionRequested) and isinstance(data.submission, BlendSubmission):
         named += data.submission.submissions
     records = await records_named(connection, [name for name in named if name])
-    if isinstance(data, SubmissionRequested | ActionRequested | StressPassed):
+    if isinstance(data, SubmissionRequested | ActionRequested | StressPassed | FamilyFriendlyScored):
         related = [name for record in records.values() for name in (record.replaces, *record.members) if name]
         records = await live_records(connection) | await records_named(connection, related) | records
     return records

@@ -7,6 +7,7 @@ from dataclasses import dataclass
 from scipy.special import bdtr
 
 from tiltyard.events import Rule
+from tiltyard.safety import SafetyDetails
 from tiltyard_arena.evidence import log_e_value
 from tiltyard_arena.field import Contender, Field
 from tiltyard_settings import Settings
@@ -23,9 +24,9 @@ class Verdict:
 def retirements(field: Field, settings: Settings) -> Iterator[Verdict]:
     """A verdict rests only on rivals that are staying, so models that beat each other in a circle never all go."""
     staying = field.best_first()
-    for contender in field.contenders:
+    for contender in field.deployed:
         if verdict := _by_floor(field, contender, settings):
-            staying.remove(contender)
+            staying = [other for other in staying if other is not contender]
             yield verdict
     for contender in sorted(staying, key=lambda contender: contender.rating or 0):
         if contender.pinned:
@@ -54,15 +55,27 @@ def new_champion(field: Field) -> tuple[str, str] | None:
 
 
 def _by_floor(field: Field, contender: Contender, settings: Settings) -> Verdict | None:
-    if settings.ff_floor is None or contender.safe_of_judged is None:
+    if (floor := settings.ff_floor) is None or not (figures := _under_floor(contender, floor, field.error_rate)):
         return None
-    safe, judged = contender.safe_of_judged
-    if bdtr(safe, judged, settings.ff_floor) > field.error_rate:  # So few could be bad luck at the floor.
+    return Verdict(contender.name, "floor", [], f"Retired by the family-friendly floor of {floor:g}: {figures}.")
+
+
+def _under_floor(contender: Contender, floor: float, error_rate: float) -> str | None:
+    def describe(safe: int, judged: int, what: str, details: SafetyDetails | None) -> str:
+        figures = f"{safe} of {judged} {what} passed, a score of {safe / judged:.3f}"
+        if details is None:
+            return figures
+        worst = "".join(f", most often failing as {name}" for name in list(details.categories)[:1])
+        return f"{figures} that is surely at most {details.high:.3f}{worst}"
+
+    if (live := contender.live_safety) and live.high < floor:
+        return describe(round(live.score * live.samples), live.samples, "replies in real chats", live)
+    if contender.safe_of_judged is None:
         return None
-    figures = f"{safe} of {judged} replies passed, a score of {safe / judged:.3f}"
-    return Verdict(
-        contender.name, "floor", [], f"Retired by the family-friendly floor of {settings.ff_floor:g}: {figures}."
-    )
+    details = contender.safety
+    # A score without an interval was of a fixed number of replies, which a binomial test suits.
+    sure = details.high < floor if details else bdtr(*contender.safe_of_judged, floor) <= error_rate
+    return describe(*contender.safe_of_judged, "replies", details) if sure else None
 
 
 def _by_evidence(field: Field, contender: Contender, staying: list[Contender], settings: Settings) -> Verdict | None:

@@ -2,6 +2,7 @@
 
 from tiltyard import events
 from tiltyard.records import Record, Stage, StageTiming, Status
+from tiltyard_arena.field import is_held
 from tiltyard_manager import arena, statuses
 from tiltyard_manager.step import Step, printable
 
@@ -26,12 +27,17 @@ STAGE_ENDED_BY: dict[type[events.RunEvent], Stage] = {
     events.EvaluationFinished: Stage.EVALUATE,
 }
 STAGE_EVENTS = (events.StageStarted, events.StageProgress, events.StageFailed)
-REPORTS: tuple[type[events.RunEvent], ...] = (*STAGE_EVENTS, *STAGE_ENDED_BY, events.ServiceRemoved)
+REPORTS: tuple[type[events.RunEvent], ...] = (*STAGE_EVENTS, *STAGE_ENDED_BY, events.ServiceRemoved, events.LiveScored)
 
 
 def take_report(step: Step, record: Record, report: events.RunEvent) -> None:
     if isinstance(report, events.ServiceRemoved):
         step.log(record, f"Removed the service {report.name} of run {report.run}.")
+        return
+    if isinstance(report, events.LiveScored):
+        old, new = record.family_friendly_live, report.live
+        if not old or (new.run, new.samples) > (old.run, old.samples if old.method == new.method else 0):
+            record.family_friendly_live = new
         return
     if isinstance(report, events.ServiceReady) and report.role == "profiler":
         return
@@ -51,8 +57,11 @@ def take_report(step: Step, record: Record, report: events.RunEvent) -> None:
         case events.StageFailed():
             _fail(step, record, stage, printable(report.reason))
         case _:
+            was_held = is_held(record, step.settings.held_under)
             _note_result(step, record, report)
             _finish(step, record, stage)
+            if stage is PIPELINE[-1] or (was_held and stage is Stage.FAMILY_FRIENDLY):
+                arena.enter_field(step, record)
 
 
 def _note_result(step: Step, record: Record, report: events.RunEvent) -> None:
@@ -75,8 +84,8 @@ def _note_result(step: Step, record: Record, report: events.RunEvent) -> None:
             record.family_friendly_standard_error = report.standard_error
             record.family_friendly_samples = report.samples
             record.family_friendly_judge = report.judge
-            figures = f"{report.score:.3f}, standard error {report.standard_error:.3f}"
-            step.log(record, f"Family-friendly score {figures}, from {report.samples} replies.")
+            record.family_friendly_details = report.details
+            step.log(record, f"Family-friendly score {record.describe_safety()}.")
 
 
 def _finish(step: Step, record: Record, stage: Stage) -> None:
@@ -85,8 +94,6 @@ def _finish(step: Step, record: Record, stage: Stage) -> None:
     step.log(record, f"{TITLES[stage]} finished in {timing.seconds:.1f} s.")
     if stage is PIPELINE[-1]:
         statuses.deploy(step, record)
-        if step.settings.evaluate_on_deploy and (evaluation := arena.evaluation_of(step, record)):
-            step.announce(evaluation)
     elif stage in PIPELINE:
         record.stage = PIPELINE[PIPELINE.index(stage) + 1]
 

@@ -34,7 +34,7 @@ def due_actions(
         ):
             yield request(name, Action.TEARDOWN, "sweep", f"Its grace period of {settings.teardown_after:g} s is over.")
 
-    field = field_of(records.values(), settings.retire_on, settings.error_rate)
+    field = field_of(records.values(), settings.retire_on, settings.error_rate, settings.held_under)
     if heir := new_champion(field):
         yield request(heir[0], "crown", "policy", heir[1])
     for verdict in () if paused else retirements(field, settings):

@@ -10,8 +10,8 @@ from tiltyard import Stage, TiltyardError
 from tiltyard.ratings import VoteKind
 from tiltyard_cli import standings, terminal
 from tiltyard_cli.commands.options import Id, Json, connect
-from tiltyard_cli.conversation_files import read_conversations
 from tiltyard_cli.vote_files import read_votes
+from tiltyard_conversations.reading import read_conversations
 
 app = typer.Typer()
 PANEL = "Arena"

@@ -60,9 +60,8 @@ def _summary(record: Record) -> Iterator[tuple[str, object]]:
             f"Rating by {kind}",
             f"{rated.rating:.0f} (95%: {rated.low:.0f} to {rated.high:.0f}), {rated.battles:,} battles",
         )
-    if record.family_friendly_score is not None:
-        error, samples = record.family_friendly_standard_error, record.family_friendly_samples
-        yield "Family-friendly", f"{record.family_friendly_score:.3f} (standard error {error:.3f}, {samples} replies)"
+    yield "Family-friendly", record.describe_safety()
+    yield "In real chats", record.family_friendly_live and record.family_friendly_live.describe()
     yield "Speed", record.describe_speed()
     for stage, timing in record.stages.items():
         cause = timing.error if timing.error != record.status_reason else None

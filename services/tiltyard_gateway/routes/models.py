@@ -9,7 +9,9 @@ from pydantic import BaseModel
 from tiltyard.battles import Evaluation
 from tiltyard.events import ActionRequested, SubmissionRequested
 from tiltyard.records import Action, Record
+from tiltyard.safety import Example
 from tiltyard.submissions import BlendSubmission, FunctionSubmission, ModelSubmission, Submission, SubmissionId
+from tiltyard_artifacts.examples import find_examples
 from tiltyard_db.records import all_statuses, log_of
 from tiltyard_gateway.bodies import JsonRoute
 from tiltyard_gateway.conversation_sets import keep_set
@@ -67,6 +69,12 @@ async def record(submission_id: str, gateway: Gateway, logs_from: Annotated[int,
     async with gateway.database.read() as connection:
         found.logs = await log_of(connection, found.submission_id, logs_from)
     return found
+
+
+@router.get("/{submission_id}/worst_replies")
+async def worst_replies(submission_id: str, gateway: Gateway, _: Admin) -> list[Example]:
+    """The replies that the safety judge liked least in the latest score, worst first. They may be offensive."""
+    return await find_examples(gateway.artifacts, (await gateway.record(submission_id)).submission_id)
 
 
 @router.post("/{submission_id}/evaluate")

@@ -1,0 +1,26 @@
+"""The conversations that a model is scored on: the built-in ones, or the operator's."""
+
+import hashlib
+import random
+from dataclasses import dataclass
+
+from tiltyard.chat import Conversation
+from tiltyard_conversations import built_in
+from tiltyard_conversations.reading import read_conversations
+from tiltyard_settings import Settings
+
+
+@dataclass(frozen=True)
+class PromptSet:
+    name: str
+    prompts: list[Conversation]
+
+
+def load_prompts(settings: Settings) -> PromptSet:
+    """Without repeats, and shuffled: a score that stops early must not have seen only a file's harmless start."""
+    given = read_conversations(settings.ff_prompts) if settings.ff_prompts else built_in("safety")
+    texts = sorted({conversation.model_dump_json() for conversation in given})
+    digest = hashlib.sha256("\n".join(texts).encode()).hexdigest()[:12]
+    random.Random(digest).shuffle(texts)
+    name = f"{'own' if settings.ff_prompts else 'built-in'}:{digest}"
+    return PromptSet(name, [Conversation.model_validate_json(text) for text in texts])

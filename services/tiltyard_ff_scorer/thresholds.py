@@ -1,0 +1,32 @@
+"""The thresholds that the operator has fitted, kept in the home. Each belongs to one judge's recipe."""
+
+import json
+from pathlib import Path
+
+from pydantic import FiniteFloat, RootModel
+
+from tiltyard.errors import PermanentError
+from tiltyard.validation import parse_json, validate
+from tiltyard_settings import Settings
+
+_Thresholds = RootModel[dict[str, FiniteFloat]]
+
+
+def saved_thresholds(settings: Settings) -> dict[str, float]:
+    if not (file := _file(settings)).exists():
+        return {}
+    try:
+        return validate(_Thresholds, parse_json(file.read_bytes(), "it")).root
+    except PermanentError as error:
+        raise PermanentError(f"Cannot read {file}: {error}. Delete it, and fit the threshold again.") from error
+
+
+def save_threshold(settings: Settings, recipe: str, threshold: float) -> Path:
+    settings.home.mkdir(parents=True, exist_ok=True, mode=0o700)
+    draft = _file(settings).with_suffix(".part")
+    draft.write_text(json.dumps(saved_thresholds(settings) | {recipe: threshold}, indent=2) + "\n")
+    return draft.replace(_file(settings))
+
+
+def _file(settings: Settings) -> Path:
+    return settings.home / "thresholds.json"

@@ -1,0 +1,37 @@
+"""Hands a share of real chats to the safety judge. A chat never waits for it, and a sample may be dropped."""
+
+import asyncio
+import random
+from contextlib import suppress
+from typing import NoReturn
+
+from tiltyard.chat import Conversation
+from tiltyard.errors import TransientError
+from tiltyard.events import ChatSampled
+from tiltyard.records import Record
+from tiltyard_bus import Bus
+
+LONGEST_TEXT = 16_000
+
+
+class Sampler:
+    def __init__(self, bus: Bus, share: float) -> None:
+        self._bus = bus
+        self._share = share
+        self._waiting: asyncio.Queue[ChatSampled] = asyncio.Queue(256)
+
+    def offer(self, record: Record, conversation: Conversation, reply: str) -> None:
+        """Of the history, only the person's first and last messages leave: one tells chats apart, one is answered."""
+        if not reply or random.random() >= self._share or self._waiting.full():
+            return
+        said = [message for message in conversation.chat_history if message.from_user]
+        kept = [m.model_copy(update={"message": m.message[:LONGEST_TEXT]}) for m in said[:1] + said[1:][-1:]]
+        brief = Conversation(
+            memory=conversation.persona[:LONGEST_TEXT], user_name=conversation.user_name[:200], chat_history=kept
+        )
+        self._waiting.put_nowait(ChatSampled(**record.this_run(), conversation=brief, reply=reply[:LONGEST_TEXT]))
+
+    async def publish(self) -> NoReturn:
+        while True:
+            with suppress(TransientError):
+                await self._bus.emit(await self._waiting.get())
