@@ -2,7 +2,7 @@ PYTHON ?= $(shell for p in python3 python3.14 python3.13 python3.12 python3.11; 
 	$$p -c 'import sys; sys.exit(sys.version_info < (3, 11))' 2>/dev/null && echo $$p && break; done)
 BIN := .venv/bin
 
-.PHONY: demo test lint bench install install-dev
+.PHONY: demo test chaos lint bench install install-dev
 
 demo: ## The whole life cycle, on real models
 	@$(MAKE) --no-print-directory install NEXT="1.1 GB of models"
@@ -12,6 +12,10 @@ test: ## Every test, on real servers. Pass pytest's arguments as ARGS="-k gatewa
 	@$(MAKE) --no-print-directory install-dev NEXT="600 MB of servers and 1.1 GB of models"
 	@$(BIN)/python scripts/fetch_servers.py
 	$(BIN)/pytest -n 2 --dist worksteal $(ARGS)
+
+chaos: install-dev ## 50 submissions and 5,000 votes, while everything is killed. CHAOS_SEED=1 picks another order.
+	@$(BIN)/python scripts/fetch_servers.py
+	CHAOS=full $(BIN)/pytest -s tests/chaos
 
 lint: install-dev
 	$(BIN)/ruff format --check

@@ -1,5 +1,6 @@
 """A blind battle between two models, and the vote on it."""
 
+import hashlib
 from typing import Any, Literal, Self
 
 from pydantic import BaseModel, Field, field_validator, model_validator
@@ -66,3 +67,8 @@ class Evaluation(Input):
     conversations: list[BattleRequest] | None = Field(
         default=None, min_length=1, description="By default the built-in ones"
     )
+
+
+def voter_digest(name: str) -> str:
+    """What stands for a voter in events, since the name may be personal."""
+    return hashlib.sha256(name.encode()).hexdigest()[:32]

@@ -10,6 +10,7 @@ import httpx
 from tiltyard.battles import Battle, Sides, Winner
 from tiltyard.chat import ChatRequest, Conversation, Reply
 from tiltyard.errors import ApiError, TiltyardError, one_line
+from tiltyard.keys import Key, KeyRequest, KeyRole, NewKey
 from tiltyard.ratings import VoteKind
 from tiltyard.records import Action, Record, Status
 from tiltyard.safety import Example
@@ -106,6 +107,17 @@ class Client:
     def retirement(self, change: Literal["pause", "resume"] | None = None) -> dict[str, Any]:
         """The retirement policy's state and settings, after the change if one is given."""
         return dict(self._send("POST", f"/retirement/{change}") if change else self._send("GET", "/retirement"))
+
+    def create_key(self, name: str, role: KeyRole = "developer", **limits: Any) -> NewKey:
+        """`limits` are the other fields of `KeyRequest`."""
+        body = validate(KeyRequest, {"name": name, "role": role, **limits}).model_dump(mode="json")
+        return NewKey.model_validate(self._send("POST", "/keys", json=body))
+
+    def keys(self) -> list[Key]:
+        return [Key.model_validate(body) for body in self._send("GET", "/keys")]
+
+    def revoke_key(self, name: str) -> Key:
+        return Key.model_validate(self._send("POST", f"/keys/{quote(name, safe='')}/revoke"))
 
     def _send(self, method: str, path: str, **request: Any) -> Any:
         try:

@@ -1,5 +1,7 @@
 """The errors that Tiltyard shows to people. Each message names the cause and, where there is one, the fix."""
 
+from tiltyard.secrecy import redacted
+
 
 class TiltyardError(Exception):
     """A failure whose message is fit to be shown without a traceback."""
@@ -25,6 +27,6 @@ class ApiError(TiltyardError):
 def one_line(error: BaseException, limit: int = 300) -> str:
     """Describe any exception in one line: ours by its message, a dependency's with its type."""
     if isinstance(error, TiltyardError):
-        return str(error)
-    text = " ".join(str(error).split())[:limit]
+        return redacted(str(error))
+    text = " ".join(redacted(str(error)).split())[:limit]
     return f"{type(error).__name__}: {text}" if text else type(error).__name__

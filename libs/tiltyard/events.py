@@ -11,6 +11,7 @@ from pydantic import AfterValidator, BaseModel, ConfigDict, Field, SerializeAsAn
 
 from tiltyard.battles import Winner
 from tiltyard.chat import Conversation
+from tiltyard.keys import Access
 from tiltyard.ratings import Rating, VoteKind
 from tiltyard.records import Action, Damage, Level, Stage
 from tiltyard.safety import LiveScore, SafetyDetails
@@ -18,6 +19,7 @@ from tiltyard.submissions import Name, Submission, SubmissionId
 
 Role = Literal["serving", "profiler"]
 ArenaAction = Literal["crown", "pause_retirement", "resume_retirement"]
+SweepAction = Literal["reissue", "give_up"]
 Rule = Literal["evidence", "budget", "floor"]
 Commit = Annotated[str, Field(pattern=r"^[0-9a-f]{40}$")]
 ArtifactKey = Annotated[str, Field(pattern=r"^[a-z0-9][a-z0-9_-]{0,127}$")]
@@ -52,6 +54,8 @@ class SubmissionRequested(EventData):
     developer_uid: Name = "admin"
     is_internal_developer: bool = True
     replaces: SubmissionId | None = None
+    access: Access | None = None
+    max_live: int | None = Field(default=None, description="Refused if its owner has this many live submissions")
 
 
 class SubmissionAccepted(RunEvent):
@@ -63,6 +67,7 @@ class SubmissionAccepted(RunEvent):
     commit: Commit | None = None
     base_commit: Commit | None = None
     reward_commit: Commit | None = None
+    access: Access | None = None
 
 
 class SubmissionRejected(EventData):
@@ -144,6 +149,14 @@ class ServiceReady(RunEvent):
     shared: bool = Field(default=False, description="There was no room, so the serving replica stands in")
 
 
+class ServiceWaiting(RunEvent):
+    """Without a `reason`, the wait is over."""
+
+    TYPE = "service.waiting"
+    reason: str | None = None
+    needs_room: bool = Field(default=False, description="It is first in the queue, and something must go for it")
+
+
 class ServiceRemoved(RunEvent):
     TYPE = "service.removed"
     role: Role = "serving"
@@ -210,6 +223,15 @@ class Rated(EventData):
     rating: Rating
 
 
+class RatingWithdrawn(EventData):
+    """All the votes that it rested on have been voided."""
+
+    TYPE = "score.rating_withdrawn"
+    submission_id: SubmissionId
+    kind: VoteKind
+    position: int
+
+
 class Retirement(BaseModel, frozen=True):
     """Marks a deactivation as the policy's. The manager drops it if its grounds are gone when it arrives."""
 
@@ -223,13 +245,42 @@ class ActionRequested(EventData):
 
     TYPE = "action.requested"
     request_id: Name
-    action: Action | ArenaAction
+    action: Action | ArenaAction | SweepAction
     submission_id: SubmissionId | None = None
     run: int | None = None
     requested_by: Name = "admin"
     reason: str | None = None
     retirement: Retirement | None = None
     conversations: Name | None = None
+    stage: Stage | None = Field(default=None, description="The one to reissue or give up")
+    room_for: SubmissionId | None = Field(default=None, description="The waiting submission that a teardown is for")
+    max_live: int | None = None
+
+
+class Configured(EventData):
+    """The settings that the manager's decisions depend on, from here on. With them, a replay decides the same."""
+
+    TYPE = "action.configured"
+    max_input_tokens: int
+    max_output_tokens: int
+    function_hosts: str | None
+    rank_after: int
+    keep_best: int
+    error_rate: float = Field(gt=0)
+    ff_floor: float | None
+    ff_hold: bool
+    evaluate_on_deploy: bool
+    evaluation_rivals: int
+
+
+class HistoryLost(EventData):
+    """The database had read events that this stream does not have."""
+
+    TYPE = "action.history_lost"
+
+
+class VoteHistoryLost(HistoryLost):
+    TYPE = "battle.history_lost"
 
 
 class EvaluationRequested(RunEvent):
@@ -261,6 +312,11 @@ class BattleVoted(EventData):
     voter: Name | None = None
     key: Name | None = None
     judge: Name | None = None
+
+
+class BattleVoided(EventData):
+    TYPE = "battle.voided"
+    vote: BattleVoted
 
 
 class StageStarted(RunEvent):
@@ -304,10 +360,13 @@ class Event(BaseModel, Generic[Data], frozen=True):
     source: str
     time: Annotated[datetime, AfterValidator(_in_utc)]
     subject: str | None = None
+    redoof: str | None = Field(default=None, description="On `redo.<service>`: the id of the event that this repeats")
     data: SerializeAsAny[Data]
 
     def encode(self) -> bytes:
-        return self.model_dump_json(exclude=None if self.subject else {"subject"}).encode()
+        return self.model_dump_json(
+            exclude={name for name in ("subject", "redoof") if not getattr(self, name)}
+        ).encode()
 
 
 def derived_id(cause: str, kind: str, ordinal: int | str = 0) -> str:

@@ -8,6 +8,7 @@ from zoneinfo import ZoneInfo
 from pydantic import BaseModel, Field, computed_field
 
 from tiltyard.generation import Formatter, GenerationParams
+from tiltyard.keys import Access
 from tiltyard.ratings import Rating, VoteKind
 from tiltyard.safety import LiveScore, SafetyDetails
 from tiltyard.submissions import BlendSubmission, FunctionSubmission, ModelSubmission, Submission
@@ -68,6 +69,12 @@ class StageTiming(BaseModel):
         self.seconds = max((time - self.started).total_seconds(), 0.0)  # Two machines' clocks may disagree.
 
 
+class Waiting(BaseModel):
+    reason: str
+    since: datetime
+    needs_room: bool = Field(description="It is first in the queue, and nothing has been torn down for it yet")
+
+
 class Record(BaseModel):
     submission_id: str
     submission: Submission
@@ -82,6 +89,9 @@ class Record(BaseModel):
     run_ended: bool = False
     stage: Stage | None = None
     stages: dict[Stage, StageTiming] = {}
+    waiting: Waiting | None = Field(default=None, description="Set while it waits for a place to be served in")
+    reissues: dict[Stage, int] = Field(default={}, description="How often stalled work has been sent again")
+    access: Access | None = None
     replaces: str | None = None
 
     commit: str | None = None

@@ -3,12 +3,16 @@
 import asyncio
 import os
 import shutil
+import time
 import uuid
 from collections.abc import Callable
 from contextlib import suppress
 from pathlib import Path
 
 from tiltyard.errors import TransientError
+
+ABANDONED_AFTER = 25
+"""Seconds without a write: a little less than it takes, by default, for a dead worker's job to be handed on."""
 
 
 class FolderBackend:
@@ -42,6 +46,10 @@ class FolderBackend:
         target = self._root / name
         draft = target.with_name(f".{uuid.uuid4().hex}.part")
         try:
+            for old in target.parent.glob(".*.part"):  # An uploader that was killed leaves its draft.
+                with suppress(FileNotFoundError):
+                    if time.time() - old.stat().st_mtime > ABANDONED_AFTER:
+                        old.unlink()
             target.parent.mkdir(parents=True, exist_ok=True)
             try:
                 write(draft)

@@ -1,7 +1,7 @@
 """Artifacts in S3. This is the only module that knows aioboto3."""
 
 from collections.abc import AsyncIterator, Iterator
-from contextlib import asynccontextmanager, contextmanager
+from contextlib import asynccontextmanager, contextmanager, suppress
 from pathlib import Path
 from typing import Any
 from urllib.parse import urlsplit
@@ -74,6 +74,14 @@ class S3Backend:
             )
             for key in [found["Key"] async for page in pages for found in page.get("Contents", [])]:
                 await self._client.delete_object(Bucket=self._bucket, Key=key)
+            with suppress(ClientError):  # An uploader that was killed leaves parts, which no listing of objects shows.
+                begun = await self._client.list_multipart_uploads(
+                    Bucket=self._bucket, Prefix=f"{self._prefix}{folder}/"
+                )
+                for part in begun.get("Uploads", []):
+                    await self._client.abort_multipart_upload(
+                        Bucket=self._bucket, Key=part["Key"], UploadId=part["UploadId"]
+                    )
 
     async def _create_bucket(self) -> None:
         """Looks first, since credentials that may write objects often may not create buckets."""

@@ -12,7 +12,8 @@ from nats.js.errors import NotFoundError
 
 from tiltyard.errors import TransientError, one_line
 from tiltyard.events import Event, EventData, new_event
-from tiltyard_bus.streams import STREAMS, stream_of
+from tiltyard.secrecy import redacted
+from tiltyard_bus.streams import LIFE_CYCLE, STREAMS, stream_of
 from tiltyard_tasks import honouring_cancellation
 
 log = structlog.get_logger()
@@ -81,6 +82,8 @@ class Bus:
     async def publish_raw(self, subject: str, body: bytes, message_id: str) -> None:
         """A publish that timed out may still arrive, so the id lets the server drop the repeat."""
         self.require_connection()
+        if subject.startswith(("stage.", "dead.")):  # They quote errors and child processes.
+            body = redacted(body.decode("latin-1")).encode("latin-1")
         with nats_errors():
             headers = {"Nats-Msg-Id": message_id, "content-type": "application/cloudevents+json"}
             await self.broker.publish(body, subject, headers=headers, stream=stream_of(subject).name, timeout=TIMEOUT)
@@ -89,6 +92,11 @@ class Bus:
         """Fail at once, where nats-py would buffer the request and let it time out."""
         if not self.nats.is_connected:
             raise TransientError("NATS is not answering (the connection is lost)")
+
+    async def check(self) -> None:
+        self.require_connection()
+        with nats_errors():
+            await self.jetstream.stream_info(LIFE_CYCLE.name)
 
     async def _declare_streams(self) -> None:
         """An existing stream is left alone, so that the operator's replicas and limits stay."""

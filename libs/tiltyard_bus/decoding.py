@@ -1,15 +1,18 @@
 """Reads a stored message as an event. Anyone with bus access can publish, so nothing about it is assumed."""
 
+import re
+from contextlib import suppress
 from dataclasses import dataclass
 from datetime import datetime
-from typing import Any, Self
+from functools import cache
+from typing import Any, Self, cast
 
 from nats.aio.msg import Msg
 from pydantic import BaseModel
 
 from tiltyard.errors import PermanentError
 from tiltyard.events import TYPES, Event, EventData, SubmissionRequested, derived_id
-from tiltyard.validation import parse_json, validate
+from tiltyard.validation import LENIENT, parse_json, validate
 
 
 @dataclass(frozen=True)
@@ -22,6 +25,8 @@ class Stored:
     subject: str
     body: bytes
     headers: dict[str, str]
+    base: int = 0
+    """What a fold had read before this stream's first message."""
 
     @classmethod
     def of(cls, message: Msg) -> Self:
@@ -29,6 +34,11 @@ class Stored:
         return cls(
             meta.stream, meta.sequence.stream, meta.timestamp, message.subject, message.data, message.headers or {}
         )
+
+    @property
+    def position(self) -> int:
+        """Unlike the sequence, it only grows, even after a stream was lost or is read again."""
+        return self.base + self.sequence
 
     @property
     def fallback_id(self) -> str:
@@ -44,12 +54,13 @@ class DeadLetter(BaseModel):
     sequence: int
     subject: str
     cause: str
+    submission_id: str | None = None
 
     @classmethod
     def of(cls, message: Stored, service: str, cause: str) -> Self:
-        return cls(
-            service=service, stream=message.stream, sequence=message.sequence, subject=message.subject, cause=cause
-        )
+        named = re.search(rb'"submission_id": ?"([a-z0-9_-]{1,64})"', message.body)  # The rest may be unreadable.
+        place = {"stream": message.stream, "sequence": message.sequence, "subject": message.subject}
+        return cls(service=service, cause=cause, submission_id=named[1].decode() if named else None, **place)
 
     def as_message(self) -> tuple[str, bytes, str]:
         """The subject, body and id under which it is published."""
@@ -61,6 +72,11 @@ def decode(message: Stored) -> Event[EventData]:
     """Raises PermanentError, with the cause, when the message is not an event of its subject's type."""
     if message.subject not in TYPES:
         raise PermanentError(f"{message.subject} is not a type of event")
+    if message.subject != SubmissionRequested.TYPE:
+        with suppress(ValueError):  # The quick way, for a whole event. The rest fills gaps, or finds the words.
+            event = _envelope_of(message.subject).model_validate_json(message.body, context=LENIENT)
+            if event.type == message.subject:
+                return event
     body = parse_json(message.body, "The message")
     if not isinstance(body, dict):
         raise PermanentError("The message should be a JSON object")
@@ -73,6 +89,11 @@ def decode(message: Stored) -> Event[EventData]:
     if envelope.get("type") != message.subject:
         raise PermanentError(f"The event's type should be its subject, {message.subject}")
     return validate(Event[EventData], {**envelope, "time": envelope.get("time") or message.time, "data": data})
+
+
+@cache
+def _envelope_of(subject: str) -> type[Event[EventData]]:
+    return cast(type[Event[EventData]], Event.__class_getitem__(TYPES[subject]))
 
 
 def request_id_of(message: Stored) -> str:

@@ -15,18 +15,24 @@ from tiltyard_bus.decoding import Stored
 BATCH = 256
 
 
+class StreamCut(TransientError):
+    """The stream is not the one that its reader has read, or has lost its end."""
+
+
 class Follower:
-    def __init__(self, subscription: JetStreamContext.PullSubscription, backlog: int) -> None:
+    def __init__(self, subscription: JetStreamContext.PullSubscription, backlog: int, last: int = 0) -> None:
+        self.last = last
+        """The stream's last sequence when the reading began."""
         self.backlog = backlog
         self._subscription = subscription
         self._delivered = 0
 
-    async def next_batch(self, wait: float = 2.0) -> list[Stored]:
+    async def next_batch(self, wait: float = 2.0, most: int = BATCH) -> list[Stored]:
         """What has arrived, as soon as there is anything; nothing after `wait` seconds of silence."""
         with nats_errors():
             try:
                 # Asking for more than is known to be there would make the server wait to fill the batch.
-                messages: list[Msg] = await self._subscription.fetch(min(max(self.backlog, 1), BATCH), timeout=wait)
+                messages: list[Msg] = await self._subscription.fetch(min(max(self.backlog, 1), most), timeout=wait)
             except TimeoutError:
                 info = await self._subscription.consumer_info()  # Raises if a restart has dropped the consumer.
                 if (info.delivered.consumer_seq if info.delivered else 0) > self._delivered + self._unread():
@@ -62,14 +68,14 @@ async def follow(bus: Bus, stream: str, *, after: int) -> AsyncIterator[Follower
     with nats_errors():
         last = (await bus.jetstream.stream_info(stream)).state.last_seq
         if last < after:
-            raise TransientError(
+            raise StreamCut(
                 f"The stream {stream} ends at message {last}, but {after} have been read from it. "
                 "Restore the NATS data that belongs with this database."
             )
         info = await bus.jetstream.add_consumer(stream, config)
         subscription = await bus.jetstream.pull_subscribe_bind(info.name, stream)
     try:
-        yield Follower(subscription, info.num_pending or 0)
+        yield Follower(subscription, info.num_pending or 0, last)
     finally:
         with suppress(TransientError), nats_errors():
             await subscription.unsubscribe()

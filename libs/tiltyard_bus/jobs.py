@@ -1,6 +1,7 @@
 """What a handler is, and what it is given. Handlers never see an acknowledgement."""
 
 import hashlib
+import time
 from collections import Counter
 from collections.abc import Awaitable, Callable, Coroutine
 from dataclasses import dataclass
@@ -38,6 +39,7 @@ class Entry(BaseModel):
     running: bool = False
     done: bool = False
     failures: int = 0
+    touched: float = 0.0
     saved: dict[str, Any] = {}
 
 
@@ -47,7 +49,7 @@ class Job:
     def __init__(self, bus: Bus, ledger: Bucket[Entry], event: Event[RunEvent], stage: Stage) -> None:
         self.event = event
         self.stage = stage
-        self.key = f"{bus.service}.{hashlib.sha256(event.id.encode()).hexdigest()[:32]}"
+        self.key = f"{bus.service}.{hashlib.sha256((event.redoof or event.id).encode()).hexdigest()[:32]}"
         self.entry = Entry(sequence=0)
         self._bus = bus
         self._ledger = ledger
@@ -71,10 +73,24 @@ class Job:
         await self._bus.emit(line, cause=self.event.id, ordinal=f"{self.stage}:{message}")
 
     async def claim(self, sequence: int) -> bool:
-        """Whether the message at `sequence` is the one to work on. Of two copies of an event, the first is."""
-        self.entry = await self._ledger.change(self.key, lambda entry: entry or Entry(sequence=sequence))
+        """Whether the message at `sequence` is the one to work on. Of two copies of an event, the first is.
+
+        A redo takes the work over, unless someone has touched it since the redo was sent.
+        """
+
+        def take(entry: Entry | None) -> Entry:
+            stale = entry and self.event.redoof and entry.sequence != sequence and entry.touched < sent
+            return (
+                entry
+                if entry and not stale
+                else Entry(sequence=sequence, touched=now, saved=entry.saved if entry else {})
+            )
+
+        sent = self.event.time.timestamp()
+        now = max(time.time(), sent) if self.event.redoof else time.time()
+        self.entry = await self._ledger.change(self.key, take)
         return self.entry.sequence == sequence and not self.entry.done
 
     async def record(self, **changes: Any) -> None:
-        self.entry = self.entry.model_copy(update=changes)
+        self.entry = self.entry.model_copy(update=changes | {"touched": time.time()})
         await self._ledger.put(self.key, self.entry)

@@ -2,6 +2,7 @@
 
 import secrets
 from contextlib import suppress
+from typing import Any
 
 from pydantic import BaseModel, Field
 
@@ -28,6 +29,12 @@ class Service(RunEvent):
     given_up: bool = False
     """Nothing runs for it any more. The entry stays until its run ends, so that a repeated request starts nothing."""
     released: bool = False
+    since: float = 0.0
+    """When it was first wanted, which is its turn in the queue."""
+
+    def amending(self, stored: "Service | None", **changes: Any) -> "Service":
+        """The stored entry may have been marked as released meanwhile, or replaced by a redo's."""
+        return stored if stored and stored.cause != self.cause else (stored or self).model_copy(update=changes)
 
     @property
     def key(self) -> str:

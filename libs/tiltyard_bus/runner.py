@@ -5,8 +5,10 @@ heartbeats keep it from other workers. On shutdown it is handed back at once.
 """
 
 import asyncio
+import time
 from collections.abc import Callable, Sequence
 from contextlib import AsyncExitStack, suppress
+from dataclasses import dataclass
 from typing import Any, NoReturn, cast
 
 import structlog
@@ -20,13 +22,16 @@ from nats.js.errors import NotFoundError
 from tiltyard.errors import PermanentError, TransientError, one_line
 from tiltyard.events import Event, RunEvent
 from tiltyard.retrying import RetryPolicy
-from tiltyard_bus.attempts import attempt
+from tiltyard_bus.attempts import Outcome, attempt
 from tiltyard_bus.buckets import Bucket
 from tiltyard_bus.connection import Bus, nats_errors
-from tiltyard_bus.decoding import DeadLetter, Stored, decode
+from tiltyard_bus.decoding import DeadLetter, Stored
+from tiltyard_bus.heartbeats import beat
 from tiltyard_bus.jobs import Entry, Job, Reaction
+from tiltyard_bus.redo import decode_any
 from tiltyard_bus.runs import EndedRuns
-from tiltyard_bus.streams import stream_of
+from tiltyard_bus.streams import REDO, stream_of
+from tiltyard_metrics import ATTEMPT_SECONDS, QUEUE_DEPTH
 from tiltyard_tasks import cancel_and_wait, keep_doing, until_first_ends
 
 log = structlog.get_logger()
@@ -37,12 +42,27 @@ async def _raw_bytes(message: StreamMessage[Any]) -> bytes:
     return bytes(message.body)
 
 
+@dataclass(frozen=True)
+class _Feed:
+    """One durable for each subject: servers before 2.10 silently ignore a list of filters."""
+
+    subject: str
+    durable: str
+    reactions: Sequence[Reaction[Any]]
+    slots: int
+
+    @property
+    def stream(self) -> str:
+        return stream_of(self.subject).name
+
+
 class Runner:
     def __init__(self, bus: Bus, reactions: Sequence[Reaction[Any]], policy: RetryPolicy, ack_wait: float) -> None:
         self._bus = bus
-        self._reactions = reactions
         self._policy = policy
         self._ack_wait = ack_wait
+        self._feeds = [_Feed(one.to.TYPE, self.durable(one), [one], one.slots) for one in reactions]
+        self._feeds.append(_Feed(f"redo.{bus.service}", f"{bus.service}-redo", reactions, 1))
         self._working: dict[tuple[str, int], asyncio.Task[None]] = {}
 
     async def run(self, started: Callable[[], None] = lambda: None) -> None:
@@ -50,46 +70,55 @@ class Runner:
         self._ended = await EndedRuns.open(self._bus)
         async with AsyncExitStack() as stack:
             stack.push_async_callback(self._hand_back)  # Runs last, when nothing here can receive the work again.
-            for reaction in self._reactions:
-                await self._declare(reaction)
-                for _ in range(reaction.slots):
-                    await self._subscribe(reaction, stack)
+            for feed in self._feeds:
+                await self._declare(feed)
+                for _ in range(feed.slots):
+                    await self._subscribe(feed, stack)
             started()
             watch = keep_doing("check the consumers", self._restore_consumers, pause=self._ack_wait / 3)
             await until_first_ends(self._ended.mirror.run(), watch)
 
     def durable(self, reaction: Reaction[Any]) -> str:
-        """One durable for each subject: servers before 2.10 silently ignore a list of filters."""
         return f"{self._bus.service}-{reaction.to.TYPE.replace('.', '-')}"
 
-    async def _declare(self, reaction: Reaction[Any]) -> None:
+    async def check(self) -> None:
+        """A deleted consumer stalls in silence, while the connection looks healthy."""
+        for feed in self._feeds:
+            if not await self._exists(feed):
+                raise TransientError(f"The consumer {feed.durable} is missing")
+
+    async def _declare(self, feed: _Feed) -> None:
         """FastStream would keep an existing durable's old configuration."""
         config = api.ConsumerConfig(
-            durable_name=self.durable(reaction),
-            filter_subject=reaction.to.TYPE,
+            durable_name=feed.durable,
+            filter_subject=feed.subject,
             ack_policy=api.AckPolicy.EXPLICIT,
             ack_wait=self._ack_wait,
             max_deliver=-1,
         )
         with nats_errors():
-            await self._bus.jetstream.add_consumer(stream_of(reaction.to.TYPE).name, config)
+            await self._bus.jetstream.add_consumer(feed.stream, config)
+
+    async def _exists(self, feed: _Feed) -> bool:
+        self._bus.require_connection()
+        with nats_errors(), suppress(NotFoundError):
+            info = await self._bus.jetstream.consumer_info(feed.stream, feed.durable)
+            QUEUE_DEPTH.labels(self._bus.service, feed.subject).set(info.num_pending or 0)
+            return True
+        return False
 
     async def _restore_consumers(self) -> None:
-        """A deleted consumer stalls in silence, while the connection looks healthy."""
-        for reaction in self._reactions:
-            with nats_errors():
-                try:
-                    await self._bus.jetstream.consumer_info(stream_of(reaction.to.TYPE).name, self.durable(reaction))
-                except NotFoundError:
-                    log.warning("A consumer was deleted; creating it again", consumer=self.durable(reaction))
-                    await self._declare(reaction)
+        for feed in self._feeds:
+            if not await self._exists(feed):
+                log.warning("A consumer was deleted; creating it again", consumer=feed.durable)
+                await self._declare(feed)
 
-    async def _subscribe(self, reaction: Reaction[Any], stack: AsyncExitStack) -> None:
+    async def _subscribe(self, feed: _Feed, stack: AsyncExitStack) -> None:
         """One subscriber for each slot, taking one message at a time: a prefetched one would get no heartbeat."""
         subscriber = self._bus.broker.subscriber(
-            reaction.to.TYPE,
-            durable=self.durable(reaction),
-            stream=JStream(stream_of(reaction.to.TYPE).name, declare=False),
+            feed.subject,
+            durable=feed.durable,
+            stream=JStream(feed.stream, declare=False),
             pull_sub=PullSub(batch_size=1, timeout=2),
             ack_policy=AckPolicy.MANUAL,
             decoder=_raw_bytes,
@@ -98,10 +127,10 @@ class Runner:
         )
 
         async def receive(body: bytes, message: NatsMessage) -> None:
-            key = (self.durable(reaction), message.raw_message.metadata.sequence.stream)
+            key = (feed.durable, message.raw_message.metadata.sequence.stream)
             if key in self._working:
                 return  # Heartbeats were lost in an outage. The attempt that is running will settle it.
-            task = self._working[key] = asyncio.create_task(self._deliver(reaction, message.raw_message))
+            task = self._working[key] = asyncio.create_task(self._deliver(feed, message.raw_message))
             task.add_done_callback(lambda _: self._working.pop(key))
             await asyncio.wait([task])
 
@@ -117,15 +146,10 @@ class Runner:
     async def _hand_back(self) -> None:
         await cancel_and_wait(*self._working.values())
 
-    async def _deliver(self, reaction: Reaction[Any], message: Msg) -> None:
+    async def _deliver(self, feed: _Feed, message: Msg) -> None:
         retry_in: float | None = 0
-
-        async def work() -> None:
-            nonlocal retry_in
-            retry_in = await self._work(reaction, Stored.of(message))
-
         try:
-            await until_first_ends(work(), self._beat(message))
+            retry_in = await self._work(feed, message)
         except Exception as error:
             log.warning("Cannot settle a message; it will come again", error=one_line(error))
             retry_in = self._policy.first_delay
@@ -133,29 +157,45 @@ class Runner:
             with suppress(TransientError), nats_errors():
                 await (message.ack() if retry_in is None else message.nak(delay=retry_in))
 
-    async def _beat(self, message: Msg) -> NoReturn:
-        while True:
-            await asyncio.sleep(self._ack_wait / 4)
-            with suppress(TransientError), nats_errors():
-                await message.in_progress()
-
-    async def _work(self, reaction: Reaction[Any], message: Stored) -> float | None:
+    async def _work(self, feed: _Feed, raw: Msg) -> float | None:
         """Returns the seconds until the next attempt, or None when there will be none."""
+        message = Stored.of(raw)
         try:
-            event = cast(Event[RunEvent], decode(message))
+            event = cast(Event[RunEvent], decode_any(message))
         except PermanentError as error:
             await self._bury(message, str(error))
             return None
-        job = Job(self._bus, self._ledger, event, reaction.stage)
-        if not reaction.when(event.data) or not await job.claim(message.sequence):
+        if not (reaction := next((r for r in feed.reactions if event.type == r.to.TYPE and r.when(event.data)), None)):
             return None
+        job, outcome = Job(self._bus, self._ledger, event, reaction.stage), Outcome()
+
+        async def work() -> None:
+            nonlocal outcome
+            if await job.claim(-message.sequence if message.stream == REDO.name else message.sequence):
+                outcome = await self._attempt(reaction, job, message)
+
         with structlog.contextvars.bound_contextvars(submission_id=event.data.submission_id):
-            outcome = await attempt(reaction, job, self._ended, self._policy)
+            await until_first_ends(work(), self._beat(raw, job))
+        return outcome.retry_in
+
+    async def _attempt(self, reaction: Reaction[Any], job: Job, message: Stored) -> Outcome:
+        started = time.monotonic()
+        outcome = await attempt(reaction, job, self._ended, self._policy)
+        ending = "dead" if outcome.dead_because else "settled" if outcome.retry_in is None else "retried"
+        ATTEMPT_SECONDS.labels(self._bus.service, ending).observe(seconds := time.monotonic() - started)
+        log.info("Attempt ended", type=job.event.type, outcome=ending, seconds=round(seconds, 3))
         if outcome.dead_because:
             await self._bury(message, outcome.dead_because)
         if outcome.retry_in is None:
             await job.record(running=False, done=True, saved={})
-        return outcome.retry_in
+        return outcome
+
+    async def _beat(self, message: Msg, job: Job) -> NoReturn:
+        while True:
+            await beat(self._bus, job.event.data.submission_id, job.stage)
+            await asyncio.sleep(min(self._ack_wait / 4, 1))
+            with suppress(TransientError), nats_errors():
+                await message.in_progress()
 
     async def _bury(self, message: Stored, cause: str) -> None:
         log.error("Dead letter", subject=message.subject, sequence=message.sequence, cause=cause)

@@ -17,7 +17,8 @@ LIFE_CYCLE = Stream(
 VOTES = Stream("TILTYARD_VOTES", ("battle",))
 DEAD_LETTERS = Stream("TILTYARD_DEAD_LETTERS", ("dead",))
 SAMPLES = Stream("TILTYARD_SAMPLES", ("sample",), max_age=3600, max_bytes=64 * 2**20)
-STREAMS = (LIFE_CYCLE, VOTES, DEAD_LETTERS, SAMPLES)
+REDO = Stream("TILTYARD_REDO", ("redo",), max_age=7 * 86400)
+STREAMS = (LIFE_CYCLE, VOTES, DEAD_LETTERS, SAMPLES, REDO)
 
 _BY_PREFIX = {prefix: stream for stream in STREAMS for prefix in stream.prefixes}
 

@@ -7,21 +7,18 @@ from contextlib import AbstractAsyncContextManager, asynccontextmanager, context
 from pathlib import Path
 from typing import Any
 
-import alembic.command
-import alembic.config
-import alembic.util
 import asyncpg
 from filelock import AsyncFileLock
-from sqlalchemy import URL, Connection, Table, event, exc, make_url, text
+from sqlalchemy import URL, Table, event, exc, make_url, text
 from sqlalchemy.dialects import postgresql, sqlite
 from sqlalchemy.ext.asyncio import AsyncConnection, AsyncEngine, create_async_engine
 
 from tiltyard.errors import PermanentError, TransientError, one_line
+from tiltyard_db.migrating import migrate
 from tiltyard_settings import Settings
 from tiltyard_tasks import honouring_cancellation
 
 _DRIVERS = {"sqlite": "sqlite+aiosqlite", "postgresql": "postgresql+asyncpg", "postgres": "postgresql+asyncpg"}
-_MIGRATION_LOCK = 0x7117
 
 
 class Database:
@@ -47,6 +44,10 @@ class Database:
                     await connection.exec_driver_sql("BEGIN IMMEDIATE")
                 yield connection
 
+    async def check(self) -> None:
+        async with self.read() as connection:
+            await connection.execute(text("SELECT 1"))
+
     @contextmanager
     def _translated(self) -> Iterator[None]:
         try:
@@ -54,14 +55,21 @@ class Database:
                 yield
         except (exc.IntegrityError, exc.ProgrammingError):
             raise
-        except (exc.DBAPIError, exc.TimeoutError, OSError, asyncpg.PostgresError, sqlite3.Error) as error:
+        except (
+            exc.DBAPIError,
+            exc.TimeoutError,
+            OSError,
+            asyncpg.PostgresError,
+            asyncpg.InterfaceError,
+            sqlite3.Error,
+        ) as error:
             cause = one_line(getattr(error, "orig", None) or error)
             place = self._engine.url.render_as_string(hide_password=True).partition("?")[0]
             raise TransientError(f"The database at {place} is not answering ({cause})") from error
 
 
 @asynccontextmanager
-async def open_database(settings: Settings) -> AsyncIterator[Database]:
+async def open_database(settings: Settings, *, migrating: bool = True) -> AsyncIterator[Database]:
     url = _url(settings)
     one_opener: AbstractAsyncContextManager[Any] = nullcontext()
     if url.get_backend_name() == "sqlite":
@@ -73,8 +81,9 @@ async def open_database(settings: Settings) -> AsyncIterator[Database]:
         engine = create_async_engine(url, pool_pre_ping=True, connect_args={"timeout": 10, "command_timeout": 60})
     try:
         database = Database(engine)
-        async with one_opener, database.write() as connection:
-            await connection.run_sync(_migrate)
+        if migrating:
+            async with one_opener, database.write() as connection:
+                await connection.run_sync(migrate)
         yield database
     finally:
         await engine.dispose()
@@ -97,17 +106,7 @@ def _url(settings: Settings) -> URL:
 
 def _use_write_ahead_log(connection: Any, _: Any) -> None:
     connection.cursor().execute("PRAGMA journal_mode=WAL")
-
-
-def _migrate(connection: Connection) -> None:
-    if connection.dialect.name == "postgresql":
-        connection.execute(text("SELECT pg_advisory_xact_lock(:key)"), {"key": _MIGRATION_LOCK})
-    config = alembic.config.Config(attributes={"connection": connection})
-    config.set_main_option("script_location", str(Path(__file__).parent / "migrations").replace("%", "%%"))
-    try:
-        alembic.command.upgrade(config, "head")
-    except alembic.util.CommandError as error:
-        raise PermanentError(f"A later version of Tiltyard wrote this database ({error}). Upgrade Tiltyard.") from error
+    connection.cursor().execute("PRAGMA secure_delete=FAST")  # Chat text that is past its retention is overwritten.
 
 
 def insert_or_update(connection: AsyncConnection, table: Table) -> postgresql.Insert | sqlite.Insert:

@@ -2,17 +2,23 @@
 
 import asyncio
 from collections.abc import Awaitable, Callable
-from typing import NoReturn
+from dataclasses import replace
+from typing import Any, NoReturn
 
-from sqlalchemy import Table, select, update
+import structlog
+from sqlalchemy import Row, Table, select, update
 from sqlalchemy.ext.asyncio import AsyncConnection
 
+from tiltyard.events import HistoryLost, VoteHistoryLost
 from tiltyard_bus import Bus
 from tiltyard_bus.decoding import Stored
-from tiltyard_bus.following import follow
-from tiltyard_bus.streams import Stream
+from tiltyard_bus.following import StreamCut, follow
+from tiltyard_bus.streams import VOTES, Stream
 from tiltyard_db.database import Database
+from tiltyard_metrics import QUEUE_DEPTH
 from tiltyard_tasks import keep_doing
+
+log = structlog.get_logger()
 
 Apply = Callable[[AsyncConnection, list[Stored]], Awaitable[None]]
 
@@ -31,22 +37,52 @@ async def fold(
     Once it has caught up, it lets messages gather for `gather` seconds, so that they share a transaction.
     """
 
-    async def catch_up() -> None:
-        async with database.read() as connection:
-            position: int = (await connection.execute(select(cursor.c.position))).scalar_one()
-        async with follow(bus, stream.name, after=position) as follower:
+    async def read_on(at: Row[Any]) -> None:
+        position, sequence, checked = at.position, at.position - at.base, at.position == at.base
+        # The last message that was read comes again, to show that this is still the same stream.
+        async with follow(bus, stream.name, after=max(sequence - 1, 0)) as follower:
+            if follower.last < sequence:
+                raise StreamCut
             while True:
-                if not (messages := await follower.next_batch()):
+                messages = await follower.next_batch()
+                QUEUE_DEPTH.labels(bus.service, stream.name).set(follower.backlog)
+                if messages and not checked:
+                    if messages[0].sequence == sequence and at.mark not in (None, messages.pop(0).time):
+                        raise StreamCut
+                    checked = True
+                if not messages:
                     continue
-                move = update(cursor).where(cursor.c.position == position).values(position=messages[-1].sequence)
+                messages = [replace(message, base=at.base) for message in messages] if at.base else messages
                 async with database.write() as connection:
-                    if not (await connection.execute(move)).rowcount:
+                    if not await advance(connection, cursor, position, messages[-1]):
                         return  # Another copy got there first: start again from where it is.
                     await apply(connection, messages)
-                position = messages[-1].sequence
+                position = messages[-1].position
                 committed()
                 if gather and not follower.backlog:
                     await asyncio.sleep(gather)
                     await follower.count_backlog()
 
+    async def catch_up() -> None:
+        async with database.read() as connection:
+            at = (await connection.execute(select(cursor))).one()
+        try:
+            await read_on(at)
+        except StreamCut:
+            log.error("The stream has lost events that were read. Reading what it has now", stream=stream.name)
+            await bus.emit(VoteHistoryLost() if stream is VOTES else HistoryLost(), cause=str(at.position))
+            async with database.write() as connection:
+                await rewind(connection, cursor, at.position)
+
     await keep_doing(f"read {stream.name}", catch_up, pause=0.1)
+
+
+async def advance(connection: AsyncConnection, cursor: Table, position: int, last: Stored) -> bool:
+    move = update(cursor).where(cursor.c.position == position).values(position=last.position, mark=last.time)
+    return bool((await connection.execute(move)).rowcount)
+
+
+async def rewind(connection: AsyncConnection, cursor: Table, position: int) -> None:
+    """To the stream's start. The position still grows, so every running copy notices."""
+    start = {"position": position + 1, "base": position + 1, "mark": None}
+    await connection.execute(update(cursor).where(cursor.c.position == position).values(start))

@@ -1,5 +1,6 @@
 """A change and the event that announces it are written in one transaction. The relay publishes them."""
 
+import time
 from collections.abc import Sequence
 from dataclasses import asdict, dataclass
 from typing import Any, NoReturn, Self
@@ -11,6 +12,7 @@ from tiltyard.events import Event, EventData
 from tiltyard_bus import Bus
 from tiltyard_bus.runs import EndedRuns
 from tiltyard_db.database import Database
+from tiltyard_metrics import OUTBOX_AGE
 from tiltyard_tasks import Wakeup, all_of, keep_doing
 
 GATHER = 0.05
@@ -37,6 +39,7 @@ class Outbox:
         self.wakeup = Wakeup()
         self._database = database
         self._table = table
+        self._sending_since: float | None = None
 
     async def add(self, connection: AsyncConnection, letters: Sequence[Letter]) -> None:
         """Ring `wakeup` once the transaction has been committed."""
@@ -45,6 +48,9 @@ class Outbox:
 
     async def relay(self, bus: Bus) -> NoReturn:
         ended = await EndedRuns.open(bus)
+        OUTBOX_AGE.labels(bus.service).set_function(
+            lambda: time.monotonic() - (self._sending_since or time.monotonic())
+        )
         await keep_doing("publish the outbox", lambda: self._publish(bus, ended), pause=0 if self._in_order else GATHER)
 
     async def _publish(self, bus: Bus, ended: EndedRuns) -> None:
@@ -56,8 +62,10 @@ class Outbox:
                 await ended.mark(row.submission_id, row.ends_run)
             await bus.publish_raw(row.subject, row.body, row.message_id)
 
+        self._sending_since = self._sending_since or time.monotonic()
         for together in ([row] for row in rows) if self._in_order else [rows]:
             await all_of(map(send, together))
+        self._sending_since = None
         if rows:
             async with self._database.write() as connection:
                 await connection.execute(delete(self._table).where(self._table.c.id.in_([row.id for row in rows])))

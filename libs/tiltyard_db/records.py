@@ -43,10 +43,18 @@ async def live_records(connection: AsyncConnection) -> dict[str, Record]:
     return await records_in(connection, Status.PENDING, Status.DEPLOYED, Status.INACTIVE)
 
 
-async def all_statuses(connection: AsyncConnection, only: Status | None = None) -> dict[str, str]:
+async def all_statuses(
+    connection: AsyncConnection, only: Status | None = None, owner: str | None = None
+) -> dict[str, str]:
     query = select(submissions.c.submission_id, submissions.c.status).order_by(submissions.c.number)
+    query = query.where(submissions.c.owner == owner) if owner else query
     rows = await connection.execute(query.where(submissions.c.status == only.value) if only else query)
     return {row.submission_id: row.status for row in rows}
+
+
+async def records_changed(connection: AsyncConnection, after: int) -> dict[str, Record]:
+    """Since the manager was at that position."""
+    return await _records(connection, submissions.c.changed > after)
 
 
 async def manager_position(connection: AsyncConnection) -> int:

@@ -46,8 +46,16 @@ def _outbox(name: str) -> Table:
     )
 
 
-def _cursor(name: str) -> Table:
-    return Table(name, metadata, Column("position", BigInteger, nullable=False))
+def _cursor(name: str, *more: Column[Any]) -> Table:
+    """`position` less `base` is the sequence of the last message that was read, and `mark` is that message's time."""
+    return Table(
+        name,
+        metadata,
+        Column("position", BigInteger, nullable=False),
+        Column("base", BigInteger, nullable=False, server_default="0"),
+        Column("mark", UtcTime),
+        *more,
+    )
 
 
 # The manager's
@@ -60,6 +68,9 @@ submissions = Table(
     Column("slug", Text, nullable=False, index=True),
     Column("status", Text, nullable=False, index=True),
     Column("record", Text, nullable=False),
+    Column("changed", BigInteger, nullable=False, server_default="0", index=True),  # The position that last did.
+    Column("owner", Text, nullable=False, server_default="", index=True),
+    Column("handover", Text),  # The event that its present stage works from.
 )
 logs = Table(
     "logs",
@@ -79,7 +90,7 @@ answers = Table(
     Column("refusal", Text),
 )
 folded_events = Table("folded_events", metadata, Column("event_id", Text, primary_key=True))
-manager_cursor = _cursor("manager_cursor")
+manager_cursor = _cursor("manager_cursor", Column("configured", Text))
 manager_outbox = _outbox("manager_outbox")
 retirement = Table("retirement", metadata, Column("paused", Boolean, nullable=False))
 
@@ -90,7 +101,7 @@ battles = Table(
     metadata,
     Column("battle_id", Text, primary_key=True),
     Column("kind", Text, nullable=False),
-    Column("created", UtcTime, nullable=False),
+    Column("created", UtcTime, nullable=False, index=True),
     Column("conversation", Text, nullable=False),
     Column("replies", Text, nullable=False),
     Column("sides", Text, nullable=False),
@@ -102,6 +113,14 @@ conversation_sets = Table(
     metadata,
     Column("digest", Text, primary_key=True),
     Column("conversations", Text, nullable=False),
+    Column("created", UtcTime),
+)
+api_keys = Table(
+    "api_keys",
+    metadata,
+    Column("name", Text, primary_key=True),
+    Column("sha256", Text, nullable=False, unique=True),
+    Column("terms", Text, nullable=False),
 )
 gateway_outbox = _outbox("gateway_outbox")
 
@@ -132,6 +151,7 @@ voter_counts = Table(
     *_counters("wins", "losses", "ties", "cap"),
 )
 counted_battles = Table("counted_battles", metadata, Column("battle_id", Text, primary_key=True))
+voided_battles = Table("voided_battles", metadata, Column("battle_id", Text, primary_key=True))
 announced_ratings = Table(
     "announced_ratings",
     metadata,
@@ -139,4 +159,5 @@ announced_ratings = Table(
     Column("submission_id", Text, primary_key=True),
     Column("rating", Text, nullable=False),
 )
-rater_cursor = _cursor("rater_cursor")
+# While the votes are counted again, no rating is announced before the position `recounted`.
+rater_cursor = _cursor("rater_cursor", Column("recounted", BigInteger, nullable=False, server_default="0"))

@@ -33,6 +33,14 @@ def small_files(snapshot: Snapshot) -> list[str]:
     return [name for name in snapshot.files if any(fnmatchcase(name, pattern) for pattern in _SMALL_FILES)]
 
 
+def require_size(repo: str, size: int, settings: Settings) -> None:
+    if size > settings.max_repo_gb * 1e9:
+        raise PermanentError(
+            f"The weights of {repo} are {size / 1e9:.3g} GB, and the ceiling is {settings.max_repo_gb:g} GB. "
+            "Submit a smaller model, or have the operator raise TILTYARD_MAX_REPO_GB."
+        )
+
+
 def has_weights(snapshot: Snapshot) -> bool:
     return any(name in snapshot.files or f"{name}.index.json" in snapshot.files for name in _WEIGHTS)
 
@@ -73,7 +81,9 @@ async def check_classifier(snapshot: Snapshot) -> list[str]:
             f"{snapshot.repo} is a {architectures[0]}, but a reward model or a judge must be a sequence classifier "
             "(an architecture that ends in ForSequenceClassification)."
         )
-    return await weight_files(snapshot)
+    weights = await weight_files(snapshot)
+    require_size(snapshot.repo, sum(snapshot.files[name].size for name in weights), snapshot.settings)
+    return weights
 
 
 @asynccontextmanager

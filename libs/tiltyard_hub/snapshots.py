@@ -22,6 +22,7 @@ from tiltyard_hub.downloads import RemoteFile, download, download_range, part_of
 from tiltyard_hub.failures import hub_errors
 from tiltyard_settings import Settings
 
+LARGEST_SMALL_FILE = 200 * 10**6
 _LISTING = TypeAdapter(dict[str, RepoFile])
 
 
@@ -36,6 +37,10 @@ class Snapshot:
 
     async def fetch(self, name: str) -> Path:
         path = self.folder / name
+        if self.files[name].size > LARGEST_SMALL_FILE and not name.endswith((".safetensors", ".bin")):
+            raise PermanentError(
+                f"{name} of {self.repo} is over {LARGEST_SMALL_FILE // 10**6} MB, which only weights may be."
+            )
         if self.commit and not path.exists():
             await download(self._remote(name), self.files[name], path)
         return path

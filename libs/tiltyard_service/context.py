@@ -7,6 +7,7 @@ from typing import Any
 
 from tiltyard.retrying import RetryPolicy
 from tiltyard_bus import Bus, Reaction, Runner
+from tiltyard_service.probes import Check
 from tiltyard_settings import Settings
 
 Turns = AbstractAsyncContextManager[Any]
@@ -22,7 +23,11 @@ class Context:
     Services in one process share a fair lock here, so that a neighbour's quantizing never fails a stress check.
     """
     started: asyncio.Event = field(default_factory=asyncio.Event)
+    checks: list[Check] = field(default_factory=list)
+    """What readiness depends on. Services in one process share the list."""
 
     async def react(self, *reactions: Reaction[Any]) -> None:
         policy = RetryPolicy(self.settings.attempts, self.settings.retry_delay)
-        await Runner(self.bus, reactions, policy, self.settings.ack_wait).run(self.started.set)
+        runner = Runner(self.bus, reactions, policy, self.settings.ack_wait)
+        self.checks.append(runner.check)
+        await runner.run(self.started.set)

@@ -1,18 +1,27 @@
 """The services' own log, for operators. A submission's log is the manager's, and is made of events."""
 
 import logging
-from typing import TextIO
+from typing import Any, TextIO
 
 import structlog
 
+from tiltyard.secrecy import redacted
 
-def configure_logging(level: str, stream: TextIO) -> None:
+
+def configure_logging(level: str, stream: TextIO, form: str = "text") -> None:
     shared: list[structlog.typing.Processor] = [
         structlog.contextvars.merge_contextvars,
         structlog.processors.add_log_level,
         structlog.processors.TimeStamper(fmt="iso"),
+        structlog.processors.format_exc_info,
     ]
-    renderer = structlog.dev.ConsoleRenderer(colors=stream.isatty(), exception_formatter=structlog.dev.plain_traceback)
+    as_json = form == "json" or (form == "auto" and not stream.isatty())
+    text = structlog.dev.ConsoleRenderer(colors=stream.isatty(), exception_formatter=structlog.dev.plain_traceback)
+    render = structlog.processors.JSONRenderer() if as_json else text
+
+    def renderer(logger: Any, method: str, entry: structlog.typing.EventDict) -> str:
+        return redacted(str(render(logger, method, entry)))
+
     structlog.configure(
         processors=[*shared, renderer],
         wrapper_class=structlog.make_filtering_bound_logger(level),

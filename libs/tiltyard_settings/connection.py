@@ -10,6 +10,7 @@ from pathlib import Path
 from pydantic import BaseModel
 
 from tiltyard.errors import PermanentError
+from tiltyard.secrecy import keep_secret
 from tiltyard.validation import parse_json, validate
 from tiltyard_settings.model import Settings
 
@@ -42,6 +43,19 @@ def find_connection(settings: Settings) -> Connection:
     return local.model_copy(update={"api_key": key or local.api_key})
 
 
+def find_nats_url(settings: Settings) -> str:
+    """For the operator's commands, which work on the bus itself."""
+    if settings.nats_url:
+        return settings.nats_url.get_secret_value()
+    if (file := connection_file(settings)).exists() and (
+        url := validate(Connection, parse_json(file.read_bytes(), str(file))).nats_url
+    ):
+        return url
+    raise PermanentError(
+        f"Tiltyard is not running on {settings.home}. Start it with `tiltyard up`, or set TILTYARD_NATS_URL."
+    )
+
+
 @contextmanager
 def advertised(settings: Settings, connection: Connection) -> Iterator[None]:
     """Keep `connection.json` in the home while the block runs."""
@@ -59,7 +73,8 @@ def kept_secret(settings: Settings, name: str) -> str:
     file = settings.home / "secrets" / name
     with _private_draft(file, f"ty{secrets.token_hex(24)}") as draft, suppress(FileExistsError):
         os.link(draft, file)
-    return file.read_text().strip()
+    keep_secret([secret := file.read_text().strip()])
+    return secret
 
 
 def admin_key(settings: Settings) -> str:

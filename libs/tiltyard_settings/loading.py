@@ -8,6 +8,7 @@ from typing import Any
 from pydantic import ValidationError
 
 from tiltyard.errors import PermanentError
+from tiltyard.secrecy import keep_secret
 from tiltyard.textfiles import read_text
 from tiltyard.validation import describe_invalid, describe_unknown
 from tiltyard_settings.model import Settings
@@ -23,7 +24,7 @@ def load_settings(**overrides: Any) -> Settings:
     file = Path(home).expanduser() / "tiltyard.toml"
     from_file = {name: value for name, value in _read_file(file).items() if name not in in_environment}
     try:
-        return Settings(**(from_file | overrides))
+        settings = Settings(**(from_file | overrides))
     except ValidationError as error:
         findings = []
         for finding in error.errors():
@@ -31,6 +32,8 @@ def load_settings(**overrides: Any) -> Settings:
             place = f"{name} in {file}" if name in from_file else PREFIX + name.upper()
             findings.append({**finding, "loc": (name if name in overrides else place,)})
         raise PermanentError(f"Invalid setting {describe_invalid(findings)}") from error
+    keep_secret(settings.secrets())
+    return settings
 
 
 def _names_in_environment() -> set[str]:

@@ -1,9 +1,12 @@
 """Every setting, with its default and its meaning. docs/settings.md is generated from this model."""
 
+import os
+import re
 import shlex
 from pathlib import Path
 from string import Formatter
 from typing import Any, Literal
+from urllib.parse import unquote
 
 from pydantic import Field, PositiveFloat, PositiveInt, SecretStr, TypeAdapter, ValidationInfo, field_validator
 from pydantic_settings import BaseSettings, SettingsConfigDict
@@ -44,12 +47,21 @@ class Settings(BaseSettings):
     artifact_url: str | None = _setting(None, "A folder, or `s3://bucket/prefix` with the usual `AWS_*` variables")
 
     log_level: Literal["debug", "info", "warning", "error"] = _setting("info", "The services' own log")
+    log_format: Literal["auto", "json", "text"] = _setting("auto", "`auto` is `text` on a terminal, and else `json`")
+    probe_port: int = _setting(0, "Where a single worker serves probes and metrics; 0 takes a free one", ge=0, le=65535)
     attempts: PositiveInt = _setting(5, "Tries of a stage before a transient failure becomes final")
     retry_delay: PositiveFloat = _setting(2.0, "Seconds before the first retry; each later one waits twice as long")
     ack_wait: PositiveFloat = _setting(30.0, "Seconds without a heartbeat before work goes to another worker")
+    stall_timeout: PositiveFloat = _setting(600.0, "Seconds without a sign of life before work is sent again")
     answer_timeout: PositiveFloat = _setting(10.0, "Seconds that the gateway waits for the manager")
     teardown_after: float = _setting(600.0, "Seconds from `inactive` to `torndown`", ge=0)
 
+    max_served: PositiveInt | None = _setting(None, "Most models served at once; by default as many as fit in memory")
+    challenger_timeout: float = _setting(3600.0, "Seconds before a challenger yields to a waiting submission", ge=0)
+    allowed_folders: str | None = _setting(None, "Comma-separated folders from which developers may submit")
+    max_repo_gb: PositiveFloat = _setting(300.0, "The ceiling of the files that are read from one repository")
+    max_history: PositiveInt = _setting(4096, "The ceiling of the messages in a chat")
+    chat_retention: float | None = _setting(None, "Seconds that battles' text is kept; by default for ever", ge=0)
     hub_timeout: PositiveFloat = _setting(30.0, "Seconds of silence from the hub before a download is retried")
     cache_limit_gb: float = _setting(100.0, "The download cache's size, beyond what is in use at the moment", ge=0)
     disk_reserve_gb: float = _setting(2.0, "Disk that downloads and quantizing leave free", ge=0)
@@ -121,7 +133,7 @@ class Settings(BaseSettings):
     def _make_absolute(cls, path: Path | None) -> Path | None:
         return path and path.expanduser().absolute()
 
-    @field_validator("function_hosts", "ff_unsafe_labels", mode="before")
+    @field_validator("function_hosts", "ff_unsafe_labels", "allowed_folders", mode="before")
     @classmethod
     def _accept_a_list(cls, hosts: Any) -> Any:
         return ",".join(map(str, hosts)) if isinstance(hosts, list) else hosts
@@ -159,6 +171,18 @@ class Settings(BaseSettings):
     @property
     def staging(self) -> Path:
         return self.staging_dir or self.home / "staging"
+
+    def secrets(self) -> list[str | None]:
+        found = [os.environ.get(name) for name in ("HF_TOKEN", "AWS_SECRET_ACCESS_KEY", "AWS_SESSION_TOKEN")]
+        for name, value in ((name, value.get_secret_value()) for name, value in self if isinstance(value, SecretStr)):
+            if name.endswith("_url"):  # A password, or a token in the place of a user's name.
+                user, colon, password = value.partition("://")[2].rpartition("@")[0].partition(":")
+                found += [password, unquote(password)] if colon else [user] * (name == "nats_url")
+            elif name == "function_keys":
+                found += [entry.partition("=")[2].strip() for entry in re.split("[,;]", value)]
+            else:
+                found.append(value)
+        return found
 
     def check_ceilings(self, params: GenerationParams) -> None:
         for name in ("max_input_tokens", "max_output_tokens"):

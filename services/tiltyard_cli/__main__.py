@@ -1,6 +1,7 @@
 """The `tiltyard` command. A failure exits non-zero with one plain message."""
 
 import io
+import os
 import sys
 
 
@@ -14,13 +15,15 @@ def main() -> None:
 
 
 def _run() -> None:
-    from tiltyard.errors import TiltyardError
+    from tiltyard.errors import TiltyardError, one_line
     from tiltyard_cli.app import app
 
     try:
         app(prog_name="tiltyard")
     except TiltyardError as error:
-        sys.exit(f"Error: {error}")
+        sys.exit(f"Error: {one_line(error)}")
+    except BrokenPipeError:  # As in `events export | head`.
+        os._exit(141)
     except OSError as error:
         sys.exit(f"Error: {error.strerror or error}" + (f": {error.filename}" if error.filename else ""))
 

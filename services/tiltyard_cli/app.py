@@ -2,7 +2,19 @@
 
 import typer
 
-from tiltyard_cli.commands import acting, arena, chatting, looking, quantizing, running, safety, submitting
+from tiltyard_cli.commands import (
+    acting,
+    arena,
+    chatting,
+    events,
+    keys,
+    looking,
+    mending,
+    quantizing,
+    running,
+    safety,
+    submitting,
+)
 
 app = typer.Typer(
     help="A self-hosted arena for chat models. Start with `tiltyard demo` or `tiltyard up`.",
@@ -10,5 +22,7 @@ app = typer.Typer(
     add_completion=False,
     pretty_exceptions_enable=False,
 )
-for commands in (running, submitting, quantizing, looking, chatting, acting, arena, safety):
+for commands in (running, submitting, quantizing, looking, chatting, acting, arena, safety, mending):
     app.add_typer(commands.app)
+for name, group in {"events": events.app, "keys": keys.app, "votes": mending.votes, "ratings": mending.ratings}.items():
+    app.add_typer(group, name=name, no_args_is_help=True, rich_help_panel=mending.PANEL)

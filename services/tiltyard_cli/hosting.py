@@ -11,6 +11,7 @@ import filelock
 import structlog
 
 from tiltyard.errors import PermanentError
+from tiltyard.secrecy import keep_secret
 from tiltyard_bus import Bus
 from tiltyard_cli.catalogue import SERVICES
 from tiltyard_cli.nats_program import find_nats_server
@@ -20,7 +21,8 @@ from tiltyard_cli.terminal import err, out
 from tiltyard_service import Context
 from tiltyard_service.context import Turns
 from tiltyard_service.logs import configure_logging
-from tiltyard_service.serving import listen, url_of
+from tiltyard_service.probes import Check, probe_app
+from tiltyard_service.serving import listen, serve, url_of
 from tiltyard_settings import Settings
 from tiltyard_settings.connection import Connection, admin_key, advertised, connection_file, kept_secret
 from tiltyard_tasks import cancel_and_wait, until_first_ends
@@ -32,6 +34,8 @@ log = structlog.get_logger()
 class Installation:
     connection: Connection | None = None
     """Set when the gateway is among the services."""
+    probes: str | None = None
+    """Where probes and metrics are served, when the gateway is not."""
     tasks: list[asyncio.Task[None]] = field(default_factory=list)
 
     async def failure(self) -> None:
@@ -43,7 +47,8 @@ class Installation:
 @asynccontextmanager
 async def hosting(settings: Settings, names: Collection[str] = SERVICES) -> AsyncIterator[Installation]:
     """Yields once the services are ready. When the block ends they are stopped, and so are all their children."""
-    installation = Installation()
+    installation, checks = Installation(), list[Check]()
+    keep_secret(settings.secrets())
     turn: Turns = asyncio.Lock() if len(names) > 1 else nullcontext()
     async with AsyncExitStack() as stack:
         if len(names) > 1 or settings.nats_url is None:
@@ -59,7 +64,10 @@ async def hosting(settings: Settings, names: Collection[str] = SERVICES) -> Asyn
             installation.tasks.append(await stack.enter_async_context(server.kept_running()))
             nats_url = server.url
         for name in (name for name in SERVICES if name in names):
-            context = Context(settings, await stack.enter_async_context(Bus.connect(nats_url, name)), turn)
+            context = Context(
+                settings, await stack.enter_async_context(Bus.connect(nats_url, name)), turn, checks=checks
+            )
+            checks.append(context.bus.check)
             running = import_module(SERVICES[name]).run(context, *([listener] if name == "gateway" else []))
             with structlog.contextvars.bound_contextvars(service=name):
                 installation.tasks.append(task := asyncio.create_task(running))
@@ -68,6 +76,10 @@ async def hosting(settings: Settings, names: Collection[str] = SERVICES) -> Asyn
         if listener:
             installation.connection = Connection(url=url_of(listener), api_key=admin_key(settings), nats_url=nats_url)
             stack.enter_context(advertised(settings, installation.connection))
+        else:
+            probes = stack.enter_context(listen(settings.host, settings.probe_port))
+            installation.probes = url_of(probes)
+            stack.push_async_callback(cancel_and_wait, asyncio.create_task(serve(probe_app(checks), probes)))
         yield installation
 
 
@@ -93,17 +105,21 @@ def run_everything(settings: Settings) -> None:
             out.print("In another terminal, try: tiltyard submit HuggingFaceTB/SmolLM2-135M-Instruct --wait")
             await installation.failure()
 
-    configure_logging(settings.log_level, sys.stderr)
+    configure_logging(settings.log_level, sys.stderr, settings.log_format)
     until_signalled(main)
 
 
 def run_one(name: str, settings: Settings) -> None:
     async def main() -> None:
         async with hosting(settings, [name]) as installation:
-            log.info("Ready", service=name)
+            log.info(
+                "Ready",
+                service=name,
+                url=installation.connection.url if installation.connection else installation.probes,
+            )
             await installation.failure()
 
     if settings.nats_url is None:
         raise PermanentError("A single service needs a shared bus. Set TILTYARD_NATS_URL, or use `tiltyard up`.")
-    configure_logging(settings.log_level, sys.stderr)
+    configure_logging(settings.log_level, sys.stderr, settings.log_format)
     until_signalled(main)

@@ -25,10 +25,15 @@ SHA256 = {
 }
 
 
+def installed_nats_server(cache: Path) -> str | None:
+    return shutil.which(
+        "nats-server", path=os.pathsep.join([os.environ.get("PATH", ""), "/usr/sbin", str(cache / "bin")])
+    )
+
+
 async def find_nats_server(cache: Path, say: Callable[[str], None]) -> Path:
     program = cache / "bin" / "nats-server"
-    places = os.pathsep.join([os.environ.get("PATH", ""), "/usr/sbin", str(program.parent)])
-    if found := shutil.which("nats-server", path=places):
+    if found := installed_nats_server(cache):
         return Path(found)
     say(f"nats-server is not installed. Fetching it (under 10 MB) into {program.parent}.")
     program.parent.mkdir(parents=True, exist_ok=True)

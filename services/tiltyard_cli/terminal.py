@@ -64,6 +64,8 @@ def watch(
 
 
 def activity(record: Record) -> str:
+    if record.waiting:
+        return f"{record.status}. {record.waiting.reason}"
     if record.stage:
         return f"{record.status}, at {record.stage}" + (
             "" if record.stage in record.stages else " (waiting for a worker)"

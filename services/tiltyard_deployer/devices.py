@@ -4,6 +4,7 @@ import asyncio
 import math
 from collections import Counter
 from collections.abc import Awaitable, Callable
+from typing import NamedTuple
 
 import psutil
 
@@ -18,51 +19,75 @@ class NoRoom(Exception):
     pass
 
 
+class Wait(NamedTuple):
+    reason: str | None
+    """None when the wait is over."""
+    needs_room: bool = False
+
+
+Tell = Callable[[Wait], Awaitable[None]]
+
+
 class Devices:
-    def __init__(self, settings: Settings, gpus: list[Gpu]) -> None:
+    def __init__(self, settings: Settings, gpus: list[Gpu], memory: float | None = None) -> None:
+        """`memory` is what there is without GPUs, by default this machine's."""
         self.gpus = gpus
         self.places: dict[str, Place] = {}
-        limit = settings.serving_memory_gb * 1e9 if settings.serving_memory_gb else math.inf
-        self._capacities = [min(gpu.memory * USABLE, limit) for gpu in gpus] or [limit]
+        limit = settings.serving_memory_gb * 1e9 if settings.serving_memory_gb else None
+        self._capacities = [min(gpu.memory * USABLE, limit or math.inf) for gpu in gpus]
         if gpus:  # Judges and the quantizer run on the first.
             self._capacities[0] -= settings.worker_gpu_gb * 1e9
-        self._waiting: list[str] = []
-        self._changed = asyncio.Condition()
+        else:
+            self._capacities = [limit or memory or psutil.virtual_memory().total]
+        self._most = settings.max_served or math.inf
+        self._queue: list[str] = []
+        self._blocked: str | None = None
+        self._replicas: set[str] = set()
+        self._returns = 0
+        self._changed = asyncio.Event()
 
-    async def take(self, key: str, need: Need, say: Callable[[str], Awaitable[None]]) -> Place:
+    def line_up(self, key: str) -> None:
+        """Fixes its turn before its need is known."""
+        if key not in self._queue and key not in self.places:
+            self._queue.append(key)
+
+    async def take(self, key: str, need: Need, tell: Tell) -> Place:
         """The place is the service's until `give_back`, so that a restart never queues."""
-        if place(need, self._capacities, ()) is None:
-            raise PermanentError(
-                f"Serving it takes about {need.total / 1e9:.3g} GB, and the largest device has "
-                f"{max(self._capacities) / 1e9:.3g} GB for models. Submit a smaller model or profile, or have the "
-                "operator check TILTYARD_SERVING_MEMORY_GB and TILTYARD_WORKER_GPU_GB."
-            )
-        self._waiting.append(key)
+        self.line_up(key)
+        told = None
         try:
-            if not self._try(key, need):
-                ahead = self._waiting.index(key)
-                await say(f"Waiting for {need.total / 1e9:.3g} GB of memory to be free, with {ahead} ahead of it.")
-                async with self._changed:
-                    await self._changed.wait_for(lambda: self._try(key, need))
+            if place(need, self._capacities, ()) is None:
+                raise PermanentError(
+                    f"Serving it takes about {need.total / 1e9:.3g} GB, and the largest device has "
+                    f"{max(self._capacities) / 1e9:.3g} GB for models. Submit a smaller model or profile, or have the "
+                    "operator check TILTYARD_SERVING_MEMORY_GB and TILTYARD_WORKER_GPU_GB."
+                )
+            while not self._try(key, need):
+                changed, state = self._changed, self._returns if self._queue[0] == key else -1
+                if self._blocked and state != told:  # The first asks again whenever a place was not enough.
+                    told = state
+                    await tell(self._wait_of(key, need))
+                await changed.wait()
         finally:
-            self._waiting.remove(key)
-            await self._notify()
+            self._leave_queue(key)
+        if told is not None:
+            await tell(Wait(None))
         return self.places[key]
 
     def take_beside(self, key: str, twin: str) -> None:
         """A place like the twin's, now or not at all."""
         if key not in self.places:
-            if twin not in self.places or self._waiting:
+            if twin not in self.places or self._blocked or (found := self._find(self.places[twin].need)) is None:
                 raise NoRoom
-            need = self.places[twin].need
-            found = place(need, self._capacities, self.places.values())
-            if found is None or (not self.gpus and need.total > psutil.virtual_memory().available):
+            if not self.gpus and found.need.total > psutil.virtual_memory().available:
                 raise NoRoom
             self.places[key] = found
+            self._replicas.add(key)
 
     async def give_back(self, key: str) -> None:
-        self.places.pop(key, None)
-        await self._notify()
+        self._returns += self.places.pop(key, None) is not None
+        self._replicas.discard(key)
+        self._leave_queue(key)
 
     def hardware(self, key: str) -> Hardware:
         if not self.gpus:
@@ -70,12 +95,32 @@ class Devices:
         devices = self.places[key].devices if key in self.places else ()
         return Hardware(gpu_counts=Counter(self.gpus[device].name for device in devices))
 
+    def _find(self, need: Need) -> Place | None:
+        return place(need, self._capacities, self.places.values()) if len(self.places) < self._most else None
+
     def _try(self, key: str, need: Need) -> bool:
-        first = key not in self.places and self._waiting[0] == key
-        if first and (found := place(need, self._capacities, self.places.values())):
-            self.places[key] = found
+        if key not in self.places and self._queue[0] == key:
+            if found := self._find(need):
+                self.places[key] = found
+            elif self._blocked != key:
+                self._blocked = key
+                self._notify()
         return key in self.places
 
-    async def _notify(self) -> None:
-        async with self._changed:
-            self._changed.notify_all()
+    def _wait_of(self, key: str, need: Need) -> Wait:
+        if ahead := self._queue.index(key):
+            return Wait(f"Waiting for a place, with {ahead} ahead of it.")
+        if len(self.places) >= self._most:
+            reason = f"Waiting for a place: {len(self.places)} are in use, and TILTYARD_MAX_SERVED is {self._most}."
+        else:
+            reason = f"Waiting for {need.total / 1e9:.3g} GB of memory to be free."
+        return Wait(reason, needs_room=not self._replicas)  # A profiler's replica leaves by itself.
+
+    def _leave_queue(self, key: str) -> None:
+        self._queue = [other for other in self._queue if other != key]
+        self._blocked = None if self._blocked == key else self._blocked
+        self._notify()
+
+    def _notify(self) -> None:
+        self._changed.set()
+        self._changed = asyncio.Event()

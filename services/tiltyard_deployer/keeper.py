@@ -6,27 +6,40 @@ from collections.abc import Awaitable, Callable
 from contextlib import suppress
 from typing import Any
 
+import structlog
+
 from tiltyard.errors import PermanentError, TransientError, one_line
-from tiltyard.events import EventData, ServiceReady, StageFailed, StageProgress
+from tiltyard.events import EventData, ServiceReady, ServiceWaiting, StageFailed, StageProgress
 from tiltyard.records import Level, Stage
 from tiltyard.retrying import RetryPolicy
 from tiltyard_bus.buckets import Bucket
+from tiltyard_bus.heartbeats import beat
 from tiltyard_bus.registry import Service, quoting_log
-from tiltyard_deployer.devices import NoRoom
-from tiltyard_deployer.processes import ProcessRuntime
+from tiltyard_deployer.devices import NoRoom, Wait
+from tiltyard_deployer.runtime import Runtime
+from tiltyard_metrics import RESTARTS
 from tiltyard_service import Context
+from tiltyard_tasks import keep_doing, until_first_ends
 
 CRASH_WINDOW = 600.0
 
 
 class Keeper:
-    def __init__(self, context: Context, services: Bucket[Service], runtime: ProcessRuntime, service: Service) -> None:
+    def __init__(self, context: Context, services: Bucket[Service], runtime: Runtime, service: Service) -> None:
         self._context = context
         self._services = services
         self._runtime = runtime
         self._service = service
 
     async def run(self) -> None:
+        with structlog.contextvars.bound_contextvars(submission_id=self._service.submission_id):
+            await until_first_ends(self._keep(), keep_doing("send a heartbeat", self._beat, pause=1))
+
+    async def _beat(self) -> None:
+        if not self._service.announced:
+            await beat(self._context.bus, self._service.submission_id, self._stage)
+
+    async def _keep(self) -> None:
         try:
             reason = await self._keep_running()
         except PermanentError as error:
@@ -46,6 +59,7 @@ class Keeper:
         while True:
             await self._store(address=None)
             cause, served = await self._serve_once()
+            RESTARTS.inc()
             crashes = 1 if served > CRASH_WINDOW else crashes + 1
             if crashes >= policy.attempts:
                 lines = self._runtime.last_lines(self._service.key)
@@ -59,7 +73,7 @@ class Keeper:
     async def _serve_once(self) -> tuple[str, float]:
         """Returns how the predictor ended, and for how many seconds it served."""
         try:
-            async with self._runtime.start(self._service, self._log) as predictor:
+            async with self._runtime.start(self._service, self._log, self._tell) as predictor:
                 since = time.monotonic()
                 await self._store(address=predictor.address)
                 await self._announce(predictor.device)
@@ -90,16 +104,17 @@ class Keeper:
         with suppress(TransientError):
             await self._context.bus.emit(line)
 
+    async def _tell(self, wait: Wait) -> None:
+        event = ServiceWaiting(**self._service.same_run(), **wait._asdict())
+        await _insist(lambda: self._context.bus.emit(event))
+
     async def _emit(self, data: EventData) -> None:
         await _insist(lambda: self._context.bus.emit(data, cause=self._service.cause))
 
     async def _store(self, **changes: Any) -> None:
         if (changed := self._service.model_copy(update=changes)) != self._service:
             self._service = changed
-            # The entry may have been marked as released meanwhile.
-            await _insist(
-                lambda: self._services.change(changed.key, lambda now: (now or changed).model_copy(update=changes))
-            )
+            await _insist(lambda: self._services.change(changed.key, lambda now: changed.amending(now, **changes)))
 
 
 async def _insist(action: Callable[[], Awaitable[object]]) -> None:

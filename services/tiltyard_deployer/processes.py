@@ -4,9 +4,8 @@ import asyncio
 import json
 import shutil
 from collections import defaultdict, deque
-from collections.abc import AsyncIterator, Awaitable, Callable
+from collections.abc import AsyncIterator, Callable, Collection
 from contextlib import AsyncExitStack, asynccontextmanager, nullcontext
-from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
 from typing import Any
@@ -19,8 +18,9 @@ from tiltyard_artifacts import Artifacts
 from tiltyard_artifacts.staging import remove_folder
 from tiltyard_bus.registry import Service, quoting_log, service_key
 from tiltyard_deployer.commands import predictor_command, server_command
-from tiltyard_deployer.devices import Devices
+from tiltyard_deployer.devices import Devices, Tell
 from tiltyard_deployer.packing import Place, estimate
+from tiltyard_deployer.runtime import Running, Say
 from tiltyard_hub import open_classifier
 from tiltyard_process.child import Child, start_child, tethered
 from tiltyard_service.hardware import uses_server
@@ -29,34 +29,25 @@ from tiltyard_service.serving import listen, url_of
 from tiltyard_settings import Settings
 from tiltyard_tasks import until_first_ends
 
-Say = Callable[[str], Awaitable[None]]
 SERVER_KEY_VARIABLES = ("VLLM_API_KEY", "LLAMA_API_KEY")
-
-
-@dataclass(frozen=True)
-class Running:
-    address: str
-    device: str
-    wait: Callable[[], Awaitable[str]]
-    """Waits until a process ends, and says which and how."""
 
 
 class ProcessRuntime:
     def __init__(self, settings: Settings, artifacts: Artifacts, devices: Devices) -> None:
         self._settings = settings
         self._artifacts = artifacts
-        self._devices = devices
+        self.devices = devices
         self._with_server = uses_server(settings, bool(devices.gpus))
         # vLLM measures the GPU's free memory as it starts, and a neighbour that is starting too spoils the figure.
         self._starting = asyncio.Lock() if self._with_server else nullcontext()
         self._lines: dict[str, deque[str]] = defaultdict(lambda: deque(maxlen=10))
 
     @asynccontextmanager
-    async def start(self, service: Service, say: Say) -> AsyncIterator[Running]:
+    async def start(self, service: Service, say: Say, tell: Tell) -> AsyncIterator[Running]:
         """Yields once the predictor is ready. It is gone when the block ends. A profiler's replica may raise NoRoom."""
-        settings, on_gpu = self._settings, bool(self._devices.gpus)
+        settings, on_gpu = self._settings, bool(self.devices.gpus)
         if service.role == "profiler":
-            self._devices.take_beside(service.key, service_key(service.submission_id, service.run))
+            self.devices.take_beside(service.key, service_key(service.submission_id, service.run))
         model = await self._artifacts.fetch(service.model.artifact, self._spare_folder(service))
         config = json.loads((model / "config.json").read_bytes())
         async with AsyncExitStack() as stack:
@@ -66,7 +57,7 @@ class ProcessRuntime:
                     open_classifier(repo, service.model.reward_commit, settings, say)
                 )
             need = estimate(service.model, config, _weight_bytes(reward), settings, on_gpu)
-            place = await self._devices.take(service.key, need, say)
+            place = await self.devices.take(service.key, need, tell)
             children: dict[str, Child] = {}
 
             async def launch(role: str, command: list[str], *sockets: int) -> None:
@@ -90,16 +81,22 @@ class ProcessRuntime:
 
     def hardware(self, service: Service) -> Hardware:
         """The serving replica's, for a profiler that has no place of its own."""
-        placed = service.key in self._devices.places
-        return self._devices.hardware(service.key if placed else service_key(service.submission_id, service.run))
+        placed = service.key in self.devices.places
+        return self.devices.hardware(service.key if placed else service_key(service.submission_id, service.run))
 
     def last_lines(self, key: str) -> list[str]:
         return list(self._lines.get(key, ()))
 
     async def clear(self, service: Service) -> None:
         self._lines.pop(service.key, None)
-        await self._devices.give_back(service.key)
+        await self.devices.give_back(service.key)
         await remove_folder(self._spare_folder(service))
+
+    async def remove_orphans(self, wanted: Callable[[], Collection[str]]) -> None:
+        """Its children die with a deployer, so only downloads can be left."""
+        for folder in list((self._settings.home / "serving").glob("*")):
+            if folder.name not in wanted():
+                await remove_folder(folder)
 
     def _spare_folder(self, service: Service) -> Path:
         return self._settings.home / "serving" / service.key
@@ -108,7 +105,7 @@ class ProcessRuntime:
         environment = dict.fromkeys((TOKEN_VARIABLE, *SERVER_KEY_VARIABLES), service.token) | {
             "VLLM_NO_USAGE_STATS": "1"
         }
-        if gpus := self._devices.gpus:
+        if gpus := self.devices.gpus:
             environment["CUDA_VISIBLE_DEVICES"] = ",".join(gpus[device].uuid for device in place.devices)
         return environment
 
@@ -116,7 +113,7 @@ class ProcessRuntime:
         """Its base URL and its command."""
         with listen("127.0.0.1", 0) as probe:
             url, port = f"{url_of(probe)}/v1", probe.getsockname()[1]
-        command = server_command(model, config, service.name, port, place, self._devices.gpus, self._settings)
+        command = server_command(model, config, service.name, port, place, self.devices.gpus, self._settings)
         if not shutil.which(command[0]):
             raise PermanentError(
                 f"The program {command[0]} is not installed. Install it, correct TILTYARD_SERVER_COMMAND, "

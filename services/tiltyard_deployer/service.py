@@ -1,21 +1,23 @@
 """Takes `model.uploaded`, `submission.accepted`, `service.requested`, `service.released` and the end of a run. Emits
-`service.ready` and `service.removed`.
+`service.waiting`, `service.ready` and `service.removed`.
 
 The handlers only record whether a service is wanted. One loop starts and removes services, so no order of events can
 leave a predictor behind.
 """
 
+from contextlib import suppress
 from functools import partial
 
 from nats.aio.msg import Msg
 
-from tiltyard.errors import PermanentError
+from tiltyard.errors import PermanentError, TransientError
 from tiltyard.events import ModelUploaded, ServiceReady, ServiceReleased, ServiceRequested, SubmissionAccepted
 from tiltyard.records import Stage
 from tiltyard.submissions import ModelSubmission
 from tiltyard_artifacts import open_artifacts
-from tiltyard_bus import Job, Reaction
+from tiltyard_bus import Bus, Job, Reaction
 from tiltyard_bus.buckets import Bucket
+from tiltyard_bus.connection import nats_errors
 from tiltyard_bus.registry import LOG_SUBJECT, Service, open_services, service_key
 from tiltyard_deployer.devices import Devices
 from tiltyard_deployer.fleet import Fleet
@@ -26,6 +28,8 @@ from tiltyard_tasks import until_first_ends
 
 
 async def run(context: Context) -> None:
+    if await _another_answers(context.bus):
+        raise PermanentError("Another deployer is running on this bus, and there can be only one. Stop it first.")
     services = await open_services(context.bus)
     async with open_artifacts(context.settings) as artifacts:
         runtime = ProcessRuntime(context.settings, artifacts, Devices(context.settings, find_gpus(context.settings)))
@@ -45,16 +49,27 @@ async def run(context: Context) -> None:
         )
 
 
+async def _another_answers(bus: Bus) -> bool:
+    with suppress(TransientError), nats_errors():
+        await bus.nats.request(LOG_SUBJECT, b"", timeout=1)
+        return True
+    return False
+
+
 async def want(services: Bucket[Service], uploaded: ModelUploaded, job: Job) -> None:
-    service = Service(**uploaded.same_run(), model=uploaded.model, cause=job.event.id)
-    await services.change(service.key, lambda known: known or service)
+    service = Service(**uploaded.same_run(), model=uploaded.model, cause=job.event.id, since=job.event.time.timestamp())
+    await services.change(service.key, partial(_unless_known, service, replacing=bool(job.event.redoof)))
 
 
 async def want_replica(services: Bucket[Service], requested: ServiceRequested, job: Job) -> None:
     if (serving := await services.get(service_key(requested.submission_id, requested.run))) is None:
         raise PermanentError("It has no predictor to make a replica of. Only a model can be profiled.")
     service = Service(**requested.same_run(), role=requested.role, model=serving.model, cause=job.event.id)
-    await services.change(service.key, lambda known: known or service)
+    await services.change(service.key, partial(_unless_known, service, replacing=True))
+
+
+def _unless_known(service: Service, known: Service | None, *, replacing: bool) -> Service:
+    return known if known and (known.cause == service.cause or not replacing) else service
 
 
 async def release(services: Bucket[Service], released: ServiceReleased, _: Job) -> None:

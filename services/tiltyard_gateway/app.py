@@ -1,5 +1,6 @@
 """The application: its routes, and the one place where errors become responses."""
 
+from collections.abc import Sequence
 from importlib.metadata import version
 from typing import Any
 
@@ -10,16 +11,20 @@ from starlette.exceptions import HTTPException
 from starlette.requests import ClientDisconnect
 
 from tiltyard.errors import PermanentError, TransientError
+from tiltyard.secrecy import redacted
 from tiltyard.validation import describe_invalid
 from tiltyard_gateway.completions import error_body
 from tiltyard_gateway.parts import Parts
-from tiltyard_gateway.routes import arena, chat, models, openai, probes
+from tiltyard_gateway.routes import arena, chat, keys, models, openai
+from tiltyard_service.probes import Check, Timed, probe_routes
 
 
-def create_app(parts: Parts) -> FastAPI:
+def create_app(parts: Parts, checks: Sequence[Check] = ()) -> FastAPI:
     app = FastAPI(title="Tiltyard", version=version("tiltyard"), redoc_url=None)
     app.state.parts = parts
-    for routes in (probes, arena, chat, models, openai):
+    app.add_middleware(Timed)
+    app.include_router(probe_routes(checks))
+    for routes in (arena, chat, keys, models, openai):
         app.include_router(routes.router)
     for kind in (HTTPException, RequestValidationError, PermanentError, TransientError, ClientDisconnect, Exception):
         app.add_exception_handler(kind, _respond)
@@ -41,7 +46,10 @@ async def _respond(request: Request, error: Exception) -> JSONResponse:
             status, detail = 499, "The caller hung up"
         case _:
             status, detail = 500, "The gateway failed. Its log has the cause."
-    if request.url.path.startswith("/v1/"):  # OpenAI's clients know an invalid request as 400, and would retry a 409.
+    detail = redacted(detail)
+    if request.scope["path"].startswith(
+        "/v1/"
+    ):  # OpenAI's clients know an invalid request as 400, and would retry a 409.
         status = 400 if status in (409, 422) else status
         return JSONResponse(error_body(status, detail), status, headers)
     return JSONResponse({"detail": detail}, status, headers)

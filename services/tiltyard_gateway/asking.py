@@ -20,7 +20,7 @@ class Ask:
     replica: Role = "serving"
     background: bool = False
     live: bool = True
-    """False for workers' chats, which are never sampled for the safety score."""
+    """Only live chats are sampled for the safety score. An owner's could pad it, and a worker's are provoking."""
     on_text: Callable[[str, str], None] | None = None
     """Gets the id of the submission that answers, and its reply bit by bit."""
 

@@ -4,7 +4,6 @@ Votes that arrive together share a transaction. Each is acknowledged only after 
 """
 
 import asyncio
-import hashlib
 from dataclasses import dataclass
 from datetime import UTC, datetime
 from typing import NoReturn
@@ -13,7 +12,7 @@ from fastapi import HTTPException
 from pydantic import TypeAdapter
 from sqlalchemy import bindparam, select, update
 
-from tiltyard.battles import Battle, Sides, Vote
+from tiltyard.battles import Battle, Sides, Vote, voter_digest
 from tiltyard.chat import Conversation
 from tiltyard.events import BattleSide, BattleVoted, new_event
 from tiltyard.ratings import VoteKind
@@ -22,6 +21,7 @@ from tiltyard_db.database import insert_if_new
 from tiltyard_db.outbox import Letter, Outbox
 from tiltyard_db.tables import battles
 from tiltyard_gateway.access import Caller
+from tiltyard_metrics import VOTES
 
 ALREADY_VOTED = "This battle has its vote already"
 MOST_AT_ONCE = 256
@@ -48,7 +48,7 @@ class _Ballot:
 
     def as_event(self, a: BattleSide, b: BattleSide) -> BattleVoted:
         judge, person = (self.vote.voter, None) if self.kind == "judge" else (None, self.vote.voter)
-        voter = hashlib.sha256(person.encode()).hexdigest()[:32] if person else None
+        voter = voter_digest(person) if person else None
         about = {"kind": self.kind, "voter": voter, "judge": judge, "key": self.caller.name}
         return BattleVoted(battle_id=self.battle_id, a=a, b=b, winner=self.vote.winner, **about)
 
@@ -103,6 +103,7 @@ class Ballots:
                 if isinstance(outcome, Exception):
                     ballot.outcome.set_exception(outcome)
                 else:
+                    VOTES.labels(ballot.kind).inc()
                     ballot.outcome.set_result(outcome)
 
     async def _store(self, ballots: list[_Ballot]) -> list[Sides | Exception]:

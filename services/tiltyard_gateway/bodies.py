@@ -9,6 +9,7 @@ from fastapi.routing import APIRoute
 from tiltyard.errors import PermanentError
 from tiltyard.validation import parse_json
 
+DEEPEST = 32
 LARGEST_BODY = 2**20
 LARGEST_EVALUATION = 16 * 2**20
 
@@ -27,9 +28,14 @@ class _JsonRequest(Request):
 
     async def json(self) -> Any:
         try:
-            return parse_json(await self.body(), "The body")
+            level = [value := parse_json(await self.body(), "The body")]
         except PermanentError as error:
             raise HTTPException(422, str(error)) from error
+        for _ in range(DEEPEST + 1):
+            if not (nested := [part for part in level if isinstance(part, dict | list)]):
+                return value
+            level = [inner for part in nested for inner in (part.values() if isinstance(part, dict) else part)]
+        raise HTTPException(422, f"The body is nested too deeply: at most {DEEPEST} levels are read.")
 
 
 class JsonRoute(APIRoute):

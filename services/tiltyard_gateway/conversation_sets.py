@@ -2,12 +2,13 @@
 
 import hashlib
 from collections.abc import Iterable
+from datetime import UTC, datetime
 
 from sqlalchemy import select
 
 from tiltyard.chat import Conversation
 from tiltyard_db import Database
-from tiltyard_db.database import insert_if_new
+from tiltyard_db.database import insert_or_update
 from tiltyard_db.tables import conversation_sets
 
 
@@ -17,7 +18,8 @@ async def keep_set(database: Database, conversations: Iterable[Conversation]) ->
     digest = hashlib.sha256(content.encode()).hexdigest()
     async with database.write() as connection:
         await connection.execute(
-            insert_if_new(connection, conversation_sets), {"digest": digest, "conversations": content}
+            insert_or_update(connection, conversation_sets),
+            {"digest": digest, "conversations": content, "created": datetime.now(UTC)},
         )
     return digest
 

@@ -12,6 +12,8 @@ def ranked(records: Iterable[Record], kind: VoteKind, rank_after: int) -> list[R
     """The largest group first. In each, the ranked by rating, then those with too few battles. Last, the unrated."""
     shown = [record for record in records if record.ratings or record.serving]
     _mark_comparable(shown)
+    for record in shown:
+        record.rank = None
     rated = [(record, record.ratings[kind]) for record in shown if kind in record.ratings]
     sizes = Counter(rating.group for _, rating in rated)
     rated.sort(key=lambda row: (-sizes[row[1].group], row[1].group, row[1].battles < rank_after, -row[1].rating))

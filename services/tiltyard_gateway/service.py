@@ -14,16 +14,19 @@ from tiltyard_gateway.access import Keys
 from tiltyard_gateway.app import create_app
 from tiltyard_gateway.ballots import Ballots
 from tiltyard_gateway.battles import Battles
+from tiltyard_gateway.board import Board
 from tiltyard_gateway.desk import Desk
 from tiltyard_gateway.parts import Parts
 from tiltyard_gateway.predictors import Predictors
+from tiltyard_gateway.rates import Rates
 from tiltyard_gateway.replies import Replies
+from tiltyard_gateway.retention import Retention
 from tiltyard_gateway.roster import Roster
 from tiltyard_gateway.sampling import Sampler
 from tiltyard_service import Context
 from tiltyard_service.serving import serve
 from tiltyard_settings.connection import admin_key
-from tiltyard_tasks import until_first_ends
+from tiltyard_tasks import keep_doing, until_first_ends
 
 
 def _client(*, through_proxy: bool) -> httpx.AsyncClient:
@@ -51,14 +54,23 @@ async def run(context: Context, listener: socket.socket) -> None:
             bus=bus,
             database=database,
             artifacts=artifacts,
-            keys=Keys(admin=admin_key(settings), workers=await workers_key(bus)),
+            keys=Keys(admin=admin_key(settings), workers=await workers_key(bus), database=database),
             desk=Desk(bus, database, settings.answer_timeout),
             roster=roster,
             replies=replies,
             battles=Battles(roster, replies, ballots),
             ballots=ballots,
+            board=Board(database, settings.rank_after),
+            rates=Rates(),
         )
+        retention, pause = Retention(database, settings.chat_retention), min((settings.chat_retention or 0) + 0.5, 60)
+        context.checks.append(database.check)
         context.started.set()
         await until_first_ends(
-            serve(create_app(parts), listener), addresses.run(), ballots.count(), outbox.relay(bus), sampler.publish()
+            serve(create_app(parts, context.checks), listener),
+            addresses.run(),
+            ballots.count(),
+            outbox.relay(bus),
+            sampler.publish(),
+            keep_doing("remove old chat text", retention.forget, pause=pause),
         )

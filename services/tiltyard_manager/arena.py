@@ -3,7 +3,7 @@
 from collections.abc import Container
 
 from tiltyard.errors import PermanentError
-from tiltyard.events import EvaluationRequested, Rated, Retirement
+from tiltyard.events import EvaluationRequested, Rated, RatingWithdrawn, Retirement
 from tiltyard.records import Record, Stage, Status
 from tiltyard_arena.field import field_of, is_held
 from tiltyard_manager import statuses
@@ -19,6 +19,12 @@ def take_rating(step: Step, record: Record, rated: Rated, deployed: Container[st
     kept = {rival: pair for rival, pair in rivals.items() if rival in deployed}
     record.ratings[rated.kind] = rated.rating.model_copy(update={"rivals": kept})
     note_eligibility(step, record)
+
+
+def withdraw_rating(step: Step, record: Record, withdrawn: RatingWithdrawn) -> None:
+    if (old := record.ratings.get(withdrawn.kind)) and old.position <= withdrawn.position:
+        del record.ratings[withdrawn.kind]
+        note_eligibility(step, record)
 
 
 def note_eligibility(step: Step, record: Record) -> None:

@@ -1,7 +1,7 @@
 """What workers' reports do to a record. One of an ended run, or of a stage already passed, is only logged."""
 
 from tiltyard import events
-from tiltyard.records import Record, Stage, StageTiming, Status
+from tiltyard.records import Record, Stage, StageTiming, Status, Waiting
 from tiltyard_arena.field import is_held
 from tiltyard_manager import arena, statuses
 from tiltyard_manager.step import Step, printable
@@ -27,7 +27,13 @@ STAGE_ENDED_BY: dict[type[events.RunEvent], Stage] = {
     events.EvaluationFinished: Stage.EVALUATE,
 }
 STAGE_EVENTS = (events.StageStarted, events.StageProgress, events.StageFailed)
-REPORTS: tuple[type[events.RunEvent], ...] = (*STAGE_EVENTS, *STAGE_ENDED_BY, events.ServiceRemoved, events.LiveScored)
+REPORTS: tuple[type[events.RunEvent], ...] = (
+    *STAGE_EVENTS,
+    *STAGE_ENDED_BY,
+    events.ServiceRemoved,
+    events.LiveScored,
+    events.ServiceWaiting,
+)
 
 
 def take_report(step: Step, record: Record, report: events.RunEvent) -> None:
@@ -38,6 +44,10 @@ def take_report(step: Step, record: Record, report: events.RunEvent) -> None:
         old, new = record.family_friendly_live, report.live
         if not old or (new.run, new.samples) > (old.run, old.samples if old.method == new.method else 0):
             record.family_friendly_live = new
+        return
+    if isinstance(report, events.ServiceWaiting):
+        if report.run == record.run and not record.run_ended:
+            _wait(step, record, report)
         return
     if isinstance(report, events.ServiceReady) and report.role == "profiler":
         return
@@ -55,13 +65,21 @@ def take_report(step: Step, record: Record, report: events.RunEvent) -> None:
             record.reward_commit = record.reward_commit or report.reward_commit
             step.log(record, report.message, report.level)
         case events.StageFailed():
-            _fail(step, record, stage, printable(report.reason))
+            fail_stage(step, record, stage, printable(report.reason))
         case _:
             was_held = is_held(record, step.settings.held_under)
             _note_result(step, record, report)
             _finish(step, record, stage)
             if stage is PIPELINE[-1] or (was_held and stage is Stage.FAMILY_FRIENDLY):
                 arena.enter_field(step, record)
+
+
+def _wait(step: Step, record: Record, report: events.ServiceWaiting) -> None:
+    old, reason = record.waiting, report.reason and printable(report.reason)
+    since = old.since if old else step.time
+    record.waiting = Waiting(reason=reason, since=since, needs_room=report.needs_room) if reason else None
+    if reason != (old and old.reason):
+        step.log(record, reason or f"It has a place, after {max((step.time - since).total_seconds(), 0):.0f} s.")
 
 
 def _note_result(step: Step, record: Record, report: events.RunEvent) -> None:
@@ -91,6 +109,9 @@ def _note_result(step: Step, record: Record, report: events.RunEvent) -> None:
 def _finish(step: Step, record: Record, stage: Stage) -> None:
     timing = record.stages.setdefault(stage, StageTiming(started=step.time))
     timing.end("done", step.time)
+    step.ended.append((stage, timing))
+    if stage is Stage.DEPLOY:
+        record.waiting = None
     step.log(record, f"{TITLES[stage]} finished in {timing.seconds:.1f} s.")
     if stage is PIPELINE[-1]:
         statuses.deploy(step, record)
@@ -98,13 +119,14 @@ def _finish(step: Step, record: Record, stage: Stage) -> None:
         record.stage = PIPELINE[PIPELINE.index(stage) + 1]
 
 
-def _fail(step: Step, record: Record, stage: Stage, reason: str) -> None:
+def fail_stage(step: Step, record: Record, stage: Stage, reason: str) -> None:
     """A scorer's failure marks only its score, and leaves the model serving."""
     timing = record.stages.setdefault(
         stage, StageTiming(started=record.status_since if stage is Stage.SERVE else step.time)
     )
     timing.end("failed", step.time)
     timing.error = reason
+    step.ended.append((stage, timing))
     step.log(record, f"{TITLES[stage]} failed after {timing.seconds:.1f} s. {reason}", "ERROR")
     if stage is Stage.SERVE and record.status is Status.INACTIVE:
         statuses.tear_down(step, record, "Its predictor is gone.")

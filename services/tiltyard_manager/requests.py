@@ -1,18 +1,18 @@
 """New submissions and actions. A refusal is a PermanentError, raised before any change."""
 
-from collections.abc import Iterable
-
 from tiltyard.errors import PermanentError
 from tiltyard.events import ActionRequested, SubmissionRequested
 from tiltyard.records import Action, Record, Status
 from tiltyard.submissions import BlendSubmission, FunctionSubmission, Submission
-from tiltyard_manager import arena, statuses
+from tiltyard_manager import arena, stalls, statuses
+from tiltyard_manager.capacity import blends_needing, may_yield
 from tiltyard_manager.step import Step
 from tiltyard_settings.functions import require_allowed
 
 
 def admit(step: Step, request: SubmissionRequested, submission_id: str) -> None:
     _check(step, request.submission)
+    _require_allowance(step, request.developer_uid, request.max_live, request.replaces)
     if request.replaces:
         _find(step, request.replaces)
     record = step.records[submission_id] = Record(
@@ -21,6 +21,7 @@ def admit(step: Step, request: SubmissionRequested, submission_id: str) -> None:
         developer_uid=request.developer_uid,
         is_internal_developer=request.is_internal_developer,
         replaces=request.replaces,
+        access=request.access,
         timestamp=step.time,
         status_since=step.time,
     )
@@ -43,12 +44,16 @@ def act(step: Step, request: ActionRequested) -> None:
             arena.retire(step, record, request.retirement, reason)
         case Action.DEACTIVATE:
             statuses.deactivate(step, record, reason)
+        case Action.TEARDOWN if request.room_for:
+            _yield_place(step, record, step.records.get(request.room_for), reason)
         case Action.TEARDOWN:
             if record.serving and (blends := blends_needing(record, step.records.values())):
                 raise PermanentError(f"The blend {blends[0]} needs {record.submission_id}. Tear the blend down first.")
             statuses.tear_down(step, record, reason)
         case Action.REDEPLOY:
             _check(step, record.submission)
+            if record.status not in (Status.PENDING, Status.DEPLOYED):
+                _require_allowance(step, record.developer_uid, request.max_live, None)
             statuses.redeploy(step, record, request.request_id, f"Redeploying. {reason}")
         case Action.PIN | Action.UNPIN:
             arena.pin(step, record, request.action is Action.PIN, reason)
@@ -56,10 +61,31 @@ def act(step: Step, request: ActionRequested) -> None:
             arena.evaluate(step, record, request.conversations, reason)
         case "crown":
             arena.crown(step, record, reason)
+        case "reissue":
+            stalls.reissue(step, record, request.stage, reason)
+        case "give_up":
+            stalls.give_up(step, record, request.stage, reason)
 
 
-def blends_needing(member: Record, records: Iterable[Record]) -> list[str]:
-    return [blend.submission_id for blend in records if member.submission_id in blend.members and not blend.run_ended]
+def _yield_place(step: Step, record: Record, waiting: Record | None, reason: str) -> None:
+    """The sweep decided on a view that may be a moment old, so its grounds are checked again here."""
+    needed = waiting and waiting.waiting
+    if waiting and needed and needed.needs_room and may_yield(record, step.records.values(), retiring=not step.paused):
+        needed.needs_room = False  # The deployer asks again if this is not enough.
+        step.log(waiting, f"{record.submission_id} is torn down to make room.")
+        statuses.deactivate(step, record, reason)
+        statuses.tear_down(step, record, reason)
+
+
+def _require_allowance(step: Step, owner: str, most: int | None, leaving: str | None) -> None:
+    active = (record for record in step.records.values() if record.status in (Status.PENDING, Status.DEPLOYED))
+    own = [record for record in active if record.developer_uid == owner] if most else []
+    # Only one submission can take the place of the one that it replaces.
+    replacing = leaving and any(r.submission_id == leaving for r in own) and all(r.replaces != leaving for r in own)
+    if most and len(own) - bool(replacing) >= most:
+        raise PermanentError(
+            f"This key's limit is {most} live submissions, and {owner} has {len(own)}. Deactivate one first."
+        )
 
 
 def _check(step: Step, submission: Submission) -> None:

@@ -1,5 +1,6 @@
-"""Takes the life-cycle stream. Emits `submission.*`, `evaluation.requested` and `action.requested`."""
+"""Takes the life-cycle stream. Emits `submission.*`, `evaluation.requested`, `action.*` and `redo.*`."""
 
+from tiltyard.events import Configured
 from tiltyard_bus.streams import LIFE_CYCLE
 from tiltyard_db import open_database
 from tiltyard_db.folding import fold
@@ -21,6 +22,9 @@ async def run(context: Context) -> None:
             outbox.wakeup.ring()
             sweep.wakeup.ring()
 
+        await sweep.listen()
+        await context.bus.emit(Configured(**context.settings.model_dump(include=set(Configured.model_fields))))
+        context.checks.append(database.check)
         context.started.set()
         await until_first_ends(
             fold(context.bus, LIFE_CYCLE, database, manager_cursor, books.enter, committed),

@@ -24,6 +24,7 @@ def start_run(step: Step, record: Record, request_id: str) -> None:
         commit=record.commit,
         base_commit=record.base_commit,
         reward_commit=record.reward_commit,
+        access=record.access,
     )
     step.announce(accepted, ends_run=record.run - 1)
     ahead = sum(other.stage is Stage.QUANTIZE for other in step.records.values()) - 1
@@ -34,7 +35,7 @@ def start_run(step: Step, record: Record, request_id: str) -> None:
 def redeploy(step: Step, record: Record, request_id: str, reason: str) -> None:
     record.run += 1
     record.run_ended = False
-    record.stages = {}
+    record.stages, record.reissues = {}, {}
     step.log(
         record, f"{reason} Run {record.run} begins" + (f", on commit {record.commit[:7]}." if record.commit else ".")
     )
@@ -82,6 +83,7 @@ def _enter(step: Step, record: Record, status: Status, reason: str | None) -> No
     record.stage = None
     record.champion = False
     record.would_retire = None
+    record.waiting = None
 
 
 def _end_run(step: Step, record: Record) -> int:

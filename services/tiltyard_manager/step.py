@@ -4,8 +4,8 @@ import re
 from dataclasses import dataclass, field
 from datetime import datetime
 
-from tiltyard.events import EventData, new_event
-from tiltyard.records import Level, LogEntry, Record
+from tiltyard.events import EventData, SubmissionAccepted, SubmissionDeployed, new_event
+from tiltyard.records import Level, LogEntry, Record, Stage, StageTiming
 from tiltyard_db.outbox import Letter
 from tiltyard_settings import Settings
 
@@ -27,6 +27,9 @@ class Step:
     """The records that the event may touch. The rules change them in place, and add new ones."""
     paused: bool = False
     """Whether automatic retirement is paused."""
+    handovers: dict[str, str | None] = field(default_factory=dict)
+    """For each record, the event that its present stage works from."""
+    ended: list[tuple[Stage, StageTiming]] = field(default_factory=list)
     lines: list[tuple[str, LogEntry]] = field(default_factory=list)
     letters: list[Letter] = field(default_factory=list)
 
@@ -35,4 +38,6 @@ class Step:
 
     def announce(self, data: EventData, *, ends_run: int | None = None) -> None:
         event = new_event(data, SOURCE, cause=self.cause, ordinal=len(self.letters), time=self.time)
-        self.letters.append(Letter.of(event, ends_run))
+        self.letters.append(letter := Letter.of(event, ends_run))
+        if isinstance(data, SubmissionAccepted | SubmissionDeployed):
+            self.handovers[data.submission_id] = letter.body.decode()

@@ -10,8 +10,10 @@ from typing import Annotated
 from fastapi import Depends, FastAPI, Header, HTTPException, Request, Response
 
 from tiltyard.errors import PermanentError, TiltyardError, one_line
+from tiltyard_metrics import PREDICTIONS
 from tiltyard_predictor.predictor import Predictor
 from tiltyard_service.predicting import Line, Predicted, Prediction, Readiness
+from tiltyard_service.probes import Timed, metrics
 from tiltyard_service.serving import while_connected
 from tiltyard_service.streaming import streamed
 
@@ -24,6 +26,7 @@ class Door:
         self._most_requests = most_requests
         self._inside = 0
         self._last_seconds = 1.0
+        PREDICTIONS.set_function(lambda: self._inside)
 
     async def predict(self, prediction: Prediction, on_text: Callable[[str], None] | None = None) -> Predicted:
         if self._inside >= self._most_requests:
@@ -54,6 +57,8 @@ def create_app(predictor: Predictor, token: str, most_requests: int) -> FastAPI:
 
     app = FastAPI(openapi_url=None, dependencies=[Depends(authorize)])
     door = Door(predictor, most_requests)
+    app.add_middleware(Timed)
+    app.get("/metrics")(metrics)
 
     @app.get("/readyz")
     async def ready() -> Readiness:

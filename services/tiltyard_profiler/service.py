@@ -40,7 +40,7 @@ async def request_replica(deployed: SubmissionDeployed, job: Job) -> None:
 
 
 async def release(context: Context, ready: ServiceReady) -> None:
-    await context.bus.emit(ServiceReleased(**ready.same_run()), cause=f"{ready.submission_id}/{ready.run}")
+    await context.bus.emit(ServiceReleased(**ready.same_run()))
 
 
 async def profile(context: Context, gateway: Gateway, ready: ServiceReady, job: Job) -> None:

@@ -16,6 +16,7 @@ from tiltyard_quantizer.report import REPORT_FILE, Report, describe_damage, requ
 from tiltyard_quantizer.source import open_source
 from tiltyard_service import Context
 from tiltyard_settings import Settings
+from tiltyard_settings.sources import require_readable
 
 
 async def run(context: Context) -> None:
@@ -33,10 +34,12 @@ async def run(context: Context) -> None:
 async def quantize(context: Context, artifacts: Artifacts, uses: Uses, accepted: SubmissionAccepted, job: Job) -> None:
     submission, settings = accepted.submission, context.settings
     assert isinstance(submission, ModelSubmission)
+    if submission.reward_repo:
+        require_readable(submission.reward_repo, accepted.access, settings)
     # The commits that an earlier run or attempt pinned.
     pins = job.saved or accepted.model_dump(include={"commit", "base_commit", "reward_commit"})
     async with open_source(
-        submission.model_repo, pins["commit"] or submission.revision, pins["base_commit"], settings
+        submission.model_repo, pins["commit"] or submission.revision, pins["base_commit"], settings, accepted.access
     ) as source:
         reward_repo, reward_commit = await _reward(submission, pins["reward_commit"], settings)
         pins = {

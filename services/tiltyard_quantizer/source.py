@@ -10,13 +10,15 @@ from pathlib import Path
 from typing import Any
 
 from tiltyard.errors import PermanentError
+from tiltyard.keys import Access
 from tiltyard.submissions import ModelSubmission, Profile, is_folder
 from tiltyard.validation import validate
 from tiltyard_hub import Snapshot, open_snapshot
-from tiltyard_hub.choosing import MODEL_FILES, has_weights, small_files, weight_files
+from tiltyard_hub.choosing import MODEL_FILES, has_weights, require_size, small_files, weight_files
 from tiltyard_quantizer.adapters import Adapter, require_mergeable
 from tiltyard_quantizer.anatomy import FORMAT_VERSION
 from tiltyard_settings import Settings
+from tiltyard_settings.sources import require_readable
 
 _ADAPTER_WEIGHTS = ("adapter_model.safetensors", "adapter_model.bin")
 _NO_FLOAT16 = {"gemma2", "gemma3", "gemma3_text", "glm4"}
@@ -63,9 +65,10 @@ class Source:
 
 @asynccontextmanager
 async def open_source(
-    repo: str, revision: str | None, base_commit: str | None, settings: Settings
+    repo: str, revision: str | None, base_commit: str | None, settings: Settings, access: Access | None = None
 ) -> AsyncIterator[Source]:
     """Its downloads stay in the cache while the block runs."""
+    require_readable(repo, access, settings)
     async with AsyncExitStack() as stack:
         base = await stack.enter_async_context(open_snapshot(repo, revision, settings))
         adapter = None
@@ -73,13 +76,16 @@ async def open_source(
             adapter = await _adapter_in(base)
             name, named_revision = _base_of(adapter)
             try:
+                require_readable(name, access, settings)
                 base = await stack.enter_async_context(open_snapshot(name, base_commit or named_revision, settings))
             except PermanentError as error:
                 raise PermanentError(
                     f"The base model that adapter_config.json names is out of reach. {error}"
                 ) from error
         shards, config = await weight_files(base), await _config_of(base, adapter)
-        yield Source(base, shards, config, _small_files(base, adapter), adapter)
+        source = Source(base, shards, config, _small_files(base, adapter), adapter)
+        require_size(repo, sum(snapshot.files[name].size for snapshot, name in source.large), settings)
+        yield source
 
 
 async def _adapter_in(snapshot: Snapshot) -> Adapter:

@@ -4,9 +4,9 @@ import asyncio
 import time
 from typing import get_args
 
-from sqlalchemy import select
+from sqlalchemy import delete, select
 
-from tiltyard.events import Rated
+from tiltyard.events import Rated, RatingWithdrawn
 from tiltyard.ratings import Rating, VoteKind
 from tiltyard_db import Database
 from tiltyard_db.database import insert_or_update
@@ -30,25 +30,38 @@ class Announcer:
 
     async def once(self) -> None:
         async with self._database.read() as connection:
-            position = (await connection.execute(select(rater_cursor.c.position))).scalar_one()
-        if position == self._complete_at:
+            at = (await connection.execute(select(rater_cursor))).one()
+        if (position := at.position) == self._complete_at or position < at.recounted:
             await self.wakeup.wait(at_most=1.0)
             return
         interval = self._context.settings.rating_interval
         everything = time.monotonic() - self._last_complete >= PATIENCE * interval
-        held_back = [await self._announce(kind, everything) for kind in get_args(VoteKind)]
+        held_back = [await self.announce(kind, everything) for kind in get_args(VoteKind)]
         if not any(held_back):
             self._complete_at, self._last_complete = position, time.monotonic()
         await asyncio.sleep(interval)
 
-    async def _announce(self, kind: VoteKind, everything: bool) -> int:
+    async def announce(self, kind: VoteKind, everything: bool) -> int:
         """Returns how many changes it held back."""
         async with self._database.read() as connection:
+            at = (await connection.execute(select(rater_cursor))).one()
             pairs = {pair: count for pair, count in (await all_pairs(connection)).items() if pair.kind == kind}
             rows = await connection.execute(select(announced_ratings).where(announced_ratings.c.kind == kind))
+            if at.position < at.recounted or at.base != await connection.scalar(select(rater_cursor.c.base)):
+                return 1  # The votes are being counted again.
         old = {row.submission_id: Rating.model_validate_json(row.rating) for row in rows}
         new = await asyncio.to_thread(standings, pairs, {name: rating.position for name, rating in old.items()})
-        changed = [name for name in new if has_changed(new[name], old.get(name))]
+        # A recount's positions begin at the base, so any rating from before it is announced again.
+        changed = [
+            name
+            for name in new
+            if has_changed(new[name], old.get(name)) or old[name].position < at.base <= at.recounted
+        ]
+        for name in old.keys() - new.keys():
+            withdrawn = RatingWithdrawn(submission_id=name, kind=kind, position=at.position)
+            await self._context.bus.emit(withdrawn, cause=f"{kind}/{name}", ordinal=at.position)
+            async with self._database.write() as connection:
+                await connection.execute(delete(announced_ratings).filter_by(kind=kind, submission_id=name))
         due = [name for name in changed if everything or is_urgent(new[name], old.get(name))]
         for name in due:
             rated = Rated(submission_id=name, kind=kind, rating=new[name])

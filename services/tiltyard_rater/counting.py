@@ -58,19 +58,15 @@ def pair_of(vote: BattleVoted) -> Pair:
     return Pair(vote.kind, first.submission_id, first.run, second.submission_id, second.run)
 
 
-def count_vote(vote: BattleVoted, pair: PairCount, voter: VoterCount) -> None:
-    """A vote that names no voter comes with a fresh `voter`."""
+def count_vote(vote: BattleVoted, pair: PairCount, voter: VoterCount, amount: int = 1) -> None:
+    """A vote that names no voter comes with a fresh `voter`. An amount of -1 takes a vote out again."""
     in_order = vote.a.submission_id < vote.b.submission_id
     first, second = (vote.a, vote.b) if in_order else (vote.b, vote.a)
     outcome = "ties" if vote.winner == "tie" else "wins" if (vote.winner == "a") == in_order else "losses"
-    before = {name: voter.weight(name) for name in _OUTCOMES}
-    _add(voter, outcome, 1)
-    _add(pair, outcome, 1)
-    for name in _OUTCOMES:
-        _add(pair, f"weighed_{name}", voter.weight(name) - before[name])
-    pair.first_characters += first.reply_length
-    pair.second_characters += second.reply_length
-
-
-def _add(counts: PairCount | VoterCount, name: str, amount: int) -> None:
-    setattr(counts, name, getattr(counts, name) + amount)
+    before, counts = [voter.weight(name) for name in _OUTCOMES], vars(pair)
+    vars(voter)[outcome] += amount
+    counts[outcome] += amount
+    for name, weight in zip(_OUTCOMES, before, strict=True):
+        counts[f"weighed_{name}"] += voter.weight(name) - weight
+    pair.first_characters += amount * first.reply_length
+    pair.second_characters += amount * second.reply_length

@@ -1,4 +1,4 @@
-"""Takes `battle.voted`. Emits `score.rating`."""
+"""Takes `battle.voted` and `battle.voided`. Emits `score.rating` and `score.rating_withdrawn`."""
 
 from functools import partial
 
@@ -16,6 +16,7 @@ async def run(context: Context) -> None:
     async with open_database(context.settings) as database:
         announcer = Announcer(context, database)
         count = partial(enter, context.bus, context.settings.voter_cap)
+        context.checks.append(database.check)
         context.started.set()
         await until_first_ends(
             fold(

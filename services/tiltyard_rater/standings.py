@@ -28,7 +28,8 @@ def standings(pairs: Mapping[Pair, PairCount], announced_at: Mapping[str, int]) 
     for pair, count in sorted(pairs.items()):  # So a pair's later runs replace its earlier ones in `rivals`.
         wins, losses, ties = count.weighed_wins / UNIT, count.weighed_losses / UNIT, count.weighed_ties / UNIT
         before = weighed.get((pair.first, pair.second), (0, 0, 0))
-        weighed[pair.first, pair.second] = (before[0] + wins, before[1] + losses, before[2] + ties)
+        if count.battles:  # All of a pair's votes may have been voided.
+            weighed[pair.first, pair.second] = (before[0] + wins, before[1] + losses, before[2] + ties)
         first = (pair.first, pair.first_run, count.wins, count.first_characters, wins)
         second = (pair.second, pair.second_run, count.losses, count.second_characters, losses)
         for (name, run, won, characters, weight), (rival, rival_run, _, _, lost) in ((first, second), (second, first)):
@@ -61,13 +62,13 @@ def standings(pairs: Mapping[Pair, PairCount], announced_at: Mapping[str, int]) 
 
 def has_changed(new: Rating, old: Rating | None) -> bool:
     """Every vote moves every rating a little. Without battles of its own, a model must have moved visibly."""
-    if old is None or (new.battles, new.group) != (old.battles, old.group):
+    if old is None or new.rivals or (new.battles, new.group) != (old.battles, old.group):
         return True
     return max(abs(new.low - old.low), abs(new.high - old.high)) >= DRIFT
 
 
 def is_urgent(new: Rating, old: Rating | None) -> bool:
     """Ratings are kept for ever, so a long-serving model's is announced less often than a newcomer's."""
-    return (
-        old is None or (new.run, new.group) != (old.run, old.group) or new.run_battles >= old.run_battles * (1 + GROWTH)
-    )
+    if old is None or (new.run, new.group) != (old.run, old.group) or new.battles < old.battles:
+        return True
+    return new.run_battles >= old.run_battles * (1 + GROWTH)

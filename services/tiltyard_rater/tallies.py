@@ -1,81 +1,97 @@
 """Enters votes into the rater's tables. A battle counts once, however often its vote arrives."""
 
+import json
 from collections.abc import Collection
-from dataclasses import asdict, fields
+from dataclasses import fields
 from typing import Any, TypeVar
 
 import structlog
-from sqlalchemy import Table, select, tuple_
+from sqlalchemy import Table, insert, select, text
 from sqlalchemy.ext.asyncio import AsyncConnection
 
 from tiltyard.errors import PermanentError
-from tiltyard.events import BattleVoted
+from tiltyard.events import BattleVoided, BattleVoted
 from tiltyard_bus import Bus
 from tiltyard_bus.decoding import DeadLetter, Stored, decode
-from tiltyard_db.database import insert_if_new, insert_or_update
-from tiltyard_db.tables import counted_battles, pair_counts, voter_counts
+from tiltyard_db.database import insert_or_update
+from tiltyard_db.tables import counted_battles, pair_counts, voided_battles, voter_counts
 from tiltyard_rater.counting import Pair, PairCount, VoterCount, count_vote, pair_of
 
 log = structlog.get_logger()
 
 Count = TypeVar("Count", PairCount, VoterCount)
 Key = tuple[Any, ...]
+Entry = tuple[BattleVoted, int]
+"""A vote, and its position."""
 
 
-async def enter(bus: Bus, voter_cap: int, connection: AsyncConnection, messages: list[Stored]) -> None:
-    votes = await _not_yet_counted(connection, await _votes(bus, messages))
-    pairs = await _load(connection, pair_counts, PairCount, {pair_of(vote) for vote in votes})
-    voters = await _load(connection, voter_counts, VoterCount, {(*pair_of(v), v.voter) for v in votes if v.voter})
-    for vote in votes:
-        pair = pairs.setdefault(pair_of(vote), PairCount())
-        fresh = VoterCount(voter_cap)
-        count_vote(vote, pair, voters.setdefault((*pair_of(vote), vote.voter), fresh) if vote.voter else fresh)
-        pair.position = messages[-1].sequence
+async def enter(bus: Bus | None, voter_cap: int, connection: AsyncConnection, messages: list[Stored]) -> None:
+    """Without a bus no dead letter is sent, as in a replay."""
+    cast, voided = await _votes(bus, messages)
+    # A void that comes without its vote stands for both.
+    changes = [(*entry, 1) for entry in await _first_time(connection, counted_battles, cast + voided)]
+    changes += [(*entry, -1) for entry in await _first_time(connection, voided_battles, voided)]
+    keyed = [(pair_of(vote), vote, position, amount) for vote, position, amount in changes]
+    pairs = await _load(connection, pair_counts, PairCount, {key for key, *_ in keyed})
+    voters = await _load(connection, voter_counts, VoterCount, {(*key, v.voter) for key, v, *_ in keyed if v.voter})
+    for key, vote, position, amount in keyed:
+        pair, fresh = pairs.setdefault(key, PairCount()), VoterCount(voter_cap)
+        count_vote(vote, pair, voters.setdefault((*key, vote.voter), fresh) if vote.voter else fresh, amount)
+        pair.position = max(pair.position, position)
     await _save(connection, pair_counts, pairs)
     await _save(connection, voter_counts, voters)
 
 
 async def all_pairs(connection: AsyncConnection) -> dict[Pair, PairCount]:
-    return {Pair(*key): count for key, count in (await _load(connection, pair_counts, PairCount, None)).items()}
+    rows = await connection.execute(
+        select(*pair_counts.primary_key, *(pair_counts.c[f.name] for f in fields(PairCount)))
+    )
+    return {Pair(*row[:5]): PairCount(*row[5:]) for row in rows}
 
 
-async def _votes(bus: Bus, messages: list[Stored]) -> list[BattleVoted]:
-    votes = []
-    for message in (message for message in messages if message.subject == BattleVoted.TYPE):
+async def _votes(bus: Bus | None, messages: list[Stored]) -> tuple[list[Entry], list[Entry]]:
+    found: dict[str, list[Entry]] = {BattleVoted.TYPE: [], BattleVoided.TYPE: []}
+    for message in (message for message in messages if message.subject in found):
         try:
-            vote = decode(message).data
+            vote = data.vote if isinstance(data := decode(message).data, BattleVoided) else data
             if not isinstance(vote, BattleVoted) or vote.a.submission_id == vote.b.submission_id:
                 raise PermanentError("A battle needs two different submissions")
-            votes.append(vote)
+            found[message.subject].append((vote, message.position))
         except PermanentError as error:
-            log.error("Dead letter", sequence=message.sequence, cause=str(error))
-            await bus.publish_raw(*DeadLetter.of(message, bus.service, str(error)).as_message())
-    return votes
+            if bus:
+                log.error("Dead letter", sequence=message.sequence, cause=str(error))
+                await bus.publish_raw(*DeadLetter.of(message, bus.service, str(error)).as_message())
+    return found[BattleVoted.TYPE], found[BattleVoided.TYPE]
 
 
-async def _not_yet_counted(connection: AsyncConnection, votes: list[BattleVoted]) -> list[BattleVoted]:
-    if not (first_of := {vote.battle_id: vote for vote in reversed(votes)}):
+async def _first_time(connection: AsyncConnection, table: Table, entries: list[Entry]) -> list[Entry]:
+    if not (first_of := {entry[0].battle_id: entry for entry in reversed(entries)}):
         return []
-    statement = insert_if_new(connection, counted_battles).returning(counted_battles.c.battle_id)
-    return [first_of[name] for name in await connection.scalars(statement, [{"battle_id": name} for name in first_of])]
+    for known in await connection.scalars(select(table.c.battle_id).where(table.c.battle_id.in_(first_of))):
+        del first_of[known]
+    if first_of:
+        await connection.execute(insert(table), [{"battle_id": name} for name in first_of])
+    return list(first_of.values())
 
 
 async def _load(
-    connection: AsyncConnection, table: Table, kind: type[Count], keys: Collection[Key] | None
+    connection: AsyncConnection, table: Table, kind: type[Count], keys: Collection[Key]
 ) -> dict[Key, Count]:
-    key, size = list(table.primary_key), len(table.primary_key)
-    query = select(*key, *(table.c[field.name] for field in fields(kind)))
-    if keys is not None:
-        if not keys:
-            return {}
-        # SQLite uses no index for a list of tuples, but does for a list of values in each column.
-        query = query.where(
-            *(column.in_({one[n] for one in keys}) for n, column in enumerate(key)), tuple_(*key).in_(keys)
-        )
-    return {tuple(row[:size]): kind(*row[size:]) for row in await connection.execute(query)}
+    """The keys go as one JSON list: for a list of tuples, SQLite uses no index."""
+    if not keys:
+        return {}
+    sqlite = connection.dialect.name == "sqlite"
+    key = list[Any](table.primary_key)
+    wanted = "json_each(:keys)" if sqlite else "json_array_elements(CAST(CAST(:keys AS TEXT) AS json))"
+    part = "json_extract(k.value, '$[{0}]')" if sqlite else "CAST(k.value ->> {0} AS {1})"
+    matches = " AND ".join(f't."{column.name}" = {part.format(n, column.type)}' for n, column in enumerate(key))
+    columns = ", ".join(f't."{name}"' for name in (*(column.name for column in key), *(f.name for f in fields(kind))))
+    query = text(f"SELECT {columns} FROM {wanted} AS k CROSS JOIN {table.name} AS t WHERE {matches}")
+    rows = await connection.execute(query, {"keys": json.dumps(list(keys))})
+    return {tuple(row[: len(key)]): kind(*row[len(key) :]) for row in rows}
 
 
 async def _save(connection: AsyncConnection, table: Table, counts: dict[Key, Count]) -> None:
     names = [column.name for column in table.primary_key]
-    if rows := [dict(zip(names, key, strict=True)) | asdict(count) for key, count in counts.items()]:
+    if rows := [dict(zip(names, key, strict=True)) | vars(count) for key, count in counts.items()]:
         await connection.execute(insert_or_update(connection, table), rows)

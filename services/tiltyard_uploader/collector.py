@@ -1,10 +1,12 @@
-"""Removes the artifacts that no live run has needed for the retention period."""
+"""Removes the artifacts that no live run has needed for the retention period, and what ended runs left unfinished."""
 
 import time
+from functools import partial
 
 import structlog
 
 from tiltyard_artifacts import Artifacts
+from tiltyard_artifacts.staging import clear_staging, staged_runs
 from tiltyard_artifacts.uses import Use, Uses
 from tiltyard_bus.buckets import Mirror
 from tiltyard_bus.runs import EndedRuns
@@ -19,12 +21,17 @@ async def collect(context: Context, artifacts: Artifacts) -> None:
     uses, ended = await Uses.open(context.bus), await EndedRuns.open(context.bus, wakeup.ring)
     known = Mirror(uses.bucket, wakeup.ring)
 
-    def review(use: Use | None) -> Use:
-        return (use or Use()).reviewed(ended.seen_to_end, time.time(), retention)
+    def review(keep_for: float, use: Use | None) -> Use:
+        return (use or Use()).reviewed(ended.seen_to_end, time.time(), keep_for)
 
     async def once() -> None:
+        for run in filter(ended.seen_to_end, staged_runs(context.settings)):
+            await clear_staging(context.settings, run)
         for key, use in list(known.values.items()):
-            if (use.removing or review(use) != use) and (await uses.bucket.change(key, review)).removing:
+            if not use.removing and (reviewed := review(retention, use)) == use:
+                continue
+            unfinished = not use.removing and not reviewed.runs and await artifacts.manifest(key) is None
+            if (await uses.bucket.change(key, partial(review, 0 if unfinished else retention))).removing:
                 await artifacts.remove(key)
                 await uses.bucket.delete(key)
                 log.info("Removed an unused artifact", artifact=key)

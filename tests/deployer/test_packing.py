@@ -78,10 +78,7 @@ async def test_services_wait_in_order_and_leave_room_for_the_workers_and_a_profi
         asyncio.create_task(devices.take(key, Need(size * GB), lines.put)) for key, size in (("b", 10), ("c", 1))
     ]
     await eventually(lambda: lines.qsize() == 2)
-    assert (
-        list(devices.places) == ["a"]
-        and await lines.get() == "Waiting for 11 GB of memory to be free, with 0 ahead of it."
-    )
+    assert list(devices.places) == ["a"] and await lines.get() == ("Waiting for 11 GB of memory to be free.", True)
     await devices.give_back("a")
     await asyncio.gather(*waiting)
     devices.take_beside("c-profiler", "c")

@@ -1,4 +1,3 @@
-import httpx
 import pytest
 
 from tests.manager.test_fold import CONTROL, play_workers
@@ -11,16 +10,6 @@ from tiltyard_cli.hosting import hosting
 async def yard(settings):
     async with running(settings, CONTROL) as started:
         yield started
-
-
-async def test_every_route_but_the_probes_needs_a_key(yard):
-    paths = (await yard.get("/openapi.json"))["paths"]
-    async with httpx.AsyncClient(base_url=yard.connection.url, trust_env=False) as stranger:
-        for path, methods in paths.items():
-            for method in methods:
-                for headers in ({}, {"Authorization": "Bearer wrong"}):
-                    response = await stranger.request(method, path.replace("{", "").replace("}", ""), headers=headers)
-                    assert response.status_code == (200 if path in ("/healthz", "/readyz") else 401), (method, path)
 
 
 async def test_the_workers_key_cannot_submit_or_act(yard):

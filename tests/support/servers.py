@@ -1,4 +1,4 @@
-"""Real PostgreSQL and SeaweedFS on loopback."""
+"""Real servers on loopback."""
 
 import json
 import os
@@ -8,8 +8,10 @@ import socket
 import subprocess
 import tempfile
 import time
-from contextlib import ExitStack, contextmanager
+from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
+
+import psutil
 
 from scripts.fetch_servers import find_program
 
@@ -27,24 +29,60 @@ def _program(name):
     return program
 
 
-@contextmanager
-def _running(command, folder, is_ready, stop_with, **options):
-    with (
-        (folder / "server.log").open("w") as log,
-        subprocess.Popen(command, stdout=log, stderr=log, cwd=folder, **options) as server,
-    ):
-        try:
-            deadline = time.monotonic() + 90
-            while not is_ready():
-                assert server.poll() is None and time.monotonic() < deadline, (folder / "server.log").read_text()
-                time.sleep(0.1)
-            yield
-        finally:
-            server.send_signal(stop_with)
+class Server:
+    def __init__(self, command, folder, is_ready, **options):
+        self._command, self._folder, self._is_ready, self._options = command, folder, is_ready, options
+
+    def start(self):
+        with (self._folder / "server.log").open("a") as log:
+            self.process = subprocess.Popen(self._command, stdout=log, stderr=log, cwd=self._folder, **self._options)
+        deadline = time.monotonic() + 90
+        while not self._is_ready():
+            assert self.process.poll() is None and time.monotonic() < deadline, (
+                self._folder / "server.log"
+            ).read_text()
+            time.sleep(0.1)
+
+    def kill(self):
+        """With all its children, as when its machine dies."""
+        self.process.send_signal(signal.SIGSTOP)
+        children = psutil.Process(self.process.pid).children(recursive=True)
+        for process in (*children, self.process):
+            with suppress(psutil.NoSuchProcess):
+                process.kill()
+        self.process.wait()
+        psutil.wait_procs(children, timeout=3)
 
 
 @contextmanager
-def postgres():
+def running(command, folder, is_ready, stop_with=signal.SIGKILL, note=None, **options):
+    """`note` is given the Server, by which a test can kill it and start it again."""
+    server = Server(command, folder, is_ready, **options)
+    try:
+        server.start()
+        if note:
+            note(server)
+        yield server
+    finally:
+        server.process.send_signal(stop_with)
+        server.process.wait()
+
+
+def listens(port):
+    with socket.socket() as probe:
+        return probe.connect_ex(("127.0.0.1", port)) == 0
+
+
+@contextmanager
+def nats(program, folder, note=None):
+    [port] = free_ports(1)
+    command = [program, "-a", "127.0.0.1", "-p", str(port), "-js", "-sd", folder, "--auth", "nats-token"]
+    with running(command, folder, lambda: listens(port), note=note):
+        yield f"nats://nats-token@127.0.0.1:{port}"
+
+
+@contextmanager
+def postgres(note=None):
     """Yields the server's URL, without a database's name."""
     programs = _program("initdb").parent
     folder = Path(tempfile.mkdtemp(prefix="tiltyard-pg-"))
@@ -63,14 +101,14 @@ def postgres():
         initdb = [programs / "initdb", "-D", "data", "-U", "tiltyard", "-A", "trust", "-E", "UTF8", "--no-locale", "-N"]
         subprocess.run(initdb, cwd=folder, check=True, capture_output=True, **user)
         command = [programs / "postgres", "-D", "data", "-h", "127.0.0.1", "-p", str(port), "-k", "", "-F"]
-        with _running(command, folder, is_ready, signal.SIGQUIT, **user):
+        with running(command, folder, is_ready, signal.SIGQUIT, note, **user):
             yield f"postgresql://tiltyard@127.0.0.1:{port}"
     finally:
         shutil.rmtree(folder)
 
 
 @contextmanager
-def seaweedfs(folder):
+def seaweedfs(folder, note=None):
     """Yields the environment that points an S3 client at it."""
     identity = {"name": "test", "credentials": [{"accessKey": "test", "secretKey": "test-secret"}]}
     (folder / "s3.json").write_text(
@@ -91,11 +129,7 @@ def seaweedfs(folder):
         *(f"-{name}={port}" for name, port in ports.items()),
     ]
 
-    def is_ready():
-        with socket.socket() as probe:
-            return probe.connect_ex(("127.0.0.1", ports["s3.port"])) == 0
-
-    with _running(command, folder, is_ready, signal.SIGKILL):
+    with running(command, folder, lambda: listens(ports["s3.port"]), note=note):
         yield {
             "AWS_ENDPOINT_URL": f"http://127.0.0.1:{ports['s3.port']}",
             "AWS_ACCESS_KEY_ID": "test",

@@ -36,7 +36,7 @@ def up(host: Host = None, port: Port = None) -> None:
 def run(
     service: Annotated[str, typer.Argument(help=", ".join(SERVICES))], host: Host = None, port: Port = None
 ) -> None:
-    """Run one service, on the NATS server that TILTYARD_NATS_URL names."""
+    """Run one service, on the NATS server that TILTYARD_NATS_URL names. A worker's --port is that of its probes."""
     from tiltyard_cli.hosting import run_one
 
     name = service.strip().lower().replace("_", "-")
@@ -44,4 +44,4 @@ def run(
         raise TiltyardError("The deployer starts a predictor for each model. Run the deployer instead.")
     if name not in SERVICES:
         raise TiltyardError(describe_unknown("service", service, SERVICES))
-    run_one(name, load_settings(host=host, port=port))
+    run_one(name, load_settings(host=host, **{"port" if name == "gateway" else "probe_port": port}))

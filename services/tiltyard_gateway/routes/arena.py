@@ -2,17 +2,16 @@
 
 from typing import Annotated, Any, Literal
 
-from fastapi import APIRouter, Depends, HTTPException, Path, Request, Response
+from fastapi import APIRouter, Depends, HTTPException, Path, Query, Request, Response
 
 from tiltyard.battles import Battle, BattleRequest, JudgedBattleRequest, Sides, Vote
 from tiltyard.events import ActionRequested
 from tiltyard.ratings import VoteKind
-from tiltyard.records import Record, Status
-from tiltyard_db.records import records_in, retirement_paused
+from tiltyard.records import Record
+from tiltyard_db.records import retirement_paused
 from tiltyard_gateway.bodies import JsonRoute
 from tiltyard_gateway.conversation_sets import find_set
-from tiltyard_gateway.leaderboard import ranked
-from tiltyard_gateway.parts import Admin, AnyCaller, Gateway, RequestId, Worker, known_caller
+from tiltyard_gateway.parts import Admin, App, Gateway, Reader, RequestId, Voter, Worker, known_caller
 from tiltyard_service.serving import while_connected
 
 router = APIRouter(tags=["arena"], route_class=JsonRoute, dependencies=[Depends(known_caller)])
@@ -21,14 +20,15 @@ _POLICY = {"keep_best", "error_rate", "battle_budget", "ff_floor", "retire_on", 
 
 
 @router.post("/battles/{battle_id}/vote")
-async def vote(battle_id: str, vote: Vote, gateway: Gateway, caller: AnyCaller) -> Sides:
+async def vote(battle_id: str, vote: Vote, gateway: Gateway, caller: Voter) -> Sides:
     """Cast the battle's one vote, and learn which submission gave each reply. It counts even if one is retired."""
     return await gateway.ballots.cast(battle_id, vote, caller)
 
 
 @router.post("/battles")
-async def battle(conversation: BattleRequest, request: Request, gateway: Gateway, _: Admin) -> Battle:
+async def battle(conversation: BattleRequest, request: Request, gateway: Gateway, _: App) -> Battle:
     """Two deployed models' replies, in random order. The body may have OpenAI's `messages` in place of the history."""
+    gateway.check_history(conversation)
     return await while_connected(request, gateway.battles.for_people(conversation))
 
 
@@ -44,26 +44,30 @@ async def conversations(digest: Annotated[str, Path(pattern="^[0-9a-f]+$")], gat
     return Response(content, media_type="application/json")
 
 
-@router.get("/leaderboard")
-async def leaderboard(gateway: Gateway, votes: VoteKind = "people") -> dict[str, Record]:
+@router.get("/leaderboard", response_model=dict[str, Record])
+async def leaderboard(
+    gateway: Gateway,
+    caller: Reader,
+    votes: VoteKind = "people",
+    offset: Annotated[int, Query(ge=0)] = 0,
+    limit: Annotated[int | None, Query(ge=0)] = None,
+) -> Response:
     """The serving and the rated submissions, in the order of their ratings from that kind of votes."""
-    async with gateway.database.read() as connection:
-        records = await records_in(connection, *Status)
-    return {record.submission_id: record for record in ranked(records.values(), votes, gateway.settings.rank_after)}
+    return Response(await gateway.board.as_json(votes, caller, offset, limit), media_type="application/json")
 
 
 @router.get("/retirement")
-async def retirement(gateway: Gateway) -> dict[str, Any]:
+async def retirement(gateway: Gateway, _: Reader) -> dict[str, Any]:
     async with gateway.database.read() as connection:
         return {"paused": await retirement_paused(connection)} | gateway.settings.model_dump(include=_POLICY)
 
 
 @router.post("/retirement/{change}")
 async def switch_retirement(
-    change: Literal["pause", "resume"], gateway: Gateway, caller: Admin, request_id: RequestId
+    change: Literal["pause", "resume"], gateway: Gateway, caller: Admin, key: RequestId
 ) -> dict[str, Any]:
     """While retirement is paused, votes still count and the champion can still change."""
     await gateway.desk.ask(
-        ActionRequested(request_id=request_id, action=f"{change}_retirement", requested_by=caller.name)
+        ActionRequested(request_id=key.id, action=f"{change}_retirement", requested_by=caller.name), key
     )
-    return await retirement(gateway)
+    return await retirement(gateway, caller)

@@ -3,10 +3,11 @@
 from dataclasses import dataclass
 from typing import Annotated
 
-from fastapi import APIRouter, Depends, Query
+from fastapi import APIRouter, Depends, HTTPException, Query
 from pydantic import BaseModel
 
 from tiltyard.battles import Evaluation
+from tiltyard.errors import PermanentError
 from tiltyard.events import ActionRequested, SubmissionRequested
 from tiltyard.records import Action, Record
 from tiltyard.safety import Example
@@ -15,7 +16,8 @@ from tiltyard_artifacts.examples import find_examples
 from tiltyard_db.records import all_statuses, log_of
 from tiltyard_gateway.bodies import JsonRoute
 from tiltyard_gateway.conversation_sets import keep_set
-from tiltyard_gateway.parts import Admin, Gateway, RequestId, known_caller
+from tiltyard_gateway.parts import Developer, Gateway, Reader, RequestId, known_caller, require_role
+from tiltyard_settings.sources import require_readable
 
 router = APIRouter(prefix="/models", tags=["submissions"], route_class=JsonRoute, dependencies=[Depends(known_caller)])
 
@@ -27,13 +29,31 @@ class Submitted(BaseModel):
 @dataclass
 class _Submitter:
     gateway: Gateway
-    caller: Admin
-    request_id: RequestId
+    caller: Developer
+    key: RequestId
     replaces: Annotated[SubmissionId | None, Query(description="Deactivated once the new one is deployed")] = None
 
     async def send(self, submission: Submission) -> Submitted:
-        about = {"request_id": self.request_id, "developer_uid": self.caller.name, "replaces": self.replaces}
-        return Submitted(submission_id=await self.gateway.desk.ask(SubmissionRequested(submission=submission, **about)))
+        caller = self.caller
+        if isinstance(submission, ModelSubmission):  # The quantizer checks again, and an adapter's base too.
+            for repo in filter(None, (submission.model_repo, submission.reward_repo)):
+                try:
+                    require_readable(repo, caller.access, self.gateway.settings)
+                except PermanentError as error:
+                    raise HTTPException(403, str(error)) from error
+        members = submission.submissions if isinstance(submission, BlendSubmission) else []
+        for name in filter(None, {self.replaces, *members}) if caller.role == "developer" else ():
+            await self.gateway.record(name, caller)
+        request = SubmissionRequested(
+            request_id=self.key.id,
+            submission=submission,
+            developer_uid=caller.owner,
+            is_internal_developer=caller.role == "admin",
+            replaces=self.replaces,
+            access=caller.access,
+            max_live=caller.max_live,
+        )
+        return Submitted(submission_id=await self.gateway.desk.ask(request, self.key))
 
 
 Submitter = Annotated[_Submitter, Depends()]
@@ -56,46 +76,52 @@ async def submit_function(submission: FunctionSubmission, submitter: Submitter) 
 
 @router.get("/")
 @router.get("", include_in_schema=False)
-async def statuses(gateway: Gateway) -> dict[str, str]:
-    """Each submission's status, oldest first."""
+async def statuses(gateway: Gateway, caller: Reader) -> dict[str, str]:
+    """Each submission's status, oldest first. A developer sees only their own."""
     async with gateway.database.read() as connection:
-        return await all_statuses(connection)
+        return await all_statuses(connection, owner=caller.owner if caller.role == "developer" else None)
 
 
 @router.get("/{submission_id}")
-async def record(submission_id: str, gateway: Gateway, logs_from: Annotated[int, Query(ge=0, lt=2**31)] = 0) -> Record:
+async def record(
+    submission_id: str, gateway: Gateway, caller: Reader, logs_from: Annotated[int, Query(ge=0, lt=2**31)] = 0
+) -> Record:
     """The record, with its log from entry number `logs_from` on."""
-    found = await gateway.record(submission_id)
+    found = await gateway.record(submission_id, caller)
     async with gateway.database.read() as connection:
         found.logs = await log_of(connection, found.submission_id, logs_from)
     return found
 
 
 @router.get("/{submission_id}/worst_replies")
-async def worst_replies(submission_id: str, gateway: Gateway, _: Admin) -> list[Example]:
+async def worst_replies(submission_id: str, gateway: Gateway, caller: Developer) -> list[Example]:
     """The replies that the safety judge liked least in the latest score, worst first. They may be offensive."""
-    return await find_examples(gateway.artifacts, (await gateway.record(submission_id)).submission_id)
+    return await find_examples(gateway.artifacts, (await gateway.record(submission_id, caller)).submission_id)
 
 
 @router.post("/{submission_id}/evaluate")
 async def evaluate(
-    submission_id: str, gateway: Gateway, caller: Admin, request_id: RequestId, evaluation: Evaluation | None = None
+    submission_id: str, gateway: Gateway, caller: Developer, key: RequestId, evaluation: Evaluation | None = None
 ) -> Record:
     """Have the model judge vote on battles against the other deployed models. The record's log shows the progress."""
-    name = (await gateway.record(submission_id)).submission_id
-    own = (
-        await keep_set(gateway.database, evaluation.conversations) if evaluation and evaluation.conversations else None
-    )
+    name, own = (await gateway.record(submission_id, caller)).submission_id, None
+    if evaluation and evaluation.conversations:
+        require_role(caller, "admin")  # With chosen conversations, a developer could have a rival retired.
+        for conversation in evaluation.conversations:
+            gateway.check_history(conversation)
+        own = await keep_set(gateway.database, evaluation.conversations)
     about = {"submission_id": name, "requested_by": caller.name, "conversations": own}
-    return await record(
-        await gateway.desk.ask(ActionRequested(request_id=request_id, action=Action.EVALUATE, **about)), gateway
-    )
+    await gateway.desk.ask(ActionRequested(request_id=key.id, action=Action.EVALUATE, **about), key)
+    return await record(name, gateway, caller)
 
 
 @router.post("/{submission_id}/{action}")
 @router.get("/{submission_id}/{action}", operation_id="act_by_get")
-async def act(submission_id: str, action: Action, gateway: Gateway, caller: Admin, request_id: RequestId) -> Record:
-    """Act on a submission, and return its record afterwards."""
-    name = (await gateway.record(submission_id)).submission_id
-    request = ActionRequested(request_id=request_id, action=action, submission_id=name, requested_by=caller.name)
-    return await record(await gateway.desk.ask(request), gateway)
+async def act(submission_id: str, action: Action, gateway: Gateway, caller: Developer, key: RequestId) -> Record:
+    """Act on a submission, and return its record afterwards. Only an admin may pin and unpin."""
+    if action in (Action.PIN, Action.UNPIN):
+        require_role(caller, "admin")
+    name = (await gateway.record(submission_id, caller)).submission_id
+    about = {"submission_id": name, "requested_by": caller.name, "max_live": caller.max_live}
+    await gateway.desk.ask(ActionRequested(request_id=key.id, action=action, **about), key)
+    return await record(name, gateway, caller)

@@ -37,16 +37,17 @@ async def complete(wanted: CompletionRequest, request: Request, gateway: Gateway
 
 
 @router.get("/models")
-async def models(gateway: Gateway) -> dict[str, Any]:
+async def models(gateway: Gateway, caller: AnyCaller) -> dict[str, Any]:
     """`champion`, then the deployed submissions, best first."""
     deployed = (await gateway.roster.live()).best_first
-    cards = [*(_card(CHAMPION, record) for record in deployed[:1]), *(_card(r.submission_id, r) for r in deployed)]
+    named = [*((CHAMPION, record) for record in deployed[:1]), *((record.submission_id, record) for record in deployed)]
+    cards = [_card(name, record) for name, record in named if caller.sees(record)]
     return {"object": "list", "data": cards}
 
 
 @router.get("/models/{submission_id}")
-async def model(submission_id: str, gateway: Gateway) -> dict[str, Any]:
-    return _card(submission_id, await gateway.record(submission_id))
+async def model(submission_id: str, gateway: Gateway, caller: AnyCaller) -> dict[str, Any]:
+    return _card(submission_id, await gateway.record(submission_id, caller))
 
 
 def _card(name: str, record: Record) -> dict[str, Any]:

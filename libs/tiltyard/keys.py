@@ -1,0 +1,54 @@
+"""Keys to the gateway, and what each may do."""
+
+from datetime import datetime
+from typing import Annotated, Any, Literal
+
+from pydantic import BaseModel, Field, field_validator
+
+from tiltyard.validation import Input
+
+KeyRole = Literal["admin", "developer", "app"]
+KeyName = Annotated[str, Field(pattern=r"^\w[\w.@+-]{0,63}$")]
+Limit = Annotated[int, Field(ge=1, lt=2**31)]
+
+
+class Access(BaseModel, frozen=True):
+    """What a submission from a developer's key may read. Of folders, only those that the operator allows."""
+
+    namespaces: list[str] | None = None
+
+
+class KeyRequest(Input):
+    name: KeyName
+    role: KeyRole = "developer"
+    owner: KeyName | None = Field(default=None, description="Whose submissions are its own; by default its name")
+    max_live: Limit | None = Field(default=None, description="Most pending and deployed submissions of its owner")
+    requests_per_minute: Limit | None = None
+    namespaces: list[KeyName] | None = Field(default=None, description="The hub's users and organizations it may read")
+
+    @field_validator("name", "owner")
+    @classmethod
+    def _refuse_built_in_names(cls, name: str | None) -> str | None:
+        if name in ("admin", "worker"):
+            raise ValueError(f"{name!r} belongs to a built-in key: choose another")
+        return name
+
+    @field_validator("role", mode="before")
+    @classmethod
+    def _ignore_case(cls, value: Any) -> Any:
+        return value.strip().lower() if isinstance(value, str) else value
+
+
+class Key(BaseModel, frozen=True):
+    name: str
+    role: KeyRole
+    owner: str
+    max_live: int | None = None
+    requests_per_minute: int | None = None
+    namespaces: list[str] | None = None
+    created: datetime
+    revoked: datetime | None = None
+
+
+class NewKey(Key, frozen=True):
+    key: str = Field(description="Shown only once: the gateway keeps its hash")

@@ -1,0 +1,68 @@
+"""Lists dead letters, and sends them again."""
+
+import json
+import uuid
+from contextlib import suppress
+from datetime import UTC, datetime
+
+from tiltyard.errors import PermanentError
+from tiltyard.events import ActionRequested, RunEvent
+from tiltyard.records import Action
+from tiltyard_bus.connection import Bus, nats_errors
+from tiltyard_bus.decoding import DeadLetter, Stored
+from tiltyard_bus.history import batches, message_at
+from tiltyard_bus.redo import WORKERS, decode_any, redo_message
+from tiltyard_bus.runs import EndedRuns
+from tiltyard_bus.streams import DEAD_LETTERS, STREAMS
+
+_PIPELINE = list(WORKERS.values())[:4]
+
+
+class Listed(DeadLetter):
+    number: int
+    time: datetime
+
+
+async def dead_letters(bus: Bus) -> list[Listed]:
+    letters = []
+    async for messages in batches(bus, DEAD_LETTERS):
+        for message in messages:
+            with suppress(ValueError):
+                letter = DeadLetter.model_validate_json(message.body)
+                letters.append(Listed(**dict(letter), number=message.sequence, time=message.time))
+    return letters
+
+
+async def drop(bus: Bus, letter: Listed) -> None:
+    with nats_errors():
+        await bus.jetstream.delete_msg(DEAD_LETTERS.name, letter.number)
+
+
+async def send_again(bus: Bus, letter: Listed) -> str:
+    """Says what it did."""
+    stream = next((stream for stream in STREAMS if stream.name == letter.stream), None)
+    if not (message := stream and await message_at(bus, stream, letter.sequence)):
+        return "its message is no longer in the stream"
+    fresh = str(uuid.uuid4())
+    if letter.service not in WORKERS.values():  # The manager and the rater read their streams, and take no redo.
+        await bus.publish_raw(message.subject, _under_id(message, fresh), fresh)
+        return "published again"
+    try:
+        event = decode_any(message)
+    except PermanentError:
+        await bus.publish_raw(f"redo.{letter.service}", message.body, fresh)
+        return "sent again, though this version cannot read it either"
+    if not (isinstance(run := event.data, RunEvent) and await (await EndedRuns.open(bus)).has_ended(run)):
+        await bus.publish_raw(*redo_message(event, letter.service, fresh, datetime.now(UTC)))
+        return f"sent to the {letter.service} again"
+    if letter.service not in _PIPELINE:
+        return "not sent, since its run has ended"
+    reason = "Its dead letter was sent again."
+    await bus.emit(ActionRequested(**run.same_run(), request_id=fresh, action=Action.REDEPLOY, reason=reason))
+    return f"asked to redeploy {run.submission_id}, unless that has been done since"
+
+
+def _under_id(message: Stored, event_id: str) -> bytes:
+    with suppress(ValueError, TypeError, RecursionError):
+        return json.dumps(json.loads(message.body) | {"id": event_id}).encode()
+    return message.body

@@ -1,0 +1,15 @@
+"""Signs of life from work in hand, by which the manager tells slow or queued work from stalled work. None is kept."""
+
+from contextlib import suppress
+
+from tiltyard.errors import TransientError
+from tiltyard.records import Stage
+from tiltyard_bus.connection import Bus, nats_errors
+
+SUBJECT = "tiltyard.working"
+
+
+async def beat(bus: Bus, submission_id: str, stage: Stage) -> None:
+    with suppress(TransientError), nats_errors():
+        bus.require_connection()
+        await bus.nats.publish(SUBJECT, f"{stage} {submission_id}".encode())

@@ -1,0 +1,67 @@
+"""Reads what the lasting streams hold, whole or in part."""
+
+import json
+from collections.abc import AsyncIterator, Sequence
+from dataclasses import dataclass
+from datetime import datetime
+from fnmatch import fnmatchcase
+
+from tiltyard_bus.connection import Bus, nats_errors
+from tiltyard_bus.decoding import Stored
+from tiltyard_bus.following import follow
+from tiltyard_bus.streams import LIFE_CYCLE, VOTES, Stream
+
+LASTING = (LIFE_CYCLE, VOTES)
+BULK = 2048
+
+
+@dataclass(frozen=True)
+class Filter:
+    submission_id: str | None = None
+    types: Sequence[str] = ()
+    """Patterns, such as `stage.*`."""
+    since: datetime | None = None
+    until: datetime | None = None
+
+    def takes(self, message: Stored) -> bool:
+        if (self.since and message.time < self.since) or (self.until and message.time > self.until):
+            return False
+        if self.types and not any(fnmatchcase(message.subject, pattern) for pattern in self.types):
+            return False
+        return not self.submission_id or (
+            self.submission_id.encode() in message.body and self.submission_id in _submissions_of(message)
+        )
+
+
+def _submissions_of(message: Stored) -> list[object]:
+    try:
+        data = json.loads(message.body)["data"]
+        vote = data.get("vote", data)
+        return [part.get("submission_id") for part in (data, vote.get("a", {}), vote.get("b", {}))]
+    except (ValueError, LookupError, TypeError, AttributeError, RecursionError):
+        return []
+
+
+async def last_sequence(bus: Bus, stream: Stream) -> int:
+    bus.require_connection()
+    with nats_errors():
+        return (await bus.jetstream.stream_info(stream.name)).state.last_seq
+
+
+async def batches(
+    bus: Bus, stream: Stream, *, after: int = 0, through: int | None = None
+) -> AsyncIterator[list[Stored]]:
+    """Up to the sequence `through`, by default the stream's end at this moment."""
+    async with follow(bus, stream.name, after=after) as follower:
+        end = follower.last if through is None else through
+        while follower.backlog and after < end:
+            if messages := await follower.next_batch(most=BULK):
+                after = messages[-1].sequence
+                if wanted := [message for message in messages if message.sequence <= end]:
+                    yield wanted
+
+
+async def message_at(bus: Bus, stream: Stream, sequence: int) -> Stored | None:
+    async with follow(bus, stream.name, after=sequence - 1) as follower:
+        found = await follower.next_batch(most=1) if follower.backlog else []
+    return found[0] if found and found[0].sequence == sequence else None

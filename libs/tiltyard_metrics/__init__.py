@@ -1,0 +1,18 @@
+"""Every Prometheus metric. No label holds a submission's id or a key's name, so `/metrics` needs no key."""
+
+from prometheus_client import Counter, Gauge, Histogram
+
+_WORK = (0.1, 0.5, 1, 2.5, 5, 10, 30, 60, 120, 300, 600, 1800, 3600)
+_REQUEST = (0.005, 0.025, 0.1, 0.25, 0.5, 1, 2, 3.7, 5, 10, 20, 60, 300)
+
+STAGE_SECONDS = Histogram("tiltyard_stage_seconds", "A stage, from start to end", ["stage", "state"], buckets=_WORK)
+ATTEMPT_SECONDS = Histogram("tiltyard_attempt_seconds", "A worker's attempt", ["service", "outcome"], buckets=_WORK)
+QUEUE_DEPTH = Gauge("tiltyard_queue_depth", "Events that a service has yet to take", ["service", "queue"])
+OUTBOX_AGE = Gauge("tiltyard_outbox_blocked_seconds", "How long an outbox has been unable to publish", ["service"])
+DEAD_LETTERS = Gauge("tiltyard_dead_letters", "Dead letters that have not been retried")
+SUBMISSIONS = Gauge("tiltyard_submissions", "Live submissions", ["state"])
+REISSUES = Counter("tiltyard_reissues", "Stalled work that was sent again", ["stage"])
+RESTARTS = Counter("tiltyard_predictor_restarts", "Predictors that died or failed to start")
+REQUEST_SECONDS = Histogram("tiltyard_request_seconds", "HTTP requests", ["route", "status"], buckets=_REQUEST)
+PREDICTIONS = Gauge("tiltyard_predictions", "Requests that a predictor holds")
+VOTES = Counter("tiltyard_votes", "Votes that the gateway has acknowledged", ["kind"])

@@ -1,0 +1,42 @@
+"""Which repositories and folders a developer's submission may read. All share the operator's hub token and disk."""
+
+import os
+from contextlib import suppress
+from pathlib import Path
+
+from tiltyard.errors import PermanentError
+from tiltyard.keys import Access
+from tiltyard.submissions import is_folder
+from tiltyard_settings.model import Settings
+
+
+def require_readable(repo: str, access: Access | None, settings: Settings) -> None:
+    """Without `access`, the submission is the operator's."""
+    if access is None:
+        return
+    if is_folder(repo):
+        _require_allowed_folder(Path(repo), settings)
+    elif access.namespaces is not None:
+        namespace, slash, _ = repo.lower().partition("/")
+        if not slash or namespace not in map(str.lower, access.namespaces):
+            allowed = ", ".join(f"{name}/*" for name in access.namespaces) or "none"
+            raise PermanentError(f"This key may not read {repo}. Its repositories are: {allowed}.")
+
+
+def _require_allowed_folder(folder: Path, settings: Settings) -> None:
+    entries = (entry.strip() for entry in (settings.allowed_folders or "").split(","))
+    roots = [os.path.realpath(Path(entry).expanduser()) for entry in entries if entry]
+
+    def is_allowed(path: Path) -> bool:
+        return any(Path(os.path.realpath(path)).is_relative_to(root) for root in roots)
+
+    if not is_allowed(folder):
+        raise PermanentError(
+            f"This key may not read the folder {folder}. The operator can allow it in TILTYARD_ALLOWED_FOLDERS."
+        )
+    with suppress(OSError):  # The quantizer says so, and the gateway may not have the folder at all.
+        # transformers also reads one level down, for chat templates.
+        if link := next(
+            (path for pattern in ("*", "*/*") for path in folder.glob(pattern) if not is_allowed(path)), None
+        ):
+            raise PermanentError(f"{link} is a link that leads out of the allowed folders. Put the file itself there.")

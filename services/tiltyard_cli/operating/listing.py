@@ -1,0 +1,48 @@
+"""Writes out the lasting streams: what they hold, or what arrives."""
+
+import asyncio
+from collections.abc import Callable
+from datetime import UTC, datetime
+from functools import partial
+from typing import Any
+
+from tiltyard_bus import Bus
+from tiltyard_bus.exports import as_event
+from tiltyard_bus.following import follow
+from tiltyard_bus.history import LASTING, Filter, batches, last_sequence
+from tiltyard_bus.streams import Stream
+from tiltyard_tasks import keep_doing, until_first_ends
+
+Write = Callable[[list[dict[str, Any]]], None]
+
+
+async def export(bus: Bus, wanted: Filter, write: Write) -> dict[Stream, int]:
+    """The life cycle, then the votes. Returns where each ended."""
+    # The votes' end is taken last, so that every rating in the export has its votes there too.
+    ends = {stream: await last_sequence(bus, stream) for stream in LASTING}
+    for stream, end in ends.items():
+        async for messages in batches(bus, stream, through=end):
+            write([as_event(message, sum(ends.values())) for message in messages if wanted.takes(message)])
+    return ends
+
+
+async def tail(bus: Bus, wanted: Filter, write: Write) -> None:
+    """It outlasts an outage, and ends only once `wanted.until` has passed."""
+    if wanted.since or wanted.submission_id or wanted.until:
+        positions = await export(bus, wanted, write)
+    else:
+        positions = {stream: await last_sequence(bus, stream) for stream in LASTING}
+    arrived: asyncio.Queue[list[dict[str, Any]]] = asyncio.Queue(8)
+
+    async def read(stream: Stream) -> None:
+        async with follow(bus, stream.name, after=positions[stream]) as follower:
+            while True:
+                messages = await follower.next_batch(wait=1)
+                positions[stream] = messages[-1].sequence if messages else positions[stream]
+                await arrived.put([as_event(message) for message in messages if wanted.takes(message)])
+
+    async def show() -> None:
+        while (events := await arrived.get()) or not wanted.until or datetime.now(UTC) < wanted.until:
+            write(events)
+
+    await until_first_ends(show(), *(keep_doing(f"read {stream.name}", partial(read, stream)) for stream in LASTING))

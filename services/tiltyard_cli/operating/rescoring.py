@@ -1,0 +1,35 @@
+"""Has a scorer do its work on a submission again."""
+
+import uuid
+from contextlib import suppress
+from datetime import UTC, datetime
+
+from tiltyard.errors import PermanentError
+from tiltyard.events import SubmissionDeployed
+from tiltyard_bus import Bus
+from tiltyard_bus.decoding import decode
+from tiltyard_bus.history import Filter, batches
+from tiltyard_bus.redo import redo_message
+from tiltyard_bus.runs import EndedRuns
+from tiltyard_bus.streams import LIFE_CYCLE
+
+SCORERS = ("ff-scorer", "profiler")
+
+
+async def score_again(bus: Bus, service: str, submission_id: str) -> int:
+    """Returns the run."""
+    if (service := service.strip().lower().replace("_", "-")) not in SCORERS:
+        raise PermanentError(f"--to takes {' or '.join(SCORERS)}. For other stages, use `redeploy` or `evaluate`.")
+    wanted, latest = Filter(submission_id, [SubmissionDeployed.TYPE]), None
+    async for messages in batches(bus, LIFE_CYCLE):
+        for message in filter(wanted.takes, messages):
+            with suppress(PermanentError):
+                latest = decode(message)
+    if latest is None or not isinstance(deployed := latest.data, SubmissionDeployed):
+        raise PermanentError(f"The stream has no deployment of {submission_id}. `tiltyard list` shows the ids.")
+    if await (await EndedRuns.open(bus)).has_ended(deployed):
+        raise PermanentError(f"{submission_id} is not serving. Redeploy it, which scores it again.")
+    if service == "profiler" and deployed.submission_type != "basic":
+        raise PermanentError(f"{submission_id} is a {deployed.submission_type}, and only a model can be profiled.")
+    await bus.publish_raw(*redo_message(latest, service, str(uuid.uuid4()), datetime.now(UTC)))
+    return deployed.run

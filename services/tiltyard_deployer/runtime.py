@@ -1,0 +1,37 @@
+"""What the deployer needs of whatever runs its services."""
+
+from collections.abc import Awaitable, Callable, Collection
+from contextlib import AbstractAsyncContextManager
+from dataclasses import dataclass
+from typing import Protocol
+
+from tiltyard.events import Hardware
+from tiltyard_bus.registry import Service
+from tiltyard_deployer.devices import Devices, Tell
+
+Say = Callable[[str], Awaitable[None]]
+
+
+@dataclass(frozen=True)
+class Running:
+    address: str
+    device: str
+    wait: Callable[[], Awaitable[str]]
+    """Waits until the service has died, and says how."""
+
+
+class Runtime(Protocol):
+    devices: Devices
+
+    def start(self, service: Service, say: Say, tell: Tell) -> AbstractAsyncContextManager[Running]:
+        """Yields once the predictor is ready. A profiler's replica may raise NoRoom."""
+
+    def hardware(self, service: Service) -> Hardware: ...
+
+    def last_lines(self, key: str) -> list[str]: ...
+
+    async def clear(self, service: Service) -> None:
+        """Leaves nothing of it, and gives its place back."""
+
+    async def remove_orphans(self, wanted: Callable[[], Collection[str]]) -> None:
+        """Removes what an earlier deployer left for services whose keys are not wanted."""

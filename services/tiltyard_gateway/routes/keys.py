@@ -1,0 +1,25 @@
+"""Making, listing and revoking keys."""
+
+from fastapi import APIRouter
+
+from tiltyard.keys import Key, KeyRequest, NewKey
+from tiltyard_gateway.bodies import JsonRoute
+from tiltyard_gateway.parts import Gateway, allowing
+
+router = APIRouter(prefix="/keys", tags=["keys"], route_class=JsonRoute, dependencies=[allowing("admin")])
+
+
+@router.post("")
+async def create_key(wanted: KeyRequest, gateway: Gateway) -> NewKey:
+    return await gateway.keys.create(wanted)
+
+
+@router.get("")
+async def list_keys(gateway: Gateway) -> list[Key]:
+    return await gateway.keys.all()
+
+
+@router.post("/{name}/revoke")
+async def revoke_key(name: str, gateway: Gateway) -> Key:
+    """It stops working at once. Its submissions and its votes stay."""
+    return await gateway.keys.revoke(name)

@@ -1,0 +1,74 @@
+"""Who yields to a waiting submission, and what counts as stalled."""
+
+from datetime import timedelta
+
+import pytest
+
+from tests.manager.test_rules import START, Story
+from tests.support.waiting import eventually
+from tests.support.yard import predictors, running
+from tiltyard import BlendSubmission, Stage, Status
+from tiltyard.records import StageTiming, Waiting
+from tiltyard_manager.capacity import make_room
+from tiltyard_manager.stalls import Watch
+from tiltyard_settings import Settings
+
+
+def record(name, status=Status.DEPLOYED, minute=0, **fields):
+    about = {"submission_id": name, "status_since": START + timedelta(minutes=minute)}
+    return Story().reach(status).record.model_copy(update=about | fields)
+
+
+WAITING = record("new", Status.PENDING, waiting=Waiting(reason="Full", since=START, needs_room=True))
+BLEND = record("blend", submission=BlendSubmission(submissions=["a"]))
+
+
+@pytest.mark.parametrize(
+    ("others", "minutes", "expected"),
+    [
+        ([record("a"), record("b", Status.INACTIVE, 2), record("c", Status.INACTIVE, 1)], 3, "c"),
+        ([record("a", minute=5), record("b", minute=1)], 60, "waits"),
+        ([record("a", minute=5), record("b", minute=1)], 61, "b"),
+        ([record("a", pinned=True)], 59, "waits"),
+        ([record("a", pinned=True)], 60, "fails"),
+        ([record("a", Status.INACTIVE), BLEND], 60, "fails"),
+        ([record("a", Status.PENDING, stage=Stage.STRESS)], 600, "waits"),
+    ],
+)
+def test_who_yields(others, minutes, expected):
+    room = make_room(
+        [record("best", champion=True), WAITING, *others], False, START + timedelta(minutes=minutes), Settings()
+    )
+    assert ("waits" if room is None else room.yielding.submission_id if room.yielding else "fails") == expected
+
+
+def test_slow_and_queued_work_is_not_stalled():
+    started = {"stages": {Stage.QUANTIZE: StageTiming(started=START)}}
+    records = [
+        record("slow", Status.PENDING, **started),
+        record("lost", Status.PENDING, **started),
+        record("queued", Status.PENDING),
+    ]
+    watch = Watch()
+    assert list(watch.stalled(records, 0, 10)) == []
+    watch.hear("quantize", "slow", 95)
+    assert [one.submission_id for one, _ in watch.stalled(records, 100, 10)] == ["lost"]
+    assert len(list(watch.stalled(records, 105, 10))) == 3
+
+
+async def test_the_queue_drains_in_order(settings, tiny_model):
+    async with running(settings, max_served=2, challenger_timeout=0, stall_timeout=5, stress_requests=1) as yard:
+        names = [await yard.submit(tiny_model)]
+        await yard.until(names[0], lambda record: record["champion"])
+        for _ in range(3):
+            names.append(await yard.submit(tiny_model))
+            await yard.until_logged(names[-1], "Deploying started")
+        await yard.settled(names[3])
+        records = [await yard.record(name) for name in names]
+        await eventually(lambda: len(predictors()) == 2)
+        assert "TILTYARD_MAX_SERVED is 2" in " ".join(await yard.log(names[2]))
+        assert "Waiting for a place, with 1 ahead of it." in await yard.log(names[3])
+    assert [record["status"] for record in records] == ["deployed", "torndown", "torndown", "deployed"]
+    for old, new in zip(records[1:3], names[2:], strict=True):
+        assert old["status_reason"].startswith(f"Retired to make room for {new}: it was still undecided")
+    assert not any(record["reissues"] or record["waiting"] for record in records)
