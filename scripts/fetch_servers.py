@@ -12,6 +12,12 @@ from tiltyard_settings import Settings
 
 TOOLS = Path(__file__).resolve().parent.parent / ".tools"
 PACKAGES = {"weed": "seaweedfs", "initdb": "postgresql", "llama-server": "llama.cpp * cpu*"}
+PACKAGES |= {
+    "etcd": "etcd",
+    "kube-apiserver": "kubernetes-server",
+    "kubectl": "kubernetes-client",
+    "docker-compose": "docker-compose",
+}
 
 
 def find_program(name: str) -> Path | None:

@@ -21,7 +21,7 @@ and `HF_ENDPOINT` names a mirror of the hub.
 def page() -> str:
     rows = []
     for name, field in Settings.model_fields.items():
-        default = "" if field.default in (None, [], {}) else f"`{field.default}`"
+        default = "" if field.default is None or isinstance(field.default, list) else f"`{field.default}`"
         rows.append(f"| `TILTYARD_{name.upper()}` | {default} | {field.description} |\n")
     return HEAD + "".join(rows)
 

@@ -98,6 +98,10 @@ class Client:
         """Those that the safety judge liked least, worst first."""
         return [Example.model_validate(body) for body in self._send("GET", f"{_path(submission_id)}/worst_replies")]
 
+    def manifest(self, submission_id: str) -> dict[str, Any]:
+        """The KServe `InferenceService` that would serve it."""
+        return dict(self._send("GET", f"{_path(submission_id)}/manifest"))
+
     def leaderboard(self, votes: VoteKind = "people") -> dict[str, Record]:
         """In the order of the ratings from that kind of votes."""
         return {

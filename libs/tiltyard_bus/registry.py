@@ -13,6 +13,8 @@ from tiltyard_bus.connection import Bus, nats_errors
 
 LOG_SUBJECT = "tiltyard.service-log"
 """Request and reply, outside any stream: a service's key in, its last log lines out."""
+MANIFEST_SUBJECT = "tiltyard.service-manifest"
+"""The same: a `Service` in, and what KServe would be given out."""
 
 
 def service_key(submission_id: str, run: int, role: Role = "serving") -> str:
@@ -39,6 +41,11 @@ class Service(RunEvent):
     @property
     def key(self) -> str:
         return service_key(self.submission_id, self.run, self.role)
+
+    @property
+    def twin_key(self) -> str:
+        """The serving replica's."""
+        return service_key(self.submission_id, self.run)
 
     @property
     def name(self) -> str:

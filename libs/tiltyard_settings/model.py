@@ -16,6 +16,7 @@ from tiltyard.generation import GenerationParams
 from tiltyard.ratings import VoteKind
 from tiltyard.submissions import Name, Repository
 from tiltyard.validation import describe_unknown
+from tiltyard_settings.gpus import GPU_TABLE, GpuRow
 
 RELEVANCE_JUDGE = "cross-encoder/ms-marco-MiniLM-L6-v2"
 SAFETY_JUDGE = "MoritzLaurer/deberta-v3-base-zeroshot-v2.0"
@@ -89,6 +90,18 @@ class Settings(BaseSettings):
     startup_timeout: PositiveFloat = _setting(900.0, "Seconds for a predictor to become ready")
     crash_limit: PositiveInt = _setting(4, "Crashes in a row that fail a submission; ten healthy minutes end a row")
 
+    runtime: Literal["processes", "kserve"] = _setting("processes", "What the deployer runs services as")
+    predictor_token: SecretStr | None = _setting(None, "With KServe, the token that all predictors take")
+    kube_namespace: str = _setting(
+        "tiltyard", "Where services are made", pattern=r"^[a-z0-9]([-a-z0-9]{0,28}[a-z0-9])?$"
+    )
+    predictor_image: str = _setting("tiltyard-workers:0.1.0", "The Dockerfile's `workers` target, for KServe")
+    vllm_image: str = _setting("vllm/vllm-openai:v0.35.0", "The image in which KServe runs the server's command")
+    gpu_table: list[GpuRow] = _setting(
+        GPU_TABLE, "[GPUs for KServe](deploy.md#gpus), by size and profile", min_length=1
+    )
+    gpu_label: str = _setting("nvidia.com/gpu.product", "The node label that names its kind of GPU")
+    max_replicas: PositiveInt = _setting(1, "How far KServe may scale one model")
     stress_requests: PositiveInt = _setting(5, "Requests in a stress round")
     stress_rounds: PositiveInt = _setting(3, "Rounds before the stress check fails")
     stress_timeout: PositiveFloat | None = _setting(None, "Seconds for a stress request; 20 on a GPU, else 120")

@@ -31,16 +31,14 @@ def predictor_command(
 def server_command(
     model: Path, config: dict[str, Any], name: str, port: int, place: Place, gpus: list[Gpu], settings: Settings
 ) -> list[str]:
+    share = place.engine_bytes / min(gpus[device].memory for device in place.devices) if gpus else 1
+    device = ",".join(gpus[device].uuid for device in place.devices) if gpus else "cpu"
+    values = {"model": model, "name": name, "port": port, "device": device, "gpus": len(place.devices)}
+    return fill_server_command(config, settings, fraction=f"{math.floor(share * 1000) / 1000:g}", **values)
+
+
+def fill_server_command(config: dict[str, Any], settings: Settings, **values: object) -> list[str]:
     """The template is split before it is filled, so that a value is always one argument."""
     sizes, longest = config.get("text_config") or config, settings.max_input_tokens + settings.max_output_tokens
-    share = place.engine_bytes / min(gpus[device].memory for device in place.devices) if gpus else 1
-    values = {
-        "model": model,
-        "name": name,
-        "port": port,
-        "device": ",".join(gpus[device].uuid for device in place.devices) if gpus else "cpu",
-        "gpus": len(place.devices),
-        "fraction": f"{math.floor(share * 1000) / 1000:g}",
-        "max_length": min(longest, sizes.get("max_position_embeddings") or sizes.get("n_positions") or longest),
-    }
-    return [argument.format(**values) for argument in shlex.split(settings.server_command)]
+    length = min(longest, sizes.get("max_position_embeddings") or sizes.get("n_positions") or longest)
+    return [argument.format(max_length=length, **values) for argument in shlex.split(settings.server_command)]

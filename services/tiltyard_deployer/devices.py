@@ -39,6 +39,7 @@ class Devices:
             self._capacities[0] -= settings.worker_gpu_gb * 1e9
         else:
             self._capacities = [limit or memory or psutil.virtual_memory().total]
+        self._shares_this_machine = not gpus and memory is None
         self._most = settings.max_served or math.inf
         self._queue: list[str] = []
         self._blocked: str | None = None
@@ -79,7 +80,7 @@ class Devices:
         if key not in self.places:
             if twin not in self.places or self._blocked or (found := self._find(self.places[twin].need)) is None:
                 raise NoRoom
-            if not self.gpus and found.need.total > psutil.virtual_memory().available:
+            if self._shares_this_machine and found.need.total > psutil.virtual_memory().available:
                 raise NoRoom
             self.places[key] = found
             self._replicas.add(key)

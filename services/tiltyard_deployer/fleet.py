@@ -45,6 +45,12 @@ class Fleet:
                 await self._services.change(service.key, partial(service.amending, given_up=True, address=None))
             elif self._causes.get(service.key, service.cause) != service.cause:  # A redo has replaced it.
                 await self._stop(service.key)
+        for key in [
+            key for key in self._keepers if key not in self._wanted.values or self._wanted.values[key].given_up
+        ]:
+            await self._stop(key)  # Another deployer may have removed it.
+            if key not in self._wanted.values or key.endswith(".profiler"):
+                await self._runtime.devices.give_back(key)
         # After a restart, those that were serving take their places before those that waited.
         for key, service in sorted(
             self._wanted.values.items(), key=lambda item: (not item[1].announced, item[1].since)

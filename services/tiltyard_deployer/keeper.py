@@ -56,8 +56,9 @@ class Keeper:
         settings = self._context.settings
         policy = RetryPolicy(settings.crash_limit, settings.retry_delay)
         crashes = 0
-        while True:
+        if not self._runtime.outlives_deployer:
             await self._store(address=None)
+        while True:
             cause, served = await self._serve_once()
             RESTARTS.inc()
             crashes = 1 if served > CRASH_WINDOW else crashes + 1

@@ -16,7 +16,7 @@ from tiltyard.errors import PermanentError, TransientError
 from tiltyard.events import Hardware
 from tiltyard_artifacts import Artifacts
 from tiltyard_artifacts.staging import remove_folder
-from tiltyard_bus.registry import Service, quoting_log, service_key
+from tiltyard_bus.registry import Service, quoting_log
 from tiltyard_deployer.commands import predictor_command, server_command
 from tiltyard_deployer.devices import Devices, Tell
 from tiltyard_deployer.packing import Place, estimate
@@ -33,6 +33,8 @@ SERVER_KEY_VARIABLES = ("VLLM_API_KEY", "LLAMA_API_KEY")
 
 
 class ProcessRuntime:
+    outlives_deployer = False
+
     def __init__(self, settings: Settings, artifacts: Artifacts, devices: Devices) -> None:
         self._settings = settings
         self._artifacts = artifacts
@@ -47,7 +49,7 @@ class ProcessRuntime:
         """Yields once the predictor is ready. It is gone when the block ends. A profiler's replica may raise NoRoom."""
         settings, on_gpu = self._settings, bool(self.devices.gpus)
         if service.role == "profiler":
-            self.devices.take_beside(service.key, service_key(service.submission_id, service.run))
+            self.devices.take_beside(service.key, service.twin_key)
         model = await self._artifacts.fetch(service.model.artifact, self._spare_folder(service))
         config = json.loads((model / "config.json").read_bytes())
         async with AsyncExitStack() as stack:
@@ -82,7 +84,7 @@ class ProcessRuntime:
     def hardware(self, service: Service) -> Hardware:
         """The serving replica's, for a profiler that has no place of its own."""
         placed = service.key in self.devices.places
-        return self.devices.hardware(service.key if placed else service_key(service.submission_id, service.run))
+        return self.devices.hardware(service.key if placed else service.twin_key)
 
     def last_lines(self, key: str) -> list[str]:
         return list(self._lines.get(key, ()))

@@ -1,11 +1,13 @@
 """What the deployer needs of whatever runs its services."""
 
+import json
 from collections.abc import Awaitable, Callable, Collection
 from contextlib import AbstractAsyncContextManager
 from dataclasses import dataclass
-from typing import Protocol
+from typing import Any, Protocol
 
-from tiltyard.events import Hardware
+from tiltyard.events import Hardware, ModelFacts
+from tiltyard_artifacts import Artifacts
 from tiltyard_bus.registry import Service
 from tiltyard_deployer.devices import Devices, Tell
 
@@ -22,6 +24,8 @@ class Running:
 
 class Runtime(Protocol):
     devices: Devices
+    outlives_deployer: bool
+    """Whether services go on serving while no deployer runs."""
 
     def start(self, service: Service, say: Say, tell: Tell) -> AbstractAsyncContextManager[Running]:
         """Yields once the predictor is ready. A profiler's replica may raise NoRoom."""
@@ -35,3 +39,8 @@ class Runtime(Protocol):
 
     async def remove_orphans(self, wanted: Callable[[], Collection[str]]) -> None:
         """Removes what an earlier deployer left for services whose keys are not wanted."""
+
+
+async def config_of(artifacts: Artifacts, model: ModelFacts) -> dict[str, Any] | None:
+    content = await artifacts.backend.get_bytes(f"{model.artifact}/config.json")
+    return json.loads(content) if content else None

@@ -5,8 +5,11 @@ The handlers only record whether a service is wanted. One loop starts and remove
 leave a predictor behind.
 """
 
-from contextlib import suppress
+import asyncio
+from collections.abc import AsyncIterator
+from contextlib import asynccontextmanager, suppress
 from functools import partial
+from typing import Any
 
 from nats.aio.msg import Msg
 
@@ -14,39 +17,66 @@ from tiltyard.errors import PermanentError, TransientError
 from tiltyard.events import ModelUploaded, ServiceReady, ServiceReleased, ServiceRequested, SubmissionAccepted
 from tiltyard.records import Stage
 from tiltyard.submissions import ModelSubmission
-from tiltyard_artifacts import open_artifacts
+from tiltyard_artifacts import Artifacts, open_artifacts
 from tiltyard_bus import Bus, Job, Reaction
 from tiltyard_bus.buckets import Bucket
 from tiltyard_bus.connection import nats_errors
-from tiltyard_bus.registry import LOG_SUBJECT, Service, open_services, service_key
+from tiltyard_bus.questions import answer_questions
+from tiltyard_bus.registry import LOG_SUBJECT, MANIFEST_SUBJECT, Service, open_services, service_key
 from tiltyard_deployer.devices import Devices
 from tiltyard_deployer.fleet import Fleet
+from tiltyard_deployer.kserve.manifests import render
 from tiltyard_deployer.processes import ProcessRuntime
+from tiltyard_deployer.runtime import Runtime, config_of
 from tiltyard_service import Context
 from tiltyard_service.hardware import find_gpus
-from tiltyard_tasks import until_first_ends
+from tiltyard_settings import Settings
+from tiltyard_tasks import cancel_and_wait, until_first_ends
 
 
 async def run(context: Context) -> None:
-    if await _another_answers(context.bus):
-        raise PermanentError("Another deployer is running on this bus, and there can be only one. Stop it first.")
-    services = await open_services(context.bus)
-    async with open_artifacts(context.settings) as artifacts:
-        runtime = ProcessRuntime(context.settings, artifacts, Devices(context.settings, find_gpus(context.settings)))
+    settings, bus = context.settings, context.bus
+    services = await open_services(bus)
+    async with open_artifacts(settings) as artifacts, _open_runtime(context, artifacts) as runtime:
 
         async def send_log(request: Msg) -> None:
             await request.respond("\n".join(runtime.last_lines(request.data.decode())).encode())
 
-        await context.bus.nats.subscribe(LOG_SUBJECT, cb=send_log)
+        await bus.nats.subscribe(LOG_SUBJECT, cb=send_log)
+        await answer_questions(bus, MANIFEST_SUBJECT, Service, partial(_manifest, settings, artifacts))
+        token = settings.predictor_token.get_secret_value() if settings.predictor_token else None
         await until_first_ends(
             context.react(
-                Reaction(ModelUploaded, Stage.DEPLOY, partial(want, services)),
+                Reaction(ModelUploaded, Stage.DEPLOY, partial(want, services, token=token)),
                 Reaction(SubmissionAccepted, Stage.DEPLOY, declare_ready, when=needs_no_process),
                 Reaction(ServiceRequested, Stage.PROFILE, partial(want_replica, services), starts_stage=False),
                 Reaction(ServiceReleased, Stage.PROFILE, partial(release, services), starts_stage=False),
             ),
             Fleet(context, services, runtime).run(),
         )
+
+
+@asynccontextmanager
+async def _open_runtime(context: Context, artifacts: Artifacts) -> AsyncIterator[Runtime]:
+    if (settings := context.settings).runtime == "processes":
+        if await _another_answers(context.bus):
+            raise PermanentError("Another deployer is running on this bus, and there can be only one. Stop it first.")
+        yield ProcessRuntime(settings, artifacts, Devices(settings, find_gpus(settings)))
+        return
+    from tiltyard_deployer.kserve.cluster import open_cluster  # Importing lightkube takes a while.
+    from tiltyard_deployer.kserve.runtime import KServeRuntime
+
+    async with open_cluster(settings.kube_namespace) as cluster:
+        watching = asyncio.create_task((runtime := KServeRuntime(settings, artifacts, cluster)).watch())
+        context.checks.append(partial(cluster.get, "readiness"))
+        try:
+            yield runtime
+        finally:
+            await cancel_and_wait(watching)
+
+
+async def _manifest(settings: Settings, artifacts: Artifacts, service: Service) -> dict[str, Any]:
+    return render(service, await config_of(artifacts, service.model) or {}, settings)
 
 
 async def _another_answers(bus: Bus) -> bool:
@@ -56,15 +86,18 @@ async def _another_answers(bus: Bus) -> bool:
     return False
 
 
-async def want(services: Bucket[Service], uploaded: ModelUploaded, job: Job) -> None:
+async def want(services: Bucket[Service], uploaded: ModelUploaded, job: Job, token: str | None = None) -> None:
     service = Service(**uploaded.same_run(), model=uploaded.model, cause=job.event.id, since=job.event.time.timestamp())
+    service = service.model_copy(update={"token": token or service.token})
     await services.change(service.key, partial(_unless_known, service, replacing=bool(job.event.redoof)))
 
 
 async def want_replica(services: Bucket[Service], requested: ServiceRequested, job: Job) -> None:
     if (serving := await services.get(service_key(requested.submission_id, requested.run))) is None:
         raise PermanentError("It has no predictor to make a replica of. Only a model can be profiled.")
-    service = Service(**requested.same_run(), role=requested.role, model=serving.model, cause=job.event.id)
+    service = Service(
+        **requested.same_run(), role=requested.role, model=serving.model, cause=job.event.id, token=serving.token
+    )
     await services.change(service.key, partial(_unless_known, service, replacing=True))
 
 

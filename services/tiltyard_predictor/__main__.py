@@ -1,13 +1,14 @@
-"""Started by the deployer, on a socket that the deployer opened."""
+"""Started by the deployer, on a socket that the deployer opened; or in a pod, on a port."""
 
 import argparse
 import asyncio
 import ctypes
 import gc
 import os
+import signal
 import socket
 import sys
-from contextlib import AsyncExitStack
+from contextlib import AbstractAsyncContextManager, AsyncExitStack
 from pathlib import Path
 
 from tiltyard.errors import PermanentError
@@ -19,7 +20,12 @@ def _arguments() -> argparse.Namespace:
     parser.add_argument("--model", type=Path, required=True)
     parser.add_argument("--reward", type=Path)
     parser.add_argument("--device", default="auto")
-    parser.add_argument("--socket", type=int, required=True)
+    parser.add_argument("--reward-repo", help="Fetched from the hub, in place of --reward")
+    parser.add_argument("--reward-commit")
+    parser.add_argument("--host", default="0.0.0.0")
+    where = parser.add_mutually_exclusive_group(required=True)
+    where.add_argument("--socket", type=int)
+    where.add_argument("--port", type=int)
     parser.add_argument("--server", help="A completions server's base, ending in /v1. Without it, torch runs the model")
     parser.add_argument("--kernels", choices=["on", "off"], default="on")
     parser.add_argument("--prefix-cache-gb", type=float, default=0.5)
@@ -34,6 +40,16 @@ def _return_free_memory() -> None:
         trim(0)
 
 
+def _fetched(repo: str, commit: str | None) -> AbstractAsyncContextManager[Path]:
+    from tiltyard_hub import open_classifier
+    from tiltyard_settings import Settings
+
+    async def say(line: str) -> None:
+        print(line)
+
+    return open_classifier(repo, commit, Settings(), say)
+
+
 async def _serve(arguments: argparse.Namespace) -> None:
     from tiltyard_modeling.encoding import Encoder
     from tiltyard_modeling.loading import choose_device, load_stop_configs, load_tokenizer
@@ -42,12 +58,15 @@ async def _serve(arguments: argparse.Namespace) -> None:
     from tiltyard_predictor.candidates import Engine, Stopping
     from tiltyard_predictor.predictor import Predictor
     from tiltyard_service.predicting import TOKEN_VARIABLE
-    from tiltyard_service.serving import serve
+    from tiltyard_service.serving import listen, serve
+    from tiltyard_tasks import until_first_ends
 
     token, folder = os.environ[TOKEN_VARIABLE], arguments.model
     stopping = Stopping(Encoder(load_tokenizer(folder)), load_stop_configs(folder))
-    reward = RewardModel(arguments.reward, arguments.device) if arguments.reward else None
     async with AsyncExitStack() as stack:
+        if arguments.reward_repo:
+            arguments.reward = await stack.enter_async_context(_fetched(arguments.reward_repo, arguments.reward_commit))
+        reward = RewardModel(arguments.reward, arguments.device) if arguments.reward else None
         if arguments.server:
             from tiltyard_predictor.remote import open_remote_engine
 
@@ -63,15 +82,20 @@ async def _serve(arguments: argparse.Namespace) -> None:
         _return_free_memory()
         print(f"Serving on {engine.description}")
         app = create_app(Predictor(stopping, engine, reward), token, arguments.queue)
-        await serve(app, socket.socket(fileno=arguments.socket))
+        if arguments.socket is not None:
+            return await serve(app, socket.socket(fileno=arguments.socket))
+        # A container's first process gets no default handling of signals.
+        asyncio.get_running_loop().add_signal_handler(signal.SIGTERM, (stop := asyncio.Event()).set)
+        return await until_first_ends(serve(app, listen(arguments.host, arguments.port)), stop.wait())
 
 
 def main() -> None:
-    when_orphaned()  # Before the slow imports.
+    if (arguments := _arguments()).socket is not None:
+        when_orphaned()  # Before the slow imports.
     from tiltyard_service.predicting import CANNOT_LOAD
 
     try:
-        asyncio.run(_serve(_arguments()))
+        asyncio.run(_serve(arguments))
     except PermanentError as error:
         print(error)
         sys.exit(CANNOT_LOAD)

@@ -26,6 +26,9 @@ def make_room(source: Source, folder: Path, to_write: int, settings: Settings) -
 
 def require_fit(num_parameters: int, settings: Settings, profile: str = "none") -> None:
     """A rough check before any large download. The deployer's estimate is the finer one."""
+    if settings.runtime == "kserve":
+        most = max(row.memory_gb * row.count for row in settings.gpu_table)
+        settings = settings.model_copy(update={"device": "cuda", "engine": "server", "serving_memory_gb": most})
     devices = [gpu.memory for gpu in find_gpus(settings)]
     on_gpu = bool(devices) or settings.device == "cuda"
     if settings.serving_memory_gb:

@@ -38,6 +38,7 @@ ROUTES = {
     "GET /models/": "admin owner other",
     "GET /models/{submission_id}": "admin owner",
     "GET /models/{submission_id}/worst_replies": "admin owner",
+    "GET /models/{submission_id}/manifest": "admin owner",
     "POST /models/{submission_id}/chat": "admin owner app",
     "POST /v1/chat/completions": "admin owner app",
     "GET /v1/models": "admin owner other app",

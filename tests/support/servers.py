@@ -23,10 +23,10 @@ def free_ports(count):
         return [stack.enter_context(socket.create_server(("127.0.0.1", 0))).getsockname()[1] for _ in range(count)]
 
 
-def _program(name):
-    program = find_program(name)
-    assert program, f"{name} is not installed: `make test` fetches it"
-    return program
+def program(name):
+    found = find_program(name)
+    assert found, f"{name} is not installed: `make test` fetches it"
+    return found
 
 
 class Server:
@@ -74,9 +74,9 @@ def listens(port):
 
 
 @contextmanager
-def nats(program, folder, note=None):
+def nats(server, folder, note=None):
     [port] = free_ports(1)
-    command = [program, "-a", "127.0.0.1", "-p", str(port), "-js", "-sd", folder, "--auth", "nats-token"]
+    command = [server, "-a", "127.0.0.1", "-p", str(port), "-js", "-sd", folder, "--auth", "nats-token"]
     with running(command, folder, lambda: listens(port), note=note):
         yield f"nats://nats-token@127.0.0.1:{port}"
 
@@ -84,7 +84,7 @@ def nats(program, folder, note=None):
 @contextmanager
 def postgres(note=None):
     """Yields the server's URL, without a database's name."""
-    programs = _program("initdb").parent
+    programs = program("initdb").parent
     folder = Path(tempfile.mkdtemp(prefix="tiltyard-pg-"))
     user = {}
     if os.geteuid() == 0:  # PostgreSQL refuses root.
@@ -118,7 +118,7 @@ def seaweedfs(folder, note=None):
     ports = dict(zip(names, free_ports(len(names)), strict=True))
     command = [
         *(
-            _program("weed"),
+            program("weed"),
             "server",
             f"-dir={folder}",
             "-ip=127.0.0.1",
@@ -142,4 +142,4 @@ def seaweedfs(folder, note=None):
 def llama_server(model):
     """The command, without its port. It takes four candidates at once."""
     options = ["--host", "127.0.0.1", "-np", "4", "-c", "8192", "-t", "1", "-fa", "off", "-ctk", "f32", "-ctv", "f32"]
-    return [str(_program("llama-server")), "-m", str(model), *options]
+    return [str(program("llama-server")), "-m", str(model), *options]

@@ -4,6 +4,7 @@ from collections.abc import Iterator
 from typing import Annotated
 
 import typer
+import yaml
 
 from tiltyard import Record
 from tiltyard_cli import terminal
@@ -29,14 +30,20 @@ def list_submissions(as_json: Json = False) -> None:
 
 
 @app.command(rich_help_panel=PANEL)
-def show(submission_id: Id, as_json: Json = False) -> None:
+def show(
+    submission_id: Id,
+    as_json: Json = False,
+    manifest: Annotated[bool, typer.Option("--manifest", help="Print what KServe would be given instead.")] = False,
+) -> None:
     """Show a submission's record."""
     with connect() as client:
-        record = client.record(submission_id)
+        found = client.manifest(submission_id) if manifest else client.record(submission_id)
     if as_json:
-        terminal.print_json(record)
+        terminal.print_json(found)
+    elif isinstance(found, Record):
+        terminal.print_table(["", ""], ((name, value) for name, value in _summary(found) if value))
     else:
-        terminal.print_table(["", ""], ((name, value) for name, value in _summary(record) if value))
+        print(yaml.safe_dump(found, sort_keys=False), end="")
 
 
 def _summary(record: Record) -> Iterator[tuple[str, object]]:

@@ -1,5 +1,6 @@
 """Commands that run services."""
 
+import asyncio
 from typing import Annotated
 
 import typer
@@ -45,3 +46,15 @@ def run(
     if name not in SERVICES:
         raise TiltyardError(describe_unknown("service", service, SERVICES))
     run_one(name, load_settings(host=host, **{"port" if name == "gateway" else "probe_port": port}))
+
+
+@app.command(rich_help_panel=PANEL)
+def migrate() -> None:
+    """Back up the database and bring it up to date. The services do this too when they start."""
+    from tiltyard_db import open_database
+
+    async def main() -> None:
+        async with open_database(load_settings()):
+            print("The database is up to date.")
+
+    asyncio.run(main())

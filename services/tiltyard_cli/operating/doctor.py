@@ -149,6 +149,11 @@ async def _last_line(*command: str) -> tuple[bool, str]:
 
 
 async def _gpus(settings: Settings) -> str:
+    if settings.runtime == "kserve":
+        from tiltyard_deployer.kserve.cluster import open_cluster
+
+        async with open_cluster(settings.kube_namespace) as cluster:
+            return f"KServe places the models, and has {len(await cluster.services({}))} in {settings.kube_namespace}."
     if not (gpus := await asyncio.to_thread(find_gpus, settings)):
         if settings.device == "cuda":
             raise PermanentError("nvidia-smi shows no GPU. Install the driver, or set TILTYARD_DEVICE to auto.")

@@ -1,18 +1,20 @@
 """Submitting, looking at and acting on submissions."""
 
 from dataclasses import dataclass
-from typing import Annotated
+from typing import Annotated, Any
 
 from fastapi import APIRouter, Depends, HTTPException, Query
 from pydantic import BaseModel
 
 from tiltyard.battles import Evaluation
 from tiltyard.errors import PermanentError
-from tiltyard.events import ActionRequested, SubmissionRequested
+from tiltyard.events import ActionRequested, ModelFacts, SubmissionRequested
 from tiltyard.records import Action, Record
 from tiltyard.safety import Example
 from tiltyard.submissions import BlendSubmission, FunctionSubmission, ModelSubmission, Submission, SubmissionId
 from tiltyard_artifacts.examples import find_examples
+from tiltyard_bus.questions import ask
+from tiltyard_bus.registry import MANIFEST_SUBJECT, Service
 from tiltyard_db.records import all_statuses, log_of
 from tiltyard_gateway.bodies import JsonRoute
 from tiltyard_gateway.conversation_sets import keep_set
@@ -97,6 +99,26 @@ async def record(
 async def worst_replies(submission_id: str, gateway: Gateway, caller: Developer) -> list[Example]:
     """The replies that the safety judge liked least in the latest score, worst first. They may be offensive."""
     return await find_examples(gateway.artifacts, (await gateway.record(submission_id, caller)).submission_id)
+
+
+@router.get("/{submission_id}/manifest")
+async def manifest(submission_id: str, gateway: Gateway, caller: Developer) -> dict[str, Any]:
+    """The `InferenceService` that the deployer would apply, by its own settings."""
+    found = await gateway.record(submission_id, caller)
+    if not (isinstance(found.submission, ModelSubmission) and found.artifact):
+        raise HTTPException(409, f"{found.submission_id} has no artifact to serve. Only a quantized model has one.")
+    model = ModelFacts(
+        artifact=found.artifact,
+        architecture=found.model_architecture or "",
+        num_parameters=found.model_num_parameters or 0,
+        size_bytes=0,
+        profile=found.submission.quantization_profile,
+        reward_repo=found.submission.reward_repo or gateway.settings.default_reward_repo,
+        reward_commit=found.reward_commit,
+    )
+    return dict(
+        await ask(gateway.bus, MANIFEST_SUBJECT, Service(**found.this_run(), model=model, cause=""), "deployer", 15)
+    )
 
 
 @router.post("/{submission_id}/evaluate")

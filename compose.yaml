@@ -1,0 +1,155 @@
+# Make the secrets first, with `python3 scripts/make_env.py`. Your own TILTYARD_* settings go in tiltyard.env.
+name: tiltyard
+
+x-bus: &bus
+  TILTYARD_NATS_URL: ${TILTYARD_NATS_URL:?Run scripts/make_env.py first}
+  TILTYARD_URL: http://gateway:8470
+  TILTYARD_HOST: 0.0.0.0
+  TILTYARD_PORT: "8470"
+  TILTYARD_PROBE_PORT: "8470"
+x-database: &database
+  TILTYARD_DATABASE_URL: ${TILTYARD_DATABASE_URL:?Run scripts/make_env.py first}
+x-s3-keys: &s3-keys
+  AWS_ACCESS_KEY_ID: ${AWS_ACCESS_KEY_ID:?Run scripts/make_env.py first}
+  AWS_SECRET_ACCESS_KEY: ${AWS_SECRET_ACCESS_KEY:?Run scripts/make_env.py first}
+x-store: &store
+  <<: *s3-keys
+  TILTYARD_ARTIFACT_URL: s3://tiltyard
+  AWS_ENDPOINT_URL: http://seaweedfs:8333
+  AWS_DEFAULT_REGION: us-east-1
+  AWS_EC2_METADATA_DISABLED: "true"
+x-hub: &hub
+  HF_TOKEN: ${HF_TOKEN:-}
+x-staging: &staging
+  TILTYARD_STAGING_DIR: /staging
+
+x-slim: &slim
+  image: tiltyard-control-plane:0.1.0
+  build: {context: ., target: control-plane}
+  pull_policy: build
+  init: true
+  restart: unless-stopped
+  stop_grace_period: 15s
+  cap_drop: [ALL]
+  security_opt: ["no-new-privileges:true"]
+  env_file: [{path: tiltyard.env, required: false}]
+  depends_on:
+    nats: {condition: service_healthy}
+    seaweedfs: {condition: service_healthy}
+    migrate: {condition: service_completed_successfully}
+  healthcheck:
+    test: [CMD, python, -c, "import urllib.request as u; u.urlopen('http://127.0.0.1:8470/readyz', timeout=8)"]
+    interval: 15s
+    timeout: 10s
+    start_period: 60s
+x-torch: &torch
+  <<: *slim
+  image: tiltyard-workers:0.1.0
+  build: {context: ., target: workers}
+  volumes: ["cache:/cache"]
+
+services:
+  nats:
+    image: nats:2.11.9-alpine
+    restart: unless-stopped
+    command: [--config, /etc/nats/tiltyard.conf]
+    environment:
+      NATS_TOKEN: ${NATS_TOKEN:?Run scripts/make_env.py first}
+    volumes: ["nats:/data", "./k8s/overlays/dev/nats.conf:/etc/nats/tiltyard.conf:ro"]
+    healthcheck: {test: [CMD, wget, -qO-, "http://127.0.0.1:8222/healthz"], interval: 5s, retries: 20}
+
+  postgres:
+    image: postgres:17.6-alpine
+    restart: unless-stopped
+    environment:
+      POSTGRES_USER: tiltyard
+      POSTGRES_PASSWORD: ${POSTGRES_PASSWORD:?Run scripts/make_env.py first}
+    volumes: ["postgres:/var/lib/postgresql/data"]
+    healthcheck: {test: [CMD, pg_isready, -h, 127.0.0.1, -U, tiltyard], interval: 5s, retries: 20}
+
+  seaweedfs:
+    image: chrislusf/seaweedfs:WEED
+    restart: unless-stopped
+    # Only its S3 port asks for keys, so the others stay on loopback.
+    command: >-
+      server -dir=/data -ip=127.0.0.1 -ip.bind=127.0.0.1 -master.telemetry=false -master.volumeSizeLimitMB=1024
+      -volume.max=0 -s3 -s3.ip.bind=0.0.0.0 -s3.port.iceberg=0
+    environment: *s3-keys
+    volumes: ["seaweedfs:/data"]
+    healthcheck: {test: [CMD, wget, -qO-, "http://127.0.0.1:8333/healthz"], interval: 5s, retries: 20}
+
+  migrate:
+    <<: *slim
+    command: [migrate]
+    restart: "no"
+    environment: *database
+    depends_on:
+      postgres: {condition: service_healthy}
+    healthcheck: {disable: true}
+
+  gateway:
+    <<: *slim
+    command: [run, gateway]
+    environment:
+      <<: [*bus, *database, *store]
+      TILTYARD_ADMIN_KEY: ${TILTYARD_ADMIN_KEY:?Run scripts/make_env.py first}
+    ports: ["${GATEWAY_ADDRESS:-127.0.0.1:8470}:8470"]
+
+  deployment-manager:
+    <<: *slim
+    command: [run, deployment-manager]
+    environment:
+      <<: [*bus, *database]
+
+  rater:
+    <<: *slim
+    command: [run, rater]
+    environment:
+      <<: [*bus, *database]
+
+  uploader:
+    <<: *slim
+    command: [run, uploader]
+    environment:
+      <<: [*bus, *store, *staging]
+    volumes: ["staging:/staging"]
+
+  stress-checker:
+    <<: *slim
+    command: [run, stress-checker]
+    environment:
+      <<: [*bus]
+
+  profiler:
+    <<: *slim
+    command: [run, profiler]
+    environment:
+      <<: [*bus]
+
+  quantizer:
+    <<: *torch
+    command: [run, quantizer]
+    environment:
+      <<: [*bus, *store, *hub, *staging]
+    volumes: ["cache:/cache", "staging:/staging"]
+
+  deployer:
+    <<: *torch
+    command: [run, deployer]
+    environment:
+      <<: [*bus, *store, *hub]
+      TILTYARD_PREDICTOR_HOST: deployer
+
+  ff-scorer:
+    <<: *torch
+    command: [run, ff-scorer]
+    environment:
+      <<: [*bus, *store, *hub]
+
+  referee:
+    <<: *torch
+    command: [run, referee]
+    environment:
+      <<: [*bus, *hub]
+
+volumes: {nats: {}, postgres: {}, seaweedfs: {}, cache: {}, staging: {}}

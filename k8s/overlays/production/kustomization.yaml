@@ -1,0 +1,30 @@
+# With outside NATS, PostgreSQL and S3. Replace each value that has `example` in it, and the region.
+apiVersion: kustomize.config.k8s.io/v1beta1
+kind: Kustomization
+namespace: tiltyard
+resources: [../../base, disruption.yaml]
+images:
+  - {name: tiltyard-control-plane, newName: images.example.com/tiltyard-control-plane, newTag: 0.1.0}
+  - {name: tiltyard-workers, newName: images.example.com/tiltyard-workers, newTag: 0.1.0}
+replicas:
+  - {name: gateway, count: 2}
+  - {name: deployment-manager, count: 2}
+  - {name: quantizer, count: 2}
+configMapGenerator:
+  - name: tiltyard
+    behavior: merge
+    literals:
+      - TILTYARD_PREDICTOR_IMAGE=images.example.com/tiltyard-workers:0.1.0
+      - TILTYARD_ARTIFACT_URL=s3://example-bucket/tiltyard
+      - AWS_ENDPOINT_URL=https://s3.example.com
+      - AWS_DEFAULT_REGION=us-east-1
+patches:
+  - patch: |
+      apiVersion: v1
+      kind: Secret
+      metadata:
+        name: tiltyard
+        annotations:
+          serving.kserve.io/s3-endpoint: s3.example.com
+          serving.kserve.io/s3-usehttps: "1"
+          serving.kserve.io/s3-region: us-east-1

@@ -1,0 +1,120 @@
+"""compose.yaml's commands and environments as processes. The slim image's services see only its packages."""
+
+import importlib.metadata
+import json
+import os
+import re
+import sys
+import tomllib
+import venv
+from contextlib import AsyncExitStack
+from pathlib import Path
+
+import pytest
+from packaging.requirements import Requirement
+
+from tests.support import servers
+from tests.support.commands import ROOT, finished, in_background
+from tests.support.waiting import eventually
+from tests.support.yard import HELLO, attached, predictors
+from tiltyard_cli.catalogue import SERVICES
+from tiltyard_settings.connection import Connection
+
+PROJECT = tomllib.loads((ROOT / "pyproject.toml").read_text())
+SLIM = PROJECT["dependency-groups"]["control-plane"]
+OUTSIDE = {name: value for name, value in os.environ.items() if name in ("PATH", "HOME")}
+
+
+async def config(*arguments):
+    return await finished(
+        servers.program("docker-compose"), *arguments, "config", "--format", "json", cwd=ROOT, env=OUTSIDE
+    )
+
+
+@pytest.fixture
+async def secrets_file(tmp_path):
+    await finished(sys.executable, ROOT / "scripts" / "make_env.py", tmp_path / ".env")
+    return tmp_path / ".env"
+
+
+@pytest.fixture
+def slim_python(tmp_path):
+    """A new environment, with links to the group's packages and what they require."""
+    venv.create(tmp_path / "slim")
+    site, waiting, seen = next(tmp_path.glob("slim/lib/*/site-packages")), list(map(Requirement, SLIM)), set()
+    while waiting:
+        if (key := ((wanted := waiting.pop()).name, *wanted.extras)) in seen:
+            continue
+        seen.add(key)
+        package = importlib.metadata.distribution(wanted.name)
+        for needed in map(Requirement, package.requires or ()):
+            if not needed.marker or any(needed.marker.evaluate({"extra": extra}) for extra in ("", *wanted.extras)):
+                waiting.append(needed)
+        for top in {file.parts[0] for file in package.files} - {"..", "__pycache__", *os.listdir(site)}:
+            (site / top).symlink_to(package.locate_file(top))
+    (site / "tiltyard.pth").write_text(f"{ROOT / 'libs'}\n{ROOT / 'services'}\n")
+    [ours] = Path(importlib.metadata.distribution("tiltyard").locate_file("")).glob("tiltyard-*.dist-info")
+    (site / ours.name).symlink_to(ours)
+    assert not (site / "torch").exists() and set(SLIM) < set(PROJECT["project"]["dependencies"])
+    return tmp_path / "slim" / "bin" / "python"
+
+
+async def test_secrets_are_required_versions_pinned_and_only_the_gateway_published(secrets_file):
+    assert "make_env.py" in (await config("--env-file", os.devnull)).err
+    services = json.loads(
+        (await config("--env-file", secrets_file, "-f", "compose.yaml", "-f", "compose.gpu.yaml")).out
+    )["services"]
+    assert [name for name, service in services.items() if service.get("ports")] == ["gateway"]
+    assert all(re.search(r":\d+\.\d+", service["image"]) and service["healthcheck"] for service in services.values())
+    assert services["deployer"]["build"]["target"] == "gpu"
+
+
+async def test_a_model_goes_through_the_services_of_compose(
+    secrets_file, slim_python, tmp_path, nats_url, postgres_url, s3_server, tiny_model, tiny_judge
+):
+    services = json.loads((await config("--env-file", secrets_file)).out)["services"]
+    ports = dict(zip([*SERVICES, "migrate"], servers.free_ports(len(SERVICES) + 1), strict=True))
+    gateway = f"http://127.0.0.1:{ports['gateway']}"
+    addresses = s3_server | {
+        "TILTYARD_NATS_URL": nats_url,
+        "TILTYARD_DATABASE_URL": postgres_url,
+        "TILTYARD_URL": gateway,
+    }
+    addresses |= dict.fromkeys(("TILTYARD_HOST", "TILTYARD_PREDICTOR_HOST"), "127.0.0.1")
+    addresses["TILTYARD_STAGING_DIR"] = str(tmp_path / "staging")
+    own_settings = {"TILTYARD_FF_SAMPLES": "4", "TILTYARD_FF_JUDGE": str(tiny_judge), "TILTYARD_TEARDOWN_AFTER": "0"}
+    own_settings |= {"TILTYARD_PROFILE_REQUESTS": "0"}  # As tiltyard.env would give them.
+
+    def start(name):
+        here = addresses | dict.fromkeys(("TILTYARD_PORT", "TILTYARD_PROBE_PORT"), str(ports[name]))
+        env = {variable: here.get(variable, value) for variable, value in services[name]["environment"].items()}
+        image = {"TILTYARD_HOME": str(tmp_path / name), "TILTYARD_CACHE_DIR": str(tmp_path / "cache")}
+        python = slim_python if services[name]["build"]["target"] == "control-plane" else sys.executable
+        command = python, "-P", "-m", "tiltyard_cli", *services[name]["command"]
+        return in_background(*command, env=OUTSIDE | image | own_settings | env, log=tmp_path / f"{name}.log")
+
+    async with start("migrate") as migrating:
+        assert await migrating.wait() == 0
+    async with AsyncExitStack() as stack:
+        processes = {name: await stack.enter_async_context(start(name)) for name in SERVICES}
+        for name, process in processes.items():
+            await eventually(lambda n=name, p=process: servers.listens(ports[n]) or p.returncode is not None)
+            check = (
+                services[name]["healthcheck"]["test"][-1]
+                .replace("8470", str(ports[name]))
+                .replace("timeout=8", "timeout=60")
+            )
+            assert (await finished(slim_python, "-c", check, env=OUTSIDE)).status == 0, name
+        key = services["gateway"]["environment"]["TILTYARD_ADMIN_KEY"]
+        async with attached(Connection(url=gateway, api_key=key, nats_url=nats_url)) as yard:
+            await yard.settled(name := await yard.submit(tiny_model))
+            assert "Hello there" in (await yard.post(f"/models/{name}/chat", HELLO))["model_input"]
+            await yard.until(name, lambda record: record["family_friendly_samples"] == 4)
+            assert len(await yard.get(f"/models/{name}/worst_replies")) == 4
+            await yard.act(name, "deactivate")
+            assert (await yard.until_logged(name, "Removed the service"))["status"] == "torndown"
+            assert predictors(processes["deployer"].pid) == []
+    assert [process.returncode for process in processes.values()] == [0] * len(SERVICES)
+    assert list(tmp_path.glob("staging/*")) == list(tmp_path.glob("*/serving/*")) == list(tmp_path.glob("*/*.db")) == []
+    imports = "import tiltyard_deployer.kserve.runtime, tiltyard_deployer.service, tiltyard_cli.operating.doctor"
+    assert (await finished(slim_python, "-P", "-c", imports, env=OUTSIDE)).err == "", "Kubernetes runs these on it too"
