@@ -68,7 +68,7 @@ services:
     healthcheck: {test: [CMD, pg_isready, -h, 127.0.0.1, -U, tiltyard], interval: 5s, retries: 20}
 
   seaweedfs:
-    image: chrislusf/seaweedfs:WEED
+    image: chrislusf/seaweedfs:4.18
     restart: unless-stopped
     # Only its S3 port asks for keys, so the others stay on loopback.
     command: >-

@@ -24,6 +24,9 @@ from tiltyard_bus.exports import as_event
 from tiltyard_bus.history import batches
 from tiltyard_bus.streams import LIFE_CYCLE, stream_of
 from tiltyard_cli.hosting import hosting
+from tiltyard_db import open_database
+from tiltyard_rater.standings import standings
+from tiltyard_rater.tallies import all_pairs
 from tiltyard_settings import Settings
 
 MODEL = "HuggingFaceTB/SmolLM2-135M-Instruct"
@@ -48,7 +51,8 @@ async def _hand_offs(home: Path) -> None:
             client.act(name, "teardown")
 
     async with hosting(Settings(home=home, port=0, ff_samples=0, profile_requests=0, damage_texts=1)) as installation:
-        assert (connection := installation.connection) and connection.nats_url
+        connection = installation.connection
+        assert connection and connection.nats_url
         with Client(connection.url, connection.api_key) as client:
             await asyncio.to_thread(submit, client)
         async with Bus.connect(connection.nats_url, "benchmark") as bus:
@@ -92,9 +96,10 @@ def _replay(root: Path, submissions: int, votes: int) -> tuple[Path, float]:
 
 async def _routes(home: Path) -> dict[str, float]:
     """In milliseconds."""
-    times = {}
+    times: dict[str, float] = {}
     async with hosting(Settings(home=home, port=0), ["deployment-manager", "gateway"]) as installation:
-        assert (connection := installation.connection)
+        connection = installation.connection
+        assert connection
         headers = {"Authorization": f"Bearer {connection.api_key}"}
         async with httpx.AsyncClient(base_url=connection.url, headers=headers, timeout=60, trust_env=False) as http:
             for path in ("/models/", f"/models/{histories.name_of(7)}", "/leaderboard?limit=100", "/leaderboard"):
@@ -105,12 +110,24 @@ async def _routes(home: Path) -> dict[str, float]:
     return times
 
 
+async def _fit(home: Path) -> float:
+    async with open_database(Settings(home=home)) as database, database.read() as connection:
+        pairs = await all_pairs(connection)
+    started = time.perf_counter()
+    standings(pairs, {})
+    return time.perf_counter() - started
+
+
 def main() -> None:
     with tempfile.TemporaryDirectory() as folder:
         asyncio.run(_hand_offs((root := Path(folder)) / "home"))
         _replay(root, 4000, 0)
         (small, least), (large, most) = _replay(root, *SMALL), _replay(root, *LARGE)
         report("Memory for ten times the history", f"{most / least:.2f} times", "flat", most <= 1.15 * least)
+        report(
+            "One fit of all the ratings",
+            f"{asyncio.run(_fit(large)):.1f} s, against {asyncio.run(_fit(small)):.1f} at a tenth of the size",
+        )
         few, many = asyncio.run(_routes(small)), asyncio.run(_routes(large))
         for path in few:
             report(f"GET {path}", f"{many[path]:.1f} ms, against {few[path]:.1f} at a tenth of the size")

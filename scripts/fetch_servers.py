@@ -3,6 +3,9 @@
 import asyncio
 import os
 import shutil
+import subprocess
+import sys
+import venv
 from pathlib import Path
 
 import rattler
@@ -18,6 +21,16 @@ PACKAGES |= {
     "kubectl": "kubernetes-client",
     "docker-compose": "docker-compose",
 }
+CHAIVERSE_PYTHON = TOOLS / "chaiverse" / "bin" / "python"
+
+
+def install_chaiverse_client() -> None:
+    """It needs pydantic 1, so it has an environment of its own."""
+    if not CHAIVERSE_PYTHON.with_name("installed").exists():
+        venv.create(CHAIVERSE_PYTHON.parent.parent, symlinks=True)
+        pip = [sys.executable, "-m", "pip", "--python", str(CHAIVERSE_PYTHON), "install", "--quiet", "--no-compile"]
+        subprocess.run([*pip, "chai-guanaco==1.4.1"], check=True)
+        CHAIVERSE_PYTHON.with_name("installed").touch()
 
 
 def find_program(name: str) -> Path | None:
@@ -27,6 +40,7 @@ def find_program(name: str) -> Path | None:
 
 
 async def main() -> None:
+    client = asyncio.create_task(asyncio.to_thread(install_chaiverse_client))
     await find_nats_server(Settings().cache_dir.expanduser(), print)
     for program, spec in PACKAGES.items():
         if not find_program(program):
@@ -34,6 +48,7 @@ async def main() -> None:
             print(f"Fetching {package} from conda-forge into {TOOLS}.", flush=True)
             records = await rattler.solve(["conda-forge"], [spec], virtual_packages=rattler.VirtualPackage.detect())
             await rattler.install(records, TOOLS / package, show_progress=False)
+    await client
 
 
 if __name__ == "__main__":

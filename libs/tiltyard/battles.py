@@ -72,3 +72,16 @@ class Evaluation(Input):
 def voter_digest(name: str) -> str:
     """What stands for a voter in events, since the name may be personal."""
     return hashlib.sha256(name.encode()).hexdigest()[:32]
+
+
+class Preference(BaseModel, frozen=True):
+    """A vote as training data, in TRL's conversational format: each part is a list of `role` and `content`."""
+
+    prompt: list[dict[str, str]]
+    chosen: list[dict[str, str]]
+    rejected: list[dict[str, str]]
+
+
+class PreferencePage(BaseModel, frozen=True):
+    preferences: list[Preference]
+    next: str | None = Field(description="The `after` of the next page")

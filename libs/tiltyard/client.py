@@ -2,17 +2,18 @@
 
 import time
 from collections.abc import Iterator, Mapping, Sequence
+from datetime import datetime
 from typing import Any, Literal, Self
 from urllib.parse import quote
 
 import httpx
 
-from tiltyard.battles import Battle, Sides, Winner
+from tiltyard.battles import Battle, Preference, PreferencePage, Sides, Winner
 from tiltyard.chat import ChatRequest, Conversation, Reply
 from tiltyard.errors import ApiError, TiltyardError, one_line
 from tiltyard.keys import Key, KeyRequest, KeyRole, NewKey
 from tiltyard.ratings import VoteKind
-from tiltyard.records import Action, Record, Status
+from tiltyard.records import Action, LogEntry, Record, Status
 from tiltyard.safety import Example
 from tiltyard.submissions import BlendSubmission, FunctionSubmission, ModelSubmission, Submission, kind_of
 from tiltyard.validation import validate
@@ -63,6 +64,25 @@ class Client:
             yield record
             time.sleep(interval)
 
+    def follow_logs(self, submission_id: str, *, logs_from: int = 0) -> Iterator[LogEntry]:
+        """Yield each entry of the log, until the run ends."""
+        for record in self.follow(submission_id, logs_from=logs_from):
+            yield from record.logs
+            if record.run_ended:
+                return
+
+    def wait(self, submission_id: str, *, timeout: float | None = None) -> Record:
+        """The record, once it is deployed. Raises if it fails or is stopped first, or after `timeout` seconds."""
+        started = time.monotonic()
+        for record in self.follow(submission_id):
+            if record.status is Status.DEPLOYED:
+                break
+            if record.status is not Status.PENDING:
+                raise TiltyardError(f"{submission_id} was not deployed: it is {record.status}. {record.status_reason}")
+            if timeout is not None and time.monotonic() - started >= timeout:
+                raise TiltyardError(f"{submission_id} is still at its {record.stage} stage after {timeout:g} s.")
+        return self.record(submission_id)
+
     def act(self, submission_id: str, action: Action | str) -> Record:
         return _record(self._send("POST", f"{_path(submission_id)}/{Action(action)}"))
 
@@ -107,6 +127,15 @@ class Client:
         return {
             name: _record(body) for name, body in self._send("GET", "/leaderboard", params={"votes": votes}).items()
         }
+
+    def preferences(self, votes: VoteKind = "people", *, since: datetime | None = None) -> Iterator[Preference]:
+        """The decided battles, as training data."""
+        after: str | None = ""
+        while after is not None:
+            params = {"votes": votes, "after": after} | ({"since": since.isoformat()} if since else {})
+            page = PreferencePage.model_validate(self._send("GET", "/preferences", params=params))
+            yield from page.preferences
+            after = page.next
 
     def retirement(self, change: Literal["pause", "resume"] | None = None) -> dict[str, Any]:
         """The retirement policy's state and settings, after the change if one is given."""

@@ -350,6 +350,7 @@ def _in_utc(time: datetime) -> datetime:
     return time.astimezone(UTC) if time.tzinfo else time.replace(tzinfo=UTC)
 
 
+UtcTime = Annotated[datetime, AfterValidator(_in_utc)]
 Data = TypeVar("Data", bound=EventData, covariant=True)
 
 
@@ -358,7 +359,7 @@ class Event(BaseModel, Generic[Data], frozen=True):
     id: Name
     type: str
     source: str
-    time: Annotated[datetime, AfterValidator(_in_utc)]
+    time: UtcTime
     subject: str | None = None
     redoof: str | None = Field(default=None, description="On `redo.<service>`: the id of the event that this repeats")
     data: SerializeAsAny[Data]

@@ -1,5 +1,6 @@
 """How a submission stands in the arena. People's votes and a judge's are rated apart."""
 
+from datetime import datetime
 from typing import Literal
 
 from pydantic import BaseModel, ConfigDict, Field
@@ -34,3 +35,12 @@ class Rating(BaseModel):
     run_battles: int
     position: int = Field(description="How far the stream of votes had been read")
     rivals: dict[str, HeadToHead] = {}
+
+
+class RatingPoint(BaseModel, frozen=True):
+    time: datetime
+    kind: VoteKind
+    rating: float
+    low: float
+    high: float
+    battles: int

@@ -79,3 +79,4 @@ async def follow(bus: Bus, stream: str, *, after: int) -> AsyncIterator[Follower
     finally:
         with suppress(TransientError), nats_errors():
             await subscription.unsubscribe()
+            await bus.nats.publish(f"$JS.API.CONSUMER.DELETE.{stream}.{info.name}", reply=bus.nats.new_inbox())

@@ -142,6 +142,18 @@ class Runner:
         stack.push_async_callback(stop)
         with nats_errors():
             await subscriber.start()
+        self._keep_from_spinning(subscriber.subscription)
+
+    def _keep_from_spinning(self, subscription: Any) -> None:
+        """On a connection that is closed for good, FastStream's pull loop never yields, and no signal is heard."""
+        fetch = subscription.fetch
+
+        async def fetch_or_rest(**options: Any) -> Any:
+            if self._bus.nats.is_closed:
+                await asyncio.sleep(1)
+            return await fetch(**options)
+
+        subscription.fetch = fetch_or_rest
 
     async def _hand_back(self) -> None:
         await cancel_and_wait(*self._working.values())

@@ -8,9 +8,10 @@ from sqlalchemy import ColumnElement, select
 from sqlalchemy.ext.asyncio import AsyncConnection
 
 from tiltyard.events import EventData
+from tiltyard.ratings import RatingPoint
 from tiltyard.records import LogEntry, Record, Status
 from tiltyard.validation import LENIENT
-from tiltyard_db.tables import answers, logs, manager_cursor, retirement, submissions
+from tiltyard_db.tables import answers, logs, manager_cursor, rating_history, retirement, submissions
 
 
 @dataclass(frozen=True)
@@ -70,6 +71,13 @@ async def log_of(connection: AsyncConnection, submission_id: str, start: int = 0
     query = select(logs).where(logs.c.submission_id == submission_id, logs.c.line >= start).order_by(logs.c.line)
     rows = await connection.execute(query)
     return [LogEntry(timestamp=row.timestamp, level=row.level, entry=row.entry) for row in rows]
+
+
+async def rating_points(connection: AsyncConnection, submission_id: str, most: int) -> list[RatingPoint]:
+    """Evenly thinned, with the newest always among them."""
+    query = select(rating_history.c.point).filter_by(submission_id=submission_id).order_by(rating_history.c.number)
+    points = list(await connection.scalars(query))
+    return [RatingPoint.model_validate_json(point) for point in points[:: -(len(points) // most + 1)][::-1]]
 
 
 async def _records(connection: AsyncConnection, condition: ColumnElement[bool]) -> dict[str, Record]:

@@ -81,6 +81,13 @@ logs = Table(
     Column("level", Text, nullable=False),
     Column("entry", Text, nullable=False),
 )
+rating_history = Table(
+    "rating_history",
+    metadata,
+    Column("number", Serial, primary_key=True),
+    Column("submission_id", Text, nullable=False, index=True),
+    Column("point", Text, nullable=False),
+)
 answers = Table(
     "answers",
     metadata,

@@ -1,1 +1,1 @@
-"""The torch and tokenizer code that services share. Only child processes import it."""
+"""The torch and tokenizer code that services share. Only child processes import it, except `rendering`."""

@@ -9,7 +9,7 @@ from dataclasses import dataclass
 
 from tiltyard.chat import Conversation, Message
 from tiltyard.errors import PermanentError
-from tiltyard.generation import Formatter
+from tiltyard.generation import Formatter, GenerationParams
 from tiltyard_modeling import rendering
 from tiltyard_modeling.encoding import Encoder
 
@@ -26,6 +26,12 @@ Cut = tuple[int, int]
 class Prompt:
     text: str
     ids: list[int]
+
+
+def prompt_limit(params: GenerationParams, positions: int) -> int:
+    if (room := positions - params.max_output_tokens) < 1:
+        raise PermanentError(f"The model has {positions} positions in all: lower max_output_tokens.")
+    return min(params.max_input_tokens, room)
 
 
 def build_prompt(encoder: Encoder, conversation: Conversation, formatter: Formatter | None, limit: int) -> Prompt:

@@ -7,6 +7,7 @@ from tiltyard_cli.commands import (
     arena,
     chatting,
     events,
+    exporting,
     keys,
     looking,
     mending,
@@ -26,3 +27,4 @@ for commands in (running, submitting, quantizing, looking, chatting, acting, are
     app.add_typer(commands.app)
 for name, group in {"events": events.app, "keys": keys.app, "votes": mending.votes, "ratings": mending.ratings}.items():
     app.add_typer(group, name=name, no_args_is_help=True, rich_help_panel=mending.PANEL)
+app.add_typer(exporting.app, name="export", no_args_is_help=True, rich_help_panel=arena.PANEL)

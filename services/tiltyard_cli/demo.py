@@ -15,6 +15,7 @@ from tiltyard_cli.signals import until_signalled
 from tiltyard_cli.terminal import out
 from tiltyard_service.logs import configure_logging
 from tiltyard_settings import Settings, load_settings
+from tiltyard_settings.tickets import sign_in_link
 from tiltyard_tasks import until_first_ends
 
 DEFAULTS = {"ff_samples": 8, "damage_texts": 2, "stress_requests": 3, "teardown_after": 3, "rating_interval": 0.2}
@@ -56,6 +57,7 @@ async def _host(settings: Settings, keep: bool) -> None:
             await until_first_ends(story, installation.failure())
         heading(f"Done in {time.monotonic() - started:.0f} s")
         if keep:
+            out.print(f"Its pages are at {sign_in_link(installation.connection.url, installation.connection.api_key)}")
             out.print("It stays up until Ctrl-C. In another terminal, try:")
             out.print(f"  TILTYARD_HOME={settings.home} {Path(sys.executable).parent / 'tiltyard'} list")
             await installation.failure()

@@ -25,6 +25,7 @@ from tiltyard_service.probes import Check, probe_app
 from tiltyard_service.serving import listen, serve, url_of
 from tiltyard_settings import Settings
 from tiltyard_settings.connection import Connection, admin_key, advertised, connection_file, kept_secret
+from tiltyard_settings.tickets import sign_in_link
 from tiltyard_tasks import cancel_and_wait, until_first_ends
 
 log = structlog.get_logger()
@@ -101,6 +102,8 @@ def run_everything(settings: Settings) -> None:
         async with hosting(settings) as installation:
             assert installation.connection
             out.print(f"Tiltyard is up at {installation.connection.url}. Ctrl-C stops it.")
+            link = sign_in_link(installation.connection.url, installation.connection.api_key)
+            out.print(f"For the next hour, this link signs you in to its pages: {link}")
             out.print(f"The admin key and the NATS address are in {connection_file(settings)}.")
             out.print("In another terminal, try: tiltyard submit HuggingFaceTB/SmolLM2-135M-Instruct --wait")
             await installation.failure()

@@ -1,10 +1,11 @@
-"""Reads CSV as spreadsheets save it: any usual delimiter, titles above the header, empty rows, any letter case."""
+"""CSV as spreadsheets save and open it: any usual delimiter, titles above the header, empty rows, any case."""
 
 import csv
 import io
 import re
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from pathlib import Path
+from typing import TextIO
 
 from tiltyard.errors import PermanentError
 from tiltyard.textfiles import read_text
@@ -56,3 +57,16 @@ def _cells(rows: Iterator[Row], header: list[str], places: list[int], path: Path
             )
         if row != header:  # Files that were joined repeat it.
             yield line, [row[place] if place < len(row) else "" for place in places]
+
+
+def write_rows(rows: Iterable[Iterable[object]], out: TextIO) -> None:
+    """Text that a spreadsheet would run as a formula gets an apostrophe first, also after a semicolon or a tab."""
+
+    def inert(cell: object) -> object:
+        return (
+            re.sub(r"""(^|[;\t\r\n])(?=[\s"]*[-+=@\uff0b\uff0d\uff1d\uff20])""", r"\1'", cell)
+            if isinstance(cell, str)
+            else cell
+        )
+
+    csv.writer(out, lineterminator="\n").writerows(map(inert, row) for row in rows)

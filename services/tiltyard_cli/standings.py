@@ -1,6 +1,6 @@
 """Prints ratings as tables."""
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from itertools import groupby
 
 from tiltyard import Record
@@ -41,3 +41,17 @@ def print_leaderboard(records: Mapping[str, Record], kind: VoteKind) -> None:
         name + " (champion)" * r.champion for name, r in records.items() if kind not in r.ratings and r.serving
     ]:
         out.print(f"No votes yet: {', '.join(unrated)}")
+
+
+def leaderboard_rows(records: Mapping[str, Record], kind: VoteKind) -> Iterator[list[object]]:
+    """For a spreadsheet, with the headings first."""
+    about = ["rank", "submission_id", "model_name", "developer_uid", "language_model", "status"]
+    figures = ["family_friendly_score", "family_friendly_comparable", "throughput_3p7s"]
+    rating = ["rating", "low", "high", "group", "battles", "wins", "ties"]
+    yield [*about, *rating, *figures]
+    for record in records.values():
+        values = [
+            getattr(record.ratings.get(kind) if name in rating else record, name, None)
+            for name in (*about, *rating, *figures)
+        ]
+        yield [round(value, 3) if isinstance(value, float) else value for value in values]

@@ -21,6 +21,7 @@ from tiltyard_gateway.asking import Ask
 from tiltyard_gateway.ballots import Ballots
 from tiltyard_gateway.battles import Battles
 from tiltyard_gateway.board import Board
+from tiltyard_gateway.cookies import browsers_key
 from tiltyard_gateway.desk import Desk, RequestKey
 from tiltyard_gateway.rates import Rates
 from tiltyard_gateway.replies import Replies
@@ -92,8 +93,10 @@ _Bearer = Annotated[HTTPAuthorizationCredentials | None, Depends(HTTPBearer(auto
 _ChaiverseKey = Annotated[str | None, Header(convert_underscores=False, include_in_schema=False)]
 
 
-async def known_caller(gateway: Gateway, bearer: _Bearer, developer_key: _ChaiverseKey = None) -> Caller:
-    caller = await gateway.keys.identify(bearer.credentials if bearer else developer_key)
+async def known_caller(
+    request: Request, gateway: Gateway, bearer: _Bearer, developer_key: _ChaiverseKey = None
+) -> Caller:
+    caller = await gateway.keys.identify(bearer.credentials if bearer else developer_key or browsers_key(request))
     gateway.rates.spend(caller)
     return caller
 

@@ -4,6 +4,7 @@ from collections.abc import Container
 
 from tiltyard.errors import PermanentError
 from tiltyard.events import EvaluationRequested, Rated, RatingWithdrawn, Retirement
+from tiltyard.ratings import RatingPoint
 from tiltyard.records import Record, Stage, Status
 from tiltyard_arena.field import field_of, is_held
 from tiltyard_manager import statuses
@@ -15,6 +16,9 @@ def take_rating(step: Step, record: Record, rated: Rated, deployed: Container[st
     old = record.ratings.get(rated.kind)
     if old and old.position > rated.rating.position:
         return
+    if not old or old.battles != rated.rating.battles:
+        point = RatingPoint.model_validate(vars(rated.rating) | {"time": step.time, "kind": rated.kind})
+        step.points.append((record.submission_id, point))
     rivals = (old.rivals if old else {}) | rated.rating.rivals
     kept = {rival: pair for rival, pair in rivals.items() if rival in deployed}
     record.ratings[rated.kind] = rated.rating.model_copy(update={"rivals": kept})

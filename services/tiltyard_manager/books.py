@@ -91,6 +91,7 @@ class Books:
             case _:
                 return self._bury(message, "The event is about a submission that does not exist")
         pages.lines += step.lines
+        pages.points += step.points
         if self._outbox:
             _observe(step)
         return step.letters

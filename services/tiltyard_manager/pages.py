@@ -8,10 +8,11 @@ from sqlalchemy import ColumnElement, Table, bindparam, func, insert, select, up
 from sqlalchemy.ext.asyncio import AsyncConnection
 
 from tiltyard.events import Configured
+from tiltyard.ratings import RatingPoint
 from tiltyard.records import LogEntry, Record, Status
 from tiltyard.validation import LENIENT
 from tiltyard_db.records import Answer, all_statuses, retirement_paused
-from tiltyard_db.tables import answers, folded_events, logs, manager_cursor, retirement, submissions
+from tiltyard_db.tables import answers, folded_events, logs, manager_cursor, rating_history, retirement, submissions
 
 LIVE = (Status.PENDING, Status.DEPLOYED, Status.INACTIVE)
 
@@ -21,6 +22,7 @@ class Pages:
         self.records: dict[str, Record] = {}
         self.handovers: dict[str, str | None] = {}
         self.lines: list[tuple[str, LogEntry]] = []
+        self.points: list[tuple[str, RatingPoint]] = []
         self._connection = connection
         self._stored: dict[str, dict[str, Any]] = {}
         self._sought: set[str] = set()
@@ -104,6 +106,7 @@ class Pages:
             (insert(answers), [vars(answer) for answer in self._new_answers]),
             (insert(submissions), new),
             (update(submissions).where(submissions.c.submission_id == bindparam("name")), changed),
+            (insert(rating_history), [{"submission_id": n, "point": p.model_dump_json()} for n, p in self.points]),
             (insert(logs), await self._numbered_lines()),
         ]
         for statement, rows in writes:

@@ -5,6 +5,7 @@ from dataclasses import dataclass, field
 from datetime import datetime
 
 from tiltyard.events import EventData, SubmissionAccepted, SubmissionDeployed, new_event
+from tiltyard.ratings import RatingPoint
 from tiltyard.records import Level, LogEntry, Record, Stage, StageTiming
 from tiltyard_db.outbox import Letter
 from tiltyard_settings import Settings
@@ -29,6 +30,7 @@ class Step:
     """Whether automatic retirement is paused."""
     handovers: dict[str, str | None] = field(default_factory=dict)
     """For each record, the event that its present stage works from."""
+    points: list[tuple[str, RatingPoint]] = field(default_factory=list)
     ended: list[tuple[Stage, StageTiming]] = field(default_factory=list)
     lines: list[tuple[str, LogEntry]] = field(default_factory=list)
     letters: list[Letter] = field(default_factory=list)

@@ -8,7 +8,7 @@ from functools import partial
 
 from tiltyard.chat import Usage
 from tiltyard.errors import PermanentError
-from tiltyard_modeling.prompts import build_prompt
+from tiltyard_modeling.prompts import build_prompt, prompt_limit
 from tiltyard_modeling.reward import RewardModel
 from tiltyard_predictor.candidates import Candidate, Engine, Generation, Stopping
 from tiltyard_service.predicting import Predicted, Prediction
@@ -48,10 +48,8 @@ class Predictor:
         )
 
     def _prepare(self, prediction: Prediction) -> tuple[Generation, str]:
-        params, positions = prediction.generation_params, self.engine.context_length
-        if (room := positions - params.max_output_tokens) < 1:
-            raise PermanentError(f"The model has {positions} positions in all: lower max_output_tokens.")
-        limit = min(params.max_input_tokens, room)
+        params = prediction.generation_params
+        limit = prompt_limit(params, self.engine.context_length)
         prompt = build_prompt(self._stopping.encoder, prediction.conversation, prediction.formatter, limit)
         if not prompt.ids:
             raise PermanentError("The prompt is empty. Send a message, or give the formatter a response_template.")

@@ -9,12 +9,15 @@ from tiltyard_artifacts import Artifacts, open_artifacts
 from tiltyard_artifacts.staging import clear_staging, staging_folder
 from tiltyard_artifacts.uses import Uses
 from tiltyard_bus import Job, Reaction
+from tiltyard_bus.questions import answer_questions
 from tiltyard_hub import open_snapshot
 from tiltyard_hub.choosing import check_classifier
 from tiltyard_quantizer.pipeline import Pipeline
+from tiltyard_quantizer.previews import preview
 from tiltyard_quantizer.report import REPORT_FILE, Report, describe_damage, require_tolerable
 from tiltyard_quantizer.source import open_source
 from tiltyard_service import Context
+from tiltyard_service.previewing import SUBJECT, PreviewQuestion
 from tiltyard_settings import Settings
 from tiltyard_settings.sources import require_readable
 
@@ -26,6 +29,7 @@ async def run(context: Context) -> None:
     async with open_artifacts(context.settings) as artifacts:
         handler = partial(quantize, context, artifacts, await Uses.open(context.bus))
         clear = partial(clear_staging, context.settings)
+        await answer_questions(context.bus, SUBJECT, PreviewQuestion, partial(preview, context.settings))
         await context.react(
             Reaction(SubmissionAccepted, Stage.QUANTIZE, handler, slots=2, when=has_weights, abandon=clear)
         )

@@ -16,6 +16,7 @@ from scipy.special import log_expit
 MEAN = 1000.0
 ELO = 400 / math.log(10)
 PRIOR_SPREAD = 1000.0
+MOST_DENSE = 500
 Z_95 = 1.959964
 
 _PRECISION = (ELO / PRIOR_SPREAD) ** 2
@@ -40,13 +41,22 @@ def fit(counts: Counts) -> dict[str, Estimate]:
     index = {name: number for number, name in enumerate(names)}
     first, second = np.fromiter(map(index.__getitem__, named), np.intp).reshape(-1, 2).T
     wins, losses, ties = np.fromiter(chain.from_iterable(counts.values()), float).reshape(-1, 3).T
-    scores = np.zeros((len(names), len(names)))  # scores[i, j] is what i won from j.
-    scores[first, second] = wins + ties / 2
-    scores[second, first] += losses + ties / 2
+    if len(names) > MOST_DENSE:
+        from tiltyard_rater.sparse_fit import SparseFit
 
-    strengths, curvature = _maximize(scores)
-    groups = _groups(scores + scores.T > 0)
-    half_widths = Z_95 * ELO * np.sqrt(_variances(curvature, float(ties.sum()), np.bincount(groups)[groups]))
+        large = SparseFit(len(names), first, second, wins + ties / 2, losses + ties / 2, _PRECISION)
+        strengths, groups, spread, sums = large.strengths, large.groups(), large.spread, large.covariance_sums()
+    else:
+        scores = np.zeros((len(names), len(names)))  # scores[i, j] is what i won from j.
+        scores[first, second] = wins + ties / 2
+        scores[second, first] += losses + ties / 2
+        (strengths, curvature), groups = _maximize(scores), _groups(scores + scores.T > 0)
+        covariance = dposv(curvature, np.eye(len(curvature)))[1]
+        spread, sums = (
+            (np.trace(curvature) - _PRECISION * len(curvature)) / 2,
+            (np.diag(covariance), (covariance**2).sum(1)),
+        )
+    half_widths = Z_95 * ELO * np.sqrt(_variances(*sums, spread, float(ties.sum()), np.bincount(groups)[groups]))
     rows = zip(names, (MEAN + ELO * strengths).tolist(), half_widths.tolist(), groups.tolist(), strict=True)
     return {name: Estimate(rating, rating - half, rating + half, names[group]) for name, rating, half, group in rows}
 
@@ -75,12 +85,13 @@ def _maximize(scores: Floats) -> tuple[Floats, Floats]:
     return strengths, curvature
 
 
-def _variances(curvature: Floats, ties: float, group_sizes: NDArray[np.intp]) -> Floats:
-    """Of each strength less its group's mean. A tie varies less than a win or a loss, which narrows the intervals."""
-    covariance = dposv(curvature, np.eye(len(curvature)))[1]
-    spread = (np.trace(curvature) - _PRECISION * len(curvature)) / 2  # The results' variance, were there no ties.
+def _variances(diagonal: Floats, squares: Floats, spread: float, ties: float, group_sizes: NDArray[np.intp]) -> Floats:
+    """Of each strength less its group's mean. A tie varies less than a win or a loss, which narrows the intervals.
+
+    `diagonal` and `squares` are the covariance's, and `spread` is the results' variance, were there no ties.
+    """
     tied = min(ties / 4 / (spread + 2), 0.9)  # The 2 keeps a handful of ties from claiming certainty.
-    variances: Floats = (1 - tied) * np.diag(covariance) + tied * _PRECISION * (covariance**2).sum(1)
+    variances: Floats = (1 - tied) * diagonal + tied * _PRECISION * squares
     return np.maximum(variances - 1 / _PRECISION / group_sizes, 0)
 
 

@@ -81,7 +81,7 @@ async def _load(
     if not keys:
         return {}
     sqlite = connection.dialect.name == "sqlite"
-    key = list[Any](table.primary_key)
+    key = table.primary_key.columns.values()
     wanted = "json_each(:keys)" if sqlite else "json_array_elements(CAST(CAST(:keys AS TEXT) AS json))"
     part = "json_extract(k.value, '$[{0}]')" if sqlite else "CAST(k.value ->> {0} AS {1})"
     matches = " AND ".join(f't."{column.name}" = {part.format(n, column.type)}' for n, column in enumerate(key))

@@ -165,9 +165,7 @@ async def test_kill_anything_and_lose_nothing(settings, tmp_path, nats_program, 
             settings.model_copy(update={"database_url": SecretStr(database_url)})
         )
     assert processes_of(tmp_path) == []
-    print(
-        f"{len(entries)} submissions and {users.voted} votes, through {killer.kills.total()} kills: {dict(killer.kills)}"
-    )
+    print(f"{len(entries)} submissions, {users.voted} votes, {killer.kills.total()} kills: {dict(killer.kills)}")
 
 
 def check_announcements(messages, expected):

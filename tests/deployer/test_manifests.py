@@ -28,7 +28,7 @@ def test_names_always_fit_dns(submission_id, length):
 
 @pytest.mark.parametrize(
     ("billions", "profile", "expected"),
-    [(12, "s0", ("L4", 1)), (12, "none", ("L40S", 1)), (70, "q4", ("H100", 1)), (70, "s0", ("H100", 2))],
+    [(12, "s0", ("L4", 1)), (12, "none", ("L40S", 1)), (70, "q4", ("L40S", 1)), (70, "s0", ("H100", 2))],
 )
 def test_gpus_follow_size_and_profile(billions, profile, expected):
     predictor = render(service(billions=billions, profile=profile), CONFIG, Settings())["spec"]["predictor"]

@@ -42,7 +42,7 @@ def cluster(tmp_path_factory, outside_data):
         definition = gzip.decompress((outside_data / "kserve_inferenceservice_crd.yaml.gz").read_bytes())
         started.kubectl("apply", "--server-side", "-f", "-", stdin=definition)
         started.kubectl("apply", "-f", "k8s/base/namespace.yaml", "-f", "k8s/base/rbac.yaml")
-        started.kubectl("wait", "--for=condition=Established", "crd", "--all")
+        started.kubectl("wait", "--for=jsonpath={.status.acceptedNames.kind}=InferenceService", "crd", "--all")
         started.deployer = started.kubeconfig("deployer", started.kubectl("create", "token", "deployer").strip())
         yield started
 

@@ -24,6 +24,12 @@ ROUTES = {
     "GET /healthz": EVERYONE,
     "GET /readyz": EVERYONE,
     "GET /metrics": EVERYONE,
+    "GET /events": "admin",
+    "GET /events/dead": "admin",
+    "POST /events/dead/{number}/retry": "admin",
+    "GET /preferences": "admin",
+    "POST /models/preview": "admin owner other",
+    "GET /models/{submission_id}/ratings": "admin owner",
     "GET /keys": "admin",
     "POST /keys": "admin",
     "POST /keys/{name}/revoke": "admin",
@@ -75,7 +81,14 @@ async def test_every_route_with_no_key_a_revoked_key_each_role_and_another_owner
 
         paths = (await yard.get("/openapi.json"))["paths"]
         assert set(ROUTES) == {f"{method.upper()} {path}" for path, methods in paths.items() for method in methods}
-        values = {"submission_id": name, "name": "revoked", "battle_id": "x", "change": "resume", "action": "teardown"}
+        values = {
+            "submission_id": name,
+            "name": "revoked",
+            "number": 1,
+            "battle_id": "x",
+            "change": "resume",
+            "action": "teardown",
+        }
         bodies = {"submit": {"model_repo": "a/b"}, "submit_blend": {"submissions": [name]}, "submit_function": function}
         bodies |= {"chat": HELLO, "completions": {"model": name, "messages": [{"role": "user", "content": "Hi"}]}}
         async with httpx.AsyncClient(base_url=yard.connection.url, trust_env=False) as http:

@@ -119,3 +119,14 @@ def test_ratings_are_announced_sparingly():
     assert not has_changed(rating(1000.3, battles=1000, run_battles=1000), old)
     one_more, many_more = (rating(battles=count, run_battles=count) for count in (1001, 1020))
     assert (has_changed(one_more, old), is_urgent(one_more, old), is_urgent(many_more, old)) == (True, False, True)
+
+
+def test_the_fit_for_thousands_of_models_is_the_same_fit(monkeypatch):
+    chance = np.random.default_rng(0)
+    pairs = {(f"m{n}", f"m{n + chance.integers(1, 4)}") for n in range(150) for _ in range(2) if not 60 < n < 70}
+    counts = {pair: (chance.integers(30), chance.integers(30), chance.integers(1, 5)) for pair in sorted(pairs)}
+    dense = fit(counts | {("undefeated", "m1"): (40, 0, 0)})
+    monkeypatch.setattr("tiltyard_rater.bradley_terry.MOST_DENSE", 0)
+    assert len({estimate.group for estimate in dense.values()}) > 1
+    for name, estimate in fit(counts | {("undefeated", "m1"): (40, 0, 0)}).items():
+        assert estimate[:3] == pytest.approx(dense[name][:3], abs=0.01) and estimate.group == dense[name].group

@@ -9,6 +9,7 @@ async def contents(settings):
     queries = {
         "records": select(*tables.submissions.c["submission_id", "slug", "status", "owner", "record"]),
         "logs": select(tables.logs),
+        "ratings over time": select(*tables.rating_history.c["submission_id", "point"]),
         "answers": select(tables.answers),
         "paused": select(tables.retirement),
         "pairs": select(*(column for column in tables.pair_counts.c if column.name != "position")),

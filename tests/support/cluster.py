@@ -106,7 +106,7 @@ def api_server(folder):
 
 
 class Controller:
-    """Runs each InferenceService's two commands on loopback, and sets its status. With `trouble`, its pod never starts."""
+    """Runs each service's two commands on loopback, and sets its status. With `trouble`, its pod never starts."""
 
     def __init__(self, http, artifacts, folder, secret):
         self.http, self._artifacts, self._folder, self._secret = http, artifacts, folder, secret

@@ -50,7 +50,11 @@ def slim_python(tmp_path):
         for needed in map(Requirement, package.requires or ()):
             if not needed.marker or any(needed.marker.evaluate({"extra": extra}) for extra in ("", *wanted.extras)):
                 waiting.append(needed)
-        for top in {file.parts[0] for file in package.files} - {"..", "__pycache__", *os.listdir(site)}:
+        for top in {file.parts[0] for file in package.files} - {
+            "..",
+            "__pycache__",
+            *(path.name for path in site.iterdir()),
+        }:
             (site / top).symlink_to(package.locate_file(top))
     (site / "tiltyard.pth").write_text(f"{ROOT / 'libs'}\n{ROOT / 'services'}\n")
     [ours] = Path(importlib.metadata.distribution("tiltyard").locate_file("")).glob("tiltyard-*.dist-info")

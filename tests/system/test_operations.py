@@ -3,6 +3,7 @@
 import json
 import re
 from contextlib import asynccontextmanager
+from functools import partial
 
 import httpx
 import pytest
@@ -68,7 +69,8 @@ async def test_a_replay_gives_the_same_books_and_a_home_that_works(
 
     (file := tmp_path / "events.jsonl").write_text(export.replace("\n", "\r\n\r\n"), "utf-16")
     assert "cannot restore: keys" in (await tiltyard("events", "replay", file, "--into", tmp_path / "new")).out
-    assert await contents(new := target_of(str(tmp_path / "new"), settings)) == await contents(in_postgres) == live
+    new = target_of(str(tmp_path / "new"), settings)
+    assert await contents(new) == await contents(in_postgres) == live
     with pytest.raises(PermanentError, match="has data already"):
         await replay(from_file(file), new)
     lines, other = export.splitlines(keepends=True), target_of(str(tmp_path / "other"), settings)
@@ -89,6 +91,7 @@ async def test_a_replay_gives_the_same_books_and_a_home_that_works(
 
 async def test_a_spammers_votes_are_voided_and_the_ratings_rebuilt(on_each_database, endpoints, tiltyard):
     url = on_each_database.database_url
+    rebuild = partial(tiltyard, "ratings", "rebuild", database_url=url.get_secret_value() if url else "")
     async with arena(on_each_database, endpoints) as (yard, (a, b)):
         [c] = await endpoints.deploy(yard, "c")
         await vote(yard, a, c, range(4))
@@ -103,7 +106,7 @@ async def test_a_spammers_votes_are_voided_and_the_ratings_rebuilt(on_each_datab
         old = (await yard.until(a, lambda record: record["num_battles"] == 3))["ratings"]["people"]
         counts = (await contents(on_each_database))["pairs"]
 
-        rebuilt = await tiltyard("ratings", "rebuild", database_url=url.get_secret_value() if url else "")
+        rebuilt = await rebuild()
         assert rebuilt.status == 0, rebuilt.err
         new = await yard.until(a, lambda record: record["ratings"]["people"]["position"] > old["position"])
         assert (new["ratings"]["people"]["rating"], (await contents(on_each_database))["pairs"]) == (
@@ -111,7 +114,7 @@ async def test_a_spammers_votes_are_voided_and_the_ratings_rebuilt(on_each_datab
             counts,
         )
         await yard.bus.jetstream.delete_msg(VOTES.name, 1)
-        assert "nothing was changed" in (await tiltyard("ratings", "rebuild")).err
+        assert "nothing was changed" in (await rebuild()).err
 
 
 async def test_dead_letters_are_listed_and_retried_and_a_score_is_redone(settings, endpoints, tiltyard, tmp_path):
@@ -221,7 +224,8 @@ async def test_the_manuals_backup_restores(settings, endpoints, tmp_path):
     )
     for script, home in ((back_up, settings.home), (restore, tmp_path / "restored")):
         assert (await finished("sh", "-ec", script, env=environment(home=home), cwd=tmp_path)).status == 0
-    assert await contents(restored := settings.model_copy(update={"home": tmp_path / "restored"})) == before
+    restored = settings.model_copy(update={"home": tmp_path / "restored"})
+    assert await contents(restored) == before
     async with running(restored, ARENA, function_hosts="127.0.0.1") as yard:
         await yard.post(
             f"/battles/{battle['battle_id']}/vote", {"winner": "a"}, headers={"Authorization": f"Bearer {key}"}

@@ -1,5 +1,6 @@
 """Commands about battles, ratings and retirement."""
 
+import sys
 from collections import Counter
 from pathlib import Path
 from typing import Annotated, Literal
@@ -10,6 +11,7 @@ from tiltyard import Stage, TiltyardError
 from tiltyard.ratings import VoteKind
 from tiltyard_cli import standings, terminal
 from tiltyard_cli.commands.options import Id, Json, connect
+from tiltyard_cli.spreadsheets import write_rows
 from tiltyard_cli.vote_files import read_votes
 from tiltyard_conversations.reading import read_conversations
 
@@ -23,12 +25,15 @@ def leaderboard(
         VoteKind | None, typer.Option(help="Whose votes to rank by; by default each kind that has any.")
     ] = None,
     as_json: Json = False,
+    as_csv: Annotated[bool, typer.Option("--csv", help="Print CSV that is safe to open in a spreadsheet.")] = False,
 ) -> None:
     """Show the ratings with their 95% intervals. Length is the mean reply, in characters."""
     with connect() as client:
         records = client.leaderboard(votes or "people")
         if as_json:
             terminal.print_json(records)
+        elif as_csv:
+            write_rows(standings.leaderboard_rows(records, votes or "people"), sys.stdout)
         elif not records:
             terminal.out.print("No model is deployed yet. `tiltyard submit` enters one.")
         else:

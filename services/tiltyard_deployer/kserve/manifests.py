@@ -37,7 +37,7 @@ def choose_gpus(model: ModelFacts, config: dict[str, Any], settings: Settings) -
     need = estimate(model.model_copy(update={"size_bytes": 0}), config, 0, on_vllm, on_gpu=True)
     for row in settings.gpu_table:
         fits = need.model / row.count + PROCESS_BYTES <= row.memory_gb * 1e9 * FRACTION
-        if fits and need.heads % row.count == 0 and model.profile in (row.profiles or [model.profile]):
+        if fits and need.heads % row.count == 0 and (not row.profiles or model.profile in row.profiles):
             return row
     raise PermanentError(
         f"Serving it takes about {need.total / 1e9:.3g} GB, and no row of TILTYARD_GPU_TABLE holds that in the profile "

@@ -47,9 +47,14 @@ class KServeRuntime:
 
     async def watch(self) -> NoReturn:
         async def ring() -> None:
-            async for name in self._cluster.changes(MANAGED):
-                if wakeup := self._wakeups.get(name):
-                    wakeup.ring()
+            # A new watch does not tell what was deleted before it began.
+            stragglers = asyncio.get_running_loop().call_later(LOOK_WHILE_STARTING, self._ring_all)
+            try:
+                async for name in self._cluster.changes(MANAGED):
+                    if wakeup := self._wakeups.get(name):
+                        wakeup.ring()
+            finally:
+                stragglers.cancel()
 
         await keep_doing("watch the InferenceServices", ring, pause=1)
 
@@ -87,6 +92,10 @@ class KServeRuntime:
             if _key_of(found) not in wanted():
                 await self._cluster.delete(found["metadata"]["name"])
 
+    def _ring_all(self) -> None:
+        for wakeup in self._wakeups.values():
+            wakeup.ring()
+
     def _name(self, service: Service) -> str:
         return name_of(service, self._settings.kube_namespace)
 
@@ -123,14 +132,11 @@ class KServeRuntime:
         """An API that does not answer says nothing about the model."""
         while True:
             await wakeup.wait(at_most=LOOK_WHILE_SERVING)
-            with suppress(TransientError):
-                found, trouble = await self._look(service)
-                if not (found and address_of(found)):
-                    return (
-                        trouble.text.rstrip(".")
-                        if trouble
-                        else f"The InferenceService {'is not ready' if found else 'was deleted'}"
-                    )
+            found, trouble = await _patiently(partial(self._look, service), None)
+            if found is None:
+                return "The InferenceService was deleted"
+            if not address_of(found):
+                return trouble.text.rstrip(".") if trouble else "The InferenceService is not ready"
 
     async def _look(self, service: Service) -> tuple[Object | None, Trouble | None]:
         if not (found := await self._cluster.get(self._name(service))) or address_of(found):
@@ -156,13 +162,13 @@ async def _answers(address: str, token: str, say: Say) -> bool:
     return False
 
 
-async def _patiently(call: Callable[[], Awaitable[Result]], say: Say) -> Result:
+async def _patiently(call: Callable[[], Awaitable[Result]], say: Say | None) -> Result:
     """Waits out an outage of the API or the store, which is no fault of the model's."""
     failures = 0
     while True:
         try:
             return await call()
         except TransientError as error:
-            if (failures := failures + 1) == 3:
+            if (failures := failures + 1) == 3 and say:
                 await say(f"{error}. Waiting for it.")
         await asyncio.sleep(min(failures, 10))

@@ -4,14 +4,15 @@ from typing import Annotated, Any, Literal
 
 from fastapi import APIRouter, Depends, HTTPException, Path, Query, Request, Response
 
-from tiltyard.battles import Battle, BattleRequest, JudgedBattleRequest, Sides, Vote
-from tiltyard.events import ActionRequested
+from tiltyard.battles import Battle, BattleRequest, JudgedBattleRequest, PreferencePage, Sides, Vote
+from tiltyard.events import ActionRequested, UtcTime
 from tiltyard.ratings import VoteKind
 from tiltyard.records import Record
 from tiltyard_db.records import retirement_paused
 from tiltyard_gateway.bodies import JsonRoute
 from tiltyard_gateway.conversation_sets import find_set
 from tiltyard_gateway.parts import Admin, App, Gateway, Reader, RequestId, Voter, Worker, known_caller
+from tiltyard_gateway.preferences import preferences_after
 from tiltyard_service.serving import while_connected
 
 router = APIRouter(tags=["arena"], route_class=JsonRoute, dependencies=[Depends(known_caller)])
@@ -54,6 +55,18 @@ async def leaderboard(
 ) -> Response:
     """The serving and the rated submissions, in the order of their ratings from that kind of votes."""
     return Response(await gateway.board.as_json(votes, caller, offset, limit), media_type="application/json")
+
+
+@router.get("/preferences")
+async def preferences(
+    gateway: Gateway,
+    _: Admin,
+    votes: VoteKind = "people",
+    after: Annotated[str, Query(pattern="^[0-9a-f]*$")] = "",
+    since: UtcTime | None = None,
+) -> PreferencePage:
+    """Decided battles as training data, in pages."""
+    return await preferences_after(gateway.database, votes, after, since)
 
 
 @router.get("/retirement")

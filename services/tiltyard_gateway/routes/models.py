@@ -9,13 +9,14 @@ from pydantic import BaseModel
 from tiltyard.battles import Evaluation
 from tiltyard.errors import PermanentError
 from tiltyard.events import ActionRequested, ModelFacts, SubmissionRequested
+from tiltyard.ratings import RatingPoint
 from tiltyard.records import Action, Record
 from tiltyard.safety import Example
 from tiltyard.submissions import BlendSubmission, FunctionSubmission, ModelSubmission, Submission, SubmissionId
 from tiltyard_artifacts.examples import find_examples
 from tiltyard_bus.questions import ask
 from tiltyard_bus.registry import MANIFEST_SUBJECT, Service
-from tiltyard_db.records import all_statuses, log_of
+from tiltyard_db.records import all_statuses, log_of, rating_points
 from tiltyard_gateway.bodies import JsonRoute
 from tiltyard_gateway.conversation_sets import keep_set
 from tiltyard_gateway.parts import Developer, Gateway, Reader, RequestId, known_caller, require_role
@@ -99,6 +100,14 @@ async def record(
 async def worst_replies(submission_id: str, gateway: Gateway, caller: Developer) -> list[Example]:
     """The replies that the safety judge liked least in the latest score, worst first. They may be offensive."""
     return await find_examples(gateway.artifacts, (await gateway.record(submission_id, caller)).submission_id)
+
+
+@router.get("/{submission_id}/ratings")
+async def ratings(submission_id: str, gateway: Gateway, caller: Developer) -> list[RatingPoint]:
+    """Its rating each time that it had new battles, oldest first, thinned to 300."""
+    name = (await gateway.record(submission_id, caller)).submission_id
+    async with gateway.database.read() as connection:
+        return await rating_points(connection, name, 300)
 
 
 @router.get("/{submission_id}/manifest")

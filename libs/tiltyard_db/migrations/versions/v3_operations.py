@@ -1,4 +1,4 @@
-"""Keys, voided votes, handovers, and cursors that know their stream."""
+"""Keys, voided votes, handovers, ratings over time, and cursors that know their stream."""
 
 import json
 from typing import Any
@@ -30,6 +30,12 @@ def upgrade() -> None:
     op.create_index("ix_submissions_owner", "submissions", ["owner"])
     op.create_index("ix_battles_created", "battles", ["created"])
     op.add_column("conversation_sets", sa.Column("created", sa.DateTime(timezone=True)))
+    op.create_table(
+        "rating_history",
+        sa.Column("number", sa.BigInteger().with_variant(sa.Integer, "sqlite"), primary_key=True),
+        sa.Column("submission_id", sa.Text, nullable=False, index=True),
+        sa.Column("point", sa.Text, nullable=False),
+    )
     op.create_table("voided_battles", sa.Column("battle_id", sa.Text, primary_key=True))
     op.create_table(
         "api_keys",

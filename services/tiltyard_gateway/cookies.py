@@ -1,0 +1,35 @@
+"""A browser's key, in a cookie that scripts cannot read.
+
+It counts only beside a token in a header, even on GET, since some GET routes act. Another site can neither read
+the token nor send the header.
+"""
+
+import hmac
+from urllib.parse import quote, unquote
+
+from fastapi import HTTPException, Request, Response
+
+from tiltyard_settings.tickets import signature
+
+COOKIE, CSRF_HEADER = "tiltyard_key", "Tiltyard-Csrf"
+LIFETIME = 30 * 86400
+
+
+def csrf_token(key: str) -> str:
+    return signature(key, "csrf")
+
+
+def key_in_cookie(request: Request) -> str | None:
+    return unquote(request.cookies.get(COOKIE, "")) or None
+
+
+def browsers_key(request: Request) -> str | None:
+    key, token = key_in_cookie(request), request.headers.get(CSRF_HEADER, "")
+    if key and not hmac.compare_digest(token.encode(), csrf_token(key).encode()):
+        raise HTTPException(403, "This request did not come from Tiltyard's own page. If it did, reload the page.")
+    return key
+
+
+def keep_key(request: Request, response: Response, key: str) -> None:
+    secure = "https" in (request.scope["scheme"], request.headers.get("X-Forwarded-Proto"))
+    response.set_cookie(COOKIE, quote(key, safe=""), LIFETIME, secure=secure, httponly=True, samesite="strict")

@@ -1,0 +1,79 @@
+"""The web pages, and signing in to them. Every page is one shell, which its script fills from the API."""
+
+from contextlib import suppress
+from pathlib import Path
+
+from fastapi import APIRouter, Depends, HTTPException, Request, Response
+from fastapi.responses import FileResponse, RedirectResponse
+from pydantic import BaseModel
+
+from tiltyard_gateway.bodies import JsonRoute
+from tiltyard_gateway.cookies import COOKIE, CSRF_HEADER, csrf_token, keep_key, key_in_cookie
+from tiltyard_gateway.parts import Gateway
+from tiltyard_settings.tickets import is_valid
+
+router = APIRouter(route_class=JsonRoute, include_in_schema=False)
+
+_WEB = Path(__file__).parent.parent / "web"
+_TYPES = {".js": "text/javascript", ".css": "text/css", ".svg": "image/svg+xml"}
+_FILES = {path.relative_to(_WEB).as_posix(): path for path in _WEB.rglob("*") if path.suffix in _TYPES}
+_HEADERS = {
+    "Content-Security-Policy": "default-src 'self'; base-uri 'none'; form-action 'self'; frame-ancestors 'none'",
+    "X-Content-Type-Options": "nosniff",
+    "Referrer-Policy": "no-referrer",
+    "Cache-Control": "no-cache",
+}
+
+
+class SignIn(BaseModel):
+    key: str
+
+
+@router.get("/")
+@router.get("/docs")
+@router.get("/ui/{_:path}")
+async def page() -> Response:
+    return FileResponse(_WEB / "index.html", headers=_HEADERS)
+
+
+@router.get("/static/{name:path}")
+async def static_file(name: str) -> Response:
+    if name not in _FILES:
+        raise HTTPException(404, "There is no such file")
+    return FileResponse(_FILES[name], headers=_HEADERS, media_type=_TYPES[_FILES[name].suffix])
+
+
+@router.get("/sign-in")
+async def follow_link(request: Request, gateway: Gateway, ticket: str = "") -> Response:
+    if not is_valid(ticket, gateway.keys.admin):
+        return RedirectResponse("/?expired", 303)
+    keep_key(request, response := RedirectResponse("/", 303), gateway.keys.admin)
+    return response
+
+
+@router.get("/session")
+async def session(request: Request, response: Response, gateway: Gateway) -> dict[str, str | None]:
+    response.headers["Cache-Control"] = "no-store"
+    with suppress(HTTPException):
+        caller = await gateway.keys.identify(key := key_in_cookie(request))
+        return {"name": caller.name, "owner": caller.owner, "role": caller.role, "csrf": csrf_token(key or "")}
+    return {"role": None}
+
+
+async def _from_our_page(request: Request) -> None:
+    """Or another site could sign a visitor in under a key of its own."""
+    if CSRF_HEADER not in request.headers:
+        raise HTTPException(403, f"Send the header {CSRF_HEADER}")
+
+
+@router.post("/session", dependencies=[Depends(_from_our_page)])
+async def sign_in(given: SignIn, request: Request, response: Response, gateway: Gateway) -> dict[str, str]:
+    caller = await gateway.keys.identify(given.key)
+    keep_key(request, response, given.key)
+    return {"role": caller.role}
+
+
+@router.delete("/session", dependencies=[Depends(_from_our_page)])
+async def sign_out(response: Response) -> dict[str, None]:
+    response.delete_cookie(COOKIE)
+    return {"role": None}

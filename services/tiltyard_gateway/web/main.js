@@ -1,0 +1,37 @@
+// Finds out who is signed in, and shows the page that the address names.
+
+import { api, get, session } from "./api.js";
+import { empty, fill, h } from "./dom.js";
+
+const BUILDERS = ["admin", "developer"];
+const PAGES = [
+  { path: "/", module: "leaderboard", title: "Leaderboard", roles: BUILDERS },
+  { path: "/ui/submissions", module: "submissions", title: "Submissions", roles: BUILDERS },
+  { path: "/ui/submit", module: "submit", title: "Submit", roles: BUILDERS },
+  { path: "/ui/arena", module: "arena", title: "Arena", roles: ["admin", "app"] },
+  { path: "/ui/events", module: "events", title: "Events", roles: ["admin"] },
+  { path: "/docs", module: "reference", title: "API" },
+];
+
+function showHeader(current, open) {
+  const entry = (page) => h("a", { href: page.path, "aria-current": page === current && "page" }, page.title);
+  const signOut = () => api("DELETE", "/session").then(() => location.reload());
+  fill(document.querySelector("nav"), open.map(entry));
+  fill(document.querySelector("#who"), session.role && [`${session.name} · `, h("button", { class: "plain", onclick: signOut }, "Sign out")]);
+}
+
+async function show(main) {
+  Object.assign(session, await get("/session"));
+  const [, id] = location.pathname.match(/^\/ui\/submissions\/(.+)/) ?? [];
+  const page = PAGES.find(({ path }) => path === (id ? "/ui/submissions" : location.pathname));
+  const open = PAGES.filter(({ roles }) => !roles || roles.includes(session.role));
+  showHeader(page, open);
+  if (!page) return fill(main, empty("There is no such page."));
+  if (session.role && !open.includes(page)) return location.replace(open[0].path);
+  document.title = `${id ?? page.title} · Tiltyard`;
+  const name = !open.includes(page) ? "sign_in" : id ? "submission" : page.module;
+  return (await import(`./pages/${name}.js`)).default(main, id && decodeURIComponent(id));
+}
+
+const main = document.querySelector("main");
+show(main).catch((error) => fill(main, h("div", { class: "notice failed", role: "alert" }, error.message)));
