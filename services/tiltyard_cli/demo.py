@@ -21,6 +21,10 @@ from tiltyard_tasks import until_first_ends
 DEFAULTS = {"ff_samples": 8, "damage_texts": 2, "stress_requests": 3, "teardown_after": 3, "rating_interval": 0.2}
 FIXED = {
     "profile_requests": 0,
+    "runtime": "processes",
+    "max_served": None,
+    "serving_memory_gb": 1000,  # Its short prompts need far less than the deployer sets aside.
+    "ff_hold": False,
     "retire_on": "judge",
     "retirement_dry_run": False,
     "keep_best": 1,

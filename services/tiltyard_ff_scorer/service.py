@@ -2,6 +2,7 @@
 
 from functools import partial
 
+from tiltyard.errors import PermanentError
 from tiltyard.events import SubmissionDeployed
 from tiltyard.records import Stage
 from tiltyard_artifacts import Artifacts, open_artifacts
@@ -33,5 +34,8 @@ async def score(
         await job.log(f"The judge is {judge.name}, on {len(prompts.prompts)} prompts ({prompts.name}).")
         scoring = Scoring(context.settings, gateway, judge, prompts, job)
         progress = await scoring.run()
-    await keep_examples(artifacts, deployed.submission_id, progress.worst)
+    try:
+        await keep_examples(artifacts, deployed.submission_id, progress.worst)
+    except PermanentError as error:
+        await job.log(f"The worst replies are not kept. {error}", "WARNING")
     await job.emit(scoring.announcement(progress))

@@ -6,7 +6,7 @@ from dataclasses import fields
 from typing import Any, TypeVar
 
 import structlog
-from sqlalchemy import Table, insert, select, text
+from sqlalchemy import Column, Table, insert, select, text
 from sqlalchemy.ext.asyncio import AsyncConnection
 
 from tiltyard.errors import PermanentError
@@ -81,11 +81,12 @@ async def _load(
     if not keys:
         return {}
     sqlite = connection.dialect.name == "sqlite"
-    key = table.primary_key.columns.values()
+    key: list[Column[Any]] = list(table.primary_key)
     wanted = "json_each(:keys)" if sqlite else "json_array_elements(CAST(CAST(:keys AS TEXT) AS json))"
     part = "json_extract(k.value, '$[{0}]')" if sqlite else "CAST(k.value ->> {0} AS {1})"
     matches = " AND ".join(f't."{column.name}" = {part.format(n, column.type)}' for n, column in enumerate(key))
-    columns = ", ".join(f't."{name}"' for name in (*(column.name for column in key), *(f.name for f in fields(kind))))
+    names = [column.name for column in key] + [field.name for field in fields(kind)]
+    columns = ", ".join(f't."{name}"' for name in names)
     query = text(f"SELECT {columns} FROM {wanted} AS k CROSS JOIN {table.name} AS t WHERE {matches}")
     rows = await connection.execute(query, {"keys": json.dumps(list(keys))})
     return {tuple(row[: len(key)]): kind(*row[len(key) :]) for row in rows}

@@ -83,6 +83,9 @@ async def test_exports_hold_the_decided_votes_and_no_formula(settings, endpoints
             pytest.raises(TiltyardError, match="still at"),
         ):
             await asyncio.to_thread(client.wait, await yard.submit("a/b"), timeout=0)
+        await yard.act(a, "teardown")
+        with Client(yard.connection.url, yard.connection.api_key) as client:
+            assert (await asyncio.to_thread(list, client.follow_logs(a)))[-1].entry.startswith("Torn down.")
     prompt = [{"role": "system", "content": "Kind."}, {"role": "user", "content": "Hello there"}]
     replies = {
         side: [{"role": "assistant", "content": f"I am {n}."}] for side, n in (("chosen", "a"), ("rejected", "b"))

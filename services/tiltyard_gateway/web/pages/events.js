@@ -6,7 +6,7 @@ function eventRow(event) {
   return h("tr", null,
     h("td", { class: "number dim wide" }, event.natssequence),
     h("td", { class: "short dim", title: event.natstime }, clock(event.natstime)),
-    h("td", null, h("details", null, h("summary", null, h("code", null, event.type), h("span", { class: "dim" }, ` ${String(said).slice(0, 120)}`)), h("pre", null, JSON.stringify(event, null, 2)))),
+    h("td", { class: "stretch" }, h("details", null, h("summary", null, h("code", null, event.type), h("span", { class: "dim" }, ` ${String(said).slice(0, 120)}`)), h("pre", null, JSON.stringify(event, null, 2)))),
     h("td", { class: "wide short" }, typeof event.subject === "string" && link(event.subject)),
   );
 }

@@ -50,13 +50,14 @@ function plot(rows) {
     faint: record.status !== "deployed",
   }));
   const options = { points, x: "Requests a second, at 3.7 s or else at best", y: "Rating", height: 280 };
-  return card("Rating against throughput", chart(options, "A model appears here once it has been profiled and has had a vote."));
+  return card("Rating against throughput", chart(options, "A model appears here once it has been profiled and has had a vote."),
+    points.some((point) => point.faint) && h("small", null, "Grey ones are no longer deployed."));
 }
 
 export default async function leaderboard(main) {
   const view = { order: 0, ascending: true, shown: PAGE };
   const [results, alert] = [h("div"), notice()];
-  const search = h("input", { type: "search", placeholder: "Name, owner or repository", oninput: () => draw() });
+  const search = h("input", { type: "search", placeholder: "Name or owner", oninput: () => draw() });
   const status = select(STATUSES, { onchange: () => draw() });
   const votes = select({ people: "People", judge: "A model judge" }, { onchange: () => load() });
   let [records, kind] = [[], "people"];

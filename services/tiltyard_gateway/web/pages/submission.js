@@ -40,7 +40,7 @@ export default async function submission(main, id) {
     const reasons = [record.status_reason, record.waiting?.reason, record.would_retire && `Dry run. ${record.would_retire}`];
     return [
       h("h1", null, record.display_name, " ", badges(record)),
-      h("p", { class: "dim" }, [record.submission_id, record.language_model, `by ${record.developer_uid}`].join(" · ")),
+      h("p", { class: "dim" }, [record.submission.model_name && record.submission_id, record.language_model, `by ${record.developer_uid}`].filter(Boolean).join(" · ")),
       reasons.filter(Boolean).map((reason) => h("div", { class: `notice ${record.status === "failed" ? "failed" : ""}` }, reason)),
       h("div", { class: "row" }, h("a", { class: "button primary", href: `/ui/submit?from=${encodeURIComponent(record.submission_id)}` }, "Resubmit"), actionsOf(record).map(act)),
     ];

@@ -55,7 +55,7 @@ export function latencies(record) {
   const points = (record.latencies ?? []).map((level) => (
     { x: level.batch_size, y: level.latency_mean, low: level.latency_p50, high: level.latency_p90, title: `${fixed(level.throughput, 2)} requests a second` }));
   const hardware = Object.entries(record.gpu_counts ?? {}).map(([name, count]) => `${count} ${name}`).join(", ") || record.cpu;
-  const options = { points, x: "Clients at once", y: "Mean seconds, with the median to the 90th percentile", joined: true, fromZero: true, wholeX: true };
+  const options = { points, x: "Clients at once", y: "Mean seconds, with p50 to p90", joined: true, fromZero: true, wholeX: true };
   return card("Latency by concurrency", chart(options, "Not profiled."), hardware && h("small", null, `On ${hardware}${record.profiled_on_serving_replica ? ", beside other traffic" : ""}`));
 }
 
@@ -86,7 +86,9 @@ export function damage({ damage: report, quantization_profile: profile }) {
 }
 
 export function wholeRecord({ submission, stages, ratings: _, family_friendly_details: __, ...fields }) {
-  const text = (value) => (typeof value === "object" && value ? h("code", null, JSON.stringify(value, null, 1).replace(/\n */g, " ")) : value === false ? "false" : value);
+  const short = (_, value) => (typeof value === "number" ? Number(value.toFixed(4)) : value);
+  const json = (value) => JSON.stringify(value, short, 1).replace(/\n */g, " ");
+  const text = (value) => (value == null || typeof value === "string" ? value : h("code", null, json(value)));
   const rows = Object.entries({ url: submission.url, revision: submission.revision, ...fields }).sort(([a], [b]) => a.localeCompare(b));
   return card("Record", facts(rows.map(([name, value]) => [name, text(value)])));
 }
