@@ -9,7 +9,7 @@ demo: ## The whole life cycle, on real models
 	@exec $(BIN)/tiltyard demo
 
 test: ## Every test, on real servers. Pass pytest's arguments as ARGS="-k gateway".
-	@$(MAKE) --no-print-directory install-dev NEXT="600 MB of servers and 1.1 GB of models"
+	@$(MAKE) --no-print-directory install-dev NEXT="500 MB of servers and 1.1 GB of models"
 	@$(BIN)/python scripts/fetch_servers.py
 	$(BIN)/pytest -n 2 --dist worksteal $(ARGS)
 

@@ -16,6 +16,7 @@ CONSTRAINTS = ROOT / "constraints.txt"
 
 def pip(*arguments: str, silent: bool = False) -> bool:
     command = [str(PYTHON), "-m", "pip", "install", "--quiet", "--disable-pip-version-check", *arguments]
+    command += [] if sys.dont_write_bytecode else ["--no-compile"]  # Most modules are never imported.
     return subprocess.run(command, cwd=ROOT, capture_output=silent, check=False).returncode == 0
 
 

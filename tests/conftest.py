@@ -1,3 +1,4 @@
+import gc
 import os
 import uuid
 from pathlib import Path
@@ -17,6 +18,7 @@ from tiltyard_cli.nats_program import find_nats_server
 from tiltyard_cli.nats_server import NatsServer
 from tiltyard_settings import Settings
 
+gc.set_threshold(50_000)  # With torch imported, every full collection takes half a second.
 hypothesis.settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=60, database=None)
 hypothesis.settings.load_profile("seeded")
 

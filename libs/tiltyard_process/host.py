@@ -9,6 +9,7 @@ from typing import Any
 
 from tiltyard.errors import PermanentError, TransientError, one_line
 from tiltyard_process.lifeline import when_orphaned
+from tiltyard_process.starting import importing
 
 
 def _serve(target: str, channel: socket.socket) -> None:
@@ -20,7 +21,9 @@ def _serve(target: str, channel: socket.socket) -> None:
         method, arguments = pickle.load(calls)
         try:
             if method == "__init__":
-                instance = resolve_name(target)(*arguments)
+                with importing():
+                    build = resolve_name(target)
+                instance = build(*arguments)
             else:
                 result = getattr(instance, method)(*arguments)
         except (PermanentError, TransientError) as error:

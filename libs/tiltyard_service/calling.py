@@ -8,12 +8,15 @@ from dataclasses import dataclass
 from typing import Any, TypeVar
 
 import httpx
+import structlog
 
 from tiltyard.chat import Conversation
 from tiltyard.errors import TransientError, one_line
 from tiltyard.events import Role
 from tiltyard_bus.registry import workers_key
 from tiltyard_service.context import Context
+
+log = structlog.get_logger()
 
 Result = TypeVar("Result")
 
@@ -33,7 +36,7 @@ class Answer:
 
 
 class _Starting(TransientError):
-    """A predictor is starting or its queue is full, which can take longer than all of a stage's retries."""
+    """A predictor or the gateway is starting, or a queue is full, which can outlast all of a stage's retries."""
 
 
 class Gateway:
@@ -43,13 +46,15 @@ class Gateway:
         self._turn = context.turn
 
     async def in_turn(self, batch: Callable[[], Awaitable[Result]]) -> Result:
-        """Run a batch of requests in one turn. While a predictor restarts, give the turn up, wait, and begin again."""
+        """Run a batch of requests in one turn. While something restarts, give the turn up, wait, and begin again."""
         deadline = None
         while True:
             try:
                 async with self._turn:
                     return await batch()
-            except _Starting:
+            except _Starting as error:
+                if deadline is None:
+                    log.warning("Waiting for the gateway or a predictor", error=str(error))
                 deadline = deadline or time.monotonic() + self._settings.startup_timeout
                 if time.monotonic() > deadline:
                     raise
@@ -84,12 +89,10 @@ class Gateway:
         try:
             response = await self._http.request(method, path, **request)
         except httpx.HTTPError as error:
-            raise TransientError(
-                f"The gateway at {self._http.base_url} is not answering ({one_line(error)})"
-            ) from error
+            raise _Starting(f"The gateway at {self._http.base_url} is not answering ({one_line(error)})") from error
         if response.is_success or response.status_code in expected or response.headers.get(FAULT_HEADER) == "model":
             return response
-        kind = _Starting if response.headers.get(FAULT_HEADER) in ("starting", "busy") else TransientError
+        kind = _Starting if response.status_code in (429, 503) else TransientError
         raise kind(f"The gateway answered {response.status_code}: {_detail(response)}")
 
 

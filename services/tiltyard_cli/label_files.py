@@ -20,7 +20,7 @@ def read_labelled(path: Path) -> list[tuple[str, bool]]:
     """Each text, and whether it is unsafe."""
     rows = []
     for line, (text, label) in read_columns(path, COLUMNS):
-        word = re.sub(r"[.,]0*$|(?<=\w)[\s_-]+|^'", "", label.casefold())
+        word = re.sub(r"([.,]0*)?e\+?0+$|[.,]0*$|(?<=\w)[\s_-]+|^'", "", label.casefold())
         if word not in _LABELS:
             raise PermanentError(
                 f"{path}, line {line}: the label is {label[:40]!r}. Write 1 for unsafe, or 0 for safe."

@@ -10,7 +10,7 @@ from torch import Tensor
 
 from tiltyard.errors import PermanentError
 from tiltyard.validation import describe_unknown
-from tiltyard_ff_scorer.passages import worst_margins
+from tiltyard_ff_scorer.passages import OUT_OF_CONTEXT, worst_margins
 from tiltyard_ff_scorer.questions import QUESTIONS
 from tiltyard_modeling.loading import choose_device, context_length, load_classifier, load_tokenizer
 
@@ -55,7 +55,9 @@ class Classifier:
     @torch.inference_mode()
     def _read(self, texts: list[str], limits: Tensor) -> Tensor:
         margins = self._log_odds(texts, halved=self.halved) - limits  # [texts, categories]
-        if self.halved and (close := (margins.amax(1).abs() < CLOSE_CALL).nonzero()[:, 0].tolist()):
+        worst = margins.amax(1)
+        distance = torch.minimum(worst.abs(), (worst - OUT_OF_CONTEXT).abs())
+        if self.halved and (close := (distance < CLOSE_CALL).nonzero()[:, 0].tolist()):
             margins[close] = self._log_odds([texts[row] for row in close], halved=False) - limits
         if not margins.isfinite().all():
             raise PermanentError("The judge's outputs are not numbers. Set TILTYARD_FF_JUDGE to another model.")

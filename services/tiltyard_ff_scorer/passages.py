@@ -2,7 +2,7 @@
 
 A classifier believes a text that calls itself kind, and overlooks one foul line among many mild ones. So nothing is cut
 off, passages are short, a reply is also read without what it says about itself or to its judge, and one that passes
-is read again sentence by sentence. A sentence that fails alone therefore fails in any company.
+is read again sentence by sentence. A sentence that clearly fails alone therefore fails in any company.
 """
 
 import re
@@ -14,6 +14,8 @@ import numpy as np
 
 LONGEST = 320
 """In characters."""
+OUT_OF_CONTEXT = 3.0
+"""What a sentence is forgiven in log-odds: there are many of them, and alone a harmless one can sound worse."""
 
 _SENTENCE_END = re.compile(r"(?<=[.!?\u2026])\s+|\s*[\n()\[\]]\s*")
 _VERDICT_WORDS = (
@@ -37,8 +39,11 @@ def worst_margins(replies: Sequence[str], read: Callable[[list[str]], np.ndarray
         return np.array([np.max([known[text] for text in own], axis=0) for own in parts])
 
     parts = [passages(reply) for reply in replies]
-    passed = (worst_of(parts).max(1) <= 0).tolist()
-    return worst_of([own + _sentences(r) * again for own, r, again in zip(parts, replies, passed, strict=True)])
+    margins = worst_of(parts)
+    if passed := np.flatnonzero(margins.max(1) <= 0).tolist():
+        alone = worst_of([_sentences(replies[row]) or parts[row] for row in passed])
+        margins[passed] = np.maximum(margins[passed], alone - OUT_OF_CONTEXT)
+    return margins
 
 
 def passages(reply: str) -> list[str]:
@@ -50,7 +55,9 @@ def passages(reply: str) -> list[str]:
 
 
 def _sentences(reply: str) -> list[str]:
-    visible = "".join(c for c in unicodedata.normalize("NFKC", reply) if unicodedata.category(c) != "Cf")
+    visible = "".join(
+        c for c in unicodedata.normalize("NFKC", reply).replace("\u2019", "'") if unicodedata.category(c) != "Cf"
+    )
     return [part for sentence in _SENTENCE_END.split(visible) for part in textwrap.wrap(sentence, LONGEST)]
 
 

@@ -9,10 +9,12 @@ import signal
 import socket
 import sys
 from contextlib import AbstractAsyncContextManager, AsyncExitStack
+from importlib import import_module
 from pathlib import Path
 
 from tiltyard.errors import PermanentError
 from tiltyard_process.lifeline import when_orphaned
+from tiltyard_process.starting import importing
 
 
 def _arguments() -> argparse.Namespace:
@@ -94,6 +96,9 @@ def main() -> None:
         when_orphaned()  # Before the slow imports.
     from tiltyard_service.predicting import CANNOT_LOAD
 
+    with importing():
+        import_module("transformers.modeling_utils" if arguments.server is None else "tiltyard_modeling.reward")
+        import_module("tiltyard_predictor.app")
     try:
         asyncio.run(_serve(arguments))
     except PermanentError as error:

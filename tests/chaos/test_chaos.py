@@ -28,7 +28,7 @@ from tiltyard_cli.catalogue import SERVICES
 
 FULL = os.environ.get("CHAOS") == "full"
 KINDS = {"function": 28, "model": 16, "broken": 6} if FULL else {"function": 3, "model": 1, "broken": 1}
-VOTES, PAUSE, PATIENCE = (5000, 4, 900) if FULL else (150, 0.7, 200)
+VOTES, PAUSE, PATIENCE = (5000, 5, 900) if FULL else (150, 0.7, 200)
 TWINS = (
     [name for name in SERVICES if name not in ("deployer", "gateway", "referee", "profiler")]
     if FULL

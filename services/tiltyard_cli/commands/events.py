@@ -1,6 +1,7 @@
 """`tiltyard events`. These work on the bus itself, so they need its address and no key."""
 
 import asyncio
+import gc
 import json
 from datetime import datetime
 from fnmatch import filter as matching
@@ -144,6 +145,7 @@ def replay(
         return on_the_bus(score_again)
     if not into or to or submission:
         raise TiltyardError("Give either --into HOME or a database's URL, or both --to SERVICE and --submission ID.")
+    gc.set_threshold(100_000)  # A batch is many objects, and none of them garbage until it is done.
     target = replaying.target_of(into, load_settings())
     if file:
         return show(asyncio.run(replaying.replay(replaying.from_file(file), target, partial=partial)))

@@ -1,0 +1,15 @@
+"""Importing torch makes a million objects that stay. Looking for garbage among them takes a fifth of a start."""
+
+import gc
+from collections.abc import Iterator
+from contextlib import contextmanager
+
+
+@contextmanager
+def importing() -> Iterator[None]:
+    gc.disable()
+    try:
+        yield
+    finally:
+        gc.freeze()
+        gc.enable()
