@@ -29,6 +29,7 @@ class Supervised:
         return self._log.exists() and b'"Ready"' in self._log.read_bytes()[self._offset :]
 
     def kill(self):
+        self._offset = 2**62  # It is not ready until its next life says so.
         with suppress(ProcessLookupError):
             self.process.kill()
 

@@ -1,5 +1,6 @@
 """Rebuilds a database with the services' own folds, and nothing else of theirs, in one transaction."""
 
+import gc
 from collections import Counter
 from collections.abc import AsyncIterator, Callable
 from itertools import groupby, islice
@@ -124,6 +125,7 @@ async def replay(source: Source, target: Settings, *, partial: bool = False) -> 
                 await enter(None, target.voter_cap, connection, messages)
             await connection.execute(update(cursor).values(position=messages[-1].sequence, mark=messages[-1].time))
             events += len(messages)
+            gc.collect(0)  # Queries leave cycles that hold on to their rows.
         if not partial:
             _advising(wholeness.finish, size)
         await _note_announced_ratings(connection)
