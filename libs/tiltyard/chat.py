@@ -31,6 +31,11 @@ class _OpenAiMessage(BaseModel):
     role: Literal["system", "developer", "user", "assistant"]
     content: str | list[_TextPart]
 
+    @field_validator("role", mode="before")
+    @classmethod
+    def _in_any_case(cls, role: object) -> object:
+        return role.strip().lower() if isinstance(role, str) else role
+
     @property
     def text(self) -> str:
         return self.content if isinstance(self.content, str) else "\n".join(part.text for part in self.content)

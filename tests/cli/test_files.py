@@ -103,3 +103,9 @@ def test_conversations_are_read_in_either_form(tmp_path, template):
 def test_a_bad_conversation_is_named_by_its_line(tmp_path, second_line, message):
     with pytest.raises(PermanentError, match=message):
         read_conversations(saved(tmp_path, f"{json.dumps(OURS)}\n{second_line}"))
+
+
+def test_roles_are_read_in_any_letter_case(tmp_path):
+    messages = [{"role": "SYSTEM", "content": "Be brief."}, {"role": "User ", "content": "Hi"}]
+    (chat,) = read_conversations(saved(tmp_path, json.dumps({"messages": messages})))
+    assert (chat.memory, chat.turns()) == ("Be brief.", [{"role": "user", "content": "Hi"}])
