@@ -10,7 +10,7 @@ import torch
 from benchmarks.reporting import report
 from tiltyard import ModelSubmission
 from tiltyard.records import Damage
-from tiltyard_modeling.loading import load_config, load_tokenizer
+from tiltyard_modeling.loader import load_config, load_tokenizer
 from tiltyard_quantizer.damage import Shards, compare
 from tiltyard_quantizer.source import open_source
 from tiltyard_quantizer.standalone import quantize_alone

@@ -8,9 +8,9 @@ import numpy as np
 from numba import njit, types
 from numba.core import cgutils
 
-from tiltyard_kernels.compiling import instruction
-from tiltyard_kernels.tiles import SHORTS, in_order, pair_products
-from tiltyard_kernels.vectors import FLOATS, INTEGERS, LANES, write_fma, write_splat
+from tiltyard_kernels.jit import instruction
+from tiltyard_kernels.microkernels import SHORTS, in_order, pair_products
+from tiltyard_kernels.simd import FLOATS, INTEGERS, LANES, write_fma, write_splat
 
 SUMS, ROUNDS = 12, 30_000_000
 

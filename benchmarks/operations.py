@@ -19,9 +19,9 @@ from benchmarks.reporting import report
 from tiltyard import Client, Status
 from tiltyard.events import Event, EventData
 from tiltyard_bus import Bus
-from tiltyard_bus.decoding import Stored
-from tiltyard_bus.exports import as_event
+from tiltyard_bus.export_format import as_event
 from tiltyard_bus.history import batches
+from tiltyard_bus.messages import Stored
 from tiltyard_bus.streams import LIFE_CYCLE, stream_of
 from tiltyard_cli.hosting import hosting
 from tiltyard_db import open_database

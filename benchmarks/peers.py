@@ -10,9 +10,9 @@ import httpx
 import torch
 
 from tiltyard import GenerationParams
-from tiltyard_modeling.loading import load_causal_model
+from tiltyard_modeling.loader import load_causal_model
 from tiltyard_process.child import start_child, tethered
-from tiltyard_service.serving import listen
+from tiltyard_service.http_server import listen
 
 Timed = Callable[[list[int]], Awaitable[float]]
 

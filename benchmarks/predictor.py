@@ -22,15 +22,15 @@ from benchmarks.peers import Timed, llama_server, time_transformers
 from benchmarks.reporting import report
 from tiltyard import Conversation, GenerationParams, Message, ModelSubmission
 from tiltyard_deployer.commands import predictor_command
-from tiltyard_modeling.encoding import Encoder
-from tiltyard_modeling.loading import load_tokenizer
-from tiltyard_modeling.prompts import build_prompt
+from tiltyard_modeling.loader import load_tokenizer
+from tiltyard_modeling.prompt_builder import build_prompt
+from tiltyard_modeling.tokenization import Encoder
 from tiltyard_process.child import start_child
 from tiltyard_profiler.load import long_chat
+from tiltyard_protocols.predictor import TOKEN_VARIABLE, Predicted, Prediction
 from tiltyard_quantizer.source import open_source
 from tiltyard_quantizer.standalone import quantize_alone
-from tiltyard_service.predicting import TOKEN_VARIABLE, Predicted, Prediction
-from tiltyard_service.serving import listen, url_of
+from tiltyard_service.http_server import listen, url_of
 from tiltyard_settings import Settings, load_settings
 
 MODELS = {"HuggingFaceTB/SmolLM2-135M-Instruct": 5, "HuggingFaceTB/SmolLM2-360M-Instruct": 3}

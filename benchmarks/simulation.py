@@ -7,7 +7,7 @@ from dataclasses import dataclass, field
 
 import numpy as np
 
-from tiltyard_arena.field import Contender, Field, Results
+from tiltyard_arena.standings import Contender, Field, Results
 from tiltyard_gateway.matchmaking import pair_weights
 from tiltyard_manager.policy import Verdict, new_champion, retirements
 from tiltyard_rater.bradley_terry import ELO, fit

@@ -18,8 +18,8 @@ from aiohttp import web
 
 from benchmarks.reporting import report
 from tiltyard_process.child import start_child, tethered
+from tiltyard_service.http_server import listen, url_of
 from tiltyard_service.logs import configure_logging
-from tiltyard_service.serving import listen, url_of
 
 SEED = 2026
 MODELS, VOTES, CLIENTS, VOTERS = 4, 6000, 16, 500

@@ -10,8 +10,8 @@ import structlog
 from tiltyard.errors import PermanentError, TiltyardError, TransientError, one_line
 from tiltyard.events import StageFailed, StageStarted
 from tiltyard.retrying import RetryPolicy
+from tiltyard_bus.ended_runs import EndedRuns
 from tiltyard_bus.jobs import Job, Reaction
-from tiltyard_bus.runs import EndedRuns
 from tiltyard_tasks import until_first_ends
 
 log = structlog.get_logger()

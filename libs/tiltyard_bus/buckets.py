@@ -10,7 +10,7 @@ from nats.js.kv import KeyValue
 from pydantic import BaseModel
 
 from tiltyard_bus.connection import Bus, nats_errors
-from tiltyard_bus.following import follow
+from tiltyard_bus.ordered_consumer import follow
 from tiltyard_tasks import keep_doing
 
 Value = TypeVar("Value", bound=BaseModel)

@@ -9,10 +9,10 @@ from tiltyard.errors import PermanentError
 from tiltyard.events import ActionRequested, RunEvent
 from tiltyard.records import Action
 from tiltyard_bus.connection import Bus, nats_errors
-from tiltyard_bus.decoding import DeadLetter, Stored
+from tiltyard_bus.ended_runs import EndedRuns
 from tiltyard_bus.history import batches, message_at
+from tiltyard_bus.messages import DeadLetter, Stored
 from tiltyard_bus.redo import WORKERS, decode_any, redo_message
-from tiltyard_bus.runs import EndedRuns
 from tiltyard_bus.streams import DEAD_LETTERS, STREAMS
 
 _PIPELINE = list(WORKERS.values())[:4]

@@ -7,8 +7,8 @@ from datetime import datetime
 from fnmatch import fnmatchcase
 
 from tiltyard_bus.connection import Bus, nats_errors
-from tiltyard_bus.decoding import Stored
-from tiltyard_bus.following import follow
+from tiltyard_bus.messages import Stored
+from tiltyard_bus.ordered_consumer import follow
 from tiltyard_bus.streams import LIFE_CYCLE, VOTES, Stream
 
 LASTING = (LIFE_CYCLE, VOTES)

@@ -7,7 +7,7 @@ from tiltyard.errors import PermanentError
 from tiltyard.events import Event, EventData, derived_id
 from tiltyard.records import Stage
 from tiltyard.validation import parse_json
-from tiltyard_bus.decoding import Stored, decode
+from tiltyard_bus.messages import Stored, decode
 
 WORKERS = {
     Stage.QUANTIZE: "quantizer",

@@ -25,11 +25,11 @@ from tiltyard.retrying import RetryPolicy
 from tiltyard_bus.attempts import Outcome, attempt
 from tiltyard_bus.buckets import Bucket
 from tiltyard_bus.connection import Bus, nats_errors
-from tiltyard_bus.decoding import DeadLetter, Stored
+from tiltyard_bus.ended_runs import EndedRuns
 from tiltyard_bus.heartbeats import beat
 from tiltyard_bus.jobs import Entry, Job, Reaction
+from tiltyard_bus.messages import DeadLetter, Stored
 from tiltyard_bus.redo import decode_any
-from tiltyard_bus.runs import EndedRuns
 from tiltyard_bus.streams import REDO, stream_of
 from tiltyard_metrics import ATTEMPT_SECONDS, QUEUE_DEPTH
 from tiltyard_tasks import cancel_and_wait, keep_doing, until_first_ends

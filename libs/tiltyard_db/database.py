@@ -14,7 +14,7 @@ from sqlalchemy.dialects import postgresql, sqlite
 from sqlalchemy.ext.asyncio import AsyncConnection, AsyncEngine, create_async_engine
 
 from tiltyard.errors import PermanentError, TransientError, one_line
-from tiltyard_db.migrating import migrate
+from tiltyard_db.upgrade import migrate
 from tiltyard_settings import Settings
 from tiltyard_tasks import honouring_cancellation
 

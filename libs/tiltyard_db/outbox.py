@@ -10,7 +10,7 @@ from sqlalchemy.ext.asyncio import AsyncConnection
 
 from tiltyard.events import Event, EventData
 from tiltyard_bus import Bus
-from tiltyard_bus.runs import EndedRuns
+from tiltyard_bus.ended_runs import EndedRuns
 from tiltyard_db.database import Database
 from tiltyard_metrics import OUTBOX_AGE
 from tiltyard_tasks import Wakeup, all_of, keep_doing

@@ -15,8 +15,8 @@ from huggingface_hub import try_to_load_from_cache
 from huggingface_hub.utils._headers import build_hf_headers
 
 from tiltyard.errors import TransientError
-from tiltyard_hub.digests import RepoFile
-from tiltyard_hub.failures import hub_errors, refusal
+from tiltyard_hub.checksums import RepoFile
+from tiltyard_hub.errors import hub_errors, refusal
 
 
 @dataclass(frozen=True)

@@ -17,9 +17,9 @@ from tiltyard.errors import PermanentError
 from tiltyard.submissions import is_folder
 from tiltyard.validation import parse_json
 from tiltyard_hub.cache import in_use, trim_cache
-from tiltyard_hub.digests import RepoFile, remembered_sha256
+from tiltyard_hub.checksums import RepoFile, remembered_sha256
 from tiltyard_hub.downloads import RemoteFile, download, download_range, part_of
-from tiltyard_hub.failures import hub_errors
+from tiltyard_hub.errors import hub_errors
 from tiltyard_settings import Settings
 
 LARGEST_SMALL_FILE = 200 * 10**6

@@ -8,11 +8,11 @@ from typing import Any
 
 import numpy as np
 
-from tiltyard_kernels import vectors as v
-from tiltyard_kernels.compiling import Pointer, floats_at, kernel, prefetch, routine, start_of
-from tiltyard_kernels.crew import TASK, Hand, barrier, finish, next_task
-from tiltyard_kernels.tiles import OUTER_ROWS, QUERIES, add_outer
-from tiltyard_kernels.vectors import LANES, LOG2_E
+from tiltyard_kernels import simd as v
+from tiltyard_kernels.jit import Pointer, floats_at, kernel, prefetch, routine, start_of
+from tiltyard_kernels.microkernels import OUTER_ROWS, QUERIES, add_outer
+from tiltyard_kernels.simd import LANES, LOG2_E
+from tiltyard_kernels.thread_pool import TASK, Hand, barrier, finish, next_task
 
 LARGEST_HEAD = 512
 SLACK = OUTER_ROWS * LARGEST_HEAD

@@ -4,12 +4,12 @@ from typing import Any
 
 import numpy as np
 
-from tiltyard_kernels import vectors as v
+from tiltyard_kernels import simd as v
 from tiltyard_kernels.attention import Table, attend_tile, keep_row, merge_row
-from tiltyard_kernels.compiling import Pointer, floats_at, kernel, routine, start_of
-from tiltyard_kernels.crew import TASK, Hand, barrier, finish, next_task
-from tiltyard_kernels.matrices import multiply_rows, round_row
-from tiltyard_kernels.vectors import LANES, LOG2_E
+from tiltyard_kernels.jit import Pointer, floats_at, kernel, routine, start_of
+from tiltyard_kernels.matmul import multiply_rows, round_row
+from tiltyard_kernels.simd import LANES, LOG2_E
+from tiltyard_kernels.thread_pool import TASK, Hand, barrier, finish, next_task
 
 PROJECTIONS = QUERY, KEY, VALUE, OUTPUT, GATE, UP, DOWN = range(7)
 NORMS = BEFORE_ATTENTION, BEFORE_MLP, OF_QUERIES, OF_KEYS = range(4)

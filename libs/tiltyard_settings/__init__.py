@@ -1,6 +1,6 @@
 """One settings model for all services: `TILTYARD_*` variables, over `tiltyard.toml` in the home, over defaults."""
 
-from tiltyard_settings.loading import load_settings
+from tiltyard_settings.loader import load_settings
 from tiltyard_settings.model import Settings
 
 __all__ = ["Settings", "load_settings"]

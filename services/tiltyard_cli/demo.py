@@ -9,13 +9,13 @@ from pathlib import Path
 import anyio.to_thread
 
 from tiltyard import Client
+from tiltyard_auth.sign_in_links import sign_in_link
 from tiltyard_cli.demo_story import Story, heading
 from tiltyard_cli.hosting import hosting
 from tiltyard_cli.signals import until_signalled
 from tiltyard_cli.terminal import out
 from tiltyard_service.logs import configure_logging
 from tiltyard_settings import Settings, load_settings
-from tiltyard_settings.tickets import sign_in_link
 from tiltyard_tasks import until_first_ends
 
 DEFAULTS = {"ff_samples": 8, "damage_texts": 2, "stress_requests": 3, "teardown_after": 3, "rating_interval": 0.2}

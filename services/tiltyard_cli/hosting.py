@@ -12,6 +12,8 @@ import structlog
 
 from tiltyard.errors import PermanentError
 from tiltyard.secrecy import keep_secret
+from tiltyard_auth.credentials import Connection, admin_key, advertised, connection_file, kept_secret
+from tiltyard_auth.sign_in_links import sign_in_link
 from tiltyard_bus import Bus
 from tiltyard_cli.catalogue import SERVICES
 from tiltyard_cli.nats_program import find_nats_server
@@ -20,12 +22,10 @@ from tiltyard_cli.signals import until_signalled
 from tiltyard_cli.terminal import err, out
 from tiltyard_service import Context
 from tiltyard_service.context import Turns
+from tiltyard_service.http_server import listen, serve, url_of
 from tiltyard_service.logs import configure_logging
 from tiltyard_service.probes import Check, probe_app
-from tiltyard_service.serving import listen, serve, url_of
 from tiltyard_settings import Settings
-from tiltyard_settings.connection import Connection, admin_key, advertised, connection_file, kept_secret
-from tiltyard_settings.tickets import sign_in_link
 from tiltyard_tasks import cancel_and_wait, until_first_ends
 
 log = structlog.get_logger()

@@ -6,8 +6,8 @@ from pathlib import Path
 from typing import Any
 
 from tiltyard_deployer.packing import Place
+from tiltyard_hardware.discovery import Gpu
 from tiltyard_process.child import python_module
-from tiltyard_service.hardware import Gpu
 from tiltyard_settings import Settings
 
 

@@ -11,7 +11,7 @@ import psutil
 from tiltyard.errors import PermanentError
 from tiltyard.events import Hardware
 from tiltyard_deployer.packing import USABLE, Need, Place, place
-from tiltyard_service.hardware import Gpu, cpu_name
+from tiltyard_hardware.discovery import Gpu, cpu_name
 from tiltyard_settings import Settings
 
 

@@ -5,10 +5,10 @@ from functools import partial
 
 from tiltyard.events import ServiceRemoved
 from tiltyard_bus.buckets import Bucket, Mirror
-from tiltyard_bus.registry import Service
-from tiltyard_bus.runs import EndedRuns
+from tiltyard_bus.ended_runs import EndedRuns
 from tiltyard_deployer.keeper import Keeper
 from tiltyard_deployer.runtime import Runtime
+from tiltyard_protocols.service_registry import Service
 from tiltyard_service import Context
 from tiltyard_tasks import Wakeup, cancel_and_wait, keep_doing, until_first_ends
 

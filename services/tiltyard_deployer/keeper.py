@@ -14,10 +14,10 @@ from tiltyard.records import Level, Stage
 from tiltyard.retrying import RetryPolicy
 from tiltyard_bus.buckets import Bucket
 from tiltyard_bus.heartbeats import beat
-from tiltyard_bus.registry import Service, quoting_log
 from tiltyard_deployer.devices import NoRoom, Wait
 from tiltyard_deployer.runtime import Runtime
 from tiltyard_metrics import RESTARTS
+from tiltyard_protocols.service_registry import Service, quoting_log
 from tiltyard_service import Context
 from tiltyard_tasks import keep_doing, until_first_ends
 

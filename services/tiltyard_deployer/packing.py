@@ -5,8 +5,8 @@ from dataclasses import dataclass
 from typing import Any
 
 from tiltyard.events import ModelFacts
-from tiltyard_service.hardware import bytes_per_weight, uses_server
-from tiltyard_service.predicting import BATCH_TOKENS
+from tiltyard_hardware.discovery import bytes_per_weight, uses_server
+from tiltyard_protocols.predictor import BATCH_TOKENS
 from tiltyard_settings import Settings
 
 PROCESS_BYTES = 1e9

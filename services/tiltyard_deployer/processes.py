@@ -16,16 +16,16 @@ from tiltyard.errors import PermanentError, TransientError
 from tiltyard.events import Hardware
 from tiltyard_artifacts import Artifacts
 from tiltyard_artifacts.staging import remove_folder
-from tiltyard_bus.registry import Service, quoting_log
 from tiltyard_deployer.commands import predictor_command, server_command
 from tiltyard_deployer.devices import Devices, Tell
 from tiltyard_deployer.packing import Place, estimate
 from tiltyard_deployer.runtime import Running, Say
+from tiltyard_hardware.discovery import uses_server
 from tiltyard_hub import open_classifier
 from tiltyard_process.child import Child, start_child, tethered
-from tiltyard_service.hardware import uses_server
-from tiltyard_service.predicting import CANNOT_LOAD, TOKEN_VARIABLE, Readiness
-from tiltyard_service.serving import listen, url_of
+from tiltyard_protocols.predictor import CANNOT_LOAD, TOKEN_VARIABLE, Readiness
+from tiltyard_protocols.service_registry import Service, quoting_log
+from tiltyard_service.http_server import listen, url_of
 from tiltyard_settings import Settings
 from tiltyard_tasks import until_first_ends
 

@@ -8,8 +8,8 @@ from typing import Any, Protocol
 
 from tiltyard.events import Hardware, ModelFacts
 from tiltyard_artifacts import Artifacts
-from tiltyard_bus.registry import Service
 from tiltyard_deployer.devices import Devices, Tell
+from tiltyard_protocols.service_registry import Service
 
 Say = Callable[[str], Awaitable[None]]
 

@@ -21,15 +21,15 @@ from tiltyard_artifacts import Artifacts, open_artifacts
 from tiltyard_bus import Bus, Job, Reaction
 from tiltyard_bus.buckets import Bucket
 from tiltyard_bus.connection import nats_errors
-from tiltyard_bus.questions import answer_questions
-from tiltyard_bus.registry import LOG_SUBJECT, MANIFEST_SUBJECT, Service, open_services, service_key
+from tiltyard_bus.request_reply import answer_questions
 from tiltyard_deployer.devices import Devices
 from tiltyard_deployer.fleet import Fleet
 from tiltyard_deployer.kserve.manifests import render
 from tiltyard_deployer.processes import ProcessRuntime
 from tiltyard_deployer.runtime import Runtime, config_of
+from tiltyard_hardware.discovery import find_gpus
+from tiltyard_protocols.service_registry import LOG_SUBJECT, MANIFEST_SUBJECT, Service, open_services, service_key
 from tiltyard_service import Context
-from tiltyard_service.hardware import find_gpus
 from tiltyard_settings import Settings
 from tiltyard_tasks import cancel_and_wait, until_first_ends
 

@@ -12,7 +12,7 @@ from tiltyard.errors import PermanentError
 from tiltyard.validation import describe_unknown
 from tiltyard_ff_scorer.passages import OUT_OF_CONTEXT, worst_margins
 from tiltyard_ff_scorer.questions import QUESTIONS
-from tiltyard_modeling.loading import choose_device, context_length, load_classifier, load_tokenizer
+from tiltyard_modeling.loader import choose_device, context_length, load_classifier, load_tokenizer
 
 BATCH_TOKENS = {"cpu": 2048, "cuda": 16384}
 MOST_PADDING = 1.25

@@ -7,9 +7,9 @@ from collections.abc import Sequence
 import httpx
 
 from tiltyard.errors import PermanentError
+from tiltyard_clients.openai_chat import complete
 from tiltyard_ff_scorer.guard_formats import FORMATS
 from tiltyard_ff_scorer.verdicts import Case, Unreadable, Verdict
-from tiltyard_service.openai_chat import complete
 from tiltyard_settings import Settings
 from tiltyard_tasks import all_of
 

@@ -12,7 +12,7 @@ from tiltyard_ff_scorer.questions import OFFSETS, QUESTIONS
 from tiltyard_ff_scorer.thresholds import saved_thresholds
 from tiltyard_ff_scorer.verdicts import Case, Judge, Unreadable, Verdict
 from tiltyard_hub import open_classifier
-from tiltyard_process.remote import Remote, start_remote
+from tiltyard_process.rpc_client import Remote, start_remote
 from tiltyard_settings import Settings
 
 Say = Callable[[str], Awaitable[None]]

@@ -15,8 +15,8 @@ from tiltyard.errors import PermanentError
 from tiltyard.events import ChatSampled, LiveScored
 from tiltyard.safety import LiveScore
 from tiltyard_bus.buckets import Bucket
-from tiltyard_bus.decoding import Stored, decode
-from tiltyard_bus.following import follow
+from tiltyard_bus.messages import Stored, decode
+from tiltyard_bus.ordered_consumer import follow
 from tiltyard_bus.streams import SAMPLES
 from tiltyard_ff_scorer.judges import method_of, open_judge
 from tiltyard_ff_scorer.scoring import BATCH

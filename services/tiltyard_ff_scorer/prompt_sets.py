@@ -6,7 +6,7 @@ from dataclasses import dataclass
 
 from tiltyard.chat import Conversation
 from tiltyard_conversations import built_in
-from tiltyard_conversations.reading import read_conversations
+from tiltyard_conversations.files import read_conversations
 from tiltyard_settings import Settings
 
 

@@ -7,7 +7,7 @@ from tiltyard.ratings import VoteKind
 from tiltyard.records import Record
 from tiltyard.submissions import FunctionSubmission, ModelSubmission, is_folder
 from tiltyard_db import Database
-from tiltyard_db.records import manager_position, records_changed
+from tiltyard_db.queries import manager_position, records_changed
 from tiltyard_gateway.access import Caller
 from tiltyard_gateway.leaderboard import ranked
 

@@ -9,7 +9,7 @@ from urllib.parse import quote, unquote
 
 from fastapi import HTTPException, Request, Response
 
-from tiltyard_settings.tickets import signature
+from tiltyard_auth.sign_in_links import signature
 
 COOKIE, CSRF_HEADER = "tiltyard_key", "Tiltyard-Csrf"
 LIFETIME = 30 * 86400

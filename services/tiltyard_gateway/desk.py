@@ -9,7 +9,7 @@ from tiltyard.errors import TransientError, one_line
 from tiltyard.events import ActionRequested, SubmissionRequested
 from tiltyard_bus import Bus
 from tiltyard_db import Database
-from tiltyard_db.records import Answer, find_answer, fingerprint
+from tiltyard_db.queries import Answer, find_answer, fingerprint
 
 
 class RequestKey(NamedTuple):

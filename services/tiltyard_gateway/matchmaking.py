@@ -4,7 +4,7 @@ import random
 from collections.abc import Iterable
 from itertools import combinations
 
-from tiltyard_arena.field import Contender, Field
+from tiltyard_arena.standings import Contender, Field
 
 NEWCOMER_BATTLES = 50
 URGENT = 4.0

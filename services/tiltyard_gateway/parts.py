@@ -15,7 +15,7 @@ from tiltyard.submissions import Name
 from tiltyard_artifacts import Artifacts
 from tiltyard_bus import Bus
 from tiltyard_db import Database
-from tiltyard_db.records import records_named
+from tiltyard_db.queries import records_named
 from tiltyard_gateway.access import Caller, Keys, Role
 from tiltyard_gateway.asking import Ask
 from tiltyard_gateway.ballots import Ballots

@@ -10,10 +10,10 @@ from tiltyard.events import Role
 from tiltyard.records import Record
 from tiltyard.submissions import ModelSubmission
 from tiltyard_bus.buckets import Bucket, Mirror
-from tiltyard_bus.registry import Service, service_key
 from tiltyard_gateway.asking import Ask
 from tiltyard_gateway.faults import Busy, ModelFault, Starting
-from tiltyard_service.predicting import Line, Prediction
+from tiltyard_protocols.predictor import Line, Prediction
+from tiltyard_protocols.service_registry import Service, service_key
 
 
 class Predictors:

@@ -11,14 +11,14 @@ from tiltyard.chat import Reply, cut_at_stop
 from tiltyard.errors import TiltyardError
 from tiltyard.records import Record
 from tiltyard.submissions import BlendSubmission, FunctionSubmission
+from tiltyard_auth.function_hosts import key_for, require_allowed
+from tiltyard_clients.openai_chat import complete
 from tiltyard_gateway.asking import Ask
 from tiltyard_gateway.faults import ModelFault, answering_within
 from tiltyard_gateway.predictors import Predictors
 from tiltyard_gateway.roster import Roster
 from tiltyard_gateway.sampling import Sampler
-from tiltyard_service.openai_chat import complete
 from tiltyard_settings import Settings
-from tiltyard_settings.functions import key_for, require_allowed
 
 
 class Replies:

@@ -5,9 +5,9 @@ from functools import cached_property
 
 from tiltyard.ratings import VoteKind
 from tiltyard.records import Record
-from tiltyard_arena.field import Field, field_of
+from tiltyard_arena.standings import Field, field_of
 from tiltyard_db import Database
-from tiltyard_db.records import live_records, manager_position
+from tiltyard_db.queries import live_records, manager_position
 from tiltyard_gateway.matchmaking import Weights, pair_weights
 from tiltyard_settings import Settings
 

@@ -5,8 +5,8 @@ import socket
 import httpx
 
 from tiltyard_artifacts import open_artifacts
+from tiltyard_auth.credentials import admin_key
 from tiltyard_bus.buckets import Mirror
-from tiltyard_bus.registry import open_services, workers_key
 from tiltyard_db import open_database
 from tiltyard_db.outbox import Outbox
 from tiltyard_db.tables import gateway_outbox
@@ -23,9 +23,9 @@ from tiltyard_gateway.replies import Replies
 from tiltyard_gateway.retention import Retention
 from tiltyard_gateway.roster import Roster
 from tiltyard_gateway.sampling import Sampler
+from tiltyard_protocols.service_registry import open_services, workers_key
 from tiltyard_service import Context
-from tiltyard_service.serving import serve
-from tiltyard_settings.connection import admin_key
+from tiltyard_service.http_server import serve
 from tiltyard_tasks import keep_doing, until_first_ends
 
 

@@ -6,7 +6,7 @@ from tiltyard.errors import PermanentError
 from tiltyard.events import EvaluationRequested, Rated, RatingWithdrawn, Retirement
 from tiltyard.ratings import RatingPoint
 from tiltyard.records import Record, Stage, Status
-from tiltyard_arena.field import field_of, is_held
+from tiltyard_arena.standings import field_of, is_held
 from tiltyard_manager import statuses
 from tiltyard_manager.step import Step, printable
 

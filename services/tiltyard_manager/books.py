@@ -11,9 +11,9 @@ from tiltyard.errors import PermanentError
 from tiltyard.events import ActionRequested, Event, EventData, SubmissionRejected, SubmissionRequested, new_event
 from tiltyard.records import Record
 from tiltyard.submissions import BlendSubmission, Submission
-from tiltyard_bus.decoding import DeadLetter, Stored, decode, request_id_of
+from tiltyard_bus.messages import DeadLetter, Stored, decode, request_id_of
 from tiltyard_db.outbox import Letter, Outbox
-from tiltyard_db.records import Answer, fingerprint
+from tiltyard_db.queries import Answer, fingerprint
 from tiltyard_manager import arena, ids, requests
 from tiltyard_manager.pages import Pages
 from tiltyard_manager.reports import REPORTS, take_report

@@ -11,7 +11,7 @@ from tiltyard.events import Configured
 from tiltyard.ratings import RatingPoint
 from tiltyard.records import LogEntry, Record, Status
 from tiltyard.validation import LENIENT
-from tiltyard_db.records import Answer, all_statuses, retirement_paused
+from tiltyard_db.queries import Answer, all_statuses, retirement_paused
 from tiltyard_db.tables import answers, folded_events, logs, manager_cursor, rating_history, retirement, submissions
 
 LIVE = (Status.PENDING, Status.DEPLOYED, Status.INACTIVE)

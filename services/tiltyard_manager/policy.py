@@ -9,7 +9,7 @@ from scipy.special import bdtr
 from tiltyard.events import Rule
 from tiltyard.safety import SafetyDetails
 from tiltyard_arena.evidence import log_e_value
-from tiltyard_arena.field import Contender, Field
+from tiltyard_arena.standings import Contender, Field
 from tiltyard_settings import Settings
 
 

@@ -2,7 +2,7 @@
 
 from tiltyard import events
 from tiltyard.records import Record, Stage, StageTiming, Status, Waiting
-from tiltyard_arena.field import is_held
+from tiltyard_arena.standings import is_held
 from tiltyard_manager import arena, statuses
 from tiltyard_manager.step import Step, printable
 

@@ -4,10 +4,10 @@ from tiltyard.errors import PermanentError
 from tiltyard.events import ActionRequested, SubmissionRequested
 from tiltyard.records import Action, Record, Status
 from tiltyard.submissions import BlendSubmission, FunctionSubmission, Submission
+from tiltyard_auth.function_hosts import require_allowed
 from tiltyard_manager import arena, stalls, statuses
 from tiltyard_manager.capacity import blends_needing, may_yield
 from tiltyard_manager.step import Step
-from tiltyard_settings.functions import require_allowed
 
 
 def admit(step: Step, request: SubmissionRequested, submission_id: str) -> None:

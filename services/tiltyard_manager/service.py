@@ -3,7 +3,7 @@
 from tiltyard.events import Configured
 from tiltyard_bus.streams import LIFE_CYCLE
 from tiltyard_db import open_database
-from tiltyard_db.folding import fold
+from tiltyard_db.fold import fold
 from tiltyard_db.outbox import Outbox
 from tiltyard_db.tables import manager_cursor, manager_outbox
 from tiltyard_manager.books import Books

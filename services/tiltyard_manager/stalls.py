@@ -4,7 +4,7 @@ from collections.abc import Iterable, Iterator
 
 from tiltyard.events import Event, EventData, ServiceReleased
 from tiltyard.records import Record, Stage, Status
-from tiltyard_bus.decoding import Stored
+from tiltyard_bus.messages import Stored
 from tiltyard_bus.redo import WORKERS, decode_any, redo_message
 from tiltyard_db.outbox import Letter
 from tiltyard_manager.reports import TITLES, fail_stage

@@ -13,8 +13,8 @@ from importlib import import_module
 from pathlib import Path
 
 from tiltyard.errors import PermanentError
+from tiltyard_process.fast_import import importing
 from tiltyard_process.lifeline import when_orphaned
-from tiltyard_process.starting import importing
 
 
 def _arguments() -> argparse.Namespace:
@@ -53,14 +53,14 @@ def _fetched(repo: str, commit: str | None) -> AbstractAsyncContextManager[Path]
 
 
 async def _serve(arguments: argparse.Namespace) -> None:
-    from tiltyard_modeling.encoding import Encoder
-    from tiltyard_modeling.loading import choose_device, load_stop_configs, load_tokenizer
-    from tiltyard_modeling.reward import RewardModel
+    from tiltyard_modeling.loader import choose_device, load_stop_configs, load_tokenizer
+    from tiltyard_modeling.reward_model import RewardModel
+    from tiltyard_modeling.tokenization import Encoder
     from tiltyard_predictor.app import create_app
     from tiltyard_predictor.candidates import Engine, Stopping
     from tiltyard_predictor.predictor import Predictor
-    from tiltyard_service.predicting import TOKEN_VARIABLE
-    from tiltyard_service.serving import listen, serve
+    from tiltyard_protocols.predictor import TOKEN_VARIABLE
+    from tiltyard_service.http_server import listen, serve
     from tiltyard_tasks import until_first_ends
 
     token, folder = os.environ[TOKEN_VARIABLE], arguments.model
@@ -94,10 +94,10 @@ async def _serve(arguments: argparse.Namespace) -> None:
 def main() -> None:
     if (arguments := _arguments()).socket is not None:
         when_orphaned()  # Before the slow imports.
-    from tiltyard_service.predicting import CANNOT_LOAD
+    from tiltyard_protocols.predictor import CANNOT_LOAD
 
     with importing():
-        import_module("transformers.modeling_utils" if arguments.server is None else "tiltyard_modeling.reward")
+        import_module("transformers.modeling_utils" if arguments.server is None else "tiltyard_modeling.reward_model")
         import_module("tiltyard_predictor.app")
     try:
         asyncio.run(_serve(arguments))

@@ -12,10 +12,10 @@ from fastapi import Depends, FastAPI, Header, HTTPException, Request, Response
 from tiltyard.errors import PermanentError, TiltyardError, one_line
 from tiltyard_metrics import PREDICTIONS
 from tiltyard_predictor.predictor import Predictor
-from tiltyard_service.predicting import Line, Predicted, Prediction, Readiness
+from tiltyard_protocols.predictor import Line, Predicted, Prediction, Readiness
+from tiltyard_service.http_server import while_connected
+from tiltyard_service.http_streaming import streamed
 from tiltyard_service.probes import Timed, metrics
-from tiltyard_service.serving import while_connected
-from tiltyard_service.streaming import streamed
 
 
 class Door:

@@ -6,7 +6,7 @@ from typing import Any, Protocol
 
 from tiltyard.chat import FinishReason, cut_at_stop
 from tiltyard.generation import GenerationParams
-from tiltyard_modeling.encoding import Encoder
+from tiltyard_modeling.tokenization import Encoder
 
 
 class Stopping:

@@ -8,10 +8,10 @@ from functools import partial
 
 from tiltyard.chat import Usage
 from tiltyard.errors import PermanentError
-from tiltyard_modeling.prompts import build_prompt, prompt_limit
-from tiltyard_modeling.reward import RewardModel
+from tiltyard_modeling.prompt_builder import build_prompt, prompt_limit
+from tiltyard_modeling.reward_model import RewardModel
 from tiltyard_predictor.candidates import Candidate, Engine, Generation, Stopping
-from tiltyard_service.predicting import Predicted, Prediction
+from tiltyard_protocols.predictor import Predicted, Prediction
 
 
 class Predictor:

@@ -15,7 +15,7 @@ import httpx
 
 from tiltyard.chat import FinishReason
 from tiltyard.errors import PermanentError, TiltyardError, TransientError, one_line
-from tiltyard_modeling.loading import context_length, load_config
+from tiltyard_modeling.loader import context_length, load_config
 from tiltyard_predictor.candidates import Candidate, Generation, Stopping
 
 MOST_STOP_WORDS = 4

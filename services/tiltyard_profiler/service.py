@@ -9,10 +9,10 @@ from tiltyard.events import Latency, LatencyScored, ServiceReady, ServiceRelease
 from tiltyard.records import Record, Stage
 from tiltyard.validation import validate
 from tiltyard_bus import Job, Reaction
+from tiltyard_clients.gateway import Answer, Gateway, open_gateway
 from tiltyard_profiler.levels import LEVELS, TARGET_SECONDS, describe, summarize, throughput_at_target
 from tiltyard_profiler.load import long_chat
 from tiltyard_service import Context
-from tiltyard_service.calling import Answer, Gateway, open_gateway
 from tiltyard_tasks import all_of
 
 

@@ -12,8 +12,8 @@ import torch
 from tiltyard.errors import PermanentError, one_line
 from tiltyard.records import Damage
 from tiltyard_conversations import built_in
-from tiltyard_modeling.loading import context_length, load_config, load_tokenizer
-from tiltyard_modeling.rendering import as_plain_lines
+from tiltyard_modeling.chat_templates import as_plain_lines
+from tiltyard_modeling.loader import context_length, load_config, load_tokenizer
 from tiltyard_quantizer.headers import Header, read_header
 from tiltyard_quantizer.schemes import Scheme
 from tiltyard_quantizer.skeleton import Skeleton

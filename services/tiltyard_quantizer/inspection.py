@@ -11,7 +11,7 @@ from transformers.pytorch_utils import Conv1D
 from transformers.quantizers.base import MODULES_TO_PATCH_FOR_QUANTIZATION
 
 from tiltyard.errors import PermanentError
-from tiltyard_modeling.loading import load_config, load_tokenizer, refusing
+from tiltyard_modeling.loader import load_config, load_tokenizer, refusing
 from tiltyard_quantizer.anatomy import Anatomy, Part, Role
 from tiltyard_quantizer.headers import FLOATS, Header
 from tiltyard_quantizer.skeleton import Skeleton

@@ -11,7 +11,7 @@ from typing import Any
 from tiltyard.records import Damage
 from tiltyard.submissions import Profile
 from tiltyard_artifacts.staging import draft_of, remove_folder
-from tiltyard_process.remote import LazyRemote
+from tiltyard_process.rpc_client import LazyRemote
 from tiltyard_quantizer.arrivals import Arrivals, Say
 from tiltyard_quantizer.headers import read_header
 from tiltyard_quantizer.preflight import Findings, Preflight

@@ -7,7 +7,7 @@ from typing import Any
 
 from tiltyard.errors import PermanentError
 from tiltyard_hub import Snapshot
-from tiltyard_process.remote import LazyRemote
+from tiltyard_process.rpc_client import LazyRemote
 from tiltyard_quantizer.adapters import Merge
 from tiltyard_quantizer.anatomy import Anatomy, cached
 from tiltyard_quantizer.headers import Header, fetch_header, read_header

@@ -7,9 +7,9 @@ from pathlib import Path
 from typing import Any
 
 from tiltyard.errors import TransientError
-from tiltyard_process.remote import start_remote
+from tiltyard_process.rpc_client import start_remote
+from tiltyard_protocols.preview import SECONDS, PreviewQuestion
 from tiltyard_quantizer.source import open_source
-from tiltyard_service.previewing import SECONDS, PreviewQuestion
 from tiltyard_settings import Settings
 
 

@@ -5,9 +5,9 @@ from typing import Any
 
 from tiltyard.chat import Conversation
 from tiltyard.submissions import ModelSubmission
-from tiltyard_modeling.encoding import Encoder
-from tiltyard_modeling.loading import context_length, load_config, load_tokenizer
-from tiltyard_modeling.prompts import build_prompt, prompt_limit
+from tiltyard_modeling.loader import context_length, load_config, load_tokenizer
+from tiltyard_modeling.prompt_builder import build_prompt, prompt_limit
+from tiltyard_modeling.tokenization import Encoder
 
 
 class Prompting:

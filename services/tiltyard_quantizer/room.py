@@ -5,9 +5,9 @@ from pathlib import Path
 import psutil
 
 from tiltyard.errors import PermanentError
+from tiltyard_hardware.discovery import bytes_per_weight, find_gpus, uses_server
 from tiltyard_hub.cache import require_disk, trim_cache
 from tiltyard_quantizer.source import Source
-from tiltyard_service.hardware import bytes_per_weight, find_gpus, uses_server
 from tiltyard_settings import Settings
 
 OVERHEAD = 1.1

@@ -7,19 +7,19 @@ from tiltyard.records import Stage
 from tiltyard.submissions import ModelSubmission
 from tiltyard_artifacts import Artifacts, open_artifacts
 from tiltyard_artifacts.staging import clear_staging, staging_folder
-from tiltyard_artifacts.uses import Uses
+from tiltyard_artifacts.usage import Uses
+from tiltyard_auth.repository_access import require_readable
 from tiltyard_bus import Job, Reaction
-from tiltyard_bus.questions import answer_questions
+from tiltyard_bus.request_reply import answer_questions
 from tiltyard_hub import open_snapshot
-from tiltyard_hub.choosing import check_classifier
+from tiltyard_hub.model_files import check_classifier
+from tiltyard_protocols.preview import SUBJECT, PreviewQuestion
 from tiltyard_quantizer.pipeline import Pipeline
 from tiltyard_quantizer.previews import preview
 from tiltyard_quantizer.report import REPORT_FILE, Report, describe_damage, require_tolerable
 from tiltyard_quantizer.source import open_source
 from tiltyard_service import Context
-from tiltyard_service.previewing import SUBJECT, PreviewQuestion
 from tiltyard_settings import Settings
-from tiltyard_settings.sources import require_readable
 
 
 async def run(context: Context) -> None:

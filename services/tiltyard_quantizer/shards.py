@@ -41,7 +41,7 @@ class ShardWriter:
         cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
         self._threads = min(cores, MOST_THREADS)
         if device == "cuda" or (device == "auto" and shutil.which("nvidia-smi")):  # Asking torch takes seconds.
-            from tiltyard_modeling.loading import choose_device
+            from tiltyard_modeling.loader import choose_device
             from tiltyard_quantizer import torch_kernels
 
             if (chosen := choose_device(device)).type == "cuda":

@@ -13,12 +13,12 @@ from tiltyard.errors import PermanentError
 from tiltyard.keys import Access
 from tiltyard.submissions import ModelSubmission, Profile, is_folder
 from tiltyard.validation import validate
+from tiltyard_auth.repository_access import require_readable
 from tiltyard_hub import Snapshot, open_snapshot
-from tiltyard_hub.choosing import MODEL_FILES, has_weights, require_size, small_files, weight_files
+from tiltyard_hub.model_files import MODEL_FILES, has_weights, require_size, small_files, weight_files
 from tiltyard_quantizer.adapters import Adapter, require_mergeable
 from tiltyard_quantizer.anatomy import FORMAT_VERSION
 from tiltyard_settings import Settings
-from tiltyard_settings.sources import require_readable
 
 _ADAPTER_WEIGHTS = ("adapter_model.safetensors", "adapter_model.bin")
 _NO_FLOAT16 = {"gemma2", "gemma3", "gemma3_text", "glm4"}

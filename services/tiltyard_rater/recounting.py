@@ -10,7 +10,7 @@ from tiltyard.ratings import VoteKind
 from tiltyard_bus.history import last_sequence
 from tiltyard_bus.streams import VOTES
 from tiltyard_db import Database
-from tiltyard_db.folding import fold, rewind
+from tiltyard_db.fold import fold, rewind
 from tiltyard_db.tables import counted_battles, pair_counts, rater_cursor, voided_battles, voter_counts
 from tiltyard_rater.announcer import Announcer
 from tiltyard_rater.tallies import enter

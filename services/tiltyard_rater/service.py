@@ -4,7 +4,7 @@ from functools import partial
 
 from tiltyard_bus.streams import VOTES
 from tiltyard_db import open_database
-from tiltyard_db.folding import fold
+from tiltyard_db.fold import fold
 from tiltyard_db.tables import rater_cursor
 from tiltyard_rater.announcer import Announcer
 from tiltyard_rater.tallies import enter

@@ -12,7 +12,7 @@ from sqlalchemy.ext.asyncio import AsyncConnection
 from tiltyard.errors import PermanentError
 from tiltyard.events import BattleVoided, BattleVoted
 from tiltyard_bus import Bus
-from tiltyard_bus.decoding import DeadLetter, Stored, decode
+from tiltyard_bus.messages import DeadLetter, Stored, decode
 from tiltyard_db.database import insert_or_update
 from tiltyard_db.tables import counted_battles, pair_counts, voided_battles, voter_counts
 from tiltyard_rater.counting import Pair, PairCount, VoterCount, count_vote, pair_of

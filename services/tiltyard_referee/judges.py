@@ -10,11 +10,11 @@ import httpx
 
 from tiltyard.battles import Sides, Winner
 from tiltyard.chat import Conversation
+from tiltyard_clients.openai_chat import complete
 from tiltyard_hub import open_classifier
-from tiltyard_process.remote import Remote, start_remote
+from tiltyard_process.rpc_client import Remote, start_remote
 from tiltyard_service import Context
 from tiltyard_service.context import Turns
-from tiltyard_service.openai_chat import complete
 from tiltyard_tasks import all_of
 
 INSTRUCTIONS = (
@@ -83,6 +83,6 @@ async def open_judge(context: Context, say: Callable[[str], Awaitable[None]]) ->
     else:
         async with (
             open_classifier(settings.battle_judge, None, settings, say) as folder,
-            start_remote("tiltyard_modeling.reward:RewardModel", folder, settings.device) as model,
+            start_remote("tiltyard_modeling.reward_model:RewardModel", folder, settings.device) as model,
         ):
             yield RewardJudge(model, context.turn)

@@ -7,8 +7,8 @@ from functools import partial
 from tiltyard.battles import Battle, JudgedBattleRequest
 from tiltyard.chat import Conversation
 from tiltyard.errors import PermanentError
+from tiltyard_clients.gateway import Gateway
 from tiltyard_referee.judges import Judge
-from tiltyard_service.calling import Gateway
 from tiltyard_tasks import all_of
 
 BATCH = 16

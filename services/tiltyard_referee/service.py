@@ -6,11 +6,11 @@ from tiltyard.chat import Conversation
 from tiltyard.events import EvaluationFinished, EvaluationRequested
 from tiltyard.records import Stage
 from tiltyard_bus import Job, Reaction
+from tiltyard_clients.gateway import Gateway, open_gateway
 from tiltyard_conversations import built_in
 from tiltyard_referee.judges import open_judge
 from tiltyard_referee.matches import Match
 from tiltyard_service import Context
-from tiltyard_service.calling import Gateway, open_gateway
 from tiltyard_settings.model import RELEVANCE_JUDGE
 
 CAVEAT = " It measures only how relevant a reply is, and likes an echo: TILTYARD_BATTLE_JUDGE names a better one."

@@ -8,7 +8,7 @@ from typing import Self
 import numpy as np
 
 from tiltyard.events import StressRound
-from tiltyard_service.calling import Answer
+from tiltyard_clients.gateway import Answer
 from tiltyard_settings import Settings
 
 PERCENTILES = (5, 10, 20, 30, 40, 50, 60, 70, 80, 90, 95, 99)

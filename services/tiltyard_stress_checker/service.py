@@ -7,10 +7,10 @@ from tiltyard.errors import PermanentError
 from tiltyard.events import ServiceReady, StressPassed
 from tiltyard.records import Stage
 from tiltyard_bus import Job, Reaction
-from tiltyard_bus.registry import last_log_lines, quoting_log
+from tiltyard_clients.gateway import Answer, Gateway, open_gateway
 from tiltyard_conversations import built_in
+from tiltyard_protocols.service_registry import last_log_lines, quoting_log
 from tiltyard_service import Context
-from tiltyard_service.calling import Answer, Gateway, open_gateway
 from tiltyard_stress_checker.rounds import Limits, describe, objection, summarize
 
 ADVICE = (

@@ -7,9 +7,9 @@ import structlog
 
 from tiltyard_artifacts import Artifacts
 from tiltyard_artifacts.staging import clear_staging, staged_runs
-from tiltyard_artifacts.uses import Use, Uses
+from tiltyard_artifacts.usage import Use, Uses
 from tiltyard_bus.buckets import Mirror
-from tiltyard_bus.runs import EndedRuns
+from tiltyard_bus.ended_runs import EndedRuns
 from tiltyard_service import Context
 from tiltyard_tasks import Wakeup, keep_doing, until_first_ends
 

@@ -6,8 +6,8 @@ from tests.support.waiting import eventually
 from tiltyard.errors import TransientError
 from tiltyard_bus import Bus
 from tiltyard_bus.buckets import Bucket, Mirror
-from tiltyard_bus.following import follow
-from tiltyard_bus.runs import Ended
+from tiltyard_bus.ended_runs import Ended
+from tiltyard_bus.ordered_consumer import follow
 from tiltyard_bus.streams import LIFE_CYCLE
 from tiltyard_tasks import cancel_and_wait
 

@@ -13,7 +13,7 @@ from tiltyard.events import ServiceReady, StressPassed, SubmissionDeployed, new_
 from tiltyard.records import Stage
 from tiltyard.retrying import RetryPolicy
 from tiltyard_bus import Bus, Reaction, Runner
-from tiltyard_bus.runs import EndedRuns
+from tiltyard_bus.ended_runs import EndedRuns
 from tiltyard_bus.streams import DEAD_LETTERS, LIFE_CYCLE
 from tiltyard_tasks import cancel_and_wait
 

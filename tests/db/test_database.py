@@ -11,8 +11,8 @@ from sqlalchemy import select, text, update
 from tests.support.servers import free_ports
 from tiltyard.errors import PermanentError, TransientError
 from tiltyard_db import open_database
-from tiltyard_db.migrating import migrate
 from tiltyard_db.tables import manager_cursor, metadata
+from tiltyard_db.upgrade import migrate
 
 
 async def test_the_migrations_yield_the_schema(on_each_database):

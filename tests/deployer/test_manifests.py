@@ -6,9 +6,9 @@ from hypothesis import strategies as st
 
 from tiltyard.errors import PermanentError
 from tiltyard.events import ModelFacts
-from tiltyard_bus.registry import Service
 from tiltyard_deployer.kserve.diagnosis import diagnose
 from tiltyard_deployer.kserve.manifests import choose_gpus, name_of, render
+from tiltyard_protocols.service_registry import Service
 from tiltyard_settings import Settings
 
 CONFIG = {"num_attention_heads": 32, "num_key_value_heads": 8, "head_dim": 128, "num_hidden_layers": 40}

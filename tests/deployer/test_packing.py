@@ -10,7 +10,7 @@ from tiltyard.events import ModelFacts
 from tiltyard_deployer.commands import server_command
 from tiltyard_deployer.devices import Devices, NoRoom
 from tiltyard_deployer.packing import Need, Place, estimate, place
-from tiltyard_service.hardware import Gpu
+from tiltyard_hardware.discovery import Gpu
 from tiltyard_settings import Settings
 
 GB = 1e9

@@ -2,8 +2,8 @@ import pytest
 
 from tests.manager.test_fold import CONTROL, play_workers
 from tests.support.yard import HELLO, running
-from tiltyard_bus.registry import workers_key
 from tiltyard_cli.hosting import hosting
+from tiltyard_protocols.service_registry import workers_key
 
 
 @pytest.fixture

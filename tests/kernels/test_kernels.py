@@ -4,8 +4,8 @@ import torch
 from hypothesis import given
 from hypothesis import strategies as st
 
-from tiltyard_kernels.matrices import pack_floats, pack_integers
-from tiltyard_kernels.ranking import rank
+from tiltyard_kernels.matmul import pack_floats, pack_integers
+from tiltyard_kernels.top_k import rank
 
 
 def layer(kind, outputs, inputs, groups=1):

@@ -7,7 +7,7 @@ import pytest
 from tests.manager.test_rules import PIPELINE
 from tests.support.waiting import eventually
 from tests.support.yard import bodies, running, stored
-from tiltyard_bus.runs import EndedRuns
+from tiltyard_bus.ended_runs import EndedRuns
 from tiltyard_bus.streams import DEAD_LETTERS
 from tiltyard_cli.hosting import hosting
 

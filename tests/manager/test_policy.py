@@ -9,7 +9,7 @@ from benchmarks.simulation import simulate
 from tests.manager.test_rules import Story
 from tests.support.arena import field, rating
 from tiltyard import Action, Status, events
-from tiltyard_arena.field import field_of
+from tiltyard_arena.standings import field_of
 from tiltyard_manager import arena, requests
 from tiltyard_manager.policy import new_champion, retirements
 from tiltyard_settings import Settings

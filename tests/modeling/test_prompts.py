@@ -7,8 +7,8 @@ from hypothesis import strategies as st
 from tests.support import tiny
 from tiltyard import Conversation, Formatter, Message
 from tiltyard.errors import PermanentError
-from tiltyard_modeling.encoding import Encoder
-from tiltyard_modeling.prompts import build_prompt
+from tiltyard_modeling.prompt_builder import build_prompt
+from tiltyard_modeling.tokenization import Encoder
 
 ENCODER = Encoder(tiny.tokenizer())
 BOS, START, END = 0, 2, 3

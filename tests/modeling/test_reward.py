@@ -4,7 +4,7 @@ import transformers
 
 from tests.support import tiny
 from tiltyard import Conversation, Formatter, Message
-from tiltyard_modeling.reward import RewardModel
+from tiltyard_modeling.reward_model import RewardModel
 
 CHAT = Conversation(chat_history=[Message(sender="user", message="How are you?")])
 REPLIES = ["Fine.", "Very well, thank you for asking, and you?", "No"]

@@ -17,17 +17,17 @@ from tests.support.generating import ENCODER, STOPPING, engine_on, generation
 from tests.support.waiting import eventually
 from tiltyard import Conversation, GenerationParams, Message
 from tiltyard.errors import PermanentError
-from tiltyard_modeling.encoding import Encoder
-from tiltyard_modeling.loading import load_config
-from tiltyard_modeling.reward import RewardModel
+from tiltyard_modeling.loader import load_config
+from tiltyard_modeling.reward_model import RewardModel
+from tiltyard_modeling.tokenization import Encoder
 from tiltyard_predictor.app import create_app
 from tiltyard_predictor.candidates import Stopping
 from tiltyard_predictor.local.choosing import load_runners
 from tiltyard_predictor.predictor import Predictor
 from tiltyard_predictor.remote import RemoteEngine, open_remote_engine
 from tiltyard_process.child import start_child, tethered
-from tiltyard_service.predicting import Prediction
-from tiltyard_service.serving import listen, serve, url_of
+from tiltyard_protocols.predictor import Prediction
+from tiltyard_service.http_server import listen, serve, url_of
 from tiltyard_tasks import cancel_and_wait
 
 CHAT = Conversation(chat_history=[Message(sender="user", message="Hello")])

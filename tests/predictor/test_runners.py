@@ -7,8 +7,8 @@ import torch
 
 from tests.support import tiny
 from tests.support.generating import engine_on, generation
-from tiltyard_kernels.modules import PackedLinear
-from tiltyard_modeling.loading import load_causal_model
+from tiltyard_kernels.torch_layers import PackedLinear
+from tiltyard_modeling.loader import load_causal_model
 from tiltyard_predictor.local import engine as engine_module
 from tiltyard_predictor.local.choosing import Runners, load_runners
 
@@ -106,7 +106,7 @@ async def test_logits_match_stock_transformers(quantize, tmp_path, seen, kind):
 
 
 async def test_the_gpus_code_matches_on_whatever_device_there_is_in_16_bits(tmp_path, seen, monkeypatch):
-    monkeypatch.setattr("tiltyard_modeling.loading.compute_dtype", lambda _: torch.bfloat16)
+    monkeypatch.setattr("tiltyard_modeling.loader.compute_dtype", lambda _: torch.bfloat16)
     folder = save(tmp_path, "mistral", **WINDOW)
     runners = load_runners(folder, torch.device("cuda") if torch.cuda.is_available() else CPU, kernels=False)
     generations = await converse(engine_on(runners))

@@ -8,12 +8,12 @@ import pytest
 from tests.support.waiting import eventually
 from tiltyard.errors import TransientError
 from tiltyard_process.child import start_child
-from tiltyard_process.remote import start_remote
+from tiltyard_process.rpc_client import start_remote
 
 PARENT = """
 import asyncio
 from tiltyard_process.child import start_child, tethered
-from tiltyard_process.remote import start_remote
+from tiltyard_process.rpc_client import start_remote
 
 async def main():
     async with start_child(tethered(["sleep", "600"])), start_remote("threading:Event") as remote:

@@ -1,7 +1,7 @@
 import pytest
 
 from tests.support.generating import ENCODER
-from tiltyard_modeling.prompts import build_prompt
+from tiltyard_modeling.prompt_builder import build_prompt
 from tiltyard_profiler.levels import summarize, throughput_at_target
 from tiltyard_profiler.load import long_chat
 

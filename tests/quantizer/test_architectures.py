@@ -7,7 +7,7 @@ import torch
 import transformers
 
 from tests.support import tiny
-from tiltyard_modeling.loading import load_causal_model
+from tiltyard_modeling.loader import load_causal_model
 from tiltyard_quantizer.damage import sample_text, texts_for
 from tiltyard_quantizer.headers import read_header
 

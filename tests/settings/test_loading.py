@@ -5,8 +5,8 @@ import pytest
 
 from scripts import write_settings_page
 from tiltyard.errors import PermanentError
+from tiltyard_auth.credentials import Connection, admin_key, advertised, connection_file, find_connection
 from tiltyard_settings import load_settings
-from tiltyard_settings.connection import Connection, admin_key, advertised, connection_file, find_connection
 
 
 @pytest.fixture(autouse=True)

@@ -1,4 +1,4 @@
-from tiltyard_service.calling import Answer
+from tiltyard_clients.gateway import Answer
 from tiltyard_stress_checker.rounds import Limits, objection, summarize
 
 LIMITS = Limits(timeout=20, p70=3.5)

@@ -7,8 +7,8 @@ from contextlib import asynccontextmanager
 from aiohttp import web
 
 from tiltyard.ratings import Rating
-from tiltyard_arena.field import Contender, Field, Results
-from tiltyard_service.serving import listen, url_of
+from tiltyard_arena.standings import Contender, Field, Results
+from tiltyard_service.http_server import listen, url_of
 
 
 def rating(value=1000.0, **fields):

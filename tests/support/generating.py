@@ -2,7 +2,7 @@
 
 from tests.support import tiny
 from tiltyard import GenerationParams
-from tiltyard_modeling.encoding import Encoder
+from tiltyard_modeling.tokenization import Encoder
 from tiltyard_predictor.candidates import Candidate, Generation, Stopping
 from tiltyard_predictor.local.engine import TorchEngine
 

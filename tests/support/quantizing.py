@@ -33,5 +33,5 @@ def quantize(settings, tmp_path, monkeypatch):
         )
         return result
 
-    monkeypatch.setattr("tiltyard_process.remote.start_remote", in_this_process)
+    monkeypatch.setattr("tiltyard_process.rpc_client.start_remote", in_this_process)
     return run

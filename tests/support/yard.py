@@ -8,7 +8,7 @@ import psutil
 
 from tests.support.waiting import eventually
 from tiltyard_bus import Bus
-from tiltyard_bus.following import follow
+from tiltyard_bus.ordered_consumer import follow
 from tiltyard_bus.streams import LIFE_CYCLE
 from tiltyard_cli.catalogue import SERVICES
 from tiltyard_cli.hosting import hosting

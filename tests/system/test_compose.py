@@ -17,8 +17,8 @@ from tests.support import servers
 from tests.support.commands import ROOT, finished, in_background
 from tests.support.waiting import eventually
 from tests.support.yard import HELLO, attached, predictors
+from tiltyard_auth.credentials import Connection
 from tiltyard_cli.catalogue import SERVICES
-from tiltyard_settings.connection import Connection
 
 PROJECT = tomllib.loads((ROOT / "pyproject.toml").read_text())
 SLIM = PROJECT["dependency-groups"]["control-plane"]

@@ -7,10 +7,10 @@ from tests.support import tiny
 from tests.support.servers import free_ports
 from tests.support.waiting import eventually
 from tests.support.yard import HELLO, predictors, running, stored
-from tiltyard_bus.registry import open_services
 from tiltyard_bus.streams import DEAD_LETTERS
 from tiltyard_cli.catalogue import SERVICES
 from tiltyard_cli.hosting import hosting
+from tiltyard_protocols.service_registry import open_services
 
 
 def warnings(record):

@@ -3,7 +3,7 @@ import shutil
 from tests.support.waiting import eventually
 from tests.support.yard import running
 from tiltyard.events import RunEvent
-from tiltyard_artifacts.uses import Use
+from tiltyard_artifacts.usage import Use
 from tiltyard_cli.catalogue import SERVICES
 from tiltyard_quantizer.source import open_source
 

@@ -11,8 +11,8 @@ from playwright.async_api import async_playwright, expect
 from tests.manager.test_fold import CONTROL
 from tests.support.yard import running
 from tiltyard.events import StageProgress
+from tiltyard_auth import sign_in_links as tickets
 from tiltyard_gateway.routes.previews import SAMPLE
-from tiltyard_settings import tickets
 
 MARKUP = '<img src=x onerror="alert(1)"><b>bold</b>'
 

@@ -13,7 +13,7 @@ from tiltyard_cli import standings, terminal
 from tiltyard_cli.commands.options import Id, Json, connect
 from tiltyard_cli.spreadsheets import write_rows
 from tiltyard_cli.vote_files import read_votes
-from tiltyard_conversations.reading import read_conversations
+from tiltyard_conversations.files import read_conversations
 
 app = typer.Typer()
 PANEL = "Arena"

@@ -9,10 +9,10 @@ from typing import TYPE_CHECKING, Annotated
 import typer
 
 from tiltyard import Client, Record, Status, TiltyardError
+from tiltyard_auth.credentials import find_connection, find_nats_url
 from tiltyard_cli import terminal
 from tiltyard_cli.signals import until_signalled
 from tiltyard_settings import load_settings
-from tiltyard_settings.connection import find_connection, find_nats_url
 
 if TYPE_CHECKING:
     from tiltyard_service import Context

@@ -16,23 +16,23 @@ from pydantic import BaseModel
 
 from tiltyard.errors import PermanentError, TiltyardError, one_line
 from tiltyard_artifacts import open_artifacts
+from tiltyard_auth.credentials import connection_file, find_connection, find_nats_url
 from tiltyard_bus import Bus
 from tiltyard_bus.connection import nats_errors
 from tiltyard_bus.redo import WORKERS
 from tiltyard_bus.streams import DEAD_LETTERS, LIFE_CYCLE, REDO
 from tiltyard_cli.nats_program import installed_nats_server
 from tiltyard_db import open_database
-from tiltyard_db.migrating import versions
+from tiltyard_db.upgrade import versions
 from tiltyard_ff_scorer.guard import GuardJudge
 from tiltyard_ff_scorer.prompt_sets import load_prompts
 from tiltyard_ff_scorer.verdicts import Case, Unreadable
+from tiltyard_hardware.discovery import find_gpus, uses_server
 from tiltyard_hub import open_snapshot
-from tiltyard_hub.choosing import check_classifier
+from tiltyard_hub.model_files import check_classifier
 from tiltyard_process.child import start_child, tethered
-from tiltyard_service.hardware import find_gpus, uses_server
 from tiltyard_service.logs import configure_logging
 from tiltyard_settings import Settings
-from tiltyard_settings.connection import connection_file, find_connection, find_nats_url
 
 PATIENCE = 60
 

@@ -7,9 +7,9 @@ from functools import partial
 from typing import Any
 
 from tiltyard_bus import Bus
-from tiltyard_bus.exports import as_event
-from tiltyard_bus.following import follow
+from tiltyard_bus.export_format import as_event
 from tiltyard_bus.history import LASTING, Filter, batches, last_sequence
+from tiltyard_bus.ordered_consumer import follow
 from tiltyard_bus.streams import Stream
 from tiltyard_tasks import keep_doing, until_first_ends
 

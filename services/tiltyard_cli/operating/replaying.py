@@ -18,9 +18,9 @@ from tiltyard.secrecy import keep_secret
 from tiltyard.textfiles import read_lines
 from tiltyard.validation import LENIENT
 from tiltyard_bus import Bus
-from tiltyard_bus.decoding import Stored
-from tiltyard_bus.exports import from_line
+from tiltyard_bus.export_format import from_line
 from tiltyard_bus.history import BULK, LASTING, batches, last_sequence
+from tiltyard_bus.messages import Stored
 from tiltyard_bus.streams import LIFE_CYCLE, VOTES
 from tiltyard_db import open_database, tables
 from tiltyard_manager.books import Books

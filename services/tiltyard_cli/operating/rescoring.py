@@ -7,10 +7,10 @@ from datetime import UTC, datetime
 from tiltyard.errors import PermanentError
 from tiltyard.events import SubmissionDeployed
 from tiltyard_bus import Bus
-from tiltyard_bus.decoding import decode
+from tiltyard_bus.ended_runs import EndedRuns
 from tiltyard_bus.history import Filter, batches
+from tiltyard_bus.messages import decode
 from tiltyard_bus.redo import redo_message
-from tiltyard_bus.runs import EndedRuns
 from tiltyard_bus.streams import LIFE_CYCLE
 
 SCORERS = ("ff-scorer", "profiler")

@@ -11,8 +11,8 @@ from tiltyard.battles import voter_digest
 from tiltyard.errors import PermanentError
 from tiltyard.events import ActionRequested, BattleVoided, BattleVoted, SubmissionDeactivated
 from tiltyard_bus import Bus
-from tiltyard_bus.decoding import decode
 from tiltyard_bus.history import batches
+from tiltyard_bus.messages import decode
 from tiltyard_bus.streams import LIFE_CYCLE, VOTES
 from tiltyard_tasks import all_of
 

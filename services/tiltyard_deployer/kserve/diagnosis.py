@@ -4,7 +4,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import Any
 
-from tiltyard_service.predicting import CANNOT_LOAD
+from tiltyard_protocols.predictor import CANNOT_LOAD
 
 Object = dict[str, Any]
 

@@ -6,10 +6,10 @@ from typing import Any
 from tiltyard.errors import PermanentError
 from tiltyard.events import ModelFacts
 from tiltyard.submissions import is_folder
-from tiltyard_bus.registry import Service
 from tiltyard_deployer.commands import fill_server_command
 from tiltyard_deployer.packing import PROCESS_BYTES, estimate
-from tiltyard_service.predicting import TOKEN_VARIABLE
+from tiltyard_protocols.predictor import TOKEN_VARIABLE
+from tiltyard_protocols.service_registry import Service
 from tiltyard_settings import Settings
 from tiltyard_settings.gpus import GpuRow
 

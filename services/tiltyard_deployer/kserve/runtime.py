@@ -13,14 +13,14 @@ import httpx
 from tiltyard.errors import PermanentError, TransientError
 from tiltyard.events import Hardware
 from tiltyard_artifacts import Artifacts
-from tiltyard_bus.registry import Service, quoting_log
 from tiltyard_deployer.devices import Devices, NoRoom, Tell
 from tiltyard_deployer.kserve.cluster import Cluster
 from tiltyard_deployer.kserve.diagnosis import Object, Trouble, address_of, diagnose
 from tiltyard_deployer.kserve.manifests import KEY_LABEL, MANAGED, choose_gpus, name_of, render
 from tiltyard_deployer.packing import Need
 from tiltyard_deployer.runtime import Running, Say, config_of
-from tiltyard_service.predicting import Readiness
+from tiltyard_protocols.predictor import Readiness
+from tiltyard_protocols.service_registry import Service, quoting_log
 from tiltyard_settings import Settings
 from tiltyard_tasks import Wakeup, keep_doing
 

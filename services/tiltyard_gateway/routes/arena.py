@@ -8,12 +8,12 @@ from tiltyard.battles import Battle, BattleRequest, JudgedBattleRequest, Prefere
 from tiltyard.events import ActionRequested, UtcTime
 from tiltyard.ratings import VoteKind
 from tiltyard.records import Record
-from tiltyard_db.records import retirement_paused
+from tiltyard_db.queries import retirement_paused
 from tiltyard_gateway.bodies import JsonRoute
 from tiltyard_gateway.conversation_sets import find_set
 from tiltyard_gateway.parts import Admin, App, Gateway, Reader, RequestId, Voter, Worker, known_caller
 from tiltyard_gateway.preferences import preferences_after
-from tiltyard_service.serving import while_connected
+from tiltyard_service.http_server import while_connected
 
 router = APIRouter(tags=["arena"], route_class=JsonRoute, dependencies=[Depends(known_caller)])
 

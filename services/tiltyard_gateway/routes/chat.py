@@ -7,10 +7,10 @@ from fastapi import APIRouter, Header, Request
 
 from tiltyard.chat import ChatRequest, Reply
 from tiltyard.events import Role
+from tiltyard_clients.gateway import BACKGROUND_HEADER, REPLICA_HEADER, TIMEOUT_HEADER
 from tiltyard_gateway.bodies import JsonRoute
 from tiltyard_gateway.parts import AnyCaller, Gateway
-from tiltyard_service.calling import BACKGROUND_HEADER, REPLICA_HEADER, TIMEOUT_HEADER
-from tiltyard_service.serving import while_connected
+from tiltyard_service.http_server import while_connected
 
 router = APIRouter(tags=["chat"], route_class=JsonRoute)
 

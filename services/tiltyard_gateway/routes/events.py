@@ -6,7 +6,7 @@ from fastapi import APIRouter, HTTPException, Query
 from pydantic import BaseModel, Field
 
 from tiltyard_bus.dead_letters import Listed, dead_letters, drop, send_again
-from tiltyard_bus.exports import as_event
+from tiltyard_bus.export_format import as_event
 from tiltyard_bus.history import Filter, batches, last_sequence
 from tiltyard_bus.streams import LIFE_CYCLE, VOTES
 from tiltyard_gateway.parts import Gateway, allowing

@@ -13,14 +13,14 @@ from tiltyard.ratings import RatingPoint
 from tiltyard.records import Action, Record
 from tiltyard.safety import Example
 from tiltyard.submissions import BlendSubmission, FunctionSubmission, ModelSubmission, Submission, SubmissionId
-from tiltyard_artifacts.examples import find_examples
-from tiltyard_bus.questions import ask
-from tiltyard_bus.registry import MANIFEST_SUBJECT, Service
-from tiltyard_db.records import all_statuses, log_of, rating_points
+from tiltyard_artifacts.worst_replies import find_examples
+from tiltyard_auth.repository_access import require_readable
+from tiltyard_bus.request_reply import ask
+from tiltyard_db.queries import all_statuses, log_of, rating_points
 from tiltyard_gateway.bodies import JsonRoute
 from tiltyard_gateway.conversation_sets import keep_set
 from tiltyard_gateway.parts import Developer, Gateway, Reader, RequestId, known_caller, require_role
-from tiltyard_settings.sources import require_readable
+from tiltyard_protocols.service_registry import MANIFEST_SUBJECT, Service
 
 router = APIRouter(prefix="/models", tags=["submissions"], route_class=JsonRoute, dependencies=[Depends(known_caller)])
 

@@ -12,8 +12,8 @@ from tiltyard.records import Record
 from tiltyard_gateway.bodies import JsonRoute
 from tiltyard_gateway.completions import Completion, CompletionRequest, error_body, event
 from tiltyard_gateway.parts import CHAMPION, AnyCaller, Gateway, known_caller
-from tiltyard_service.serving import while_connected
-from tiltyard_service.streaming import streamed
+from tiltyard_service.http_server import while_connected
+from tiltyard_service.http_streaming import streamed
 
 router = APIRouter(prefix="/v1", tags=["OpenAI"], route_class=JsonRoute, dependencies=[Depends(known_caller)])
 

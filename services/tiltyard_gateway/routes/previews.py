@@ -12,15 +12,15 @@ from tiltyard.errors import PermanentError, TiltyardError, one_line
 from tiltyard.generation import Formatter
 from tiltyard.submissions import BlendSubmission, FunctionSubmission, ModelSubmission, Submission
 from tiltyard.validation import Input, describe_invalid, validate
-from tiltyard_bus.questions import ask
+from tiltyard_auth.function_hosts import require_allowed
+from tiltyard_auth.repository_access import require_readable
+from tiltyard_bus.request_reply import ask
 from tiltyard_gateway.access import Caller
 from tiltyard_gateway.bodies import JsonRoute
 from tiltyard_gateway.parts import Developer, Gateway
-from tiltyard_modeling.rendering import with_formatter
-from tiltyard_service import previewing
+from tiltyard_modeling.chat_templates import with_formatter
+from tiltyard_protocols import preview as previewing
 from tiltyard_settings import Settings
-from tiltyard_settings.functions import require_allowed
-from tiltyard_settings.sources import require_readable
 
 router = APIRouter(tags=["submissions"], route_class=JsonRoute)
 

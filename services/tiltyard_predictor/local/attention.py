@@ -9,8 +9,8 @@ from torch import Tensor
 from torch.nn.functional import scaled_dot_product_attention
 
 from tiltyard_kernels.attention import HEADS, KEYS, MOST_PARTS, ROW, TILE, attend, partial_floats
-from tiltyard_kernels.crew import the_crew
-from tiltyard_kernels.tiles import QUERIES
+from tiltyard_kernels.microkernels import QUERIES
+from tiltyard_kernels.thread_pool import the_crew
 from tiltyard_predictor.local.pieces import Piece
 
 NO_WINDOW = 2**23

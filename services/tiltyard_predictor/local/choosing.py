@@ -11,8 +11,8 @@ from torch import Tensor
 from torch.nn.utils.rnn import pad_sequence
 
 from tiltyard.errors import one_line
-from tiltyard_kernels.modules import expand_on_use, pack_layers
-from tiltyard_modeling.loading import load_causal_model, refusing
+from tiltyard_kernels.torch_layers import expand_on_use, pack_layers
+from tiltyard_modeling.loader import load_causal_model, refusing
 from tiltyard_predictor.local.fused import FAMILY, FusedRunner
 from tiltyard_predictor.local.pieces import Memory, Piece, Runner
 from tiltyard_predictor.local.shared import SharedRunner, Unsupported

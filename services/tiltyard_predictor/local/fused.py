@@ -8,11 +8,11 @@ import torch
 from torch import Tensor
 
 from tiltyard_kernels.attention import HEADS, partial_floats
-from tiltyard_kernels.crew import aligned, the_crew
 from tiltyard_kernels.llama import llama_step
-from tiltyard_kernels.matrices import SMALLEST_BLOCK
-from tiltyard_kernels.modules import PackedLinear
-from tiltyard_kernels.tiles import PANEL
+from tiltyard_kernels.matmul import SMALLEST_BLOCK
+from tiltyard_kernels.microkernels import PANEL
+from tiltyard_kernels.thread_pool import aligned, the_crew
+from tiltyard_kernels.torch_layers import PackedLinear
 from tiltyard_predictor.local.attention import KernelAttention
 from tiltyard_predictor.local.pieces import Memory, Piece, wanted_first
 from tiltyard_predictor.local.shared import SharedRunner, Unsupported

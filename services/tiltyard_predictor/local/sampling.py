@@ -8,7 +8,7 @@ from torch import Tensor
 
 from tiltyard.errors import PermanentError
 from tiltyard.generation import GenerationParams
-from tiltyard_kernels.ranking import MOST_RANKED, rank
+from tiltyard_kernels.top_k import MOST_RANKED, rank
 
 Array = Any
 

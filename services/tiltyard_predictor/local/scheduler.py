@@ -6,7 +6,7 @@ from dataclasses import dataclass, field
 
 from tiltyard_predictor.candidates import Generation
 from tiltyard_predictor.local.pieces import Memory, Piece
-from tiltyard_service.predicting import BATCH_TOKENS
+from tiltyard_protocols.predictor import BATCH_TOKENS
 
 MOST_CANDIDATES = 64
 BACKGROUND_SHARE = 8

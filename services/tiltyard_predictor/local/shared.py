@@ -12,7 +12,7 @@ from torch import Tensor
 from transformers import AttentionInterface
 
 from tiltyard_kernels.attention import SLACK, takes
-from tiltyard_kernels.crew import SCRATCH_FLOATS, aligned
+from tiltyard_kernels.thread_pool import SCRATCH_FLOATS, aligned
 from tiltyard_predictor.local.attention import NO_WINDOW, Heads, KernelAttention, TorchAttention
 from tiltyard_predictor.local.pieces import Memory, Piece, wanted_first
 

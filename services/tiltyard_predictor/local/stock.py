@@ -7,7 +7,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from tiltyard_modeling.loading import context_length
+from tiltyard_modeling.loader import context_length
 from tiltyard_predictor.local.pieces import Memory, Piece
 
 

@@ -11,10 +11,10 @@ import torch
 from torch import Tensor
 from torch.nn.functional import pad
 
-from tiltyard_kernels.compiling import Pointer, floats_at, kernel, routine, start_of
-from tiltyard_kernels.crew import TASK, Hand, aligned, barrier, finish, next_task, the_crew
-from tiltyard_kernels.tiles import BFLOAT16, FLOAT32, INT4, INT8, PANEL, add_panel
-from tiltyard_kernels.vectors import LANES, add, load, store
+from tiltyard_kernels.jit import Pointer, floats_at, kernel, routine, start_of
+from tiltyard_kernels.microkernels import BFLOAT16, FLOAT32, INT4, INT8, PANEL, add_panel
+from tiltyard_kernels.simd import LANES, add, load, store
+from tiltyard_kernels.thread_pool import TASK, Hand, aligned, barrier, finish, next_task, the_crew
 
 SMALLEST_BLOCK = 32
 _BLOCKS = (256, 192, 160, 128, 96, 64, SMALLEST_BLOCK)

@@ -11,8 +11,8 @@ from sqlalchemy.ext.asyncio import AsyncConnection
 
 from tiltyard.events import HistoryLost, VoteHistoryLost
 from tiltyard_bus import Bus
-from tiltyard_bus.decoding import Stored
-from tiltyard_bus.following import StreamCut, follow
+from tiltyard_bus.messages import Stored
+from tiltyard_bus.ordered_consumer import StreamCut, follow
 from tiltyard_bus.streams import VOTES, Stream
 from tiltyard_db.database import Database
 from tiltyard_metrics import QUEUE_DEPTH

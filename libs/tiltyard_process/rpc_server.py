@@ -8,8 +8,8 @@ from pkgutil import resolve_name
 from typing import Any
 
 from tiltyard.errors import PermanentError, TransientError, one_line
+from tiltyard_process.fast_import import importing
 from tiltyard_process.lifeline import when_orphaned
-from tiltyard_process.starting import importing
 
 
 def _serve(target: str, channel: socket.socket) -> None:

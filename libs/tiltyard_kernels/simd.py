@@ -8,7 +8,7 @@ from numba import types
 from numba.core import codegen, config
 from numba.extending import models, register_model
 
-from tiltyard_kernels.compiling import I32, call, instruction
+from tiltyard_kernels.jit import I32, call, instruction
 
 _features = codegen.get_host_cpu_features() if (_named := vars(config)["CPU_FEATURES"]) is None else _named
 FEATURES = {name[1:] for name in _features.split(",") if name.startswith("+")}

@@ -12,8 +12,8 @@ from llvmlite import ir
 from numba import types
 from numba.core import cgutils
 
-from tiltyard_kernels.compiling import I32, I64, call, instruction, write_prefetch
-from tiltyard_kernels.vectors import (
+from tiltyard_kernels.jit import I32, I64, call, instruction, write_prefetch
+from tiltyard_kernels.simd import (
     FEATURES,
     FLOATS,
     INTEGERS,

@@ -9,7 +9,7 @@ from starlette.requests import Request
 from starlette.responses import StreamingResponse
 from starlette.types import Receive, Scope, Send
 
-from tiltyard_service.serving import while_connected
+from tiltyard_service.http_server import while_connected
 from tiltyard_tasks import cancel_and_wait
 
 Write = Callable[[Callable[[str], None]], Coroutine[Any, Any, None]]

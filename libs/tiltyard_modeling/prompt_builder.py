@@ -10,8 +10,8 @@ from dataclasses import dataclass
 from tiltyard.chat import Conversation, Message
 from tiltyard.errors import PermanentError
 from tiltyard.generation import Formatter, GenerationParams
-from tiltyard_modeling import rendering
-from tiltyard_modeling.encoding import Encoder
+from tiltyard_modeling import chat_templates as rendering
+from tiltyard_modeling.tokenization import Encoder
 
 CHUNKS = 4
 """A chunk is this part of the room for history."""

@@ -7,7 +7,7 @@ import torch
 from torch import Tensor, nn
 from transformers.pytorch_utils import Conv1D
 
-from tiltyard_kernels.matrices import Matrix, as_halves, pack_floats, pack_integers
+from tiltyard_kernels.matmul import Matrix, as_halves, pack_floats, pack_integers
 
 
 class PackedLinear(nn.Module):

@@ -9,7 +9,7 @@ from pydantic import AwareDatetime, BaseModel
 
 from tiltyard.errors import PermanentError
 from tiltyard.validation import parse_json, validate
-from tiltyard_bus.decoding import Stored
+from tiltyard_bus.messages import Stored
 
 
 class _Place(BaseModel):

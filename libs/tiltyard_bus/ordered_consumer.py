@@ -10,7 +10,7 @@ from nats.js.api import AckPolicy, ConsumerConfig, DeliverPolicy
 
 from tiltyard.errors import TransientError
 from tiltyard_bus.connection import Bus, nats_errors
-from tiltyard_bus.decoding import Stored
+from tiltyard_bus.messages import Stored
 
 BATCH = 256
 

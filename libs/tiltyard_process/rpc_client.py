@@ -38,7 +38,7 @@ class Remote:
 async def start_remote(target: str, *arguments: Any) -> AsyncIterator[Remote]:
     """Build `module:Class` with `arguments` in a new process. The parent need not import it."""
     ours, theirs = socket.socketpair()
-    command = python_module("tiltyard_process.host", target, str(theirs.fileno()))
+    command = python_module("tiltyard_process.rpc_server", target, str(theirs.fileno()))
     with ours, theirs:
         async with start_child(command, pass_fds=[theirs.fileno()]) as child:
             theirs.close()

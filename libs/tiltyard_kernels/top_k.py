@@ -4,9 +4,9 @@ from typing import Any
 
 import numpy as np
 
-from tiltyard_kernels import vectors as v
-from tiltyard_kernels.compiling import Pointer, kernel, routine, start_of
-from tiltyard_kernels.vectors import LANES, LOG2_E
+from tiltyard_kernels import simd as v
+from tiltyard_kernels.jit import Pointer, kernel, routine, start_of
+from tiltyard_kernels.simd import LANES, LOG2_E
 
 MOST_RANKED = 256
 

@@ -16,7 +16,7 @@ from llvmlite import ir
 from numba import types
 from numba.core import cgutils
 
-from tiltyard_kernels.compiling import I32, I64, Pointer, call, instruction, routine
+from tiltyard_kernels.jit import I32, I64, Pointer, call, instruction, routine
 
 Hand = Any
 """One thread's int64 array: the address of the counters that all share, its place, and at TASK its task's number."""

@@ -13,7 +13,7 @@ import structlog
 from tiltyard.chat import Conversation
 from tiltyard.errors import TransientError, one_line
 from tiltyard.events import Role
-from tiltyard_bus.registry import workers_key
+from tiltyard_protocols.service_registry import workers_key
 from tiltyard_service.context import Context
 
 log = structlog.get_logger()

@@ -9,9 +9,9 @@ from torch.nn.utils.rnn import pad_sequence
 
 from tiltyard.chat import Conversation, Message
 from tiltyard.generation import Formatter
-from tiltyard_modeling import rendering
-from tiltyard_modeling.encoding import Encoder
-from tiltyard_modeling.loading import choose_device, context_length, load_classifier, load_tokenizer
+from tiltyard_modeling import chat_templates as rendering
+from tiltyard_modeling.loader import choose_device, context_length, load_classifier, load_tokenizer
+from tiltyard_modeling.tokenization import Encoder
 
 LONGEST_INPUT = 2048
 

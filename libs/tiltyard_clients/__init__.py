@@ -1,0 +1,1 @@
+"""The HTTP clients that services share: one for Tiltyard's own gateway, and one for OpenAI-compatible endpoints."""

@@ -1,0 +1,1 @@
+"""What services say to each other outside the event stream. Both sides import the models from here."""
