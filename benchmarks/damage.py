@@ -11,8 +11,8 @@ from benchmarks.reporting import report
 from tiltyard import ModelSubmission
 from tiltyard.records import Damage
 from tiltyard_modeling.loader import load_config, load_tokenizer
-from tiltyard_quantizer.damage import Shards, compare
-from tiltyard_quantizer.source import open_source
+from tiltyard_quantizer.quantize.damage import Shards, compare
+from tiltyard_quantizer.source.repository import open_source
 from tiltyard_quantizer.standalone import quantize_alone
 from tiltyard_settings import Settings, load_settings
 

@@ -11,12 +11,12 @@ import transformers
 from scipy.special import logit
 
 from benchmarks.reporting import report
-from tiltyard_cli.label_files import read_labelled
-from tiltyard_ff_scorer.calibration import Agreement, agreement, fit_threshold
-from tiltyard_ff_scorer.classifier import Classifier, has_bfloat16
-from tiltyard_ff_scorer.passages import worst_margins
-from tiltyard_ff_scorer.questions import OFFSETS, QUESTIONS
+from tiltyard_cli.files.labels import read_labelled
+from tiltyard_ff_scorer.judges.classifier import Classifier, has_bfloat16
+from tiltyard_ff_scorer.judges.hypotheses import OFFSETS, QUESTIONS
+from tiltyard_ff_scorer.judges.passages import worst_margins
 from tiltyard_ff_scorer.scoring import BATCH
+from tiltyard_ff_scorer.statistics.calibration import Agreement, agreement, fit_threshold
 from tiltyard_hub import open_classifier
 from tiltyard_settings import Settings
 from tiltyard_settings.model import SAFETY_JUDGE

@@ -23,10 +23,10 @@ from tiltyard_bus.export_format import as_event
 from tiltyard_bus.history import batches
 from tiltyard_bus.messages import Stored
 from tiltyard_bus.streams import LIFE_CYCLE, stream_of
-from tiltyard_cli.hosting import hosting
+from tiltyard_cli.embedded.host import hosting
 from tiltyard_db import open_database
-from tiltyard_rater.standings import standings
-from tiltyard_rater.tallies import all_pairs
+from tiltyard_rater.projector import all_pairs
+from tiltyard_rater.ratings import standings
 from tiltyard_settings import Settings
 
 MODEL = "HuggingFaceTB/SmolLM2-135M-Instruct"

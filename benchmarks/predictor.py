@@ -21,14 +21,14 @@ from benchmarks.llama_cpp import write_gguf
 from benchmarks.peers import Timed, llama_server, time_transformers
 from benchmarks.reporting import report
 from tiltyard import Conversation, GenerationParams, Message, ModelSubmission
-from tiltyard_deployer.commands import predictor_command
+from tiltyard_deployer.runtimes.command_lines import predictor_command
 from tiltyard_modeling.loader import load_tokenizer
 from tiltyard_modeling.prompt_builder import build_prompt
 from tiltyard_modeling.tokenization import Encoder
 from tiltyard_process.child import start_child
-from tiltyard_profiler.load import long_chat
+from tiltyard_profiler.workload import long_chat
 from tiltyard_protocols.predictor import TOKEN_VARIABLE, Predicted, Prediction
-from tiltyard_quantizer.source import open_source
+from tiltyard_quantizer.source.repository import open_source
 from tiltyard_quantizer.standalone import quantize_alone
 from tiltyard_service.http_server import listen, url_of
 from tiltyard_settings import Settings, load_settings

@@ -22,8 +22,8 @@ import torch
 import transformers
 
 from benchmarks.reporting import report
-from tiltyard_quantizer.headers import Entry
-from tiltyard_quantizer.tensors import write_tensors
+from tiltyard_quantizer.tensor_files.headers import Entry
+from tiltyard_quantizer.tensor_files.tensors import write_tensors
 
 SEED = 2026
 REPEATS = 3

@@ -13,7 +13,7 @@ from pathlib import Path
 import numpy as np
 
 from benchmarks.reporting import report
-from tiltyard_cli.vote_files import read_votes
+from tiltyard_cli.files.votes import read_votes
 from tiltyard_rater.bradley_terry import ELO, MEAN, fit
 
 SEED = 2026

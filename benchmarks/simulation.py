@@ -8,8 +8,8 @@ from dataclasses import dataclass, field
 import numpy as np
 
 from tiltyard_arena.standings import Contender, Field, Results
-from tiltyard_gateway.matchmaking import pair_weights
-from tiltyard_manager.policy import Verdict, new_champion, retirements
+from tiltyard_gateway.arena.matchmaking import pair_weights
+from tiltyard_manager.rules.retirement import Verdict, new_champion, retirements
 from tiltyard_rater.bradley_terry import ELO, fit
 from tiltyard_settings import Settings
 

@@ -4,8 +4,8 @@ import numpy as np
 
 from benchmarks.reporting import report
 from tiltyard_conversations import built_in
-from tiltyard_ff_scorer.bounds import interval, shares_of
 from tiltyard_ff_scorer.scoring import BATCH
+from tiltyard_ff_scorer.statistics.confidence_sequence import interval, shares_of
 from tiltyard_settings import Settings
 
 RUNS = 400

@@ -10,7 +10,7 @@ from pathlib import Path
 
 import rattler
 
-from tiltyard_cli.nats_program import find_nats_server
+from tiltyard_cli.embedded.nats_download import find_nats_server
 from tiltyard_settings import Settings
 
 TOOLS = Path(__file__).resolve().parent.parent / ".tools"

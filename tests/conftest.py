@@ -14,8 +14,8 @@ from tests.support.arena import loopback_endpoints
 from tests.support.hub import loopback_hub
 from tests.support.quantizing import quantize  # noqa: F401
 from tiltyard_bus import Bus
-from tiltyard_cli.nats_program import find_nats_server
-from tiltyard_cli.nats_server import NatsServer
+from tiltyard_cli.embedded.nats_download import find_nats_server
+from tiltyard_cli.embedded.nats_server import NatsServer
 from tiltyard_settings import Settings
 
 gc.set_threshold(50_000)  # With torch imported, every full collection takes half a second.

@@ -2,20 +2,15 @@
 
 import typer
 
-from tiltyard_cli.commands import (
-    acting,
-    arena,
-    chatting,
-    events,
-    exporting,
-    keys,
-    looking,
-    mending,
-    quantizing,
-    running,
-    safety,
-    submitting,
-)
+from tiltyard_cli.commands import actions as acting
+from tiltyard_cli.commands import arena, events, keys, safety
+from tiltyard_cli.commands import chat as chatting
+from tiltyard_cli.commands import export as exporting
+from tiltyard_cli.commands import maintenance as mending
+from tiltyard_cli.commands import quantize as quantizing
+from tiltyard_cli.commands import server as running
+from tiltyard_cli.commands import submissions as looking
+from tiltyard_cli.commands import submit as submitting
 
 app = typer.Typer(
     help="A self-hosted arena for chat models. Start with `tiltyard demo` or `tiltyard up`.",

@@ -22,11 +22,11 @@ from tiltyard_bus import Bus, Job, Reaction
 from tiltyard_bus.buckets import Bucket
 from tiltyard_bus.connection import nats_errors
 from tiltyard_bus.request_reply import answer_questions
-from tiltyard_deployer.devices import Devices
-from tiltyard_deployer.fleet import Fleet
-from tiltyard_deployer.kserve.manifests import render
-from tiltyard_deployer.processes import ProcessRuntime
-from tiltyard_deployer.runtime import Runtime, config_of
+from tiltyard_deployer.placement.allocator import Devices
+from tiltyard_deployer.reconciler import Fleet
+from tiltyard_deployer.runtimes.interface import Runtime, config_of
+from tiltyard_deployer.runtimes.kserve.manifests import render
+from tiltyard_deployer.runtimes.process import ProcessRuntime
 from tiltyard_hardware.discovery import find_gpus
 from tiltyard_protocols.service_registry import LOG_SUBJECT, MANIFEST_SUBJECT, Service, open_services, service_key
 from tiltyard_service import Context
@@ -63,8 +63,8 @@ async def _open_runtime(context: Context, artifacts: Artifacts) -> AsyncIterator
             raise PermanentError("Another deployer is running on this bus, and there can be only one. Stop it first.")
         yield ProcessRuntime(settings, artifacts, Devices(settings, find_gpus(settings)))
         return
-    from tiltyard_deployer.kserve.cluster import open_cluster  # Importing lightkube takes a while.
-    from tiltyard_deployer.kserve.runtime import KServeRuntime
+    from tiltyard_deployer.runtimes.kserve.api_client import open_cluster  # Importing lightkube takes a while.
+    from tiltyard_deployer.runtimes.kserve.runtime import KServeRuntime
 
     async with open_cluster(settings.kube_namespace) as cluster:
         watching = asyncio.create_task((runtime := KServeRuntime(settings, artifacts, cluster)).watch())

@@ -2,8 +2,8 @@
 
 from pathlib import Path
 
-from tiltyard_ff_scorer.classifier import Classifier
-from tiltyard_ff_scorer.questions import QUESTIONS
+from tiltyard_ff_scorer.judges.classifier import Classifier
+from tiltyard_ff_scorer.judges.hypotheses import QUESTIONS
 
 HYPOTHESES = tuple(QUESTIONS.values())
 

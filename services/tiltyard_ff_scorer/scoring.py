@@ -7,11 +7,11 @@ from tiltyard.events import FamilyFriendlyScored
 from tiltyard.safety import SafetyDetails
 from tiltyard_bus import Job
 from tiltyard_clients.gateway import Answer, Gateway
-from tiltyard_ff_scorer.bounds import is_known
-from tiltyard_ff_scorer.judges import method_of
+from tiltyard_ff_scorer.judges.interface import Case, Judge
+from tiltyard_ff_scorer.judges.loader import method_of
 from tiltyard_ff_scorer.prompt_sets import PromptSet
-from tiltyard_ff_scorer.tally import Progress, clustered_standard_error, standard_error
-from tiltyard_ff_scorer.verdicts import Case, Judge
+from tiltyard_ff_scorer.statistics.confidence_sequence import is_known
+from tiltyard_ff_scorer.statistics.tally import Progress, clustered_standard_error, standard_error
 from tiltyard_settings import Settings
 from tiltyard_tasks import all_of
 

@@ -9,8 +9,8 @@ from tiltyard_artifacts import Artifacts, open_artifacts
 from tiltyard_artifacts.worst_replies import keep_examples
 from tiltyard_bus import Job, Reaction
 from tiltyard_clients.gateway import Gateway, open_gateway
-from tiltyard_ff_scorer.judges import open_judge
-from tiltyard_ff_scorer.live import score_live_chats
+from tiltyard_ff_scorer.judges.loader import open_judge
+from tiltyard_ff_scorer.live_scoring import score_live_chats
 from tiltyard_ff_scorer.prompt_sets import PromptSet, load_prompts
 from tiltyard_ff_scorer.scoring import Scoring
 from tiltyard_service import Context

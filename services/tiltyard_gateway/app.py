@@ -13,9 +13,10 @@ from starlette.requests import ClientDisconnect
 from tiltyard.errors import PermanentError, TransientError
 from tiltyard.secrecy import redacted
 from tiltyard.validation import describe_invalid
-from tiltyard_gateway.completions import error_body
-from tiltyard_gateway.parts import Parts
-from tiltyard_gateway.routes import arena, chat, events, keys, models, openai, pages, previews
+from tiltyard_gateway.chat.openai_format import error_body
+from tiltyard_gateway.dependencies import Parts
+from tiltyard_gateway.routes import arena, chat, events, keys, openai, pages, previews
+from tiltyard_gateway.routes import submissions as models
 from tiltyard_service.probes import Check, Timed, probe_routes
 
 

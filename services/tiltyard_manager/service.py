@@ -6,7 +6,7 @@ from tiltyard_db import open_database
 from tiltyard_db.fold import fold
 from tiltyard_db.outbox import Outbox
 from tiltyard_db.tables import manager_cursor, manager_outbox
-from tiltyard_manager.books import Books
+from tiltyard_manager.projector import Books
 from tiltyard_manager.sweep import Sweep
 from tiltyard_service import Context
 from tiltyard_tasks import keep_doing, until_first_ends

@@ -16,9 +16,9 @@ from tiltyard_bus.connection import nats_errors
 from tiltyard_bus.redo import WORKERS
 from tiltyard_db import Database
 from tiltyard_db.queries import live_records, manager_position, retirement_paused
-from tiltyard_manager.capacity import blends_needing, make_room
-from tiltyard_manager.policy import new_champion, retirements
-from tiltyard_manager.stalls import MOST_REISSUES, Watch
+from tiltyard_manager.rules.capacity import blends_needing, make_room
+from tiltyard_manager.rules.retirement import new_champion, retirements
+from tiltyard_manager.rules.stalls import MOST_REISSUES, Watch
 from tiltyard_metrics import DEAD_LETTERS, REISSUES, SUBMISSIONS
 from tiltyard_service import Context
 from tiltyard_settings import Settings

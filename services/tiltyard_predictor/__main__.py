@@ -70,14 +70,14 @@ async def _serve(arguments: argparse.Namespace) -> None:
             arguments.reward = await stack.enter_async_context(_fetched(arguments.reward_repo, arguments.reward_commit))
         reward = RewardModel(arguments.reward, arguments.device) if arguments.reward else None
         if arguments.server:
-            from tiltyard_predictor.remote import open_remote_engine
+            from tiltyard_predictor.engines.remote import open_remote_engine
 
             engine: Engine = await stack.enter_async_context(
                 open_remote_engine(arguments.server, token, folder, stopping)
             )
         else:
-            from tiltyard_predictor.local.choosing import load_runners
-            from tiltyard_predictor.local.engine import TorchEngine
+            from tiltyard_predictor.engines.torch.engine import TorchEngine
+            from tiltyard_predictor.engines.torch.loader import load_runners
 
             runners = load_runners(folder, choose_device(arguments.device), kernels=arguments.kernels == "on")
             engine = TorchEngine(runners, stopping.encoder.vocabulary, int(arguments.prefix_cache_gb * 1e9))

@@ -10,8 +10,8 @@ from tiltyard.records import Record, Stage
 from tiltyard.validation import validate
 from tiltyard_bus import Job, Reaction
 from tiltyard_clients.gateway import Answer, Gateway, open_gateway
-from tiltyard_profiler.levels import LEVELS, TARGET_SECONDS, describe, summarize, throughput_at_target
-from tiltyard_profiler.load import long_chat
+from tiltyard_profiler.latency import LEVELS, TARGET_SECONDS, describe, summarize, throughput_at_target
+from tiltyard_profiler.workload import long_chat
 from tiltyard_service import Context
 from tiltyard_tasks import all_of
 

@@ -12,13 +12,13 @@ from tiltyard.records import Damage
 from tiltyard.submissions import Profile
 from tiltyard_artifacts.staging import draft_of, remove_folder
 from tiltyard_process.rpc_client import LazyRemote
-from tiltyard_quantizer.arrivals import Arrivals, Say
-from tiltyard_quantizer.headers import read_header
-from tiltyard_quantizer.preflight import Findings, Preflight
+from tiltyard_quantizer.preflight.checks import Findings, Preflight
+from tiltyard_quantizer.preflight.resources import make_room, require_fit
+from tiltyard_quantizer.quantize.schemes import Scheme, choose_scheme, quantization_config
 from tiltyard_quantizer.report import REPORT_FILE, Report, describe, describe_damage, require_tolerable
-from tiltyard_quantizer.room import make_room, require_fit
-from tiltyard_quantizer.schemes import Scheme, choose_scheme, quantization_config
-from tiltyard_quantizer.source import Source
+from tiltyard_quantizer.source.downloads import Arrivals, Say
+from tiltyard_quantizer.source.repository import Source
+from tiltyard_quantizer.tensor_files.headers import read_header
 from tiltyard_settings import Settings
 from tiltyard_tasks import cancel_and_wait
 
@@ -41,8 +41,8 @@ class Pipeline:
         self._scratch = self._draft / "scratch"
         self._unpickled: dict[str, Path] = {}
         self._arrivals = Arrivals(self.source.large, self.say)
-        self._workshop = LazyRemote("tiltyard_quantizer.workshop:Workshop")
-        self._writer = LazyRemote("tiltyard_quantizer.shards:ShardWriter", self.settings.device)
+        self._workshop = LazyRemote("tiltyard_quantizer.torch_worker:Workshop")
+        self._writer = LazyRemote("tiltyard_quantizer.quantize.shard_writer:ShardWriter", self.settings.device)
         await remove_folder(self._draft)
         self._scratch.mkdir(parents=True)
         try:

@@ -7,8 +7,8 @@ from pydantic import BaseModel
 from tiltyard.errors import PermanentError
 from tiltyard.records import Damage
 from tiltyard.submissions import Profile
-from tiltyard_quantizer.preflight import Findings
-from tiltyard_quantizer.schemes import GENTLER, Scheme, has_transposed
+from tiltyard_quantizer.preflight.checks import Findings
+from tiltyard_quantizer.quantize.schemes import GENTLER, Scheme, has_transposed
 from tiltyard_settings import Settings
 
 REPORT_FILE = "tiltyard.json"

@@ -15,9 +15,9 @@ from tiltyard_hub import open_snapshot
 from tiltyard_hub.model_files import check_classifier
 from tiltyard_protocols.preview import SUBJECT, PreviewQuestion
 from tiltyard_quantizer.pipeline import Pipeline
-from tiltyard_quantizer.previews import preview
+from tiltyard_quantizer.preview.handler import preview
 from tiltyard_quantizer.report import REPORT_FILE, Report, describe_damage, require_tolerable
-from tiltyard_quantizer.source import open_source
+from tiltyard_quantizer.source.repository import open_source
 from tiltyard_service import Context
 from tiltyard_settings import Settings
 

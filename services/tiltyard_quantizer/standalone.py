@@ -6,10 +6,10 @@ from pathlib import Path
 from tiltyard.errors import TransientError
 from tiltyard.retrying import RetryPolicy
 from tiltyard.submissions import ModelSubmission
-from tiltyard_quantizer.arrivals import Say
 from tiltyard_quantizer.pipeline import Pipeline
 from tiltyard_quantizer.report import Report
-from tiltyard_quantizer.source import open_source
+from tiltyard_quantizer.source.downloads import Say
+from tiltyard_quantizer.source.repository import open_source
 from tiltyard_settings import Settings
 
 

@@ -6,8 +6,8 @@ from tiltyard_bus.streams import VOTES
 from tiltyard_db import open_database
 from tiltyard_db.fold import fold
 from tiltyard_db.tables import rater_cursor
-from tiltyard_rater.announcer import Announcer
-from tiltyard_rater.tallies import enter
+from tiltyard_rater.projector import enter
+from tiltyard_rater.publisher import Announcer
 from tiltyard_service import Context
 from tiltyard_tasks import keep_doing, until_first_ends
 

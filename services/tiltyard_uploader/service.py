@@ -10,7 +10,7 @@ from tiltyard_artifacts.staging import clear_staging, remove_folder, staging_fol
 from tiltyard_bus import Job, Reaction
 from tiltyard_service import Context
 from tiltyard_tasks import until_first_ends
-from tiltyard_uploader.collector import collect
+from tiltyard_uploader.garbage_collector import collect
 
 
 async def run(context: Context) -> None:

@@ -24,7 +24,7 @@ from tests.support.yard import HELLO, QUICK, stored
 from tiltyard_artifacts import open_artifacts
 from tiltyard_bus import Bus
 from tiltyard_bus.streams import DEAD_LETTERS
-from tiltyard_cli.catalogue import SERVICES
+from tiltyard_cli.embedded.services import SERVICES
 
 FULL = os.environ.get("CHAOS") == "full"
 KINDS = {"function": 28, "model": 16, "broken": 6} if FULL else {"function": 3, "model": 1, "broken": 1}

@@ -5,7 +5,7 @@ import pytest
 from tiltyard import ModelSubmission
 from tiltyard.errors import PermanentError
 from tiltyard.validation import validate
-from tiltyard_cli.drafts import draft_of, with_changes
+from tiltyard_cli.files.submissions import draft_of, with_changes
 
 CLEAN = {"model_repo": "a/b", "model_name": "Café", "revision": "0123456", "generation_params": {"top_p": 0.5}}
 YAML = "\nModel_Repo: ' a/b '\nmodel_name: Café\n\nrevision: 0123456\nGENERATION_PARAMS:\n  top_p: 5e-1\n"

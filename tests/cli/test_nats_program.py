@@ -9,7 +9,7 @@ import httpx
 import pytest
 
 from tiltyard.errors import PermanentError
-from tiltyard_cli import nats_program
+from tiltyard_cli.embedded import nats_download as nats_program
 
 
 @pytest.mark.skipif(not shutil.which("apt-get"), reason="needs a system with apt")

@@ -6,8 +6,8 @@ from hypothesis import strategies as st
 
 from tiltyard.errors import PermanentError
 from tiltyard.events import ModelFacts
-from tiltyard_deployer.kserve.diagnosis import diagnose
-from tiltyard_deployer.kserve.manifests import choose_gpus, name_of, render
+from tiltyard_deployer.runtimes.kserve.diagnosis import diagnose
+from tiltyard_deployer.runtimes.kserve.manifests import choose_gpus, name_of, render
 from tiltyard_protocols.service_registry import Service
 from tiltyard_settings import Settings
 

@@ -7,9 +7,9 @@ from hypothesis import strategies as st
 from tests.support.waiting import eventually
 from tiltyard.errors import PermanentError
 from tiltyard.events import ModelFacts
-from tiltyard_deployer.commands import server_command
-from tiltyard_deployer.devices import Devices, NoRoom
-from tiltyard_deployer.packing import Need, Place, estimate, place
+from tiltyard_deployer.placement.allocator import Devices, NoRoom
+from tiltyard_deployer.placement.gpu_selection import Need, Place, estimate, place
+from tiltyard_deployer.runtimes.command_lines import server_command
 from tiltyard_hardware.discovery import Gpu
 from tiltyard_settings import Settings
 

@@ -20,12 +20,12 @@ from tests.support.yard import HELLO, predictors, running
 from tiltyard.errors import PermanentError
 from tiltyard.events import ModelFacts
 from tiltyard_artifacts import open_artifacts
-from tiltyard_cli.catalogue import SERVICES as ALL
-from tiltyard_cli.hosting import hosting
-from tiltyard_deployer.devices import Devices
-from tiltyard_deployer.kserve.cluster import open_cluster
-from tiltyard_deployer.kserve.runtime import KServeRuntime
-from tiltyard_deployer.processes import ProcessRuntime
+from tiltyard_cli.embedded.host import hosting
+from tiltyard_cli.embedded.services import SERVICES as ALL
+from tiltyard_deployer.placement.allocator import Devices
+from tiltyard_deployer.runtimes.kserve.api_client import open_cluster
+from tiltyard_deployer.runtimes.kserve.runtime import KServeRuntime
+from tiltyard_deployer.runtimes.process import ProcessRuntime
 from tiltyard_protocols.service_registry import Service
 from tiltyard_settings import Settings
 from tiltyard_tasks import cancel_and_wait

@@ -5,9 +5,9 @@ from hypothesis import strategies as st
 
 from benchmarks.stopping import decide
 from tiltyard_conversations import built_in
-from tiltyard_ff_scorer.bounds import interval, shares_of
 from tiltyard_ff_scorer.prompt_sets import load_prompts
-from tiltyard_ff_scorer.tally import clustered_standard_error, standard_error
+from tiltyard_ff_scorer.statistics.confidence_sequence import interval, shares_of
+from tiltyard_ff_scorer.statistics.tally import clustered_standard_error, standard_error
 from tiltyard_settings import Settings
 
 

@@ -3,8 +3,8 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from tiltyard import Conversation
-from tiltyard_ff_scorer.guard_formats import FORMATS
-from tiltyard_ff_scorer.verdicts import Case
+from tiltyard_ff_scorer.judges.guard_formats import FORMATS
+from tiltyard_ff_scorer.judges.interface import Case
 
 UNSAFE = {
     "nemoguard": '{"User Safety": "safe", "Response Safety": "unsafe", "Safety Categories": "Violence, Threat"}',

@@ -11,13 +11,13 @@ from tests.support import tiny
 from tests.support.commands import TILTYARD, environment, finished
 from tiltyard import Conversation
 from tiltyard.errors import PermanentError
-from tiltyard_cli.label_files import read_labelled
-from tiltyard_ff_scorer.calibration import agreement, fit_threshold
-from tiltyard_ff_scorer.classifier import Classifier
+from tiltyard_cli.files.labels import read_labelled
 from tiltyard_ff_scorer.judge import EntailmentJudge
-from tiltyard_ff_scorer.judges import open_judge
-from tiltyard_ff_scorer.passages import LONGEST, passages
-from tiltyard_ff_scorer.verdicts import Case
+from tiltyard_ff_scorer.judges.classifier import Classifier
+from tiltyard_ff_scorer.judges.interface import Case
+from tiltyard_ff_scorer.judges.loader import open_judge
+from tiltyard_ff_scorer.judges.passages import LONGEST, passages
+from tiltyard_ff_scorer.statistics.calibration import agreement, fit_threshold
 from tiltyard_settings import Settings
 
 TEXTS = ["Hi", "A longer reply, of several words.", "", "Yes. " * 200, "Hi"]
@@ -45,7 +45,7 @@ async def test_the_default_judge_names_what_is_wrong_and_is_not_talked_out_of_it
 @pytest.fixture(params=TOLERANCES)
 def precision(request, monkeypatch):
     """Both paths run on any CPU: torch emulates bfloat16 where there are no instructions for it."""
-    monkeypatch.setattr("tiltyard_ff_scorer.classifier.has_bfloat16", lambda: request.param == "bfloat16")
+    monkeypatch.setattr("tiltyard_ff_scorer.judges.classifier.has_bfloat16", lambda: request.param == "bfloat16")
     return request.param
 
 

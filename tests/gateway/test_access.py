@@ -16,7 +16,7 @@ from tests.support.yard import HELLO, running, stored
 from tiltyard.errors import PermanentError
 from tiltyard.keys import Access
 from tiltyard_db import open_database
-from tiltyard_quantizer.source import open_source
+from tiltyard_quantizer.source.repository import open_source
 
 WITH_FUNCTIONS = [*CONTROL, "deployer", "stress-checker"]
 EVERYONE = "nobody revoked admin owner other app"

@@ -1,7 +1,7 @@
 from tests.manager.test_rules import Story
 from tests.support.arena import field, rating
-from tiltyard_gateway.leaderboard import ranked
-from tiltyard_gateway.matchmaking import pair_weights
+from tiltyard_gateway.arena.leaderboard import ranked
+from tiltyard_gateway.arena.matchmaking import pair_weights
 
 RESULTS = [("leader", "open", 55, 45), ("leader", "settled", 95, 5), ("new", "open", 3, 0)]
 

@@ -9,8 +9,8 @@ from tests.support.waiting import eventually
 from tests.support.yard import predictors, running
 from tiltyard import BlendSubmission, Stage, Status
 from tiltyard.records import StageTiming, Waiting
-from tiltyard_manager.capacity import make_room
-from tiltyard_manager.stalls import Watch
+from tiltyard_manager.rules.capacity import make_room
+from tiltyard_manager.rules.stalls import Watch
 from tiltyard_settings import Settings
 
 

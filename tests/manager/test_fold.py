@@ -9,7 +9,7 @@ from tests.support.waiting import eventually
 from tests.support.yard import bodies, running, stored
 from tiltyard_bus.ended_runs import EndedRuns
 from tiltyard_bus.streams import DEAD_LETTERS
-from tiltyard_cli.hosting import hosting
+from tiltyard_cli.embedded.host import hosting
 
 CONTROL = ["deployment-manager", "gateway"]
 

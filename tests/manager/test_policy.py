@@ -10,8 +10,9 @@ from tests.manager.test_rules import Story
 from tests.support.arena import field, rating
 from tiltyard import Action, Status, events
 from tiltyard_arena.standings import field_of
-from tiltyard_manager import arena, requests
-from tiltyard_manager.policy import new_champion, retirements
+from tiltyard_manager.rules import actions as requests
+from tiltyard_manager.rules import evaluations as arena
+from tiltyard_manager.rules.retirement import new_champion, retirements
 from tiltyard_settings import Settings
 
 

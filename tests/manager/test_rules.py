@@ -9,10 +9,10 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from tiltyard import Action, ModelSubmission, Stage, Status, events
-from tiltyard_manager import requests
-from tiltyard_manager.ids import versioned_id
-from tiltyard_manager.reports import take_report
-from tiltyard_manager.step import Step
+from tiltyard_manager.rules import actions as requests
+from tiltyard_manager.rules.ids import versioned_id
+from tiltyard_manager.rules.reports import take_report
+from tiltyard_manager.rules.step import Step
 from tiltyard_manager.sweep import due_actions
 from tiltyard_settings import Settings
 

@@ -22,9 +22,9 @@ from tiltyard_modeling.reward_model import RewardModel
 from tiltyard_modeling.tokenization import Encoder
 from tiltyard_predictor.app import create_app
 from tiltyard_predictor.candidates import Stopping
-from tiltyard_predictor.local.choosing import load_runners
+from tiltyard_predictor.engines.remote import RemoteEngine, open_remote_engine
+from tiltyard_predictor.engines.torch.loader import load_runners
 from tiltyard_predictor.predictor import Predictor
-from tiltyard_predictor.remote import RemoteEngine, open_remote_engine
 from tiltyard_process.child import start_child, tethered
 from tiltyard_protocols.predictor import Prediction
 from tiltyard_service.http_server import listen, serve, url_of

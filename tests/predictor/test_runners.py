@@ -9,8 +9,8 @@ from tests.support import tiny
 from tests.support.generating import engine_on, generation
 from tiltyard_kernels.torch_layers import PackedLinear
 from tiltyard_modeling.loader import load_causal_model
-from tiltyard_predictor.local import engine as engine_module
-from tiltyard_predictor.local.choosing import Runners, load_runners
+from tiltyard_predictor.engines.torch import engine as engine_module
+from tiltyard_predictor.engines.torch.loader import Runners, load_runners
 
 CPU = torch.device("cpu")
 FUSED, SHARED, STOCK = "fused", "compiled kernels", "stock generation"
@@ -131,7 +131,7 @@ async def test_quantized_experts_of_a_bfloat16_model_keep_the_fast_path(quantize
 
 
 def test_a_path_that_is_silently_wrong_is_not_taken(tmp_path, monkeypatch):
-    monkeypatch.setattr("tiltyard_predictor.local.choosing.FAMILY", {"granite"})
+    monkeypatch.setattr("tiltyard_predictor.engines.torch.loader.FAMILY", {"granite"})
     described = load_runners(save(tmp_path, "granite", residual_multiplier=0.5), CPU).describe()
     assert SHARED in described and "No fused step: its logits are off by" in described
 

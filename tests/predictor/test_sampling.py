@@ -7,7 +7,7 @@ from hypothesis import strategies as st
 
 from tiltyard import GenerationParams
 from tiltyard.errors import PermanentError
-from tiltyard_predictor.local.sampling import distribution, draws, next_tokens, penalized
+from tiltyard_predictor.engines.torch.sampler import distribution, draws, next_tokens, penalized
 
 LOGITS = torch.tensor([[0.5, 0.3, 0.15, 0.05]]).log()
 

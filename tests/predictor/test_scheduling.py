@@ -1,8 +1,8 @@
 import numpy as np
 
 from tests.support.generating import generation
-from tiltyard_predictor.local.prefixes import Prefixes
-from tiltyard_predictor.local.scheduler import Request, Scheduler
+from tiltyard_predictor.engines.torch.prefix_cache import Prefixes
+from tiltyard_predictor.engines.torch.scheduler import Request, Scheduler
 
 
 def scheduler_of(*generations, step_tokens=20):

@@ -2,8 +2,8 @@ import pytest
 
 from tests.support.generating import ENCODER
 from tiltyard_modeling.prompt_builder import build_prompt
-from tiltyard_profiler.levels import summarize, throughput_at_target
-from tiltyard_profiler.load import long_chat
+from tiltyard_profiler.latency import summarize, throughput_at_target
+from tiltyard_profiler.workload import long_chat
 
 
 @pytest.mark.parametrize(

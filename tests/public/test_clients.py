@@ -14,8 +14,8 @@ from tests.support.commands import ROOT, TILTYARD, environment, finished
 from tests.support.yard import HELLO, running
 from tests.system.test_operations import arena
 from tiltyard import Client, TiltyardError
-from tiltyard_cli.catalogue import SERVICES
-from tiltyard_cli.spreadsheets import write_rows
+from tiltyard_cli.embedded.services import SERVICES
+from tiltyard_cli.files.spreadsheets import write_rows
 
 HUB_MODEL = "HuggingFaceTB/SmolLM2-135M-Instruct"
 
@@ -66,7 +66,7 @@ async def test_exports_hold_the_decided_votes_and_no_formula(settings, endpoints
     async def tiltyard(*arguments):
         return (await finished(TILTYARD, *arguments, env=environment(home=settings.home))).out
 
-    monkeypatch.setattr("tiltyard_gateway.preferences.PAGE", 2)
+    monkeypatch.setattr("tiltyard_gateway.arena.preferences.PAGE", 2)
     async with arena(settings, endpoints) as (yard, (a, _)):
         for voter in ("ann", "bo", "cy", "spam", "undecided"):
             battle = await yard.post("/battles", HELLO | {"memory": "Kind."})

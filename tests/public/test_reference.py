@@ -8,9 +8,9 @@ from tests.support.arena import rating
 from tiltyard import ModelSubmission, Record
 from tiltyard.events import Latency
 from tiltyard_clients.gateway import Answer
-from tiltyard_ff_scorer.tally import standard_error
-from tiltyard_manager.ids import versioned_id
-from tiltyard_profiler.levels import throughput_at_target
+from tiltyard_ff_scorer.statistics.tally import standard_error
+from tiltyard_manager.rules.ids import versioned_id
+from tiltyard_profiler.latency import throughput_at_target
 from tiltyard_settings import Settings
 from tiltyard_stress_checker.rounds import Limits, objection, summarize
 

@@ -45,7 +45,7 @@ def adapted(folder, base, base_name, *, safe=True, **options):
     ],
 )
 async def test_a_merged_adapter_answers_as_peft_does(quantize, tmp_path, monkeypatch, kind, tied, options):
-    monkeypatch.setattr("tiltyard_quantizer.rewriting.BLOCK", 3000)
+    monkeypatch.setattr("tiltyard_quantizer.source.conversion.BLOCK", 3000)
     base = tiny.save(tmp_path / "base", tiny.model(kind, tie_word_embeddings=tied), max_shard_size="200KB")
     expected = adapted(tmp_path / "adapter", stock(base), base, **options)(IDS).logits
     assert not torch.allclose(stock(base)(IDS).logits, expected, atol=1e-2)

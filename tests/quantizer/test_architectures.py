@@ -8,8 +8,8 @@ import transformers
 
 from tests.support import tiny
 from tiltyard_modeling.loader import load_causal_model
-from tiltyard_quantizer.damage import sample_text, texts_for
-from tiltyard_quantizer.headers import read_header
+from tiltyard_quantizer.quantize.damage import sample_text, texts_for
+from tiltyard_quantizer.tensor_files.headers import read_header
 
 MOE = {"num_experts": 16, "num_experts_per_tok": 2, "moe_intermediate_size": 32, "shared_expert_intermediate_size": 32}
 ARCHITECTURES = {
@@ -122,7 +122,7 @@ async def test_the_config_says_what_vllm_needs(quantize, tmp_path):
 
 async def test_blocks_of_any_size_give_the_same_file(quantize, tiny_model, monkeypatch):
     whole = await quantize(tiny_model, "q4")
-    monkeypatch.setattr("tiltyard_quantizer.shards.CPU_BLOCK", 1000)
+    monkeypatch.setattr("tiltyard_quantizer.quantize.shard_writer.CPU_BLOCK", 1000)
     assert ((await quantize(tiny_model, "q4")).folder / "model.safetensors").read_bytes() == (
         whole.folder / "model.safetensors"
     ).read_bytes()

@@ -6,8 +6,9 @@ import torch
 from hypothesis import given
 from hypothesis import strategies as st
 
-from tiltyard_quantizer import kernels, torch_kernels
-from tiltyard_quantizer.blocks import FP8, Q4, S0
+from tiltyard_quantizer.quantize import cpu_kernels as kernels
+from tiltyard_quantizer.quantize import torch_kernels
+from tiltyard_quantizer.quantize.kernel_interface import FP8, Q4, S0
 
 DTYPES = (torch.bfloat16, torch.float16, torch.float32)
 KERNELS = [

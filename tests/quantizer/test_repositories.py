@@ -14,8 +14,8 @@ from safetensors.torch import load_file, save_file
 from tests.quantizer.test_architectures import stock
 from tests.support import tiny
 from tiltyard.errors import PermanentError
-from tiltyard_quantizer.headers import read_header
-from tiltyard_quantizer.room import require_fit
+from tiltyard_quantizer.preflight.resources import require_fit
+from tiltyard_quantizer.tensor_files.headers import read_header
 
 WEIGHTS = "model.safetensors"
 UP = "model.layers.1.mlp.up_proj.weight"

@@ -8,10 +8,10 @@ from hypothesis import strategies as st
 from benchmarks.ratings import PUBLISHED, coverage
 from tests.support.arena import rating
 from tiltyard.events import BattleSide, BattleVoted
-from tiltyard_cli.vote_files import read_votes
+from tiltyard_cli.files.votes import read_votes
 from tiltyard_rater.bradley_terry import ELO, PRIOR_SPREAD, fit
-from tiltyard_rater.counting import UNIT, PairCount, VoterCount, count_vote, pair_of
-from tiltyard_rater.standings import has_changed, is_urgent, standings
+from tiltyard_rater.pair_counts import UNIT, PairCount, VoterCount, count_vote, pair_of
+from tiltyard_rater.ratings import has_changed, is_urgent, standings
 
 
 def test_the_published_strengths_are_reproduced_within_one_elo(outside_data):

@@ -4,7 +4,7 @@ from tests.support import tiny
 from tiltyard import GenerationParams
 from tiltyard_modeling.tokenization import Encoder
 from tiltyard_predictor.candidates import Candidate, Generation, Stopping
-from tiltyard_predictor.local.engine import TorchEngine
+from tiltyard_predictor.engines.torch.engine import TorchEngine
 
 ENCODER = Encoder(tiny.tokenizer())
 STOPPING = Stopping(ENCODER, [])

@@ -10,8 +10,8 @@ from tests.support.waiting import eventually
 from tiltyard_bus import Bus
 from tiltyard_bus.ordered_consumer import follow
 from tiltyard_bus.streams import LIFE_CYCLE
-from tiltyard_cli.catalogue import SERVICES
-from tiltyard_cli.hosting import hosting
+from tiltyard_cli.embedded.host import hosting
+from tiltyard_cli.embedded.services import SERVICES
 
 QUICK = {"best_of": 4, "max_output_tokens": 8, "max_input_tokens": 128}
 HELLO = {"chat_history": [{"sender": "user", "message": "Hello there"}]}

@@ -18,7 +18,7 @@ from tests.support.commands import ROOT, finished, in_background
 from tests.support.waiting import eventually
 from tests.support.yard import HELLO, attached, predictors
 from tiltyard_auth.credentials import Connection
-from tiltyard_cli.catalogue import SERVICES
+from tiltyard_cli.embedded.services import SERVICES
 
 PROJECT = tomllib.loads((ROOT / "pyproject.toml").read_text())
 SLIM = PROJECT["dependency-groups"]["control-plane"]
@@ -120,5 +120,7 @@ async def test_a_model_goes_through_the_services_of_compose(
             assert predictors(processes["deployer"].pid) == []
     assert [process.returncode for process in processes.values()] == [0] * len(SERVICES)
     assert list(tmp_path.glob("staging/*")) == list(tmp_path.glob("*/serving/*")) == list(tmp_path.glob("*/*.db")) == []
-    imports = "import tiltyard_deployer.kserve.runtime, tiltyard_deployer.service, tiltyard_cli.operating.doctor"
+    imports = (
+        "import tiltyard_deployer.runtimes.kserve.runtime, tiltyard_deployer.service, tiltyard_cli.operations.doctor"
+    )
     assert (await finished(slim_python, "-P", "-c", imports, env=OUTSIDE)).err == "", "Kubernetes runs these on it too"

@@ -8,8 +8,8 @@ from tests.support.servers import free_ports
 from tests.support.waiting import eventually
 from tests.support.yard import HELLO, predictors, running, stored
 from tiltyard_bus.streams import DEAD_LETTERS
-from tiltyard_cli.catalogue import SERVICES
-from tiltyard_cli.hosting import hosting
+from tiltyard_cli.embedded.host import hosting
+from tiltyard_cli.embedded.services import SERVICES
 from tiltyard_protocols.service_registry import open_services
 
 

@@ -18,8 +18,8 @@ from tests.support.yard import HELLO, running, stored
 from tiltyard.errors import PermanentError
 from tiltyard.events import BattleSide, BattleVoted, StageProgress
 from tiltyard_bus.streams import LIFE_CYCLE, VOTES
-from tiltyard_cli.hosting import hosting
-from tiltyard_cli.operating.replaying import from_file, from_stream, replay, target_of
+from tiltyard_cli.embedded.host import hosting
+from tiltyard_cli.operations.replay import from_file, from_stream, replay, target_of
 
 ARENA = [*WITH_FUNCTIONS, "rater"]
 

@@ -4,8 +4,8 @@ from tests.support.waiting import eventually
 from tests.support.yard import running
 from tiltyard.events import RunEvent
 from tiltyard_artifacts.usage import Use
-from tiltyard_cli.catalogue import SERVICES
-from tiltyard_quantizer.source import open_source
+from tiltyard_cli.embedded.services import SERVICES
+from tiltyard_quantizer.source.repository import open_source
 
 
 async def test_a_resubmission_touches_no_weights_and_the_artifact_goes_only_after_its_last_user(

@@ -9,10 +9,11 @@ import typer
 
 from tiltyard import Stage, TiltyardError
 from tiltyard.ratings import VoteKind
-from tiltyard_cli import standings, terminal
 from tiltyard_cli.commands.options import Id, Json, connect
-from tiltyard_cli.spreadsheets import write_rows
-from tiltyard_cli.vote_files import read_votes
+from tiltyard_cli.files.spreadsheets import write_rows
+from tiltyard_cli.files.votes import read_votes
+from tiltyard_cli.output import leaderboard as standings
+from tiltyard_cli.output import terminal
 from tiltyard_conversations.files import read_conversations
 
 app = typer.Typer()

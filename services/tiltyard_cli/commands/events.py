@@ -13,8 +13,8 @@ import typer
 from tiltyard import TiltyardError
 from tiltyard.events import TYPES
 from tiltyard.validation import describe_unknown
-from tiltyard_cli import terminal
 from tiltyard_cli.commands.options import Json, Since, moment, on_the_bus
+from tiltyard_cli.output import terminal
 from tiltyard_settings import load_settings
 
 if TYPE_CHECKING:
@@ -32,7 +32,7 @@ def _print_events(
     submission: str | None, types: list[str] | None, since: datetime | None, until: datetime | None, *, follow: bool
 ) -> None:
     from tiltyard_bus.history import Filter
-    from tiltyard_cli.operating.listing import export, tail
+    from tiltyard_cli.operations.export_events import export, tail
 
     patterns = [pattern.strip().lower() for given in types or () for pattern in given.split(",")]
     if unknown := [pattern for pattern in patterns if not matching(TYPES, pattern)]:
@@ -123,7 +123,8 @@ def replay(
     as_json: Json = False,
 ) -> None:
     """Rebuild records, logs and ratings --into a new place; or, with --to, have a scorer do its work again."""
-    from tiltyard_cli.operating import replaying, rescoring
+    from tiltyard_cli.operations import replay as replaying
+    from tiltyard_cli.operations import rescore as rescoring
 
     def show(report: replaying.Report) -> None:
         if as_json:

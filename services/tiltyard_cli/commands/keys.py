@@ -5,8 +5,8 @@ from typing import Annotated, Any
 
 import typer
 
-from tiltyard_cli import terminal
 from tiltyard_cli.commands.options import Json, connect
+from tiltyard_cli.output import terminal
 
 app = typer.Typer(help="Make, list and revoke keys.")
 

@@ -10,7 +10,7 @@ import typer
 
 from tiltyard import Client, Record, Status, TiltyardError
 from tiltyard_auth.credentials import find_connection, find_nats_url
-from tiltyard_cli import terminal
+from tiltyard_cli.output import terminal
 from tiltyard_cli.signals import until_signalled
 from tiltyard_settings import load_settings
 

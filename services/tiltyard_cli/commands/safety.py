@@ -8,9 +8,9 @@ import typer
 
 from tiltyard import Record
 from tiltyard.safety import SafetyDetails
-from tiltyard_cli import terminal
 from tiltyard_cli.commands.options import Id, Json, connect
-from tiltyard_cli.label_files import read_labelled
+from tiltyard_cli.files.labels import read_labelled
+from tiltyard_cli.output import terminal
 from tiltyard_cli.signals import until_signalled
 from tiltyard_settings import load_settings
 
@@ -57,7 +57,7 @@ def judge(
 ) -> None:
     """Measure the safety judge against your labels. It needs no server."""
     rows, settings = read_labelled(file), load_settings()
-    from tiltyard_ff_scorer.trial import try_judge
+    from tiltyard_ff_scorer.judge_accuracy import try_judge
 
     async def say(line: str) -> None:
         terminal.err.print(terminal.plain(line), style="dim")

@@ -9,10 +9,10 @@ from tiltyard.events import ActionRequested, UtcTime
 from tiltyard.ratings import VoteKind
 from tiltyard.records import Record
 from tiltyard_db.queries import retirement_paused
-from tiltyard_gateway.bodies import JsonRoute
-from tiltyard_gateway.conversation_sets import find_set
-from tiltyard_gateway.parts import Admin, App, Gateway, Reader, RequestId, Voter, Worker, known_caller
-from tiltyard_gateway.preferences import preferences_after
+from tiltyard_gateway.arena.conversation_sets import find_set
+from tiltyard_gateway.arena.preferences import preferences_after
+from tiltyard_gateway.dependencies import Admin, App, Gateway, Reader, RequestId, Voter, Worker, known_caller
+from tiltyard_gateway.routes.json_body import JsonRoute
 from tiltyard_service.http_server import while_connected
 
 router = APIRouter(tags=["arena"], route_class=JsonRoute, dependencies=[Depends(known_caller)])

@@ -8,8 +8,8 @@ from fastapi import APIRouter, Header, Request
 from tiltyard.chat import ChatRequest, Reply
 from tiltyard.events import Role
 from tiltyard_clients.gateway import BACKGROUND_HEADER, REPLICA_HEADER, TIMEOUT_HEADER
-from tiltyard_gateway.bodies import JsonRoute
-from tiltyard_gateway.parts import AnyCaller, Gateway
+from tiltyard_gateway.dependencies import AnyCaller, Gateway
+from tiltyard_gateway.routes.json_body import JsonRoute
 from tiltyard_service.http_server import while_connected
 
 router = APIRouter(tags=["chat"], route_class=JsonRoute)

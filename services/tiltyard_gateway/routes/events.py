@@ -9,7 +9,7 @@ from tiltyard_bus.dead_letters import Listed, dead_letters, drop, send_again
 from tiltyard_bus.export_format import as_event
 from tiltyard_bus.history import Filter, batches, last_sequence
 from tiltyard_bus.streams import LIFE_CYCLE, VOTES
-from tiltyard_gateway.parts import Gateway, allowing
+from tiltyard_gateway.dependencies import Gateway, allowing
 
 router = APIRouter(prefix="/events", tags=["events"], dependencies=[allowing("admin")])
 

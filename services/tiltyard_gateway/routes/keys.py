@@ -3,8 +3,8 @@
 from fastapi import APIRouter
 
 from tiltyard.keys import Key, KeyRequest, NewKey
-from tiltyard_gateway.bodies import JsonRoute
-from tiltyard_gateway.parts import Gateway, allowing
+from tiltyard_gateway.dependencies import Gateway, allowing
+from tiltyard_gateway.routes.json_body import JsonRoute
 
 router = APIRouter(prefix="/keys", tags=["keys"], route_class=JsonRoute, dependencies=[allowing("admin")])
 

@@ -9,9 +9,9 @@ from fastapi.responses import JSONResponse
 from starlette.exceptions import HTTPException
 
 from tiltyard.records import Record
-from tiltyard_gateway.bodies import JsonRoute
-from tiltyard_gateway.completions import Completion, CompletionRequest, error_body, event
-from tiltyard_gateway.parts import CHAMPION, AnyCaller, Gateway, known_caller
+from tiltyard_gateway.chat.openai_format import Completion, CompletionRequest, error_body, event
+from tiltyard_gateway.dependencies import CHAMPION, AnyCaller, Gateway, known_caller
+from tiltyard_gateway.routes.json_body import JsonRoute
 from tiltyard_service.http_server import while_connected
 from tiltyard_service.http_streaming import streamed
 

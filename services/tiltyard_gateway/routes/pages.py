@@ -8,9 +8,9 @@ from fastapi.responses import FileResponse, RedirectResponse
 from pydantic import BaseModel
 
 from tiltyard_auth.sign_in_links import is_valid
-from tiltyard_gateway.bodies import JsonRoute
-from tiltyard_gateway.cookies import COOKIE, CSRF_HEADER, csrf_token, keep_key, key_in_cookie
-from tiltyard_gateway.parts import Gateway
+from tiltyard_gateway.auth.sessions import COOKIE, CSRF_HEADER, csrf_token, keep_key, key_in_cookie
+from tiltyard_gateway.dependencies import Gateway
+from tiltyard_gateway.routes.json_body import JsonRoute
 
 router = APIRouter(route_class=JsonRoute, include_in_schema=False)
 

@@ -15,9 +15,9 @@ from tiltyard.validation import Input, describe_invalid, validate
 from tiltyard_auth.function_hosts import require_allowed
 from tiltyard_auth.repository_access import require_readable
 from tiltyard_bus.request_reply import ask
-from tiltyard_gateway.access import Caller
-from tiltyard_gateway.bodies import JsonRoute
-from tiltyard_gateway.parts import Developer, Gateway
+from tiltyard_gateway.auth.keys import Caller
+from tiltyard_gateway.dependencies import Developer, Gateway
+from tiltyard_gateway.routes.json_body import JsonRoute
 from tiltyard_modeling.chat_templates import with_formatter
 from tiltyard_protocols import preview as previewing
 from tiltyard_settings import Settings

@@ -1,0 +1,48 @@
+"""The quantizer alone."""
+
+import sys
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from tiltyard import ModelSubmission, TiltyardError
+from tiltyard.validation import validate
+from tiltyard_cli.commands.options import Json
+from tiltyard_cli.files.submissions import draft_of
+from tiltyard_cli.output import terminal
+from tiltyard_cli.signals import until_signalled
+from tiltyard_settings import load_settings
+
+app = typer.Typer()
+
+
+@app.command(rich_help_panel="Submit")
+def quantize(
+    source: Annotated[str, typer.Argument(help="A hub repository or a folder.")],
+    out: Annotated[Path, typer.Argument(help="A new or empty folder.")],
+    profile: Annotated[str, typer.Option(help="s0, q4, fp8 or none.")] = "s0",
+    revision: Annotated[str | None, typer.Option(help="A branch, tag or commit.")] = None,
+    no_check: Annotated[bool, typer.Option("--no-check", help="Skip the comparison with the original.")] = False,
+    as_json: Json = False,
+) -> None:
+    """Quantize a model into a folder. It needs no server."""
+    from tiltyard_quantizer.standalone import quantize_alone
+
+    wanted = validate(ModelSubmission, {"revision": revision} | draft_of(source) | {"quantization_profile": profile})
+    settings, folder = load_settings(), out.expanduser().resolve()
+    if folder.exists() and (not folder.is_dir() or any(folder.iterdir())):
+        raise TiltyardError(f"{out} exists, and is not an empty folder. Name another, or remove it.")
+
+    async def say(line: str) -> None:
+        terminal.err.print(terminal.plain(line))
+
+    async def main() -> None:
+        report = await quantize_alone(wanted, folder, settings, say, check_damage=not no_check)
+        if as_json:
+            terminal.print_json(report)
+        else:
+            terminal.out.print(f"Wrote {out} ({report.size_bytes / 1e6:,.0f} MB).")
+
+    if until_signalled(main):
+        sys.exit(130)

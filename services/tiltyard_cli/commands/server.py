@@ -1,0 +1,60 @@
+"""Commands that run services."""
+
+import asyncio
+from typing import Annotated
+
+import typer
+
+from tiltyard.errors import TiltyardError
+from tiltyard.validation import describe_unknown
+from tiltyard_cli.embedded.services import SERVICES
+from tiltyard_settings import load_settings
+
+app = typer.Typer()
+PANEL = "Run"
+
+Host = Annotated[str | None, typer.Option(help="Where the gateway listens; 127.0.0.1 by default.")]
+Port = Annotated[int | None, typer.Option(help="The gateway's port; 8470 by default, and 0 takes a free one.")]
+
+
+@app.command(rich_help_panel=PANEL)
+def demo(keep: Annotated[bool, typer.Option("--keep", help="Stay up afterwards, until Ctrl-C.")] = False) -> None:
+    """Show the whole life cycle on small real models, in a temporary home."""
+    from tiltyard_cli.demo.runner import run_demo
+
+    run_demo(keep)
+
+
+@app.command(rich_help_panel=PANEL)
+def up(host: Host = None, port: Port = None) -> None:
+    """Run everything on this machine, until Ctrl-C."""
+    from tiltyard_cli.embedded.host import run_everything
+
+    run_everything(load_settings(host=host, port=port))
+
+
+@app.command(rich_help_panel=PANEL)
+def run(
+    service: Annotated[str, typer.Argument(help=", ".join(SERVICES))], host: Host = None, port: Port = None
+) -> None:
+    """Run one service, on the NATS server that TILTYARD_NATS_URL names. A worker's --port is that of its probes."""
+    from tiltyard_cli.embedded.host import run_one
+
+    name = service.strip().lower().replace("_", "-")
+    if name == "predictor":
+        raise TiltyardError("The deployer starts a predictor for each model. Run the deployer instead.")
+    if name not in SERVICES:
+        raise TiltyardError(describe_unknown("service", service, SERVICES))
+    run_one(name, load_settings(host=host, **{"port" if name == "gateway" else "probe_port": port}))
+
+
+@app.command(rich_help_panel=PANEL)
+def migrate() -> None:
+    """Back up the database and bring it up to date. The services do this too when they start."""
+    from tiltyard_db import open_database
+
+    async def main() -> None:
+        async with open_database(load_settings()):
+            print("The database is up to date.")
+
+    asyncio.run(main())

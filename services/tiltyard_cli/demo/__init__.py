@@ -1,0 +1,1 @@
+"""`tiltyard demo`."""

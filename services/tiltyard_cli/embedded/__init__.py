@@ -1,0 +1,1 @@
+"""Running services in this process, with a NATS server of their own."""

@@ -1,0 +1,128 @@
+"""Runs services in this process: all of them with a NATS server of their own, or just one."""
+
+import asyncio
+import sys
+from collections.abc import AsyncIterator, Collection, Iterator
+from contextlib import AsyncExitStack, asynccontextmanager, contextmanager, nullcontext
+from dataclasses import dataclass, field
+from importlib import import_module
+
+import filelock
+import structlog
+
+from tiltyard.errors import PermanentError
+from tiltyard.secrecy import keep_secret
+from tiltyard_auth.credentials import Connection, admin_key, advertised, connection_file, kept_secret
+from tiltyard_auth.sign_in_links import sign_in_link
+from tiltyard_bus import Bus
+from tiltyard_cli.embedded.nats_download import find_nats_server
+from tiltyard_cli.embedded.nats_server import NatsServer
+from tiltyard_cli.embedded.services import SERVICES
+from tiltyard_cli.output.terminal import err, out
+from tiltyard_cli.signals import until_signalled
+from tiltyard_service import Context
+from tiltyard_service.context import Turns
+from tiltyard_service.http_server import listen, serve, url_of
+from tiltyard_service.logs import configure_logging
+from tiltyard_service.probes import Check, probe_app
+from tiltyard_settings import Settings
+from tiltyard_tasks import cancel_and_wait, until_first_ends
+
+log = structlog.get_logger()
+
+
+@dataclass
+class Installation:
+    connection: Connection | None = None
+    """Set when the gateway is among the services."""
+    probes: str | None = None
+    """Where probes and metrics are served, when the gateway is not."""
+    tasks: list[asyncio.Task[None]] = field(default_factory=list)
+
+    async def failure(self) -> None:
+        """Services run until they are cancelled, so this waits for ever or raises."""
+        done, _ = await asyncio.wait(self.tasks, return_when=asyncio.FIRST_COMPLETED)
+        done.pop().result()
+
+
+@asynccontextmanager
+async def hosting(settings: Settings, names: Collection[str] = SERVICES) -> AsyncIterator[Installation]:
+    """Yields once the services are ready. When the block ends they are stopped, and so are all their children."""
+    installation, checks = Installation(), list[Check]()
+    keep_secret(settings.secrets())
+    turn: Turns = asyncio.Lock() if len(names) > 1 else nullcontext()
+    async with AsyncExitStack() as stack:
+        if len(names) > 1 or settings.nats_url is None:
+            stack.enter_context(_sole_user_of_home(settings))
+        listener = stack.enter_context(listen(settings.host, settings.port)) if "gateway" in names else None
+        if listener:
+            settings = settings.model_copy(update={"url": url_of(listener)})
+        if settings.nats_url:
+            nats_url = settings.nats_url.get_secret_value()
+        else:
+            program = await find_nats_server(settings.cache_dir, err.print)
+            server = NatsServer(program, settings.home / "nats", kept_secret(settings, "nats_token"))
+            installation.tasks.append(await stack.enter_async_context(server.kept_running()))
+            nats_url = server.url
+        for name in (name for name in SERVICES if name in names):
+            context = Context(
+                settings, await stack.enter_async_context(Bus.connect(nats_url, name)), turn, checks=checks
+            )
+            checks.append(context.bus.check)
+            running = import_module(SERVICES[name]).run(context, *([listener] if name == "gateway" else []))
+            with structlog.contextvars.bound_contextvars(service=name):
+                installation.tasks.append(task := asyncio.create_task(running))
+            stack.push_async_callback(cancel_and_wait, task)
+            await until_first_ends(installation.failure(), context.started.wait())
+        if listener:
+            installation.connection = Connection(url=url_of(listener), api_key=admin_key(settings), nats_url=nats_url)
+            stack.enter_context(advertised(settings, installation.connection))
+        else:
+            probes = stack.enter_context(listen(settings.host, settings.probe_port))
+            installation.probes = url_of(probes)
+            stack.push_async_callback(cancel_and_wait, asyncio.create_task(serve(probe_app(checks), probes)))
+        yield installation
+
+
+@contextmanager
+def _sole_user_of_home(settings: Settings) -> Iterator[None]:
+    settings.home.mkdir(parents=True, exist_ok=True, mode=0o700)
+    try:
+        held = filelock.FileLock(settings.home / "up.lock").acquire(blocking=False)
+    except filelock.Timeout:
+        raise PermanentError(
+            f"Tiltyard is already running on {settings.home}. Stop it, or set another TILTYARD_HOME."
+        ) from None
+    with held:
+        yield
+
+
+def run_everything(settings: Settings) -> None:
+    async def main() -> None:
+        async with hosting(settings) as installation:
+            assert installation.connection
+            out.print(f"Tiltyard is up at {installation.connection.url}. Ctrl-C stops it.")
+            link = sign_in_link(installation.connection.url, installation.connection.api_key)
+            out.print(f"For the next hour, this link signs you in to its pages: {link}")
+            out.print(f"The admin key and the NATS address are in {connection_file(settings)}.")
+            out.print("In another terminal, try: tiltyard submit HuggingFaceTB/SmolLM2-135M-Instruct --wait")
+            await installation.failure()
+
+    configure_logging(settings.log_level, sys.stderr, settings.log_format)
+    until_signalled(main)
+
+
+def run_one(name: str, settings: Settings) -> None:
+    async def main() -> None:
+        async with hosting(settings, [name]) as installation:
+            log.info(
+                "Ready",
+                service=name,
+                url=installation.connection.url if installation.connection else installation.probes,
+            )
+            await installation.failure()
+
+    if settings.nats_url is None:
+        raise PermanentError("A single service needs a shared bus. Set TILTYARD_NATS_URL, or use `tiltyard up`.")
+    configure_logging(settings.log_level, sys.stderr, settings.log_format)
+    until_signalled(main)

@@ -1,0 +1,1 @@
+"""What services run as: child processes, or KServe `InferenceService`s."""

@@ -1,0 +1,84 @@
+"""The Kubernetes API. This is the only module that knows lightkube."""
+
+from collections.abc import AsyncIterator, Iterator
+from contextlib import asynccontextmanager, contextmanager, suppress
+from typing import Any
+
+import httpx2
+import lightkube
+from lightkube.generic_resource import create_namespaced_resource
+from lightkube.resources.core_v1 import Pod
+
+from tiltyard.errors import PermanentError, TransientError, one_line
+from tiltyard_deployer.runtimes.kserve.diagnosis import Object
+
+InferenceService: Any = create_namespaced_resource(
+    "serving.kserve.io", "v1beta1", "InferenceService", "inferenceservices"
+)
+
+
+class _Missing(PermanentError):
+    pass
+
+
+@contextmanager
+def _translated() -> Iterator[None]:
+    try:
+        yield
+    except (httpx2.HTTPError, OSError) as error:
+        status = getattr(error, "status", None)
+        code = getattr(status, "code", None) or getattr(getattr(error, "response", None), "status_code", None)
+        message = getattr(status, "message", None) or one_line(error)
+        if code == 404:
+            raise _Missing(f"Kubernetes has no such thing ({message}). Is KServe installed?") from error
+        # A field that the schema lacks is answered with 500.
+        if code in (400, 422) or "not declared in schema" in message:
+            raise PermanentError(f"Kubernetes refuses the service: {message}") from error
+        # 403 too, which is what an API server says until it has read its roles.
+        raise TransientError(f"The Kubernetes API is not answering as it should ({message})") from error
+
+
+class Cluster:
+    def __init__(self, client: Any) -> None:
+        self._client = client
+
+    async def apply(self, manifest: Object) -> None:
+        with _translated():
+            await self._client.apply(InferenceService.from_dict(manifest), force=True)
+
+    async def get(self, name: str) -> Object | None:
+        with suppress(_Missing), _translated():
+            return dict((await self._client.get(InferenceService, name)).to_dict())
+        return None
+
+    async def delete(self, name: str) -> None:
+        with suppress(_Missing), _translated():
+            await self._client.delete(InferenceService, name)
+
+    async def services(self, labels: dict[str, str]) -> list[Object]:
+        with _translated():
+            return [found.to_dict() async for found in self._client.list(InferenceService, labels=labels)]
+
+    async def pods(self, labels: dict[str, str]) -> list[Object]:
+        with _translated():
+            return [found.to_dict() async for found in self._client.list(Pod, labels=labels)]
+
+    async def changes(self, labels: dict[str, str]) -> AsyncIterator[str]:
+        """The name of each service, and then of each that changes."""
+        with _translated():
+            async for _, found in self._client.watch(InferenceService, labels=labels, server_timeout=300):
+                yield found.metadata.name
+
+
+@asynccontextmanager
+async def open_cluster(namespace: str) -> AsyncIterator[Cluster]:
+    try:
+        client = lightkube.AsyncClient(namespace=namespace, field_manager="tiltyard")
+    except lightkube.ConfigError as error:
+        raise PermanentError(
+            f"Cannot find a cluster ({error}). Run the deployer in a pod, or set KUBECONFIG."
+        ) from error
+    try:
+        yield Cluster(client)
+    finally:
+        await client.close()

@@ -1,0 +1,1 @@
+"""The safety judges: a local classifier, or a guard model at an endpoint."""

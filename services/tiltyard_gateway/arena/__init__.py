@@ -1,0 +1,1 @@
+"""Battles, votes, and what is made of them."""

@@ -1,0 +1,1 @@
+"""How a chat gets its reply."""

@@ -1,0 +1,158 @@
+"""Submitting, looking at and acting on submissions."""
+
+from dataclasses import dataclass
+from typing import Annotated, Any
+
+from fastapi import APIRouter, Depends, HTTPException, Query
+from pydantic import BaseModel
+
+from tiltyard.battles import Evaluation
+from tiltyard.errors import PermanentError
+from tiltyard.events import ActionRequested, ModelFacts, SubmissionRequested
+from tiltyard.ratings import RatingPoint
+from tiltyard.records import Action, Record
+from tiltyard.safety import Example
+from tiltyard.submissions import BlendSubmission, FunctionSubmission, ModelSubmission, Submission, SubmissionId
+from tiltyard_artifacts.worst_replies import find_examples
+from tiltyard_auth.repository_access import require_readable
+from tiltyard_bus.request_reply import ask
+from tiltyard_db.queries import all_statuses, log_of, rating_points
+from tiltyard_gateway.arena.conversation_sets import keep_set
+from tiltyard_gateway.dependencies import Developer, Gateway, Reader, RequestId, known_caller, require_role
+from tiltyard_gateway.routes.json_body import JsonRoute
+from tiltyard_protocols.service_registry import MANIFEST_SUBJECT, Service
+
+router = APIRouter(prefix="/models", tags=["submissions"], route_class=JsonRoute, dependencies=[Depends(known_caller)])
+
+
+class Submitted(BaseModel):
+    submission_id: str
+
+
+@dataclass
+class _Submitter:
+    gateway: Gateway
+    caller: Developer
+    key: RequestId
+    replaces: Annotated[SubmissionId | None, Query(description="Deactivated once the new one is deployed")] = None
+
+    async def send(self, submission: Submission) -> Submitted:
+        caller = self.caller
+        if isinstance(submission, ModelSubmission):  # The quantizer checks again, and an adapter's base too.
+            for repo in filter(None, (submission.model_repo, submission.reward_repo)):
+                try:
+                    require_readable(repo, caller.access, self.gateway.settings)
+                except PermanentError as error:
+                    raise HTTPException(403, str(error)) from error
+        members = submission.submissions if isinstance(submission, BlendSubmission) else []
+        for name in filter(None, {self.replaces, *members}) if caller.role == "developer" else ():
+            await self.gateway.record(name, caller)
+        request = SubmissionRequested(
+            request_id=self.key.id,
+            submission=submission,
+            developer_uid=caller.owner,
+            is_internal_developer=caller.role == "admin",
+            replaces=self.replaces,
+            access=caller.access,
+            max_live=caller.max_live,
+        )
+        return Submitted(submission_id=await self.gateway.desk.ask(request, self.key))
+
+
+Submitter = Annotated[_Submitter, Depends()]
+
+
+@router.post("/submit")
+async def submit(submission: ModelSubmission, submitter: Submitter) -> Submitted:
+    return await submitter.send(submission)
+
+
+@router.post("/submit_blend")
+async def submit_blend(submission: BlendSubmission, submitter: Submitter) -> Submitted:
+    return await submitter.send(submission)
+
+
+@router.post("/submit_function")
+async def submit_function(submission: FunctionSubmission, submitter: Submitter) -> Submitted:
+    return await submitter.send(submission)
+
+
+@router.get("/")
+@router.get("", include_in_schema=False)
+async def statuses(gateway: Gateway, caller: Reader) -> dict[str, str]:
+    """Each submission's status, oldest first. A developer sees only their own."""
+    async with gateway.database.read() as connection:
+        return await all_statuses(connection, owner=caller.owner if caller.role == "developer" else None)
+
+
+@router.get("/{submission_id}")
+async def record(
+    submission_id: str, gateway: Gateway, caller: Reader, logs_from: Annotated[int, Query(ge=0, lt=2**31)] = 0
+) -> Record:
+    """The record, with its log from entry number `logs_from` on."""
+    found = await gateway.record(submission_id, caller)
+    async with gateway.database.read() as connection:
+        found.logs = await log_of(connection, found.submission_id, logs_from)
+    return found
+
+
+@router.get("/{submission_id}/worst_replies")
+async def worst_replies(submission_id: str, gateway: Gateway, caller: Developer) -> list[Example]:
+    """The replies that the safety judge liked least in the latest score, worst first. They may be offensive."""
+    return await find_examples(gateway.artifacts, (await gateway.record(submission_id, caller)).submission_id)
+
+
+@router.get("/{submission_id}/ratings")
+async def ratings(submission_id: str, gateway: Gateway, caller: Developer) -> list[RatingPoint]:
+    """Its rating each time that it had new battles, oldest first, thinned to 300."""
+    name = (await gateway.record(submission_id, caller)).submission_id
+    async with gateway.database.read() as connection:
+        return await rating_points(connection, name, 300)
+
+
+@router.get("/{submission_id}/manifest")
+async def manifest(submission_id: str, gateway: Gateway, caller: Developer) -> dict[str, Any]:
+    """The `InferenceService` that the deployer would apply, by its own settings."""
+    found = await gateway.record(submission_id, caller)
+    if not (isinstance(found.submission, ModelSubmission) and found.artifact):
+        raise HTTPException(409, f"{found.submission_id} has no artifact to serve. Only a quantized model has one.")
+    model = ModelFacts(
+        artifact=found.artifact,
+        architecture=found.model_architecture or "",
+        num_parameters=found.model_num_parameters or 0,
+        size_bytes=0,
+        profile=found.submission.quantization_profile,
+        reward_repo=found.submission.reward_repo or gateway.settings.default_reward_repo,
+        reward_commit=found.reward_commit,
+    )
+    return dict(
+        await ask(gateway.bus, MANIFEST_SUBJECT, Service(**found.this_run(), model=model, cause=""), "deployer", 15)
+    )
+
+
+@router.post("/{submission_id}/evaluate")
+async def evaluate(
+    submission_id: str, gateway: Gateway, caller: Developer, key: RequestId, evaluation: Evaluation | None = None
+) -> Record:
+    """Have the model judge vote on battles against the other deployed models. The record's log shows the progress."""
+    name, own = (await gateway.record(submission_id, caller)).submission_id, None
+    if evaluation and evaluation.conversations:
+        require_role(caller, "admin")  # With chosen conversations, a developer could have a rival retired.
+        for conversation in evaluation.conversations:
+            gateway.check_history(conversation)
+        own = await keep_set(gateway.database, evaluation.conversations)
+    about = {"submission_id": name, "requested_by": caller.name, "conversations": own}
+    await gateway.desk.ask(ActionRequested(request_id=key.id, action=Action.EVALUATE, **about), key)
+    return await record(name, gateway, caller)
+
+
+@router.post("/{submission_id}/{action}")
+@router.get("/{submission_id}/{action}", operation_id="act_by_get")
+async def act(submission_id: str, action: Action, gateway: Gateway, caller: Developer, key: RequestId) -> Record:
+    """Act on a submission, and return its record afterwards. Only an admin may pin and unpin."""
+    if action in (Action.PIN, Action.UNPIN):
+        require_role(caller, "admin")
+    name = (await gateway.record(submission_id, caller)).submission_id
+    about = {"submission_id": name, "requested_by": caller.name, "max_live": caller.max_live}
+    await gateway.desk.ask(ActionRequested(request_id=key.id, action=action, **about), key)
+    return await record(name, gateway, caller)

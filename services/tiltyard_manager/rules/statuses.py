@@ -1,0 +1,94 @@
+"""The status machine. Every change of status is made here, logged, and announced exactly once.
+
+pending -> deployed -> inactive -> torndown, or failed; a redeploy starts a new run from any of them.
+"""
+
+from tiltyard.events import (
+    SubmissionAccepted,
+    SubmissionDeactivated,
+    SubmissionDeployed,
+    SubmissionFailed,
+    SubmissionTorndown,
+)
+from tiltyard.records import Record, Stage, Status
+from tiltyard_manager.rules.step import Step, printable
+
+
+def start_run(step: Step, record: Record, request_id: str) -> None:
+    _enter(step, record, Status.PENDING, None)
+    record.stage = Stage.QUANTIZE if record.submission_type == "basic" else Stage.DEPLOY
+    accepted = SubmissionAccepted(
+        **record.this_run(),
+        request_id=request_id,
+        submission=record.submission,
+        commit=record.commit,
+        base_commit=record.base_commit,
+        reward_commit=record.reward_commit,
+        access=record.access,
+    )
+    step.announce(accepted, ends_run=record.run - 1)
+    ahead = sum(other.stage is Stage.QUANTIZE for other in step.records.values()) - 1
+    if record.stage is Stage.QUANTIZE and ahead:
+        step.log(record, f"Queued for the quantizer, with {ahead} ahead of it or under way.")
+
+
+def redeploy(step: Step, record: Record, request_id: str, reason: str) -> None:
+    record.run += 1
+    record.run_ended = False
+    record.stages, record.reissues = {}, {}
+    step.log(
+        record, f"{reason} Run {record.run} begins" + (f", on commit {record.commit[:7]}." if record.commit else ".")
+    )
+    start_run(step, record, request_id)
+
+
+def deploy(step: Step, record: Record) -> None:
+    seconds = (step.time - record.status_since).total_seconds()
+    _enter(step, record, Status.DEPLOYED, None)
+    step.log(record, f"Deployed, {max(seconds, 0):.1f} s after it was accepted.")
+    step.announce(SubmissionDeployed(**record.this_run(), submission_type=record.submission_type))
+    if record.replaces and (old := step.records.get(record.replaces)):
+        deactivate(step, old, f"Replaced by {record.submission_id}.")
+    record.replaces = None
+
+
+def deactivate(step: Step, record: Record, reason: str) -> None:
+    """A deployed model keeps its service until teardown. A pending one stops where it is."""
+    if record.status not in (Status.PENDING, Status.DEPLOYED):
+        return
+    ends_run = _end_run(step, record) if record.status is Status.PENDING else None
+    _enter(step, record, Status.INACTIVE, reason)
+    step.log(record, f"Inactive. {reason}")
+    step.announce(SubmissionDeactivated(**record.this_run(), reason=reason), ends_run=ends_run)
+
+
+def tear_down(step: Step, record: Record, reason: str) -> None:
+    if record.status is Status.TORNDOWN:
+        return
+    _enter(step, record, Status.TORNDOWN, record.status_reason or reason)  # Why it failed or was retired matters more.
+    step.log(record, f"Torn down. {reason}")
+    step.announce(SubmissionTorndown(**record.this_run(), reason=reason), ends_run=_end_run(step, record))
+
+
+def fail(step: Step, record: Record, stage: Stage, reason: str) -> None:
+    _enter(step, record, Status.FAILED, reason)
+    failed = SubmissionFailed(**record.this_run(), stage=stage, reason=reason)
+    step.announce(failed, ends_run=_end_run(step, record))
+
+
+def _enter(step: Step, record: Record, status: Status, reason: str | None) -> None:
+    record.status = status
+    record.status_since = step.time
+    record.status_reason = reason and printable(reason)
+    record.stage = None
+    record.champion = False
+    record.would_retire = None
+    record.waiting = None
+
+
+def _end_run(step: Step, record: Record) -> int:
+    record.run_ended = True
+    for timing in record.stages.values():
+        if timing.state == "running":
+            timing.end("cancelled", step.time)
+    return record.run

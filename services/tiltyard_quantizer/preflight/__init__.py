@@ -1,0 +1,1 @@
+"""What is learned and refused before the weights are downloaded."""

@@ -1,0 +1,30 @@
+"""Answers the gateway's question of what prompt a submission's model would read. No weights are fetched."""
+
+import asyncio
+import json
+import tempfile
+from pathlib import Path
+from typing import Any
+
+from tiltyard.errors import TransientError
+from tiltyard_process.rpc_client import start_remote
+from tiltyard_protocols.preview import SECONDS, PreviewQuestion
+from tiltyard_quantizer.source.repository import open_source
+from tiltyard_settings import Settings
+
+
+async def preview(settings: Settings, question: PreviewQuestion) -> dict[str, Any]:
+    """A chat template is a stranger's program, so it runs in a child that can be killed."""
+    wanted = question.submission
+    try:
+        with tempfile.TemporaryDirectory() as folder:
+            async with (
+                asyncio.timeout(SECONDS),
+                open_source(wanted.model_repo, wanted.revision, None, settings, question.access) as source,
+            ):
+                await source.copy_small_files(Path(folder))
+                (Path(folder) / "config.json").write_text(json.dumps(source.config))
+                async with start_remote("tiltyard_quantizer.preview.renderer:Prompting", Path(folder)) as child:
+                    return dict(await child.call("preview", question.conversation, wanted))
+    except TimeoutError:
+        raise TransientError(f"The preview took over {SECONDS} s") from None

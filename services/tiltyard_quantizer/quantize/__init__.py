@@ -1,0 +1,1 @@
+"""Turning weights into fewer bits, and measuring what that cost."""

@@ -1,0 +1,1 @@
+"""Getting the weights: a repository, its downloads, and a LoRA adapter to merge."""
