@@ -6,8 +6,8 @@ from contextlib import asynccontextmanager
 
 import pytest
 
+from tests.support.installation import bodies, stored
 from tests.support.waiting import eventually
-from tests.support.yard import bodies, stored
 from tiltyard.errors import PermanentError, TransientError
 from tiltyard.events import ServiceReady, StressPassed, SubmissionDeployed, new_event
 from tiltyard.records import Stage

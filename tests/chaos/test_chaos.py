@@ -15,12 +15,12 @@ import psutil
 import pytest
 from pydantic import SecretStr
 
-from tests.chaos.mayhem import Killer, Supervised
 from tests.support import servers, tiny
-from tests.support.books import contents
+from tests.support.chaos import Killer, Supervised
 from tests.support.commands import TILTYARD, environment, finished
+from tests.support.databases import contents
+from tests.support.installation import HELLO, QUICK, stored
 from tests.support.waiting import eventually
-from tests.support.yard import HELLO, QUICK, stored
 from tiltyard_artifacts import open_artifacts
 from tiltyard_bus import Bus
 from tiltyard_bus.streams import DEAD_LETTERS

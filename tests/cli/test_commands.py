@@ -10,8 +10,8 @@ import pytest
 
 from tests.process.test_children import is_alive
 from tests.support.commands import ROOT, TILTYARD, environment, finished, in_background
+from tests.support.installation import predictors
 from tests.support.waiting import eventually
-from tests.support.yard import predictors
 
 
 async def test_help_imports_nothing_heavy():

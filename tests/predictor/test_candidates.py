@@ -4,7 +4,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from tests.support.generating import ENCODER, STOPPING
+from tests.support.generations import ENCODER, STOPPING
 from tiltyard import GenerationParams
 from tiltyard_predictor.candidates import Candidate, Stopping
 

@@ -11,7 +11,7 @@ import pytest
 
 from scripts.fetch_servers import CHAIVERSE_PYTHON
 from tests.support.commands import ROOT, TILTYARD, environment, finished
-from tests.support.yard import HELLO, running
+from tests.support.installation import HELLO, running
 from tests.system.test_operations import arena
 from tiltyard import Client, TiltyardError
 from tiltyard_cli.embedded.services import SERVICES

@@ -8,8 +8,8 @@ from collections import Counter
 import pytest
 
 from tests.support.commands import TILTYARD, environment, finished
+from tests.support.installation import HELLO, bodies, running, stored
 from tests.support.waiting import eventually
-from tests.support.yard import HELLO, bodies, running, stored
 from tiltyard_bus.streams import DEAD_LETTERS, VOTES
 
 ARENA = {"function_hosts": "other.invalid, 127.0.0.1", "rating_interval": 0.02}

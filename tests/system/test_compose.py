@@ -15,8 +15,8 @@ from packaging.requirements import Requirement
 
 from tests.support import servers
 from tests.support.commands import ROOT, finished, in_background
+from tests.support.installation import HELLO, attached, predictors
 from tests.support.waiting import eventually
-from tests.support.yard import HELLO, attached, predictors
 from tiltyard_auth.credentials import Connection
 from tiltyard_cli.embedded.services import SERVICES
 

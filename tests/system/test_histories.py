@@ -4,9 +4,9 @@ import asyncio
 import re
 
 from tests.support import tiny
+from tests.support.installation import HELLO, predictors, running, stored
 from tests.support.servers import free_ports
 from tests.support.waiting import eventually
-from tests.support.yard import HELLO, predictors, running, stored
 from tiltyard_bus.streams import DEAD_LETTERS
 from tiltyard_cli.embedded.host import hosting
 from tiltyard_cli.embedded.services import SERVICES

@@ -9,12 +9,12 @@ import httpx
 import pytest
 from pydantic import SecretStr
 
-from tests.gateway.test_access import WITH_FUNCTIONS
-from tests.manager.test_fold import CONTROL
-from tests.support.books import contents
+from tests.gateway.auth.test_keys import WITH_FUNCTIONS
+from tests.manager.test_projector import CONTROL
 from tests.support.commands import ROOT, TILTYARD, environment, finished, in_background
+from tests.support.databases import contents
+from tests.support.installation import HELLO, running, stored
 from tests.support.waiting import eventually
-from tests.support.yard import HELLO, running, stored
 from tiltyard.errors import PermanentError
 from tiltyard.events import BattleSide, BattleVoted, StageProgress
 from tiltyard_bus.streams import LIFE_CYCLE, VOTES

@@ -1,7 +1,7 @@
 import shutil
 
+from tests.support.installation import running
 from tests.support.waiting import eventually
-from tests.support.yard import running
 from tiltyard.events import RunEvent
 from tiltyard_artifacts.usage import Use
 from tiltyard_cli.embedded.services import SERVICES

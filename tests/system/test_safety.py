@@ -3,8 +3,8 @@
 import pytest
 
 from tests.support.commands import TILTYARD, environment, finished, in_background
+from tests.support.installation import HELLO, running, stored
 from tests.support.servers import free_ports
-from tests.support.yard import HELLO, running, stored
 from tiltyard_bus.streams import SAMPLES
 from tiltyard_cli.embedded.services import SERVICES
 from tiltyard_ff_scorer.scoring import BATCH

@@ -11,8 +11,8 @@ import pytest
 from benchmarks.llama_cpp import write_gguf
 from tests.support import servers, tiny
 from tests.support.commands import TILTYARD, environment, finished
+from tests.support.installation import HELLO, predictors, running
 from tests.support.waiting import eventually
-from tests.support.yard import HELLO, predictors, running
 from tiltyard_hardware.discovery import cpu_name
 
 MESSAGES = [{"role": "system", "content": "Be kind."}, {"role": "user", "content": [{"type": "text", "text": "Hi"}]}]

@@ -1,7 +1,7 @@
 import pytest
 
-from tests.manager.test_fold import CONTROL, play_workers
-from tests.support.yard import HELLO, running
+from tests.manager.test_projector import CONTROL, play_workers
+from tests.support.installation import HELLO, running
 from tiltyard_cli.embedded.host import hosting
 from tiltyard_protocols.service_registry import workers_key
 

@@ -11,7 +11,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 from safetensors.torch import load_file, save_file
 
-from tests.quantizer.test_architectures import stock
+from tests.quantizer.quantize.test_architectures import stock
 from tests.support import tiny
 from tiltyard.errors import PermanentError
 from tiltyard_quantizer.preflight.resources import require_fit

@@ -1,6 +1,6 @@
 import numpy as np
 
-from tests.support.generating import generation
+from tests.support.generations import generation
 from tiltyard_predictor.engines.torch.prefix_cache import Prefixes
 from tiltyard_predictor.engines.torch.scheduler import Request, Scheduler
 

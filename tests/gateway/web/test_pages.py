@@ -8,8 +8,8 @@ import httpx
 import pytest
 from playwright.async_api import async_playwright, expect
 
-from tests.manager.test_fold import CONTROL
-from tests.support.yard import running
+from tests.manager.test_projector import CONTROL
+from tests.support.installation import running
 from tiltyard.events import StageProgress
 from tiltyard_auth import sign_in_links as tickets
 from tiltyard_gateway.routes.previews import SAMPLE

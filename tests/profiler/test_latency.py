@@ -1,6 +1,6 @@
 import pytest
 
-from tests.support.generating import ENCODER
+from tests.support.generations import ENCODER
 from tiltyard_modeling.prompt_builder import build_prompt
 from tiltyard_profiler.latency import summarize, throughput_at_target
 from tiltyard_profiler.workload import long_chat

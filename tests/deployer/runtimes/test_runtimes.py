@@ -15,8 +15,8 @@ from benchmarks.llama_cpp import write_gguf
 from tests.support import servers, tiny
 from tests.support.cluster import PODS, SERVICES, Controller, api_server
 from tests.support.commands import TILTYARD, environment, finished
+from tests.support.installation import HELLO, predictors, running
 from tests.support.waiting import eventually
-from tests.support.yard import HELLO, predictors, running
 from tiltyard.errors import PermanentError
 from tiltyard.events import ModelFacts
 from tiltyard_artifacts import open_artifacts

@@ -6,7 +6,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from benchmarks.simulation import simulate
-from tests.manager.test_rules import Story
+from tests.manager.rules.test_statuses import Story
 from tests.support.arena import field, rating
 from tiltyard import Action, Status, events
 from tiltyard_arena.standings import field_of

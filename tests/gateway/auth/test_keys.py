@@ -8,11 +8,11 @@ from pathlib import Path
 import httpx
 import pytest
 
-from tests.manager.test_fold import CONTROL
+from tests.manager.test_projector import CONTROL
 from tests.support import tiny
 from tests.support.commands import TILTYARD, environment, finished
+from tests.support.installation import HELLO, running, stored
 from tests.support.waiting import eventually
-from tests.support.yard import HELLO, running, stored
 from tiltyard.errors import PermanentError
 from tiltyard.keys import Access
 from tiltyard_db import open_database

@@ -6,7 +6,7 @@ import pytest
 import torch
 
 from tests.support import tiny
-from tests.support.generating import engine_on, generation
+from tests.support.generations import engine_on, generation
 from tiltyard_kernels.torch_layers import PackedLinear
 from tiltyard_modeling.loader import load_causal_model
 from tiltyard_predictor.engines.torch import engine as engine_module

@@ -4,9 +4,9 @@ from datetime import timedelta
 
 import pytest
 
-from tests.manager.test_rules import START, Story
+from tests.manager.rules.test_statuses import START, Story
+from tests.support.installation import predictors, running
 from tests.support.waiting import eventually
-from tests.support.yard import predictors, running
 from tiltyard import BlendSubmission, Stage, Status
 from tiltyard.records import StageTiming, Waiting
 from tiltyard_manager.rules.capacity import make_room

@@ -1,4 +1,4 @@
-from tests.manager.test_rules import Story
+from tests.manager.rules.test_statuses import Story
 from tests.support.arena import field, rating
 from tiltyard_gateway.arena.leaderboard import ranked
 from tiltyard_gateway.arena.matchmaking import pair_weights

@@ -13,7 +13,7 @@ from scipy.stats import chisquare
 
 from benchmarks.llama_cpp import write_gguf
 from tests.support import servers, tiny
-from tests.support.generating import ENCODER, STOPPING, engine_on, generation
+from tests.support.generations import ENCODER, STOPPING, engine_on, generation
 from tests.support.waiting import eventually
 from tiltyard import Conversation, GenerationParams, Message
 from tiltyard.errors import PermanentError

@@ -6,7 +6,7 @@ import peft
 import pytest
 import torch
 
-from tests.quantizer.test_architectures import stock
+from tests.quantizer.quantize.test_architectures import stock
 from tests.support import tiny
 from tiltyard.errors import PermanentError
 

@@ -4,9 +4,9 @@ import json
 
 import pytest
 
-from tests.manager.test_rules import PIPELINE
+from tests.manager.rules.test_statuses import PIPELINE
+from tests.support.installation import bodies, running, stored
 from tests.support.waiting import eventually
-from tests.support.yard import bodies, running, stored
 from tiltyard_bus.ended_runs import EndedRuns
 from tiltyard_bus.streams import DEAD_LETTERS
 from tiltyard_cli.embedded.host import hosting
