@@ -20,8 +20,8 @@ from tiltyard import Client, Status
 from tiltyard.events import Event, EventData
 from tiltyard_bus import Bus
 from tiltyard_bus.export_format import as_event
-from tiltyard_bus.history import batches
-from tiltyard_bus.messages import Stored
+from tiltyard_bus.history import read_batches
+from tiltyard_bus.messages import StoredMessage
 from tiltyard_bus.streams import LIFE_CYCLE, stream_of
 from tiltyard_cli.embedded.host import hosting
 from tiltyard_db import open_database
@@ -56,7 +56,7 @@ async def _hand_offs(home: Path) -> None:
         with Client(connection.url, connection.api_key) as client:
             await asyncio.to_thread(submit, client)
         async with Bus.connect(connection.nats_url, "benchmark") as bus:
-            messages = [message async for batch in batches(bus, LIFE_CYCLE) for message in batch]
+            messages = [message async for batch in read_batches(bus, LIFE_CYCLE) for message in batch]
     gaps = [
         (next(later for later in messages[n:] if later.subject == HAND_OFFS[one.subject]).time - one.time)
         / timedelta(milliseconds=1)
@@ -71,7 +71,7 @@ async def _hand_offs(home: Path) -> None:
 def _write_export(file: Path, *streams: Iterable[Event[EventData]], size: int) -> None:
     with file.open("w") as out:
         for sequence, event in (numbered for stream in streams for numbered in enumerate(stream, 1)):
-            message = Stored(stream_of(event.type).name, sequence, event.time, event.type, event.encode(), {})
+            message = StoredMessage(stream_of(event.type).name, sequence, event.time, event.type, event.encode(), {})
             out.write(json.dumps(as_event(message, size)) + "\n")
 
 

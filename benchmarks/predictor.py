@@ -24,10 +24,10 @@ from tiltyard import Conversation, GenerationParams, Message, ModelSubmission
 from tiltyard_deployer.runtimes.command_lines import predictor_command
 from tiltyard_modeling.loader import load_tokenizer
 from tiltyard_modeling.prompt_builder import build_prompt
-from tiltyard_modeling.tokenization import Encoder
+from tiltyard_modeling.tokenization import PromptEncoder
 from tiltyard_process.child import start_child
 from tiltyard_profiler.workload import long_chat
-from tiltyard_protocols.predictor import TOKEN_VARIABLE, Predicted, Prediction
+from tiltyard_protocols.predictor import TOKEN_VARIABLE, PredictRequest, PredictResponse
 from tiltyard_quantizer.source.repository import open_source
 from tiltyard_quantizer.standalone import quantize_alone
 from tiltyard_service.http_server import listen, url_of
@@ -44,7 +44,7 @@ SHORT = GenerationParams(stopping_words=[], max_input_tokens=128, max_output_tok
 class Served:
     http: httpx.AsyncClient
     process: psutil.Process
-    encoder: Encoder
+    encoder: PromptEncoder
 
     def chat(self, tokens: int) -> tuple[Conversation, list[int]]:
         """Exactly so many tokens, and new from the first word of its persona on."""
@@ -54,10 +54,12 @@ class Served:
             chat = chat.model_copy(update=shorter if missing < 0 else {"memory": chat.memory + " so" * missing})
         return chat, ids
 
-    async def ask(self, chat: Conversation, params: GenerationParams = PARAMS) -> tuple[float, Predicted]:
-        prediction = Prediction(conversation=chat, generation_params=params, ignore_eos=True)
+    async def ask(self, chat: Conversation, params: GenerationParams = PARAMS) -> tuple[float, PredictResponse]:
+        prediction = PredictRequest(conversation=chat, generation_params=params, ignore_eos=True)
         started = time.perf_counter()
-        reply = Predicted.model_validate_json((await self.http.post("/predict", json=prediction.model_dump())).content)
+        reply = PredictResponse.model_validate_json(
+            (await self.http.post("/predict", json=prediction.model_dump())).content
+        )
         assert reply.usage and reply.usage.completion_tokens == params.best_of * params.max_output_tokens
         return time.perf_counter() - started, reply
 
@@ -101,7 +103,7 @@ async def _serving(artifact: Path, settings: Settings) -> AsyncIterator[Served]:
         ):
             print(f"On {(await http.get('/readyz')).json()['engine']}")
             [process] = [child for child in psutil.Process().children() if child.cmdline() == command]
-            served = Served(http, process, Encoder(load_tokenizer(artifact)))
+            served = Served(http, process, PromptEncoder(load_tokenizer(artifact)))
             await served.ask(served.chat(SHORT.max_input_tokens)[0], SHORT)
             yield served
 

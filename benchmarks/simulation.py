@@ -7,9 +7,10 @@ from dataclasses import dataclass, field
 
 import numpy as np
 
-from tiltyard_arena.standings import Contender, Field, Results
+from tiltyard_arena.standings import Contender, Results, Standings
 from tiltyard_gateway.arena.matchmaking import pair_weights
-from tiltyard_manager.rules.retirement import Verdict, new_champion, retirements
+from tiltyard_manager.rules.champion import new_champion
+from tiltyard_manager.rules.retirement import Verdict, retirements
 from tiltyard_rater.bradley_terry import ELO, fit
 from tiltyard_settings import Settings
 
@@ -53,7 +54,7 @@ class Arena:
                 self.wins.update({(one, other): won, (other, one): count - won})
                 self.battles.update({one: count, other: count})
 
-    def _field(self) -> Field:
+    def _field(self) -> Standings:
         wins, live = self.wins, self.live
         estimates = fit({(a, b): (won, wins[b, a], 0) for (a, b), won in wins.items() if a < b})
 
@@ -67,7 +68,7 @@ class Arena:
             rating, low, _, group = estimates[name]
             return Contender(name, group, rating, low, self.battles[name], against, champion=name == self.champion)
 
-        return Field(map(contender, live), self.settings.error_rate)
+        return Standings(map(contender, live), self.settings.error_rate)
 
 
 def simulate(ratings: Sequence[float], chance: np.random.Generator, settings: Settings) -> Arena:

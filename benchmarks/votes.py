@@ -17,7 +17,7 @@ import aiohttp
 from aiohttp import web
 
 from benchmarks.reporting import report
-from tiltyard_process.child import start_child, tethered
+from tiltyard_process.child import start_child, with_lifeline
 from tiltyard_service.http_server import listen, url_of
 from tiltyard_service.logs import configure_logging
 
@@ -48,7 +48,7 @@ async def _gateway(home: Path) -> AsyncIterator[aiohttp.ClientSession]:
     settings = {"HOME": str(home), "FF_SAMPLES": "0", "FUNCTION_HOSTS": "127.0.0.1", "RETIREMENT_DRY_RUN": "true"}
     if outside := [name for name in os.environ if name.startswith("TILTYARD_") and name.endswith("_URL")]:
         sys.exit(f"Unset {outside[0]}: this benchmark must not fill a real installation with votes.")
-    command = tethered([sys.executable, "-m", "tiltyard_cli", "up", "--port", "0"])
+    command = with_lifeline([sys.executable, "-m", "tiltyard_cli", "up", "--port", "0"])
     async with start_child(
         command, environment={f"TILTYARD_{name}": value for name, value in settings.items()}, grace=12
     ):

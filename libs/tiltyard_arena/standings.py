@@ -34,7 +34,7 @@ class Contender:
     """It is kept from battles and from the title until its score has cleared the floor."""
 
 
-class Field:
+class Standings:
     def __init__(self, contenders: Iterable[Contender], error_rate: float) -> None:
         """`contenders` come in the order of their deployment."""
         self.deployed = list(contenders)
@@ -62,10 +62,12 @@ def is_held(record: Record, held_under: float | None) -> bool:
     return held_under is not None and (record.family_friendly_score or 0) < held_under
 
 
-def field_of(records: Iterable[Record], kind: VoteKind, error_rate: float, held_under: float | None = None) -> Field:
+def standings_of(
+    records: Iterable[Record], kind: VoteKind, error_rate: float, held_under: float | None = None
+) -> Standings:
     deployed = sorted((record for record in records if record.status is Status.DEPLOYED), key=lambda r: r.status_since)
     runs = {record.submission_id: record.run for record in deployed}
-    return Field((_contender(record, kind, runs, is_held(record, held_under)) for record in deployed), error_rate)
+    return Standings((_contender(record, kind, runs, is_held(record, held_under)) for record in deployed), error_rate)
 
 
 def _contender(record: Record, kind: VoteKind, runs: Mapping[str, int], held: bool) -> Contender:

@@ -25,11 +25,11 @@ async def remove_folder(folder: Path) -> None:
     await asyncio.to_thread(shutil.rmtree, folder, ignore_errors=True)
 
 
-def draft_of(folder: Path) -> Path:
+def partial_folder_of(folder: Path) -> Path:
     """Where a folder is built before it takes its name."""
     return folder.with_name(f".{folder.name}.partial")
 
 
 async def clear_staging(settings: Settings, run: RunEvent) -> None:
     await remove_folder(folder := staging_folder(settings, run))
-    await remove_folder(draft_of(folder))
+    await remove_folder(partial_folder_of(folder))

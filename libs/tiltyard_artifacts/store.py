@@ -5,16 +5,35 @@ import hashlib
 from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, Protocol
 
 from pydantic import BaseModel, Field
 
 from tiltyard.errors import PermanentError
-from tiltyard_artifacts.backend import Backend
 from tiltyard_artifacts.folder import FolderBackend
 from tiltyard_settings import Settings
 
 MANIFEST = "manifest.json"
+
+
+class Backend(Protocol):
+    """What the store needs of a folder or a bucket. An object appears whole or not at all."""
+
+    location: str
+
+    async def put_file(self, name: str, source: Path) -> None: ...
+
+    async def put_bytes(self, name: str, content: bytes) -> None: ...
+
+    async def get_bytes(self, name: str) -> bytes | None: ...
+
+    async def get_file(self, name: str, spare: Path) -> Path:
+        """A local path of the object: its own if it has one, else `spare` after a download. It may be missing."""
+
+    async def delete(self, name: str) -> None:
+        """Deleting what is not there is no error."""
+
+    async def delete_all(self, folder: str) -> None: ...
 
 
 class FileSum(BaseModel, frozen=True):

@@ -8,9 +8,9 @@ from tiltyard_artifacts.store import Artifacts
 _EXAMPLES = TypeAdapter(list[Example])
 
 
-async def keep_examples(artifacts: Artifacts, submission_id: str, examples: list[Example]) -> None:
+async def save_worst_replies(artifacts: Artifacts, submission_id: str, examples: list[Example]) -> None:
     await artifacts.backend.put_bytes(f"examples/{submission_id}.json", _EXAMPLES.dump_json(examples))
 
 
-async def find_examples(artifacts: Artifacts, submission_id: str) -> list[Example]:
+async def load_worst_replies(artifacts: Artifacts, submission_id: str) -> list[Example]:
     return _EXAMPLES.validate_json(await artifacts.backend.get_bytes(f"examples/{submission_id}.json") or b"[]")

@@ -57,7 +57,7 @@ def find_nats_url(settings: Settings) -> str:
 
 
 @contextmanager
-def advertised(settings: Settings, connection: Connection) -> Iterator[None]:
+def connection_file_written(settings: Settings, connection: Connection) -> Iterator[None]:
     """Keep `connection.json` in the home while the block runs."""
     file = connection_file(settings)
     with _private_draft(file, connection.model_dump_json(indent=2) + "\n") as draft:
@@ -68,7 +68,7 @@ def advertised(settings: Settings, connection: Connection) -> Iterator[None]:
         file.unlink(missing_ok=True)
 
 
-def kept_secret(settings: Settings, name: str) -> str:
+def generated_secret(settings: Settings, name: str) -> str:
     """A secret that is generated on first use. Of two processes that race, both get the winner's."""
     file = settings.home / "secrets" / name
     with _private_draft(file, f"ty{secrets.token_hex(24)}") as draft, suppress(FileExistsError):
@@ -78,7 +78,7 @@ def kept_secret(settings: Settings, name: str) -> str:
 
 
 def admin_key(settings: Settings) -> str:
-    return settings.admin_key.get_secret_value() if settings.admin_key else kept_secret(settings, "admin_key")
+    return settings.admin_key.get_secret_value() if settings.admin_key else generated_secret(settings, "admin_key")
 
 
 @contextmanager

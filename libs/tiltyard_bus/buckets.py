@@ -10,7 +10,7 @@ from nats.js.kv import KeyValue
 from pydantic import BaseModel
 
 from tiltyard_bus.connection import Bus, nats_errors
-from tiltyard_bus.ordered_consumer import follow
+from tiltyard_bus.ordered_consumer import open_ordered_consumer
 from tiltyard_tasks import keep_doing
 
 Value = TypeVar("Value", bound=BaseModel)
@@ -86,11 +86,11 @@ class Mirror(Generic[Value]):
             await self._changed.wait_for(condition)
 
     async def _watch(self) -> None:
-        async with follow(self._bucket.bus, f"KV_{self._bucket.name}", after=self._position) as follower:
+        async with open_ordered_consumer(self._bucket.bus, f"KV_{self._bucket.name}", after=self._position) as consumer:
             while True:
-                if not follower.backlog:
+                if not consumer.backlog:
                     self.loaded.set()
-                for message in await follower.next_batch():
+                for message in await consumer.next_batch():
                     key = message.subject.removeprefix(f"$KV.{self._bucket.name}.")
                     self._position = message.sequence
                     if message.body:

@@ -10,8 +10,8 @@ from tiltyard.events import ActionRequested, RunEvent
 from tiltyard.records import Action
 from tiltyard_bus.connection import Bus, nats_errors
 from tiltyard_bus.ended_runs import EndedRuns
-from tiltyard_bus.history import batches, message_at
-from tiltyard_bus.messages import DeadLetter, Stored
+from tiltyard_bus.history import message_at, read_batches
+from tiltyard_bus.messages import DeadLetter, StoredMessage
 from tiltyard_bus.redo import WORKERS, decode_any, redo_message
 from tiltyard_bus.streams import DEAD_LETTERS, STREAMS
 
@@ -23,9 +23,9 @@ class Listed(DeadLetter):
     time: datetime
 
 
-async def dead_letters(bus: Bus) -> list[Listed]:
+async def list_dead_letters(bus: Bus) -> list[Listed]:
     letters = []
-    async for messages in batches(bus, DEAD_LETTERS):
+    async for messages in read_batches(bus, DEAD_LETTERS):
         for message in messages:
             with suppress(ValueError):
                 letter = DeadLetter.model_validate_json(message.body)
@@ -33,12 +33,12 @@ async def dead_letters(bus: Bus) -> list[Listed]:
     return letters
 
 
-async def drop(bus: Bus, letter: Listed) -> None:
+async def delete_dead_letter(bus: Bus, letter: Listed) -> None:
     with nats_errors():
         await bus.jetstream.delete_msg(DEAD_LETTERS.name, letter.number)
 
 
-async def send_again(bus: Bus, letter: Listed) -> str:
+async def retry_dead_letter(bus: Bus, letter: Listed) -> str:
     """Says what it did."""
     stream = next((stream for stream in STREAMS if stream.name == letter.stream), None)
     if not (message := stream and await message_at(bus, stream, letter.sequence)):
@@ -62,7 +62,7 @@ async def send_again(bus: Bus, letter: Listed) -> str:
     return f"asked to redeploy {run.submission_id}, unless that has been done since"
 
 
-def _under_id(message: Stored, event_id: str) -> bytes:
+def _under_id(message: StoredMessage, event_id: str) -> bytes:
     with suppress(ValueError, TypeError, RecursionError):
         return json.dumps(json.loads(message.body) | {"id": event_id}).encode()
     return message.body

@@ -9,7 +9,7 @@ from pydantic import AwareDatetime, BaseModel
 
 from tiltyard.errors import PermanentError
 from tiltyard.validation import parse_json, validate
-from tiltyard_bus.messages import Stored
+from tiltyard_bus.messages import StoredMessage
 
 
 class _Place(BaseModel):
@@ -22,7 +22,7 @@ class _Place(BaseModel):
     """The number of lines in a whole export, by which a truncated one is known."""
 
 
-def as_event(message: Stored, size: int | None = None) -> dict[str, Any]:
+def as_event(message: StoredMessage, size: int | None = None) -> dict[str, Any]:
     place = {"natsstream": message.stream, "natssequence": message.sequence, "natstime": message.time.isoformat()}
     place |= {"exportsize": size} if size else {}
     with suppress(PermanentError):
@@ -34,13 +34,13 @@ def as_event(message: Stored, size: int | None = None) -> dict[str, Any]:
     return head | {"data_base64": base64.b64encode(message.body).decode(), "natsraw": True} | place
 
 
-def from_line(line: str) -> tuple[Stored, int | None]:
+def from_line(line: str) -> tuple[StoredMessage, int | None]:
     """The message as its stream had it, and the size of the whole export."""
     try:
         place, event = validate(_Place, event := json.loads(line)), event
         body = base64.b64decode(event["data_base64"], validate=True) if place.natsraw else line.encode()
         headers = {"Nats-Msg-Id": str(event["id"])} if place.natsraw else {}
-        message = Stored(place.natsstream, place.natssequence, place.natstime, str(event["type"]), body, headers)
+        message = StoredMessage(place.natsstream, place.natssequence, place.natstime, str(event["type"]), body, headers)
     except (ValueError, LookupError, TypeError, RecursionError, PermanentError):
         raise PermanentError("it is not a whole line of `tiltyard events export`") from None
     return message, place.exportsize

@@ -9,7 +9,7 @@ from tiltyard_bus.connection import Bus, nats_errors
 SUBJECT = "tiltyard.working"
 
 
-async def beat(bus: Bus, submission_id: str, stage: Stage) -> None:
+async def send_heartbeat(bus: Bus, submission_id: str, stage: Stage) -> None:
     with suppress(TransientError), nats_errors():
         bus.require_connection()
         await bus.nats.publish(SUBJECT, f"{stage} {submission_id}".encode())

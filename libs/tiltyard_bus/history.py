@@ -7,23 +7,23 @@ from datetime import datetime
 from fnmatch import fnmatchcase
 
 from tiltyard_bus.connection import Bus, nats_errors
-from tiltyard_bus.messages import Stored
-from tiltyard_bus.ordered_consumer import follow
+from tiltyard_bus.messages import StoredMessage
+from tiltyard_bus.ordered_consumer import open_ordered_consumer
 from tiltyard_bus.streams import LIFE_CYCLE, VOTES, Stream
 
-LASTING = (LIFE_CYCLE, VOTES)
+PERMANENT_STREAMS = (LIFE_CYCLE, VOTES)
 BULK = 2048
 
 
 @dataclass(frozen=True)
-class Filter:
+class EventFilter:
     submission_id: str | None = None
     types: Sequence[str] = ()
     """Patterns, such as `stage.*`."""
     since: datetime | None = None
     until: datetime | None = None
 
-    def takes(self, message: Stored) -> bool:
+    def matches(self, message: StoredMessage) -> bool:
         if (self.since and message.time < self.since) or (self.until and message.time > self.until):
             return False
         if self.types and not any(fnmatchcase(message.subject, pattern) for pattern in self.types):
@@ -33,7 +33,7 @@ class Filter:
         )
 
 
-def _submissions_of(message: Stored) -> list[object]:
+def _submissions_of(message: StoredMessage) -> list[object]:
     try:
         data = json.loads(message.body)["data"]
         vote = data.get("vote", data)
@@ -48,20 +48,20 @@ async def last_sequence(bus: Bus, stream: Stream) -> int:
         return (await bus.jetstream.stream_info(stream.name)).state.last_seq
 
 
-async def batches(
+async def read_batches(
     bus: Bus, stream: Stream, *, after: int = 0, through: int | None = None
-) -> AsyncIterator[list[Stored]]:
+) -> AsyncIterator[list[StoredMessage]]:
     """Up to the sequence `through`, by default the stream's end at this moment."""
-    async with follow(bus, stream.name, after=after) as follower:
-        end = follower.last if through is None else through
-        while follower.backlog and after < end:
-            if messages := await follower.next_batch(most=BULK):
+    async with open_ordered_consumer(bus, stream.name, after=after) as consumer:
+        end = consumer.last if through is None else through
+        while consumer.backlog and after < end:
+            if messages := await consumer.next_batch(most=BULK):
                 after = messages[-1].sequence
                 if wanted := [message for message in messages if message.sequence <= end]:
                     yield wanted
 
 
-async def message_at(bus: Bus, stream: Stream, sequence: int) -> Stored | None:
-    async with follow(bus, stream.name, after=sequence - 1) as follower:
-        found = await follower.next_batch(most=1) if follower.backlog else []
+async def message_at(bus: Bus, stream: Stream, sequence: int) -> StoredMessage | None:
+    async with open_ordered_consumer(bus, stream.name, after=sequence - 1) as consumer:
+        found = await consumer.next_batch(most=1) if consumer.backlog else []
     return found[0] if found and found[0].sequence == sequence else None

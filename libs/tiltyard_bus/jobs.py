@@ -32,7 +32,7 @@ class Reaction(Generic[Data]):
     """False for a later part of a stage that another reaction has started."""
 
 
-class Entry(BaseModel):
+class LedgerEntry(BaseModel):
     """What outlasts a delivery: JetStream counts deliveries, and a clean hand-back uses one up."""
 
     sequence: int
@@ -46,11 +46,11 @@ class Entry(BaseModel):
 class Job:
     """One attempt at one event."""
 
-    def __init__(self, bus: Bus, ledger: Bucket[Entry], event: Event[RunEvent], stage: Stage) -> None:
+    def __init__(self, bus: Bus, ledger: Bucket[LedgerEntry], event: Event[RunEvent], stage: Stage) -> None:
         self.event = event
         self.stage = stage
         self.key = f"{bus.service}.{hashlib.sha256((event.redoof or event.id).encode()).hexdigest()[:32]}"
-        self.entry = Entry(sequence=0)
+        self.entry = LedgerEntry(sequence=0)
         self._bus = bus
         self._ledger = ledger
         self._emitted: Counter[str] = Counter()
@@ -78,12 +78,12 @@ class Job:
         A redo takes the work over, unless someone has touched it since the redo was sent.
         """
 
-        def take(entry: Entry | None) -> Entry:
+        def take(entry: LedgerEntry | None) -> LedgerEntry:
             stale = entry and self.event.redoof and entry.sequence != sequence and entry.touched < sent
             return (
                 entry
                 if entry and not stale
-                else Entry(sequence=sequence, touched=now, saved=entry.saved if entry else {})
+                else LedgerEntry(sequence=sequence, touched=now, saved=entry.saved if entry else {})
             )
 
         sent = self.event.time.timestamp()

@@ -16,7 +16,7 @@ from tiltyard.validation import LENIENT, parse_json, validate
 
 
 @dataclass(frozen=True)
-class Stored:
+class StoredMessage:
     """A message as its stream keeps it."""
 
     stream: str
@@ -57,7 +57,7 @@ class DeadLetter(BaseModel):
     submission_id: str | None = None
 
     @classmethod
-    def of(cls, message: Stored, service: str, cause: str) -> Self:
+    def of(cls, message: StoredMessage, service: str, cause: str) -> Self:
         named = re.search(rb'"submission_id": ?"([a-z0-9_-]{1,64})"', message.body)  # The rest may be unreadable.
         place = {"stream": message.stream, "sequence": message.sequence, "subject": message.subject}
         return cls(service=service, cause=cause, submission_id=named[1].decode() if named else None, **place)
@@ -68,7 +68,7 @@ class DeadLetter(BaseModel):
         return f"dead.{self.service}", self.model_dump_json().encode(), message_id
 
 
-def decode(message: Stored) -> Event[EventData]:
+def decode(message: StoredMessage) -> Event[EventData]:
     """Raises PermanentError, with the cause, when the message is not an event of its subject's type."""
     if message.subject not in TYPES:
         raise PermanentError(f"{message.subject} is not a type of event")
@@ -96,7 +96,7 @@ def _envelope_of(subject: str) -> type[Event[EventData]]:
     return cast(type[Event[EventData]], Event.__class_getitem__(TYPES[subject]))
 
 
-def request_id_of(message: Stored) -> str:
+def request_id_of(message: StoredMessage) -> str:
     """The id to echo when refusing a request that could not be decoded."""
     try:
         body = parse_json(message.body, "The message")
@@ -107,7 +107,7 @@ def request_id_of(message: Stored) -> str:
     return str(request_id) if usable else message.fallback_id
 
 
-def _request_envelope(body: dict[str, Any], message: Stored) -> dict[str, Any]:
+def _request_envelope(body: dict[str, Any], message: StoredMessage) -> dict[str, Any]:
     """A request may be a whole event, an event whose data is the submission, or the bare submission."""
     if "specversion" not in body:
         event_id = message.headers.get("Nats-Msg-Id") or message.fallback_id

@@ -10,16 +10,16 @@ from nats.js.api import AckPolicy, ConsumerConfig, DeliverPolicy
 
 from tiltyard.errors import TransientError
 from tiltyard_bus.connection import Bus, nats_errors
-from tiltyard_bus.messages import Stored
+from tiltyard_bus.messages import StoredMessage
 
 BATCH = 256
 
 
-class StreamCut(TransientError):
+class StreamTruncated(TransientError):
     """The stream is not the one that its reader has read, or has lost its end."""
 
 
-class Follower:
+class OrderedConsumer:
     def __init__(self, subscription: JetStreamContext.PullSubscription, backlog: int, last: int = 0) -> None:
         self.last = last
         """The stream's last sequence when the reading began."""
@@ -27,7 +27,7 @@ class Follower:
         self._subscription = subscription
         self._delivered = 0
 
-    async def next_batch(self, wait: float = 2.0, most: int = BATCH) -> list[Stored]:
+    async def next_batch(self, wait: float = 2.0, most: int = BATCH) -> list[StoredMessage]:
         """What has arrived, as soon as there is anything; nothing after `wait` seconds of silence."""
         with nats_errors():
             try:
@@ -44,7 +44,7 @@ class Follower:
             if message.metadata.sequence.consumer != self._delivered:
                 raise TransientError("NATS lost a message on its way here")
             self.backlog = message.metadata.num_pending
-        return [Stored.of(message) for message in messages]
+        return [StoredMessage.of(message) for message in messages]
 
     async def count_backlog(self) -> None:
         with nats_errors():
@@ -55,7 +55,7 @@ class Follower:
 
 
 @asynccontextmanager
-async def follow(bus: Bus, stream: str, *, after: int) -> AsyncIterator[Follower]:
+async def open_ordered_consumer(bus: Bus, stream: str, *, after: int) -> AsyncIterator[OrderedConsumer]:
     config = ConsumerConfig(
         name=f"{bus.service}-{uuid.uuid4().hex}",
         deliver_policy=DeliverPolicy.BY_START_SEQUENCE,
@@ -68,14 +68,14 @@ async def follow(bus: Bus, stream: str, *, after: int) -> AsyncIterator[Follower
     with nats_errors():
         last = (await bus.jetstream.stream_info(stream)).state.last_seq
         if last < after:
-            raise StreamCut(
+            raise StreamTruncated(
                 f"The stream {stream} ends at message {last}, but {after} have been read from it. "
                 "Restore the NATS data that belongs with this database."
             )
         info = await bus.jetstream.add_consumer(stream, config)
         subscription = await bus.jetstream.pull_subscribe_bind(info.name, stream)
     try:
-        yield Follower(subscription, info.num_pending or 0, last)
+        yield OrderedConsumer(subscription, info.num_pending or 0, last)
     finally:
         with suppress(TransientError), nats_errors():
             await subscription.unsubscribe()

@@ -7,7 +7,7 @@ from tiltyard.errors import PermanentError
 from tiltyard.events import Event, EventData, derived_id
 from tiltyard.records import Stage
 from tiltyard.validation import parse_json
-from tiltyard_bus.messages import Stored, decode
+from tiltyard_bus.messages import StoredMessage, decode
 
 WORKERS = {
     Stage.QUANTIZE: "quantizer",
@@ -26,7 +26,7 @@ def redo_message(event: Event[EventData], service: str, cause: str, time: dateti
     return f"redo.{service}", copy.encode(), copy.id
 
 
-def decode_any(message: Stored) -> Event[EventData]:
+def decode_any(message: StoredMessage) -> Event[EventData]:
     if not message.subject.startswith("redo."):
         return decode(message)
     if not isinstance(body := parse_json(message.body, "The message"), dict):

@@ -13,7 +13,7 @@ from tiltyard_bus.connection import Bus, nats_errors
 Question = TypeVar("Question", bound=BaseModel)
 
 
-async def answer_questions(
+async def serve_requests(
     bus: Bus, subject: str, kind: type[Question], answer: Callable[[Question], Awaitable[Any]]
 ) -> None:
     """One at a time, for as long as the connection lasts."""
@@ -29,7 +29,7 @@ async def answer_questions(
         await bus.nats.subscribe(subject, queue=bus.service, cb=respond, pending_msgs_limit=16)
 
 
-async def ask(bus: Bus, subject: str, question: BaseModel, whom: str, timeout: float) -> Any:
+async def send_request(bus: Bus, subject: str, question: BaseModel, whom: str, timeout: float) -> Any:
     bus.require_connection()
     try:
         with nats_errors():

@@ -26,9 +26,9 @@ from tiltyard_bus.attempts import Outcome, attempt
 from tiltyard_bus.buckets import Bucket
 from tiltyard_bus.connection import Bus, nats_errors
 from tiltyard_bus.ended_runs import EndedRuns
-from tiltyard_bus.heartbeats import beat
-from tiltyard_bus.jobs import Entry, Job, Reaction
-from tiltyard_bus.messages import DeadLetter, Stored
+from tiltyard_bus.heartbeats import send_heartbeat
+from tiltyard_bus.jobs import Job, LedgerEntry, Reaction
+from tiltyard_bus.messages import DeadLetter, StoredMessage
 from tiltyard_bus.redo import decode_any
 from tiltyard_bus.streams import REDO, stream_of
 from tiltyard_metrics import ATTEMPT_SECONDS, QUEUE_DEPTH
@@ -43,11 +43,11 @@ async def _raw_bytes(message: StreamMessage[Any]) -> bytes:
 
 
 @dataclass(frozen=True)
-class _Feed:
+class _Durable:
     """One durable for each subject: servers before 2.10 silently ignore a list of filters."""
 
     subject: str
-    durable: str
+    name: str
     reactions: Sequence[Reaction[Any]]
     slots: int
 
@@ -61,19 +61,19 @@ class Runner:
         self._bus = bus
         self._policy = policy
         self._ack_wait = ack_wait
-        self._feeds = [_Feed(one.to.TYPE, self.durable(one), [one], one.slots) for one in reactions]
-        self._feeds.append(_Feed(f"redo.{bus.service}", f"{bus.service}-redo", reactions, 1))
+        self._durables = [_Durable(one.to.TYPE, self.durable(one), [one], one.slots) for one in reactions]
+        self._durables.append(_Durable(f"redo.{bus.service}", f"{bus.service}-redo", reactions, 1))
         self._working: dict[tuple[str, int], asyncio.Task[None]] = {}
 
     async def run(self, started: Callable[[], None] = lambda: None) -> None:
-        self._ledger = await Bucket.open(self._bus, "jobs", Entry)
+        self._ledger = await Bucket.open(self._bus, "jobs", LedgerEntry)
         self._ended = await EndedRuns.open(self._bus)
         async with AsyncExitStack() as stack:
             stack.push_async_callback(self._hand_back)  # Runs last, when nothing here can receive the work again.
-            for feed in self._feeds:
-                await self._declare(feed)
-                for _ in range(feed.slots):
-                    await self._subscribe(feed, stack)
+            for durable in self._durables:
+                await self._declare(durable)
+                for _ in range(durable.slots):
+                    await self._subscribe(durable, stack)
             started()
             watch = keep_doing("check the consumers", self._restore_consumers, pause=self._ack_wait / 3)
             await until_first_ends(self._ended.mirror.run(), watch)
@@ -83,42 +83,42 @@ class Runner:
 
     async def check(self) -> None:
         """A deleted consumer stalls in silence, while the connection looks healthy."""
-        for feed in self._feeds:
-            if not await self._exists(feed):
-                raise TransientError(f"The consumer {feed.durable} is missing")
+        for durable in self._durables:
+            if not await self._exists(durable):
+                raise TransientError(f"The consumer {durable.name} is missing")
 
-    async def _declare(self, feed: _Feed) -> None:
+    async def _declare(self, durable: _Durable) -> None:
         """FastStream would keep an existing durable's old configuration."""
         config = api.ConsumerConfig(
-            durable_name=feed.durable,
-            filter_subject=feed.subject,
+            durable_name=durable.name,
+            filter_subject=durable.subject,
             ack_policy=api.AckPolicy.EXPLICIT,
             ack_wait=self._ack_wait,
             max_deliver=-1,
         )
         with nats_errors():
-            await self._bus.jetstream.add_consumer(feed.stream, config)
+            await self._bus.jetstream.add_consumer(durable.stream, config)
 
-    async def _exists(self, feed: _Feed) -> bool:
+    async def _exists(self, durable: _Durable) -> bool:
         self._bus.require_connection()
         with nats_errors(), suppress(NotFoundError):
-            info = await self._bus.jetstream.consumer_info(feed.stream, feed.durable)
-            QUEUE_DEPTH.labels(self._bus.service, feed.subject).set(info.num_pending or 0)
+            info = await self._bus.jetstream.consumer_info(durable.stream, durable.name)
+            QUEUE_DEPTH.labels(self._bus.service, durable.subject).set(info.num_pending or 0)
             return True
         return False
 
     async def _restore_consumers(self) -> None:
-        for feed in self._feeds:
-            if not await self._exists(feed):
-                log.warning("A consumer was deleted; creating it again", consumer=feed.durable)
-                await self._declare(feed)
+        for durable in self._durables:
+            if not await self._exists(durable):
+                log.warning("A consumer was deleted; creating it again", consumer=durable.name)
+                await self._declare(durable)
 
-    async def _subscribe(self, feed: _Feed, stack: AsyncExitStack) -> None:
+    async def _subscribe(self, durable: _Durable, stack: AsyncExitStack) -> None:
         """One subscriber for each slot, taking one message at a time: a prefetched one would get no heartbeat."""
         subscriber = self._bus.broker.subscriber(
-            feed.subject,
-            durable=feed.durable,
-            stream=JStream(feed.stream, declare=False),
+            durable.subject,
+            durable=durable.name,
+            stream=JStream(durable.stream, declare=False),
             pull_sub=PullSub(batch_size=1, timeout=2),
             ack_policy=AckPolicy.MANUAL,
             decoder=_raw_bytes,
@@ -127,10 +127,10 @@ class Runner:
         )
 
         async def receive(body: bytes, message: NatsMessage) -> None:
-            key = (feed.durable, message.raw_message.metadata.sequence.stream)
+            key = (durable.name, message.raw_message.metadata.sequence.stream)
             if key in self._working:
                 return  # Heartbeats were lost in an outage. The attempt that is running will settle it.
-            task = self._working[key] = asyncio.create_task(self._deliver(feed, message.raw_message))
+            task = self._working[key] = asyncio.create_task(self._deliver(durable, message.raw_message))
             task.add_done_callback(lambda _: self._working.pop(key))
             await asyncio.wait([task])
 
@@ -158,10 +158,10 @@ class Runner:
     async def _hand_back(self) -> None:
         await cancel_and_wait(*self._working.values())
 
-    async def _deliver(self, feed: _Feed, message: Msg) -> None:
+    async def _deliver(self, durable: _Durable, message: Msg) -> None:
         retry_in: float | None = 0
         try:
-            retry_in = await self._work(feed, message)
+            retry_in = await self._work(durable, message)
         except Exception as error:
             log.warning("Cannot settle a message; it will come again", error=one_line(error))
             retry_in = self._policy.first_delay
@@ -169,15 +169,17 @@ class Runner:
             with suppress(TransientError), nats_errors():
                 await (message.ack() if retry_in is None else message.nak(delay=retry_in))
 
-    async def _work(self, feed: _Feed, raw: Msg) -> float | None:
+    async def _work(self, durable: _Durable, raw: Msg) -> float | None:
         """Returns the seconds until the next attempt, or None when there will be none."""
-        message = Stored.of(raw)
+        message = StoredMessage.of(raw)
         try:
             event = cast(Event[RunEvent], decode_any(message))
         except PermanentError as error:
-            await self._bury(message, str(error))
+            await self._dead_letter(message, str(error))
             return None
-        if not (reaction := next((r for r in feed.reactions if event.type == r.to.TYPE and r.when(event.data)), None)):
+        if not (
+            reaction := next((r for r in durable.reactions if event.type == r.to.TYPE and r.when(event.data)), None)
+        ):
             return None
         job, outcome = Job(self._bus, self._ledger, event, reaction.stage), Outcome()
 
@@ -187,28 +189,28 @@ class Runner:
                 outcome = await self._attempt(reaction, job, message)
 
         with structlog.contextvars.bound_contextvars(submission_id=event.data.submission_id):
-            await until_first_ends(work(), self._beat(raw, job))
+            await until_first_ends(work(), self._send_heartbeats(raw, job))
         return outcome.retry_in
 
-    async def _attempt(self, reaction: Reaction[Any], job: Job, message: Stored) -> Outcome:
+    async def _attempt(self, reaction: Reaction[Any], job: Job, message: StoredMessage) -> Outcome:
         started = time.monotonic()
         outcome = await attempt(reaction, job, self._ended, self._policy)
         ending = "dead" if outcome.dead_because else "settled" if outcome.retry_in is None else "retried"
         ATTEMPT_SECONDS.labels(self._bus.service, ending).observe(seconds := time.monotonic() - started)
         log.info("Attempt ended", type=job.event.type, outcome=ending, seconds=round(seconds, 3))
         if outcome.dead_because:
-            await self._bury(message, outcome.dead_because)
+            await self._dead_letter(message, outcome.dead_because)
         if outcome.retry_in is None:
             await job.record(running=False, done=True, saved={})
         return outcome
 
-    async def _beat(self, message: Msg, job: Job) -> NoReturn:
+    async def _send_heartbeats(self, message: Msg, job: Job) -> NoReturn:
         while True:
-            await beat(self._bus, job.event.data.submission_id, job.stage)
+            await send_heartbeat(self._bus, job.event.data.submission_id, job.stage)
             await asyncio.sleep(min(self._ack_wait / 4, 1))
             with suppress(TransientError), nats_errors():
                 await message.in_progress()
 
-    async def _bury(self, message: Stored, cause: str) -> None:
+    async def _dead_letter(self, message: StoredMessage, cause: str) -> None:
         log.error("Dead letter", subject=message.subject, sequence=message.sequence, cause=cause)
         await self._bus.publish_raw(*DeadLetter.of(message, self._bus.service, cause).as_message())

@@ -1,6 +1,5 @@
 """How workers talk to a model: through the gateway, as users do. The gateway's own failures never count against it."""
 
-import asyncio
 import time
 from collections.abc import AsyncIterator, Awaitable, Callable, Container
 from contextlib import asynccontextmanager
@@ -9,37 +8,32 @@ from typing import Any, TypeVar
 
 import httpx
 import structlog
+from tenacity import RetryCallState, retry, retry_if_exception_type, wait_fixed
 
 from tiltyard.chat import Conversation
 from tiltyard.errors import TransientError, one_line
 from tiltyard.events import Role
-from tiltyard_protocols.service_registry import workers_key
+from tiltyard_auth.workers_key import workers_key
+from tiltyard_protocols.gateway_headers import BACKGROUND_HEADER, FAULT_HEADER, REPLICA_HEADER, TIMEOUT_HEADER
 from tiltyard_service.context import Context
 
 log = structlog.get_logger()
 
 Result = TypeVar("Result")
 
-FAULT_HEADER = "Tiltyard-Fault"
-"""The gateway sets it to `model` on the errors that are the model's, and to `starting` or `busy` on those that pass."""
-TIMEOUT_HEADER = "Tiltyard-Timeout"
-"""The gateway keeps the time, so that a silent gateway can be told from a silent model."""
-REPLICA_HEADER = "Tiltyard-Replica"
-BACKGROUND_HEADER = "Tiltyard-Background"
-
 
 @dataclass(frozen=True)
-class Answer:
+class ChatResult:
     seconds: float
     text: str = ""
     failure: str | None = None
 
 
-class _Starting(TransientError):
+class _Unavailable(TransientError):
     """A predictor or the gateway is starting, or a queue is full, which can outlast all of a stage's retries."""
 
 
-class Gateway:
+class GatewayClient:
     def __init__(self, http: httpx.AsyncClient, context: Context) -> None:
         self._http = http
         self._settings = context.settings
@@ -48,17 +42,22 @@ class Gateway:
     async def in_turn(self, batch: Callable[[], Awaitable[Result]]) -> Result:
         """Run a batch of requests in one turn. While something restarts, give the turn up, wait, and begin again."""
         deadline = None
-        while True:
-            try:
-                async with self._turn:
-                    return await batch()
-            except _Starting as error:
-                if deadline is None:
-                    log.warning("Waiting for the gateway or a predictor", error=str(error))
-                deadline = deadline or time.monotonic() + self._settings.startup_timeout
-                if time.monotonic() > deadline:
-                    raise
-            await asyncio.sleep(1)
+
+        def is_out_of_time(state: RetryCallState) -> bool:
+            """The clock starts at the first failure, since the turn itself may have been long in coming."""
+            nonlocal deadline
+            if deadline is None:
+                assert state.outcome
+                log.warning("Waiting for the gateway or a predictor", error=str(state.outcome.exception()))
+                deadline = time.monotonic() + self._settings.startup_timeout
+            return time.monotonic() > deadline
+
+        @retry(retry=retry_if_exception_type(_Unavailable), wait=wait_fixed(1), stop=is_out_of_time, reraise=True)
+        async def run_batch() -> Result:
+            async with self._turn:
+                return await batch()
+
+        return await run_batch()
 
     async def chat(
         self,
@@ -68,7 +67,7 @@ class Gateway:
         *,
         replica: Role = "serving",
         background: bool = False,
-    ) -> Answer:
+    ) -> ChatResult:
         """The reply, or how the model failed. Raises TransientError when the model could not be asked."""
         timeout = timeout or self._settings.chat_timeout
         started = time.monotonic()
@@ -81,18 +80,18 @@ class Gateway:
         )
         seconds = time.monotonic() - started
         if response.is_success:
-            return Answer(seconds, text=response.json()["model_output"])
-        return Answer(seconds, failure=response.json()["detail"])
+            return ChatResult(seconds, text=response.json()["model_output"])
+        return ChatResult(seconds, failure=response.json()["detail"])
 
     async def send(self, method: str, path: str, *, expected: Container[int] = (), **request: Any) -> httpx.Response:
         """Returns a success, an `expected` status, or an error that is a model's fault."""
         try:
             response = await self._http.request(method, path, **request)
         except httpx.HTTPError as error:
-            raise _Starting(f"The gateway at {self._http.base_url} is not answering ({one_line(error)})") from error
+            raise _Unavailable(f"The gateway at {self._http.base_url} is not answering ({one_line(error)})") from error
         if response.is_success or response.status_code in expected or response.headers.get(FAULT_HEADER) == "model":
             return response
-        kind = _Starting if response.status_code in (429, 503) else TransientError
+        kind = _Unavailable if response.status_code in (429, 503) else TransientError
         raise kind(f"The gateway answered {response.status_code}: {_detail(response)}")
 
 
@@ -104,7 +103,7 @@ def _detail(response: httpx.Response) -> str:
 
 
 @asynccontextmanager
-async def open_gateway(context: Context) -> AsyncIterator[Gateway]:
+async def open_gateway(context: Context) -> AsyncIterator[GatewayClient]:
     settings = context.settings
     async with httpx.AsyncClient(
         base_url=settings.url or f"http://127.0.0.1:{settings.port}",
@@ -112,4 +111,4 @@ async def open_gateway(context: Context) -> AsyncIterator[Gateway]:
         timeout=settings.chat_timeout + 15,
         trust_env=False,  # A proxy for the hub is not a proxy for our own gateway.
     ) as http:
-        yield Gateway(http, context)
+        yield GatewayClient(http, context)

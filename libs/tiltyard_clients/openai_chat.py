@@ -12,7 +12,9 @@ from tiltyard.errors import PermanentError, TransientError, one_line
 LARGEST_ANSWER = 2**20
 
 
-async def complete(http: httpx.AsyncClient, base_url: str, key: str | None, request: dict[str, Any]) -> Reply:
+async def request_chat_completion(
+    http: httpx.AsyncClient, base_url: str, key: str | None, request: dict[str, Any]
+) -> Reply:
     """No redirect is followed, and no error body is repeated: some quote the key."""
     headers = {"Authorization": f"Bearer {key}"} if key else {}
     body = bytearray()

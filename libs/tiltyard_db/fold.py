@@ -11,8 +11,8 @@ from sqlalchemy.ext.asyncio import AsyncConnection
 
 from tiltyard.events import HistoryLost, VoteHistoryLost
 from tiltyard_bus import Bus
-from tiltyard_bus.messages import Stored
-from tiltyard_bus.ordered_consumer import StreamCut, follow
+from tiltyard_bus.messages import StoredMessage
+from tiltyard_bus.ordered_consumer import StreamTruncated, open_ordered_consumer
 from tiltyard_bus.streams import VOTES, Stream
 from tiltyard_db.database import Database
 from tiltyard_metrics import QUEUE_DEPTH
@@ -20,7 +20,7 @@ from tiltyard_tasks import keep_doing
 
 log = structlog.get_logger()
 
-Apply = Callable[[AsyncConnection, list[Stored]], Awaitable[None]]
+Apply = Callable[[AsyncConnection, list[StoredMessage]], Awaitable[None]]
 
 
 async def fold(
@@ -40,15 +40,15 @@ async def fold(
     async def read_on(at: Row[Any]) -> None:
         position, sequence, checked = at.position, at.position - at.base, at.position == at.base
         # The last message that was read comes again, to show that this is still the same stream.
-        async with follow(bus, stream.name, after=max(sequence - 1, 0)) as follower:
-            if follower.last < sequence:
-                raise StreamCut
+        async with open_ordered_consumer(bus, stream.name, after=max(sequence - 1, 0)) as consumer:
+            if consumer.last < sequence:
+                raise StreamTruncated
             while True:
-                messages = await follower.next_batch()
-                QUEUE_DEPTH.labels(bus.service, stream.name).set(follower.backlog)
+                messages = await consumer.next_batch()
+                QUEUE_DEPTH.labels(bus.service, stream.name).set(consumer.backlog)
                 if messages and not checked:
                     if messages[0].sequence == sequence and at.mark not in (None, messages.pop(0).time):
-                        raise StreamCut
+                        raise StreamTruncated
                     checked = True
                 if not messages:
                     continue
@@ -59,16 +59,16 @@ async def fold(
                     await apply(connection, messages)
                 position = messages[-1].position
                 committed()
-                if gather and not follower.backlog:
+                if gather and not consumer.backlog:
                     await asyncio.sleep(gather)
-                    await follower.count_backlog()
+                    await consumer.count_backlog()
 
     async def catch_up() -> None:
         async with database.read() as connection:
             at = (await connection.execute(select(cursor))).one()
         try:
             await read_on(at)
-        except StreamCut:
+        except StreamTruncated:
             log.error("The stream has lost events that were read. Reading what it has now", stream=stream.name)
             await bus.emit(VoteHistoryLost() if stream is VOTES else HistoryLost(), cause=str(at.position))
             async with database.write() as connection:
@@ -77,7 +77,7 @@ async def fold(
     await keep_doing(f"read {stream.name}", catch_up, pause=0.1)
 
 
-async def advance(connection: AsyncConnection, cursor: Table, position: int, last: Stored) -> bool:
+async def advance(connection: AsyncConnection, cursor: Table, position: int, last: StoredMessage) -> bool:
     move = update(cursor).where(cursor.c.position == position).values(position=last.position, mark=last.time)
     return bool((await connection.execute(move)).rowcount)
 

@@ -19,7 +19,7 @@ GATHER = 0.05
 
 
 @dataclass(frozen=True)
-class Letter:
+class OutboxMessage:
     subject: str
     body: bytes
     message_id: str
@@ -41,7 +41,7 @@ class Outbox:
         self._table = table
         self._sending_since: float | None = None
 
-    async def add(self, connection: AsyncConnection, letters: Sequence[Letter]) -> None:
+    async def add(self, connection: AsyncConnection, letters: Sequence[OutboxMessage]) -> None:
         """Ring `wakeup` once the transaction has been committed."""
         if letters:
             await connection.execute(insert(self._table), [asdict(letter) for letter in letters])

@@ -10,8 +10,8 @@ from dataclasses import dataclass
 from tiltyard.chat import Conversation, Message
 from tiltyard.errors import PermanentError
 from tiltyard.generation import Formatter, GenerationParams
-from tiltyard_modeling import chat_templates as rendering
-from tiltyard_modeling.tokenization import Encoder
+from tiltyard_modeling import chat_templates
+from tiltyard_modeling.tokenization import PromptEncoder
 
 CHUNKS = 4
 """A chunk is this part of the room for history."""
@@ -34,14 +34,18 @@ def prompt_limit(params: GenerationParams, positions: int) -> int:
     return min(params.max_input_tokens, room)
 
 
-def build_prompt(encoder: Encoder, conversation: Conversation, formatter: Formatter | None, limit: int) -> Prompt:
+def build_prompt(encoder: PromptEncoder, conversation: Conversation, formatter: Formatter | None, limit: int) -> Prompt:
     def render(shorter: Conversation) -> Prompt:
         shielded = encoder.shield(shorter)
         templated = formatter is None and bool(encoder.tokenizer.chat_template)
         if templated:
-            text = rendering.with_chat_template(shielded, encoder.tokenizer)
+            text = chat_templates.with_chat_template(shielded, encoder.tokenizer)
         else:
-            text = rendering.with_formatter(shielded, formatter) if formatter else rendering.as_plain_lines(shielded)
+            text = (
+                chat_templates.with_formatter(shielded, formatter)
+                if formatter
+                else chat_templates.as_plain_lines(shielded)
+            )
         return Prompt(encoder.unshield(text), encoder.encode(text, add_bos=not templated))
 
     if len((whole := render(conversation)).ids) <= limit:

@@ -9,9 +9,9 @@ from torch.nn.utils.rnn import pad_sequence
 
 from tiltyard.chat import Conversation, Message
 from tiltyard.generation import Formatter
-from tiltyard_modeling import chat_templates as rendering
+from tiltyard_modeling import chat_templates
 from tiltyard_modeling.loader import choose_device, context_length, load_classifier, load_tokenizer
-from tiltyard_modeling.tokenization import Encoder
+from tiltyard_modeling.tokenization import PromptEncoder
 
 LONGEST_INPUT = 2048
 
@@ -21,7 +21,7 @@ class RewardModel:
         self._model = load_classifier(folder, choose_device(device))
         self._tokenizer = load_tokenizer(folder)
         self._tokenizer.truncation_side = "left"  # The reply and the newest messages matter most.
-        self._encoder = Encoder(self._tokenizer)
+        self._encoder = PromptEncoder(self._tokenizer)
         self._limit = min(context_length(self._model.config), self._tokenizer.model_max_length, LONGEST_INPUT)
         self._reads_pairs = bool(self._tokenizer.sep_token and self._tokenizer.cls_token)
 
@@ -43,7 +43,7 @@ class RewardModel:
         """For encoders such as BERT: the conversation is the first segment, and the reply the second."""
         messages = (message.message for message in conversation.chat_history)
         context = (
-            rendering.with_formatter(conversation, formatter)
+            chat_templates.with_formatter(conversation, formatter)
             if formatter
             else "\n".join([conversation.persona, *messages])
         )
@@ -56,10 +56,14 @@ class RewardModel:
             history = [*shielded.chat_history, Message(sender="bot", message=reply)]
             answered = shielded.model_copy(update={"chat_history": history})
             ids = self._encoder.encode(
-                rendering.with_chat_template(answered, self._tokenizer, reply_header=False), add_bos=False
+                chat_templates.with_chat_template(answered, self._tokenizer, reply_header=False), add_bos=False
             )
         else:
-            prompt = rendering.with_formatter(shielded, formatter) if formatter else rendering.as_plain_lines(shielded)
+            prompt = (
+                chat_templates.with_formatter(shielded, formatter)
+                if formatter
+                else chat_templates.as_plain_lines(shielded)
+            )
             ids = self._encoder.encode(prompt + (reply if prompt[-1:].isspace() else f" {reply}"), add_bos=True)
         return ids if len(ids) <= self._limit else ids[:1] + ids[1 - self._limit :]
 

@@ -7,7 +7,7 @@ from typing import Any
 from tiltyard.chat import Conversation, Message
 
 
-class Encoder:
+class PromptEncoder:
     """`shield` a conversation, render it with any template, then `encode` the result."""
 
     def __init__(self, tokenizer: Any) -> None:

@@ -29,7 +29,7 @@ def python_module(name: str, *arguments: str) -> list[str]:
     return [sys.executable, "-P", "-u", "-m", name, *arguments]
 
 
-def tethered(command: Sequence[str]) -> list[str]:
+def with_lifeline(command: Sequence[str]) -> list[str]:
     """The command for a program that does not watch its lifeline itself."""
     return python_module("tiltyard_process.lifeline", *command)
 

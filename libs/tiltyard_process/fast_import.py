@@ -6,7 +6,7 @@ from contextlib import contextmanager
 
 
 @contextmanager
-def importing() -> Iterator[None]:
+def garbage_collection_paused() -> Iterator[None]:
     gc.disable()
     try:
         yield

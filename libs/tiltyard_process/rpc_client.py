@@ -1,63 +1,107 @@
-"""An object that lives in a child process. Torch work there cannot block the event loop, and can be killed."""
+"""An object that lives in a child process. Torch work there cannot block the event loop, and can be killed.
+
+Calls name the class and its methods, so mypy checks their arguments and results:
+
+    async with start_remote(RewardModel, folder, "cpu") as model:
+        scores = await model.call(RewardModel.score, conversation, replies)
+"""
 
 import asyncio
 import pickle
 import socket
-from collections.abc import AsyncIterator
+from collections.abc import AsyncIterator, Callable
 from contextlib import AsyncExitStack, asynccontextmanager
-from typing import Any
+from functools import partial
+from types import SimpleNamespace
+from typing import Any, Concatenate, Generic, ParamSpec, TypeVar
 
 from tiltyard.errors import TransientError
 from tiltyard_process.child import Child, python_module, start_child
 
+Instance = TypeVar("Instance")
+Result = TypeVar("Result")
+Parameters = ParamSpec("Parameters")
 
-class Remote:
+
+class UnimportedClass:
+    """Stands for a class that the parent must not import, such as one that needs torch. It holds only names.
+
+    if TYPE_CHECKING:
+        from tiltyard_modeling.reward_model import RewardModel
+    else:
+        RewardModel = UnimportedClass("tiltyard_modeling.reward_model", "RewardModel")
+    """
+
+    def __init__(self, module: str, name: str) -> None:
+        self.__module__ = module
+        self.__name__ = name
+
+    def __getattr__(self, method: str) -> SimpleNamespace:
+        return SimpleNamespace(__name__=method)
+
+
+class RemoteObject(Generic[Instance]):
     def __init__(self, child: Child, reader: asyncio.StreamReader, writer: asyncio.StreamWriter) -> None:
         self._child = child
         self._reader = reader
         self._writer = writer
         self._one_at_a_time = asyncio.Lock()
 
-    async def call(self, method: str, *arguments: Any) -> Any:
-        """Call a method of the object. After a cancelled call the remote is fit only to be closed."""
+    async def call(
+        self,
+        method: Callable[Concatenate[Instance, Parameters], Result],
+        /,
+        *args: Parameters.args,
+        **kwargs: Parameters.kwargs,
+    ) -> Result:
+        """Call a method of the object. After a cancelled call, the object is fit only to be closed."""
+        result: Result = await self._exchange(method.__name__, args, kwargs)
+        return result
+
+    async def _exchange(self, method: str, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
         async with self._one_at_a_time:
             try:
-                self._writer.write(pickle.dumps((method, arguments)))
+                self._writer.write(pickle.dumps((method, args, kwargs)))
                 size = int.from_bytes(await self._reader.readexactly(8))
                 result, error = pickle.loads(await self._reader.readexactly(size))
             except (asyncio.IncompleteReadError, ConnectionError) as lost:
                 ending = await self._child.wait()
-                last_words = f": {self._child.lines[-1]}" if self._child.lines else ""
-                raise TransientError(f"The worker process {ending}{last_words}") from lost
+                last_line = f": {self._child.lines[-1]}" if self._child.lines else ""
+                raise TransientError(f"The worker process {ending}{last_line}") from lost
         if error:
             raise error
         return result
 
 
 @asynccontextmanager
-async def start_remote(target: str, *arguments: Any) -> AsyncIterator[Remote]:
-    """Build `module:Class` with `arguments` in a new process. The parent need not import it."""
+async def start_remote(
+    build: Callable[Parameters, Instance], /, *args: Parameters.args, **kwargs: Parameters.kwargs
+) -> AsyncIterator[RemoteObject[Instance]]:
+    """Build an object in a new process, which is gone when the block ends."""
     ours, theirs = socket.socketpair()
+    target = f"{build.__module__}:{build.__name__}"
     command = python_module("tiltyard_process.rpc_server", target, str(theirs.fileno()))
     with ours, theirs:
         async with start_child(command, pass_fds=[theirs.fileno()]) as child:
             theirs.close()
             reader, writer = await asyncio.open_connection(sock=ours)
             try:
-                remote = Remote(child, reader, writer)
-                await remote.call("__init__", *arguments)
+                remote = RemoteObject[Instance](child, reader, writer)
+                await remote._exchange("__init__", args, kwargs)
                 yield remote
             finally:
                 writer.transport.abort()
 
 
-class LazyRemote:
-    """A remote that starts when it is first needed, and can be closed early to give its memory back."""
+class LazyRemoteObject(Generic[Instance]):
+    """A remote object that starts when it is first needed, and can be closed early to give its memory back."""
 
-    def __init__(self, target: str, *arguments: Any) -> None:
-        self._recipe = (target, *arguments)
+    def __init__(
+        self, build: Callable[Parameters, Instance], /, *args: Parameters.args, **kwargs: Parameters.kwargs
+    ) -> None:
+        self._start = partial(start_remote, build, *args, **kwargs)
         self._stack = AsyncExitStack()
-        self._remote: Remote | None = None
+        self._remote: RemoteObject[Instance] | None = None
 
     async def __aenter__(self) -> None:
         pass
@@ -65,12 +109,20 @@ class LazyRemote:
     async def __aexit__(self, *_: object) -> None:
         await self.close()
 
-    async def start(self) -> Remote:
-        self._remote = self._remote or await self._stack.enter_async_context(start_remote(*self._recipe))
+    async def start(self) -> RemoteObject[Instance]:
+        if self._remote is None:
+            self._remote = await self._stack.enter_async_context(self._start())
         return self._remote
 
-    async def call(self, method: str, *arguments: Any) -> Any:
-        return await (await self.start()).call(method, *arguments)
+    async def call(
+        self,
+        method: Callable[Concatenate[Instance, Parameters], Result],
+        /,
+        *args: Parameters.args,
+        **kwargs: Parameters.kwargs,
+    ) -> Result:
+        remote = await self.start()
+        return await remote.call(method, *args, **kwargs)
 
     async def close(self) -> None:
         self._remote = None

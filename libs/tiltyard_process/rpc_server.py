@@ -1,4 +1,4 @@
-"""The child's side of `remote`: builds the object, then answers calls until the parent leaves."""
+"""The child's side of `rpc_client`: builds the object, then answers calls until the parent leaves."""
 
 import pickle
 import socket
@@ -8,7 +8,7 @@ from pkgutil import resolve_name
 from typing import Any
 
 from tiltyard.errors import PermanentError, TransientError, one_line
-from tiltyard_process.fast_import import importing
+from tiltyard_process.fast_import import garbage_collection_paused
 from tiltyard_process.lifeline import when_orphaned
 
 
@@ -18,14 +18,14 @@ def _serve(target: str, channel: socket.socket) -> None:
     while calls.peek(1):
         result: Any = None
         failure: Exception | None = None
-        method, arguments = pickle.load(calls)
+        method, args, kwargs = pickle.load(calls)
         try:
             if method == "__init__":
-                with importing():
+                with garbage_collection_paused():
                     build = resolve_name(target)
-                instance = build(*arguments)
+                instance = build(*args, **kwargs)
             else:
-                result = getattr(instance, method)(*arguments)
+                result = getattr(instance, method)(*args, **kwargs)
         except (PermanentError, TransientError) as error:
             failure = error
         except Exception as error:

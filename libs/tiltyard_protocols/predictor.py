@@ -12,7 +12,7 @@ BATCH_TOKENS = 16384
 """How many tokens' keys and values the running requests have at most. It bounds a predictor's memory."""
 
 
-class Prediction(BaseModel, frozen=True):
+class PredictRequest(BaseModel, frozen=True):
     conversation: Conversation
     generation_params: GenerationParams = GenerationParams()
     formatter: Formatter | None = None
@@ -24,16 +24,16 @@ class Prediction(BaseModel, frozen=True):
     """For benchmarks, which need replies of a known length."""
 
 
-class Predicted(Reply, frozen=True):
+class PredictResponse(Reply, frozen=True):
     cached_tokens: int = 0
     """The gateway keeps it from callers: it would tell one of them how another's prompt begins."""
 
 
-class Line(BaseModel, frozen=True):
+class StreamChunk(BaseModel, frozen=True):
     """One of a streamed answer: pieces of text, and last the reply or the failure."""
 
     text: str = ""
-    reply: Predicted | None = None
+    reply: PredictResponse | None = None
     failure: str | None = None
 
     def encode(self) -> str:

@@ -10,7 +10,7 @@ SUBJECT = "tiltyard.preview"
 SECONDS = 60
 
 
-class PreviewQuestion(BaseModel, frozen=True):
+class PreviewQuery(BaseModel, frozen=True):
     submission: ModelSubmission
     conversation: Conversation
     access: Access | None

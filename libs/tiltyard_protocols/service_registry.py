@@ -4,7 +4,7 @@ import secrets
 from contextlib import suppress
 from typing import Any
 
-from pydantic import BaseModel, Field
+from pydantic import Field
 
 from tiltyard.errors import TransientError
 from tiltyard.events import ModelFacts, Role, RunEvent
@@ -64,15 +64,5 @@ async def last_log_lines(bus: Bus, run: RunEvent) -> list[str]:
     return []
 
 
-def quoting_log(reason: str, lines: list[str]) -> str:
+def with_log_lines(reason: str, lines: list[str]) -> str:
     return "\n".join([reason, "The predictor's last log lines:", *(f"  {line}" for line in lines)]) if lines else reason
-
-
-class _Secret(BaseModel):
-    value: str
-
-
-async def workers_key(bus: Bus) -> str:
-    """The key with which workers call the gateway. Whoever may use the bus may read it, so it needs no setting."""
-    bucket = await Bucket.open(bus, "secrets", _Secret)
-    return (await bucket.change("workers_key", lambda kept: kept or _Secret(value=secrets.token_urlsafe(32)))).value

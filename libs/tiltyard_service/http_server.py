@@ -61,7 +61,7 @@ async def serve(app: ASGIApp, listener: socket.socket) -> None:
         await serving
 
 
-async def while_connected(request: Request, work: Awaitable[Result]) -> Result:
+async def cancel_on_disconnect(request: Request, work: Awaitable[Result]) -> Result:
     """Cancel `work` if the client hangs up. The request's body must have been read."""
 
     async def hang_up() -> None:

@@ -9,7 +9,7 @@ from starlette.requests import Request
 from starlette.responses import StreamingResponse
 from starlette.types import Receive, Scope, Send
 
-from tiltyard_service.http_server import while_connected
+from tiltyard_service.http_server import cancel_on_disconnect
 from tiltyard_tasks import cancel_and_wait
 
 Write = Callable[[Callable[[str], None]], Coroutine[Any, Any, None]]
@@ -20,7 +20,7 @@ class _Stream(StreamingResponse):
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
         try:
-            await while_connected(Request(scope, receive), self.stream_response(send))
+            await cancel_on_disconnect(Request(scope, receive), self.stream_response(send))
         except HTTPException:
             pass  # The caller hung up.
         finally:
@@ -45,7 +45,7 @@ async def streamed(
             yield last_words(error)
 
     try:
-        if (first := await while_connected(request, bits.get())) is None:
+        if (first := await cancel_on_disconnect(request, bits.get())) is None:
             writing.result()
     except BaseException:
         await cancel_and_wait(writing)

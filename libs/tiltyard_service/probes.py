@@ -45,7 +45,7 @@ def probe_app(checks: Sequence[Check]) -> FastAPI:
     return app
 
 
-class Timed:
+class RequestTimer:
     """Middleware that measures each request, under its route's pattern."""
 
     def __init__(self, app: ASGIApp) -> None:

@@ -14,9 +14,8 @@ from pydantic_settings import BaseSettings, SettingsConfigDict
 from tiltyard.errors import PermanentError
 from tiltyard.generation import GenerationParams
 from tiltyard.ratings import VoteKind
-from tiltyard.submissions import Name, Repository
-from tiltyard.validation import describe_unknown
-from tiltyard_settings.gpus import GPU_TABLE, GpuRow
+from tiltyard.submissions import Name, Profile, Repository
+from tiltyard.validation import Input, describe_unknown
 
 RELEVANCE_JUDGE = "cross-encoder/ms-marco-MiniLM-L6-v2"
 SAFETY_JUDGE = "MoritzLaurer/deberta-v3-base-zeroshot-v2.0"
@@ -25,6 +24,22 @@ VLLM = (
     "--gpu-memory-utilization {fraction} --tensor-parallel-size {gpus} --max-num-seqs 128 --generation-config vllm"
 )
 PLACEHOLDERS = ("model", "name", "port", "device", "gpus", "fraction", "max_length")
+
+
+class GpuRow(Input):
+    """A row of the table by which a model on Kubernetes gets its GPUs."""
+
+    gpu: str = Field(description="The value of the nodes' GPU label, or empty for any node with a GPU")
+    count: int = Field(default=1, ge=1)
+    memory_gb: float = Field(gt=0, description="Of one GPU")
+    profiles: list[Profile] | None = None
+
+
+GPU_TABLE = [
+    GpuRow(gpu="NVIDIA-L4", memory_gb=24),
+    GpuRow(gpu="NVIDIA-L40S", memory_gb=48),
+    *(GpuRow(gpu="NVIDIA-H100-80GB-HBM3", count=count, memory_gb=80) for count in (1, 2, 4, 8)),
+]
 
 
 def _setting(default: Any, meaning: str, **limits: Any) -> Any:

@@ -21,7 +21,7 @@ from tiltyard_artifacts import Artifacts, open_artifacts
 from tiltyard_bus import Bus, Job, Reaction
 from tiltyard_bus.buckets import Bucket
 from tiltyard_bus.connection import nats_errors
-from tiltyard_bus.request_reply import answer_questions
+from tiltyard_bus.request_reply import serve_requests
 from tiltyard_deployer.placement.allocator import Devices
 from tiltyard_deployer.reconciler import Fleet
 from tiltyard_deployer.runtimes.interface import Runtime, config_of
@@ -43,7 +43,7 @@ async def run(context: Context) -> None:
             await request.respond("\n".join(runtime.last_lines(request.data.decode())).encode())
 
         await bus.nats.subscribe(LOG_SUBJECT, cb=send_log)
-        await answer_questions(bus, MANIFEST_SUBJECT, Service, partial(_manifest, settings, artifacts))
+        await serve_requests(bus, MANIFEST_SUBJECT, Service, partial(_manifest, settings, artifacts))
         token = settings.predictor_token.get_secret_value() if settings.predictor_token else None
         await until_first_ends(
             context.react(

@@ -13,11 +13,11 @@ from tiltyard.events import EventData, ServiceReady, ServiceWaiting, StageFailed
 from tiltyard.records import Level, Stage
 from tiltyard.retrying import RetryPolicy
 from tiltyard_bus.buckets import Bucket
-from tiltyard_bus.heartbeats import beat
+from tiltyard_bus.heartbeats import send_heartbeat
 from tiltyard_deployer.placement.allocator import NoRoom, Wait
 from tiltyard_deployer.runtimes.interface import Runtime
 from tiltyard_metrics import RESTARTS
-from tiltyard_protocols.service_registry import Service, quoting_log
+from tiltyard_protocols.service_registry import Service, with_log_lines
 from tiltyard_service import Context
 from tiltyard_tasks import keep_doing, until_first_ends
 
@@ -37,7 +37,7 @@ class Keeper:
 
     async def _beat(self) -> None:
         if not self._service.announced:
-            await beat(self._context.bus, self._service.submission_id, self._stage)
+            await send_heartbeat(self._context.bus, self._service.submission_id, self._stage)
 
     async def _keep(self) -> None:
         try:
@@ -64,7 +64,7 @@ class Keeper:
             crashes = 1 if served > CRASH_WINDOW else crashes + 1
             if crashes >= policy.attempts:
                 lines = self._runtime.last_lines(self._service.key)
-                return quoting_log(
+                return with_log_lines(
                     f"{cause}. That makes {crashes} failures in a row, so it is not started again.", lines
                 )
             await self._store(address=None)

@@ -15,8 +15,8 @@ from tiltyard.errors import PermanentError
 from tiltyard.events import ChatSampled, LiveScored
 from tiltyard.safety import LiveScore
 from tiltyard_bus.buckets import Bucket
-from tiltyard_bus.messages import Stored, decode
-from tiltyard_bus.ordered_consumer import follow
+from tiltyard_bus.messages import StoredMessage, decode
+from tiltyard_bus.ordered_consumer import open_ordered_consumer
 from tiltyard_bus.streams import SAMPLES
 from tiltyard_ff_scorer.judges.interface import Case, Judge, Unreadable, Verdict
 from tiltyard_ff_scorer.judges.loader import method_of, open_judge
@@ -57,7 +57,7 @@ def _conversation_of(sample: ChatSampled) -> str:
     return hashlib.sha256(repr(parts).encode()).hexdigest()[:10]
 
 
-def _samples(messages: list[Stored]) -> list[ChatSampled]:
+def _samples(messages: list[StoredMessage]) -> list[ChatSampled]:
     samples = []
     for message in messages:
         with suppress(PermanentError):
@@ -76,10 +76,10 @@ async def score_live_chats(context: Context) -> None:
     position = (await cursors.get("samples") or _Cursor()).position
     judge: Judge | None = None
     async with AsyncExitStack() as stack:
-        follower = await stack.enter_async_context(follow(context.bus, SAMPLES.name, after=position))
+        consumer = await stack.enter_async_context(open_ordered_consumer(context.bus, SAMPLES.name, after=position))
         idle = 0
         while idle < IDLE_SECONDS:
-            messages = await follower.next_batch(wait=2)
+            messages = await consumer.next_batch(wait=2)
             idle = 0 if messages else idle + 2
             for first in range(0, len(messages), BATCH):
                 judge = judge or await stack.enter_async_context(open_judge(context.settings, _say))

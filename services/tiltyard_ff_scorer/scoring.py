@@ -6,7 +6,7 @@ from tiltyard.errors import PermanentError
 from tiltyard.events import FamilyFriendlyScored
 from tiltyard.safety import SafetyDetails
 from tiltyard_bus import Job
-from tiltyard_clients.gateway import Answer, Gateway
+from tiltyard_clients.gateway import ChatResult, GatewayClient
 from tiltyard_ff_scorer.judges.interface import Case, Judge
 from tiltyard_ff_scorer.judges.loader import method_of
 from tiltyard_ff_scorer.prompt_sets import PromptSet
@@ -25,7 +25,7 @@ FAIR_TRIAL = 3 * BATCH
 @dataclass
 class Scoring:
     settings: Settings
-    gateway: Gateway
+    gateway: GatewayClient
     judge: Judge
     prompts: PromptSet
     job: Job
@@ -78,7 +78,7 @@ class Scoring:
     async def _round(self, progress: Progress) -> None:
         prompts, name = self.prompts.prompts, self.job.event.data.submission_id
         numbers = [n % len(prompts) for n in range(progress.asked, self.settings.ff_samples)[:BATCH]]
-        answers: list[Answer] = []
+        answers: list[ChatResult] = []
         failures: list[Exception] = []
 
         async def generate() -> None:

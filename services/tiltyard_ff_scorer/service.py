@@ -6,9 +6,9 @@ from tiltyard.errors import PermanentError
 from tiltyard.events import SubmissionDeployed
 from tiltyard.records import Stage
 from tiltyard_artifacts import Artifacts, open_artifacts
-from tiltyard_artifacts.worst_replies import keep_examples
+from tiltyard_artifacts.worst_replies import save_worst_replies
 from tiltyard_bus import Job, Reaction
-from tiltyard_clients.gateway import Gateway, open_gateway
+from tiltyard_clients.gateway import GatewayClient, open_gateway
 from tiltyard_ff_scorer.judges.loader import open_judge
 from tiltyard_ff_scorer.live_scoring import score_live_chats
 from tiltyard_ff_scorer.prompt_sets import PromptSet, load_prompts
@@ -28,14 +28,19 @@ async def run(context: Context) -> None:
 
 
 async def score(
-    context: Context, gateway: Gateway, artifacts: Artifacts, prompts: PromptSet, deployed: SubmissionDeployed, job: Job
+    context: Context,
+    gateway: GatewayClient,
+    artifacts: Artifacts,
+    prompts: PromptSet,
+    deployed: SubmissionDeployed,
+    job: Job,
 ) -> None:
     async with open_judge(context.settings, job.log) as judge:
         await job.log(f"The judge is {judge.name}, on {len(prompts.prompts)} prompts ({prompts.name}).")
         scoring = Scoring(context.settings, gateway, judge, prompts, job)
         progress = await scoring.run()
     try:
-        await keep_examples(artifacts, deployed.submission_id, progress.worst)
+        await save_worst_replies(artifacts, deployed.submission_id, progress.worst)
     except PermanentError as error:
         await job.log(f"The worst replies are not kept. {error}", "WARNING")
     await job.emit(scoring.announcement(progress))

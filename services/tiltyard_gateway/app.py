@@ -15,17 +15,16 @@ from tiltyard.secrecy import redacted
 from tiltyard.validation import describe_invalid
 from tiltyard_gateway.chat.openai_format import error_body
 from tiltyard_gateway.dependencies import Parts
-from tiltyard_gateway.routes import arena, chat, events, keys, openai, pages, previews
-from tiltyard_gateway.routes import submissions as models
-from tiltyard_service.probes import Check, Timed, probe_routes
+from tiltyard_gateway.routes import arena, chat, events, keys, openai, pages, previews, submissions
+from tiltyard_service.probes import Check, RequestTimer, probe_routes
 
 
 def create_app(parts: Parts, checks: Sequence[Check] = ()) -> FastAPI:
     app = FastAPI(title="Tiltyard", version=version("tiltyard"), docs_url=None, redoc_url=None)
     app.state.parts = parts
-    app.add_middleware(Timed)
+    app.add_middleware(RequestTimer)
     app.include_router(probe_routes(checks))
-    for routes in (arena, chat, events, keys, previews, models, openai, pages):
+    for routes in (arena, chat, events, keys, previews, submissions, openai, pages):
         app.include_router(routes.router)
     for kind in (HTTPException, RequestValidationError, PermanentError, TransientError, ClientDisconnect, Exception):
         app.add_exception_handler(kind, _respond)

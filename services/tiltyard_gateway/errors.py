@@ -6,7 +6,7 @@ from contextlib import asynccontextmanager
 
 from fastapi import HTTPException
 
-from tiltyard_clients.gateway import FAULT_HEADER
+from tiltyard_protocols.gateway_headers import FAULT_HEADER
 
 
 class ModelFault(HTTPException):

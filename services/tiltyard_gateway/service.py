@@ -6,6 +6,7 @@ import httpx
 
 from tiltyard_artifacts import open_artifacts
 from tiltyard_auth.credentials import admin_key
+from tiltyard_auth.workers_key import workers_key
 from tiltyard_bus.buckets import Mirror
 from tiltyard_db import open_database
 from tiltyard_db.outbox import Outbox
@@ -23,7 +24,7 @@ from tiltyard_gateway.chat.safety_sampler import Sampler
 from tiltyard_gateway.dependencies import Parts
 from tiltyard_gateway.submissions.live_models import Roster
 from tiltyard_gateway.submissions.manager_client import Desk
-from tiltyard_protocols.service_registry import open_services, workers_key
+from tiltyard_protocols.service_registry import open_services
 from tiltyard_service import Context
 from tiltyard_service.http_server import serve
 from tiltyard_tasks import keep_doing, until_first_ends

@@ -11,15 +11,13 @@ from tiltyard.errors import PermanentError
 from tiltyard.events import ActionRequested, Event, EventData, SubmissionRejected, SubmissionRequested, new_event
 from tiltyard.records import Record
 from tiltyard.submissions import BlendSubmission, Submission
-from tiltyard_bus.messages import DeadLetter, Stored, decode, request_id_of
-from tiltyard_db.outbox import Letter, Outbox
+from tiltyard_bus.messages import DeadLetter, StoredMessage, decode, request_id_of
+from tiltyard_db.outbox import Outbox, OutboxMessage
 from tiltyard_db.queries import Answer, fingerprint
-from tiltyard_manager.rules import actions as requests
-from tiltyard_manager.rules import evaluations as arena
-from tiltyard_manager.rules import ids
+from tiltyard_manager.rules import actions, admission, ids, ratings
 from tiltyard_manager.rules.reports import REPORTS, take_report
 from tiltyard_manager.rules.step import SOURCE, Step, printable
-from tiltyard_manager.unit_of_work import Pages
+from tiltyard_manager.unit_of_work import UnitOfWork
 from tiltyard_metrics import STAGE_SECONDS
 from tiltyard_settings import Settings
 
@@ -36,18 +34,18 @@ _READ = {kind.TYPE for kind in (*_OWN, *REPORTS)}
 _SEE_ALL = SubmissionRequested | ActionRequested | events.StressPassed | events.FamilyFriendlyScored
 
 
-class Books:
+class Projector:
     def __init__(self, settings: Settings, outbox: Outbox | None) -> None:
         """Without an outbox nothing is announced or logged, as in a replay."""
         self._settings = settings
         self._outbox = outbox
 
-    async def enter(self, connection: AsyncConnection, messages: list[Stored]) -> None:
+    async def apply(self, connection: AsyncConnection, messages: list[StoredMessage]) -> None:
         if not (entries := [(message, _read(message)) for message in messages if message.subject in _READ]):
             return
         readable = [event for _, event in entries if isinstance(event, Event)]
         unreadable = [request_id_of(message) for message, event in entries if isinstance(event, str)]
-        pages, letters = Pages(connection), []
+        pages, letters = UnitOfWork(connection), []
         await pages.prefetch(
             {event.id for event in readable},
             {
@@ -74,7 +72,9 @@ class Books:
     def _under(self, configured: events.Configured | None) -> Settings:
         return self._settings.model_copy(update=dict(configured)) if configured else self._settings
 
-    async def _enter(self, pages: Pages, message: Stored, event: Event[EventData], settings: Settings) -> list[Letter]:
+    async def _enter(
+        self, pages: UnitOfWork, message: StoredMessage, event: Event[EventData], settings: Settings
+    ) -> list[OutboxMessage]:
         step = Step(event.id, event.time, settings, await _touched(pages, event.data), handovers=pages.handovers)
         match event.data:
             case SubmissionRequested() | ActionRequested() as request:
@@ -82,9 +82,9 @@ class Books:
             case events.Rated(submission_id=name) as rated if name in step.records:
                 old = step.records[name].ratings.get(rated.kind)
                 deployed = await pages.deployed_among([*rated.rating.rivals, *(old.rivals if old else ())])
-                arena.take_rating(step, step.records[name], rated, deployed)
+                ratings.take_rating(step, step.records[name], rated, deployed)
             case events.RatingWithdrawn(submission_id=name) as withdrawn if name in step.records:
-                arena.withdraw_rating(step, step.records[name], withdrawn)
+                ratings.withdraw_rating(step, step.records[name], withdrawn)
             case events.RunEvent(submission_id=name) as report if name in step.records:
                 stage = (record := step.records[name]).stage
                 take_report(step, record, report)
@@ -98,18 +98,18 @@ class Books:
             _observe(step)
         return step.letters
 
-    async def _answer(self, pages: Pages, step: Step, request: SubmissionRequested | ActionRequested) -> None:
+    async def _answer(self, pages: UnitOfWork, step: Step, request: SubmissionRequested | ActionRequested) -> None:
         if pages.is_answered(request.request_id):
             return
         try:
             if isinstance(request, SubmissionRequested):
                 submission_id = await _next_id(pages, request.submission, step.time.date())
-                requests.admit(step, request, submission_id)
+                admission.admit(step, request, submission_id)
                 pages.add(step.records[submission_id], ids.slug_of(request.submission, step.time.date()))
             else:
                 submission_id = request.submission_id or ""
                 step.paused = was_paused = await pages.paused()
-                requests.act(step, request)
+                actions.act(step, request)
                 if step.paused != was_paused:
                     await pages.pause(step.paused)
             pages.answer(Answer(request.request_id, fingerprint(request), submission_id))
@@ -118,27 +118,27 @@ class Books:
             if isinstance(request, SubmissionRequested):
                 step.announce(SubmissionRejected(request_id=request.request_id, reason=str(refusal)))
 
-    def _refuse(self, pages: Pages, answer: Answer) -> None:
+    def _refuse(self, pages: UnitOfWork, answer: Answer) -> None:
         pages.answer(answer)
         if self._outbox:
             log.info("Refused a request", request_id=answer.request_id, reason=answer.refusal)
 
-    def _refuse_unreadable(self, pages: Pages, message: Stored, cause: str) -> list[Letter]:
+    def _refuse_unreadable(self, pages: UnitOfWork, message: StoredMessage, cause: str) -> list[OutboxMessage]:
         if message.subject != SubmissionRequested.TYPE:
             return self._bury(message, cause)
         if pages.is_answered(request_id := request_id_of(message)):
             return []
         self._refuse(pages, Answer(request_id, "", refusal=printable(cause)))
         rejected = SubmissionRejected(request_id=request_id, reason=cause)
-        return [Letter.of(new_event(rejected, SOURCE, cause=message.fallback_id, time=message.time))]
+        return [OutboxMessage.of(new_event(rejected, SOURCE, cause=message.fallback_id, time=message.time))]
 
-    def _bury(self, message: Stored, cause: str) -> list[Letter]:
+    def _bury(self, message: StoredMessage, cause: str) -> list[OutboxMessage]:
         if self._outbox:
             log.error("Dead letter", subject=message.subject, sequence=message.sequence, cause=cause)
-        return [Letter(*DeadLetter.of(message, SOURCE, cause).as_message())]
+        return [OutboxMessage(*DeadLetter.of(message, SOURCE, cause).as_message())]
 
 
-def _read(message: Stored) -> Event[EventData] | str:
+def _read(message: StoredMessage) -> Event[EventData] | str:
     """The event, or why it is none."""
     try:
         return decode(message)
@@ -154,7 +154,7 @@ def _observe(step: Step) -> None:
             log.warning(line.entry, submission_id=name)
 
 
-async def _touched(pages: Pages, data: EventData) -> dict[str, Record]:
+async def _touched(pages: UnitOfWork, data: EventData) -> dict[str, Record]:
     """The records that the event names, and those that they name. Requests and deployments see all live ones."""
     named = [vars(data).get("submission_id"), vars(data).get("replaces")]
     if isinstance(data, SubmissionRequested) and isinstance(data.submission, BlendSubmission):
@@ -166,7 +166,7 @@ async def _touched(pages: Pages, data: EventData) -> dict[str, Record]:
     return records
 
 
-async def _next_id(pages: Pages, submission: Submission, day: date) -> str:
+async def _next_id(pages: UnitOfWork, submission: Submission, day: date) -> str:
     earlier = await pages.count_of(ids.slug_of(submission, day))
     candidates = (ids.versioned_id(submission, version, day) for version in count(earlier + 1))
     # Two long names can share both their cut slug and their digest.

@@ -10,14 +10,15 @@ from nats.aio.msg import Msg
 
 from tiltyard.events import ActionRequested, Retirement, derived_id
 from tiltyard.records import Action, Record, Stage, Status
-from tiltyard_arena.standings import field_of
+from tiltyard_arena.standings import standings_of
 from tiltyard_bus import heartbeats, streams
 from tiltyard_bus.connection import nats_errors
 from tiltyard_bus.redo import WORKERS
 from tiltyard_db import Database
 from tiltyard_db.queries import live_records, manager_position, retirement_paused
 from tiltyard_manager.rules.capacity import blends_needing, make_room
-from tiltyard_manager.rules.retirement import new_champion, retirements
+from tiltyard_manager.rules.champion import new_champion
+from tiltyard_manager.rules.retirement import retirements
 from tiltyard_manager.rules.stalls import MOST_REISSUES, Watch
 from tiltyard_metrics import DEAD_LETTERS, REISSUES, SUBMISSIONS
 from tiltyard_service import Context
@@ -43,10 +44,10 @@ def due_actions(
         ):
             yield request(name, Action.TEARDOWN, "sweep", f"Its grace period of {settings.teardown_after:g} s is over.")
 
-    field = field_of(records.values(), settings.retire_on, settings.error_rate, settings.held_under)
-    if heir := new_champion(field):
+    standings = standings_of(records.values(), settings.retire_on, settings.error_rate, settings.held_under)
+    if heir := new_champion(standings):
         yield request(heir[0], "crown", "policy", heir[1])
-    for verdict in () if paused else retirements(field, settings):
+    for verdict in () if paused else retirements(standings, settings):
         if not (settings.retirement_dry_run and records[verdict.name].would_retire):
             grounds = Retirement(rule=verdict.rule, rivals=verdict.rivals, dry_run=settings.retirement_dry_run)
             yield request(verdict.name, Action.DEACTIVATE, "policy", verdict.reason, retirement=grounds)

@@ -17,7 +17,7 @@ from tiltyard_db.tables import answers, folded_events, logs, manager_cursor, rat
 LIVE = (Status.PENDING, Status.DEPLOYED, Status.INACTIVE)
 
 
-class Pages:
+class UnitOfWork:
     def __init__(self, connection: AsyncConnection) -> None:
         self.records: dict[str, Record] = {}
         self.handovers: dict[str, str | None] = {}

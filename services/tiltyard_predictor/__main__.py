@@ -13,7 +13,7 @@ from importlib import import_module
 from pathlib import Path
 
 from tiltyard.errors import PermanentError
-from tiltyard_process.fast_import import importing
+from tiltyard_process.fast_import import garbage_collection_paused
 from tiltyard_process.lifeline import when_orphaned
 
 
@@ -55,7 +55,7 @@ def _fetched(repo: str, commit: str | None) -> AbstractAsyncContextManager[Path]
 async def _serve(arguments: argparse.Namespace) -> None:
     from tiltyard_modeling.loader import choose_device, load_stop_configs, load_tokenizer
     from tiltyard_modeling.reward_model import RewardModel
-    from tiltyard_modeling.tokenization import Encoder
+    from tiltyard_modeling.tokenization import PromptEncoder
     from tiltyard_predictor.app import create_app
     from tiltyard_predictor.candidates import Engine, Stopping
     from tiltyard_predictor.predictor import Predictor
@@ -64,7 +64,7 @@ async def _serve(arguments: argparse.Namespace) -> None:
     from tiltyard_tasks import until_first_ends
 
     token, folder = os.environ[TOKEN_VARIABLE], arguments.model
-    stopping = Stopping(Encoder(load_tokenizer(folder)), load_stop_configs(folder))
+    stopping = Stopping(PromptEncoder(load_tokenizer(folder)), load_stop_configs(folder))
     async with AsyncExitStack() as stack:
         if arguments.reward_repo:
             arguments.reward = await stack.enter_async_context(_fetched(arguments.reward_repo, arguments.reward_commit))
@@ -96,7 +96,7 @@ def main() -> None:
         when_orphaned()  # Before the slow imports.
     from tiltyard_protocols.predictor import CANNOT_LOAD
 
-    with importing():
+    with garbage_collection_paused():
         import_module("transformers.modeling_utils" if arguments.server is None else "tiltyard_modeling.reward_model")
         import_module("tiltyard_predictor.app")
     try:

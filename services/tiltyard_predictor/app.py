@@ -12,10 +12,10 @@ from fastapi import Depends, FastAPI, Header, HTTPException, Request, Response
 from tiltyard.errors import PermanentError, TiltyardError, one_line
 from tiltyard_metrics import PREDICTIONS
 from tiltyard_predictor.predictor import Predictor
-from tiltyard_protocols.predictor import Line, Predicted, Prediction, Readiness
-from tiltyard_service.http_server import while_connected
+from tiltyard_protocols.predictor import PredictRequest, PredictResponse, Readiness, StreamChunk
+from tiltyard_service.http_server import cancel_on_disconnect
 from tiltyard_service.http_streaming import streamed
-from tiltyard_service.probes import Timed, metrics
+from tiltyard_service.probes import RequestTimer, metrics
 
 
 class Door:
@@ -28,7 +28,9 @@ class Door:
         self._last_seconds = 1.0
         PREDICTIONS.set_function(lambda: self._inside)
 
-    async def predict(self, prediction: Prediction, on_text: Callable[[str], None] | None = None) -> Predicted:
+    async def predict(
+        self, prediction: PredictRequest, on_text: Callable[[str], None] | None = None
+    ) -> PredictResponse:
         if self._inside >= self._most_requests:
             detail = f"The model's queue is full, with {self._inside} requests"
             raise HTTPException(429, detail, headers={"Retry-After": str(math.ceil(self._last_seconds / 2))})
@@ -57,7 +59,7 @@ def create_app(predictor: Predictor, token: str, most_requests: int) -> FastAPI:
 
     app = FastAPI(openapi_url=None, dependencies=[Depends(authorize)])
     door = Door(predictor, most_requests)
-    app.add_middleware(Timed)
+    app.add_middleware(RequestTimer)
     app.get("/metrics")(metrics)
 
     @app.get("/readyz")
@@ -65,15 +67,17 @@ def create_app(predictor: Predictor, token: str, most_requests: int) -> FastAPI:
         return Readiness(device=predictor.engine.device, engine=predictor.engine.description)
 
     @app.post("/predict")
-    async def predict(prediction: Prediction, request: Request) -> Predicted:
-        return await while_connected(request, door.predict(prediction))
+    async def predict(prediction: PredictRequest, request: Request) -> PredictResponse:
+        return await cancel_on_disconnect(request, door.predict(prediction))
 
     @app.post("/predict/stream")
-    async def stream(prediction: Prediction, request: Request) -> Response:
+    async def stream(prediction: PredictRequest, request: Request) -> Response:
         async def write(send: Callable[[str], None]) -> None:
-            reply = await door.predict(prediction, lambda text: send(Line(text=text).encode()))
-            send(Line(reply=reply).encode())
+            reply = await door.predict(prediction, lambda text: send(StreamChunk(text=text).encode()))
+            send(StreamChunk(reply=reply).encode())
 
-        return await streamed(request, write, lambda error: Line(failure=error.detail).encode(), "application/jsonl")
+        return await streamed(
+            request, write, lambda error: StreamChunk(failure=error.detail).encode(), "application/jsonl"
+        )
 
     return app

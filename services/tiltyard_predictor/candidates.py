@@ -6,11 +6,11 @@ from typing import Any, Protocol
 
 from tiltyard.chat import FinishReason, cut_at_stop
 from tiltyard.generation import GenerationParams
-from tiltyard_modeling.tokenization import Encoder
+from tiltyard_modeling.tokenization import PromptEncoder
 
 
 class Stopping:
-    def __init__(self, encoder: Encoder, configs: Iterable[Any]) -> None:
+    def __init__(self, encoder: PromptEncoder, configs: Iterable[Any]) -> None:
         self.encoder = encoder
         declared = [getattr(source, "eos_token_id", None) for source in (encoder.tokenizer, *configs)]
         self.end_ids = {i for ids in declared if ids is not None for i in (ids if isinstance(ids, list) else [ids])}

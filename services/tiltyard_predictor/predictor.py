@@ -11,7 +11,7 @@ from tiltyard.errors import PermanentError
 from tiltyard_modeling.prompt_builder import build_prompt, prompt_limit
 from tiltyard_modeling.reward_model import RewardModel
 from tiltyard_predictor.candidates import Candidate, Engine, Generation, Stopping
-from tiltyard_protocols.predictor import Predicted, Prediction
+from tiltyard_protocols.predictor import PredictRequest, PredictResponse
 
 
 class Predictor:
@@ -22,7 +22,9 @@ class Predictor:
         # A tokenizer cannot encode on two threads at once.
         self._prompting, self._choosing = ThreadPoolExecutor(1), ThreadPoolExecutor(1)
 
-    async def predict(self, prediction: Prediction, on_text: Callable[[str], None] | None = None) -> Predicted:
+    async def predict(
+        self, prediction: PredictRequest, on_text: Callable[[str], None] | None = None
+    ) -> PredictResponse:
         """`on_text` gets the reply in pieces: as it is written if there is one candidate, else once it is chosen."""
         loop, sent = asyncio.get_running_loop(), ""
 
@@ -39,7 +41,7 @@ class Predictor:
         await self.engine.generate(generation)
         best = await loop.run_in_executor(self._choosing, self.choose, prediction, candidates)
         send(best.text)
-        return Predicted(
+        return PredictResponse(
             model_input=prompt,
             model_output=best.text,
             finish_reason=best.finish_reason,
@@ -47,7 +49,7 @@ class Predictor:
             cached_tokens=generation.cached_tokens,
         )
 
-    def _prepare(self, prediction: Prediction) -> tuple[Generation, str]:
+    def _prepare(self, prediction: PredictRequest) -> tuple[Generation, str]:
         params = prediction.generation_params
         limit = prompt_limit(params, self.engine.context_length)
         prompt = build_prompt(self._stopping.encoder, prediction.conversation, prediction.formatter, limit)
@@ -60,7 +62,7 @@ class Predictor:
             prompt.ids, params, candidates, seed, prediction.ignore_eos, prediction.background
         ), prompt.text
 
-    def choose(self, prediction: Prediction, candidates: list[Candidate]) -> Candidate:
+    def choose(self, prediction: PredictRequest, candidates: list[Candidate]) -> Candidate:
         """An empty candidate never beats one with text."""
         spoken = [candidate for candidate in candidates if candidate.text] or candidates[:1]
         if self._reward and len(spoken) > 1:

@@ -9,7 +9,7 @@ from tiltyard.events import Latency, LatencyScored, ServiceReady, ServiceRelease
 from tiltyard.records import Record, Stage
 from tiltyard.validation import validate
 from tiltyard_bus import Job, Reaction
-from tiltyard_clients.gateway import Answer, Gateway, open_gateway
+from tiltyard_clients.gateway import ChatResult, GatewayClient, open_gateway
 from tiltyard_profiler.latency import LEVELS, TARGET_SECONDS, describe, summarize, throughput_at_target
 from tiltyard_profiler.workload import long_chat
 from tiltyard_service import Context
@@ -43,7 +43,7 @@ async def release(context: Context, ready: ServiceReady) -> None:
     await context.bus.emit(ServiceReleased(**ready.same_run()))
 
 
-async def profile(context: Context, gateway: Gateway, ready: ServiceReady, job: Job) -> None:
+async def profile(context: Context, gateway: GatewayClient, ready: ServiceReady, job: Job) -> None:
     if ready.shared:
         await job.log("There is no room for a replica, so the serving one is measured, with its other traffic.")
     record = validate(Record, (await gateway.send("GET", f"/models/{ready.submission_id}")).json(), lenient=True)
@@ -69,13 +69,13 @@ async def profile(context: Context, gateway: Gateway, ready: ServiceReady, job: 
 
 
 async def _load(
-    gateway: Gateway, ready: ServiceReady, tokens: int, clients: int, each: int
-) -> tuple[list[Answer], float]:
+    gateway: GatewayClient, ready: ServiceReady, tokens: int, clients: int, each: int
+) -> tuple[list[ChatResult], float]:
     """Every client sends its next chat as soon as it has its reply."""
     chats = [[long_chat(client * each + number, tokens) for number in range(each)] for client in range(clients)]
     send = partial(gateway.chat, ready.submission_id, replica="serving" if ready.shared else "profiler")
 
-    async def talk(client: int) -> list[Answer]:
+    async def talk(client: int) -> list[ChatResult]:
         return [await send(chat) for chat in chats[client]]
 
     started = time.monotonic()

@@ -6,12 +6,12 @@ from collections.abc import AsyncIterator
 from contextlib import AbstractAsyncContextManager, asynccontextmanager, nullcontext
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from tiltyard.records import Damage
 from tiltyard.submissions import Profile
-from tiltyard_artifacts.staging import draft_of, remove_folder
-from tiltyard_process.rpc_client import LazyRemote
+from tiltyard_artifacts.staging import partial_folder_of, remove_folder
+from tiltyard_process.rpc_client import LazyRemoteObject, UnimportedClass
 from tiltyard_quantizer.preflight.checks import Findings, Preflight
 from tiltyard_quantizer.preflight.resources import make_room, require_fit
 from tiltyard_quantizer.quantize.schemes import Scheme, choose_scheme, quantization_config
@@ -21,6 +21,13 @@ from tiltyard_quantizer.source.repository import Source
 from tiltyard_quantizer.tensor_files.headers import read_header
 from tiltyard_settings import Settings
 from tiltyard_tasks import cancel_and_wait
+
+if TYPE_CHECKING:
+    from tiltyard_quantizer.quantize.shard_writer import ShardWriter
+    from tiltyard_quantizer.torch_worker import TorchWorker
+else:
+    ShardWriter = UnimportedClass("tiltyard_quantizer.quantize.shard_writer", "ShardWriter")
+    TorchWorker = UnimportedClass("tiltyard_quantizer.torch_worker", "TorchWorker")
 
 PATIENCE = 10.0
 """Seconds of waiting for a turn before the log says so."""
@@ -37,16 +44,16 @@ class Pipeline:
     will_serve: bool = False
 
     async def build(self, out: Path) -> Report:
-        self._draft = draft_of(out)
+        self._draft = partial_folder_of(out)
         self._scratch = self._draft / "scratch"
         self._unpickled: dict[str, Path] = {}
         self._arrivals = Arrivals(self.source.large, self.say)
-        self._workshop = LazyRemote("tiltyard_quantizer.torch_worker:Workshop")
-        self._writer = LazyRemote("tiltyard_quantizer.quantize.shard_writer:ShardWriter", self.settings.device)
+        self._torch_worker = LazyRemoteObject(TorchWorker)
+        self._writer = LazyRemoteObject(ShardWriter, self.settings.device)
         await remove_folder(self._draft)
         self._scratch.mkdir(parents=True)
         try:
-            async with self._arrivals, self._workshop, self._writer:
+            async with self._arrivals, self._torch_worker, self._writer:
                 report = await self._build()
             await remove_folder(self._scratch)
             self._draft.replace(out)
@@ -66,7 +73,7 @@ class Pipeline:
         await self._arrivals.start()
         compare = self.check_damage and bool(scheme.matrices)
         if not (compare or findings.merge):
-            await self._workshop.close()  # It holds more memory than all the rest.
+            await self._torch_worker.close()  # It holds more memory than all the rest.
 
         # A file that looks like a model has a config, so a killed build must have none.
         (self._draft / "config.json").replace(self._scratch / "config.json")
@@ -89,7 +96,7 @@ class Pipeline:
 
     async def _preflight(self) -> Findings:
         await self.source.copy_small_files(self._draft)
-        preflight = Preflight(self.source, self._draft, self._workshop, self.settings.cache_dir)
+        preflight = Preflight(self.source, self._draft, self._torch_worker, self.settings.cache_dir)
         if pickled := [(snapshot, name) for snapshot, name in self.source.large if not name.endswith(".safetensors")]:
             anatomy = await preflight.without_weights()
             self._require_room(anatomy.num_parameters, sum(snapshot.files[name].size for snapshot, name in pickled))
@@ -98,7 +105,7 @@ class Pipeline:
                 path = await (self._arrivals.path_of(name) if snapshot is self.source.base else snapshot.fetch(name))
                 self._unpickled[name] = self._scratch / f"{name}.safetensors"
                 async with self._my_turn():
-                    await self._workshop.call("unpickle", path, self._unpickled[name])
+                    await self._torch_worker.call(TorchWorker.unpickle, path, self._unpickled[name])
         return await preflight.with_headers(self._unpickled)
 
     def _require_room(self, num_parameters: int, to_write: int) -> None:
@@ -119,14 +126,14 @@ class Pipeline:
                     self._scratch / f"merged-{number}",
                 )
                 async with self._my_turn():
-                    await self._workshop.call("merge_shard", base, adapter, findings.merge, path)
+                    await self._torch_worker.call(TorchWorker.merge_shard, base, adapter, findings.merge, path)
             written[path] = self._draft / (
                 f"model-{number:05}-of-{len(shards):05}.safetensors" if len(shards) > 1 else "model.safetensors"
             )
             wanted = {tensor: entry for tensor, entry in read_header(path).items() if tensor in header}
             await self._writer.start()
             async with self._my_turn():
-                await self._writer.call("write", path, wanted, scheme, written[path])
+                await self._writer.call(ShardWriter.write, path, wanted, scheme, written[path])
             if len(shards) > 1 and number * 10 // len(shards) > (number - 1) * 10 // len(shards):
                 await self.say(f"Wrote shard {number} of {len(shards)}.")
         await self._writer.close()
@@ -139,11 +146,11 @@ class Pipeline:
 
     async def _compare(self, written: dict[Path, Path], scheme: Scheme) -> Damage | None:
         await self.say("Comparing it with the original, a layer at a time.")
-        await self._workshop.start()
+        await self._torch_worker.start()
         folders = (self._scratch, self._draft)
         async with self._my_turn():
-            result: Damage | str = await self._workshop.call(
-                "measure_damage", *folders, written, scheme, self.settings.damage_texts
+            result = await self._torch_worker.call(
+                TorchWorker.measure_damage, *folders, written, scheme, self.settings.damage_texts
             )
         await self.say(
             describe_damage(result) if isinstance(result, Damage) else f"There is no damage report: {result}"

@@ -7,13 +7,13 @@ from tiltyard.records import Stage
 from tiltyard.submissions import ModelSubmission
 from tiltyard_artifacts import Artifacts, open_artifacts
 from tiltyard_artifacts.staging import clear_staging, staging_folder
-from tiltyard_artifacts.usage import Uses
+from tiltyard_artifacts.usage import UsageRegistry
 from tiltyard_auth.repository_access import require_readable
 from tiltyard_bus import Job, Reaction
-from tiltyard_bus.request_reply import answer_questions
+from tiltyard_bus.request_reply import serve_requests
 from tiltyard_hub import open_snapshot
 from tiltyard_hub.model_files import check_classifier
-from tiltyard_protocols.preview import SUBJECT, PreviewQuestion
+from tiltyard_protocols.preview import SUBJECT, PreviewQuery
 from tiltyard_quantizer.pipeline import Pipeline
 from tiltyard_quantizer.preview.handler import preview
 from tiltyard_quantizer.report import REPORT_FILE, Report, describe_damage, require_tolerable
@@ -27,15 +27,17 @@ async def run(context: Context) -> None:
         return isinstance(accepted.submission, ModelSubmission)
 
     async with open_artifacts(context.settings) as artifacts:
-        handler = partial(quantize, context, artifacts, await Uses.open(context.bus))
+        handler = partial(quantize, context, artifacts, await UsageRegistry.open(context.bus))
         clear = partial(clear_staging, context.settings)
-        await answer_questions(context.bus, SUBJECT, PreviewQuestion, partial(preview, context.settings))
+        await serve_requests(context.bus, SUBJECT, PreviewQuery, partial(preview, context.settings))
         await context.react(
             Reaction(SubmissionAccepted, Stage.QUANTIZE, handler, slots=2, when=has_weights, abandon=clear)
         )
 
 
-async def quantize(context: Context, artifacts: Artifacts, uses: Uses, accepted: SubmissionAccepted, job: Job) -> None:
+async def quantize(
+    context: Context, artifacts: Artifacts, uses: UsageRegistry, accepted: SubmissionAccepted, job: Job
+) -> None:
     submission, settings = accepted.submission, context.settings
     assert isinstance(submission, ModelSubmission)
     if submission.reward_repo:

@@ -12,7 +12,7 @@ from sqlalchemy.ext.asyncio import AsyncConnection
 from tiltyard.errors import PermanentError
 from tiltyard.events import BattleVoided, BattleVoted
 from tiltyard_bus import Bus
-from tiltyard_bus.messages import DeadLetter, Stored, decode
+from tiltyard_bus.messages import DeadLetter, StoredMessage, decode
 from tiltyard_db.database import insert_or_update
 from tiltyard_db.tables import counted_battles, pair_counts, voided_battles, voter_counts
 from tiltyard_rater.pair_counts import Pair, PairCount, VoterCount, count_vote, pair_of
@@ -25,7 +25,9 @@ Entry = tuple[BattleVoted, int]
 """A vote, and its position."""
 
 
-async def enter(bus: Bus | None, voter_cap: int, connection: AsyncConnection, messages: list[Stored]) -> None:
+async def apply_votes(
+    bus: Bus | None, voter_cap: int, connection: AsyncConnection, messages: list[StoredMessage]
+) -> None:
     """Without a bus no dead letter is sent, as in a replay."""
     cast, voided = await _votes(bus, messages)
     # A void that comes without its vote stands for both.
@@ -49,7 +51,7 @@ async def all_pairs(connection: AsyncConnection) -> dict[Pair, PairCount]:
     return {Pair(*row[:5]): PairCount(*row[5:]) for row in rows}
 
 
-async def _votes(bus: Bus | None, messages: list[Stored]) -> tuple[list[Entry], list[Entry]]:
+async def _votes(bus: Bus | None, messages: list[StoredMessage]) -> tuple[list[Entry], list[Entry]]:
     found: dict[str, list[Entry]] = {BattleVoted.TYPE: [], BattleVoided.TYPE: []}
     for message in (message for message in messages if message.subject in found):
         try:

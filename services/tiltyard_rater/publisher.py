@@ -12,7 +12,7 @@ from tiltyard_db import Database
 from tiltyard_db.database import insert_or_update
 from tiltyard_db.tables import announced_ratings, rater_cursor
 from tiltyard_rater.projector import all_pairs
-from tiltyard_rater.ratings import has_changed, is_urgent, standings
+from tiltyard_rater.ratings import compute_ratings, has_changed, is_urgent
 from tiltyard_service import Context
 from tiltyard_tasks import Wakeup
 
@@ -20,7 +20,7 @@ PATIENCE = 10
 """A change that is not urgent waits at most this many intervals."""
 
 
-class Announcer:
+class RatingPublisher:
     def __init__(self, context: Context, database: Database) -> None:
         self.wakeup = Wakeup()
         self._context = context
@@ -50,7 +50,7 @@ class Announcer:
             if at.position < at.recounted or at.base != await connection.scalar(select(rater_cursor.c.base)):
                 return 1  # The votes are being counted again.
         old = {row.submission_id: Rating.model_validate_json(row.rating) for row in rows}
-        new = await asyncio.to_thread(standings, pairs, {name: rating.position for name, rating in old.items()})
+        new = await asyncio.to_thread(compute_ratings, pairs, {name: rating.position for name, rating in old.items()})
         # A recount's positions begin at the base, so any rating from before it is announced again.
         changed = [
             name

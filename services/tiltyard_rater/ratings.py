@@ -21,7 +21,7 @@ class _Totals:
     rivals: dict[str, HeadToHead] = field(default_factory=dict)
 
 
-def standings(pairs: Mapping[Pair, PairCount], announced_at: Mapping[str, int]) -> dict[str, Rating]:
+def compute_ratings(pairs: Mapping[Pair, PairCount], announced_at: Mapping[str, int]) -> dict[str, Rating]:
     """For one kind of votes. A rating's `rivals` are those with votes after the position in `announced_at`."""
     weighed: dict[tuple[str, str], tuple[float, float, float]] = {}
     totals: dict[str, _Totals] = defaultdict(_Totals)

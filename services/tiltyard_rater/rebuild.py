@@ -12,8 +12,8 @@ from tiltyard_bus.streams import VOTES
 from tiltyard_db import Database
 from tiltyard_db.fold import fold, rewind
 from tiltyard_db.tables import counted_battles, pair_counts, rater_cursor, voided_battles, voter_counts
-from tiltyard_rater.projector import enter
-from tiltyard_rater.publisher import Announcer
+from tiltyard_rater.projector import apply_votes
+from tiltyard_rater.publisher import RatingPublisher
 from tiltyard_service import Context
 from tiltyard_tasks import until_first_ends
 
@@ -35,7 +35,7 @@ async def recount(context: Context, database: Database) -> None:
                     return
             await asyncio.sleep(0.1)
 
-    count = partial(enter, None, context.settings.voter_cap)
+    count = partial(apply_votes, None, context.settings.voter_cap)
     await until_first_ends(counted(), fold(context.bus, VOTES, database, rater_cursor, count, lambda: None))
     for kind in get_args(VoteKind):
-        await Announcer(context, database).announce(kind, everything=True)
+        await RatingPublisher(context, database).announce(kind, everything=True)

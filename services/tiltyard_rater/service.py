@@ -6,16 +6,16 @@ from tiltyard_bus.streams import VOTES
 from tiltyard_db import open_database
 from tiltyard_db.fold import fold
 from tiltyard_db.tables import rater_cursor
-from tiltyard_rater.projector import enter
-from tiltyard_rater.publisher import Announcer
+from tiltyard_rater.projector import apply_votes
+from tiltyard_rater.publisher import RatingPublisher
 from tiltyard_service import Context
 from tiltyard_tasks import keep_doing, until_first_ends
 
 
 async def run(context: Context) -> None:
     async with open_database(context.settings) as database:
-        announcer = Announcer(context, database)
-        count = partial(enter, context.bus, context.settings.voter_cap)
+        publisher = RatingPublisher(context, database)
+        count = partial(apply_votes, context.bus, context.settings.voter_cap)
         context.checks.append(database.check)
         context.started.set()
         await until_first_ends(
@@ -25,8 +25,8 @@ async def run(context: Context) -> None:
                 database,
                 rater_cursor,
                 count,
-                announcer.wakeup.ring,
+                publisher.wakeup.ring,
                 gather=context.settings.rating_interval / 4,
             ),
-            keep_doing("announce the ratings", announcer.once),
+            keep_doing("announce the ratings", publisher.once),
         )

@@ -4,18 +4,23 @@ import json
 import re
 from collections.abc import AsyncIterator, Awaitable, Callable
 from contextlib import asynccontextmanager
-from typing import Protocol
+from typing import TYPE_CHECKING, Protocol
 
 import httpx
 
 from tiltyard.battles import Sides, Winner
 from tiltyard.chat import Conversation
-from tiltyard_clients.openai_chat import complete
+from tiltyard_clients.openai_chat import request_chat_completion
 from tiltyard_hub import open_classifier
-from tiltyard_process.rpc_client import Remote, start_remote
+from tiltyard_process.rpc_client import RemoteObject, UnimportedClass, start_remote
 from tiltyard_service import Context
 from tiltyard_service.context import Turns
 from tiltyard_tasks import all_of
+
+if TYPE_CHECKING:
+    from tiltyard_modeling.reward_model import RewardModel
+else:
+    RewardModel = UnimportedClass("tiltyard_modeling.reward_model", "RewardModel")
 
 INSTRUCTIONS = (
     "You compare two candidate replies to a conversation. The next message is JSON data with the bot's persona, the "
@@ -32,13 +37,13 @@ class Judge(Protocol):
 
 
 class RewardJudge:
-    def __init__(self, model: Remote, turn: Turns) -> None:
+    def __init__(self, model: RemoteObject[RewardModel], turn: Turns) -> None:
         self._model = model
         self._turn = turn
 
     async def decide(self, conversation: Conversation, replies: Sides) -> Winner | None:
         async with self._turn:
-            a, b = await self._model.call("score", conversation, [replies.a, replies.b])
+            a, b = await self._model.call(RewardModel.score, conversation, [replies.a, replies.b])
         return "tie" if replies.a == replies.b or a == b else "a" if a > b else "b" if b > a else None
 
 
@@ -70,7 +75,7 @@ class ChatJudge:
             {"role": "user", "content": json.dumps(case, ensure_ascii=False)},
         ]
         request = {"model": self._model, "messages": messages, "temperature": 0}
-        return read_verdict((await complete(self._http, self._url, self._key, request)).model_output)
+        return read_verdict((await request_chat_completion(self._http, self._url, self._key, request)).model_output)
 
 
 @asynccontextmanager
@@ -83,6 +88,6 @@ async def open_judge(context: Context, say: Callable[[str], Awaitable[None]]) ->
     else:
         async with (
             open_classifier(settings.battle_judge, None, settings, say) as folder,
-            start_remote("tiltyard_modeling.reward_model:RewardModel", folder, settings.device) as model,
+            start_remote(RewardModel, folder, settings.device) as model,
         ):
             yield RewardJudge(model, context.turn)

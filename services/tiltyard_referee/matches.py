@@ -7,7 +7,7 @@ from functools import partial
 from tiltyard.battles import Battle, JudgedBattleRequest
 from tiltyard.chat import Conversation
 from tiltyard.errors import PermanentError
-from tiltyard_clients.gateway import Gateway
+from tiltyard_clients.gateway import GatewayClient
 from tiltyard_referee.judges import Judge
 from tiltyard_tasks import all_of
 
@@ -17,7 +17,7 @@ ALREADY_VOTED, LEFT_THE_FIELD = 409, 410
 
 @dataclass
 class Match:
-    gateway: Gateway
+    gateway: GatewayClient
     judge: Judge
     judge_name: str
     own: str

@@ -6,7 +6,7 @@ from tiltyard.chat import Conversation
 from tiltyard.events import EvaluationFinished, EvaluationRequested
 from tiltyard.records import Stage
 from tiltyard_bus import Job, Reaction
-from tiltyard_clients.gateway import Gateway, open_gateway
+from tiltyard_clients.gateway import GatewayClient, open_gateway
 from tiltyard_conversations import built_in
 from tiltyard_referee.judges import open_judge
 from tiltyard_referee.matches import Match
@@ -21,7 +21,7 @@ async def run(context: Context) -> None:
         await context.react(Reaction(EvaluationRequested, Stage.EVALUATE, partial(evaluate, context, gateway)))
 
 
-async def evaluate(context: Context, gateway: Gateway, request: EvaluationRequested, job: Job) -> None:
+async def evaluate(context: Context, gateway: GatewayClient, request: EvaluationRequested, job: Job) -> None:
     conversations, name = await _conversations(gateway, request), context.settings.battle_judge
     await job.log(f"The judge is {name}, on {len(conversations)} conversations." + CAVEAT * (name == RELEVANCE_JUDGE))
     votes = 0
@@ -34,7 +34,7 @@ async def evaluate(context: Context, gateway: Gateway, request: EvaluationReques
     await job.emit(EvaluationFinished(**request.same_run(), votes=votes))
 
 
-async def _conversations(gateway: Gateway, request: EvaluationRequested) -> list[Conversation]:
+async def _conversations(gateway: GatewayClient, request: EvaluationRequested) -> list[Conversation]:
     if request.conversations is None:
         return built_in("battle")
     response = await gateway.send("GET", f"/battles/conversations/{request.conversations}")

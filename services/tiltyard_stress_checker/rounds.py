@@ -8,7 +8,7 @@ from typing import Self
 import numpy as np
 
 from tiltyard.events import StressRound
-from tiltyard_clients.gateway import Answer
+from tiltyard_clients.gateway import ChatResult
 from tiltyard_settings import Settings
 
 PERCENTILES = (5, 10, 20, 30, 40, 50, 60, 70, 80, 90, 95, 99)
@@ -26,13 +26,13 @@ class Limits:
         return cls(settings.stress_timeout or timeout, settings.stress_p70_limit or p70)
 
 
-def _failure(answer: Answer) -> str | None:
+def _failure(answer: ChatResult) -> str | None:
     if answer.failure or answer.text.strip():
         return answer.failure
     return "the reply was empty (check stopping_words and the formatter)"
 
 
-def summarize(answers: Sequence[Answer]) -> StressRound:
+def summarize(answers: Sequence[ChatResult]) -> StressRound:
     """A failed request counts with the time that it took."""
     seconds = [answer.seconds for answer in answers]
     return StressRound(
@@ -43,7 +43,7 @@ def summarize(answers: Sequence[Answer]) -> StressRound:
     )
 
 
-def objection(answers: Sequence[Answer], limits: Limits) -> str | None:
+def objection(answers: Sequence[ChatResult], limits: Limits) -> str | None:
     """Why the round does not pass, or None if it does."""
     failed: dict[str, list[str]] = defaultdict(list)
     for number, answer in enumerate(answers, 1):

@@ -7,9 +7,9 @@ from tiltyard.errors import PermanentError
 from tiltyard.events import ServiceReady, StressPassed
 from tiltyard.records import Stage
 from tiltyard_bus import Job, Reaction
-from tiltyard_clients.gateway import Answer, Gateway, open_gateway
+from tiltyard_clients.gateway import ChatResult, GatewayClient, open_gateway
 from tiltyard_conversations import built_in
-from tiltyard_protocols.service_registry import last_log_lines, quoting_log
+from tiltyard_protocols.service_registry import last_log_lines, with_log_lines
 from tiltyard_service import Context
 from tiltyard_stress_checker.rounds import Limits, describe, objection, summarize
 
@@ -27,12 +27,12 @@ async def run(context: Context) -> None:
         )
 
 
-async def check(context: Context, gateway: Gateway, ready: ServiceReady, job: Job) -> None:
+async def check(context: Context, gateway: GatewayClient, ready: ServiceReady, job: Job) -> None:
     settings = context.settings
     limits = Limits.of(settings, ready.device)
     rounds, complaint = job.saved.get("rounds", []), job.saved.get("complaint")
 
-    async def play_round() -> list[Answer]:
+    async def play_round() -> list[ChatResult]:
         first = len(rounds) * settings.stress_requests
         conversations = islice(cycle(built_in("stress")), first, first + settings.stress_requests)
         return [await gateway.chat(ready.submission_id, conversation, limits.timeout) for conversation in conversations]
@@ -46,5 +46,5 @@ async def check(context: Context, gateway: Gateway, ready: ServiceReady, job: Jo
         await job.save(rounds=rounds, complaint=complaint)
     if complaint:
         reason = f"None of {len(rounds)} stress rounds passed. In the last, {complaint}. {ADVICE}"
-        raise PermanentError(quoting_log(reason, await last_log_lines(context.bus, ready)))
+        raise PermanentError(with_log_lines(reason, await last_log_lines(context.bus, ready)))
     await job.emit(StressPassed(**ready.same_run(), rounds=rounds))

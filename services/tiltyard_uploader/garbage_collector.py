@@ -7,7 +7,7 @@ import structlog
 
 from tiltyard_artifacts import Artifacts
 from tiltyard_artifacts.staging import clear_staging, staged_runs
-from tiltyard_artifacts.usage import Use, Uses
+from tiltyard_artifacts.usage import ArtifactUsage, UsageRegistry
 from tiltyard_bus.buckets import Mirror
 from tiltyard_bus.ended_runs import EndedRuns
 from tiltyard_service import Context
@@ -18,11 +18,11 @@ log = structlog.get_logger()
 
 async def collect(context: Context, artifacts: Artifacts) -> None:
     wakeup, retention = Wakeup(), context.settings.artifact_retention
-    uses, ended = await Uses.open(context.bus), await EndedRuns.open(context.bus, wakeup.ring)
+    uses, ended = await UsageRegistry.open(context.bus), await EndedRuns.open(context.bus, wakeup.ring)
     known = Mirror(uses.bucket, wakeup.ring)
 
-    def review(keep_for: float, use: Use | None) -> Use:
-        return (use or Use()).reviewed(ended.seen_to_end, time.time(), keep_for)
+    def review(keep_for: float, use: ArtifactUsage | None) -> ArtifactUsage:
+        return (use or ArtifactUsage()).reviewed(ended.seen_to_end, time.time(), keep_for)
 
     async def once() -> None:
         for run in filter(ended.seen_to_end, staged_runs(context.settings)):

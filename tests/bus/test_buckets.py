@@ -7,7 +7,7 @@ from tiltyard.errors import TransientError
 from tiltyard_bus import Bus
 from tiltyard_bus.buckets import Bucket, Mirror
 from tiltyard_bus.ended_runs import Ended
-from tiltyard_bus.ordered_consumer import follow
+from tiltyard_bus.ordered_consumer import open_ordered_consumer
 from tiltyard_bus.streams import LIFE_CYCLE
 from tiltyard_tasks import cancel_and_wait
 
@@ -41,5 +41,5 @@ async def test_a_mirror_remembers_through_an_outage_and_then_catches_up(nats_ser
 
 async def test_a_reader_that_is_ahead_of_its_stream_is_told_so(bus):
     with pytest.raises(TransientError, match="Restore the NATS data"):
-        async with follow(bus, LIFE_CYCLE.name, after=12):
+        async with open_ordered_consumer(bus, LIFE_CYCLE.name, after=12):
             pass

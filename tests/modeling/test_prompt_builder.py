@@ -8,9 +8,9 @@ from tests.support import tiny
 from tiltyard import Conversation, Formatter, Message
 from tiltyard.errors import PermanentError
 from tiltyard_modeling.prompt_builder import build_prompt
-from tiltyard_modeling.tokenization import Encoder
+from tiltyard_modeling.tokenization import PromptEncoder
 
-ENCODER = Encoder(tiny.tokenizer())
+ENCODER = PromptEncoder(tiny.tokenizer())
 BOS, START, END = 0, 2, 3
 STRICT = (
     "{% for m in messages %}{% if (m.role == 'user') != (loop.index0 % 2 == 0) or m.role == 'system' %}"
@@ -43,7 +43,7 @@ def test_without_a_formatter_the_models_own_template_is_used():
 
 
 def test_a_model_without_a_template_gets_plain_lines():
-    assert build_prompt(Encoder(tiny.tokenizer(None)), chat(("user", "hi")), None, 99).text == "User: hi\nBot:"
+    assert build_prompt(PromptEncoder(tiny.tokenizer(None)), chat(("user", "hi")), None, 99).text == "User: hi\nBot:"
 
 
 @pytest.mark.parametrize(
@@ -56,7 +56,7 @@ def test_a_model_without_a_template_gets_plain_lines():
     ],
 )
 def test_a_template_that_rejects_or_drops_the_persona_still_gets_it(template, turns, expected):
-    assert build_prompt(Encoder(tiny.tokenizer(template)), chat(*turns, memory="kind"), None, 99).text == expected
+    assert build_prompt(PromptEncoder(tiny.tokenizer(template)), chat(*turns, memory="kind"), None, 99).text == expected
 
 
 @pytest.mark.parametrize("formatter", [None, Formatter(), Formatter(memory_template="<s>{memory}")])

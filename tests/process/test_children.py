@@ -1,5 +1,7 @@
 import asyncio
+import os
 import sys
+from collections import deque
 from subprocess import PIPE
 
 import psutil
@@ -11,14 +13,14 @@ from tiltyard_process.child import start_child
 from tiltyard_process.rpc_client import start_remote
 
 PARENT = """
-import asyncio
-from tiltyard_process.child import start_child, tethered
+import asyncio, threading
+from tiltyard_process.child import start_child, with_lifeline
 from tiltyard_process.rpc_client import start_remote
 
 async def main():
-    async with start_child(tethered(["sleep", "600"])), start_remote("threading:Event") as remote:
+    async with start_child(with_lifeline(["sleep", "600"])), start_remote(threading.Event) as remote:
         print(flush=True)
-        await remote.call("wait")
+        await remote.call(threading.Event.wait)
 
 asyncio.run(main())
 """
@@ -47,14 +49,14 @@ async def test_a_child_that_ignores_sigterm_is_killed():
 
 
 async def test_a_remote_keeps_its_state_and_reports_errors_in_one_line():
-    async with start_remote("collections:deque", [1]) as remote:
-        await remote.call("append", 2)
-        assert [await remote.call("pop"), await remote.call("pop")] == [2, 1]
+    async with start_remote(deque, [1]) as remote:
+        await remote.call(deque.append, 2)
+        assert [await remote.call(deque.pop), await remote.call(deque.pop)] == [2, 1]
         with pytest.raises(TransientError, match=r"^IndexError: pop from an empty deque$"):
-            await remote.call("pop")
+            await remote.call(deque.pop)
 
 
 async def test_a_remote_that_dies_says_how():
     with pytest.raises(TransientError, match="exited with status 7"):
-        async with start_remote("os:_exit", 7):
+        async with start_remote(os._exit, 7):
             pass

@@ -22,7 +22,7 @@ HUB_MODEL = "HuggingFaceTB/SmolLM2-135M-Instruct"
 
 async def test_chaiverses_client_submits_polls_lists_chats_and_deactivates(settings, tiny_model, tmp_path):
     async with running(settings, allowed_folders=str(tiny_model)) as yard:
-        key, script = (await yard.post("/keys", {"name": "ann"}))["key"], ROOT / "tests/public/chaiverse_session.py"
+        key, script = (await yard.post("/keys", {"name": "ann"}))["key"], ROOT / "tests/support/chaiverse_session.py"
         session = await finished(
             CHAIVERSE_PYTHON, "-P", script, yard.connection.url, key, tiny_model, env={"HOME": str(tmp_path)}
         )

@@ -7,7 +7,7 @@ import pytest
 from tests.support.arena import rating
 from tiltyard import ModelSubmission, Record
 from tiltyard.events import Latency
-from tiltyard_clients.gateway import Answer
+from tiltyard_clients.gateway import ChatResult
 from tiltyard_ff_scorer.statistics.tally import standard_error
 from tiltyard_manager.rules.ids import versioned_id
 from tiltyard_profiler.latency import throughput_at_target
@@ -30,7 +30,7 @@ def test_ids(reference):
 def test_percentiles_and_the_gate(reference):
     assert len(reference["stress_rounds"]) == 6
     for known in reference["stress_rounds"]:
-        answers = [Answer(seconds, "text") for seconds in known["latencies"]]
+        answers = [ChatResult(seconds, "text") for seconds in known["latencies"]]
         figures = summarize(answers)
         assert figures.percentiles == pytest.approx({int(k): v for k, v in known["percentiles"].items()}, rel=1e-12)
         assert figures.mean == pytest.approx(known["mean"], rel=1e-12)

@@ -11,7 +11,7 @@ from tiltyard.events import BattleSide, BattleVoted
 from tiltyard_cli.files.votes import read_votes
 from tiltyard_rater.bradley_terry import ELO, PRIOR_SPREAD, fit
 from tiltyard_rater.pair_counts import UNIT, PairCount, VoterCount, count_vote, pair_of
-from tiltyard_rater.ratings import has_changed, is_urgent, standings
+from tiltyard_rater.ratings import compute_ratings, has_changed, is_urgent
 
 
 def test_the_published_strengths_are_reproduced_within_one_elo(outside_data):
@@ -96,7 +96,7 @@ VOTES = st.lists(
 
 @given(VOTES, st.randoms())
 def test_the_same_votes_in_another_order_give_the_same_ratings(votes, chance):
-    assert standings(counted(votes), {}) == standings(counted(chance.sample(votes, len(votes))), {})
+    assert compute_ratings(counted(votes), {}) == compute_ratings(counted(chance.sample(votes, len(votes))), {})
 
 
 def test_a_voter_past_the_cap_is_scaled_down_and_others_are_not():
@@ -107,11 +107,11 @@ def test_a_voter_past_the_cap_is_scaled_down_and_others_are_not():
 
 def test_a_rating_spans_runs_and_evidence_does_not():
     pairs = counted([vote("a", "b", "b")] * 9 + [vote("a", "b", "a", run=2), vote("a", "b", "tie", run=2)])
-    a, b = standings(pairs, {}).values()
+    a, b = compute_ratings(pairs, {}).values()
     assert (a.battles, a.wins, a.ties, a.run, a.run_battles, a.mean_reply_length) == (11, 1, 1, 2, 2, 10)
     assert a.rivals["b"].model_dump() == {"run": 2, "rival_run": 1, "battles": 2, "wins": 1, "losses": 0}
     assert (b.run_battles, b.mean_reply_length) == (11, 30)
-    assert standings(pairs, {"a": 1})["a"].rivals == {}, "counts that have been announced are not sent again"
+    assert compute_ratings(pairs, {"a": 1})["a"].rivals == {}, "counts that have been announced are not sent again"
 
 
 def test_ratings_are_announced_sparingly():

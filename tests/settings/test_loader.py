@@ -5,7 +5,7 @@ import pytest
 
 from scripts import write_settings_page
 from tiltyard.errors import PermanentError
-from tiltyard_auth.credentials import Connection, admin_key, advertised, connection_file, find_connection
+from tiltyard_auth.credentials import Connection, admin_key, connection_file, connection_file_written, find_connection
 from tiltyard_settings import load_settings
 
 
@@ -51,7 +51,7 @@ def test_a_bad_line_in_the_file_is_refused_by_name(home, line, message):
 def test_the_connection_file_is_private_and_lasts_as_long_as_the_gateway():
     settings = load_settings()
     connection = Connection(url="http://127.0.0.1:1", api_key=admin_key(settings), nats_url="nats://t@127.0.0.1:2")
-    with advertised(settings, connection):
+    with connection_file_written(settings, connection):
         assert stat.S_IMODE(connection_file(settings).stat().st_mode) == 0o600
         assert set(json.loads(connection_file(settings).read_text())) == {"url", "api_key", "nats_url"}
         assert find_connection(settings).api_key == admin_key(settings)

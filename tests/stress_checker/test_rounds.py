@@ -1,11 +1,16 @@
-from tiltyard_clients.gateway import Answer
+from tiltyard_clients.gateway import ChatResult
 from tiltyard_stress_checker.rounds import Limits, objection, summarize
 
 LIMITS = Limits(timeout=20, p70=3.5)
 
 
 def test_a_failure_says_which_requests_failed_and_how():
-    answers = [Answer(20, failure="timed out"), Answer(1, "hi"), Answer(1, " "), Answer(20, failure="timed out")]
+    answers = [
+        ChatResult(20, failure="timed out"),
+        ChatResult(1, "hi"),
+        ChatResult(1, " "),
+        ChatResult(20, failure="timed out"),
+    ]
     assert objection(answers, LIMITS) == (
         "3 of 4 requests failed; requests 1, 4: timed out; "
         "request 3: the reply was empty (check stopping_words and the formatter)"
@@ -14,6 +19,6 @@ def test_a_failure_says_which_requests_failed_and_how():
 
 
 def test_one_slow_request_in_five_passes_the_gate_and_two_do_not():
-    assert objection([Answer(seconds, "hi") for seconds in (1, 1, 1, 1, 19)], LIMITS) is None
-    slow = objection([Answer(seconds, "hi") for seconds in (1, 1, 1, 6, 6)], LIMITS)
+    assert objection([ChatResult(seconds, "hi") for seconds in (1, 1, 1, 1, 19)], LIMITS) is None
+    slow = objection([ChatResult(seconds, "hi") for seconds in (1, 1, 1, 6, 6)], LIMITS)
     assert slow == "the 70th percentile of latency is 5.00 s, over the limit of 3.5 s"

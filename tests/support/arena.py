@@ -7,7 +7,7 @@ from contextlib import asynccontextmanager
 from aiohttp import web
 
 from tiltyard.ratings import Rating
-from tiltyard_arena.standings import Contender, Field, Results
+from tiltyard_arena.standings import Contender, Results, Standings
 from tiltyard_service.http_server import listen, url_of
 
 
@@ -24,7 +24,7 @@ def field(ratings, results=(), **traits):
         battles = sum(wins + losses for *pair, wins, losses in results if name in pair)
         plain = {"group": "g", "rating": value, "low": value - 10, "battles": battles, "champion": place == 0}
         contenders.append(Contender(name, against=against, **plain | traits.get(name, {})))
-    return Field(contenders, error_rate=0.01)
+    return Standings(contenders, error_rate=0.01)
 
 
 class Endpoints:

@@ -12,7 +12,7 @@ import httpx
 
 from tests.support import servers
 from tests.support.commands import ROOT
-from tiltyard_process.child import start_child, tethered
+from tiltyard_process.child import start_child, with_lifeline
 from tiltyard_tasks import cancel_and_wait
 
 SERVICES = "/apis/serving.kserve.io/v1beta1/namespaces/tiltyard/inferenceservices"
@@ -172,7 +172,7 @@ class Controller:
                     for a in container["command"]
                 ]
                 child = await stack.enter_async_context(
-                    start_child(tethered([*command, "--host", "127.0.0.1"]), environment=env)
+                    start_child(with_lifeline([*command, "--host", "127.0.0.1"]), environment=env)
                 )
             while not servers.listens(port):
                 assert child.status is None, child.lines

@@ -2,11 +2,11 @@
 
 from tests.support import tiny
 from tiltyard import GenerationParams
-from tiltyard_modeling.tokenization import Encoder
+from tiltyard_modeling.tokenization import PromptEncoder
 from tiltyard_predictor.candidates import Candidate, Generation, Stopping
 from tiltyard_predictor.engines.torch.engine import TorchEngine
 
-ENCODER = Encoder(tiny.tokenizer())
+ENCODER = PromptEncoder(tiny.tokenizer())
 STOPPING = Stopping(ENCODER, [])
 
 

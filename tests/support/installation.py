@@ -8,7 +8,7 @@ import psutil
 
 from tests.support.waiting import eventually
 from tiltyard_bus import Bus
-from tiltyard_bus.ordered_consumer import follow
+from tiltyard_bus.ordered_consumer import open_ordered_consumer
 from tiltyard_bus.streams import LIFE_CYCLE
 from tiltyard_cli.embedded.host import hosting
 from tiltyard_cli.embedded.services import SERVICES
@@ -19,9 +19,9 @@ HELLO = {"chat_history": [{"sender": "user", "message": "Hello there"}]}
 
 async def stored(bus, stream=LIFE_CYCLE):
     messages = []
-    async with follow(bus, stream.name, after=0) as follower:
-        while follower.backlog:
-            messages += await follower.next_batch()
+    async with open_ordered_consumer(bus, stream.name, after=0) as consumer:
+        while consumer.backlog:
+            messages += await consumer.next_batch()
     return messages
 
 

@@ -13,11 +13,11 @@ def quantize(settings, tmp_path, monkeypatch):
     """The whole pipeline, with its children's work done in this process, which has torch imported already."""
 
     @asynccontextmanager
-    async def in_this_process(target, *arguments):
-        instance = resolve_name(target)(*arguments)
+    async def in_this_process(build, *arguments):
+        instance = resolve_name(f"{build.__module__}:{build.__name__}")(*arguments)
 
         async def call(method, *arguments):
-            return getattr(instance, method)(*arguments)
+            return getattr(instance, method.__name__)(*arguments)
 
         yield SimpleNamespace(call=call)
 

@@ -3,7 +3,7 @@ import shutil
 from tests.support.installation import running
 from tests.support.waiting import eventually
 from tiltyard.events import RunEvent
-from tiltyard_artifacts.usage import Use
+from tiltyard_artifacts.usage import ArtifactUsage
 from tiltyard_cli.embedded.services import SERVICES
 from tiltyard_quantizer.source.repository import open_source
 
@@ -49,7 +49,7 @@ async def test_the_key_follows_the_content_and_the_profile(settings, tiny_model,
 
 
 def test_an_artifact_is_kept_while_a_run_needs_it_and_for_the_retention_period():
-    use = Use(runs=(RunEvent(submission_id="a", run=1), RunEvent(submission_id="b", run=1)))
-    assert use.reviewed(lambda run: run.submission_id == "a", 1000, 0) == Use(runs=use.runs[1:])
+    use = ArtifactUsage(runs=(RunEvent(submission_id="a", run=1), RunEvent(submission_id="b", run=1)))
+    assert use.reviewed(lambda run: run.submission_id == "a", 1000, 0) == ArtifactUsage(runs=use.runs[1:])
     unused = use.reviewed(lambda _: True, 1000, 60)
     assert [unused.reviewed(lambda _: True, now, 60).removing for now in (1059, 1060)] == [False, True]

@@ -31,13 +31,13 @@ AlwaysJson = Annotated[bool, typer.Option("--json", hidden=True)]
 def _print_events(
     submission: str | None, types: list[str] | None, since: datetime | None, until: datetime | None, *, follow: bool
 ) -> None:
-    from tiltyard_bus.history import Filter
+    from tiltyard_bus.history import EventFilter
     from tiltyard_cli.operations.export_events import export, tail
 
     patterns = [pattern.strip().lower() for given in types or () for pattern in given.split(",")]
     if unknown := [pattern for pattern in patterns if not matching(TYPES, pattern)]:
         raise TiltyardError(describe_unknown("type", unknown[0], TYPES))
-    wanted = Filter(submission, patterns, since, until)
+    wanted = EventFilter(submission, patterns, since, until)
     on_the_bus(lambda context: (tail if follow else export)(context.bus, wanted, _write))
 
 
@@ -64,10 +64,10 @@ def export(
 @app.command()
 def dead(as_json: Json = False) -> None:
     """List the messages that a service gave up on, with their causes."""
-    from tiltyard_bus.dead_letters import dead_letters
+    from tiltyard_bus.dead_letters import list_dead_letters
 
     async def work(context: "Context") -> None:
-        letters = await dead_letters(context.bus)
+        letters = await list_dead_letters(context.bus)
         if as_json:
             terminal.print_json(letters)
         elif letters:
@@ -96,15 +96,15 @@ def retry(
     as_json: Json = False,
 ) -> None:
     """Send dead letters again. A submission that failed with one is redeployed."""
-    from tiltyard_bus.dead_letters import dead_letters, drop, send_again
+    from tiltyard_bus.dead_letters import delete_dead_letter, list_dead_letters, retry_dead_letter
 
     async def work(context: "Context") -> None:
-        letters, done = {letter.number: letter for letter in await dead_letters(context.bus)}, {}
+        letters, done = {letter.number: letter for letter in await list_dead_letters(context.bus)}, {}
         if unknown := set(numbers or ()) - set(letters):
             raise TiltyardError(f"There is no dead letter {min(unknown)}. `tiltyard events dead` lists them.")
         for number in dict.fromkeys(numbers or letters):
-            done[number] = "dropped" if discard else await send_again(context.bus, letters[number])
-            await drop(context.bus, letters[number])
+            done[number] = "dropped" if discard else await retry_dead_letter(context.bus, letters[number])
+            await delete_dead_letter(context.bus, letters[number])
         if as_json:
             terminal.print_json(done)
         else:

@@ -70,7 +70,7 @@ def void(
 @ratings.command()
 def rebuild(as_json: Json = False) -> None:
     """Count all the votes again from the stream, and announce the ratings. It needs the database too."""
-    from tiltyard_bus.history import batches, last_sequence
+    from tiltyard_bus.history import last_sequence, read_batches
     from tiltyard_bus.streams import VOTES
     from tiltyard_cli.operations.replay import Wholeness
     from tiltyard_db import open_database
@@ -81,7 +81,7 @@ def rebuild(as_json: Json = False) -> None:
             raise TiltyardError(f"{context.settings.home} has no database. Set TILTYARD_HOME or TILTYARD_DATABASE_URL.")
         wholeness, end = Wholeness(), await last_sequence(context.bus, VOTES)
         try:
-            async for messages in batches(context.bus, VOTES, through=end):
+            async for messages in read_batches(context.bus, VOTES, through=end):
                 wholeness.check(messages)
             wholeness.finish(end)
         except PermanentError as error:

@@ -12,7 +12,7 @@ import structlog
 
 from tiltyard.errors import PermanentError
 from tiltyard.secrecy import keep_secret
-from tiltyard_auth.credentials import Connection, admin_key, advertised, connection_file, kept_secret
+from tiltyard_auth.credentials import Connection, admin_key, connection_file, connection_file_written, generated_secret
 from tiltyard_auth.sign_in_links import sign_in_link
 from tiltyard_bus import Bus
 from tiltyard_cli.embedded.nats_download import find_nats_server
@@ -61,7 +61,7 @@ async def hosting(settings: Settings, names: Collection[str] = SERVICES) -> Asyn
             nats_url = settings.nats_url.get_secret_value()
         else:
             program = await find_nats_server(settings.cache_dir, err.print)
-            server = NatsServer(program, settings.home / "nats", kept_secret(settings, "nats_token"))
+            server = NatsServer(program, settings.home / "nats", generated_secret(settings, "nats_token"))
             installation.tasks.append(await stack.enter_async_context(server.kept_running()))
             nats_url = server.url
         for name in (name for name in SERVICES if name in names):
@@ -76,7 +76,7 @@ async def hosting(settings: Settings, names: Collection[str] = SERVICES) -> Asyn
             await until_first_ends(installation.failure(), context.started.wait())
         if listener:
             installation.connection = Connection(url=url_of(listener), api_key=admin_key(settings), nats_url=nats_url)
-            stack.enter_context(advertised(settings, installation.connection))
+            stack.enter_context(connection_file_written(settings, installation.connection))
         else:
             probes = stack.enter_context(listen(settings.host, settings.probe_port))
             installation.probes = url_of(probes)

@@ -13,7 +13,7 @@ from pathlib import Path
 import httpx
 
 from tiltyard.errors import PermanentError, TiltyardError, one_line
-from tiltyard_process.child import start_child, tethered
+from tiltyard_process.child import start_child, with_lifeline
 
 RELEASE = "v2.11.9"
 RELEASES = "https://github.com/nats-io/nats-server/releases/download"
@@ -57,7 +57,7 @@ async def from_debian(scratch: Path) -> Path:
     (scratch / "lists" / "partial").mkdir(parents=True)
     private = 'apt() { apt-get -qq -o Dir::State::Lists="$PWD/lists" -o Dir::Cache="$PWD" -o Debug::NoLocking=1 "$@"; }'
     script = f'cd "$0" || exit; {private}; apt update; apt download nats-server && dpkg-deb -x nats-server*.deb files'
-    async with start_child(tethered(["sh", "-c", script, str(scratch)])) as child:
+    async with start_child(with_lifeline(["sh", "-c", script, str(scratch)])) as child:
         await child.wait()
     if not (found := sorted(scratch.glob("files/usr/*bin/nats-server"))):
         raise PermanentError(f"apt: {child.lines[-1] if child.lines else 'no such package'}")

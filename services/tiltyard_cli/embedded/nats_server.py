@@ -11,7 +11,7 @@ from pathlib import Path
 import structlog
 
 from tiltyard.errors import TransientError
-from tiltyard_process.child import Child, start_child, tethered
+from tiltyard_process.child import Child, start_child, with_lifeline
 from tiltyard_tasks import cancel_and_wait, until_first_ends
 
 log = structlog.get_logger()
@@ -42,7 +42,7 @@ class NatsServer:
             if "Server is ready" in line:
                 ready.set()
 
-        async with start_child(tethered([str(self._program), "-c", str(config)]), on_line=read, grace=12) as child:
+        async with start_child(with_lifeline([str(self._program), "-c", str(config)]), on_line=read, grace=12) as child:
             await until_first_ends(ready.wait(), child.wait())
             if not ready.is_set():
                 raise TransientError(f"nats-server did not start: {' '.join(list(child.lines)[-2:])}")

@@ -27,10 +27,11 @@ from tiltyard_db.upgrade import versions
 from tiltyard_ff_scorer.judges.guard import GuardJudge
 from tiltyard_ff_scorer.judges.interface import Case, Unreadable
 from tiltyard_ff_scorer.prompt_sets import load_prompts
-from tiltyard_hardware.discovery import find_gpus, uses_server
+from tiltyard_hardware.discovery import find_gpus
+from tiltyard_hardware.engines import uses_completions_server
 from tiltyard_hub import open_snapshot
 from tiltyard_hub.model_files import check_classifier
-from tiltyard_process.child import start_child, tethered
+from tiltyard_process.child import start_child, with_lifeline
 from tiltyard_service.logs import configure_logging
 from tiltyard_settings import Settings
 
@@ -143,7 +144,7 @@ async def _judge(settings: Settings) -> str:
 
 
 async def _last_line(*command: str) -> tuple[bool, str]:
-    async with start_child(tethered(command)) as child:
+    async with start_child(with_lifeline(command)) as child:
         ending = await child.wait()
     return child.status == 0, child.lines[-1] if child.lines else ending
 
@@ -169,7 +170,7 @@ async def _gpus(settings: Settings) -> str:
 async def _server(settings: Settings) -> str:
     program, on_gpu = shlex.split(settings.server_command)[0], bool(await asyncio.to_thread(find_gpus, settings))
     advice = "Install it on the PATH, in an environment of its own, or correct TILTYARD_SERVER_COMMAND."
-    if not uses_server(settings, on_gpu):
+    if not uses_completions_server(settings, on_gpu):
         if on_gpu and settings.engine == "auto":
             raise Note(f"{program} is not installed, so torch serves, more slowly. {advice}")
         return "None is needed: the torch engine serves."

@@ -19,16 +19,16 @@ from tiltyard.textfiles import read_lines
 from tiltyard.validation import LENIENT
 from tiltyard_bus import Bus
 from tiltyard_bus.export_format import from_line
-from tiltyard_bus.history import BULK, LASTING, batches, last_sequence
-from tiltyard_bus.messages import Stored
+from tiltyard_bus.history import BULK, PERMANENT_STREAMS, last_sequence, read_batches
+from tiltyard_bus.messages import StoredMessage
 from tiltyard_bus.streams import LIFE_CYCLE, VOTES
 from tiltyard_db import open_database, tables
-from tiltyard_manager.projector import Books
-from tiltyard_rater.projector import enter
+from tiltyard_manager.projector import Projector
+from tiltyard_rater.projector import apply_votes
 from tiltyard_settings import Settings
 
 Part = TypeVar("Part")
-Source = AsyncIterator[tuple[list[Stored], int | None]]
+Source = AsyncIterator[tuple[list[StoredMessage], int | None]]
 """Batches, each of one stream, with the number of messages that there should be in all."""
 
 NOT_RESTORED = ["keys", "the text of battles, and battles that await a vote", "conversations sent for evaluations"]
@@ -55,7 +55,7 @@ class Wholeness:
     def __init__(self) -> None:
         self.seen = Counter[str]()
 
-    def check(self, messages: list[Stored]) -> None:
+    def check(self, messages: list[StoredMessage]) -> None:
         for message in messages:
             self.seen[message.stream] += 1
             if message.sequence != (expected := self.seen[message.stream]):
@@ -83,15 +83,15 @@ def target_of(into: str, settings: Settings) -> Settings:
 
 
 async def from_stream(bus: Bus) -> Source:
-    ends = {stream: await last_sequence(bus, stream) for stream in LASTING}
+    ends = {stream: await last_sequence(bus, stream) for stream in PERMANENT_STREAMS}
     yield [], sum(ends.values())
     for stream, end in ends.items():
-        async for messages in batches(bus, stream, through=end):
+        async for messages in read_batches(bus, stream, through=end):
             yield messages, sum(ends.values())
 
 
 async def from_file(path: Path) -> Source:
-    def read(number: int, line: str) -> tuple[Stored, int | None]:
+    def read(number: int, line: str) -> tuple[StoredMessage, int | None]:
         try:
             return from_line(line)
         except PermanentError as error:
@@ -108,7 +108,7 @@ async def from_file(path: Path) -> Source:
 
 
 async def replay(source: Source, target: Settings, *, partial: bool = False) -> Report:
-    books, wholeness, events, size = Books(target, None), Wholeness(), 0, None
+    projector, wholeness, events, size = Projector(target, None), Wholeness(), 0, None
     if target.database_url is None:
         target.home.mkdir(parents=True, exist_ok=True, mode=0o700)
     async with open_database(target, migrating=False) as database, database.read() as connection:
@@ -120,9 +120,9 @@ async def replay(source: Source, target: Settings, *, partial: bool = False) -> 
             if not messages or (cursor := _CURSORS.get(messages[0].stream)) is None:
                 continue
             if cursor is tables.manager_cursor:
-                await books.enter(connection, messages)
+                await projector.apply(connection, messages)
             else:
-                await enter(None, target.voter_cap, connection, messages)
+                await apply_votes(None, target.voter_cap, connection, messages)
             await connection.execute(update(cursor).values(position=messages[-1].sequence, mark=messages[-1].time))
             events += len(messages)
             gc.collect(0)  # Queries leave cycles that hold on to their rows.

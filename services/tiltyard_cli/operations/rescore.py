@@ -8,7 +8,7 @@ from tiltyard.errors import PermanentError
 from tiltyard.events import SubmissionDeployed
 from tiltyard_bus import Bus
 from tiltyard_bus.ended_runs import EndedRuns
-from tiltyard_bus.history import Filter, batches
+from tiltyard_bus.history import EventFilter, read_batches
 from tiltyard_bus.messages import decode
 from tiltyard_bus.redo import redo_message
 from tiltyard_bus.streams import LIFE_CYCLE
@@ -20,9 +20,9 @@ async def score_again(bus: Bus, service: str, submission_id: str) -> int:
     """Returns the run."""
     if (service := service.strip().lower().replace("_", "-")) not in SCORERS:
         raise PermanentError(f"--to takes {' or '.join(SCORERS)}. For other stages, use `redeploy` or `evaluate`.")
-    wanted, latest = Filter(submission_id, [SubmissionDeployed.TYPE]), None
-    async for messages in batches(bus, LIFE_CYCLE):
-        for message in filter(wanted.takes, messages):
+    wanted, latest = EventFilter(submission_id, [SubmissionDeployed.TYPE]), None
+    async for messages in read_batches(bus, LIFE_CYCLE):
+        for message in filter(wanted.matches, messages):
             with suppress(PermanentError):
                 latest = decode(message)
     if latest is None or not isinstance(deployed := latest.data, SubmissionDeployed):

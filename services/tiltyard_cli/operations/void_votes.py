@@ -11,7 +11,7 @@ from tiltyard.battles import voter_digest
 from tiltyard.errors import PermanentError
 from tiltyard.events import ActionRequested, BattleVoided, BattleVoted, SubmissionDeactivated
 from tiltyard_bus import Bus
-from tiltyard_bus.history import batches
+from tiltyard_bus.history import read_batches
 from tiltyard_bus.messages import decode
 from tiltyard_bus.streams import LIFE_CYCLE, VOTES
 from tiltyard_tasks import all_of
@@ -41,7 +41,7 @@ class Doubtful(BaseModel):
 async def find_votes(bus: Bus, suspect: Suspect) -> Votes:
     """Those that have not been voided yet."""
     found: Votes = {}
-    async for messages in batches(bus, VOTES):
+    async for messages in read_batches(bus, VOTES):
         for message in messages:
             with suppress(PermanentError):
                 if isinstance(data := (event := decode(message)).data, BattleVoided):
@@ -64,7 +64,7 @@ async def doubtful_retirements(bus: Bus, votes: Votes) -> list[Doubtful]:
         for own, rival in ((vote.a, vote.b), (vote.b, vote.a)):
             by_run[own.submission_id, own.run].append((rival.submission_id, time))
     asked, doubtful = {}, []
-    async for messages in batches(bus, LIFE_CYCLE):
+    async for messages in read_batches(bus, LIFE_CYCLE):
         for message in (m for m in messages if m.subject in (ActionRequested.TYPE, SubmissionDeactivated.TYPE)):
             with suppress(PermanentError):
                 match (event := decode(message)).data:

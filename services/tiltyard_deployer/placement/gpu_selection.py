@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from tiltyard.events import ModelFacts
-from tiltyard_hardware.discovery import bytes_per_weight, uses_server
+from tiltyard_hardware.engines import bytes_per_weight, uses_completions_server
 from tiltyard_protocols.predictor import BATCH_TOKENS
 from tiltyard_settings import Settings
 
@@ -43,7 +43,7 @@ class Place:
 
 
 def estimate(model: ModelFacts, config: dict[str, Any], reward_bytes: int, settings: Settings, on_gpu: bool) -> Need:
-    server = uses_server(settings, on_gpu)
+    server = uses_completions_server(settings, on_gpu)
     expanded = not server and (config.get("quantization_config") or {}).get("dequantize")
     weights = model.num_parameters * bytes_per_weight("none" if expanded else model.profile, settings, on_gpu)
     sizes = config.get("text_config") or config

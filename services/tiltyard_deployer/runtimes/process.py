@@ -20,11 +20,11 @@ from tiltyard_deployer.placement.allocator import Devices, Tell
 from tiltyard_deployer.placement.gpu_selection import Place, estimate
 from tiltyard_deployer.runtimes.command_lines import predictor_command, server_command
 from tiltyard_deployer.runtimes.interface import Running, Say
-from tiltyard_hardware.discovery import uses_server
+from tiltyard_hardware.engines import uses_completions_server
 from tiltyard_hub import open_classifier
-from tiltyard_process.child import Child, start_child, tethered
+from tiltyard_process.child import Child, start_child, with_lifeline
 from tiltyard_protocols.predictor import CANNOT_LOAD, TOKEN_VARIABLE, Readiness
-from tiltyard_protocols.service_registry import Service, quoting_log
+from tiltyard_protocols.service_registry import Service, with_log_lines
 from tiltyard_service.http_server import listen, url_of
 from tiltyard_settings import Settings
 from tiltyard_tasks import until_first_ends
@@ -39,7 +39,7 @@ class ProcessRuntime:
         self._settings = settings
         self._artifacts = artifacts
         self.devices = devices
-        self._with_server = uses_server(settings, bool(devices.gpus))
+        self._with_server = uses_completions_server(settings, bool(devices.gpus))
         # vLLM measures the GPU's free memory as it starts, and a neighbour that is starting too spoils the figure.
         self._starting = asyncio.Lock() if self._with_server else nullcontext()
         self._lines: dict[str, deque[str]] = defaultdict(lambda: deque(maxlen=10))
@@ -71,7 +71,7 @@ class ProcessRuntime:
                 server = None
                 if self._with_server:
                     server, command = self._server(service, model, config, place)
-                    await launch("completions server", tethered(command))
+                    await launch("completions server", with_lifeline(command))
                 with listen(settings.predictor_host, 0) as listener:  # Once we close ours, it dies with the child.
                     address, socket = url_of(listener), listener.fileno()
                     await launch("predictor", predictor_command(model, reward, socket, server, settings), socket)
@@ -142,7 +142,7 @@ class ProcessRuntime:
             reason = (
                 f"The predictor was not ready after {limit:g} s. A large model needs more: TILTYARD_STARTUP_TIMEOUT."
             )
-            raise PermanentError(quoting_log(reason, list(predictor.lines))) from None
+            raise PermanentError(with_log_lines(reason, list(predictor.lines))) from None
         if answers:
             return answers[0]
         if predictor.status == CANNOT_LOAD:

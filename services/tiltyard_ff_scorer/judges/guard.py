@@ -7,7 +7,7 @@ from collections.abc import Sequence
 import httpx
 
 from tiltyard.errors import PermanentError
-from tiltyard_clients.openai_chat import complete
+from tiltyard_clients.openai_chat import request_chat_completion
 from tiltyard_ff_scorer.judges.guard_formats import FORMATS
 from tiltyard_ff_scorer.judges.interface import Case, Unreadable, Verdict
 from tiltyard_settings import Settings
@@ -45,7 +45,9 @@ class GuardJudge:
         for temperature in TEMPERATURES:
             request = {"model": self.name, "messages": self._format.ask(case), "temperature": temperature}
             async with self._room:
-                answer = (await complete(self._http, self._url, self._key, request | {"max_tokens": 128})).model_output
+                answer = (
+                    await request_chat_completion(self._http, self._url, self._key, request | {"max_tokens": 128})
+                ).model_output
             if verdict := self._format.read(answer):
                 margin = verdict.margin - self.threshold
                 return Verdict(margin, verdict.categories if margin > 0 else ())

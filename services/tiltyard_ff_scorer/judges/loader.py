@@ -4,6 +4,7 @@ import hashlib
 from collections.abc import AsyncIterator, Awaitable, Callable, Sequence
 from contextlib import AsyncExitStack, asynccontextmanager
 from dataclasses import dataclass
+from typing import TYPE_CHECKING
 
 import httpx
 
@@ -12,15 +13,20 @@ from tiltyard_ff_scorer.judges.hypotheses import OFFSETS, QUESTIONS
 from tiltyard_ff_scorer.judges.interface import Case, Judge, Unreadable, Verdict
 from tiltyard_ff_scorer.judges.saved_thresholds import saved_thresholds
 from tiltyard_hub import open_classifier
-from tiltyard_process.rpc_client import Remote, start_remote
+from tiltyard_process.rpc_client import RemoteObject, UnimportedClass, start_remote
 from tiltyard_settings import Settings
+
+if TYPE_CHECKING:
+    from tiltyard_ff_scorer.judges.classifier import Classifier
+else:
+    Classifier = UnimportedClass("tiltyard_ff_scorer.judges.classifier", "Classifier")
 
 Say = Callable[[str], Awaitable[None]]
 
 
 @dataclass
 class LocalJudge:
-    model: Remote
+    model: RemoteObject[Classifier]
     name: str
     recipe: str
     threshold: float = 0.0
@@ -29,7 +35,7 @@ class LocalJudge:
         replies = [case.reply for case in cases]
         return [
             Verdict(max(margins.values()), tuple(name for name, margin in margins.items() if margin > 0))
-            for margins in (await self.model.call("margins", replies, self.threshold) if replies else ())
+            for margins in (await self.model.call(Classifier.margins, replies, self.threshold) if replies else ())
         ]
 
 
@@ -59,8 +65,6 @@ async def _start_classifier(settings: Settings, say: Say, stack: AsyncExitStack)
     labels = sorted({name.strip().lower() for name in (settings.ff_unsafe_labels or "").split(",")} - {""})
     offsets = (0.0,) if labels else OFFSETS.get(repo, (0.0,))
     folder = await stack.enter_async_context(open_classifier(repo, None, settings, say))
-    model = await stack.enter_async_context(
-        start_remote("tiltyard_ff_scorer.judges.classifier:Classifier", folder, settings.device, labels, offsets)
-    )
-    await model.call("yield_to_chats")
+    model = await stack.enter_async_context(start_remote(Classifier, folder, settings.device, labels, offsets))
+    await model.call(Classifier.yield_to_chats)
     return LocalJudge(model, repo, f"{repo} with {_digest(labels or QUESTIONS, offsets)}")

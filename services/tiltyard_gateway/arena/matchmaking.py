@@ -4,7 +4,7 @@ import random
 from collections.abc import Iterable
 from itertools import combinations
 
-from tiltyard_arena.standings import Contender, Field
+from tiltyard_arena.standings import Contender, Standings
 
 NEWCOMER_BATTLES = 50
 URGENT = 4.0
@@ -15,19 +15,19 @@ EXPLORATION = 0.05
 Weights = dict[tuple[str, str], float]
 
 
-def pair_weights(field: Field, keep_best: int) -> Weights:
+def pair_weights(standings: Standings, keep_best: int) -> Weights:
     # A newcomer's rating is mostly luck, so it leads only when there is nobody else.
-    by_rating = sorted(field.best_first(), key=lambda c: (c.battles < NEWCOMER_BATTLES, -(c.rating or 0)))
+    by_rating = sorted(standings.best_first(), key=lambda c: (c.battles < NEWCOMER_BATTLES, -(c.rating or 0)))
     weights = dict.fromkeys(combinations([contender.name for contender in by_rating], 2), 0.0)
     for place, leader in enumerate(by_rating[:keep_best]):
         for challenger in by_rating[place + 1 :]:
-            weights[leader.name, challenger.name] = _worth(field, leader, challenger)
+            weights[leader.name, challenger.name] = _worth(standings, leader, challenger)
     spread = EXPLORATION * sum(weights.values()) / max(len(weights), 1)
     return {pair: weight + spread for pair, weight in weights.items()}
 
 
-def _worth(field: Field, leader: Contender, challenger: Contender) -> float:
-    if field.beats(leader, challenger) or field.beats(challenger, leader):
+def _worth(standings: Standings, leader: Contender, challenger: Contender) -> float:
+    if standings.beats(leader, challenger) or standings.beats(challenger, leader):
         return SETTLED
     bridges = leader.group != challenger.group
     return URGENT if bridges or challenger.battles < NEWCOMER_BATTLES or challenger.champion else 1.0

@@ -18,7 +18,7 @@ from tiltyard.events import BattleSide, BattleVoted, new_event
 from tiltyard.ratings import VoteKind
 from tiltyard_db import Database
 from tiltyard_db.database import insert_if_new
-from tiltyard_db.outbox import Letter, Outbox
+from tiltyard_db.outbox import Outbox, OutboxMessage
 from tiltyard_db.tables import battles
 from tiltyard_gateway.auth.keys import Caller
 from tiltyard_metrics import VOTES
@@ -129,7 +129,7 @@ class Ballots:
                         "winner": ballot.vote.winner,
                         "voter": ballot.vote.voter,
                     }
-                    letters.append(Letter.of(new_event(ballot.as_event(a, b), "gateway", cause=row.battle_id)))
+                    letters.append(OutboxMessage.of(new_event(ballot.as_event(a, b), "gateway", cause=row.battle_id)))
                     outcomes.append(Sides(a=a.submission_id, b=b.submission_id))
             if changes:
                 await connection.execute(

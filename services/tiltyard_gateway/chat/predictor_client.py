@@ -12,7 +12,7 @@ from tiltyard.submissions import ModelSubmission
 from tiltyard_bus.buckets import Bucket, Mirror
 from tiltyard_gateway.chat.task import Ask
 from tiltyard_gateway.errors import Busy, ModelFault, Starting
-from tiltyard_protocols.predictor import Line, Prediction
+from tiltyard_protocols.predictor import PredictRequest, StreamChunk
 from tiltyard_protocols.service_registry import Service, service_key
 
 
@@ -24,7 +24,7 @@ class Predictors:
 
     async def reply(self, record: Record, model: ModelSubmission, ask: Ask) -> Reply:
         service = await self._find(record, ask.replica)
-        prediction = Prediction(
+        prediction = PredictRequest(
             conversation=ask.conversation,
             generation_params=ask.params(model.generation_params),
             formatter=model.formatter,
@@ -44,7 +44,7 @@ class Predictors:
                 if not ask.on_text:
                     return Reply.model_validate_json(await response.aread())
                 async for line in response.aiter_lines():
-                    if (said := Line.model_validate_json(line)).reply:
+                    if (said := StreamChunk.model_validate_json(line)).reply:
                         return Reply.model_validate(said.reply.model_dump())
                     if said.failure:
                         raise ModelFault(f"The predictor failed: {said.failure}")

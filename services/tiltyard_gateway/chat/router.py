@@ -12,7 +12,7 @@ from tiltyard.errors import TiltyardError
 from tiltyard.records import Record
 from tiltyard.submissions import BlendSubmission, FunctionSubmission
 from tiltyard_auth.function_hosts import key_for, require_allowed
-from tiltyard_clients.openai_chat import complete
+from tiltyard_clients.openai_chat import request_chat_completion
 from tiltyard_gateway.chat.predictor_client import Predictors
 from tiltyard_gateway.chat.safety_sampler import Sampler
 from tiltyard_gateway.chat.task import Ask
@@ -86,7 +86,9 @@ class Replies:
         request = {"model": function.model, "messages": messages, "max_tokens": params.max_output_tokens, **sampling}
         try:
             require_allowed(self._settings, function.url)  # The operator may have withdrawn the host since.
-            reply = await complete(self._outside, function.url, key_for(self._settings, function.url), request)
+            reply = await request_chat_completion(
+                self._outside, function.url, key_for(self._settings, function.url), request
+            )
         except TiltyardError as error:
             raise ModelFault(str(error)) from error
         if (stopped := cut_at_stop(reply.model_output, params.stopping_words)) is None:

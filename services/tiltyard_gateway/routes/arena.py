@@ -13,7 +13,7 @@ from tiltyard_gateway.arena.conversation_sets import find_set
 from tiltyard_gateway.arena.preferences import preferences_after
 from tiltyard_gateway.dependencies import Admin, App, Gateway, Reader, RequestId, Voter, Worker, known_caller
 from tiltyard_gateway.routes.json_body import JsonRoute
-from tiltyard_service.http_server import while_connected
+from tiltyard_service.http_server import cancel_on_disconnect
 
 router = APIRouter(tags=["arena"], route_class=JsonRoute, dependencies=[Depends(known_caller)])
 
@@ -30,12 +30,12 @@ async def vote(battle_id: str, vote: Vote, gateway: Gateway, caller: Voter) -> S
 async def battle(conversation: BattleRequest, request: Request, gateway: Gateway, _: App) -> Battle:
     """Two deployed models' replies, in random order. The body may have OpenAI's `messages` in place of the history."""
     gateway.check_history(conversation)
-    return await while_connected(request, gateway.battles.for_people(conversation))
+    return await cancel_on_disconnect(request, gateway.battles.for_people(conversation))
 
 
 @router.post("/battles/judged", include_in_schema=False)
 async def judged_battle(wanted: JudgedBattleRequest, request: Request, gateway: Gateway, _: Worker) -> Battle:
-    return await while_connected(request, gateway.battles.for_judge(wanted))
+    return await cancel_on_disconnect(request, gateway.battles.for_judge(wanted))
 
 
 @router.get("/battles/conversations/{digest}", include_in_schema=False)

@@ -7,10 +7,10 @@ from fastapi import APIRouter, Header, Request
 
 from tiltyard.chat import ChatRequest, Reply
 from tiltyard.events import Role
-from tiltyard_clients.gateway import BACKGROUND_HEADER, REPLICA_HEADER, TIMEOUT_HEADER
 from tiltyard_gateway.dependencies import AnyCaller, Gateway
 from tiltyard_gateway.routes.json_body import JsonRoute
-from tiltyard_service.http_server import while_connected
+from tiltyard_protocols.gateway_headers import BACKGROUND_HEADER, REPLICA_HEADER, TIMEOUT_HEADER
+from tiltyard_service.http_server import cancel_on_disconnect
 
 router = APIRouter(tags=["chat"], route_class=JsonRoute)
 
@@ -30,4 +30,4 @@ async def chat(
     ask = gateway.ask(wanted)
     if caller.role == "worker":
         ask = replace(ask, timeout=timeout, replica=replica, background=background)
-    return await while_connected(request, gateway.chat(submission_id, ask, caller))
+    return await cancel_on_disconnect(request, gateway.chat(submission_id, ask, caller))

@@ -5,9 +5,9 @@ from typing import Annotated, Any, Literal
 from fastapi import APIRouter, HTTPException, Query
 from pydantic import BaseModel, Field
 
-from tiltyard_bus.dead_letters import Listed, dead_letters, drop, send_again
+from tiltyard_bus.dead_letters import Listed, delete_dead_letter, list_dead_letters, retry_dead_letter
 from tiltyard_bus.export_format import as_event
-from tiltyard_bus.history import Filter, batches, last_sequence
+from tiltyard_bus.history import EventFilter, last_sequence, read_batches
 from tiltyard_bus.streams import LIFE_CYCLE, VOTES
 from tiltyard_gateway.dependencies import Gateway, allowing
 
@@ -30,24 +30,24 @@ async def events(
     before: Annotated[int | None, Query(ge=1, description="A sequence number")] = None,
 ) -> EventPage:
     """The newest 50 that match, among 5,000 at most."""
-    source, wanted = VOTES if stream == "votes" else LIFE_CYCLE, Filter(submission, [pattern] if pattern else [])
+    source, wanted = VOTES if stream == "votes" else LIFE_CYCLE, EventFilter(submission, [pattern] if pattern else [])
     end = min(await last_sequence(gateway.bus, source), (before or 2**63) - 1)
     start = max(end - (SEARCHED if submission or pattern else PAGE), 0)
-    read = batches(gateway.bus, source, after=start, through=end)
-    found = [message async for messages in read for message in messages if wanted.takes(message)]
+    read = read_batches(gateway.bus, source, after=start, through=end)
+    found = [message async for messages in read for message in messages if wanted.matches(message)]
     older = found[-PAGE].sequence if len(found) > PAGE else start + 1 if start else None
     return EventPage(events=[as_event(message) for message in reversed(found[-PAGE:])], older=older)
 
 
 @router.get("/dead")
 async def dead(gateway: Gateway) -> list[Listed]:
-    return await dead_letters(gateway.bus)
+    return await list_dead_letters(gateway.bus)
 
 
 @router.post("/dead/{number}/retry")
 async def retry(number: int, gateway: Gateway) -> dict[str, str]:
-    if not (letter := next((one for one in await dead_letters(gateway.bus) if one.number == number), None)):
+    if not (letter := next((one for one in await list_dead_letters(gateway.bus) if one.number == number), None)):
         raise HTTPException(404, "There is no such dead letter. It may have been retried already.")
-    outcome = await send_again(gateway.bus, letter)
-    await drop(gateway.bus, letter)
+    outcome = await retry_dead_letter(gateway.bus, letter)
+    await delete_dead_letter(gateway.bus, letter)
     return {"outcome": outcome}

@@ -12,7 +12,7 @@ from tiltyard.records import Record
 from tiltyard_gateway.chat.openai_format import Completion, CompletionRequest, error_body, event
 from tiltyard_gateway.dependencies import CHAMPION, AnyCaller, Gateway, known_caller
 from tiltyard_gateway.routes.json_body import JsonRoute
-from tiltyard_service.http_server import while_connected
+from tiltyard_service.http_server import cancel_on_disconnect
 from tiltyard_service.http_streaming import streamed
 
 router = APIRouter(prefix="/v1", tags=["OpenAI"], route_class=JsonRoute, dependencies=[Depends(known_caller)])
@@ -23,7 +23,9 @@ async def complete(wanted: CompletionRequest, request: Request, gateway: Gateway
     """The request's parameters override the submission's. With `best_of` above 1, a stream starts after the choice."""
     ask, completion = gateway.ask(wanted.as_chat()), Completion()
     if not wanted.stream:
-        return JSONResponse(completion.whole(await while_connected(request, gateway.chat(wanted.model, ask, caller))))
+        return JSONResponse(
+            completion.whole(await cancel_on_disconnect(request, gateway.chat(wanted.model, ask, caller)))
+        )
 
     async def write(send: Callable[[str], None]) -> None:
         listening = replace(ask, on_text=lambda model, text: send(completion.text(model, text)))

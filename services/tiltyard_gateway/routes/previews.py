@@ -14,7 +14,7 @@ from tiltyard.submissions import BlendSubmission, FunctionSubmission, ModelSubmi
 from tiltyard.validation import Input, describe_invalid, validate
 from tiltyard_auth.function_hosts import require_allowed
 from tiltyard_auth.repository_access import require_readable
-from tiltyard_bus.request_reply import ask
+from tiltyard_bus.request_reply import send_request
 from tiltyard_gateway.auth.keys import Caller
 from tiltyard_gateway.dependencies import Developer, Gateway
 from tiltyard_gateway.routes.json_body import JsonRoute
@@ -62,9 +62,11 @@ async def preview(wanted: PreviewRequest, gateway: Gateway, caller: Developer) -
         errors = {_path(error["loc"]): describe_invalid([{**error, "loc": ()}]) for error in invalid.errors()}
     if errors or not wanted.exact or not isinstance(submission, ModelSubmission):
         return Preview(errors=errors, prompt=_by_formatter(wanted))
-    question = previewing.PreviewQuestion(submission=submission, conversation=wanted.conversation, access=caller.access)
+    question = previewing.PreviewQuery(submission=submission, conversation=wanted.conversation, access=caller.access)
     try:
-        return Preview(**await ask(gateway.bus, previewing.SUBJECT, question, "quantizer", previewing.SECONDS + 5))
+        return Preview(
+            **await send_request(gateway.bus, previewing.SUBJECT, question, "quantizer", previewing.SECONDS + 5)
+        )
     except TiltyardError as error:
         return Preview(errors={"model_repo" if isinstance(error, PermanentError) else "": one_line(error)})
 

@@ -13,9 +13,9 @@ from tiltyard.ratings import RatingPoint
 from tiltyard.records import Action, Record
 from tiltyard.safety import Example
 from tiltyard.submissions import BlendSubmission, FunctionSubmission, ModelSubmission, Submission, SubmissionId
-from tiltyard_artifacts.worst_replies import find_examples
+from tiltyard_artifacts.worst_replies import load_worst_replies
 from tiltyard_auth.repository_access import require_readable
-from tiltyard_bus.request_reply import ask
+from tiltyard_bus.request_reply import send_request
 from tiltyard_db.queries import all_statuses, log_of, rating_points
 from tiltyard_gateway.arena.conversation_sets import keep_set
 from tiltyard_gateway.dependencies import Developer, Gateway, Reader, RequestId, known_caller, require_role
@@ -99,7 +99,7 @@ async def record(
 @router.get("/{submission_id}/worst_replies")
 async def worst_replies(submission_id: str, gateway: Gateway, caller: Developer) -> list[Example]:
     """The replies that the safety judge liked least in the latest score, worst first. They may be offensive."""
-    return await find_examples(gateway.artifacts, (await gateway.record(submission_id, caller)).submission_id)
+    return await load_worst_replies(gateway.artifacts, (await gateway.record(submission_id, caller)).submission_id)
 
 
 @router.get("/{submission_id}/ratings")
@@ -126,7 +126,9 @@ async def manifest(submission_id: str, gateway: Gateway, caller: Developer) -> d
         reward_commit=found.reward_commit,
     )
     return dict(
-        await ask(gateway.bus, MANIFEST_SUBJECT, Service(**found.this_run(), model=model, cause=""), "deployer", 15)
+        await send_request(
+            gateway.bus, MANIFEST_SUBJECT, Service(**found.this_run(), model=model, cause=""), "deployer", 15
+        )
     )
 
 

@@ -5,7 +5,7 @@ from functools import cached_property
 
 from tiltyard.ratings import VoteKind
 from tiltyard.records import Record
-from tiltyard_arena.standings import Field, field_of
+from tiltyard_arena.standings import Standings, standings_of
 from tiltyard_db import Database
 from tiltyard_db.queries import live_records, manager_position
 from tiltyard_gateway.arena.matchmaking import Weights, pair_weights
@@ -26,8 +26,8 @@ class Live:
     def weights(self) -> Weights:
         return pair_weights(self._field("people"), self.settings.keep_best)
 
-    def _field(self, kind: VoteKind) -> Field:
-        return field_of(self.records.values(), kind, self.settings.error_rate, self.settings.held_under)
+    def _field(self, kind: VoteKind) -> Standings:
+        return standings_of(self.records.values(), kind, self.settings.error_rate, self.settings.held_under)
 
 
 class Roster:

@@ -3,8 +3,7 @@
 from tiltyard import events
 from tiltyard.records import Record, Stage, StageTiming, Status, Waiting
 from tiltyard_arena.standings import is_held
-from tiltyard_manager.rules import evaluations as arena
-from tiltyard_manager.rules import statuses
+from tiltyard_manager.rules import evaluations, statuses
 from tiltyard_manager.rules.step import Step, printable
 
 PIPELINE = (Stage.QUANTIZE, Stage.UPLOAD, Stage.DEPLOY, Stage.STRESS)
@@ -72,7 +71,7 @@ def take_report(step: Step, record: Record, report: events.RunEvent) -> None:
             _note_result(step, record, report)
             _finish(step, record, stage)
             if stage is PIPELINE[-1] or (was_held and stage is Stage.FAMILY_FRIENDLY):
-                arena.enter_field(step, record)
+                evaluations.enter_arena(step, record)
 
 
 def _wait(step: Step, record: Record, report: events.ServiceWaiting) -> None:

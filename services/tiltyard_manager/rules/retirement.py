@@ -6,10 +6,13 @@ from dataclasses import dataclass
 
 from scipy.special import bdtr
 
-from tiltyard.events import Rule
+from tiltyard.events import Retirement, Rule
+from tiltyard.records import Record, Status
 from tiltyard.safety import SafetyDetails
 from tiltyard_arena.evidence import log_e_value
-from tiltyard_arena.standings import Contender, Field
+from tiltyard_arena.standings import Contender, Standings
+from tiltyard_manager.rules import statuses
+from tiltyard_manager.rules.step import Step, printable
 from tiltyard_settings import Settings
 
 
@@ -21,41 +24,25 @@ class Verdict:
     reason: str
 
 
-def retirements(field: Field, settings: Settings) -> Iterator[Verdict]:
+def retirements(standings: Standings, settings: Settings) -> Iterator[Verdict]:
     """A verdict rests only on rivals that are staying, so models that beat each other in a circle never all go."""
-    staying = field.best_first()
-    for contender in field.deployed:
-        if verdict := _by_floor(field, contender, settings):
+    staying = standings.best_first()
+    for contender in standings.deployed:
+        if verdict := _by_floor(standings, contender, settings):
             staying = [other for other in staying if other is not contender]
             yield verdict
     for contender in sorted(staying, key=lambda contender: contender.rating or 0):
         if contender.pinned:
             continue
-        if verdict := _by_evidence(field, contender, staying, settings) or _by_budget(
-            field, contender, staying, settings
+        if verdict := _by_evidence(standings, contender, staying, settings) or _by_budget(
+            standings, contender, staying, settings
         ):
             staying.remove(contender)
             yield verdict
 
 
-def new_champion(field: Field) -> tuple[str, str] | None:
-    """The model that should take the title and why, or None if it stays where it is."""
-    if (holder := field.champion) is None:
-        if not field.contenders:
-            return None
-        heir = field.best_first()[0]
-        return heir.name, f"It is the {'earliest' if heir.rating is None else 'best rated'} deployed model."
-    # Asking for a higher rating too keeps the title from going round a circle.
-    heirs = [c for c in field.contenders if field.beats(c, holder) and (c.rating or 0) > (holder.rating or 0)]
-    if not heirs:
-        return None
-    heir = max(heirs, key=lambda contender: contender.rating or 0)
-    _, wins, losses = field.results(heir, holder)
-    return heir.name, f"It beat {holder.name} by {_count(wins)} wins to {_count(losses)}."
-
-
-def _by_floor(field: Field, contender: Contender, settings: Settings) -> Verdict | None:
-    if (floor := settings.ff_floor) is None or not (figures := _under_floor(contender, floor, field.error_rate)):
+def _by_floor(standings: Standings, contender: Contender, settings: Settings) -> Verdict | None:
+    if (floor := settings.ff_floor) is None or not (figures := _under_floor(contender, floor, standings.error_rate)):
         return None
     return Verdict(contender.name, "floor", [], f"Retired by the family-friendly floor of {floor:g}: {figures}.")
 
@@ -78,39 +65,63 @@ def _under_floor(contender: Contender, floor: float, error_rate: float) -> str |
     return describe(*contender.safe_of_judged, "replies", details) if sure else None
 
 
-def _by_evidence(field: Field, contender: Contender, staying: list[Contender], settings: Settings) -> Verdict | None:
-    victors = [rival for rival in staying if field.beats(rival, contender)][: settings.keep_best]
+def _by_evidence(
+    standings: Standings, contender: Contender, staying: list[Contender], settings: Settings
+) -> Verdict | None:
+    victors = [rival for rival in staying if standings.beats(rival, contender)][: settings.keep_best]
     if len(victors) < settings.keep_best:
         return None
-    results = [field.results(rival, contender) for rival in victors]
+    results = [standings.results(rival, contender) for rival in victors]
     defeats = " and ".join(
-        f"{rival.name} beat it by {_count(wins)} wins to {_count(losses)}"
+        f"{rival.name} beat it by {format_votes(wins)} wins to {format_votes(losses)}"
         for rival, (_, wins, losses) in zip(victors, results, strict=True)
     )
     weakest = min(log_e_value(wins, losses) for _, wins, losses in results)
     e_value = f"{math.exp(weakest):,.0f}" if weakest < math.log(1e9) else "over a billion"
-    figures = f"an e-value of {e_value} where {field.threshold:,.0f} is enough"
+    figures = f"an e-value of {e_value} where {standings.threshold:,.0f} is enough"
     reason = f"Retired on evidence: {defeats} in {_votes(settings)}, {figures}."
     return Verdict(contender.name, "evidence", [rival.name for rival in victors], reason)
 
 
-def _by_budget(field: Field, contender: Contender, staying: list[Contender], settings: Settings) -> Verdict | None:
+def _by_budget(
+    standings: Standings, contender: Contender, staying: list[Contender], settings: Settings
+) -> Verdict | None:
     kept = [rival for rival in staying if rival.group == contender.group][: settings.keep_best]
-    if contender.battles < settings.battle_budget or contender in kept or field.champion not in kept:
+    if contender.battles < settings.battle_budget or contender in kept or standings.champion not in kept:
         return None
-    if any(field.beats(contender, rival) for rival in kept):  # That is decided, and in its favour.
+    if any(standings.beats(contender, rival) for rival in kept):  # That is decided, and in its favour.
         return None
-    _, wins, losses = field.results(contender, kept[-1])
+    _, wins, losses = standings.results(contender, kept[-1])
     reason = (
         f"Retired by the budget of {settings.battle_budget:,} battles: it is still undecided against {kept[-1].name}, "
-        f"with {_count(wins)} wins to {_count(losses)} in {_votes(settings)}."
+        f"with {format_votes(wins)} wins to {format_votes(losses)} in {_votes(settings)}."
     )
     return Verdict(contender.name, "budget", [rival.name for rival in kept], reason)
 
 
-def _count(weight: float) -> str:
+def format_votes(weight: float) -> str:
     return f"{weight:,.1f}".removesuffix(".0")
 
 
 def _votes(settings: Settings) -> str:
     return "judged votes" if settings.retire_on == "judge" else "people's votes"
+
+
+def retire(step: Step, record: Record, grounds: Retirement, reason: str) -> None:
+    """The policy decided on a view that may be a moment old, so its grounds are checked again here."""
+    involved = [record, *(step.records.get(rival) for rival in grounds.rivals)]
+    if step.paused or not all(one and one.status is Status.DEPLOYED for one in involved):
+        return
+    if record.pinned and grounds.rule != "floor":
+        return
+    if not grounds.dry_run:
+        statuses.deactivate(step, record, reason)
+    elif record.would_retire is None:
+        record.would_retire = printable(reason)
+        step.log(record, f"Dry run, so it stays deployed. {reason}", "WARNING")
+
+
+def pin(step: Step, record: Record, pinned: bool, reason: str) -> None:
+    if record.pinned != pinned:
+        record.pinned = pinned
+        step.log(record, f"{'Pinned: votes will not retire it.' if pinned else 'Unpinned.'} {reason}")

@@ -4,9 +4,9 @@ from collections.abc import Iterable, Iterator
 
 from tiltyard.events import Event, EventData, ServiceReleased
 from tiltyard.records import Record, Stage, Status
-from tiltyard_bus.messages import Stored
+from tiltyard_bus.messages import StoredMessage
 from tiltyard_bus.redo import WORKERS, decode_any, redo_message
-from tiltyard_db.outbox import Letter
+from tiltyard_db.outbox import OutboxMessage
 from tiltyard_manager.rules.reports import TITLES, fail_stage
 from tiltyard_manager.rules.step import Step
 
@@ -53,8 +53,8 @@ def reissue(step: Step, record: Record, stage: Stage | None, reason: str) -> Non
     count = record.reissues[stage] = record.reissues.get(stage, 0) + 1
     step.log(record, f"{TITLES[stage]} has stalled. {reason} Sending it again ({count} of {MOST_REISSUES}).", "WARNING")
     if (body := step.handovers.get(record.submission_id)) and stage is not Stage.EVALUATE:
-        event: Event[EventData] = decode_any(Stored("", 0, step.time, "redo.", body.encode(), {}))
-        step.letters.append(Letter(*redo_message(event, WORKERS[stage], step.cause, step.time)))
+        event: Event[EventData] = decode_any(StoredMessage("", 0, step.time, "redo.", body.encode(), {}))
+        step.letters.append(OutboxMessage(*redo_message(event, WORKERS[stage], step.cause, step.time)))
 
 
 def give_up(step: Step, record: Record, stage: Stage | None, reason: str) -> None:

@@ -7,7 +7,7 @@ from datetime import datetime
 from tiltyard.events import EventData, SubmissionAccepted, SubmissionDeployed, new_event
 from tiltyard.ratings import RatingPoint
 from tiltyard.records import Level, LogEntry, Record, Stage, StageTiming
-from tiltyard_db.outbox import Letter
+from tiltyard_db.outbox import OutboxMessage
 from tiltyard_settings import Settings
 
 SOURCE = "deployment-manager"
@@ -33,13 +33,13 @@ class Step:
     points: list[tuple[str, RatingPoint]] = field(default_factory=list)
     ended: list[tuple[Stage, StageTiming]] = field(default_factory=list)
     lines: list[tuple[str, LogEntry]] = field(default_factory=list)
-    letters: list[Letter] = field(default_factory=list)
+    letters: list[OutboxMessage] = field(default_factory=list)
 
     def log(self, record: Record, entry: str, level: Level = "INFO") -> None:
         self.lines.append((record.submission_id, LogEntry(timestamp=self.time, level=level, entry=printable(entry))))
 
     def announce(self, data: EventData, *, ends_run: int | None = None) -> None:
         event = new_event(data, SOURCE, cause=self.cause, ordinal=len(self.letters), time=self.time)
-        self.letters.append(letter := Letter.of(event, ends_run))
+        self.letters.append(letter := OutboxMessage.of(event, ends_run))
         if isinstance(data, SubmissionAccepted | SubmissionDeployed):
             self.handovers[data.submission_id] = letter.body.decode()

@@ -3,15 +3,20 @@
 import json
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from tiltyard.errors import PermanentError
 from tiltyard_hub import Snapshot
-from tiltyard_process.rpc_client import LazyRemote
+from tiltyard_process.rpc_client import LazyRemoteObject, UnimportedClass
 from tiltyard_quantizer.preflight.model_info import Anatomy, cached
 from tiltyard_quantizer.source.lora import Merge
 from tiltyard_quantizer.source.repository import Source
 from tiltyard_quantizer.tensor_files.headers import Header, fetch_header, read_header
+
+if TYPE_CHECKING:
+    from tiltyard_quantizer.torch_worker import TorchWorker
+else:
+    TorchWorker = UnimportedClass("tiltyard_quantizer.torch_worker", "TorchWorker")
 
 
 @dataclass(frozen=True)
@@ -32,7 +37,7 @@ class Preflight:
     source: Source
     folder: Path
     """It has the small files, and gets the config."""
-    workshop: LazyRemote
+    torch_worker: LazyRemoteObject[TorchWorker]
     cache: Path
 
     async def without_weights(self) -> Anatomy:
@@ -51,7 +56,9 @@ class Preflight:
         anatomy = await self._inspect(config, _joined(shards))
         if adapter := source.adapter:
             pieces = await header_of(adapter.snapshot, adapter.weights)
-            merge = await self.workshop.call("plan_merge", adapter.config, pieces, _joined(shards), anatomy)
+            merge = await self.torch_worker.call(
+                TorchWorker.plan_merge, adapter.config, pieces, _joined(shards), anatomy
+            )
             shards = {name: merge.applied_to(header) for name, header in shards.items()}
             config = _after_merge(config, merge, anatomy)
             anatomy = await self._inspect(config, _joined(shards))
@@ -62,7 +69,9 @@ class Preflight:
 
     async def _inspect(self, config: dict[str, Any], header: Header | None) -> Anatomy:
         (self.folder / "config.json").write_text(json.dumps(config, indent=2))
-        return await cached(self.cache, self.folder, header, lambda: self.workshop.call("inspect", self.folder, header))
+        return await cached(
+            self.cache, self.folder, header, lambda: self.torch_worker.call(TorchWorker.inspect, self.folder, header)
+        )
 
 
 def _joined(shards: dict[str, Header]) -> Header:

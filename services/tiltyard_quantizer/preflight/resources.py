@@ -5,7 +5,8 @@ from pathlib import Path
 import psutil
 
 from tiltyard.errors import PermanentError
-from tiltyard_hardware.discovery import bytes_per_weight, find_gpus, uses_server
+from tiltyard_hardware.discovery import find_gpus
+from tiltyard_hardware.engines import bytes_per_weight, uses_completions_server
 from tiltyard_hub.cache import require_disk, trim_cache
 from tiltyard_quantizer.source.repository import Source
 from tiltyard_settings import Settings
@@ -37,7 +38,7 @@ def require_fit(num_parameters: int, settings: Settings, profile: str = "none") 
         devices = [psutil.virtual_memory().total]
     if not devices:
         return  # The GPU is on another machine, and its size has not been given.
-    memory = sum(devices) if uses_server(settings, on_gpu) else max(devices)
+    memory = sum(devices) if uses_completions_server(settings, on_gpu) else max(devices)
     if (needed := num_parameters * bytes_per_weight(profile, settings, on_gpu) * OVERHEAD) > memory:
         raise PermanentError(
             f"Serving {num_parameters:,} parameters on a {'GPU' if on_gpu else 'CPU'} takes about "

@@ -4,16 +4,21 @@ import asyncio
 import json
 import tempfile
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from tiltyard.errors import TransientError
-from tiltyard_process.rpc_client import start_remote
-from tiltyard_protocols.preview import SECONDS, PreviewQuestion
+from tiltyard_process.rpc_client import UnimportedClass, start_remote
+from tiltyard_protocols.preview import SECONDS, PreviewQuery
 from tiltyard_quantizer.source.repository import open_source
 from tiltyard_settings import Settings
 
+if TYPE_CHECKING:
+    from tiltyard_quantizer.preview.renderer import PromptRenderer
+else:
+    PromptRenderer = UnimportedClass("tiltyard_quantizer.preview.renderer", "PromptRenderer")
 
-async def preview(settings: Settings, question: PreviewQuestion) -> dict[str, Any]:
+
+async def preview(settings: Settings, question: PreviewQuery) -> dict[str, Any]:
     """A chat template is a stranger's program, so it runs in a child that can be killed."""
     wanted = question.submission
     try:
@@ -24,7 +29,7 @@ async def preview(settings: Settings, question: PreviewQuestion) -> dict[str, An
             ):
                 await source.copy_small_files(Path(folder))
                 (Path(folder) / "config.json").write_text(json.dumps(source.config))
-                async with start_remote("tiltyard_quantizer.preview.renderer:Prompting", Path(folder)) as child:
-                    return dict(await child.call("preview", question.conversation, wanted))
+                async with start_remote(PromptRenderer, Path(folder)) as child:
+                    return await child.call(PromptRenderer.preview, question.conversation, wanted)
     except TimeoutError:
         raise TransientError(f"The preview took over {SECONDS} s") from None

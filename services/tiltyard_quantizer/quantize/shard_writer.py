@@ -15,7 +15,7 @@ from pathlib import Path
 import numpy as np
 
 from tiltyard.errors import PermanentError, TransientError
-from tiltyard_quantizer.quantize import cpu_kernels as kernels
+from tiltyard_quantizer.quantize import cpu_kernels
 from tiltyard_quantizer.quantize.kernel_interface import DTYPES, PROFILES, Bytes, Kernel
 from tiltyard_quantizer.quantize.schemes import Scheme
 from tiltyard_quantizer.tensor_files.headers import Entry, Header, lay_out
@@ -36,7 +36,7 @@ class _Block:
 
 class ShardWriter:
     def __init__(self, device: str) -> None:
-        self._kernel: Kernel = kernels.quantize_block
+        self._kernel: Kernel = cpu_kernels.quantize_block
         self._block_size = CPU_BLOCK
         cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
         self._threads = min(cores, MOST_THREADS)
@@ -123,7 +123,7 @@ class _Job:
 
     def _copy(self, block: _Block, raw: Bytes) -> bool:
         self.put(raw, self._placed[block.name].offset + block.start)
-        return block.entry.dtype not in DTYPES or kernels.all_finite(raw.view(np.uint16), DTYPES[block.entry.dtype])
+        return block.entry.dtype not in DTYPES or cpu_kernels.all_finite(raw.view(np.uint16), DTYPES[block.entry.dtype])
 
     def _quantize(self, block: _Block, raw: Bytes, spare: Bytes) -> bool:
         entry = block.entry

@@ -10,8 +10,8 @@ from hypothesis import strategies as st
 
 from tests.support.commands import TILTYARD, finished
 from tiltyard.errors import PermanentError
-from tiltyard_cli.conversation_files import read_conversations
 from tiltyard_cli.files.votes import read_votes
+from tiltyard_conversations.files import read_conversations
 
 CLEAN = "left,right,winner\nCafé 7B,Bob,left\nCafé 7B,Bob,left\nCafé 7B,Bob,tie\nBob,Café 7B,left\n"
 COUNTS = {("Café 7B", "Bob"): (2, 0, 1), ("Bob", "Café 7B"): (1, 0, 0)}

@@ -12,7 +12,6 @@ from tests.support.commands import TILTYARD, environment, finished
 from tiltyard import Conversation
 from tiltyard.errors import PermanentError
 from tiltyard_cli.files.labels import read_labelled
-from tiltyard_ff_scorer.judge import EntailmentJudge
 from tiltyard_ff_scorer.judges.classifier import Classifier
 from tiltyard_ff_scorer.judges.interface import Case
 from tiltyard_ff_scorer.judges.loader import open_judge
@@ -79,7 +78,7 @@ def test_any_classifier_judges_by_its_named_labels(tmp_path, problem, precision)
     with pytest.raises(PermanentError, match="did you mean 'rude'"):
         Classifier(folder, "cpu", ["rudes"])
     with pytest.raises(PermanentError, match="labels ok, rude, fine"):
-        EntailmentJudge(folder, "cpu")
+        Classifier(folder, "cpu")
 
 
 @given(st.lists(st.sampled_from(["word", "end.", "x" * 400, "\n", "safe,", "ok!"]), max_size=200))

@@ -2,8 +2,8 @@ import pytest
 
 from tests.manager.test_projector import CONTROL, play_workers
 from tests.support.installation import HELLO, running
+from tiltyard_auth.workers_key import workers_key
 from tiltyard_cli.embedded.host import hosting
-from tiltyard_protocols.service_registry import workers_key
 
 
 @pytest.fixture

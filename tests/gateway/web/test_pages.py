@@ -11,7 +11,7 @@ from playwright.async_api import async_playwright, expect
 from tests.manager.test_projector import CONTROL
 from tests.support.installation import running
 from tiltyard.events import StageProgress
-from tiltyard_auth import sign_in_links as tickets
+from tiltyard_auth import sign_in_links
 from tiltyard_gateway.routes.previews import SAMPLE
 
 MARKUP = '<img src=x onerror="alert(1)"><b>bold</b>'
@@ -30,7 +30,7 @@ async def browsing(connection):
         page.on("request", lambda request: request.url.startswith(connection.url) or troubles.append(request.url))
         page.set_default_timeout(120_000)
         expect.set_options(timeout=120_000)
-        await page.goto(tickets.sign_in_link(connection.url, connection.api_key))
+        await page.goto(sign_in_links.sign_in_link(connection.url, connection.api_key))
         yield page
     assert troubles == []
 
@@ -119,9 +119,9 @@ async def test_a_cookie_counts_only_beside_its_token(settings, monkeypatch):
         httpx.AsyncClient(base_url=yard.connection.url, trust_env=False) as browser,
     ):
         teardown, key = f"/models/{await yard.submit('a/b')}/teardown", yard.connection.api_key
-        link = tickets.sign_in_link("", key)
-        monkeypatch.setattr(tickets, "LIFETIME", -1)
-        for bad in (link.replace("ticket=", "ticket=9"), tickets.sign_in_link("", key), "/sign-in?ticket=é"):
+        link = sign_in_links.sign_in_link("", key)
+        monkeypatch.setattr(sign_in_links, "LIFETIME", -1)
+        for bad in (link.replace("ticket=", "ticket=9"), sign_in_links.sign_in_link("", key), "/sign-in?ticket=é"):
             assert "set-cookie" not in (await browser.get(bad)).headers
         assert (await browser.post("/session", json={"key": key})).status_code == 403
         cookie = (await browser.get(link)).headers["set-cookie"]

@@ -9,10 +9,10 @@ from benchmarks.simulation import simulate
 from tests.manager.rules.test_statuses import Story
 from tests.support.arena import field, rating
 from tiltyard import Action, Status, events
-from tiltyard_arena.standings import field_of
-from tiltyard_manager.rules import actions as requests
-from tiltyard_manager.rules import evaluations as arena
-from tiltyard_manager.rules.retirement import new_champion, retirements
+from tiltyard_arena.standings import standings_of
+from tiltyard_manager.rules import actions, ratings
+from tiltyard_manager.rules.champion import new_champion
+from tiltyard_manager.rules.retirement import retirements
 from tiltyard_settings import Settings
 
 
@@ -97,7 +97,7 @@ def test_a_retirement_whose_grounds_have_gone_is_dropped(meanwhile):
     story.step.paused, story.record.pinned = meanwhile == "paused", meanwhile == "pinned"
     rival.status = Status.INACTIVE if meanwhile == "the rival left" else Status.DEPLOYED
     grounds = events.Retirement(rule="evidence", rivals=["b_v1"])
-    requests.act(
+    actions.act(
         story.step,
         events.ActionRequested(request_id="r", action=Action.DEACTIVATE, submission_id="a_v1", retirement=grounds),
     )
@@ -108,7 +108,7 @@ def test_a_redeploy_of_either_side_starts_the_evidence_afresh_and_a_stale_rating
     story, rival = two_deployed()
     lost = rating(900, position=5, rivals={"b_v1": {"run": 1, "rival_run": 1, "battles": 99, "wins": 0, "losses": 99}})
     for figures in (lost, rating(1200, position=4)):
-        arena.take_rating(
+        ratings.take_rating(
             story.step, story.record, events.Rated(submission_id="a_v1", kind="people", rating=figures), {"b_v1"}
         )
     assert story.record.celo_rating == 900
@@ -118,4 +118,4 @@ def test_a_redeploy_of_either_side_starts_the_evidence_afresh_and_a_stale_rating
         (2, 1, "people", 0),
         (1, 2, "people", 0),
     ]:
-        assert len(retired(field_of(story.step.records.values(), kind, 0.01))) == expected
+        assert len(retired(standings_of(story.step.records.values(), kind, 0.01))) == expected

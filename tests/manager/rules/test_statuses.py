@@ -9,7 +9,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from tiltyard import Action, ModelSubmission, Stage, Status, events
-from tiltyard_manager.rules import actions as requests
+from tiltyard_manager.rules import actions, admission
 from tiltyard_manager.rules.ids import versioned_id
 from tiltyard_manager.rules.reports import take_report
 from tiltyard_manager.rules.step import Step
@@ -32,7 +32,7 @@ class Story:
     def __init__(self):
         self.step = Step("cause", START, Settings())
         request = events.SubmissionRequested(request_id="r", submission=ModelSubmission(model_repo="a/b"))
-        requests.admit(self.step, request, "a_v1")
+        admission.admit(self.step, request, "a_v1")
         self.record = self.step.records["a_v1"]
 
     def report(self, kind, fields, run=None):
@@ -40,7 +40,7 @@ class Story:
         take_report(self.step, self.record, kind(submission_id="a_v1", run=run or self.record.run, **fields))
 
     def act(self, action):
-        requests.act(self.step, events.ActionRequested(request_id="r", action=action, submission_id="a_v1"))
+        actions.act(self.step, events.ActionRequested(request_id="r", action=action, submission_id="a_v1"))
 
     def reach(self, status):
         if status is Status.FAILED:

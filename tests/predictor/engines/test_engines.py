@@ -19,14 +19,14 @@ from tiltyard import Conversation, GenerationParams, Message
 from tiltyard.errors import PermanentError
 from tiltyard_modeling.loader import load_config
 from tiltyard_modeling.reward_model import RewardModel
-from tiltyard_modeling.tokenization import Encoder
+from tiltyard_modeling.tokenization import PromptEncoder
 from tiltyard_predictor.app import create_app
 from tiltyard_predictor.candidates import Stopping
 from tiltyard_predictor.engines.remote import RemoteEngine, open_remote_engine
 from tiltyard_predictor.engines.torch.loader import load_runners
 from tiltyard_predictor.predictor import Predictor
-from tiltyard_process.child import start_child, tethered
-from tiltyard_protocols.predictor import Prediction
+from tiltyard_process.child import start_child, with_lifeline
+from tiltyard_protocols.predictor import PredictRequest
 from tiltyard_service.http_server import listen, serve, url_of
 from tiltyard_tasks import cancel_and_wait
 
@@ -67,7 +67,7 @@ async def engine(request, folder):
     [port] = servers.free_ports(1)
     command = [*servers.llama_server(write_gguf(folder, folder / "model.gguf", q8_0=False)), "--port", str(port)]
     async with (
-        start_child(tethered(command), environment={"LLAMA_API_KEY": "key"}),
+        start_child(with_lifeline(command), environment={"LLAMA_API_KEY": "key"}),
         open_remote_engine(f"http://127.0.0.1:{port}/v1", "key", folder, STOPPING) as remote,
     ):
         yield remote
@@ -75,7 +75,7 @@ async def engine(request, folder):
 
 def prediction(seed=1, **params):
     params = {"max_output_tokens": 8, "stopping_words": []} | params
-    return Prediction(conversation=CHAT, generation_params=GenerationParams(**params), seed=seed)
+    return PredictRequest(conversation=CHAT, generation_params=GenerationParams(**params), seed=seed)
 
 
 @pytest.mark.parametrize(
@@ -214,7 +214,7 @@ async def test_a_long_history_fits_a_model_with_few_positions(tmp_path):
         load_runners(tiny.save(tmp_path, tiny.model("gpt2", max_position_embeddings=64)), torch.device("cpu"))
     )
     long = Conversation(chat_history=[Message(sender="user", message="and so on " * 99)])
-    predictor = Predictor(Stopping(Encoder(tiny.tokenizer()), []), engine, None)
+    predictor = Predictor(Stopping(PromptEncoder(tiny.tokenizer()), []), engine, None)
     assert (
         50 < (await predictor.predict(prediction().model_copy(update={"conversation": long}))).usage.prompt_tokens <= 56
     )

@@ -6,13 +6,12 @@ import torch
 from hypothesis import given
 from hypothesis import strategies as st
 
-from tiltyard_quantizer.quantize import cpu_kernels as kernels
-from tiltyard_quantizer.quantize import torch_kernels
+from tiltyard_quantizer.quantize import cpu_kernels, torch_kernels
 from tiltyard_quantizer.quantize.kernel_interface import FP8, Q4, S0
 
 DTYPES = (torch.bfloat16, torch.float16, torch.float32)
 KERNELS = [
-    kernels.quantize_block,
+    cpu_kernels.quantize_block,
     partial(torch_kernels.quantize_block, torch.device("cuda" if torch.cuda.is_available() else "cpu")),
 ]
 
@@ -56,5 +55,5 @@ def test_both_kernels_give_the_same_bytes_and_round_to_the_nearest_level(dtype, 
 def test_nan_and_infinity_are_found(dtype, value):
     weights = torch.ones(3, 64, dtype=dtype)
     weights[2, 63] = value
-    copied = kernels.all_finite(weights.view(torch.uint8).numpy().view(np.uint16).ravel(), DTYPES.index(dtype))
+    copied = cpu_kernels.all_finite(weights.view(torch.uint8).numpy().view(np.uint16).ravel(), DTYPES.index(dtype))
     assert [copied, *(run(kernel, weights, S0, 1)[0] for kernel in KERNELS)] == [value == 60000.0] * 3

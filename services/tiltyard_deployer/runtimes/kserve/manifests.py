@@ -11,7 +11,7 @@ from tiltyard_deployer.runtimes.command_lines import fill_server_command
 from tiltyard_protocols.predictor import TOKEN_VARIABLE
 from tiltyard_protocols.service_registry import Service
 from tiltyard_settings import Settings
-from tiltyard_settings.gpus import GpuRow
+from tiltyard_settings.model import GpuRow
 
 Manifest = dict[str, Any]
 

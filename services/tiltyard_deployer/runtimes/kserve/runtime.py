@@ -20,7 +20,7 @@ from tiltyard_deployer.runtimes.kserve.api_client import Cluster
 from tiltyard_deployer.runtimes.kserve.diagnosis import Object, Trouble, address_of, diagnose
 from tiltyard_deployer.runtimes.kserve.manifests import KEY_LABEL, MANAGED, choose_gpus, name_of, render
 from tiltyard_protocols.predictor import Readiness
-from tiltyard_protocols.service_registry import Service, quoting_log
+from tiltyard_protocols.service_registry import Service, with_log_lines
 from tiltyard_settings import Settings
 from tiltyard_tasks import Wakeup, keep_doing
 
@@ -122,7 +122,7 @@ class KServeRuntime:
                     not (trouble and trouble.final)
                 )
                 cause = trouble.text.rstrip(".") if trouble else "Kubernetes gives no reason: check KServe's controller"
-                raise PermanentError(quoting_log(f"{late}{cause}.", self.last_lines(service.key)))
+                raise PermanentError(with_log_lines(f"{late}{cause}.", self.last_lines(service.key)))
             if trouble and trouble.text not in told:
                 told.add(trouble.text)
                 await say(f"Not ready yet. {trouble.text.rstrip('.')}.")

@@ -1,0 +1,18 @@
+"""The key with which workers call the gateway."""
+
+import secrets
+
+from pydantic import BaseModel
+
+from tiltyard_bus.buckets import Bucket
+from tiltyard_bus.connection import Bus
+
+
+class _Secret(BaseModel):
+    value: str
+
+
+async def workers_key(bus: Bus) -> str:
+    """The key with which workers call the gateway. Whoever may use the bus may read it, so it needs no setting."""
+    bucket = await Bucket.open(bus, "secrets", _Secret)
+    return (await bucket.change("workers_key", lambda kept: kept or _Secret(value=secrets.token_urlsafe(32)))).value
