@@ -26,7 +26,7 @@ from tiltyard_bus.streams import LIFE_CYCLE, stream_of
 from tiltyard_cli.embedded.host import hosting
 from tiltyard_db import open_database
 from tiltyard_rater.projector import all_pairs
-from tiltyard_rater.ratings import standings
+from tiltyard_rater.ratings import compute_ratings
 from tiltyard_settings import Settings
 
 MODEL = "HuggingFaceTB/SmolLM2-135M-Instruct"
@@ -114,7 +114,7 @@ async def _fit(home: Path) -> float:
     async with open_database(Settings(home=home)) as database, database.read() as connection:
         pairs = await all_pairs(connection)
     started = time.perf_counter()
-    standings(pairs, {})
+    compute_ratings(pairs, {})
     return time.perf_counter() - started
 
 

@@ -11,7 +11,7 @@ import torch
 
 from tiltyard import GenerationParams
 from tiltyard_modeling.loader import load_causal_model
-from tiltyard_process.child import start_child, tethered
+from tiltyard_process.child import start_child, with_lifeline
 from tiltyard_service.http_server import listen
 
 Timed = Callable[[list[int]], Awaitable[float]]
@@ -54,7 +54,9 @@ async def _serving(command: list[str], params: GenerationParams) -> AsyncIterato
         port = probe.getsockname()[1]
     spinning = {"GOMP_SPINCOUNT": "300000"}  # OpenMP's default, which our own children lower.
     async with (
-        start_child(tethered([*command, "--host", "127.0.0.1", "--port", str(port)]), environment=spinning) as child,
+        start_child(
+            with_lifeline([*command, "--host", "127.0.0.1", "--port", str(port)]), environment=spinning
+        ) as child,
         httpx.AsyncClient(base_url=f"http://127.0.0.1:{port}", timeout=None, trust_env=False) as http,
     ):
         while True:

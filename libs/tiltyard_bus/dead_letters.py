@@ -8,14 +8,15 @@ from datetime import UTC, datetime
 from tiltyard.errors import PermanentError
 from tiltyard.events import ActionRequested, RunEvent
 from tiltyard.records import Action
+from tiltyard.stages import PIPELINE, WORKERS
 from tiltyard_bus.connection import Bus, nats_errors
 from tiltyard_bus.ended_runs import EndedRuns
 from tiltyard_bus.history import message_at, read_batches
 from tiltyard_bus.messages import DeadLetter, StoredMessage
-from tiltyard_bus.redo import WORKERS, decode_any, redo_message
+from tiltyard_bus.redo import decode_any, redo_message
 from tiltyard_bus.streams import DEAD_LETTERS, STREAMS
 
-_PIPELINE = list(WORKERS.values())[:4]
+_PIPELINE_WORKERS = {WORKERS[stage] for stage in PIPELINE}
 
 
 class Listed(DeadLetter):
@@ -55,7 +56,7 @@ async def retry_dead_letter(bus: Bus, letter: Listed) -> str:
     if not (isinstance(run := event.data, RunEvent) and await (await EndedRuns.open(bus)).has_ended(run)):
         await bus.publish_raw(*redo_message(event, letter.service, fresh, datetime.now(UTC)))
         return f"sent to the {letter.service} again"
-    if letter.service not in _PIPELINE:
+    if letter.service not in _PIPELINE_WORKERS:
         return "not sent, since its run has ended"
     reason = "Its dead letter was sent again."
     await bus.emit(ActionRequested(**run.same_run(), request_id=fresh, action=Action.REDEPLOY, reason=reason))

@@ -5,19 +5,8 @@ from datetime import datetime
 
 from tiltyard.errors import PermanentError
 from tiltyard.events import Event, EventData, derived_id
-from tiltyard.records import Stage
 from tiltyard.validation import parse_json
 from tiltyard_bus.messages import StoredMessage, decode
-
-WORKERS = {
-    Stage.QUANTIZE: "quantizer",
-    Stage.UPLOAD: "uploader",
-    Stage.DEPLOY: "deployer",
-    Stage.STRESS: "stress-checker",
-    Stage.FAMILY_FRIENDLY: "ff-scorer",
-    Stage.PROFILE: "profiler",
-    Stage.EVALUATE: "referee",
-}
 
 
 def redo_message(event: Event[EventData], service: str, cause: str, time: datetime) -> tuple[str, bytes, str]:

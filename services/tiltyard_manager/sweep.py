@@ -10,10 +10,10 @@ from nats.aio.msg import Msg
 
 from tiltyard.events import ActionRequested, Retirement, derived_id
 from tiltyard.records import Action, Record, Stage, Status
+from tiltyard.stages import WORKERS
 from tiltyard_arena.standings import standings_of
 from tiltyard_bus import heartbeats, streams
 from tiltyard_bus.connection import nats_errors
-from tiltyard_bus.redo import WORKERS
 from tiltyard_db import Database
 from tiltyard_db.queries import live_records, manager_position, retirement_paused
 from tiltyard_manager.rules.capacity import blends_needing, make_room

@@ -8,8 +8,7 @@ import sys
 import psutil
 import pytest
 
-from tests.process.test_children import is_alive
-from tests.support.commands import ROOT, TILTYARD, environment, finished, in_background
+from tests.support.commands import ROOT, TILTYARD, environment, finished, in_background, is_alive
 from tests.support.installation import predictors
 from tests.support.waiting import eventually
 

@@ -4,22 +4,12 @@ import json
 
 import pytest
 
-from tests.manager.rules.test_statuses import PIPELINE
-from tests.support.installation import bodies, running, stored
+from tests.support.installation import CONTROL, bodies, running, stored
+from tests.support.manager import PIPELINE, play_workers
 from tests.support.waiting import eventually
 from tiltyard_bus.ended_runs import EndedRuns
 from tiltyard_bus.streams import DEAD_LETTERS
 from tiltyard_cli.embedded.host import hosting
-
-CONTROL = ["deployment-manager", "gateway"]
-
-
-async def play_workers(yard, name, run=1):
-    for kind, fields in PIPELINE:
-        await yard.bus.emit(kind(submission_id=name, run=run, **fields))
-    await yard.settled(name)
-    await yard.until("champion", lambda record: record["champion"])  # The sweep has had its say.
-    return await yard.record(name)
 
 
 async def test_a_submission_goes_from_request_to_teardown_and_survives_a_restart(on_each_database):

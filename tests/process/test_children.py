@@ -7,6 +7,7 @@ from subprocess import PIPE
 import psutil
 import pytest
 
+from tests.support.commands import is_alive
 from tests.support.waiting import eventually
 from tiltyard.errors import TransientError
 from tiltyard_process.child import start_child
@@ -33,13 +34,6 @@ async def test_children_end_even_when_their_parent_is_killed():
     parent.kill()
     await parent.wait()
     assert await eventually(lambda: not any(map(is_alive, children)), timeout=20)
-
-
-def is_alive(process):
-    try:
-        return process.status() != psutil.STATUS_ZOMBIE
-    except psutil.NoSuchProcess:
-        return False
 
 
 async def test_a_child_that_ignores_sigterm_is_killed():

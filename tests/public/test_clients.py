@@ -11,8 +11,7 @@ import pytest
 
 from scripts.fetch_servers import CHAIVERSE_PYTHON
 from tests.support.commands import ROOT, TILTYARD, environment, finished
-from tests.support.installation import HELLO, running
-from tests.system.test_operations import arena
+from tests.support.installation import HELLO, arena, running
 from tiltyard import Client, TiltyardError
 from tiltyard_cli.embedded.services import SERVICES
 from tiltyard_cli.files.spreadsheets import write_rows

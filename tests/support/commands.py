@@ -8,6 +8,8 @@ from dataclasses import dataclass
 from pathlib import Path
 from subprocess import PIPE, STDOUT
 
+import psutil
+
 ROOT = Path(__file__).parents[2]
 TILTYARD = str(Path(sys.executable).parent / "tiltyard")
 
@@ -45,3 +47,10 @@ async def in_background(*command, env, log, cwd=None):
             process.terminate()
         await process.wait()
         print(log.read_text())  # Shown when the test fails.
+
+
+def is_alive(process):
+    try:
+        return process.status() != psutil.STATUS_ZOMBIE
+    except psutil.NoSuchProcess:
+        return False

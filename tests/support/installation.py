@@ -13,6 +13,9 @@ from tiltyard_bus.streams import LIFE_CYCLE
 from tiltyard_cli.embedded.host import hosting
 from tiltyard_cli.embedded.services import SERVICES
 
+CONTROL = ["deployment-manager", "gateway"]
+WITH_FUNCTIONS = [*CONTROL, "deployer", "stress-checker"]
+ARENA = [*WITH_FUNCTIONS, "rater"]
 QUICK = {"best_of": 4, "max_output_tokens": 8, "max_input_tokens": 128}
 HELLO = {"chat_history": [{"sender": "user", "message": "Hello there"}]}
 
@@ -112,3 +115,9 @@ async def running(settings, names=SERVICES, **changes):
         attached(installation.connection) as yard,
     ):
         yield yard
+
+
+@asynccontextmanager
+async def arena(settings, endpoints, names=ARENA, **changes):
+    async with running(settings, names, function_hosts="127.0.0.1", rating_interval=0.02, **changes) as yard:
+        yield yard, await endpoints.deploy(yard, "a", "b")

@@ -3,6 +3,8 @@ from pkgutil import resolve_name
 from types import SimpleNamespace
 
 import pytest
+import torch
+import transformers
 
 from tiltyard import ModelSubmission
 from tiltyard_quantizer.standalone import quantize_alone
@@ -35,3 +37,11 @@ def quantize(settings, tmp_path, monkeypatch):
 
     monkeypatch.setattr("tiltyard_process.rpc_client.start_remote", in_this_process)
     return run
+
+
+def stock(folder):
+    model, loading = transformers.AutoModelForCausalLM.from_pretrained(
+        folder, dtype=torch.float32, output_loading_info=True
+    )
+    assert not any(loading.values()), loading
+    return model

@@ -10,8 +10,7 @@ from pathlib import Path
 import psutil
 import pytest
 
-from tests.process.test_children import is_alive
-from tests.support.commands import ROOT, TILTYARD, finished, in_background
+from tests.support.commands import ROOT, TILTYARD, finished, in_background, is_alive
 from tests.support.waiting import eventually
 
 

@@ -2,26 +2,21 @@
 
 import json
 import re
-from contextlib import asynccontextmanager
 from functools import partial
 
 import httpx
 import pytest
 from pydantic import SecretStr
 
-from tests.gateway.auth.test_keys import WITH_FUNCTIONS
-from tests.manager.test_projector import CONTROL
 from tests.support.commands import ROOT, TILTYARD, environment, finished, in_background
 from tests.support.databases import contents
-from tests.support.installation import HELLO, running, stored
+from tests.support.installation import ARENA, CONTROL, HELLO, arena, running, stored
 from tests.support.waiting import eventually
 from tiltyard.errors import PermanentError
 from tiltyard.events import BattleSide, BattleVoted, StageProgress
 from tiltyard_bus.streams import LIFE_CYCLE, VOTES
 from tiltyard_cli.embedded.host import hosting
 from tiltyard_cli.operations.replay import from_file, from_stream, replay, target_of
-
-ARENA = [*WITH_FUNCTIONS, "rater"]
 
 
 @pytest.fixture
@@ -30,12 +25,6 @@ def tiltyard(settings):
         return await finished(TILTYARD, *arguments, env=environment(home=settings.home, **variables))
 
     return run
-
-
-@asynccontextmanager
-async def arena(settings, endpoints, names=ARENA, **changes):
-    async with running(settings, names, function_hosts="127.0.0.1", rating_interval=0.02, **changes) as yard:
-        yield yard, await endpoints.deploy(yard, "a", "b")
 
 
 async def vote(yard, winner, loser, voters, key="app"):

@@ -1,14 +1,13 @@
-"""The services, in the order in which they start. They stop in the opposite order."""
+"""The services and their modules, in the order in which they start. They stop in the opposite order."""
 
-SERVICES = {
+from tiltyard.stages import WORKERS
+
+_WITH_DATABASE = {
     "deployment-manager": "tiltyard_manager.service",
     "gateway": "tiltyard_gateway.service",
     "rater": "tiltyard_rater.service",
-    "deployer": "tiltyard_deployer.service",
-    "uploader": "tiltyard_uploader.service",
-    "quantizer": "tiltyard_quantizer.service",
-    "stress-checker": "tiltyard_stress_checker.service",
-    "ff-scorer": "tiltyard_ff_scorer.service",
-    "profiler": "tiltyard_profiler.service",
-    "referee": "tiltyard_referee.service",
 }
+# The deployer stops after every other worker, so that none of them sees its model die.
+_WORKERS = sorted(WORKERS.values(), key=lambda name: name != "deployer")
+
+SERVICES = _WITH_DATABASE | {name: f"tiltyard_{name.replace('-', '_')}.service" for name in _WORKERS}

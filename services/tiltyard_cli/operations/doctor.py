@@ -15,11 +15,11 @@ import httpx
 from pydantic import BaseModel
 
 from tiltyard.errors import PermanentError, TiltyardError, one_line
+from tiltyard.stages import WORKERS
 from tiltyard_artifacts import open_artifacts
 from tiltyard_auth.credentials import connection_file, find_connection, find_nats_url
 from tiltyard_bus import Bus
 from tiltyard_bus.connection import nats_errors
-from tiltyard_bus.redo import WORKERS
 from tiltyard_bus.streams import DEAD_LETTERS, LIFE_CYCLE, REDO
 from tiltyard_cli.embedded.nats_download import installed_nats_server
 from tiltyard_db import open_database

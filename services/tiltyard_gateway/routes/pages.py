@@ -1,5 +1,6 @@
 """The web pages, and signing in to them. Every page is one shell, which its script fills from the API."""
 
+import json
 from contextlib import suppress
 from pathlib import Path
 
@@ -7,6 +8,7 @@ from fastapi import APIRouter, Depends, HTTPException, Request, Response
 from fastapi.responses import FileResponse, RedirectResponse
 from pydantic import BaseModel
 
+from tiltyard.stages import STAGES, pipeline_of
 from tiltyard_auth.sign_in_links import is_valid
 from tiltyard_gateway.auth.sessions import COOKIE, CSRF_HEADER, csrf_token, keep_key, key_in_cookie
 from tiltyard_gateway.dependencies import Gateway
@@ -34,6 +36,15 @@ class SignIn(BaseModel):
 @router.get("/ui/{_:path}")
 async def page() -> Response:
     return FileResponse(_WEB / "index.html", headers=_HEADERS)
+
+
+@router.get("/static/stages.js")
+async def stages_module() -> Response:
+    """The declaration of the stages, as a module that the pages import."""
+    labels = {spec.stage: spec.label for spec in STAGES.values()}
+    pipelines = {kind: pipeline_of(kind) for kind in ("basic", "blend", "function")}
+    source = f"export const LABELS = {json.dumps(labels)};\nexport const PIPELINES = {json.dumps(pipelines)};\n"
+    return Response(source, headers=_HEADERS, media_type=_TYPES[".js"])
 
 
 @router.get("/static/{name:path}")

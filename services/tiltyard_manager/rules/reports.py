@@ -2,34 +2,15 @@
 
 from tiltyard import events
 from tiltyard.records import Record, Stage, StageTiming, Status, Waiting
+from tiltyard.stages import PIPELINE, STAGE_OF_RESULT, STAGES
 from tiltyard_arena.standings import is_held
 from tiltyard_manager.rules import evaluations, statuses
 from tiltyard_manager.rules.step import Step, printable
 
-PIPELINE = (Stage.QUANTIZE, Stage.UPLOAD, Stage.DEPLOY, Stage.STRESS)
-TITLES = {
-    Stage.QUANTIZE: "Quantizing",
-    Stage.UPLOAD: "Uploading",
-    Stage.DEPLOY: "Deploying",
-    Stage.STRESS: "Stress check",
-    Stage.SERVE: "Serving",
-    Stage.FAMILY_FRIENDLY: "Family-friendly scoring",
-    Stage.PROFILE: "Profiling",
-    Stage.EVALUATE: "Evaluation",
-}
-STAGE_ENDED_BY: dict[type[events.RunEvent], Stage] = {
-    events.ModelQuantized: Stage.QUANTIZE,
-    events.ModelUploaded: Stage.UPLOAD,
-    events.ServiceReady: Stage.DEPLOY,
-    events.StressPassed: Stage.STRESS,
-    events.FamilyFriendlyScored: Stage.FAMILY_FRIENDLY,
-    events.LatencyScored: Stage.PROFILE,
-    events.EvaluationFinished: Stage.EVALUATE,
-}
 STAGE_EVENTS = (events.StageStarted, events.StageProgress, events.StageFailed)
 REPORTS: tuple[type[events.RunEvent], ...] = (
     *STAGE_EVENTS,
-    *STAGE_ENDED_BY,
+    *STAGE_OF_RESULT,
     events.ServiceRemoved,
     events.LiveScored,
     events.ServiceWaiting,
@@ -51,14 +32,14 @@ def take_report(step: Step, record: Record, report: events.RunEvent) -> None:
         return
     if isinstance(report, events.ServiceReady) and report.role == "profiler":
         return
-    stage = report.stage if isinstance(report, STAGE_EVENTS) else STAGE_ENDED_BY[type(report)]
+    stage = report.stage if isinstance(report, STAGE_EVENTS) else STAGE_OF_RESULT[type(report)]
     if report.run != record.run or record.run_ended or (stage in PIPELINE and stage != record.stage):
         step.log(record, f"Ignored {report.TYPE} of run {report.run}: its {stage} stage is not under way.")
         return
     match report:
         case events.StageStarted():
             record.stages[stage] = StageTiming(started=step.time)
-            step.log(record, f"{TITLES[stage]} started.")
+            step.log(record, f"{STAGES[stage].title} started.")
         case events.StageProgress():
             record.commit = record.commit or report.commit
             record.base_commit = record.base_commit or report.base_commit
@@ -112,7 +93,7 @@ def _finish(step: Step, record: Record, stage: Stage) -> None:
     step.ended.append((stage, timing))
     if stage is Stage.DEPLOY:
         record.waiting = None
-    step.log(record, f"{TITLES[stage]} finished in {timing.seconds:.1f} s.")
+    step.log(record, f"{STAGES[stage].title} finished in {timing.seconds:.1f} s.")
     if stage is PIPELINE[-1]:
         statuses.deploy(step, record)
     elif stage in PIPELINE:
@@ -127,7 +108,7 @@ def fail_stage(step: Step, record: Record, stage: Stage, reason: str) -> None:
     timing.end("failed", step.time)
     timing.error = reason
     step.ended.append((stage, timing))
-    step.log(record, f"{TITLES[stage]} failed after {timing.seconds:.1f} s. {reason}", "ERROR")
+    step.log(record, f"{STAGES[stage].title} failed after {timing.seconds:.1f} s. {reason}", "ERROR")
     if stage is Stage.SERVE and record.status is Status.INACTIVE:
         statuses.tear_down(step, record, "Its predictor is gone.")
     elif stage in (*PIPELINE, Stage.SERVE):

@@ -4,10 +4,11 @@ from collections.abc import Iterable, Iterator
 
 from tiltyard.events import Event, EventData, ServiceReleased
 from tiltyard.records import Record, Stage, Status
+from tiltyard.stages import STAGES, WORKERS
 from tiltyard_bus.messages import StoredMessage
-from tiltyard_bus.redo import WORKERS, decode_any, redo_message
+from tiltyard_bus.redo import decode_any, redo_message
 from tiltyard_db.outbox import OutboxMessage
-from tiltyard_manager.rules.reports import TITLES, fail_stage
+from tiltyard_manager.rules.reports import fail_stage
 from tiltyard_manager.rules.step import Step
 
 MOST_REISSUES = 3
@@ -51,7 +52,9 @@ def reissue(step: Step, record: Record, stage: Stage | None, reason: str) -> Non
     if stage is None or stage not in open_stages(record):
         return
     count = record.reissues[stage] = record.reissues.get(stage, 0) + 1
-    step.log(record, f"{TITLES[stage]} has stalled. {reason} Sending it again ({count} of {MOST_REISSUES}).", "WARNING")
+    step.log(
+        record, f"{STAGES[stage].title} has stalled. {reason} Sending it again ({count} of {MOST_REISSUES}).", "WARNING"
+    )
     if (body := step.handovers.get(record.submission_id)) and stage is not Stage.EVALUATE:
         event: Event[EventData] = decode_any(StoredMessage("", 0, step.time, "redo.", body.encode(), {}))
         step.letters.append(OutboxMessage(*redo_message(event, WORKERS[stage], step.cause, step.time)))

@@ -11,12 +11,13 @@ from tiltyard.events import (
     SubmissionTorndown,
 )
 from tiltyard.records import Record, Stage, Status
+from tiltyard.stages import pipeline_of
 from tiltyard_manager.rules.step import Step, printable
 
 
 def start_run(step: Step, record: Record, request_id: str) -> None:
     _enter(step, record, Status.PENDING, None)
-    record.stage = Stage.QUANTIZE if record.submission_type == "basic" else Stage.DEPLOY
+    record.stage = pipeline_of(record.submission_type)[0]
     accepted = SubmissionAccepted(
         **record.this_run(),
         request_id=request_id,

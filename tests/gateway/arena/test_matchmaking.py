@@ -1,5 +1,5 @@
-from tests.manager.rules.test_statuses import Story
 from tests.support.arena import field, rating
+from tests.support.manager import Story
 from tiltyard_gateway.arena.leaderboard import ranked
 from tiltyard_gateway.arena.matchmaking import pair_weights
 

@@ -8,17 +8,15 @@ from pathlib import Path
 import httpx
 import pytest
 
-from tests.manager.test_projector import CONTROL
 from tests.support import tiny
 from tests.support.commands import TILTYARD, environment, finished
-from tests.support.installation import HELLO, running, stored
+from tests.support.installation import CONTROL, HELLO, WITH_FUNCTIONS, running, stored
 from tests.support.waiting import eventually
 from tiltyard.errors import PermanentError
 from tiltyard.keys import Access
 from tiltyard_db import open_database
 from tiltyard_quantizer.source.repository import open_source
 
-WITH_FUNCTIONS = [*CONTROL, "deployer", "stress-checker"]
 EVERYONE = "nobody revoked admin owner other app"
 ROUTES = {
     "GET /healthz": EVERYONE,

@@ -1,7 +1,7 @@
 import pytest
 
-from tests.manager.test_projector import CONTROL, play_workers
-from tests.support.installation import HELLO, running
+from tests.support.installation import CONTROL, HELLO, running
+from tests.support.manager import play_workers
 from tiltyard_auth.workers_key import workers_key
 from tiltyard_cli.embedded.host import hosting
 

@@ -8,8 +8,7 @@ import httpx
 import pytest
 from playwright.async_api import async_playwright, expect
 
-from tests.manager.test_projector import CONTROL
-from tests.support.installation import running
+from tests.support.installation import CONTROL, running
 from tiltyard.events import StageProgress
 from tiltyard_auth import sign_in_links
 from tiltyard_gateway.routes.previews import SAMPLE

@@ -4,8 +4,8 @@ from datetime import timedelta
 
 import pytest
 
-from tests.manager.rules.test_statuses import START, Story
 from tests.support.installation import predictors, running
+from tests.support.manager import START, Story
 from tests.support.waiting import eventually
 from tiltyard import BlendSubmission, Stage, Status
 from tiltyard.records import StageTiming, Waiting

@@ -6,8 +6,8 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from benchmarks.simulation import simulate
-from tests.manager.rules.test_statuses import Story
 from tests.support.arena import field, rating
+from tests.support.manager import Story
 from tiltyard import Action, Status, events
 from tiltyard_arena.standings import standings_of
 from tiltyard_manager.rules import actions, ratings

@@ -7,6 +7,7 @@ import torch
 import transformers
 
 from tests.support import tiny
+from tests.support.quantizer import stock
 from tiltyard_modeling.loader import load_causal_model
 from tiltyard_quantizer.quantize.damage import sample_text, texts_for
 from tiltyard_quantizer.tensor_files.headers import read_header
@@ -27,14 +28,6 @@ ARCHITECTURES = {
     "gpt_bigcode": ({}, 8),
 }
 MOST_KL = {"none": 1e-9, "s0": 1e-3, "fp8": 0.03, "q4": 0.15}
-
-
-def stock(folder):
-    model, loading = transformers.AutoModelForCausalLM.from_pretrained(
-        folder, dtype=torch.float32, output_loading_info=True
-    )
-    assert not any(loading.values()), loading
-    return model
 
 
 @torch.no_grad()

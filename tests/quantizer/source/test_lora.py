@@ -6,8 +6,8 @@ import peft
 import pytest
 import torch
 
-from tests.quantizer.quantize.test_architectures import stock
 from tests.support import tiny
+from tests.support.quantizer import stock
 from tiltyard.errors import PermanentError
 
 pytestmark = pytest.mark.filterwarnings(

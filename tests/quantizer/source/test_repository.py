@@ -11,8 +11,8 @@ from hypothesis import given
 from hypothesis import strategies as st
 from safetensors.torch import load_file, save_file
 
-from tests.quantizer.quantize.test_architectures import stock
 from tests.support import tiny
+from tests.support.quantizer import stock
 from tiltyard.errors import PermanentError
 from tiltyard_quantizer.preflight.resources import require_fit
 from tiltyard_quantizer.tensor_files.headers import read_header

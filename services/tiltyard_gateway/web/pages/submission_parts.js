@@ -3,11 +3,7 @@
 import { get, model } from "../api.js";
 import { chart, span } from "../charts.js";
 import { attempt, card, facts, fill, fixed, h, notice, percent } from "../dom.js";
-
-const STAGES = {
-  quantize: "Quantize", upload: "Upload", deploy: "Deploy", stress: "Stress check",
-  family_friendly: "Safety score", profile: "Profile", evaluate: "Evaluation", serve: "Serving",
-};
+import { LABELS, PIPELINES } from "../stages.js"; // The gateway writes it from tiltyard/stages.py.
 
 export function figures(record) {
   const kind = record.ratings.people || !record.ratings.judge ? "people" : "judge";
@@ -22,8 +18,8 @@ export function figures(record) {
 }
 
 export function timeline(record) {
-  const pipeline = Object.keys(STAGES).slice(record.submission_type === "basic" ? 0 : 2, 4);
-  const rows = Object.keys(STAGES).filter((stage) => pipeline.includes(stage) || record.stages[stage]).map((stage) => {
+  const pipeline = PIPELINES[record.submission_type];
+  const rows = Object.keys(LABELS).filter((stage) => pipeline.includes(stage) || record.stages[stage]).map((stage) => {
     const timing = record.stages[stage];
     const start = timing && Date.parse(timing.started) / 1000;
     return { stage, timing, start, end: timing && start + (timing.seconds ?? Math.max(Date.now() / 1000 - start, 0)) };
@@ -32,14 +28,14 @@ export function timeline(record) {
   const early = rows.filter(({ stage, timing }) => timing && !["evaluate", "serve"].includes(stage));
   const [least, most] = [Math.min(...early.map((row) => row.start)), Math.max(...early.map((row) => row.end))];
   const cells = ({ stage, timing, start, end }) => [
-    h("span", null, STAGES[stage]),
+    h("span", null, LABELS[stage]),
     h("div", null, timing && span({ low: start, high: end, least, most, label: timing.state, tone: timing.state })),
     h("small", { class: "number" }, timing ? `${timing.state}, ${fixed(end - start, 1)} s` : stage === record.stage ? "queued" : "–"),
   ];
   const failures = rows.filter(({ timing }) => timing?.error && timing.error !== record.status_reason);
   return card(record.run > 1 ? `Stages of run ${record.run}` : "Stages",
     h("div", { class: "timeline" }, rows.map(cells)),
-    failures.map(({ stage, timing }) => h("p", { class: "error" }, `${STAGES[stage]}: ${timing.error}`)),
+    failures.map(({ stage, timing }) => h("p", { class: "error" }, `${LABELS[stage]}: ${timing.error}`)),
   );
 }
 
