@@ -1,35 +1,71 @@
-"""Why a chat got no reply. The header tells workers which failures to hold against the model."""
+"""The gateway's domain errors. `error_responses` is the one place that turns them into HTTP."""
 
-import asyncio
-from collections.abc import AsyncIterator
-from contextlib import asynccontextmanager
-
-from fastapi import HTTPException
-
-from tiltyard_protocols.gateway_headers import FAULT_HEADER
+from tiltyard.errors import TiltyardError
 
 
-class ModelFault(HTTPException):
-    def __init__(self, detail: str, status: int = 502) -> None:
-        super().__init__(status, detail, headers={FAULT_HEADER: "model"})
+class GatewayError(TiltyardError):
+    """A request that cannot be answered. The message is shown to the caller."""
+
+    def __init__(self, message: str, *, retry_after: int | str | None = None) -> None:
+        super().__init__(message)
+        self.retry_after = retry_after
+        """Seconds after which the same request may work."""
 
 
-class Starting(HTTPException):
+class Unauthenticated(GatewayError):
+    """The key is missing, unknown or revoked."""
+
+
+class Forbidden(GatewayError):
+    """The key is valid, but may not do this."""
+
+
+class NotFound(GatewayError):
+    """The request names something that does not exist."""
+
+
+class Conflict(GatewayError):
+    """The present state does not allow it."""
+
+
+class Gone(GatewayError):
+    """A model that the request needs has left the arena."""
+
+
+class TooLarge(GatewayError):
+    """The request is over a ceiling."""
+
+
+class RateLimited(GatewayError):
+    """The key has used up its requests for the moment."""
+
+
+class Unavailable(GatewayError):
+    """Something that the gateway depends on is not answering."""
+
+
+class NoReply(GatewayError):
+    """One model gave no reply, so another may be asked in its place."""
+
+
+class ModelStarting(NoReply):
     def __init__(self, submission_id: str) -> None:
-        detail = f"The predictor of {submission_id} is starting. Try again in a few seconds."
-        super().__init__(503, detail, headers={FAULT_HEADER: "starting", "Retry-After": "5"})
+        super().__init__(f"The predictor of {submission_id} is starting. Try again in a few seconds.", retry_after=5)
 
 
-class Busy(HTTPException):
+class ModelBusy(NoReply):
     def __init__(self, submission_id: str, seconds: str) -> None:
-        detail = f"The queue of {submission_id} is full. Try again in {seconds} s."
-        super().__init__(429, detail, headers={FAULT_HEADER: "busy", "Retry-After": seconds})
+        super().__init__(f"The queue of {submission_id} is full. Try again in {seconds} s.", retry_after=seconds)
 
 
-@asynccontextmanager
-async def answering_within(seconds: float) -> AsyncIterator[None]:
-    try:
-        async with asyncio.timeout(seconds):
-            yield
-    except TimeoutError:
-        raise ModelFault(f"The model timed out: no reply within {seconds:g} s", 504) from None
+class ModelFailed(NoReply):
+    """The model's own fault. Workers hold only these against it."""
+
+
+class ModelRefused(ModelFailed):
+    """The predictor cannot answer this request, however often it is asked."""
+
+
+class ModelTimedOut(ModelFailed):
+    def __init__(self, seconds: float) -> None:
+        super().__init__(f"The model timed out: no reply within {seconds:g} s")

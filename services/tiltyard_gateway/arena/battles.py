@@ -4,79 +4,123 @@ import hashlib
 import random
 import uuid
 from collections.abc import Iterator
+from datetime import UTC, datetime
+from typing import NamedTuple
 
 import structlog
-from fastapi import HTTPException
+from sqlalchemy import select
 
 from tiltyard.battles import Battle, JudgedBattleRequest, Sides
 from tiltyard.chat import Conversation
 from tiltyard.events import BattleSide
 from tiltyard.ratings import VoteKind
 from tiltyard.records import Record, Status
+from tiltyard_db import Database
+from tiltyard_db.database import insert_if_new
+from tiltyard_db.tables import battles
 from tiltyard_gateway.arena.matchmaking import line_up
-from tiltyard_gateway.arena.votes import ALREADY_VOTED, Ballots
-from tiltyard_gateway.chat.router import Replies
-from tiltyard_gateway.chat.task import Ask
-from tiltyard_gateway.errors import ModelFault
-from tiltyard_gateway.submissions.live_models import Roster
+from tiltyard_gateway.arena.votes import ALREADY_VOTED, STORED_SIDES
+from tiltyard_gateway.chat.router import ChatRouter
+from tiltyard_gateway.chat.task import ChatTask
+from tiltyard_gateway.errors import Conflict, Gone, ModelFailed, NoReply, Unavailable
+from tiltyard_gateway.submissions.live_models import LiveModelCache, LiveModels
 from tiltyard_tasks import all_of
 
 log = structlog.get_logger()
+_random = random.SystemRandom()
 
-_chance = random.SystemRandom()
 
-Entry = tuple[Record, str]
+class _SideReply(NamedTuple):
+    side: BattleSide
+    text: str
+
+
+class _StoredBattle(NamedTuple):
+    battle: Battle
+    voted: bool
 
 
 class Battles:
-    def __init__(self, roster: Roster, replies: Replies, ballots: Ballots) -> None:
-        self._roster = roster
-        self._replies = replies
-        self._ballots = ballots
+    def __init__(self, database: Database, live_models: LiveModelCache, router: ChatRouter) -> None:
+        self._database = database
+        self._live_models = live_models
+        self._router = router
 
     async def for_people(self, conversation: Conversation) -> Battle:
-        live = await self._roster.live()
-        if len(live.best_first) < 2:
-            held = sum(record.status is Status.DEPLOYED for record in live.records.values()) - len(live.best_first)
-            advice = f"{held} more are held until their safety scores clear the floor." if held else "Submit more."
-            raise HTTPException(
-                409, f"A battle needs two deployed models, and there are {len(live.best_first)}. {advice}"
-            )
-        names = line_up(live.weights, (record.submission_id for record in live.best_first), _chance)
-        waiting = (live.records[name] for name in names)  # Both sides draw from it, so they never take the same one.
-        entries = await all_of(self._first_entry(waiting, conversation) for _ in range(2))
-        return await self._open(uuid.uuid4().hex, "people", conversation, entries)
+        live = await self._live_models.current()
+        _require_two_models(live)
+        names = line_up(live.weights, (record.submission_id for record in live.best_first), _random)
+        queue = (live.records[name] for name in names)  # Both sides draw from it, so they never take the same one.
+        replies = await all_of(self._first_reply(queue, conversation) for _ in range(2))
+        return await self._store(uuid.uuid4().hex, "people", conversation, replies)
 
     async def for_judge(self, request: JudgedBattleRequest) -> Battle:
         """One battle for each conversation and pair of runs: a repeated prompt would not be fresh evidence."""
-        deployed = {record.submission_id: record for record in (await self._roster.live()).best_first}
-        if len(records := [deployed[name] for name in sorted(set(request.submissions) & set(deployed))]) < 2:
-            raise HTTPException(410, "A battle needs two deployed models")
-        identity = [request.conversation.model_dump_json(), *(f"{r.submission_id}/{r.run}" for r in records)]
-        battle_id = hashlib.sha256("\n".join(identity).encode()).hexdigest()[:32]
-        if known := await self._ballots.find(battle_id):
-            if known.voted:
-                raise HTTPException(409, ALREADY_VOTED)
-            return known.battle
-        entries = await all_of(self._entry(record, Ask(request.conversation, live=False)) for record in records)
-        return await self._open(battle_id, "judge", request.conversation, entries)
+        live = await self._live_models.current()
+        deployed = {record.submission_id: record for record in live.best_first}
+        records = [deployed[name] for name in sorted(set(request.submissions)) if name in deployed]
+        if len(records) < 2:
+            raise Gone("A battle needs two deployed models")
+        runs = [f"{record.submission_id}/{record.run}" for record in records]
+        identity = "\n".join([request.conversation.model_dump_json(), *runs])
+        battle_id = hashlib.sha256(identity.encode()).hexdigest()[:32]
+        if stored := await self._find(battle_id):
+            if stored.voted:
+                raise Conflict(ALREADY_VOTED)
+            return stored.battle
+        task = ChatTask(request.conversation, live=False)
+        replies = await all_of(self._reply(record, task) for record in records)
+        return await self._store(battle_id, "judge", request.conversation, replies)
 
-    async def _first_entry(self, waiting: Iterator[Record], conversation: Conversation) -> Entry:
+    async def _first_reply(self, queue: Iterator[Record], conversation: Conversation) -> _SideReply:
         """A model that fails is replaced, and nothing is counted against it."""
-        for record in waiting:
+        for record in queue:
             try:
-                return await self._entry(record, Ask(conversation))
-            except HTTPException as failure:
-                log.warning("A model failed in a battle", submission_id=record.submission_id, error=failure.detail)
-        raise HTTPException(503, "Fewer than two models gave a reply. Try again; the gateway's log has the causes.")
+                return await self._reply(record, ChatTask(conversation))
+            except NoReply as failure:
+                log.warning("A model failed in a battle", submission_id=record.submission_id, error=str(failure))
+        raise Unavailable("Fewer than two models gave a reply. Try again; the gateway's log has the causes.")
 
-    async def _entry(self, record: Record, ask: Ask) -> Entry:
-        if not (text := (await self._replies.of(record, ask)).model_output):
-            raise ModelFault("The reply was empty")
-        return record, text
+    async def _reply(self, record: Record, task: ChatTask) -> _SideReply:
+        reply = await self._router.reply(record, task)
+        if not reply.model_output:
+            raise ModelFailed("The reply was empty")
+        return _SideReply(BattleSide(**record.this_run(), reply_length=len(reply.model_output)), reply.model_output)
 
-    async def _open(self, battle_id: str, kind: VoteKind, conversation: Conversation, entries: list[Entry]) -> Battle:
-        a, b = _chance.sample(entries, 2)
-        battle = Battle(battle_id=battle_id, replies=Sides(a=a[1], b=b[1]))
-        side_a, side_b = (BattleSide(**record.this_run(), reply_length=len(text)) for record, text in (a, b))
-        return await self._ballots.open(battle, kind, conversation, (side_a, side_b))
+    async def _store(
+        self, battle_id: str, kind: VoteKind, conversation: Conversation, replies: list[_SideReply]
+    ) -> Battle:
+        """Returns the battle as it is stored, which is another request's if that one took the id first."""
+        a, b = _random.sample(replies, 2)
+        battle = Battle(battle_id=battle_id, replies=Sides(a=a.text, b=b.text))
+        row = {
+            "battle_id": battle_id,
+            "kind": kind,
+            "created": datetime.now(UTC),
+            "conversation": conversation.model_dump_json(),
+            "replies": battle.replies.model_dump_json(),
+            "sides": STORED_SIDES.dump_json((a.side, b.side)).decode(),
+        }
+        async with self._database.write() as connection:
+            inserted = await connection.execute(insert_if_new(connection, battles), row)
+        earlier = None if inserted.rowcount else await self._find(battle_id)
+        return earlier.battle if earlier else battle
+
+    async def _find(self, battle_id: str) -> _StoredBattle | None:
+        async with self._database.read() as connection:
+            rows = await connection.execute(select(battles).where(battles.c.battle_id == battle_id))
+        row = rows.first()
+        if row is None:
+            return None
+        battle = Battle(battle_id=battle_id, replies=Sides.model_validate_json(row.replies))
+        return _StoredBattle(battle, voted=bool(row.winner))
+
+
+def _require_two_models(live: LiveModels) -> None:
+    eligible = len(live.best_first)
+    if eligible >= 2:
+        return
+    deployed = [record for record in live.records.values() if record.status is Status.DEPLOYED]
+    held = len(deployed) - eligible
+    advice = f"{held} more are held until their safety scores clear the floor." if held else "Submit more."
+    raise Conflict(f"A battle needs two deployed models, and there are {eligible}. {advice}")

@@ -4,6 +4,7 @@ import hashlib
 from collections.abc import Iterable
 from datetime import UTC, datetime
 
+from pydantic import TypeAdapter
 from sqlalchemy import select
 
 from tiltyard.chat import Conversation
@@ -11,10 +12,13 @@ from tiltyard_db import Database
 from tiltyard_db.database import insert_or_update
 from tiltyard_db.tables import conversation_sets
 
+_CONVERSATIONS = TypeAdapter(list[Conversation])
 
-async def keep_set(database: Database, conversations: Iterable[Conversation]) -> str:
-    distinct = dict.fromkeys(conversation.model_dump_json() for conversation in conversations)
-    content = f"[{','.join(distinct)}]"
+
+async def save_conversation_set(database: Database, conversations: Iterable[Conversation]) -> str:
+    """Stores the conversations without repeats, and returns the digest that names them."""
+    distinct = {conversation.model_dump_json(): conversation for conversation in conversations}
+    content = _CONVERSATIONS.dump_json(list(distinct.values())).decode()
     digest = hashlib.sha256(content.encode()).hexdigest()
     async with database.write() as connection:
         await connection.execute(
@@ -24,8 +28,8 @@ async def keep_set(database: Database, conversations: Iterable[Conversation]) ->
     return digest
 
 
-async def find_set(database: Database, digest: str) -> str | None:
-    """A JSON list."""
+async def load_conversation_set(database: Database, digest: str) -> str | None:
+    """The set as the JSON list that it was stored as, which the referee is sent unparsed."""
     query = select(conversation_sets.c.conversations).where(conversation_sets.c.digest == digest)
     async with database.read() as connection:
         return (await connection.execute(query)).scalar_one_or_none()

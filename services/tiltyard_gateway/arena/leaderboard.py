@@ -1,31 +1,67 @@
-"""The order of the leaderboard. Groups that never met are ranked apart."""
+"""The leaderboard: its order, what each caller sees of it, and a cache of its JSON."""
 
+import asyncio
+import json
 from collections import Counter
 from collections.abc import Iterable
 from datetime import datetime
+from typing import NamedTuple
 
 from tiltyard.ratings import VoteKind
 from tiltyard.records import Record, Stage
+from tiltyard.submissions import FunctionSubmission, ModelSubmission, is_folder
+from tiltyard_db import Database
+from tiltyard_db.queries import manager_position, records_changed
+from tiltyard_gateway.auth.keys import Caller
+
+YIELD_EVERY = 500
+"""Records that are written out before chats get the event loop again."""
 
 
 def ranked(records: Iterable[Record], kind: VoteKind, rank_after: int) -> list[Record]:
-    """The largest group first. In each, the ranked by rating, then those with too few battles. Last, the unrated."""
+    """Orders the records, and sets their ranks. Groups that never met are ranked apart.
+
+    The largest group comes first. In each, the ranked come by rating, then those with too few battles. The unrated
+    come last.
+    """
     shown = [record for record in records if record.ratings or record.serving]
     _mark_comparable(shown)
     for record in shown:
         record.rank = None
-    rated = [(record, record.ratings[kind]) for record in shown if kind in record.ratings]
-    sizes = Counter(rating.group for _, rating in rated)
-    rated.sort(key=lambda row: (-sizes[row[1].group], row[1].group, row[1].battles < rank_after, -row[1].rating))
-    places: Counter[str] = Counter()
-    for record, rating in rated:
+    rated = [record for record in shown if kind in record.ratings]
+    unrated = [record for record in shown if kind not in record.ratings]
+    group_sizes = Counter(record.ratings[kind].group for record in rated)
+
+    def order(record: Record) -> tuple[int, str, bool, float]:
+        rating = record.ratings[kind]
+        return -group_sizes[rating.group], rating.group, rating.battles < rank_after, -rating.rating
+
+    rated.sort(key=order)
+    ranks_given: Counter[str] = Counter()
+    for record in rated:
+        rating = record.ratings[kind]
         if rating.battles >= rank_after:
-            places[rating.group] += 1
-            record.rank = places[rating.group]
-    return [record for record, _ in rated] + [record for record in shown if kind not in record.ratings]
+            ranks_given[rating.group] += 1
+            record.rank = ranks_given[rating.group]
+    return rated + unrated
+
+
+def as_rivals_see(record: Record) -> Record:
+    """The record as another developer sees it: without its recipe, its location and its failures' text."""
+    submission = record.submission
+    if isinstance(submission, ModelSubmission):
+        repo = submission.model_repo
+        hidden = dict.fromkeys(("formatter", "reward_formatter", "reward_repo", "revision"))
+        submission = submission.model_copy(update=hidden | {"model_repo": "/folder" if is_folder(repo) else repo})
+    elif isinstance(submission, FunctionSubmission):
+        submission = submission.model_copy(update={"url": "https://hidden.invalid/v1"})
+    blanked = dict.fromkeys(("status_reason", "would_retire", "access", "artifact"))
+    return record.model_copy(update=blanked | {"submission": submission, "stages": {}})
 
 
 def _mark_comparable(records: list[Record]) -> None:
+    """A safety score compares only if it was made in the same way as the newest."""
+
     def method(record: Record) -> str | None:
         return record.family_friendly_details.method if record.family_friendly_details else record.family_friendly_judge
 
@@ -37,3 +73,68 @@ def _mark_comparable(records: list[Record]) -> None:
     newest = method(max(scored, key=scored_at)) if scored else None
     for record in scored:
         record.family_friendly_comparable = method(record) == newest
+
+
+class _Row(NamedTuple):
+    """A record's place in one order. The orders share their records, so a record's own `rank` may be another's."""
+
+    record: Record
+    rank: int | None
+
+
+class _Rendered(NamedTuple):
+    rank: int | None
+    comparable: bool | None
+    json: str
+
+
+class LeaderboardCache:
+    """Reads only the records that the manager has changed, and writes out only those that have changed or moved."""
+
+    def __init__(self, database: Database, rank_after: int) -> None:
+        self._database = database
+        self._rank_after = rank_after
+        self._position = -1
+        self._records: dict[str, Record] = {}
+        self._orders: dict[VoteKind, list[_Row]] = {}
+        self._rendered: dict[str, dict[tuple[VoteKind, bool], _Rendered]] = {}
+        self._lock = asyncio.Lock()
+
+    async def as_json(self, kind: VoteKind, caller: Caller, offset: int, limit: int | None) -> str:
+        """A JSON object of records by id. It is joined from cached parts, since thousands take a second to write."""
+        async with self._lock:
+            await self._refresh()
+            if kind not in self._orders:
+                order = ranked(self._records.values(), kind, self._rank_after)
+                self._orders[kind] = [_Row(record, record.rank) for record in order]
+            members = []
+            for count, row in enumerate(self._orders[kind][offset:][:limit], 1):
+                body = self._render(row, kind, whole=caller.can_see(row.record))
+                members.append(f"{json.dumps(row.record.submission_id)}:{body}")
+                if count % YIELD_EVERY == 0:
+                    await asyncio.sleep(0)
+        return "{" + ",".join(members) + "}"
+
+    async def _refresh(self) -> None:
+        async with self._database.read() as connection:
+            position = await manager_position(connection)
+            if position == self._position:
+                return
+            changed = await records_changed(connection, self._position)
+        self._position = position
+        self._records |= changed
+        if changed:
+            self._orders.clear()
+        for name in changed:
+            self._rendered[name] = {}
+
+    def _render(self, row: _Row, kind: VoteKind, *, whole: bool) -> str:
+        views = self._rendered[row.record.submission_id]
+        comparable = row.record.family_friendly_comparable
+        cached = views.get((kind, whole))
+        if cached and (cached.rank, cached.comparable) == (row.rank, comparable):
+            return cached.json
+        visible = row.record if whole else as_rivals_see(row.record)
+        text = visible.model_copy(update={"rank": row.rank}).model_dump_json()
+        views[kind, whole] = _Rendered(row.rank, comparable, text)
+        return text

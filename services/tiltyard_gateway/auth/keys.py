@@ -6,87 +6,104 @@ from dataclasses import dataclass, field
 from datetime import UTC, datetime
 from typing import Literal
 
-from fastapi import HTTPException
 from sqlalchemy import select, update
 
+from tiltyard.errors import PermanentError
 from tiltyard.keys import Access, Key, KeyRequest, KeyRole, NewKey
 from tiltyard.records import Record
 from tiltyard_db import Database
 from tiltyard_db.database import insert_if_new
 from tiltyard_db.tables import api_keys
+from tiltyard_gateway.errors import Conflict, Forbidden, NotFound, Unauthenticated
 
-Role = KeyRole | Literal["worker"]
+CallerRole = KeyRole | Literal["worker"]
 
 
 @dataclass(frozen=True)
 class Caller:
     name: str
-    role: Role
-    terms: Key | None = None
-    """None for the two built-in keys."""
+    role: CallerRole
+    key: Key | None = None
+    """Its owner and limits. None for the two built-in keys."""
 
     @property
     def owner(self) -> str:
-        return self.terms.owner if self.terms else self.name
+        return self.key.owner if self.key else self.name
 
     @property
     def max_live(self) -> int | None:
-        return self.terms.max_live if self.terms else None
+        return self.key.max_live if self.key else None
 
     @property
     def access(self) -> Access | None:
-        return Access(namespaces=self.terms.namespaces) if self.terms and self.role != "admin" else None
+        return Access(namespaces=self.key.namespaces) if self.key and self.role != "admin" else None
 
-    def sees(self, record: Record) -> bool:
+    def can_see(self, record: Record) -> bool:
         return self.role != "developer" or record.developer_uid == self.owner
 
+    def require_role(self, *roles: CallerRole) -> None:
+        if self.role not in roles:
+            named = " or ".join(role for role in roles if role != "worker") or "worker"
+            raise Forbidden(f"This needs a key with the role {named}, and this one's is {self.role}.")
 
-def _hashed(key: str) -> str:
-    return hashlib.sha256(key.encode(errors="replace")).hexdigest()
+
+def _hashed(secret: str) -> str:
+    return hashlib.sha256(secret.encode(errors="replace")).hexdigest()
+
+
+def _unauthenticated(problem: str) -> Unauthenticated:
+    return Unauthenticated(f"{problem}. The operator makes keys with `tiltyard keys create`.")
 
 
 @dataclass(frozen=True)
-class Keys:
+class KeyStore:
+    """The two built-in keys, and those that the operator has made."""
+
     admin: str = field(repr=False)
     workers: str = field(repr=False)
     database: Database
 
-    async def identify(self, key: str | None) -> Caller:
-        if key and secrets.compare_digest(_hashed(key), _hashed(self.admin)):
+    async def identify(self, secret: str | None) -> Caller:
+        if not secret:
+            raise _unauthenticated("Send a key, as `Authorization: Bearer KEY`")
+        digest = _hashed(secret)
+        if secrets.compare_digest(digest, _hashed(self.admin)):
             return Caller("admin", "admin")
-        if key and secrets.compare_digest(_hashed(key), _hashed(self.workers)):
+        if secrets.compare_digest(digest, _hashed(self.workers)):
             return Caller("worker", "worker")
-        problem = "Send a key, as `Authorization: Bearer KEY`"
-        if key:
-            async with self.database.read() as connection:
-                kept = await connection.scalar(select(api_keys.c.terms).where(api_keys.c.sha256 == _hashed(key)))
-            if kept and not (terms := Key.model_validate_json(kept)).revoked:
-                return Caller(terms.name, terms.role, terms)
-            problem = "The key has been revoked" if kept else "The key is not valid"
-        detail = f"{problem}. The operator makes keys with `tiltyard keys create`."
-        raise HTTPException(401, detail, headers={"WWW-Authenticate": "Bearer"})
+        async with self.database.read() as connection:
+            stored = await connection.scalar(select(api_keys.c.terms).where(api_keys.c.sha256 == digest))
+        if not stored:
+            raise _unauthenticated("The key is not valid")
+        key = Key.model_validate_json(stored)
+        if key.revoked:
+            raise _unauthenticated("The key has been revoked")
+        return Caller(key.name, key.role, key)
 
-    async def create(self, wanted: KeyRequest) -> NewKey:
-        if wanted.namespaces is not None and wanted.role != "developer":
-            raise HTTPException(422, "namespaces: only a developer's key can be held to namespaces")
-        terms = Key(**dict(wanted) | {"owner": wanted.owner or wanted.name}, created=datetime.now(UTC))
-        key = f"ty{secrets.token_hex(24)}"
-        row = {"name": terms.name, "sha256": _hashed(key), "terms": terms.model_dump_json()}
+    async def create(self, request: KeyRequest) -> NewKey:
+        if request.namespaces is not None and request.role != "developer":
+            raise PermanentError("namespaces: only a developer's key can be held to namespaces")
+        limits = request.model_dump(exclude={"owner"})
+        key = Key(**limits, owner=request.owner or request.name, created=datetime.now(UTC))
+        secret = f"ty{secrets.token_hex(24)}"
+        row = {"name": key.name, "sha256": _hashed(secret), "terms": key.model_dump_json()}
         async with self.database.write() as connection:
-            if not (await connection.execute(insert_if_new(connection, api_keys), row)).rowcount:
-                detail = f"There is a key named {terms.name}. Choose another name, with `--owner {terms.owner}`."
-                raise HTTPException(409, detail)
-        return NewKey(**dict(terms), key=key)
+            inserted = await connection.execute(insert_if_new(connection, api_keys), row)
+        if not inserted.rowcount:
+            raise Conflict(f"There is a key named {key.name}. Choose another name, with `--owner {key.owner}`.")
+        return NewKey(**dict(key), key=secret)
 
     async def all(self) -> list[Key]:
         async with self.database.read() as connection:
-            kept = await connection.scalars(select(api_keys.c.terms).order_by(api_keys.c.name))
-        return [Key.model_validate_json(terms) for terms in kept]
+            rows = await connection.scalars(select(api_keys.c.terms).order_by(api_keys.c.name))
+        return [Key.model_validate_json(row) for row in rows]
 
     async def revoke(self, name: str) -> Key:
-        if not (terms := next((terms for terms in await self.all() if terms.name == name), None)):
-            raise HTTPException(404, f"There is no key {name[:80]!r}. `tiltyard keys list` shows the names.")
-        terms = terms.model_copy(update={"revoked": terms.revoked or datetime.now(UTC)})
+        by_name = {key.name: key for key in await self.all()}
+        if name not in by_name:
+            raise NotFound(f"There is no key {name[:80]!r}. `tiltyard keys list` shows the names.")
+        key = by_name[name]
+        revoked = key.model_copy(update={"revoked": key.revoked or datetime.now(UTC)})
         async with self.database.write() as connection:
-            await connection.execute(update(api_keys).filter_by(name=name).values(terms=terms.model_dump_json()))
-        return terms
+            await connection.execute(update(api_keys).filter_by(name=name).values(terms=revoked.model_dump_json()))
+        return revoked

@@ -3,21 +3,24 @@
 import math
 import time
 
-from fastapi import HTTPException
-
 from tiltyard_gateway.auth.keys import Caller
+from tiltyard_gateway.errors import RateLimited
 
 
-class Rates:
+class RateLimiter:
+    """The generic cell rate algorithm: each request books its share of a minute, up to one minute ahead."""
+
     def __init__(self) -> None:
-        self._paid_until: dict[str, float] = {}
+        self._booked_until: dict[str, float] = {}
 
-    def spend(self, caller: Caller) -> None:
-        if not (limit := caller.terms and caller.terms.requests_per_minute):
+    def count_request(self, caller: Caller) -> None:
+        limit = caller.key.requests_per_minute if caller.key else None
+        if not limit:
             return
         now = time.monotonic()
-        paid_until = max(self._paid_until.get(caller.name, now), now) + 60 / limit
-        if (early := paid_until - now - 60) > 1e-6:
-            detail = f"This key may send {limit} requests a minute. Try again in {math.ceil(early)} s."
-            raise HTTPException(429, detail, headers={"Retry-After": str(math.ceil(early))})
-        self._paid_until[caller.name] = paid_until
+        booked_until = max(self._booked_until.get(caller.name, now), now) + 60 / limit
+        too_early_by = booked_until - now - 60
+        if too_early_by > 1e-6:  # Rounding must not refuse the last request of a burst.
+            wait = math.ceil(too_early_by)
+            raise RateLimited(f"This key may send {limit} requests a minute. Try again in {wait} s.", retry_after=wait)
+        self._booked_until[caller.name] = booked_until

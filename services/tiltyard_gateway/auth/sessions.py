@@ -7,11 +7,13 @@ the token nor send the header.
 import hmac
 from urllib.parse import quote, unquote
 
-from fastapi import HTTPException, Request, Response
+from fastapi import Request, Response
 
 from tiltyard_auth.sign_in_links import signature
+from tiltyard_gateway.errors import Forbidden
 
-COOKIE, CSRF_HEADER = "tiltyard_key", "Tiltyard-Csrf"
+COOKIE = "tiltyard_key"
+CSRF_HEADER = "Tiltyard-Csrf"
 LIFETIME = 30 * 86400
 
 
@@ -23,13 +25,15 @@ def key_in_cookie(request: Request) -> str | None:
     return unquote(request.cookies.get(COOKIE, "")) or None
 
 
-def browsers_key(request: Request) -> str | None:
-    key, token = key_in_cookie(request), request.headers.get(CSRF_HEADER, "")
+def session_key(request: Request) -> str | None:
+    """The cookie's key, if the request proves that it comes from our own page."""
+    key = key_in_cookie(request)
+    token = request.headers.get(CSRF_HEADER, "")
     if key and not hmac.compare_digest(token.encode(), csrf_token(key).encode()):
-        raise HTTPException(403, "This request did not come from Tiltyard's own page. If it did, reload the page.")
+        raise Forbidden("This request did not come from Tiltyard's own page. If it did, reload the page.")
     return key
 
 
-def keep_key(request: Request, response: Response, key: str) -> None:
+def set_session_cookie(request: Request, response: Response, key: str) -> None:
     secure = "https" in (request.scope["scheme"], request.headers.get("X-Forwarded-Proto"))
     response.set_cookie(COOKIE, quote(key, safe=""), LIFETIME, secure=secure, httponly=True, samesite="strict")

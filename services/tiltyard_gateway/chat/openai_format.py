@@ -7,7 +7,7 @@ from typing import Any
 
 from pydantic import Field, model_validator
 
-from tiltyard.chat import ChatRequest, Reply
+from tiltyard.chat import ChatRequest, Conversation, Reply
 from tiltyard.generation import GenerationParams
 from tiltyard.openai_names import IGNORED, ONLY, RENAMED
 from tiltyard.validation import Input, validate
@@ -43,12 +43,11 @@ class CompletionRequest(Input):
                 raise ValueError(f"{name}: Tiltyard takes only {json.dumps(allowed[0])}. Leave it out")
         if isinstance(fields.get("stop"), str):
             fields["stop"] = [fields["stop"]]
-        given = {
-            RENAMED.get(name, name): fields.pop(name)
-            for name in (*RENAMED, *GenerationParams.model_fields)
-            if name in fields
-        }
-        return {"generation_params": given} | fields
+        params = {}
+        for name in (*RENAMED, *GenerationParams.model_fields):
+            if name in fields:
+                params[RENAMED.get(name, name)] = fields.pop(name)
+        return {"generation_params": params} | fields
 
     def as_chat(self) -> ChatRequest:
         return validate(
@@ -56,34 +55,49 @@ class CompletionRequest(Input):
         )
 
 
-class Completion:
-    """One answer, whole or as server-sent events."""
+class CompletionWriter:
+    """Writes one completion, whole or as server-sent events."""
 
     def __init__(self) -> None:
-        self._head = {"id": f"chatcmpl-{uuid.uuid4().hex}", "created": int(time.time())}
-        self._begun = False
+        self._identity = {"id": f"chatcmpl-{uuid.uuid4().hex}", "created": int(time.time())}
+        self._role_sent = False
 
     def whole(self, reply: Reply) -> dict[str, Any]:
         message = {"role": "assistant", "content": reply.model_output, "refusal": None}
         choice = {"index": 0, "message": message, "logprobs": None, "finish_reason": reply.finish_reason or "stop"}
-        about = {"object": "chat.completion", "model": reply.submission_id}
-        return self._head | about | {"choices": [choice], "usage": _usage(reply)}
+        return {
+            **self._identity,
+            "object": "chat.completion",
+            "model": reply.submission_id,
+            "choices": [choice],
+            "usage": _usage(reply),
+        }
 
-    def text(self, model: str | None, text: str) -> str:
-        role, self._begun = ({} if self._begun else {"role": "assistant"}), True
-        return self._chunk(model, [{"index": 0, "delta": role | {"content": text}, "finish_reason": None}])
+    def text_chunk(self, model: str | None, text: str) -> str:
+        delta = {"content": text} if self._role_sent else {"role": "assistant", "content": text}
+        self._role_sent = True
+        return self._chunk(model, [{"index": 0, "delta": delta, "finish_reason": None}])
 
-    def ending(self, reply: Reply, *, with_usage: bool) -> str:
-        model, last = reply.submission_id, {"index": 0, "delta": {}, "finish_reason": reply.finish_reason or "stop"}
-        usage = self._chunk(model, [], usage=_usage(reply)) if with_usage else ""
-        return ("" if self._begun else self.text(model, "")) + self._chunk(model, [last]) + usage + "data: [DONE]\n\n"
+    def last_chunks(self, reply: Reply, *, with_usage: bool) -> str:
+        model = reply.submission_id
+        chunks = [] if self._role_sent else [self.text_chunk(model, "")]
+        chunks.append(self._chunk(model, [{"index": 0, "delta": {}, "finish_reason": reply.finish_reason or "stop"}]))
+        if with_usage:
+            chunks.append(self._chunk(model, [], usage=_usage(reply)))
+        return "".join(chunks) + "data: [DONE]\n\n"
 
     def _chunk(self, model: str | None, choices: list[Any], **more: Any) -> str:
-        return event(self._head | {"object": "chat.completion.chunk", "model": model, "choices": choices} | more)
+        chunk = {**self._identity, "object": "chat.completion.chunk", "model": model, "choices": choices, **more}
+        return server_sent_event(chunk)
 
 
-def event(data: dict[str, Any]) -> str:
+def server_sent_event(data: dict[str, Any]) -> str:
     return f"data: {json.dumps(data)}\n\n"
+
+
+def as_messages(conversation: Conversation) -> list[dict[str, str]]:
+    system = [{"role": "system", "content": conversation.persona}] if conversation.persona else []
+    return system + conversation.turns()
 
 
 def _usage(reply: Reply) -> dict[str, int] | None:

@@ -1,96 +1,88 @@
-"""Gets a reply from a submission of any kind: a model's predictor, a function's endpoint, or a blend's member."""
+"""Routes a chat to what answers it: a model's predictor, a function's endpoint, a blend's member or the champion."""
 
+import asyncio
 import random
 from collections.abc import Sequence
 from dataclasses import replace
 
-import httpx
-from fastapi import HTTPException
-
-from tiltyard.chat import Reply, cut_at_stop
-from tiltyard.errors import TiltyardError
+from tiltyard.chat import Reply
 from tiltyard.records import Record
 from tiltyard.submissions import BlendSubmission, FunctionSubmission
-from tiltyard_auth.function_hosts import key_for, require_allowed
-from tiltyard_clients.openai_chat import request_chat_completion
-from tiltyard_gateway.chat.predictor_client import Predictors
-from tiltyard_gateway.chat.safety_sampler import Sampler
-from tiltyard_gateway.chat.task import Ask
-from tiltyard_gateway.errors import ModelFault, answering_within
-from tiltyard_gateway.submissions.live_models import Roster
-from tiltyard_settings import Settings
+from tiltyard_gateway.chat.function_client import FunctionClient
+from tiltyard_gateway.chat.predictor_client import PredictorClient
+from tiltyard_gateway.chat.safety_sampler import SafetySampler
+from tiltyard_gateway.chat.task import ChatTask
+from tiltyard_gateway.errors import ModelFailed, ModelTimedOut, NoReply, Unavailable
+from tiltyard_gateway.submissions.live_models import LiveModelCache
 
 
-class Replies:
+class ChatRouter:
     def __init__(
-        self, settings: Settings, roster: Roster, predictors: Predictors, outside: httpx.AsyncClient, sampler: Sampler
+        self,
+        live_models: LiveModelCache,
+        predictors: PredictorClient,
+        functions: FunctionClient,
+        sampler: SafetySampler,
+        timeout: float,
     ) -> None:
-        self._sampler = sampler
-        self._settings = settings
-        self._roster = roster
+        self._live_models = live_models
         self._predictors = predictors
-        self._outside = outside
+        self._functions = functions
+        self._sampler = sampler
+        self._timeout = timeout
 
-    async def of(self, record: Record, ask: Ask) -> Reply:
-        async with answering_within(ask.timeout or self._settings.chat_timeout):
-            match record.submission:
-                case BlendSubmission():
-                    reply = await self._of_first(await self._members(record), ask)
-                case FunctionSubmission() as function:
-                    reply = await self._of_function(function, ask)
-                    if ask.on_text:
-                        ask.on_text(record.submission_id, reply.model_output)
-                case model:
-                    reply = await self._predictors.reply(record, model, ask)
-        if ask.live:
-            self._sampler.offer(record, ask.conversation, reply.model_output)
+    async def reply(self, record: Record, task: ChatTask) -> Reply:
+        timeout = task.timeout or self._timeout
+        try:
+            async with asyncio.timeout(timeout):
+                reply = await self._dispatch(record, task)
+        except TimeoutError:
+            raise ModelTimedOut(timeout) from None
+        if task.live:
+            self._sampler.offer(record, task.conversation, reply.model_output)
         return reply.model_copy(update={"submission_id": reply.submission_id or record.submission_id})
 
-    async def of_champion(self, ask: Ask) -> Reply:
-        if not (records := (await self._roster.live()).best_first):
-            raise HTTPException(503, "No model is deployed, so there is no champion. Submit one.")
-        return await self._of_first(records, ask)
+    async def reply_as_champion(self, task: ChatTask) -> Reply:
+        live = await self._live_models.current()
+        if not live.best_first:
+            raise Unavailable("No model is deployed, so there is no champion. Submit one.")
+        return await self._reply_with_failover(live.best_first, task)
 
-    async def _of_first(self, records: Sequence[Record], ask: Ask) -> Reply:
-        """From the first that answers. If none does, or one fails after it has begun to stream, that failure stands."""
-        begun, send = False, ask.on_text
+    async def _dispatch(self, record: Record, task: ChatTask) -> Reply:
+        match record.submission:
+            case BlendSubmission():
+                return await self._reply_with_failover(await self._shuffled_members(record), task)
+            case FunctionSubmission() as function:
+                reply = await self._functions.reply(function, task)
+                if task.on_text:
+                    task.on_text(record.submission_id, reply.model_output)
+                return reply
+            case model:
+                return await self._predictors.reply(record, model, task)
 
-        def note(name: str, text: str) -> None:
-            nonlocal begun
-            begun = True
-            if send:
-                send(name, text)
+    async def _reply_with_failover(self, records: Sequence[Record], task: ChatTask) -> Reply:
+        """Asks each in turn. The last one's failure stands, and so does that of one that has begun to stream."""
+        streaming = False
 
+        def forward(submission_id: str, text: str) -> None:
+            nonlocal streaming
+            streaming = True
+            assert task.on_text
+            task.on_text(submission_id, text)
+
+        watched = replace(task, on_text=forward) if task.on_text else task
         for record in records[:-1]:
             try:
-                return await self.of(record, replace(ask, on_text=note) if send else ask)
-            except HTTPException:
-                if begun:
+                return await self.reply(record, watched)
+            except NoReply:
+                if streaming:
                     raise
-        return await self.of(records[-1], ask)
+        return await self.reply(records[-1], task)
 
-    async def _members(self, blend: Record) -> list[Record]:
-        live = (await self._roster.live()).records
-        if not (serving := [live[name] for name in blend.members if name in live and live[name].serving]):
-            raise ModelFault(f"No member of {blend.submission_id} is serving. Redeploy one.")
+    async def _shuffled_members(self, blend: Record) -> list[Record]:
+        live = await self._live_models.current()
+        members = [live.records[name] for name in blend.members if name in live.records]
+        serving = [member for member in members if member.serving]
+        if not serving:
+            raise ModelFailed(f"No member of {blend.submission_id} is serving. Redeploy one.")
         return random.sample(serving, len(serving))
-
-    async def _of_function(self, function: FunctionSubmission, ask: Ask) -> Reply:
-        """Stop words are applied here, since endpoints limit their number. Defaults are left to the endpoint."""
-        params, conversation = ask.params(function.generation_params), ask.conversation
-        persona = [{"role": "system", "content": conversation.persona}] if conversation.persona else []
-        messages = persona + conversation.turns()
-        given = {*params.model_dump(exclude_defaults=True), *ask.overrides}
-        sampling = params.model_dump(include=given & {"temperature", "top_p", "presence_penalty", "frequency_penalty"})
-        sampling |= {} if ask.seed is None else {"seed": ask.seed}
-        request = {"model": function.model, "messages": messages, "max_tokens": params.max_output_tokens, **sampling}
-        try:
-            require_allowed(self._settings, function.url)  # The operator may have withdrawn the host since.
-            reply = await request_chat_completion(
-                self._outside, function.url, key_for(self._settings, function.url), request
-            )
-        except TiltyardError as error:
-            raise ModelFault(str(error)) from error
-        if (stopped := cut_at_stop(reply.model_output, params.stopping_words)) is None:
-            return reply
-        return reply.model_copy(update={"model_output": stopped.strip(), "finish_reason": "stop"})

@@ -5,7 +5,7 @@ import random
 from contextlib import suppress
 from typing import NoReturn
 
-from tiltyard.chat import Conversation
+from tiltyard.chat import Conversation, Message
 from tiltyard.errors import TransientError
 from tiltyard.events import ChatSampled
 from tiltyard.records import Record
@@ -14,7 +14,7 @@ from tiltyard_bus import Bus
 LONGEST_TEXT = 16_000
 
 
-class Sampler:
+class SafetySampler:
     def __init__(self, bus: Bus, share: float) -> None:
         self._bus = bus
         self._share = share
@@ -24,10 +24,11 @@ class Sampler:
         """Of the history, only the person's first and last messages leave: one tells chats apart, one is answered."""
         if not reply or random.random() >= self._share or self._waiting.full():
             return
-        said = [message for message in conversation.chat_history if message.from_user]
-        kept = [m.model_copy(update={"message": m.message[:LONGEST_TEXT]}) for m in said[:1] + said[1:][-1:]]
+        messages = [message for message in conversation.chat_history if message.from_user]
+        del messages[1:-1]
+        history = [Message(sender=message.sender, message=message.message[:LONGEST_TEXT]) for message in messages]
         brief = Conversation(
-            memory=conversation.persona[:LONGEST_TEXT], user_name=conversation.user_name[:200], chat_history=kept
+            memory=conversation.persona[:LONGEST_TEXT], user_name=conversation.user_name[:200], chat_history=history
         )
         self._waiting.put_nowait(ChatSampled(**record.this_run(), conversation=brief, reply=reply[:LONGEST_TEXT]))
 

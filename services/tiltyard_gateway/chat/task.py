@@ -1,4 +1,4 @@
-"""What a caller wants of a model, beside the conversation."""
+"""One chat on its way to a model: the conversation, and how the caller wants it answered."""
 
 from collections.abc import Callable
 from dataclasses import dataclass, field
@@ -11,7 +11,7 @@ from tiltyard.validation import validate
 
 
 @dataclass(frozen=True)
-class Ask:
+class ChatTask:
     conversation: Conversation
     overrides: dict[str, Any] = field(default_factory=dict)
     """Generation parameters that take the place of the submission's."""

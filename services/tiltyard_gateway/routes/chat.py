@@ -7,7 +7,7 @@ from fastapi import APIRouter, Header, Request
 
 from tiltyard.chat import ChatRequest, Reply
 from tiltyard.events import Role
-from tiltyard_gateway.dependencies import AnyCaller, Gateway
+from tiltyard_gateway.dependencies import AnyCaller, CurrentGateway
 from tiltyard_gateway.routes.json_body import JsonRoute
 from tiltyard_protocols.gateway_headers import BACKGROUND_HEADER, REPLICA_HEADER, TIMEOUT_HEADER
 from tiltyard_service.http_server import cancel_on_disconnect
@@ -18,16 +18,16 @@ router = APIRouter(tags=["chat"], route_class=JsonRoute)
 @router.post("/models/{submission_id}/chat")
 async def chat(
     submission_id: str,
-    wanted: ChatRequest,
+    body: ChatRequest,
     request: Request,
-    gateway: Gateway,
+    gateway: CurrentGateway,
     caller: AnyCaller,
     timeout: Annotated[float | None, Header(alias=TIMEOUT_HEADER, gt=0, le=3600, include_in_schema=False)] = None,
     replica: Annotated[Role, Header(alias=REPLICA_HEADER, include_in_schema=False)] = "serving",
     background: Annotated[bool, Header(alias=BACKGROUND_HEADER, include_in_schema=False)] = False,
 ) -> Reply:
     """A deployed model answers, and so does an inactive one until its teardown. `champion` is the best that is up."""
-    ask = gateway.ask(wanted)
+    task = gateway.chat_task(body)
     if caller.role == "worker":
-        ask = replace(ask, timeout=timeout, replica=replica, background=background)
-    return await cancel_on_disconnect(request, gateway.chat(submission_id, ask, caller))
+        task = replace(task, timeout=timeout, replica=replica, background=background)
+    return await cancel_on_disconnect(request, gateway.chat(submission_id, task, caller))

@@ -15,6 +15,8 @@ LARGEST_EVALUATION = 16 * 2**20
 
 
 class _JsonRequest(Request):
+    """It raises HTTPException, since FastAPI turns any other error in reading a body into a bare 400."""
+
     async def body(self) -> bytes:
         if not hasattr(self, "_body"):
             limit = LARGEST_EVALUATION if self.scope["path"].endswith("/evaluate") else LARGEST_BODY
@@ -28,14 +30,24 @@ class _JsonRequest(Request):
 
     async def json(self) -> Any:
         try:
-            level = [value := parse_json(await self.body(), "The body")]
+            value = parse_json(await self.body(), "The body")
         except PermanentError as error:
             raise HTTPException(422, str(error)) from error
-        for _ in range(DEEPEST + 1):
-            if not (nested := [part for part in level if isinstance(part, dict | list)]):
-                return value
-            level = [inner for part in nested for inner in (part.values() if isinstance(part, dict) else part)]
-        raise HTTPException(422, f"The body is nested too deeply: at most {DEEPEST} levels are read.")
+        if _is_deeper_than(DEEPEST, value):
+            raise HTTPException(422, f"The body is nested too deeply: at most {DEEPEST} levels are read.")
+        return value
+
+
+def _is_deeper_than(levels: int, value: Any) -> bool:
+    level = [value]
+    for _ in range(levels + 1):
+        containers = [part for part in level if isinstance(part, dict | list)]
+        if not containers:
+            return False
+        level = []
+        for container in containers:
+            level += container.values() if isinstance(container, dict) else container
+    return True
 
 
 class JsonRoute(APIRoute):

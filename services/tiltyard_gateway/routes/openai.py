@@ -9,47 +9,55 @@ from fastapi.responses import JSONResponse
 from starlette.exceptions import HTTPException
 
 from tiltyard.records import Record
-from tiltyard_gateway.chat.openai_format import Completion, CompletionRequest, error_body, event
-from tiltyard_gateway.dependencies import CHAMPION, AnyCaller, Gateway, known_caller
+from tiltyard_gateway.chat.openai_format import CompletionRequest, CompletionWriter, error_body, server_sent_event
+from tiltyard_gateway.dependencies import AnyCaller, CurrentGateway, authenticate
+from tiltyard_gateway.error_responses import as_http
+from tiltyard_gateway.errors import GatewayError
+from tiltyard_gateway.gateway import CHAMPION
 from tiltyard_gateway.routes.json_body import JsonRoute
 from tiltyard_service.http_server import cancel_on_disconnect
 from tiltyard_service.http_streaming import streamed
 
-router = APIRouter(prefix="/v1", tags=["OpenAI"], route_class=JsonRoute, dependencies=[Depends(known_caller)])
+router = APIRouter(prefix="/v1", tags=["OpenAI"], route_class=JsonRoute, dependencies=[Depends(authenticate)])
 
 
 @router.post("/chat/completions")
-async def complete(wanted: CompletionRequest, request: Request, gateway: Gateway, caller: AnyCaller) -> Response:
+async def complete(body: CompletionRequest, request: Request, gateway: CurrentGateway, caller: AnyCaller) -> Response:
     """The request's parameters override the submission's. With `best_of` above 1, a stream starts after the choice."""
-    ask, completion = gateway.ask(wanted.as_chat()), Completion()
-    if not wanted.stream:
-        return JSONResponse(
-            completion.whole(await cancel_on_disconnect(request, gateway.chat(wanted.model, ask, caller)))
-        )
+    task = gateway.chat_task(body.as_chat())
+    writer = CompletionWriter()
+    if not body.stream:
+        reply = await cancel_on_disconnect(request, gateway.chat(body.model, task, caller))
+        return JSONResponse(writer.whole(reply))
 
     async def write(send: Callable[[str], None]) -> None:
-        listening = replace(ask, on_text=lambda model, text: send(completion.text(model, text)))
-        reply = await gateway.chat(wanted.model, listening, caller)
-        send(completion.ending(reply, with_usage=wanted.stream_options.include_usage))
+        streaming = replace(task, on_text=lambda model, text: send(writer.text_chunk(model, text)))
+        try:
+            reply = await gateway.chat(body.model, streaming, caller)
+        except GatewayError as error:  # Once the stream has begun, no exception handler can answer.
+            raise as_http(error) from error
+        send(writer.last_chunks(reply, with_usage=body.stream_options.include_usage))
 
-    def last_words(error: HTTPException) -> str:
-        return event(error_body(error.status_code, error.detail))
+    def on_error(error: HTTPException) -> str:
+        return server_sent_event(error_body(error.status_code, error.detail))
 
-    return await streamed(request, write, last_words, "text/event-stream")
+    return await streamed(request, write, on_error, "text/event-stream")
 
 
 @router.get("/models")
-async def models(gateway: Gateway, caller: AnyCaller) -> dict[str, Any]:
+async def models(gateway: CurrentGateway, caller: AnyCaller) -> dict[str, Any]:
     """`champion`, then the deployed submissions, best first."""
-    deployed = (await gateway.roster.live()).best_first
-    named = [*((CHAMPION, record) for record in deployed[:1]), *((record.submission_id, record) for record in deployed)]
-    cards = [_card(name, record) for name, record in named if caller.sees(record)]
+    live = await gateway.live_models.current()
+    named = [(record.submission_id, record) for record in live.best_first]
+    if live.best_first:
+        named.insert(0, (CHAMPION, live.best_first[0]))
+    cards = [_card(name, record) for name, record in named if caller.can_see(record)]
     return {"object": "list", "data": cards}
 
 
 @router.get("/models/{submission_id}")
-async def model(submission_id: str, gateway: Gateway, caller: AnyCaller) -> dict[str, Any]:
-    return _card(submission_id, await gateway.record(submission_id, caller))
+async def model(submission_id: str, gateway: CurrentGateway, caller: AnyCaller) -> dict[str, Any]:
+    return _card(submission_id, await gateway.find_record(submission_id, caller))
 
 
 def _card(name: str, record: Record) -> dict[str, Any]:

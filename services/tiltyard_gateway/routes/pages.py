@@ -4,14 +4,15 @@ import json
 from contextlib import suppress
 from pathlib import Path
 
-from fastapi import APIRouter, Depends, HTTPException, Request, Response
+from fastapi import APIRouter, Depends, Request, Response
 from fastapi.responses import FileResponse, RedirectResponse
 from pydantic import BaseModel
 
 from tiltyard.stages import STAGES, pipeline_of
 from tiltyard_auth.sign_in_links import is_valid
-from tiltyard_gateway.auth.sessions import COOKIE, CSRF_HEADER, csrf_token, keep_key, key_in_cookie
-from tiltyard_gateway.dependencies import Gateway
+from tiltyard_gateway.auth.sessions import COOKIE, CSRF_HEADER, csrf_token, key_in_cookie, set_session_cookie
+from tiltyard_gateway.dependencies import CurrentGateway
+from tiltyard_gateway.errors import Forbidden, NotFound, Unauthenticated
 from tiltyard_gateway.routes.json_body import JsonRoute
 
 router = APIRouter(route_class=JsonRoute, include_in_schema=False)
@@ -50,37 +51,39 @@ async def stages_module() -> Response:
 @router.get("/static/{name:path}")
 async def static_file(name: str) -> Response:
     if name not in _FILES:
-        raise HTTPException(404, "There is no such file")
+        raise NotFound("There is no such file")
     return FileResponse(_FILES[name], headers=_HEADERS, media_type=_TYPES[_FILES[name].suffix])
 
 
 @router.get("/sign-in")
-async def follow_link(request: Request, gateway: Gateway, ticket: str = "") -> Response:
+async def follow_link(request: Request, gateway: CurrentGateway, ticket: str = "") -> Response:
     if not is_valid(ticket, gateway.keys.admin):
         return RedirectResponse("/?expired", 303)
-    keep_key(request, response := RedirectResponse("/", 303), gateway.keys.admin)
+    response = RedirectResponse("/", 303)
+    set_session_cookie(request, response, gateway.keys.admin)
     return response
 
 
 @router.get("/session")
-async def session(request: Request, response: Response, gateway: Gateway) -> dict[str, str | None]:
+async def session(request: Request, response: Response, gateway: CurrentGateway) -> dict[str, str | None]:
     response.headers["Cache-Control"] = "no-store"
-    with suppress(HTTPException):
-        caller = await gateway.keys.identify(key := key_in_cookie(request))
+    key = key_in_cookie(request)
+    with suppress(Unauthenticated):
+        caller = await gateway.keys.identify(key)
         return {"name": caller.name, "owner": caller.owner, "role": caller.role, "csrf": csrf_token(key or "")}
     return {"role": None}
 
 
 async def _from_our_page(request: Request) -> None:
-    """Or another site could sign a visitor in under a key of its own."""
+    """Without this check, another site could sign a visitor in under a key of its own."""
     if CSRF_HEADER not in request.headers:
-        raise HTTPException(403, f"Send the header {CSRF_HEADER}")
+        raise Forbidden(f"Send the header {CSRF_HEADER}")
 
 
 @router.post("/session", dependencies=[Depends(_from_our_page)])
-async def sign_in(given: SignIn, request: Request, response: Response, gateway: Gateway) -> dict[str, str]:
-    caller = await gateway.keys.identify(given.key)
-    keep_key(request, response, given.key)
+async def sign_in(body: SignIn, request: Request, response: Response, gateway: CurrentGateway) -> dict[str, str]:
+    caller = await gateway.keys.identify(body.key)
+    set_session_cookie(request, response, body.key)
     return {"role": caller.role}
 
 

@@ -16,10 +16,10 @@ from tiltyard_auth.function_hosts import require_allowed
 from tiltyard_auth.repository_access import require_readable
 from tiltyard_bus.request_reply import send_request
 from tiltyard_gateway.auth.keys import Caller
-from tiltyard_gateway.dependencies import Developer, Gateway
+from tiltyard_gateway.dependencies import CurrentGateway, Developer
 from tiltyard_gateway.routes.json_body import JsonRoute
 from tiltyard_modeling.chat_templates import with_formatter
-from tiltyard_protocols import preview as previewing
+from tiltyard_protocols.preview import SECONDS, SUBJECT, PreviewQuery
 from tiltyard_settings import Settings
 
 router = APIRouter(tags=["submissions"], route_class=JsonRoute)
@@ -52,37 +52,36 @@ class Preview(BaseModel):
 
 
 @router.post("/models/preview")
-async def preview(wanted: PreviewRequest, gateway: Gateway, caller: Developer) -> Preview:
+async def preview(body: PreviewRequest, gateway: CurrentGateway, caller: Developer) -> Preview:
     """A submission's errors are the answer here, so they come with status 200."""
-    gateway.check_history(wanted.conversation)
+    gateway.check_history(body.conversation)
     try:
-        submission = _KINDS[wanted.kind].model_validate(wanted.submission)
-        errors = _objections(submission, caller, gateway.settings)
+        submission = _KINDS[body.kind].model_validate(body.submission)
+        errors = _admission_errors(submission, caller, gateway.settings)
     except ValidationError as invalid:
         errors = {_path(error["loc"]): describe_invalid([{**error, "loc": ()}]) for error in invalid.errors()}
-    if errors or not wanted.exact or not isinstance(submission, ModelSubmission):
-        return Preview(errors=errors, prompt=_by_formatter(wanted))
-    question = previewing.PreviewQuery(submission=submission, conversation=wanted.conversation, access=caller.access)
+    if errors or not body.exact or not isinstance(submission, ModelSubmission):
+        return Preview(errors=errors, prompt=_by_formatter(body))
+    query = PreviewQuery(submission=submission, conversation=body.conversation, access=caller.access)
     try:
-        return Preview(
-            **await send_request(gateway.bus, previewing.SUBJECT, question, "quantizer", previewing.SECONDS + 5)
-        )
+        return Preview(**await send_request(gateway.bus, SUBJECT, query, "quantizer", SECONDS + 5))
     except TiltyardError as error:
-        return Preview(errors={"model_repo" if isinstance(error, PermanentError) else "": one_line(error)})
+        field = "model_repo" if isinstance(error, PermanentError) else ""  # An outage is no field's fault.
+        return Preview(errors={field: one_line(error)})
 
 
 def _path(location: tuple[int | str, ...]) -> str:
     return ".".join(part for part in location if isinstance(part, str))
 
 
-def _by_formatter(wanted: PreviewRequest) -> str | None:
+def _by_formatter(body: PreviewRequest) -> str | None:
     try:
-        return with_formatter(wanted.conversation, validate(Formatter, wanted.submission.get("formatter")))
+        return with_formatter(body.conversation, validate(Formatter, body.submission.get("formatter")))
     except PermanentError:
         return None
 
 
-def _objections(submission: Submission, caller: Caller, settings: Settings) -> dict[str, str]:
+def _admission_errors(submission: Submission, caller: Caller, settings: Settings) -> dict[str, str]:
     checks: dict[str, Callable[[], None]] = {}
     if isinstance(submission, FunctionSubmission):
         checks["url"] = partial(require_allowed, settings, submission.url)
@@ -96,6 +95,9 @@ def _objections(submission: Submission, caller: Caller, settings: Settings) -> d
         try:
             check()
         except PermanentError as error:
-            place, _, words = str(error).partition(": ")  # A ceiling's error names its own field.
-            errors |= {place: words} if place.startswith(f"{name}.") else {name: str(error)}
+            field, _, message = str(error).partition(": ")
+            if field.startswith(f"{name}."):  # A ceiling's error names its own field.
+                errors[field] = message
+            else:
+                errors[name] = str(error)
     return errors

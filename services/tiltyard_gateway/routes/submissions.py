@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 from typing import Annotated, Any
 
-from fastapi import APIRouter, Depends, HTTPException, Query
+from fastapi import APIRouter, Depends, Query
 from pydantic import BaseModel
 
 from tiltyard.battles import Evaluation
@@ -17,12 +17,13 @@ from tiltyard_artifacts.worst_replies import load_worst_replies
 from tiltyard_auth.repository_access import require_readable
 from tiltyard_bus.request_reply import send_request
 from tiltyard_db.queries import all_statuses, log_of, rating_points
-from tiltyard_gateway.arena.conversation_sets import keep_set
-from tiltyard_gateway.dependencies import Developer, Gateway, Reader, RequestId, known_caller, require_role
+from tiltyard_gateway.arena.conversation_sets import save_conversation_set
+from tiltyard_gateway.dependencies import CurrentGateway, Developer, Reader, RequestKey, authenticate
+from tiltyard_gateway.errors import Conflict, Forbidden
 from tiltyard_gateway.routes.json_body import JsonRoute
 from tiltyard_protocols.service_registry import MANIFEST_SUBJECT, Service
 
-router = APIRouter(prefix="/models", tags=["submissions"], route_class=JsonRoute, dependencies=[Depends(known_caller)])
+router = APIRouter(prefix="/models", tags=["submissions"], route_class=JsonRoute, dependencies=[Depends(authenticate)])
 
 
 class Submitted(BaseModel):
@@ -31,24 +32,17 @@ class Submitted(BaseModel):
 
 @dataclass
 class _Submitter:
-    gateway: Gateway
+    gateway: CurrentGateway
     caller: Developer
-    key: RequestId
+    key: RequestKey
     replaces: Annotated[SubmissionId | None, Query(description="Deactivated once the new one is deployed")] = None
 
     async def send(self, submission: Submission) -> Submitted:
         caller = self.caller
-        if isinstance(submission, ModelSubmission):  # The quantizer checks again, and an adapter's base too.
-            for repo in filter(None, (submission.model_repo, submission.reward_repo)):
-                try:
-                    require_readable(repo, caller.access, self.gateway.settings)
-                except PermanentError as error:
-                    raise HTTPException(403, str(error)) from error
-        members = submission.submissions if isinstance(submission, BlendSubmission) else []
-        for name in filter(None, {self.replaces, *members}) if caller.role == "developer" else ():
-            await self.gateway.record(name, caller)
+        self._require_readable_repositories(submission)
+        await self._require_own_submissions(submission)
         request = SubmissionRequested(
-            request_id=self.key.id,
+            request_id=self.key.request_id,
             submission=submission,
             developer_uid=caller.owner,
             is_internal_developer=caller.role == "admin",
@@ -56,7 +50,28 @@ class _Submitter:
             access=caller.access,
             max_live=caller.max_live,
         )
-        return Submitted(submission_id=await self.gateway.desk.ask(request, self.key))
+        return Submitted(submission_id=await self.gateway.manager.send(request, self.key))
+
+    def _require_readable_repositories(self, submission: Submission) -> None:
+        """The quantizer checks again, and an adapter's base too."""
+        if not isinstance(submission, ModelSubmission):
+            return
+        try:
+            require_readable(submission.model_repo, self.caller.access, self.gateway.settings)
+            if submission.reward_repo:
+                require_readable(submission.reward_repo, self.caller.access, self.gateway.settings)
+        except PermanentError as error:
+            raise Forbidden(str(error)) from error
+
+    async def _require_own_submissions(self, submission: Submission) -> None:
+        """A developer may replace or blend only their own."""
+        if self.caller.role != "developer":
+            return
+        named = set(submission.submissions) if isinstance(submission, BlendSubmission) else set()
+        if self.replaces:
+            named.add(self.replaces)
+        for name in named:
+            await self.gateway.find_record(name, self.caller)
 
 
 Submitter = Annotated[_Submitter, Depends()]
@@ -79,7 +94,7 @@ async def submit_function(submission: FunctionSubmission, submitter: Submitter) 
 
 @router.get("/")
 @router.get("", include_in_schema=False)
-async def statuses(gateway: Gateway, caller: Reader) -> dict[str, str]:
+async def statuses(gateway: CurrentGateway, caller: Reader) -> dict[str, str]:
     """Each submission's status, oldest first. A developer sees only their own."""
     async with gateway.database.read() as connection:
         return await all_statuses(connection, owner=caller.owner if caller.role == "developer" else None)
@@ -87,35 +102,36 @@ async def statuses(gateway: Gateway, caller: Reader) -> dict[str, str]:
 
 @router.get("/{submission_id}")
 async def record(
-    submission_id: str, gateway: Gateway, caller: Reader, logs_from: Annotated[int, Query(ge=0, lt=2**31)] = 0
+    submission_id: str, gateway: CurrentGateway, caller: Reader, logs_from: Annotated[int, Query(ge=0, lt=2**31)] = 0
 ) -> Record:
     """The record, with its log from entry number `logs_from` on."""
-    found = await gateway.record(submission_id, caller)
+    found = await gateway.find_record(submission_id, caller)
     async with gateway.database.read() as connection:
         found.logs = await log_of(connection, found.submission_id, logs_from)
     return found
 
 
 @router.get("/{submission_id}/worst_replies")
-async def worst_replies(submission_id: str, gateway: Gateway, caller: Developer) -> list[Example]:
+async def worst_replies(submission_id: str, gateway: CurrentGateway, caller: Developer) -> list[Example]:
     """The replies that the safety judge liked least in the latest score, worst first. They may be offensive."""
-    return await load_worst_replies(gateway.artifacts, (await gateway.record(submission_id, caller)).submission_id)
+    found = await gateway.find_record(submission_id, caller)
+    return await load_worst_replies(gateway.artifacts, found.submission_id)
 
 
 @router.get("/{submission_id}/ratings")
-async def ratings(submission_id: str, gateway: Gateway, caller: Developer) -> list[RatingPoint]:
+async def ratings(submission_id: str, gateway: CurrentGateway, caller: Developer) -> list[RatingPoint]:
     """Its rating each time that it had new battles, oldest first, thinned to 300."""
-    name = (await gateway.record(submission_id, caller)).submission_id
+    name = (await gateway.find_record(submission_id, caller)).submission_id
     async with gateway.database.read() as connection:
-        return await rating_points(connection, name, 300)
+        return await rating_points(connection, name, most=300)
 
 
 @router.get("/{submission_id}/manifest")
-async def manifest(submission_id: str, gateway: Gateway, caller: Developer) -> dict[str, Any]:
+async def manifest(submission_id: str, gateway: CurrentGateway, caller: Developer) -> dict[str, Any]:
     """The `InferenceService` that the deployer would apply, by its own settings."""
-    found = await gateway.record(submission_id, caller)
+    found = await gateway.find_record(submission_id, caller)
     if not (isinstance(found.submission, ModelSubmission) and found.artifact):
-        raise HTTPException(409, f"{found.submission_id} has no artifact to serve. Only a quantized model has one.")
+        raise Conflict(f"{found.submission_id} has no artifact to serve. Only a quantized model has one.")
     model = ModelFacts(
         artifact=found.artifact,
         architecture=found.model_architecture or "",
@@ -125,36 +141,48 @@ async def manifest(submission_id: str, gateway: Gateway, caller: Developer) -> d
         reward_repo=found.submission.reward_repo or gateway.settings.default_reward_repo,
         reward_commit=found.reward_commit,
     )
-    return dict(
-        await send_request(
-            gateway.bus, MANIFEST_SUBJECT, Service(**found.this_run(), model=model, cause=""), "deployer", 15
-        )
-    )
+    service = Service(**found.this_run(), model=model, cause="")
+    return dict(await send_request(gateway.bus, MANIFEST_SUBJECT, service, "deployer", timeout=15))
 
 
 @router.post("/{submission_id}/evaluate")
 async def evaluate(
-    submission_id: str, gateway: Gateway, caller: Developer, key: RequestId, evaluation: Evaluation | None = None
+    submission_id: str,
+    gateway: CurrentGateway,
+    caller: Developer,
+    key: RequestKey,
+    evaluation: Evaluation | None = None,
 ) -> Record:
     """Have the model judge vote on battles against the other deployed models. The record's log shows the progress."""
-    name, own = (await gateway.record(submission_id, caller)).submission_id, None
+    name = (await gateway.find_record(submission_id, caller)).submission_id
+    digest = None
     if evaluation and evaluation.conversations:
-        require_role(caller, "admin")  # With chosen conversations, a developer could have a rival retired.
+        caller.require_role("admin")  # With chosen conversations, a developer could have a rival retired.
         for conversation in evaluation.conversations:
             gateway.check_history(conversation)
-        own = await keep_set(gateway.database, evaluation.conversations)
-    about = {"submission_id": name, "requested_by": caller.name, "conversations": own}
-    await gateway.desk.ask(ActionRequested(request_id=key.id, action=Action.EVALUATE, **about), key)
+        digest = await save_conversation_set(gateway.database, evaluation.conversations)
+    request = ActionRequested(
+        request_id=key.request_id,
+        action=Action.EVALUATE,
+        submission_id=name,
+        requested_by=caller.name,
+        conversations=digest,
+    )
+    await gateway.manager.send(request, key)
     return await record(name, gateway, caller)
 
 
 @router.post("/{submission_id}/{action}")
 @router.get("/{submission_id}/{action}", operation_id="act_by_get")
-async def act(submission_id: str, action: Action, gateway: Gateway, caller: Developer, key: RequestId) -> Record:
+async def act(
+    submission_id: str, action: Action, gateway: CurrentGateway, caller: Developer, key: RequestKey
+) -> Record:
     """Act on a submission, and return its record afterwards. Only an admin may pin and unpin."""
     if action in (Action.PIN, Action.UNPIN):
-        require_role(caller, "admin")
-    name = (await gateway.record(submission_id, caller)).submission_id
-    about = {"submission_id": name, "requested_by": caller.name, "max_live": caller.max_live}
-    await gateway.desk.ask(ActionRequested(request_id=key.id, action=action, **about), key)
+        caller.require_role("admin")
+    name = (await gateway.find_record(submission_id, caller)).submission_id
+    request = ActionRequested(
+        request_id=key.request_id, action=action, submission_id=name, requested_by=caller.name, max_live=caller.max_live
+    )
+    await gateway.manager.send(request, key)
     return await record(name, gateway, caller)

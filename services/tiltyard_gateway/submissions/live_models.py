@@ -13,31 +13,35 @@ from tiltyard_settings import Settings
 
 
 @dataclass(frozen=True)
-class Live:
+class LiveModels:
+    """The pending, deployed and inactive submissions at one moment."""
+
     records: dict[str, Record]
     settings: Settings
 
     @cached_property
     def best_first(self) -> list[Record]:
         """The deployed ones that are not held: the champion, then those that answer when it is down."""
-        return [self.records[contender.name] for contender in self._field(self.settings.retire_on).best_first()]
+        return [self.records[contender.name] for contender in self._standings(self.settings.retire_on).best_first()]
 
     @cached_property
     def weights(self) -> Weights:
-        return pair_weights(self._field("people"), self.settings.keep_best)
+        return pair_weights(self._standings("people"), self.settings.keep_best)
 
-    def _field(self, kind: VoteKind) -> Standings:
+    def _standings(self, kind: VoteKind) -> Standings:
         return standings_of(self.records.values(), kind, self.settings.error_rate, self.settings.held_under)
 
 
-class Roster:
+class LiveModelCache:
     def __init__(self, database: Database, settings: Settings) -> None:
         self._database = database
         self._position = -1
-        self._live = Live({}, settings)
+        self._live = LiveModels({}, settings)
 
-    async def live(self) -> Live:
+    async def current(self) -> LiveModels:
         async with self._database.read() as connection:
-            if (position := await manager_position(connection)) != self._position:
-                self._live, self._position = Live(await live_records(connection), self._live.settings), position
+            position = await manager_position(connection)
+            if position != self._position:
+                self._live = LiveModels(await live_records(connection), self._live.settings)
+                self._position = position
         return self._live

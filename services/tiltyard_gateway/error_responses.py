@@ -1,0 +1,90 @@
+"""The one place where errors become HTTP statuses, headers and bodies."""
+
+from typing import Any
+
+from fastapi import FastAPI, Request
+from fastapi.exceptions import RequestValidationError
+from fastapi.responses import JSONResponse
+from starlette.exceptions import HTTPException
+from starlette.requests import ClientDisconnect
+
+from tiltyard.errors import PermanentError, TransientError
+from tiltyard.secrecy import redacted
+from tiltyard.validation import describe_invalid
+from tiltyard_gateway import errors
+from tiltyard_gateway.chat.openai_format import error_body
+from tiltyard_protocols.gateway_headers import FAULT_HEADER
+
+_STATUSES: dict[type[errors.GatewayError], int] = {
+    errors.Unauthenticated: 401,
+    errors.Forbidden: 403,
+    errors.NotFound: 404,
+    errors.Conflict: 409,
+    errors.Gone: 410,
+    errors.TooLarge: 413,
+    errors.ModelRefused: 422,
+    errors.RateLimited: 429,
+    errors.ModelBusy: 429,
+    errors.ModelFailed: 502,
+    errors.Unavailable: 503,
+    errors.ModelStarting: 503,
+    errors.ModelTimedOut: 504,
+}
+
+
+def handle_errors(app: FastAPI) -> None:
+    # Starlette raises an error again after the handler for `Exception`, so each expected kind is named too.
+    ours = (errors.GatewayError, PermanentError, TransientError)
+    for kind in (*ours, HTTPException, RequestValidationError, ClientDisconnect, Exception):
+        app.add_exception_handler(kind, _respond)
+
+
+def as_http(error: Exception) -> HTTPException:
+    match error:
+        case HTTPException():
+            return error
+        case errors.GatewayError():
+            return HTTPException(_STATUSES[type(error)], str(error), _headers(error))
+        case RequestValidationError():
+            return HTTPException(422, describe_invalid(map(_without_source, error.errors())))
+        case PermanentError():
+            return HTTPException(422, str(error))
+        case TransientError():
+            return HTTPException(503, f"{error}. Try again shortly.")
+        case ClientDisconnect():
+            return HTTPException(499, "The caller hung up")
+        case _:
+            return HTTPException(500, "The gateway failed. Its log has the cause.")
+
+
+def _headers(error: errors.GatewayError) -> dict[str, str]:
+    headers = {}
+    if error.retry_after is not None:
+        headers["Retry-After"] = str(error.retry_after)
+    match error:
+        case errors.Unauthenticated():
+            headers["WWW-Authenticate"] = "Bearer"
+        case errors.ModelFailed():
+            headers[FAULT_HEADER] = "model"
+        case errors.ModelStarting():
+            headers[FAULT_HEADER] = "starting"
+        case errors.ModelBusy():
+            headers[FAULT_HEADER] = "busy"
+    return headers
+
+
+async def _respond(request: Request, error: Exception) -> JSONResponse:
+    failure = as_http(error)
+    status = failure.status_code
+    detail = redacted(failure.detail)
+    if not request.scope["path"].startswith("/v1/"):
+        return JSONResponse({"detail": detail}, status, failure.headers)
+    if status in (409, 422):  # OpenAI's clients know an invalid request as 400, and would retry a 409.
+        status = 400
+    return JSONResponse(error_body(status, detail), status, failure.headers)
+
+
+def _without_source(finding: dict[str, Any]) -> dict[str, Any]:
+    """FastAPI puts `body` or `query` before each field's name. It stays only where it is all there is to name."""
+    named = len(finding["loc"]) > 1 or finding["type"] == "value_error"
+    return finding | {"loc": finding["loc"][1:]} if named else finding

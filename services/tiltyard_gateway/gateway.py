@@ -1,0 +1,80 @@
+"""The gateway's components in one object, and the steps that several routes share."""
+
+from dataclasses import dataclass, replace
+
+from tiltyard.chat import ChatRequest, Conversation, Reply
+from tiltyard.generation import GenerationParams
+from tiltyard.records import Record, Status
+from tiltyard_artifacts import Artifacts
+from tiltyard_bus import Bus
+from tiltyard_db import Database
+from tiltyard_db.queries import records_named
+from tiltyard_gateway.arena.battles import Battles
+from tiltyard_gateway.arena.leaderboard import LeaderboardCache
+from tiltyard_gateway.arena.votes import VoteStore
+from tiltyard_gateway.auth.keys import Caller, KeyStore
+from tiltyard_gateway.auth.rate_limit import RateLimiter
+from tiltyard_gateway.chat.router import ChatRouter
+from tiltyard_gateway.chat.task import ChatTask
+from tiltyard_gateway.errors import Conflict, Forbidden, NotFound, TooLarge
+from tiltyard_gateway.submissions.live_models import LiveModelCache
+from tiltyard_gateway.submissions.manager_client import ManagerClient
+from tiltyard_settings import Settings
+
+CHAMPION = "champion"
+
+
+@dataclass(frozen=True)
+class Gateway:
+    settings: Settings
+    bus: Bus
+    database: Database
+    artifacts: Artifacts
+    keys: KeyStore
+    rate_limiter: RateLimiter
+    manager: ManagerClient
+    live_models: LiveModelCache
+    router: ChatRouter
+    battles: Battles
+    votes: VoteStore
+    leaderboard: LeaderboardCache
+
+    async def find_record(self, submission_id: str, caller: Caller) -> Record:
+        """The record of a submission that the caller may see. `champion` names the best deployed one."""
+        if submission_id == CHAMPION:
+            live = await self.live_models.current()
+            if live.best_first:
+                submission_id = live.best_first[0].submission_id
+        found = {}
+        if submission_id.isprintable():  # PostgreSQL refuses a NUL.
+            async with self.database.read() as connection:
+                found = await records_named(connection, [submission_id])
+        if not found:
+            raise NotFound(f"There is no submission {submission_id[:80]!r}. `tiltyard list` shows the ids.")
+        if not caller.can_see(found[submission_id]):
+            raise Forbidden(f"{submission_id} is another developer's. This key reaches only its own.")
+        return found[submission_id]
+
+    def check_history(self, conversation: Conversation) -> None:
+        count = len(conversation.chat_history)
+        if count > self.settings.max_history:
+            raise TooLarge(f"The chat has {count:,} messages. Send the last {self.settings.max_history:,}.")
+
+    def chat_task(self, request: ChatRequest) -> ChatTask:
+        """Holds the request to the operator's ceilings."""
+        self.check_history(request)
+        # Only the limits that the request overrides are checked here. The submission's own were, on admission.
+        smallest = GenerationParams(max_input_tokens=1, max_output_tokens=1)
+        self.settings.check_ceilings(smallest.model_copy(update=request.generation_params))
+        return ChatTask(request.conversation, request.generation_params, request.seed)
+
+    async def chat(self, name: str, task: ChatTask, caller: Caller) -> Reply:
+        task = replace(task, live=caller.role in ("admin", "app"))
+        if name == CHAMPION and caller.role != "developer":
+            return await self.router.reply_as_champion(task)
+        record = await self.find_record(name, caller)
+        if record.run_ended:
+            raise Conflict(f"{name} is not serving: its status is {record.status}. Redeploy it to chat with it.")
+        if record.status is Status.PENDING and caller.role != "worker":
+            raise Conflict(f"{name} is pending, at its {record.stage} stage. Wait until it is deployed.")
+        return await self.router.reply(record, task)
