@@ -10,7 +10,7 @@ import numpy as np
 from tiltyard_arena.standings import Contender, Results, Standings
 from tiltyard_gateway.arena.matchmaking import pair_weights
 from tiltyard_manager.rules.champion import new_champion
-from tiltyard_manager.rules.retirement import Verdict, retirements
+from tiltyard_manager.rules.retirement import RetirementDecision, retirements
 from tiltyard_rater.bradley_terry import ELO, fit
 from tiltyard_settings import Settings
 
@@ -26,7 +26,7 @@ class Arena:
     chance: np.random.Generator
     wins: Counter[tuple[str, str]] = field(default_factory=Counter)
     battles: Counter[str] = field(default_factory=Counter)
-    retired: dict[str, Verdict] = field(default_factory=dict)
+    retired: dict[str, RetirementDecision] = field(default_factory=dict)
     champion: str | None = None
 
     @property

@@ -1,1 +1,1 @@
-"""What the retirement policy and the matchmaker both reason about: the field of deployed models, and evidence."""
+"""What the retirement policy and the matchmaker both reason about: the standings of deployed models, and evidence."""

@@ -19,6 +19,8 @@ class Results(NamedTuple):
 
 @dataclass(frozen=True, eq=False)
 class Contender:
+    """A deployed model, as the policy and the matchmaker see it."""
+
     name: str
     group: str
     rating: float | None = None
@@ -35,6 +37,8 @@ class Contender:
 
 
 class Standings:
+    """The contenders, and the evidence between each two of them."""
+
     def __init__(self, contenders: Iterable[Contender], error_rate: float) -> None:
         """`contenders` come in the order of their deployment."""
         self.deployed = list(contenders)
@@ -46,7 +50,8 @@ class Standings:
 
     def results(self, one: Contender, other: Contender) -> Results:
         """Each side's counts are announced on their own, so take the newer."""
-        ours, theirs = one.against.get(other.name, Results()), other.against.get(one.name, Results())
+        ours = one.against.get(other.name, Results())
+        theirs = other.against.get(one.name, Results())
         return ours if ours.battles >= theirs.battles else Results(theirs.battles, theirs.losses, theirs.wins)
 
     def beats(self, one: Contender, other: Contender) -> bool:
@@ -65,14 +70,17 @@ def is_held(record: Record, held_under: float | None) -> bool:
 def standings_of(
     records: Iterable[Record], kind: VoteKind, error_rate: float, held_under: float | None = None
 ) -> Standings:
-    deployed = sorted((record for record in records if record.status is Status.DEPLOYED), key=lambda r: r.status_since)
+    deployed = [record for record in records if record.status is Status.DEPLOYED]
+    deployed.sort(key=lambda record: record.status_since)
     runs = {record.submission_id: record.run for record in deployed}
     return Standings((_contender(record, kind, runs, is_held(record, held_under)) for record in deployed), error_rate)
 
 
 def _contender(record: Record, kind: VoteKind, runs: Mapping[str, int], held: bool) -> Contender:
     """A rating spans all runs. Evidence and the count of battles start afresh with each."""
-    rated, scoring = record.ratings.get(kind), record.stages.get(Stage.FAMILY_FRIENDLY)
+    rated = record.ratings.get(kind)
+    live = record.family_friendly_live
+    scoring = record.stages.get(Stage.FAMILY_FRIENDLY)
     judged = record.family_friendly_samples if scoring and scoring.state == "done" else None
     return Contender(
         name=record.submission_id,
@@ -89,6 +97,6 @@ def _contender(record: Record, kind: VoteKind, runs: Mapping[str, int], held: bo
         champion=record.champion,
         safe_of_judged=(round((record.family_friendly_score or 0) * judged), judged) if judged else None,
         safety=record.family_friendly_details,
-        live_safety=live if (live := record.family_friendly_live) and live.run == record.run else None,
+        live_safety=live if live and live.run == record.run else None,
         held=held,
     )

@@ -22,6 +22,13 @@ class Outcome:
     retry_in: float | None = None
     dead_because: str | None = None
 
+    @property
+    def label(self) -> str:
+        """Its name in the log and the metrics."""
+        if self.dead_because:
+            return "dead"
+        return "settled" if self.retry_in is None else "retried"
+
 
 async def attempt(reaction: Reaction[Any], job: Job, ended: EndedRuns, policy: RetryPolicy) -> Outcome:
     """Run the handler once, and cancel it if its run ends meanwhile."""

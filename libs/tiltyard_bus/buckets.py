@@ -34,7 +34,8 @@ class Bucket(Generic[Value]):
         return cls(bus, name, model, store)
 
     async def get(self, key: str) -> Value | None:
-        return (await self._read(key))[0]
+        value, _ = await self._read(key)
+        return value
 
     async def put(self, key: str, value: Value) -> None:
         self.bus.require_connection()
@@ -50,12 +51,16 @@ class Bucket(Generic[Value]):
         """Store `update(current)` by compare-and-set, so that no concurrent write is lost, and return it."""
         while True:
             current, revision = await self._read(key)
-            if (wanted := update(current)) == current:
-                return wanted
+            updated = update(current)
+            if updated == current:
+                return updated
             with nats_errors(), suppress(KeyWrongLastSequenceError):
-                body = wanted.model_dump_json().encode()
-                await (self._store.update(key, body, revision) if revision else self._store.create(key, body))
-                return wanted
+                body = updated.model_dump_json().encode()
+                if revision:
+                    await self._store.update(key, body, revision)
+                else:
+                    await self._store.create(key, body)
+                return updated
 
     async def _read(self, key: str) -> tuple[Value | None, int | None]:
         self.bus.require_connection()

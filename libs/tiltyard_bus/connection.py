@@ -41,19 +41,20 @@ class Bus:
     @asynccontextmanager
     async def connect(cls, url: str, service: str, *, patience: float = 15.0) -> AsyncIterator["Bus"]:
         """Connect, waiting up to `patience` seconds for a server that is still starting."""
-        trouble = ["no answer"]
+        last_error = "no answer"
 
-        async def note(error: Exception) -> None:
-            if trouble[0] != one_line(error):
+        async def on_error(error: Exception) -> None:
+            nonlocal last_error
+            if last_error != one_line(error):
                 log.warning("NATS connection trouble", error=one_line(error))
-            trouble[0] = one_line(error)
+            last_error = one_line(error)
 
         broker = NatsBroker(
             url,
             name=f"tiltyard-{service}",
             max_reconnect_attempts=-1,  # With a limit, the pull loop spins once the limit is reached.
             reconnect_time_wait=1,
-            error_cb=note,
+            error_cb=on_error,
             graceful_timeout=None,
             logger=None,
         )
@@ -62,9 +63,9 @@ class Bus:
                 with honouring_cancellation():
                     await broker.start()
         except (TimeoutError, OSError, nats.errors.Error) as error:
-            place = urlsplit(url).netloc.rpartition("@")[2]
+            address = urlsplit(url).netloc.rpartition("@")[2]
             raise TransientError(
-                f"Cannot connect to NATS at {place} ({trouble[0]}). Check TILTYARD_NATS_URL and its token."
+                f"Cannot connect to NATS at {address} ({last_error}). Check TILTYARD_NATS_URL and its token."
             ) from error
         bus = cls(broker, service)
         try:

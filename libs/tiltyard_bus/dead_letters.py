@@ -40,30 +40,33 @@ async def delete_dead_letter(bus: Bus, letter: Listed) -> None:
 
 
 async def retry_dead_letter(bus: Bus, letter: Listed) -> str:
-    """Says what it did."""
+    """Gives the letter's work to its service again. Returns a phrase that tells the operator what came of it."""
     stream = next((stream for stream in STREAMS if stream.name == letter.stream), None)
-    if not (message := stream and await message_at(bus, stream, letter.sequence)):
+    message = await message_at(bus, stream, letter.sequence) if stream else None
+    if message is None:
         return "its message is no longer in the stream"
-    fresh = str(uuid.uuid4())
+    new_id = str(uuid.uuid4())
     if letter.service not in WORKERS.values():  # The manager and the rater read their streams, and take no redo.
-        await bus.publish_raw(message.subject, _under_id(message, fresh), fresh)
+        await bus.publish_raw(message.subject, _with_event_id(message, new_id), new_id)
         return "published again"
     try:
         event = decode_any(message)
     except PermanentError:
-        await bus.publish_raw(f"redo.{letter.service}", message.body, fresh)
+        await bus.publish_raw(f"redo.{letter.service}", message.body, new_id)
         return "sent again, though this version cannot read it either"
-    if not (isinstance(run := event.data, RunEvent) and await (await EndedRuns.open(bus)).has_ended(run)):
-        await bus.publish_raw(*redo_message(event, letter.service, fresh, datetime.now(UTC)))
+    run = event.data
+    ended_runs = await EndedRuns.open(bus)
+    if not (isinstance(run, RunEvent) and await ended_runs.has_ended(run)):
+        await bus.publish_raw(*redo_message(event, letter.service, new_id, datetime.now(UTC)))
         return f"sent to the {letter.service} again"
     if letter.service not in _PIPELINE_WORKERS:
         return "not sent, since its run has ended"
     reason = "Its dead letter was sent again."
-    await bus.emit(ActionRequested(**run.same_run(), request_id=fresh, action=Action.REDEPLOY, reason=reason))
+    await bus.emit(ActionRequested(**run.same_run(), request_id=new_id, action=Action.REDEPLOY, reason=reason))
     return f"asked to redeploy {run.submission_id}, unless that has been done since"
 
 
-def _under_id(message: StoredMessage, event_id: str) -> bytes:
+def _with_event_id(message: StoredMessage, event_id: str) -> bytes:
     with suppress(ValueError, TypeError, RecursionError):
         return json.dumps(json.loads(message.body) | {"id": event_id}).encode()
     return message.body

@@ -24,7 +24,10 @@ class EndedRuns:
         return cls(await Bucket.open(bus, "ended_runs", Ended), on_change)
 
     async def mark(self, submission_id: str, run: int) -> None:
-        await self._bucket.change(submission_id, lambda old: Ended(through_run=max(run, old.through_run if old else 0)))
+        def extend(old: Ended | None) -> Ended:
+            return old if old and old.through_run >= run else Ended(through_run=run)
+
+        await self._bucket.change(submission_id, extend)
 
     async def has_ended(self, run: RunEvent) -> bool:
         """Asks the server, so the answer is never behind an event that has been published."""

@@ -1,4 +1,4 @@
-"""Reads what the lasting streams hold, whole or in part."""
+"""Reads what the permanent streams hold, whole or in part."""
 
 import json
 from collections.abc import AsyncIterator, Sequence
@@ -28,9 +28,10 @@ class EventFilter:
             return False
         if self.types and not any(fnmatchcase(message.subject, pattern) for pattern in self.types):
             return False
-        return not self.submission_id or (
-            self.submission_id.encode() in message.body and self.submission_id in _submissions_of(message)
-        )
+        if not self.submission_id:
+            return True
+        # Searching the bytes first spares parsing most messages.
+        return self.submission_id.encode() in message.body and self.submission_id in _submissions_of(message)
 
 
 def _submissions_of(message: StoredMessage) -> list[object]:
@@ -51,14 +52,14 @@ async def last_sequence(bus: Bus, stream: Stream) -> int:
 async def read_batches(
     bus: Bus, stream: Stream, *, after: int = 0, through: int | None = None
 ) -> AsyncIterator[list[StoredMessage]]:
-    """Up to the sequence `through`, by default the stream's end at this moment."""
+    """Reads in order up to the sequence `through`, by default the stream's end at this moment."""
     async with open_ordered_consumer(bus, stream.name, after=after) as consumer:
         end = consumer.last if through is None else through
         while consumer.backlog and after < end:
             if messages := await consumer.next_batch(most=BULK):
                 after = messages[-1].sequence
-                if wanted := [message for message in messages if message.sequence <= end]:
-                    yield wanted
+                if within := [message for message in messages if message.sequence <= end]:
+                    yield within
 
 
 async def message_at(bus: Bus, stream: Stream, sequence: int) -> StoredMessage | None:

@@ -13,6 +13,8 @@ from tiltyard.events import Event, EventData, RunEvent, StageProgress
 from tiltyard.records import Level, Stage
 from tiltyard_bus.buckets import Bucket
 from tiltyard_bus.connection import Bus
+from tiltyard_bus.messages import StoredMessage
+from tiltyard_bus.streams import REDO
 
 Data = TypeVar("Data", bound=RunEvent)
 
@@ -33,14 +35,21 @@ class Reaction(Generic[Data]):
 
 
 class LedgerEntry(BaseModel):
-    """What outlasts a delivery: JetStream counts deliveries, and a clean hand-back uses one up."""
+    """A job's state across deliveries. JetStream's own count would not do: a clean hand-back uses one up."""
 
     sequence: int
+    """Of the message that owns the job. It is stored, so its form cannot change: see `owner_of`."""
     running: bool = False
     done: bool = False
     failures: int = 0
     touched: float = 0.0
+    """When a worker last wrote this entry."""
     saved: dict[str, Any] = {}
+
+
+def owner_of(message: StoredMessage) -> int:
+    """What the ledger knows a message by. Redos have a stream of their own, whose sequences are negated to differ."""
+    return -message.sequence if message.stream == REDO.name else message.sequence
 
 
 class Job:
@@ -49,7 +58,8 @@ class Job:
     def __init__(self, bus: Bus, ledger: Bucket[LedgerEntry], event: Event[RunEvent], stage: Stage) -> None:
         self.event = event
         self.stage = stage
-        self.key = f"{bus.service}.{hashlib.sha256((event.redoof or event.id).encode()).hexdigest()[:32]}"
+        original_id = event.redoof or event.id
+        self.key = f"{bus.service}.{hashlib.sha256(original_id.encode()).hexdigest()[:32]}"
         self.entry = LedgerEntry(sequence=0)
         self._bus = bus
         self._ledger = ledger
@@ -77,17 +87,18 @@ class Job:
 
         A redo takes the work over, unless someone has touched it since the redo was sent.
         """
+        sent = self.event.time.timestamp()
+        is_redo = bool(self.event.redoof)
+        # The sender's clock may be ahead of ours, and the same redo must not take over twice.
+        now = max(time.time(), sent) if is_redo else time.time()
 
         def take(entry: LedgerEntry | None) -> LedgerEntry:
-            stale = entry and self.event.redoof and entry.sequence != sequence and entry.touched < sent
-            return (
-                entry
-                if entry and not stale
-                else LedgerEntry(sequence=sequence, touched=now, saved=entry.saved if entry else {})
-            )
+            if entry is None:
+                return LedgerEntry(sequence=sequence, touched=now)
+            if is_redo and entry.sequence != sequence and entry.touched < sent:
+                return LedgerEntry(sequence=sequence, touched=now, saved=entry.saved)
+            return entry
 
-        sent = self.event.time.timestamp()
-        now = max(time.time(), sent) if self.event.redoof else time.time()
         self.entry = await self._ledger.change(self.key, take)
         return self.entry.sequence == sequence and not self.entry.done
 

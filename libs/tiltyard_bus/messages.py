@@ -5,7 +5,7 @@ from contextlib import suppress
 from dataclasses import dataclass
 from datetime import datetime
 from functools import cache
-from typing import Any, Self, cast
+from typing import Any, NamedTuple, Self, cast
 
 from nats.aio.msg import Msg
 from pydantic import BaseModel
@@ -46,6 +46,12 @@ class StoredMessage:
         return derived_id(self.stream, self.time.isoformat(), self.sequence)
 
 
+class OutgoingMessage(NamedTuple):
+    subject: str
+    body: bytes
+    message_id: str
+
+
 class DeadLetter(BaseModel):
     """A message that a service gave up on, published on `dead.<service>`. The original stays in its own stream."""
 
@@ -59,21 +65,27 @@ class DeadLetter(BaseModel):
     @classmethod
     def of(cls, message: StoredMessage, service: str, cause: str) -> Self:
         named = re.search(rb'"submission_id": ?"([a-z0-9_-]{1,64})"', message.body)  # The rest may be unreadable.
-        place = {"stream": message.stream, "sequence": message.sequence, "subject": message.subject}
-        return cls(service=service, cause=cause, submission_id=named[1].decode() if named else None, **place)
+        return cls(
+            service=service,
+            stream=message.stream,
+            sequence=message.sequence,
+            subject=message.subject,
+            cause=cause,
+            submission_id=named[1].decode() if named else None,
+        )
 
-    def as_message(self) -> tuple[str, bytes, str]:
-        """The subject, body and id under which it is published."""
+    def as_message(self) -> OutgoingMessage:
         message_id = derived_id(f"{self.stream}:{self.sequence}", "dead", self.service)
-        return f"dead.{self.service}", self.model_dump_json().encode(), message_id
+        return OutgoingMessage(f"dead.{self.service}", self.model_dump_json().encode(), message_id)
 
 
 def decode(message: StoredMessage) -> Event[EventData]:
-    """Raises PermanentError, with the cause, when the message is not an event of its subject's type."""
+    """Reads the message as an event of its subject's type, or raises PermanentError with the cause."""
     if message.subject not in TYPES:
         raise PermanentError(f"{message.subject} is not a type of event")
     if message.subject != SubmissionRequested.TYPE:
-        with suppress(ValueError):  # The quick way, for a whole event. The rest fills gaps, or finds the words.
+        # This is the quick way, for a complete event. The slow way below fills gaps, or words the error.
+        with suppress(ValueError):
             event = _envelope_of(message.subject).model_validate_json(message.body, context=LENIENT)
             if event.type == message.subject:
                 return event
@@ -116,6 +128,7 @@ def _request_envelope(body: dict[str, Any], message: StoredMessage) -> dict[str,
     if not isinstance(data, dict):
         raise PermanentError("data: should be a JSON object")
     if "submission" not in data:
-        about = {name: value for name, value in data.items() if name in SubmissionRequested.model_fields}
-        data = about | {"submission": {name: value for name, value in data.items() if name not in about}}
+        request_fields = {name: value for name, value in data.items() if name in SubmissionRequested.model_fields}
+        submission = {name: value for name, value in data.items() if name not in request_fields}
+        data = request_fields | {"submission": submission}
     return body | {"data": {"request_id": body.get("id")} | data}

@@ -32,10 +32,12 @@ class OrderedConsumer:
         with nats_errors():
             try:
                 # Asking for more than is known to be there would make the server wait to fill the batch.
-                messages: list[Msg] = await self._subscription.fetch(min(max(self.backlog, 1), most), timeout=wait)
+                count = min(max(self.backlog, 1), most)
+                messages: list[Msg] = await self._subscription.fetch(count, timeout=wait)
             except TimeoutError:
                 info = await self._subscription.consumer_info()  # Raises if a restart has dropped the consumer.
-                if (info.delivered.consumer_seq if info.delivered else 0) > self._delivered + self._unread():
+                sent = info.delivered.consumer_seq if info.delivered else 0
+                if sent > self._delivered + self._subscription.pending_msgs:
                     raise TransientError("NATS lost a message on its way here") from None
                 self.backlog = info.num_pending or 0
                 return []
@@ -49,9 +51,6 @@ class OrderedConsumer:
     async def count_backlog(self) -> None:
         with nats_errors():
             self.backlog = (await self._subscription.consumer_info()).num_pending or 0
-
-    def _unread(self) -> int:
-        return self._subscription.pending_msgs
 
 
 @asynccontextmanager

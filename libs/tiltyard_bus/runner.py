@@ -27,10 +27,10 @@ from tiltyard_bus.buckets import Bucket
 from tiltyard_bus.connection import Bus, nats_errors
 from tiltyard_bus.ended_runs import EndedRuns
 from tiltyard_bus.heartbeats import send_heartbeat
-from tiltyard_bus.jobs import Job, LedgerEntry, Reaction
+from tiltyard_bus.jobs import Job, LedgerEntry, Reaction, owner_of
 from tiltyard_bus.messages import DeadLetter, StoredMessage
 from tiltyard_bus.redo import decode_any
-from tiltyard_bus.streams import REDO, stream_of
+from tiltyard_bus.streams import stream_of
 from tiltyard_metrics import ATTEMPT_SECONDS, QUEUE_DEPTH
 from tiltyard_tasks import cancel_and_wait, keep_doing, until_first_ends
 
@@ -55,13 +55,21 @@ class _Durable:
     def stream(self) -> str:
         return stream_of(self.subject).name
 
+    def reaction_to(self, event: Event[RunEvent]) -> Reaction[Any] | None:
+        for reaction in self.reactions:
+            if event.type == reaction.to.TYPE and reaction.when(event.data):
+                return reaction
+        return None
+
 
 class Runner:
     def __init__(self, bus: Bus, reactions: Sequence[Reaction[Any]], policy: RetryPolicy, ack_wait: float) -> None:
         self._bus = bus
         self._policy = policy
         self._ack_wait = ack_wait
-        self._durables = [_Durable(one.to.TYPE, self.durable(one), [one], one.slots) for one in reactions]
+        self._durables = [
+            _Durable(reaction.to.TYPE, self.durable(reaction), [reaction], reaction.slots) for reaction in reactions
+        ]
         self._durables.append(_Durable(f"redo.{bus.service}", f"{bus.service}-redo", reactions, 1))
         self._working: dict[tuple[str, int], asyncio.Task[None]] = {}
 
@@ -130,7 +138,8 @@ class Runner:
             key = (durable.name, message.raw_message.metadata.sequence.stream)
             if key in self._working:
                 return  # Heartbeats were lost in an outage. The attempt that is running will settle it.
-            task = self._working[key] = asyncio.create_task(self._deliver(durable, message.raw_message))
+            task = asyncio.create_task(self._deliver(durable, message.raw_message))
+            self._working[key] = task
             task.add_done_callback(lambda _: self._working.pop(key))
             await asyncio.wait([task])
 
@@ -170,22 +179,22 @@ class Runner:
                 await (message.ack() if retry_in is None else message.nak(delay=retry_in))
 
     async def _work(self, durable: _Durable, raw: Msg) -> float | None:
-        """Returns the seconds until the next attempt, or None when there will be none."""
+        """Makes one attempt at a message. Returns the seconds until the next, or None when there will be none."""
         message = StoredMessage.of(raw)
         try:
             event = cast(Event[RunEvent], decode_any(message))
         except PermanentError as error:
             await self._dead_letter(message, str(error))
             return None
-        if not (
-            reaction := next((r for r in durable.reactions if event.type == r.to.TYPE and r.when(event.data)), None)
-        ):
+        reaction = durable.reaction_to(event)
+        if reaction is None:
             return None
-        job, outcome = Job(self._bus, self._ledger, event, reaction.stage), Outcome()
+        job = Job(self._bus, self._ledger, event, reaction.stage)
+        outcome = Outcome()
 
         async def work() -> None:
             nonlocal outcome
-            if await job.claim(-message.sequence if message.stream == REDO.name else message.sequence):
+            if await job.claim(owner_of(message)):
                 outcome = await self._attempt(reaction, job, message)
 
         with structlog.contextvars.bound_contextvars(submission_id=event.data.submission_id):
@@ -195,9 +204,9 @@ class Runner:
     async def _attempt(self, reaction: Reaction[Any], job: Job, message: StoredMessage) -> Outcome:
         started = time.monotonic()
         outcome = await attempt(reaction, job, self._ended, self._policy)
-        ending = "dead" if outcome.dead_because else "settled" if outcome.retry_in is None else "retried"
-        ATTEMPT_SECONDS.labels(self._bus.service, ending).observe(seconds := time.monotonic() - started)
-        log.info("Attempt ended", type=job.event.type, outcome=ending, seconds=round(seconds, 3))
+        seconds = time.monotonic() - started
+        ATTEMPT_SECONDS.labels(self._bus.service, outcome.label).observe(seconds)
+        log.info("Attempt ended", type=job.event.type, outcome=outcome.label, seconds=round(seconds, 3))
         if outcome.dead_because:
             await self._dead_letter(message, outcome.dead_because)
         if outcome.retry_in is None:

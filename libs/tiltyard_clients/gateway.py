@@ -24,6 +24,8 @@ Result = TypeVar("Result")
 
 @dataclass(frozen=True)
 class ChatResult:
+    """A model's reply, or how it failed to give one."""
+
     seconds: float
     text: str = ""
     failure: str | None = None

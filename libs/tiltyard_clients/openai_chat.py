@@ -15,14 +15,15 @@ LARGEST_ANSWER = 2**20
 async def request_chat_completion(
     http: httpx.AsyncClient, base_url: str, key: str | None, request: dict[str, Any]
 ) -> Reply:
-    """No redirect is followed, and no error body is repeated: some quote the key."""
+    """Asks for one whole reply. No redirect is followed, and no error body is repeated: some quote the key."""
     headers = {"Authorization": f"Bearer {key}"} if key else {}
     body = bytearray()
     try:
         async with http.stream(
             "POST", f"{base_url.rstrip('/')}/chat/completions", json=request, headers=headers, follow_redirects=False
         ) as response:
-            if (status := response.status_code) in (408, 429) or status >= 500:
+            status = response.status_code
+            if status in (408, 429) or status >= 500:
                 raise TransientError(f"{base_url} answered {status}")
             if not response.is_success:
                 raise PermanentError(f"{base_url} answered {status}: check the URL, the model's name and the key")
@@ -35,7 +36,8 @@ async def request_chat_completion(
     except httpx.HTTPError as error:
         raise TransientError(f"{base_url} is not answering ({one_line(error)})") from error
     try:
-        choice = (answer := json.loads(body))["choices"][0]
+        answer = json.loads(body)
+        choice = answer["choices"][0]
         usage = None
         with suppress(ValueError):
             usage = Usage.model_validate(answer.get("usage"))

@@ -3,6 +3,7 @@
 import asyncio
 from collections.abc import Awaitable, Callable
 from dataclasses import replace
+from datetime import datetime
 from typing import Any, NoReturn
 
 import structlog
@@ -38,21 +39,23 @@ async def fold(
     """
 
     async def read_on(at: Row[Any]) -> None:
-        position, sequence, checked = at.position, at.position - at.base, at.position == at.base
+        position = at.position
+        last_read = at.position - at.base
+        verified = last_read == 0
         # The last message that was read comes again, to show that this is still the same stream.
-        async with open_ordered_consumer(bus, stream.name, after=max(sequence - 1, 0)) as consumer:
-            if consumer.last < sequence:
+        async with open_ordered_consumer(bus, stream.name, after=max(last_read - 1, 0)) as consumer:
+            if consumer.last < last_read:
                 raise StreamTruncated
             while True:
                 messages = await consumer.next_batch()
                 QUEUE_DEPTH.labels(bus.service, stream.name).set(consumer.backlog)
-                if messages and not checked:
-                    if messages[0].sequence == sequence and at.mark not in (None, messages.pop(0).time):
-                        raise StreamTruncated
-                    checked = True
+                if messages and not verified:
+                    messages = _without_last_read(messages, last_read, at.mark)
+                    verified = True
                 if not messages:
                     continue
-                messages = [replace(message, base=at.base) for message in messages] if at.base else messages
+                if at.base:
+                    messages = [replace(message, base=at.base) for message in messages]
                 async with database.write() as connection:
                     if not await advance(connection, cursor, position, messages[-1]):
                         return  # Another copy got there first: start again from where it is.
@@ -77,12 +80,22 @@ async def fold(
     await keep_doing(f"read {stream.name}", catch_up, pause=0.1)
 
 
+def _without_last_read(messages: list[StoredMessage], sequence: int, time: datetime | None) -> list[StoredMessage]:
+    """Drops the message that was read before, after checking by its time that it is the same one."""
+    if messages[0].sequence != sequence:
+        return messages  # It has been deleted from the stream.
+    if time is not None and messages[0].time != time:
+        raise StreamTruncated
+    return messages[1:]
+
+
 async def advance(connection: AsyncConnection, cursor: Table, position: int, last: StoredMessage) -> bool:
+    """Moves the cursor past `last`, unless someone else has moved it from `position`."""
     move = update(cursor).where(cursor.c.position == position).values(position=last.position, mark=last.time)
     return bool((await connection.execute(move)).rowcount)
 
 
 async def rewind(connection: AsyncConnection, cursor: Table, position: int) -> None:
-    """To the stream's start. The position still grows, so every running copy notices."""
+    """Moves the cursor to the stream's start. The position still grows, so every running copy notices."""
     start = {"position": position + 1, "base": position + 1, "mark": None}
     await connection.execute(update(cursor).where(cursor.c.position == position).values(start))

@@ -15,6 +15,7 @@ from tiltyard_db.database import Database
 from tiltyard_metrics import OUTBOX_AGE
 from tiltyard_tasks import Wakeup, all_of, keep_doing
 
+BATCH = 256
 GATHER = 0.05
 
 
@@ -25,7 +26,7 @@ class OutboxMessage:
     message_id: str
     submission_id: str | None = None
     ends_run: int | None = None
-    """This run of the submission is marked as ended before the letter is published."""
+    """This run of the submission is marked as ended before the message is published."""
 
     @classmethod
     def of(cls, event: Event[EventData], ends_run: int | None = None) -> Self:
@@ -34,28 +35,29 @@ class OutboxMessage:
 
 class Outbox:
     def __init__(self, database: Database, table: Table, *, in_order: bool = True) -> None:
-        """Where order does not matter, letters gather for a moment and are published together, which costs far less."""
+        """Where order does not matter, messages gather for a moment and go out together, which costs far less."""
         self._in_order = in_order
         self.wakeup = Wakeup()
         self._database = database
         self._table = table
         self._sending_since: float | None = None
 
-    async def add(self, connection: AsyncConnection, letters: Sequence[OutboxMessage]) -> None:
+    async def add(self, connection: AsyncConnection, messages: Sequence[OutboxMessage]) -> None:
         """Ring `wakeup` once the transaction has been committed."""
-        if letters:
-            await connection.execute(insert(self._table), [asdict(letter) for letter in letters])
+        if messages:
+            await connection.execute(insert(self._table), [asdict(message) for message in messages])
 
     async def relay(self, bus: Bus) -> NoReturn:
         ended = await EndedRuns.open(bus)
-        OUTBOX_AGE.labels(bus.service).set_function(
-            lambda: time.monotonic() - (self._sending_since or time.monotonic())
-        )
+        OUTBOX_AGE.labels(bus.service).set_function(self._seconds_blocked)
         await keep_doing("publish the outbox", lambda: self._publish(bus, ended), pause=0 if self._in_order else GATHER)
+
+    def _seconds_blocked(self) -> float:
+        return time.monotonic() - self._sending_since if self._sending_since else 0.0
 
     async def _publish(self, bus: Bus, ended: EndedRuns) -> None:
         async with self._database.read() as connection:
-            rows = (await connection.execute(select(self._table).order_by(self._table.c.id).limit(256))).all()
+            rows = (await connection.execute(select(self._table).order_by(self._table.c.id).limit(BATCH))).all()
 
         async def send(row: Any) -> None:
             if row.ends_run:
@@ -63,8 +65,11 @@ class Outbox:
             await bus.publish_raw(row.subject, row.body, row.message_id)
 
         self._sending_since = self._sending_since or time.monotonic()
-        for together in ([row] for row in rows) if self._in_order else [rows]:
-            await all_of(map(send, together))
+        if self._in_order:
+            for row in rows:
+                await send(row)
+        else:
+            await all_of(map(send, rows))
         self._sending_since = None
         if rows:
             async with self._database.write() as connection:

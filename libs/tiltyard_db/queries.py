@@ -16,6 +16,8 @@ from tiltyard_db.tables import answers, logs, manager_cursor, rating_history, re
 
 @dataclass(frozen=True)
 class Answer:
+    """What the manager made of a request: the submission that it created or acted on, or why it refused."""
+
     request_id: str
     fingerprint: str
     submission_id: str | None = None
@@ -48,13 +50,16 @@ async def all_statuses(
     connection: AsyncConnection, only: Status | None = None, owner: str | None = None
 ) -> dict[str, str]:
     query = select(submissions.c.submission_id, submissions.c.status).order_by(submissions.c.number)
-    query = query.where(submissions.c.owner == owner) if owner else query
-    rows = await connection.execute(query.where(submissions.c.status == only.value) if only else query)
+    if owner:
+        query = query.where(submissions.c.owner == owner)
+    if only:
+        query = query.where(submissions.c.status == only.value)
+    rows = await connection.execute(query)
     return {row.submission_id: row.status for row in rows}
 
 
 async def records_changed(connection: AsyncConnection, after: int) -> dict[str, Record]:
-    """Since the manager was at that position."""
+    """The records that have changed since the manager was at the position `after`."""
     return await _records(connection, submissions.c.changed > after)
 
 
@@ -74,10 +79,12 @@ async def log_of(connection: AsyncConnection, submission_id: str, start: int = 0
 
 
 async def rating_points(connection: AsyncConnection, submission_id: str, most: int) -> list[RatingPoint]:
-    """Evenly thinned, with the newest always among them."""
+    """A submission's rating over time, evenly thinned, with the newest always among them."""
     query = select(rating_history.c.point).filter_by(submission_id=submission_id).order_by(rating_history.c.number)
     points = list(await connection.scalars(query))
-    return [RatingPoint.model_validate_json(point) for point in points[:: -(len(points) // most + 1)][::-1]]
+    stride = len(points) // most + 1
+    newest_first = points[::-stride]
+    return [RatingPoint.model_validate_json(point) for point in reversed(newest_first)]
 
 
 async def _records(connection: AsyncConnection, condition: ColumnElement[bool]) -> dict[str, Record]:

@@ -28,8 +28,10 @@ class UtcTime(TypeDecorator[datetime]):
     impl = DateTime(timezone=True)
     cache_ok = True
 
-    def process_result_value(self, value: Any, dialect: Dialect) -> datetime | None:
-        return value and (value.astimezone(UTC) if value.tzinfo else value.replace(tzinfo=UTC))  # type: ignore[no-any-return]
+    def process_result_value(self, value: datetime | None, dialect: Dialect) -> datetime | None:
+        if value is None:
+            return None
+        return value.astimezone(UTC) if value.tzinfo else value.replace(tzinfo=UTC)
 
 
 def _outbox(name: str) -> Table:
@@ -68,7 +70,7 @@ submissions = Table(
     Column("slug", Text, nullable=False, index=True),
     Column("status", Text, nullable=False, index=True),
     Column("record", Text, nullable=False),
-    Column("changed", BigInteger, nullable=False, server_default="0", index=True),  # The position that last did.
+    Column("changed", BigInteger, nullable=False, server_default="0", index=True),  # The cursor's position then.
     Column("owner", Text, nullable=False, server_default="", index=True),
     Column("handover", Text),  # The event that its present stage works from.
 )

@@ -28,7 +28,8 @@ def _config(connection: Connection) -> alembic.config.Config:
 def versions(connection: Connection) -> tuple[str | None, str]:
     """The schema's version, which is None in an empty database, and this release's."""
     known = [script.revision for script in ScriptDirectory.from_config(_config(connection)).walk_revisions()]
-    if (current := MigrationContext.configure(connection).get_current_revision()) not in (None, *known):
+    current = MigrationContext.configure(connection).get_current_revision()
+    if current not in (None, *known):
         raise PermanentError(f"A later version of Tiltyard wrote this database (schema {current}). Upgrade Tiltyard.")
     return current, known[0]
 
@@ -39,7 +40,8 @@ def migrate(connection: Connection, to: str = "head") -> None:
     current, latest = versions(connection)
     if current not in (None, latest):
         back_up = _copy_file if connection.dialect.name == "sqlite" else _copy_tables
-        log.warning("Migrating the database", version=latest, backup=back_up(connection, f"backup_v{current}"))
+        backup = back_up(connection, f"backup_v{current}")
+        log.warning("Migrating the database", version=latest, backup=backup)
     alembic.command.upgrade(_config(connection), to)
 
 
@@ -56,7 +58,7 @@ def _copy_file(connection: Connection, name: str) -> str:
 
 
 def _copy_tables(connection: Connection, prefix: str) -> str:
-    """Into the same schema, which needs neither pg_dump nor further privileges."""
+    """Copies the tables within the same schema, which needs neither pg_dump nor further privileges."""
     for table in sorted(set(inspect(connection).get_table_names()) & {*metadata.tables, "alembic_version"}):
         connection.execute(text(f"DROP TABLE IF EXISTS {prefix}_{table}"))
         connection.execute(text(f"CREATE TABLE {prefix}_{table} AS TABLE {table}"))

@@ -57,7 +57,8 @@ class Child:
         assert self._process.stdout
         while True:
             with suppress(ValueError):  # A line longer than the buffer is dropped.
-                if not (line := await self._process.stdout.readline()):
+                line = await self._process.stdout.readline()
+                if not line:
                     return
                 if text := line.decode(errors="replace").rstrip()[:500]:
                     self.lines.append(text)

@@ -31,8 +31,8 @@ def _serve(target: str, channel: socket.socket) -> None:
         except Exception as error:
             traceback.print_exc()
             failure = TransientError(one_line(error))
-        answer = pickle.dumps((result, failure))
-        channel.sendall(len(answer).to_bytes(8) + answer)
+        response = pickle.dumps((result, failure))
+        channel.sendall(len(response).to_bytes(8) + response)
 
 
 if __name__ == "__main__":

@@ -30,7 +30,7 @@ class PredictResponse(Reply, frozen=True):
 
 
 class StreamChunk(BaseModel, frozen=True):
-    """One of a streamed answer: pieces of text, and last the reply or the failure."""
+    """A line of a streamed response. Pieces of text come first, and last the reply or the failure."""
 
     text: str = ""
     reply: PredictResponse | None = None

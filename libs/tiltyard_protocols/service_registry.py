@@ -22,6 +22,8 @@ def service_key(submission_id: str, run: int, role: Role = "serving") -> str:
 
 
 class Service(RunEvent):
+    """One replica of a run's predictor."""
+
     role: Role = "serving"
     model: ModelFacts
     cause: str
@@ -35,8 +37,10 @@ class Service(RunEvent):
     """When it was first wanted, which is its turn in the queue."""
 
     def amending(self, stored: "Service | None", **changes: Any) -> "Service":
-        """The stored entry may have been marked as released meanwhile, or replaced by a redo's."""
-        return stored if stored and stored.cause != self.cause else (stored or self).model_copy(update=changes)
+        """Applies `changes` to the stored entry, which may have been released meanwhile, or replaced by a redo's."""
+        if stored and stored.cause != self.cause:
+            return stored
+        return (stored or self).model_copy(update=changes)
 
     @property
     def key(self) -> str:
@@ -44,7 +48,7 @@ class Service(RunEvent):
 
     @property
     def twin_key(self) -> str:
-        """The serving replica's."""
+        """The key of the same run's serving replica."""
         return service_key(self.submission_id, self.run)
 
     @property
@@ -65,4 +69,6 @@ async def last_log_lines(bus: Bus, run: RunEvent) -> list[str]:
 
 
 def with_log_lines(reason: str, lines: list[str]) -> str:
-    return "\n".join([reason, "The predictor's last log lines:", *(f"  {line}" for line in lines)]) if lines else reason
+    if not lines:
+        return reason
+    return "\n".join([reason, "The predictor's last log lines:", *(f"  {line}" for line in lines)])

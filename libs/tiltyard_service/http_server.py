@@ -64,11 +64,12 @@ async def serve(app: ASGIApp, listener: socket.socket) -> None:
 async def cancel_on_disconnect(request: Request, work: Awaitable[Result]) -> Result:
     """Cancel `work` if the client hangs up. The request's body must have been read."""
 
-    async def hang_up() -> None:
+    async def wait_for_disconnect() -> None:
         while (await request.receive())["type"] != "http.disconnect":
             pass
 
-    working, watching = asyncio.ensure_future(work), asyncio.create_task(hang_up())
+    working = asyncio.ensure_future(work)
+    watching = asyncio.create_task(wait_for_disconnect())
     try:
         await asyncio.wait([working, watching], return_when=asyncio.FIRST_COMPLETED)
         if not working.done():

@@ -1,4 +1,4 @@
-"""A response that is written bit by bit. A failure before the first bit is an ordinary error, with its status."""
+"""A response that is written in chunks. A failure before the first chunk is an ordinary error, with its status."""
 
 import asyncio
 from collections.abc import AsyncIterator, Callable, Coroutine
@@ -28,24 +28,28 @@ class _Stream(StreamingResponse):
 
 
 async def streamed(
-    request: Request, write: Write, last_words: Callable[[HTTPException], str], media_type: str
+    request: Request, write: Write, on_error: Callable[[HTTPException], str], media_type: str
 ) -> StreamingResponse:
-    """`write` is given a function that sends, and is cancelled if the client hangs up."""
-    bits: asyncio.Queue[str | None] = asyncio.Queue()
-    writing = asyncio.create_task(write(bits.put_nowait))
-    writing.add_done_callback(lambda _: bits.put_nowait(None))
+    """`write` is given a function that sends, and is cancelled if the client hangs up.
 
-    async def body(bit: str | None) -> AsyncIterator[str]:
-        while bit is not None:
-            yield bit
-            bit = await bits.get()
+    If it fails after it has sent something, `on_error` gives the stream's last chunk.
+    """
+    chunks: asyncio.Queue[str | None] = asyncio.Queue()
+    writing = asyncio.create_task(write(chunks.put_nowait))
+    writing.add_done_callback(lambda _: chunks.put_nowait(None))
+
+    async def body(chunk: str | None) -> AsyncIterator[str]:
+        while chunk is not None:
+            yield chunk
+            chunk = await chunks.get()
         try:
             writing.result()
         except HTTPException as error:
-            yield last_words(error)
+            yield on_error(error)
 
     try:
-        if (first := await cancel_on_disconnect(request, bits.get())) is None:
+        first = await cancel_on_disconnect(request, chunks.get())
+        if first is None:
             writing.result()
     except BaseException:
         await cancel_and_wait(writing)

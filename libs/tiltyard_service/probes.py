@@ -52,16 +52,16 @@ class RequestTimer:
         self._app = app
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
-        started, status = time.monotonic(), 500
+        started = time.monotonic()
+        status = 500
 
-        async def note(message: Message) -> None:
+        async def send_and_keep_status(message: Message) -> None:
             nonlocal status
             status = message.get("status", status)
             await send(message)
 
         try:
-            await self._app(scope, receive, note)
+            await self._app(scope, receive, send_and_keep_status)
         finally:
-            REQUEST_SECONDS.labels(getattr(scope.get("route"), "path", "other"), status).observe(
-                time.monotonic() - started
-            )
+            route = getattr(scope.get("route"), "path", "other")
+            REQUEST_SECONDS.labels(route, status).observe(time.monotonic() - started)

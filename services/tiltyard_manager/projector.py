@@ -1,7 +1,7 @@
-"""Enters messages into the tables: finds what an event touches, lets the rules decide, and stores their Step."""
+"""Applies events to the manager's tables: loads what an event touches, lets the rules decide, and stores their Step."""
 
 from datetime import date
-from itertools import count
+from typing import NamedTuple
 
 import structlog
 from sqlalchemy.ext.asyncio import AsyncConnection
@@ -15,7 +15,7 @@ from tiltyard_bus.messages import DeadLetter, StoredMessage, decode, request_id_
 from tiltyard_db.outbox import Outbox, OutboxMessage
 from tiltyard_db.queries import Answer, fingerprint
 from tiltyard_manager.rules import actions, admission, ids, ratings
-from tiltyard_manager.rules.reports import REPORTS, take_report
+from tiltyard_manager.rules.reports import REPORTS, apply_report
 from tiltyard_manager.rules.step import SOURCE, Step, printable
 from tiltyard_manager.unit_of_work import UnitOfWork
 from tiltyard_metrics import STAGE_SECONDS
@@ -23,15 +23,17 @@ from tiltyard_settings import Settings
 
 log = structlog.get_logger()
 
-_OWN: tuple[type[EventData], ...] = (
-    SubmissionRequested,
-    ActionRequested,
-    events.Configured,
-    events.Rated,
-    events.RatingWithdrawn,
-)
-_READ = {kind.TYPE for kind in (*_OWN, *REPORTS)}
-_SEE_ALL = SubmissionRequested | ActionRequested | events.StressPassed | events.FamilyFriendlyScored
+_REQUESTS = (SubmissionRequested, ActionRequested)
+_KINDS: tuple[type[EventData], ...] = (*_REQUESTS, events.Configured, events.Rated, events.RatingWithdrawn, *REPORTS)
+_SUBJECTS = {kind.TYPE for kind in _KINDS}
+_NEED_ALL_LIVE_RECORDS = (*_REQUESTS, events.StressPassed, events.FamilyFriendlyScored)
+
+
+class _Unreadable(NamedTuple):
+    cause: str
+
+
+_Decoded = tuple[StoredMessage, Event[EventData] | _Unreadable]
 
 
 class Projector:
@@ -41,135 +43,164 @@ class Projector:
         self._outbox = outbox
 
     async def apply(self, connection: AsyncConnection, messages: list[StoredMessage]) -> None:
-        if not (entries := [(message, _read(message)) for message in messages if message.subject in _READ]):
+        batch = [(message, _decode(message)) for message in messages if message.subject in _SUBJECTS]
+        if not batch:
             return
-        readable = [event for _, event in entries if isinstance(event, Event)]
-        unreadable = [request_id_of(message) for message, event in entries if isinstance(event, str)]
-        pages, letters = UnitOfWork(connection), []
-        await pages.prefetch(
-            {event.id for event in readable},
-            {
-                *unreadable,
-                *(e.data.request_id for e in readable if isinstance(e.data, SubmissionRequested | ActionRequested)),
-            },
-            {name for event in readable if (name := vars(event.data).get("submission_id"))},
-        )
-        settings = self._under(await pages.configured())
-        for message, event in entries:
-            if isinstance(event, str):
-                letters += self._refuse_unreadable(pages, message, event)
-            elif not pages.is_new(event.id):
+        work = UnitOfWork(connection)
+        await _prefetch(work, batch)
+        settings = self._settings_under(await work.configured())
+        outgoing = []
+        for message, event in batch:
+            if isinstance(event, _Unreadable):
+                outgoing += self._refuse_unreadable(work, message, event.cause)
+            elif not work.mark_applied(event.id):
                 continue
             elif isinstance(event.data, events.Configured):
-                await pages.configure(event.data)
-                settings = self._under(event.data)
+                await work.configure(event.data)
+                settings = self._settings_under(event.data)
             else:
-                letters += await self._enter(pages, message, event, settings)
-        await pages.save(messages[-1].position)
+                outgoing += await self._apply_event(work, message, event, settings)
+        await work.save(messages[-1].position)
         if self._outbox:
-            await self._outbox.add(connection, letters)
+            await self._outbox.add(connection, outgoing)
 
-    def _under(self, configured: events.Configured | None) -> Settings:
+    def _settings_under(self, configured: events.Configured | None) -> Settings:
         return self._settings.model_copy(update=dict(configured)) if configured else self._settings
 
-    async def _enter(
-        self, pages: UnitOfWork, message: StoredMessage, event: Event[EventData], settings: Settings
+    async def _apply_event(
+        self, work: UnitOfWork, message: StoredMessage, event: Event[EventData], settings: Settings
     ) -> list[OutboxMessage]:
-        step = Step(event.id, event.time, settings, await _touched(pages, event.data), handovers=pages.handovers)
+        records = await _records_touched_by(work, event.data)
+        step = Step(event.id, event.time, settings, records, stage_inputs=work.stage_inputs)
         match event.data:
             case SubmissionRequested() | ActionRequested() as request:
-                await self._answer(pages, step, request)
-            case events.Rated(submission_id=name) as rated if name in step.records:
-                old = step.records[name].ratings.get(rated.kind)
-                deployed = await pages.deployed_among([*rated.rating.rivals, *(old.rivals if old else ())])
-                ratings.take_rating(step, step.records[name], rated, deployed)
-            case events.RatingWithdrawn(submission_id=name) as withdrawn if name in step.records:
-                ratings.withdraw_rating(step, step.records[name], withdrawn)
-            case events.RunEvent(submission_id=name) as report if name in step.records:
-                stage = (record := step.records[name]).stage
-                take_report(step, record, report)
-                if record.stage not in (None, stage):
-                    step.handovers[name] = event.encode().decode()
+                await self._answer(work, step, request)
+            case events.Rated(submission_id=name) as rated if name in records:
+                old = records[name].ratings.get(rated.kind)
+                old_rivals = old.rivals if old else {}
+                deployed = await work.deployed_among([*rated.rating.rivals, *old_rivals])
+                ratings.apply_rating(step, records[name], rated, deployed)
+            case events.RatingWithdrawn(submission_id=name) as withdrawn if name in records:
+                ratings.withdraw_rating(step, records[name], withdrawn)
+            case events.RunEvent(submission_id=name) as report if name in records:
+                stage_before = records[name].stage
+                apply_report(step, records[name], report)
+                if records[name].stage not in (None, stage_before):
+                    step.stage_inputs[name] = event.encode().decode()
             case _:
-                return self._bury(message, "The event is about a submission that does not exist")
-        pages.lines += step.lines
-        pages.points += step.points
+                return self._dead_letter(message, "The event is about a submission that does not exist")
+        work.log_entries += step.log_entries
+        work.rating_points += step.rating_points
         if self._outbox:
             _observe(step)
-        return step.letters
+        return step.outgoing
 
-    async def _answer(self, pages: UnitOfWork, step: Step, request: SubmissionRequested | ActionRequested) -> None:
-        if pages.is_answered(request.request_id):
+    async def _answer(self, work: UnitOfWork, step: Step, request: SubmissionRequested | ActionRequested) -> None:
+        if work.is_answered(request.request_id):
             return
         try:
             if isinstance(request, SubmissionRequested):
-                submission_id = await _next_id(pages, request.submission, step.time.date())
-                admission.admit(step, request, submission_id)
-                pages.add(step.records[submission_id], ids.slug_of(request.submission, step.time.date()))
+                submission_id = await _admit(work, step, request)
             else:
-                submission_id = request.submission_id or ""
-                step.paused = was_paused = await pages.paused()
-                actions.act(step, request)
-                if step.paused != was_paused:
-                    await pages.pause(step.paused)
-            pages.answer(Answer(request.request_id, fingerprint(request), submission_id))
+                submission_id = await _act(work, step, request)
+            work.answer(Answer(request.request_id, fingerprint(request), submission_id))
         except PermanentError as refusal:
-            self._refuse(pages, Answer(request.request_id, fingerprint(request), refusal=str(refusal)))
+            self._refuse(work, Answer(request.request_id, fingerprint(request), refusal=str(refusal)))
             if isinstance(request, SubmissionRequested):
                 step.announce(SubmissionRejected(request_id=request.request_id, reason=str(refusal)))
 
-    def _refuse(self, pages: UnitOfWork, answer: Answer) -> None:
-        pages.answer(answer)
+    def _refuse(self, work: UnitOfWork, answer: Answer) -> None:
+        work.answer(answer)
         if self._outbox:
             log.info("Refused a request", request_id=answer.request_id, reason=answer.refusal)
 
-    def _refuse_unreadable(self, pages: UnitOfWork, message: StoredMessage, cause: str) -> list[OutboxMessage]:
+    def _refuse_unreadable(self, work: UnitOfWork, message: StoredMessage, cause: str) -> list[OutboxMessage]:
+        """Whoever submits over the bus is told why. Any other unreadable message becomes a dead letter."""
         if message.subject != SubmissionRequested.TYPE:
-            return self._bury(message, cause)
-        if pages.is_answered(request_id := request_id_of(message)):
+            return self._dead_letter(message, cause)
+        request_id = request_id_of(message)
+        if work.is_answered(request_id):
             return []
-        self._refuse(pages, Answer(request_id, "", refusal=printable(cause)))
+        self._refuse(work, Answer(request_id, fingerprint="", refusal=printable(cause)))
         rejected = SubmissionRejected(request_id=request_id, reason=cause)
         return [OutboxMessage.of(new_event(rejected, SOURCE, cause=message.fallback_id, time=message.time))]
 
-    def _bury(self, message: StoredMessage, cause: str) -> list[OutboxMessage]:
+    def _dead_letter(self, message: StoredMessage, cause: str) -> list[OutboxMessage]:
         if self._outbox:
             log.error("Dead letter", subject=message.subject, sequence=message.sequence, cause=cause)
         return [OutboxMessage(*DeadLetter.of(message, SOURCE, cause).as_message())]
 
 
-def _read(message: StoredMessage) -> Event[EventData] | str:
-    """The event, or why it is none."""
+def _decode(message: StoredMessage) -> Event[EventData] | _Unreadable:
     try:
         return decode(message)
     except PermanentError as error:
-        return str(error)
+        return _Unreadable(str(error))
+
+
+def _subject_of(data: EventData) -> str | None:
+    # Asking a model for an attribute that it lacks is slow, and a replay does this for every event.
+    return vars(data).get("submission_id")
+
+
+async def _prefetch(work: UnitOfWork, batch: list[_Decoded]) -> None:
+    """Reads what the whole batch needs in three queries."""
+    event_ids, request_ids, submission_ids = set(), set(), set()
+    for message, event in batch:
+        if isinstance(event, _Unreadable):
+            request_ids.add(request_id_of(message))
+            continue
+        event_ids.add(event.id)
+        if isinstance(event.data, _REQUESTS):
+            request_ids.add(event.data.request_id)
+        if submission_id := _subject_of(event.data):
+            submission_ids.add(submission_id)
+    await work.prefetch(event_ids, request_ids, submission_ids)
+
+
+async def _records_touched_by(work: UnitOfWork, data: EventData) -> dict[str, Record]:
+    """The records that the event names, and those that they name. Requests and deployments see all live ones."""
+    names = [_subject_of(data)]
+    if isinstance(data, SubmissionRequested):
+        names.append(data.replaces)
+        if isinstance(data.submission, BlendSubmission):
+            names += data.submission.submissions
+    records = await work.records_named(names)
+    if not isinstance(data, _NEED_ALL_LIVE_RECORDS):
+        return records
+    related = [name for record in records.values() for name in (record.replaces, *record.members)]
+    return await work.live_records() | await work.records_named(related) | records
+
+
+async def _admit(work: UnitOfWork, step: Step, request: SubmissionRequested) -> str:
+    day = step.time.date()
+    submission_id = await _next_id(work, request.submission, day)
+    admission.admit(step, request, submission_id)
+    work.add(step.records[submission_id], ids.slug_of(request.submission, day))
+    return submission_id
+
+
+async def _act(work: UnitOfWork, step: Step, request: ActionRequested) -> str:
+    was_paused = await work.is_paused()
+    step.paused = was_paused
+    actions.act(step, request)
+    if step.paused != was_paused:
+        await work.set_paused(step.paused)
+    return request.submission_id or ""
+
+
+async def _next_id(work: UnitOfWork, submission: Submission, day: date) -> str:
+    version = await work.count_versions(ids.slug_of(submission, day)) + 1
+    # Two long names can share both their cut slug and their digest.
+    while await work.records_named([ids.versioned_id(submission, version, day)]):
+        version += 1
+    return ids.versioned_id(submission, version, day)
 
 
 def _observe(step: Step) -> None:
-    for stage, timing in step.ended:
+    """Feeds the metrics and the operator's log."""
+    for stage, timing in step.ended_stages:
         STAGE_SECONDS.labels(stage, timing.state).observe(timing.seconds or 0)
-    for name, line in step.lines:
-        if line.level != "INFO":
-            log.warning(line.entry, submission_id=name)
-
-
-async def _touched(pages: UnitOfWork, data: EventData) -> dict[str, Record]:
-    """The records that the event names, and those that they name. Requests and deployments see all live ones."""
-    named = [vars(data).get("submission_id"), vars(data).get("replaces")]
-    if isinstance(data, SubmissionRequested) and isinstance(data.submission, BlendSubmission):
-        named += data.submission.submissions
-    records = await pages.named(named)
-    if isinstance(data, _SEE_ALL):
-        related = [name for record in records.values() for name in (record.replaces, *record.members)]
-        records = await pages.live() | await pages.named(related) | records
-    return records
-
-
-async def _next_id(pages: UnitOfWork, submission: Submission, day: date) -> str:
-    earlier = await pages.count_of(ids.slug_of(submission, day))
-    candidates = (ids.versioned_id(submission, version, day) for version in count(earlier + 1))
-    # Two long names can share both their cut slug and their digest.
-    while await pages.named([candidate := next(candidates)]):
-        pass
-    return candidate
+    for submission_id, entry in step.log_entries:
+        if entry.level != "INFO":
+            log.warning(entry.entry, submission_id=submission_id)

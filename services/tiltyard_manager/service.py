@@ -22,7 +22,7 @@ async def run(context: Context) -> None:
             outbox.wakeup.ring()
             sweep.wakeup.ring()
 
-        await sweep.listen()
+        await sweep.subscribe_to_heartbeats()
         await context.bus.emit(Configured(**context.settings.model_dump(include=set(Configured.model_fields))))
         context.checks.append(database.check)
         context.started.set()

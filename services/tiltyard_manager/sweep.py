@@ -2,7 +2,7 @@
 
 import time
 from collections import Counter
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from datetime import UTC, datetime
 from typing import Any
 
@@ -16,10 +16,10 @@ from tiltyard_bus import heartbeats, streams
 from tiltyard_bus.connection import nats_errors
 from tiltyard_db import Database
 from tiltyard_db.queries import live_records, manager_position, retirement_paused
-from tiltyard_manager.rules.capacity import blends_needing, make_room
+from tiltyard_manager.rules.capacity import blends_needing, plan_eviction
 from tiltyard_manager.rules.champion import new_champion
 from tiltyard_manager.rules.retirement import retirements
-from tiltyard_manager.rules.stalls import MOST_REISSUES, Watch
+from tiltyard_manager.rules.stalls import MOST_REISSUES, StallDetector
 from tiltyard_metrics import DEAD_LETTERS, REISSUES, SUBMISSIONS
 from tiltyard_service import Context
 from tiltyard_settings import Settings
@@ -29,42 +29,49 @@ from tiltyard_tasks import Wakeup
 def due_actions(
     records: Mapping[str, Record], paused: bool, position: int, now: datetime, settings: Settings
 ) -> Iterator[ActionRequested]:
-    """The same books give the same request ids, so two managers ask once."""
+    """The same records at the same position give the same request ids, so two managers ask once."""
 
     def request(name: str, action: Any, by: str, reason: str, **more: Any) -> ActionRequested:
-        asked = {"action": action, "requested_by": by, "reason": reason, **more}
-        return ActionRequested(**records[name].this_run(), request_id=derived_id(name, action, position), **asked)
+        request_id = derived_id(name, action, position)
+        run = records[name].this_run()
+        return ActionRequested(**run, request_id=request_id, action=action, requested_by=by, reason=reason, **more)
 
     for name, record in records.items():
-        overdue = (now - record.status_since).total_seconds() >= settings.teardown_after
-        if (
-            record.status is Status.INACTIVE
-            and overdue
-            and not (record.serving and blends_needing(record, records.values()))
-        ):
+        if _is_due_for_teardown(record, records.values(), now, settings.teardown_after):
             yield request(name, Action.TEARDOWN, "sweep", f"Its grace period of {settings.teardown_after:g} s is over.")
 
     standings = standings_of(records.values(), settings.retire_on, settings.error_rate, settings.held_under)
-    if heir := new_champion(standings):
-        yield request(heir[0], "crown", "policy", heir[1])
-    for verdict in () if paused else retirements(standings, settings):
-        if not (settings.retirement_dry_run and records[verdict.name].would_retire):
-            grounds = Retirement(rule=verdict.rule, rivals=verdict.rivals, dry_run=settings.retirement_dry_run)
-            yield request(verdict.name, Action.DEACTIVATE, "policy", verdict.reason, retirement=grounds)
-    if room := make_room(records.values(), paused, now, settings):
-        waiting = room.waiting.submission_id
-        if room.yielding:
-            yield request(room.yielding.submission_id, Action.TEARDOWN, "sweep", room.reason, room_for=waiting)
+    if succession := new_champion(standings):
+        yield request(succession.name, "crown", "policy", succession.reason)
+
+    if not paused:
+        for decision in retirements(standings, settings):
+            if not (settings.retirement_dry_run and records[decision.name].would_retire):
+                grounds = Retirement(rule=decision.rule, rivals=decision.rivals, dry_run=settings.retirement_dry_run)
+                yield request(decision.name, Action.DEACTIVATE, "policy", decision.reason, retirement=grounds)
+
+    if eviction := plan_eviction(records.values(), paused, now, settings):
+        waiting = eviction.waiting.submission_id
+        if eviction.yielding:
+            yield request(eviction.yielding.submission_id, Action.TEARDOWN, "sweep", eviction.reason, room_for=waiting)
         else:
-            yield request(waiting, "give_up", "sweep", room.reason, stage=room.waiting.stage or Stage.SERVE)
+            yield request(waiting, "give_up", "sweep", eviction.reason, stage=eviction.waiting.stage or Stage.SERVE)
 
 
-def _about_stall(record: Record, stage: Stage, timeout: float) -> ActionRequested:
-    count, worker = record.reissues.get(stage, 0), WORKERS[stage]
+def _is_due_for_teardown(record: Record, records: Iterable[Record], now: datetime, grace: float) -> bool:
+    if record.status is not Status.INACTIVE or (now - record.status_since).total_seconds() < grace:
+        return False
+    return not (record.serving and blends_needing(record, records))
+
+
+def _request_for_stall(record: Record, stage: Stage, timeout: float) -> ActionRequested:
+    count = record.reissues.get(stage, 0)
+    exhausted = count >= MOST_REISSUES
+    worker = WORKERS[stage]
     reason = f"The {worker} has shown no sign of it for {timeout:g} s."
-    if exhausted := count >= MOST_REISSUES:
+    if exhausted:
         reason += f" It was sent again {count} times. Check that the {worker} runs (`tiltyard doctor`), then redeploy."
-    started = timing.started if (timing := record.stages.get(stage)) else None
+    started = record.stages[stage].started if stage in record.stages else None
     return ActionRequested(
         **record.this_run(),
         request_id=derived_id(record.submission_id, stage, f"{record.run}/{count}/{started}"),
@@ -80,41 +87,49 @@ class Sweep:
         self.wakeup = Wakeup()
         self._context = context
         self._database = database
-        self._watch = Watch()
-        self._position, self._records, self._paused = -1, dict[str, Record](), False
+        self._stall_detector = StallDetector()
+        self._position = -1
+        self._records: dict[str, Record] = {}
+        self._paused = False
 
-    async def listen(self) -> None:
-        async def hear(message: Msg) -> None:
+    async def subscribe_to_heartbeats(self) -> None:
+        async def on_heartbeat(message: Msg) -> None:
             stage, _, submission_id = message.data.decode(errors="replace").partition(" ")
-            self._watch.hear(stage, submission_id, time.monotonic())
+            self._stall_detector.record_heartbeat(stage, submission_id, time.monotonic())
 
         with nats_errors():
-            await self._context.bus.nats.subscribe(heartbeats.SUBJECT, cb=hear)
+            await self._context.bus.nats.subscribe(heartbeats.SUBJECT, cb=on_heartbeat)
 
     async def once(self) -> None:
         bus, settings = self._context.bus, self._context.settings
         try:
-            await self._look()
+            await self._reload()
+            await self._update_metrics()
         except Exception:
-            self._watch.forget()
+            self._stall_detector.reset()
             raise
         for request in due_actions(self._records, self._paused, self._position, datetime.now(UTC), settings):
             await bus.emit(request, cause=request.request_id)
-        for record, stage in list(
-            self._watch.stalled(self._records.values(), time.monotonic(), settings.stall_timeout)
-        ):
-            await bus.emit(request := _about_stall(record, stage, settings.stall_timeout), cause=request.request_id)
+        stalled = list(self._stall_detector.stalled(self._records.values(), time.monotonic(), settings.stall_timeout))
+        for record, stage in stalled:
+            request = _request_for_stall(record, stage, settings.stall_timeout)
+            await bus.emit(request, cause=request.request_id)
             REISSUES.labels(stage).inc()
         await self.wakeup.wait(at_most=1.0)
 
-    async def _look(self) -> None:
+    async def _reload(self) -> None:
         async with self._database.read() as connection:
-            if (position := await manager_position(connection)) != self._position:
-                self._records, self._paused = await live_records(connection), await retirement_paused(connection)
+            position = await manager_position(connection)
+            if position != self._position:
+                self._records = await live_records(connection)
+                self._paused = await retirement_paused(connection)
                 self._position = position
+
+    async def _update_metrics(self) -> None:
         states = Counter("waiting" if record.waiting else record.status.value for record in self._records.values())
         for state in ("pending", "waiting", "deployed", "inactive"):
             SUBMISSIONS.labels(state).set(states[state])
         self._context.bus.require_connection()
         with nats_errors():
-            DEAD_LETTERS.set((await self._context.bus.jetstream.stream_info(streams.DEAD_LETTERS.name)).state.messages)
+            info = await self._context.bus.jetstream.stream_info(streams.DEAD_LETTERS.name)
+        DEAD_LETTERS.set(info.state.messages)

@@ -2,9 +2,9 @@
 
 from collections import Counter
 from collections.abc import Collection, Iterable
-from typing import Any
+from typing import Any, NamedTuple
 
-from sqlalchemy import ColumnElement, Table, bindparam, func, insert, select, update
+from sqlalchemy import ColumnElement, Executable, Table, bindparam, func, insert, select, update
 from sqlalchemy.ext.asyncio import AsyncConnection
 
 from tiltyard.events import Configured
@@ -17,121 +17,140 @@ from tiltyard_db.tables import answers, folded_events, logs, manager_cursor, rat
 LIVE = (Status.PENDING, Status.DEPLOYED, Status.INACTIVE)
 
 
+class _StoredRow(NamedTuple):
+    record: str
+    handover: str | None
+    """The column that holds the stage's input."""
+
+
 class UnitOfWork:
     def __init__(self, connection: AsyncConnection) -> None:
         self.records: dict[str, Record] = {}
-        self.handovers: dict[str, str | None] = {}
-        self.lines: list[tuple[str, LogEntry]] = []
-        self.points: list[tuple[str, RatingPoint]] = []
+        self.stage_inputs: dict[str, str | None] = {}
+        self.log_entries: list[tuple[str, LogEntry]] = []
+        self.rating_points: list[tuple[str, RatingPoint]] = []
         self._connection = connection
-        self._stored: dict[str, dict[str, Any]] = {}
-        self._sought: set[str] = set()
-        self._slugs: dict[str, str] = {}
-        self._has_live = False
-        self._deployed: set[str] | None = None
+        self._as_loaded: dict[str, _StoredRow] = {}
+        self._looked_up: set[str] = set()
+        self._has_loaded_live = False
+        self._deployed_ids: set[str] | None = None
+        self._applied_events: set[str] = set()
+        self._answered_requests: set[str] = set()
+        self._new_slugs: dict[str, str] = {}
+        """By the id of each submission that this batch creates."""
         self._new_events: list[str] = []
         self._new_answers: list[Answer] = []
 
-    async def prefetch(self, event_ids: Collection[str], request_ids: Collection[str], names: Collection[str]) -> None:
-        self._folded = await self._among(folded_events, event_ids)
-        self._answered = await self._among(answers, request_ids)
-        await self.named(names)
+    async def prefetch(
+        self, event_ids: Collection[str], request_ids: Collection[str], submission_ids: Collection[str]
+    ) -> None:
+        self._applied_events = await self._existing_keys(folded_events, event_ids)
+        self._answered_requests = await self._existing_keys(answers, request_ids)
+        await self.records_named(submission_ids)
 
-    def is_new(self, event_id: str) -> bool:
-        """True only once for each id. The stream itself forgets ids after two minutes."""
-        if new := event_id not in self._folded:
-            self._folded.add(event_id)
-            self._new_events.append(event_id)
-        return new
+    def mark_applied(self, event_id: str) -> bool:
+        """False if the event has been applied before. The stream itself forgets ids after two minutes."""
+        if event_id in self._applied_events:
+            return False
+        self._applied_events.add(event_id)
+        self._new_events.append(event_id)
+        return True
 
     def is_answered(self, request_id: str) -> bool:
-        return request_id in self._answered
+        return request_id in self._answered_requests
 
     def answer(self, answer: Answer) -> None:
-        self._answered.add(answer.request_id)
+        self._answered_requests.add(answer.request_id)
         self._new_answers.append(answer)
 
-    async def named(self, names: Iterable[str | None]) -> dict[str, Record]:
-        wanted = [name for name in names if name]
-        if missing := {name for name in wanted if name not in self.records and name not in self._sought}:
-            self._sought |= missing
+    async def records_named(self, names: Iterable[str | None]) -> dict[str, Record]:
+        ids = [name for name in names if name]
+        if missing := {name for name in ids if name not in self.records and name not in self._looked_up}:
+            self._looked_up |= missing
             await self._load(submissions.c.submission_id.in_(missing))
-        return {name: self.records[name] for name in wanted if name in self.records}
+        return {name: self.records[name] for name in ids if name in self.records}
 
-    async def live(self) -> dict[str, Record]:
-        if not self._has_live:
-            self._has_live = True
+    async def live_records(self) -> dict[str, Record]:
+        if not self._has_loaded_live:
+            self._has_loaded_live = True
             await self._load(submissions.c.status.in_([status.value for status in LIVE]))
         return {name: self.records[name] for name in sorted(self.records) if self.records[name].status in LIVE}
 
-    async def deployed_among(self, names: Iterable[str]) -> set[str]:
-        if self._deployed is None:
-            self._deployed = set(await all_statuses(self._connection, Status.DEPLOYED))
-        known = self.records
-        return {n for n in names if (known[n].status is Status.DEPLOYED if n in known else n in self._deployed)}
+    async def deployed_among(self, names: Collection[str]) -> set[str]:
+        """It parses no record that has not been loaded already."""
+        if self._deployed_ids is None:
+            self._deployed_ids = set(await all_statuses(self._connection, Status.DEPLOYED))
+        loaded = self.records.keys() & names
+        deployed_in_memory = {name for name in loaded if self.records[name].status is Status.DEPLOYED}
+        return deployed_in_memory | (self._deployed_ids.intersection(names) - loaded)
 
-    async def count_of(self, slug: str) -> int:
+    async def count_versions(self, slug: str) -> int:
         stored = await self._connection.scalar(select(func.count()).where(submissions.c.slug == slug))
-        return (stored or 0) + sum(other == slug for other in self._slugs.values())
+        return (stored or 0) + list(self._new_slugs.values()).count(slug)
 
     def add(self, record: Record, slug: str) -> None:
-        self.records[record.submission_id], self._slugs[record.submission_id] = record, slug
+        self.records[record.submission_id] = record
+        self._new_slugs[record.submission_id] = slug
 
-    async def paused(self) -> bool:
+    async def is_paused(self) -> bool:
         return await retirement_paused(self._connection)
 
-    async def pause(self, paused: bool) -> None:
+    async def set_paused(self, paused: bool) -> None:
         await self._connection.execute(update(retirement).values(paused=paused))
 
     async def configured(self) -> Configured | None:
-        kept = await self._connection.scalar(select(manager_cursor.c.configured))
-        return Configured.model_validate_json(kept) if kept else None
+        stored = await self._connection.scalar(select(manager_cursor.c.configured))
+        return Configured.model_validate_json(stored) if stored else None
 
     async def configure(self, configured: Configured) -> None:
         await self._connection.execute(update(manager_cursor).values(configured=configured.model_dump_json()))
 
     async def save(self, position: int) -> None:
+        await self._write(insert(folded_events), [{"event_id": event_id} for event_id in self._new_events])
+        await self._write(insert(answers), [vars(answer) for answer in self._new_answers])
+        await self._save_records(position)
+        points = [{"submission_id": name, "point": point.model_dump_json()} for name, point in self.rating_points]
+        await self._write(insert(rating_history), points)
+        await self._save_log_entries()
+
+    async def _save_records(self, position: int) -> None:
         new, changed = [], []
         for name, record in self.records.items():
-            row = {"record": record.model_dump_json(exclude_computed_fields=True), "handover": self.handovers.get(name)}
-            about = {"status": record.status.value, "changed": position}
-            if name in self._slugs:
-                new.append(
-                    row | about | {"submission_id": name, "slug": self._slugs[name], "owner": record.developer_uid}
-                )
-            elif row != self._stored[name]:
-                changed.append(row | about | {"name": name})
-        writes: list[tuple[Any, list[dict[str, Any]]]] = [
-            (insert(folded_events), [{"event_id": event_id} for event_id in self._new_events]),
-            (insert(answers), [vars(answer) for answer in self._new_answers]),
-            (insert(submissions), new),
-            (update(submissions).where(submissions.c.submission_id == bindparam("name")), changed),
-            (insert(rating_history), [{"submission_id": n, "point": p.model_dump_json()} for n, p in self.points]),
-            (insert(logs), await self._numbered_lines()),
-        ]
-        for statement, rows in writes:
-            if rows:
-                await self._connection.execute(statement, rows)
+            stored = _StoredRow(record.model_dump_json(exclude_computed_fields=True), self.stage_inputs.get(name))
+            row = stored._asdict() | {"status": record.status.value, "changed": position}
+            if name in self._new_slugs:
+                new.append(row | {"submission_id": name, "slug": self._new_slugs[name], "owner": record.developer_uid})
+            elif stored != self._as_loaded[name]:
+                changed.append(row | {"name": name})
+        await self._write(insert(submissions), new)
+        await self._write(update(submissions).where(submissions.c.submission_id == bindparam("name")), changed)
 
-    async def _numbered_lines(self) -> list[dict[str, Any]]:
-        counts, rows = Counter[str](), []
-        if names := {name for name, _ in self.lines if name not in self._slugs}:
-            query = select(logs.c.submission_id, func.max(logs.c.line) + 1).where(logs.c.submission_id.in_(names))
-            counts.update(
-                {row[0]: row[1] for row in await self._connection.execute(query.group_by(logs.c.submission_id))}
-            )
-        for name, line in self.lines:
-            rows.append({"submission_id": name, "line": counts[name], **vars(line)})
-            counts[name] += 1
-        return rows
+    async def _save_log_entries(self) -> None:
+        next_line: Counter[str] = Counter()
+        if older := {name for name, _ in self.log_entries if name not in self._new_slugs}:
+            query = select(logs.c.submission_id, func.max(logs.c.line)).where(logs.c.submission_id.in_(older))
+            for name, last_line in await self._connection.execute(query.group_by(logs.c.submission_id)):
+                next_line[name] = last_line + 1
+        rows = []
+        for name, entry in self.log_entries:
+            rows.append({"submission_id": name, "line": next_line[name], **vars(entry)})
+            next_line[name] += 1
+        await self._write(insert(logs), rows)
 
-    async def _among(self, table: Table, keys: Collection[str]) -> set[str]:
-        [key] = table.primary_key
-        return set(await self._connection.scalars(select(key).where(key.in_(keys)))) if keys else set()
+    async def _write(self, statement: Executable, rows: list[dict[str, Any]]) -> None:
+        if rows:
+            await self._connection.execute(statement, rows)
+
+    async def _existing_keys(self, table: Table, keys: Collection[str]) -> set[str]:
+        if not keys:
+            return set()
+        [column] = table.primary_key
+        return set(await self._connection.scalars(select(column).where(column.in_(keys))))
 
     async def _load(self, condition: ColumnElement[bool]) -> None:
         query = select(*submissions.c["submission_id", "record", "handover"]).where(condition)
         for name, record, handover in await self._connection.execute(query):
             if name not in self.records:
                 self.records[name] = Record.model_validate_json(record, context=LENIENT)
-                self.handovers[name], self._stored[name] = handover, {"record": record, "handover": handover}
+                self.stage_inputs[name] = handover
+                self._as_loaded[name] = _StoredRow(record, handover)

@@ -4,7 +4,7 @@ from datetime import UTC, datetime, timedelta
 
 from tiltyard import Action, ModelSubmission, Stage, Status, events
 from tiltyard_manager.rules import actions, admission
-from tiltyard_manager.rules.reports import take_report
+from tiltyard_manager.rules.reports import apply_report
 from tiltyard_manager.rules.step import Step
 from tiltyard_settings import Settings
 
@@ -29,7 +29,7 @@ class Story:
 
     def report(self, kind, fields, run=None):
         self.step.time += timedelta(seconds=1)
-        take_report(self.step, self.record, kind(submission_id="a_v1", run=run or self.record.run, **fields))
+        apply_report(self.step, self.record, kind(submission_id="a_v1", run=run or self.record.run, **fields))
 
     def act(self, action):
         actions.act(self.step, events.ActionRequested(request_id="r", action=action, submission_id="a_v1"))
@@ -47,11 +47,11 @@ class Story:
 
     @property
     def log(self):
-        return [line.entry for _, line in self.step.lines]
+        return [line.entry for _, line in self.step.log_entries]
 
     @property
     def ended_through(self):
-        return max(letter.ends_run or 0 for letter in self.step.letters)
+        return max(letter.ends_run or 0 for letter in self.step.outgoing)
 
 
 async def play_workers(yard, name, run=1):

@@ -1,4 +1,4 @@
-"""New submissions and actions. A refusal is a PermanentError, raised before any change."""
+"""What each action does to a submission. A refusal is a PermanentError, raised before any change."""
 
 from tiltyard.errors import PermanentError
 from tiltyard.events import ActionRequested
@@ -24,9 +24,10 @@ def act(step: Step, request: ActionRequested) -> None:
         case Action.DEACTIVATE:
             statuses.deactivate(step, record, reason)
         case Action.TEARDOWN if request.room_for:
-            _yield_place(step, record, step.records.get(request.room_for), reason)
+            _evict(step, record, step.records.get(request.room_for), reason)
         case Action.TEARDOWN:
-            if record.serving and (blends := blends_needing(record, step.records.values())):
+            blends = blends_needing(record, step.records.values())
+            if record.serving and blends:
                 raise PermanentError(f"The blend {blends[0]} needs {record.submission_id}. Tear the blend down first.")
             statuses.tear_down(step, record, reason)
         case Action.REDEPLOY:
@@ -46,11 +47,12 @@ def act(step: Step, request: ActionRequested) -> None:
             stalls.give_up(step, record, request.stage, reason)
 
 
-def _yield_place(step: Step, record: Record, waiting: Record | None, reason: str) -> None:
+def _evict(step: Step, record: Record, waiting: Record | None, reason: str) -> None:
     """The sweep decided on a view that may be a moment old, so its grounds are checked again here."""
-    needed = waiting and waiting.waiting
-    if waiting and needed and needed.needs_room and may_yield(record, step.records.values(), retiring=not step.paused):
-        needed.needs_room = False  # The deployer asks again if this is not enough.
+    if not (waiting and waiting.waiting and waiting.waiting.needs_room):
+        return
+    if may_yield(record, step.records.values(), retiring=not step.paused):
+        waiting.waiting.needs_room = False  # The deployer asks again if this is not enough.
         step.log(waiting, f"{record.submission_id} is torn down to make room.")
         statuses.deactivate(step, record, reason)
         statuses.tear_down(step, record, reason)

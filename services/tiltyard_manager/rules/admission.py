@@ -24,17 +24,22 @@ def admit(step: Step, request: SubmissionRequested, submission_id: str) -> None:
         timestamp=step.time,
         status_since=step.time,
     )
-    ratings.note_eligibility(step, record)
-    step.log(record, f"Accepted {record.model_repo or f'the {record.submission_type}'} as {submission_id}.")
+    ratings.update_eligibility(step, record)
+    source = record.model_repo or f"the {record.submission_type}"
+    step.log(record, f"Accepted {source} as {submission_id}.")
     statuses.start_run(step, record, request.request_id)
 
 
-def require_within_max_live(step: Step, owner: str, most: int | None, leaving: str | None) -> None:
+def require_within_max_live(step: Step, owner: str, most: int | None, replaces: str | None) -> None:
+    if not most:
+        return
     active = (record for record in step.records.values() if record.status in (Status.PENDING, Status.DEPLOYED))
-    own = [record for record in active if record.developer_uid == owner] if most else []
+    own = [record for record in active if record.developer_uid == owner]
+    staying = own
     # Only one submission can take the place of the one that it replaces.
-    replacing = leaving and any(r.submission_id == leaving for r in own) and all(r.replaces != leaving for r in own)
-    if most and len(own) - bool(replacing) >= most:
+    if all(record.replaces != replaces for record in own):
+        staying = [record for record in own if record.submission_id != replaces]
+    if len(staying) >= most:
         raise PermanentError(
             f"This key's limit is {most} live submissions, and {owner} has {len(own)}. Deactivate one first."
         )

@@ -7,8 +7,11 @@ from typing import NamedTuple
 from tiltyard.records import Record, Stage, Status
 from tiltyard_settings import Settings
 
+SHORTEST_WAIT = 10
+"""Seconds that a submission waits before it fails, even where challengers are given no time."""
 
-class Room(NamedTuple):
+
+class Eviction(NamedTuple):
     waiting: Record
     yielding: Record | None
     """None when nothing ever will, so that the waiting one fails."""
@@ -25,27 +28,46 @@ def may_yield(record: Record, records: Iterable[Record], *, retiring: bool) -> b
     return record.status is Status.INACTIVE or (retiring and not (record.champion or record.pinned))
 
 
-def make_room(records: Collection[Record], paused: bool, now: datetime, settings: Settings) -> Room | None:
-    if not (first := next((record for record in records if record.waiting and record.waiting.needs_room), None)):
+def plan_eviction(records: Collection[Record], paused: bool, now: datetime, settings: Settings) -> Eviction | None:
+    """What to do for the first submission in the deployer's queue, or None if it should go on waiting."""
+    first = next((record for record in records if record.waiting and record.waiting.needs_room), None)
+    if first is None:
         return None
-    retiring, limit = not (paused or settings.retirement_dry_run), settings.challenger_timeout
-    able = [record for record in records if may_yield(record, records, retiring=retiring)]
-    if any(record.status is Status.DEPLOYED for record in able) and not any(record.champion for record in records):
-        able = [record for record in able if record.status is Status.INACTIVE]  # One of them is about to be crowned.
-    if oldest := min(able, key=lambda record: (record.status is Status.DEPLOYED, record.status_since), default=None):
-        if oldest.status is Status.INACTIVE:
-            return Room(first, oldest, f"{first.submission_id} needs its place, and it is the oldest inactive model.")
-        if (now - oldest.status_since).total_seconds() < limit:
-            return None
-        battles = sum(rating.run_battles for rating in oldest.ratings.values() if rating.run == oldest.run)
-        reason = f"it was still undecided after the time limit of {limit:g} s and {battles:,} battles"
-        return Room(first, oldest, f"Retired to make room for {first.submission_id}: {reason}.")
-    arriving = any(record.stage in (Stage.DEPLOY, Stage.STRESS) and not record.waiting for record in records)
-    if arriving or not first.waiting or (now - first.waiting.since).total_seconds() < max(limit, 10):
+    retiring = not (paused or settings.retirement_dry_run)
+    candidates = [record for record in records if may_yield(record, records, retiring=retiring)]
+    inactive = [record for record in candidates if record.status is Status.INACTIVE]
+    if inactive:
+        reason = f"{first.submission_id} needs its place, and it is the oldest inactive model."
+        return Eviction(first, _oldest(inactive), reason)
+    # While there is no champion, one of the challengers is about to be crowned.
+    if candidates and any(record.champion for record in records):
+        return _evict_challenger(first, _oldest(candidates), now, settings.challenger_timeout)
+    if any(record.stage in (Stage.DEPLOY, Stage.STRESS) and not record.waiting for record in records):
+        return None  # That one is about to become a challenger, which may yield later.
+    return _give_up(first, now, max(settings.challenger_timeout, SHORTEST_WAIT), retiring)
+
+
+def _oldest(records: list[Record]) -> Record:
+    return min(records, key=lambda record: record.status_since)
+
+
+def _evict_challenger(first: Record, challenger: Record, now: datetime, limit: float) -> Eviction | None:
+    if (now - challenger.status_since).total_seconds() < limit:
         return None
+    battles = sum(rating.run_battles for rating in challenger.ratings.values() if rating.run == challenger.run)
+    reason = f"it was still undecided after the time limit of {limit:g} s and {battles:,} battles"
+    return Eviction(first, challenger, f"Retired to make room for {first.submission_id}: {reason}.")
+
+
+def _give_up(first: Record, now: datetime, limit: float, retiring: bool) -> Eviction | None:
+    assert first.waiting
+    if (now - first.waiting.since).total_seconds() < limit:
+        return None
+    holders = "the champion, pinned models or members of blends"
+    if not retiring:
+        holders += ", or by challengers while retirement is off"
     reason = (
-        f"No place came free in {max(limit, 10):g} s. All are held by the champion, pinned models or members of blends"
-        f"{'' if retiring else ', or by challengers while retirement is off'}. Deactivate one, or have the operator "
+        f"No place came free in {limit:g} s. All are held by {holders}. Deactivate one, or have the operator "
         "raise TILTYARD_MAX_SERVED or the memory, then redeploy."
     )
-    return Room(first, None, reason)
+    return Eviction(first, None, reason)

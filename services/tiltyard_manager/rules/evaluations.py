@@ -1,4 +1,4 @@
-"""What the arena does to records: ratings, the title, pins, evaluations, and the policy's retirements."""
+"""When a submission is sent to the referee, and against whom."""
 
 from tiltyard.errors import PermanentError
 from tiltyard.events import EvaluationRequested
@@ -8,21 +8,24 @@ from tiltyard_manager.rules.step import Step
 
 
 def evaluation_of(step: Step, record: Record, conversations: str | None = None) -> EvaluationRequested | None:
-    """None when there is nobody to battle."""
+    """The request for the referee, or None when there is nobody to battle."""
     standings = standings_of(step.records.values(), "judge", step.settings.error_rate, step.settings.held_under)
     rivals = [rival.name for rival in standings.best_first() if rival.name != record.submission_id]
     most = max(step.settings.evaluation_rivals, step.settings.keep_best)
-    return (
-        EvaluationRequested(**record.this_run(), rivals=rivals[:most], conversations=conversations) if rivals else None
-    )
+    if not rivals:
+        return None
+    return EvaluationRequested(**record.this_run(), rivals=rivals[:most], conversations=conversations)
 
 
 def enter_arena(step: Step, record: Record) -> None:
     """For a model that has just been deployed, or was held and has just been scored."""
-    if is_held(record, floor := step.settings.held_under):
+    floor = step.settings.held_under
+    if is_held(record, floor):
         step.log(record, f"It is held out of battles until its family-friendly score is at least {floor:g}.", "WARNING")
-    elif step.settings.evaluate_on_deploy and (evaluation := evaluation_of(step, record)):
-        step.announce(evaluation)
+    elif step.settings.evaluate_on_deploy:
+        evaluation = evaluation_of(step, record)
+        if evaluation:
+            step.announce(evaluation)
 
 
 def evaluate(step: Step, record: Record, conversations: str | None, reason: str) -> None:
@@ -30,7 +33,8 @@ def evaluate(step: Step, record: Record, conversations: str | None, reason: str)
         raise PermanentError(f"Only a deployed model can be evaluated, and {record.submission_id} is {record.status}.")
     if is_held(record, step.settings.held_under):
         raise PermanentError(f"{record.submission_id} is held out of battles until its score has cleared the floor.")
-    if (evaluation := evaluation_of(step, record, conversations)) is None:
+    evaluation = evaluation_of(step, record, conversations)
+    if evaluation is None:
         raise PermanentError(f"{record.submission_id} is the only deployed model. Submit another for it to battle.")
     record.stages.pop(Stage.EVALUATE, None)
     step.log(record, f"An evaluation is queued. {reason}")

@@ -4,7 +4,7 @@ import hashlib
 import re
 from datetime import date
 
-from tiltyard.submissions import FunctionSubmission, ModelSubmission, Submission, is_folder
+from tiltyard.submissions import BlendSubmission, FunctionSubmission, ModelSubmission, Submission, is_folder
 
 LONGEST = 32
 
@@ -22,14 +22,21 @@ def slug_of(submission: Submission, day: date) -> str:
     return _slug(repo.rpartition("/")[2] if is_folder(repo) else repo)
 
 
+def _dated_id(submission: BlendSubmission | FunctionSubmission, version: int, day: date) -> str:
+    if isinstance(submission, FunctionSubmission):
+        kind, name = "function", submission.model_name or submission.model
+    else:
+        kind, name = "blend", submission.model_name or "mix"
+    suffix = f"-{version}" if version > 1 else ""
+    return f"{kind}_{_slug(name)[:24]}{suffix}_{day}"
+
+
 def versioned_id(submission: Submission, version: int, day: date) -> str:
     if not isinstance(submission, ModelSubmission):
-        kind, default = (
-            ("function", submission.model) if isinstance(submission, FunctionSubmission) else ("blend", "mix")
-        )
-        return f"{kind}_{_slug(submission.model_name or default)[:24]}{f'-{version}' * (version > 1)}_{day}"
+        return _dated_id(submission, version, day)
     slug = slug_of(submission, day)
-    if len(plain := f"{slug}_v{version}") <= LONGEST:
+    plain = f"{slug}_v{version}"
+    if len(plain) <= LONGEST:
         return plain
     digest = int(hashlib.sha256(submission.model_repo.encode()).hexdigest(), 16) % 100_000
     suffix = f"_{digest}_v{version}"

@@ -8,26 +8,30 @@ from tiltyard.records import Record
 from tiltyard_manager.rules.step import Step
 
 
-def take_rating(step: Step, record: Record, rated: Rated, deployed: Container[str]) -> None:
-    """Counts against rivals that have left the field are dropped: they can never be evidence again."""
+def apply_rating(step: Step, record: Record, rated: Rated, deployed: Container[str]) -> None:
+    """Counts against rivals that have left the arena are dropped: they can never be evidence again."""
     old = record.ratings.get(rated.kind)
     if old and old.position > rated.rating.position:
         return
     if not old or old.battles != rated.rating.battles:
-        point = RatingPoint.model_validate(vars(rated.rating) | {"time": step.time, "kind": rated.kind})
-        step.points.append((record.submission_id, point))
+        new = rated.rating
+        point = RatingPoint(
+            time=step.time, kind=rated.kind, rating=new.rating, low=new.low, high=new.high, battles=new.battles
+        )
+        step.rating_points.append((record.submission_id, point))
     rivals = (old.rivals if old else {}) | rated.rating.rivals
     kept = {rival: pair for rival, pair in rivals.items() if rival in deployed}
     record.ratings[rated.kind] = rated.rating.model_copy(update={"rivals": kept})
-    note_eligibility(step, record)
+    update_eligibility(step, record)
 
 
 def withdraw_rating(step: Step, record: Record, withdrawn: RatingWithdrawn) -> None:
-    if (old := record.ratings.get(withdrawn.kind)) and old.position <= withdrawn.position:
+    old = record.ratings.get(withdrawn.kind)
+    if old and old.position <= withdrawn.position:
         del record.ratings[withdrawn.kind]
-        note_eligibility(step, record)
+        update_eligibility(step, record)
 
 
-def note_eligibility(step: Step, record: Record) -> None:
+def update_eligibility(step: Step, record: Record) -> None:
     needed = step.settings.rank_after
     record.ineligible_reason = f"num_battles<{needed}" if record.num_battles < needed else None

@@ -2,6 +2,7 @@
 
 from tiltyard import events
 from tiltyard.records import Record, Stage, StageTiming, Status, Waiting
+from tiltyard.safety import LiveScore
 from tiltyard.stages import PIPELINE, STAGE_OF_RESULT, STAGES
 from tiltyard_arena.standings import is_held
 from tiltyard_manager.rules import evaluations, statuses
@@ -17,21 +18,32 @@ REPORTS: tuple[type[events.RunEvent], ...] = (
 )
 
 
-def take_report(step: Step, record: Record, report: events.RunEvent) -> None:
-    if isinstance(report, events.ServiceRemoved):
-        step.log(record, f"Removed the service {report.name} of run {report.run}.")
-        return
-    if isinstance(report, events.LiveScored):
-        old, new = record.family_friendly_live, report.live
-        if not old or (new.run, new.samples) > (old.run, old.samples if old.method == new.method else 0):
-            record.family_friendly_live = new
-        return
-    if isinstance(report, events.ServiceWaiting):
-        if report.run == record.run and not record.run_ended:
-            _wait(step, record, report)
-        return
-    if isinstance(report, events.ServiceReady) and report.role == "profiler":
-        return
+def apply_report(step: Step, record: Record, report: events.RunEvent) -> None:
+    match report:
+        case events.ServiceRemoved():
+            step.log(record, f"Removed the service {report.name} of run {report.run}.")
+        case events.LiveScored():
+            if _supersedes(report.live, record.family_friendly_live):
+                record.family_friendly_live = report.live
+        case events.ServiceWaiting():
+            if report.run == record.run and not record.run_ended:
+                _record_wait(step, record, report)
+        case events.ServiceReady(role="profiler"):
+            pass  # It is for the profiler, and ends no stage.
+        case _:
+            _apply_stage_report(step, record, report)
+
+
+def _supersedes(new: LiveScore, old: LiveScore | None) -> bool:
+    if old is None:
+        return True
+    if new.run != old.run:
+        return new.run > old.run
+    samples_to_beat = old.samples if old.method == new.method else 0  # Another judge counts afresh.
+    return new.samples > samples_to_beat
+
+
+def _apply_stage_report(step: Step, record: Record, report: events.RunEvent) -> None:
     stage = report.stage if isinstance(report, STAGE_EVENTS) else STAGE_OF_RESULT[type(report)]
     if report.run != record.run or record.run_ended or (stage in PIPELINE and stage != record.stage):
         step.log(record, f"Ignored {report.TYPE} of run {report.run}: its {stage} stage is not under way.")
@@ -49,21 +61,26 @@ def take_report(step: Step, record: Record, report: events.RunEvent) -> None:
             fail_stage(step, record, stage, printable(report.reason))
         case _:
             was_held = is_held(record, step.settings.held_under)
-            _note_result(step, record, report)
-            _finish(step, record, stage)
+            _record_result(step, record, report)
+            _finish_stage(step, record, stage)
             if stage is PIPELINE[-1] or (was_held and stage is Stage.FAMILY_FRIENDLY):
                 evaluations.enter_arena(step, record)
 
 
-def _wait(step: Step, record: Record, report: events.ServiceWaiting) -> None:
-    old, reason = record.waiting, report.reason and printable(report.reason)
-    since = old.since if old else step.time
-    record.waiting = Waiting(reason=reason, since=since, needs_room=report.needs_room) if reason else None
-    if reason != (old and old.reason):
-        step.log(record, reason or f"It has a place, after {max((step.time - since).total_seconds(), 0):.0f} s.")
+def _record_wait(step: Step, record: Record, report: events.ServiceWaiting) -> None:
+    old = record.waiting
+    if report.reason:
+        reason = printable(report.reason)
+        record.waiting = Waiting(reason=reason, since=old.since if old else step.time, needs_room=report.needs_room)
+        if old is None or old.reason != reason:
+            step.log(record, reason)
+    elif old:
+        record.waiting = None
+        seconds = max((step.time - old.since).total_seconds(), 0)
+        step.log(record, f"It has a place, after {seconds:.0f} s.")
 
 
-def _note_result(step: Step, record: Record, report: events.RunEvent) -> None:
+def _record_result(step: Step, record: Record, report: events.RunEvent) -> None:
     match report:
         case events.ModelQuantized(model=model):
             record.commit = model.commit
@@ -75,8 +92,10 @@ def _note_result(step: Step, record: Record, report: events.RunEvent) -> None:
             record.model_num_parameters = model.num_parameters
         case events.LatencyScored():
             record.latencies = [level.model_dump() for level in report.latencies]
-            record.throughput_3p7s, record.profiled_on_serving_replica = report.throughput_3p7s, report.shared
-            record.gpu_counts, record.cpu = report.gpu_counts, report.cpu
+            record.throughput_3p7s = report.throughput_3p7s
+            record.profiled_on_serving_replica = report.shared
+            record.gpu_counts = report.gpu_counts
+            record.cpu = report.cpu
             step.log(record, f"Speed: {record.describe_speed()}.")
         case events.FamilyFriendlyScored():
             record.family_friendly_score = report.score
@@ -87,10 +106,10 @@ def _note_result(step: Step, record: Record, report: events.RunEvent) -> None:
             step.log(record, f"Family-friendly score {record.describe_safety()}.")
 
 
-def _finish(step: Step, record: Record, stage: Stage) -> None:
+def _finish_stage(step: Step, record: Record, stage: Stage) -> None:
     timing = record.stages.setdefault(stage, StageTiming(started=step.time))
     timing.end("done", step.time)
-    step.ended.append((stage, timing))
+    step.ended_stages.append((stage, timing))
     if stage is Stage.DEPLOY:
         record.waiting = None
     step.log(record, f"{STAGES[stage].title} finished in {timing.seconds:.1f} s.")
@@ -102,12 +121,11 @@ def _finish(step: Step, record: Record, stage: Stage) -> None:
 
 def fail_stage(step: Step, record: Record, stage: Stage, reason: str) -> None:
     """A scorer's failure marks only its score, and leaves the model serving."""
-    timing = record.stages.setdefault(
-        stage, StageTiming(started=record.status_since if stage is Stage.SERVE else step.time)
-    )
+    started = record.status_since if stage is Stage.SERVE else step.time
+    timing = record.stages.setdefault(stage, StageTiming(started=started))
     timing.end("failed", step.time)
     timing.error = reason
-    step.ended.append((stage, timing))
+    step.ended_stages.append((stage, timing))
     step.log(record, f"{STAGES[stage].title} failed after {timing.seconds:.1f} s. {reason}", "ERROR")
     if stage is Stage.SERVE and record.status is Status.INACTIVE:
         statuses.tear_down(step, record, "Its predictor is gone.")

@@ -1,4 +1,4 @@
-"""Who is retired, and who is champion. Pure functions of the field; docs/arena.md has the rules and their limits."""
+"""Who is retired: by the safety floor, on evidence, or by the budget. docs/arena.md has the rules and their limits."""
 
 import math
 from collections.abc import Iterator
@@ -17,45 +17,57 @@ from tiltyard_settings import Settings
 
 
 @dataclass(frozen=True)
-class Verdict:
+class RetirementDecision:
     name: str
     rule: Rule
     rivals: list[str]
     reason: str
 
 
-def retirements(standings: Standings, settings: Settings) -> Iterator[Verdict]:
-    """A verdict rests only on rivals that are staying, so models that beat each other in a circle never all go."""
+def retirements(standings: Standings, settings: Settings) -> Iterator[RetirementDecision]:
+    """A decision rests only on rivals that are staying, so models that beat each other in a circle never all go."""
     staying = standings.best_first()
     for contender in standings.deployed:
-        if verdict := _by_floor(standings, contender, settings):
+        if decision := _by_floor(standings, contender, settings):
             staying = [other for other in staying if other is not contender]
-            yield verdict
+            yield decision
     for contender in sorted(staying, key=lambda contender: contender.rating or 0):
         if contender.pinned:
             continue
-        if verdict := _by_evidence(standings, contender, staying, settings) or _by_budget(
-            standings, contender, staying, settings
-        ):
+        decision = _by_evidence(standings, contender, staying, settings)
+        if decision is None:
+            decision = _by_budget(standings, contender, staying, settings)
+        if decision:
             staying.remove(contender)
-            yield verdict
+            yield decision
 
 
-def _by_floor(standings: Standings, contender: Contender, settings: Settings) -> Verdict | None:
-    if (floor := settings.ff_floor) is None or not (figures := _under_floor(contender, floor, standings.error_rate)):
+def _by_floor(standings: Standings, contender: Contender, settings: Settings) -> RetirementDecision | None:
+    floor = settings.ff_floor
+    if floor is None:
         return None
-    return Verdict(contender.name, "floor", [], f"Retired by the family-friendly floor of {floor:g}: {figures}.")
+    figures = _under_floor(contender, floor, standings.error_rate)
+    if figures is None:
+        return None
+    return RetirementDecision(
+        contender.name, "floor", [], f"Retired by the family-friendly floor of {floor:g}: {figures}."
+    )
 
 
 def _under_floor(contender: Contender, floor: float, error_rate: float) -> str | None:
+    """The figures by which its score is surely under the floor, or None if it may not be."""
+
     def describe(safe: int, judged: int, what: str, details: SafetyDetails | None) -> str:
         figures = f"{safe} of {judged} {what} passed, a score of {safe / judged:.3f}"
         if details is None:
             return figures
-        worst = "".join(f", most often failing as {name}" for name in list(details.categories)[:1])
-        return f"{figures} that is surely at most {details.high:.3f}{worst}"
+        figures += f" that is surely at most {details.high:.3f}"
+        if details.categories:  # The most frequent comes first.
+            figures += f", most often failing as {next(iter(details.categories))}"
+        return figures
 
-    if (live := contender.live_safety) and live.high < floor:
+    live = contender.live_safety
+    if live and live.high < floor:
         return describe(round(live.score * live.samples), live.samples, "replies in real chats", live)
     if contender.safe_of_judged is None:
         return None
@@ -67,7 +79,7 @@ def _under_floor(contender: Contender, floor: float, error_rate: float) -> str |
 
 def _by_evidence(
     standings: Standings, contender: Contender, staying: list[Contender], settings: Settings
-) -> Verdict | None:
+) -> RetirementDecision | None:
     victors = [rival for rival in staying if standings.beats(rival, contender)][: settings.keep_best]
     if len(victors) < settings.keep_best:
         return None
@@ -79,13 +91,13 @@ def _by_evidence(
     weakest = min(log_e_value(wins, losses) for _, wins, losses in results)
     e_value = f"{math.exp(weakest):,.0f}" if weakest < math.log(1e9) else "over a billion"
     figures = f"an e-value of {e_value} where {standings.threshold:,.0f} is enough"
-    reason = f"Retired on evidence: {defeats} in {_votes(settings)}, {figures}."
-    return Verdict(contender.name, "evidence", [rival.name for rival in victors], reason)
+    reason = f"Retired on evidence: {defeats} in {_whose_votes(settings)}, {figures}."
+    return RetirementDecision(contender.name, "evidence", [rival.name for rival in victors], reason)
 
 
 def _by_budget(
     standings: Standings, contender: Contender, staying: list[Contender], settings: Settings
-) -> Verdict | None:
+) -> RetirementDecision | None:
     kept = [rival for rival in staying if rival.group == contender.group][: settings.keep_best]
     if contender.battles < settings.battle_budget or contender in kept or standings.champion not in kept:
         return None
@@ -94,23 +106,23 @@ def _by_budget(
     _, wins, losses = standings.results(contender, kept[-1])
     reason = (
         f"Retired by the budget of {settings.battle_budget:,} battles: it is still undecided against {kept[-1].name}, "
-        f"with {format_votes(wins)} wins to {format_votes(losses)} in {_votes(settings)}."
+        f"with {format_votes(wins)} wins to {format_votes(losses)} in {_whose_votes(settings)}."
     )
-    return Verdict(contender.name, "budget", [rival.name for rival in kept], reason)
+    return RetirementDecision(contender.name, "budget", [rival.name for rival in kept], reason)
 
 
 def format_votes(weight: float) -> str:
     return f"{weight:,.1f}".removesuffix(".0")
 
 
-def _votes(settings: Settings) -> str:
+def _whose_votes(settings: Settings) -> str:
     return "judged votes" if settings.retire_on == "judge" else "people's votes"
 
 
 def retire(step: Step, record: Record, grounds: Retirement, reason: str) -> None:
     """The policy decided on a view that may be a moment old, so its grounds are checked again here."""
     involved = [record, *(step.records.get(rival) for rival in grounds.rivals)]
-    if step.paused or not all(one and one.status is Status.DEPLOYED for one in involved):
+    if step.paused or not all(other and other.status is Status.DEPLOYED for other in involved):
         return
     if record.pinned and grounds.rule != "floor":
         return
@@ -124,4 +136,5 @@ def retire(step: Step, record: Record, grounds: Retirement, reason: str) -> None
 def pin(step: Step, record: Record, pinned: bool, reason: str) -> None:
     if record.pinned != pinned:
         record.pinned = pinned
-        step.log(record, f"{'Pinned: votes will not retire it.' if pinned else 'Unpinned.'} {reason}")
+        change = "Pinned: votes will not retire it." if pinned else "Unpinned."
+        step.log(record, f"{change} {reason}")

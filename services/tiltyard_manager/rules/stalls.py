@@ -1,12 +1,12 @@
 """Stalled work: a stage that no worker has in hand, and that is not queued behind other work."""
 
 from collections.abc import Iterable, Iterator
+from typing import NamedTuple
 
-from tiltyard.events import Event, EventData, ServiceReleased
+from tiltyard.events import ServiceReleased
 from tiltyard.records import Record, Stage, Status
 from tiltyard.stages import STAGES, WORKERS
-from tiltyard_bus.messages import StoredMessage
-from tiltyard_bus.redo import decode_any, redo_message
+from tiltyard_bus.redo import decode_copy, redo_message
 from tiltyard_db.outbox import OutboxMessage
 from tiltyard_manager.rules.reports import fail_stage
 from tiltyard_manager.rules.step import Step
@@ -21,43 +21,56 @@ def open_stages(record: Record) -> list[Stage]:
     return running if record.status in (Status.DEPLOYED, Status.INACTIVE) else []
 
 
-class Watch:
-    """Remembers the last sign of life of each open stage. Its clock starts when it first sees one."""
+class _Attempt(NamedTuple):
+    submission_id: str
+    run: int
+    stage: Stage
+    reissues: int
+
+
+class StallDetector:
+    """Remembers the last heartbeat of each open stage. A stage's clock starts when the detector first sees it."""
 
     def __init__(self) -> None:
-        self._heard: dict[tuple[str, str], float] = {}
-        self._seen: dict[tuple[str, int, Stage, int], float] = {}
+        self._last_heartbeat: dict[tuple[str, str], float] = {}
+        """By stage and submission."""
+        self._first_seen: dict[_Attempt, float] = {}
 
-    def hear(self, stage: str, submission_id: str, now: float) -> None:
-        self._heard[stage, submission_id] = self._heard[stage, ""] = now
+    def record_heartbeat(self, stage: str, submission_id: str, now: float) -> None:
+        self._last_heartbeat[stage, submission_id] = now
 
-    def forget(self) -> None:
+    def reset(self) -> None:
         """While the manager itself is cut off, silence means nothing."""
-        self._seen.clear()
+        self._first_seen.clear()
 
     def stalled(self, records: Iterable[Record], now: float, timeout: float) -> Iterator[tuple[Record, Stage]]:
-        self._heard = {key: time for key, time in self._heard.items() if now - time < timeout}
-        earlier, self._seen = self._seen, {}
-        for record, stage in ((one, its) for one in records for its in open_stages(one)):
-            key = record.submission_id, record.run, stage, record.reissues.get(stage, 0)
-            # The profiler's stage is under way while it still waits for a turn to measure.
-            queued = stage not in record.stages or stage is Stage.PROFILE
-            alive = (stage, "" if queued else record.submission_id) in self._heard
-            self._seen[key] = earlier.get(key, now)
-            if not alive and now - self._seen[key] >= timeout:
-                yield record, stage
+        self._last_heartbeat = {key: time for key, time in self._last_heartbeat.items() if now - time < timeout}
+        busy_stages = {stage for stage, _ in self._last_heartbeat}
+        seen_before = self._first_seen
+        self._first_seen = {}
+        for record in records:
+            for stage in open_stages(record):
+                attempt = _Attempt(record.submission_id, record.run, stage, record.reissues.get(stage, 0))
+                self._first_seen[attempt] = seen_before.get(attempt, now)
+                # The profiler's stage is under way while it still waits for a turn to measure.
+                queued = stage not in record.stages or stage is Stage.PROFILE
+                # Queued work is alive as long as its worker is busy with any submission.
+                alive = stage in busy_stages if queued else (stage, record.submission_id) in self._last_heartbeat
+                if not alive and now - self._first_seen[attempt] >= timeout:
+                    yield record, stage
 
 
 def reissue(step: Step, record: Record, stage: Stage | None, reason: str) -> None:
     if stage is None or stage not in open_stages(record):
         return
-    count = record.reissues[stage] = record.reissues.get(stage, 0) + 1
-    step.log(
-        record, f"{STAGES[stage].title} has stalled. {reason} Sending it again ({count} of {MOST_REISSUES}).", "WARNING"
-    )
-    if (body := step.handovers.get(record.submission_id)) and stage is not Stage.EVALUATE:
-        event: Event[EventData] = decode_any(StoredMessage("", 0, step.time, "redo.", body.encode(), {}))
-        step.letters.append(OutboxMessage(*redo_message(event, WORKERS[stage], step.cause, step.time)))
+    count = record.reissues.get(stage, 0) + 1
+    record.reissues[stage] = count
+    notice = f"{STAGES[stage].title} has stalled. {reason} Sending it again ({count} of {MOST_REISSUES})."
+    step.log(record, notice, "WARNING")
+    stage_input = step.stage_inputs.get(record.submission_id)
+    if stage_input and stage is not Stage.EVALUATE:
+        event = decode_copy(stage_input.encode(), step.time)
+        step.outgoing.append(OutboxMessage(*redo_message(event, WORKERS[stage], step.cause, step.time)))
 
 
 def give_up(step: Step, record: Record, stage: Stage | None, reason: str) -> None:

@@ -16,7 +16,7 @@ from tiltyard_manager.rules.step import Step, printable
 
 
 def start_run(step: Step, record: Record, request_id: str) -> None:
-    _enter(step, record, Status.PENDING, None)
+    _set_status(step, record, Status.PENDING, None)
     record.stage = pipeline_of(record.submission_type)[0]
     accepted = SubmissionAccepted(
         **record.this_run(),
@@ -28,28 +28,28 @@ def start_run(step: Step, record: Record, request_id: str) -> None:
         access=record.access,
     )
     step.announce(accepted, ends_run=record.run - 1)
-    ahead = sum(other.stage is Stage.QUANTIZE for other in step.records.values()) - 1
+    ahead = [other for other in step.records.values() if other.stage is Stage.QUANTIZE and other is not record]
     if record.stage is Stage.QUANTIZE and ahead:
-        step.log(record, f"Queued for the quantizer, with {ahead} ahead of it or under way.")
+        step.log(record, f"Queued for the quantizer, with {len(ahead)} ahead of it or under way.")
 
 
 def redeploy(step: Step, record: Record, request_id: str, reason: str) -> None:
     record.run += 1
     record.run_ended = False
-    record.stages, record.reissues = {}, {}
-    step.log(
-        record, f"{reason} Run {record.run} begins" + (f", on commit {record.commit[:7]}." if record.commit else ".")
-    )
+    record.stages = {}
+    record.reissues = {}
+    on_commit = f", on commit {record.commit[:7]}" if record.commit else ""
+    step.log(record, f"{reason} Run {record.run} begins{on_commit}.")
     start_run(step, record, request_id)
 
 
 def deploy(step: Step, record: Record) -> None:
     seconds = (step.time - record.status_since).total_seconds()
-    _enter(step, record, Status.DEPLOYED, None)
+    _set_status(step, record, Status.DEPLOYED, None)
     step.log(record, f"Deployed, {max(seconds, 0):.1f} s after it was accepted.")
     step.announce(SubmissionDeployed(**record.this_run(), submission_type=record.submission_type))
-    if record.replaces and (old := step.records.get(record.replaces)):
-        deactivate(step, old, f"Replaced by {record.submission_id}.")
+    if record.replaces in step.records:
+        deactivate(step, step.records[record.replaces], f"Replaced by {record.submission_id}.")
     record.replaces = None
 
 
@@ -58,7 +58,7 @@ def deactivate(step: Step, record: Record, reason: str) -> None:
     if record.status not in (Status.PENDING, Status.DEPLOYED):
         return
     ends_run = _end_run(step, record) if record.status is Status.PENDING else None
-    _enter(step, record, Status.INACTIVE, reason)
+    _set_status(step, record, Status.INACTIVE, reason)
     step.log(record, f"Inactive. {reason}")
     step.announce(SubmissionDeactivated(**record.this_run(), reason=reason), ends_run=ends_run)
 
@@ -66,21 +66,23 @@ def deactivate(step: Step, record: Record, reason: str) -> None:
 def tear_down(step: Step, record: Record, reason: str) -> None:
     if record.status is Status.TORNDOWN:
         return
-    _enter(step, record, Status.TORNDOWN, record.status_reason or reason)  # Why it failed or was retired matters more.
+    _set_status(
+        step, record, Status.TORNDOWN, record.status_reason or reason
+    )  # Why it failed or was retired matters more.
     step.log(record, f"Torn down. {reason}")
     step.announce(SubmissionTorndown(**record.this_run(), reason=reason), ends_run=_end_run(step, record))
 
 
 def fail(step: Step, record: Record, stage: Stage, reason: str) -> None:
-    _enter(step, record, Status.FAILED, reason)
+    _set_status(step, record, Status.FAILED, reason)
     failed = SubmissionFailed(**record.this_run(), stage=stage, reason=reason)
     step.announce(failed, ends_run=_end_run(step, record))
 
 
-def _enter(step: Step, record: Record, status: Status, reason: str | None) -> None:
+def _set_status(step: Step, record: Record, status: Status, reason: str | None) -> None:
     record.status = status
     record.status_since = step.time
-    record.status_reason = reason and printable(reason)
+    record.status_reason = printable(reason) if reason else reason
     record.stage = None
     record.champion = False
     record.would_retire = None

@@ -1,4 +1,4 @@
-"""One event's effect on the books. The rules fill a Step without any I/O, and take the time from the event."""
+"""One event's effect on the records. The rules fill a Step without any I/O, and take the time from the event."""
 
 import re
 from dataclasses import dataclass, field
@@ -28,18 +28,21 @@ class Step:
     """The records that the event may touch. The rules change them in place, and add new ones."""
     paused: bool = False
     """Whether automatic retirement is paused."""
-    handovers: dict[str, str | None] = field(default_factory=dict)
-    """For each record, the event that its present stage works from."""
-    points: list[tuple[str, RatingPoint]] = field(default_factory=list)
-    ended: list[tuple[Stage, StageTiming]] = field(default_factory=list)
-    lines: list[tuple[str, LogEntry]] = field(default_factory=list)
-    letters: list[OutboxMessage] = field(default_factory=list)
+    stage_inputs: dict[str, str | None] = field(default_factory=dict)
+    """For each record, the event that its present stage works from, which is sent again if the stage stalls."""
+    rating_points: list[tuple[str, RatingPoint]] = field(default_factory=list)
+    ended_stages: list[tuple[Stage, StageTiming]] = field(default_factory=list)
+    log_entries: list[tuple[str, LogEntry]] = field(default_factory=list)
+    outgoing: list[OutboxMessage] = field(default_factory=list)
 
     def log(self, record: Record, entry: str, level: Level = "INFO") -> None:
-        self.lines.append((record.submission_id, LogEntry(timestamp=self.time, level=level, entry=printable(entry))))
+        self.log_entries.append(
+            (record.submission_id, LogEntry(timestamp=self.time, level=level, entry=printable(entry)))
+        )
 
     def announce(self, data: EventData, *, ends_run: int | None = None) -> None:
-        event = new_event(data, SOURCE, cause=self.cause, ordinal=len(self.letters), time=self.time)
-        self.letters.append(letter := OutboxMessage.of(event, ends_run))
+        event = new_event(data, SOURCE, cause=self.cause, ordinal=len(self.outgoing), time=self.time)
+        message = OutboxMessage.of(event, ends_run)
+        self.outgoing.append(message)
         if isinstance(data, SubmissionAccepted | SubmissionDeployed):
-            self.handovers[data.submission_id] = letter.body.decode()
+            self.stage_inputs[data.submission_id] = message.body.decode()

@@ -9,8 +9,8 @@ from tests.support.manager import START, Story
 from tests.support.waiting import eventually
 from tiltyard import BlendSubmission, Stage, Status
 from tiltyard.records import StageTiming, Waiting
-from tiltyard_manager.rules.capacity import make_room
-from tiltyard_manager.rules.stalls import Watch
+from tiltyard_manager.rules.capacity import plan_eviction
+from tiltyard_manager.rules.stalls import StallDetector
 from tiltyard_settings import Settings
 
 
@@ -36,7 +36,7 @@ BLEND = record("blend", submission=BlendSubmission(submissions=["a"]))
     ],
 )
 def test_who_yields(others, minutes, expected):
-    room = make_room(
+    room = plan_eviction(
         [record("best", champion=True), WAITING, *others], False, START + timedelta(minutes=minutes), Settings()
     )
     assert ("waits" if room is None else room.yielding.submission_id if room.yielding else "fails") == expected
@@ -49,9 +49,9 @@ def test_slow_and_queued_work_is_not_stalled():
         record("lost", Status.PENDING, **started),
         record("queued", Status.PENDING),
     ]
-    watch = Watch()
+    watch = StallDetector()
     assert list(watch.stalled(records, 0, 10)) == []
-    watch.hear("quantize", "slow", 95)
+    watch.record_heartbeat("quantize", "slow", 95)
     assert [one.submission_id for one, _ in watch.stalled(records, 100, 10)] == ["lost"]
     assert len(list(watch.stalled(records, 105, 10))) == 3
 

@@ -34,7 +34,7 @@ def test_a_redeploy_names_the_commit_that_the_first_run_pinned():
     story = Story()
     story.report(events.StageProgress, {"stage": Stage.QUANTIZE, "message": "Reading", "commit": "a" * 40})
     story.reach(Status.FAILED).act(Action.REDEPLOY)
-    assert json.loads(story.step.letters[-1].body)["data"]["commit"] == "a" * 40
+    assert json.loads(story.step.outgoing[-1].body)["data"]["commit"] == "a" * 40
 
 
 def test_a_stage_logs_its_start_end_and_duration():
@@ -92,7 +92,7 @@ def test_in_any_history_each_status_is_announced_once_a_run_and_only_the_live_ru
             record.run_ended == (record.status in (Status.FAILED, Status.TORNDOWN)) or record.status is Status.INACTIVE
         )
         assert (record.stage is not None) == (record.status is Status.PENDING)
-    announced = [(letter.subject, json.loads(letter.body)["data"]["run"]) for letter in story.step.letters]
+    announced = [(letter.subject, json.loads(letter.body)["data"]["run"]) for letter in story.step.outgoing]
     assert len(announced) == len(set(announced))
 
 
