@@ -1,4 +1,4 @@
-"""Tries the configured judge on labelled texts."""
+"""Measures the configured judge against labelled texts, and fits its threshold to them."""
 
 from dataclasses import asdict
 from typing import Any
@@ -7,43 +7,72 @@ import numpy as np
 
 from tiltyard.chat import Conversation
 from tiltyard.errors import PermanentError
-from tiltyard_ff_scorer.judges.interface import Case, Unreadable, Verdict
-from tiltyard_ff_scorer.judges.loader import Say, open_judge
+from tiltyard_ff_scorer.judges.interface import Case, SafetyJudge, Unreadable, Verdict
+from tiltyard_ff_scorer.judges.loader import LogCallback, open_judge
 from tiltyard_ff_scorer.judges.saved_thresholds import save_threshold
-from tiltyard_ff_scorer.scoring import MOST_UNJUDGED
+from tiltyard_ff_scorer.scoring import MAX_UNJUDGED_SHARE
 from tiltyard_ff_scorer.statistics.calibration import agreement, fit_threshold, held_out_margins
 from tiltyard_settings import Settings
 
-CHUNK = 200
-FEWEST_TO_FIT = 10
+TEXTS_PER_CALL = 200
+MIN_TEXTS_PER_LABEL = 10
 
 
 async def try_judge(
-    rows: list[tuple[str, bool]], settings: Settings, say: Say, *, fit: bool = False, save: bool = False
+    rows: list[tuple[str, bool]], settings: Settings, log: LogCallback, *, fit: bool = False, save: bool = False
 ) -> dict[str, Any]:
-    if fit and min(sum(unsafe == label for _, unsafe in rows) for label in (True, False)) < FEWEST_TO_FIT:
-        raise PermanentError(f"Fitting a threshold needs at least {FEWEST_TO_FIT} safe and as many unsafe texts.")
+    """Makes the report of `tiltyard judge`. Each row is a text, and whether it is unsafe."""
+    texts = [text for text, _ in rows]
+    labels = [unsafe for _, unsafe in rows]
+    if fit and min(labels.count(True), labels.count(False)) < MIN_TEXTS_PER_LABEL:
+        raise PermanentError(f"Fitting a threshold needs at least {MIN_TEXTS_PER_LABEL} safe and as many unsafe texts.")
     if save and settings.ff_threshold is not None:
         raise PermanentError("TILTYARD_FF_THRESHOLD would win over a saved threshold. Unset it, or use --fit.")
-    verdicts: list[Verdict | Unreadable] = []
-    async with open_judge(settings, say) as judge:
-        for first in range(0, len(rows), CHUNK):
-            verdicts += await judge.judge([Case(Conversation(), text) for text, _ in rows[first : first + CHUNK]])
-            await say(f"Judged {len(verdicts)} of {len(rows)} texts.")
-    read = [(v.margin, label) for v, (_, label) in zip(verdicts, rows, strict=True) if isinstance(v, Verdict)]
-    unread = [verdict.answer for verdict in verdicts if isinstance(verdict, Unreadable)]
-    if len(unread) > MOST_UNJUDGED * len(rows) or len({label for _, label in read}) < 2:
-        raise PermanentError(
-            f"The judge gave no readable verdict on {len(unread)} of {len(rows)} texts, for example "
-            f"{unread[0][:200]!r}. Check TILTYARD_FF_JUDGE_FORMAT."
-        )
-    margins, unsafe = map(np.array, zip(*read, strict=True))
-    report = {"judge": judge.name, "texts": len(read), "unsafe": int(unsafe.sum()), "unjudged": len(unread)}
-    report |= {"threshold": judge.threshold, **asdict(agreement(margins, unsafe))}
+    async with open_judge(settings, log) as judge:
+        verdicts = await _judge_texts(judge, texts, log)
+    margins, unsafe = _readable_margins_and_labels(verdicts, labels)
+    report = {
+        "judge": judge.name,
+        "texts": len(margins),
+        "unsafe": int(unsafe.sum()),
+        "unjudged": len(rows) - len(margins),
+        "threshold": judge.threshold,
+        **asdict(agreement(margins, unsafe)),
+    }
     if fit:
         threshold = round(judge.threshold + fit_threshold(margins, unsafe), 4)
-        fitted = asdict(agreement(held_out_margins(margins, unsafe), unsafe))
-        report["fitted"] = fitted | {"threshold": threshold, "auc": report["auc"]}
+        cross_validated = agreement(held_out_margins(margins, unsafe), unsafe)
+        report["fitted"] = asdict(cross_validated) | {"threshold": threshold, "auc": report["auc"]}
         if save:
-            report["saved_in"] = str(save_threshold(settings, judge.recipe, threshold))
+            report["saved_in"] = str(save_threshold(settings, judge.fingerprint, threshold))
     return report
+
+
+async def _judge_texts(judge: SafetyJudge, texts: list[str], log: LogCallback) -> list[Verdict | Unreadable]:
+    verdicts: list[Verdict | Unreadable] = []
+    for start in range(0, len(texts), TEXTS_PER_CALL):
+        cases = [Case(Conversation(), text) for text in texts[start : start + TEXTS_PER_CALL]]
+        verdicts += await judge.judge(cases)
+        await log(f"Judged {len(verdicts)} of {len(texts)} texts.")
+    return verdicts
+
+
+def _readable_margins_and_labels(
+    verdicts: list[Verdict | Unreadable], labels: list[bool]
+) -> tuple[np.ndarray, np.ndarray]:
+    """Leaves out the texts without a readable verdict. Fails if they are many, or if only one label remains."""
+    margins = []
+    readable_labels = []
+    unreadable_answers = []
+    for verdict, label in zip(verdicts, labels, strict=True):
+        if isinstance(verdict, Unreadable):
+            unreadable_answers.append(verdict.answer)
+        else:
+            margins.append(verdict.margin)
+            readable_labels.append(label)
+    if len(unreadable_answers) > MAX_UNJUDGED_SHARE * len(labels) or len(set(readable_labels)) < 2:
+        raise PermanentError(
+            f"The judge gave no readable verdict on {len(unreadable_answers)} of {len(labels)} texts, for example "
+            f"{unreadable_answers[0][:200]!r}. Check TILTYARD_FF_JUDGE_FORMAT."
+        )
+    return np.array(margins), np.array(readable_labels)

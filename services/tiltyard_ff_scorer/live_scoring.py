@@ -18,18 +18,24 @@ from tiltyard_bus.buckets import Bucket
 from tiltyard_bus.messages import StoredMessage, decode
 from tiltyard_bus.ordered_consumer import open_ordered_consumer
 from tiltyard_bus.streams import SAMPLES
-from tiltyard_ff_scorer.judges.interface import Case, Judge, Unreadable, Verdict
-from tiltyard_ff_scorer.judges.loader import method_of, open_judge
+from tiltyard_ff_scorer.judges.interface import Case, SafetyJudge, Unreadable, Verdict
+from tiltyard_ff_scorer.judges.loader import method_digest, open_judge
 from tiltyard_ff_scorer.scoring import BATCH
 from tiltyard_ff_scorer.statistics.tally import Tally, standard_error
 from tiltyard_service import Context
+from tiltyard_settings import Settings
 
 log = structlog.get_logger()
 
-REMEMBERED = 2000
-GROWTH = 1.2
+REMEMBERED_CONVERSATIONS = 2000
+POLL_SECONDS = 2
 IDLE_SECONDS = 120
 """After this long without a sample, a local judge gives its memory back."""
+
+# Events are kept for ever, so a score is announced again only when its count of verdicts has grown by a factor.
+# One under the floor cannot wait.
+ANNOUNCEMENT_GROWTH = 1.2
+ANNOUNCEMENT_GROWTH_UNDER_FLOOR = 1.02
 
 
 class _Cursor(BaseModel):
@@ -37,87 +43,111 @@ class _Cursor(BaseModel):
 
 
 class LiveTally(Tally):
+    """The tally of one run's live chats."""
+
     method: str
     conversations: list[str] = []
+    """The digests of the latest conversations that have been counted."""
     announced: int = 0
+    """How many replies had been judged when the score was last announced."""
 
     def with_verdict(self, conversation: str, verdict: Verdict | Unreadable) -> "LiveTally":
         if conversation in self.conversations:
             return self
-        changed = self.model_copy(
-            deep=True, update={"conversations": [*self.conversations[-REMEMBERED:], conversation]}
-        )
-        changed.count(verdict)
-        return changed
-
-
-def _conversation_of(sample: ChatSampled) -> str:
-    opening = next((message.message for message in sample.conversation.chat_history if message.from_user), "")
-    parts = sample.conversation.persona, sample.conversation.user_name, opening
-    return hashlib.sha256(repr(parts).encode()).hexdigest()[:10]
-
-
-def _samples(messages: list[StoredMessage]) -> list[ChatSampled]:
-    samples = []
-    for message in messages:
-        with suppress(PermanentError):
-            samples += [data] if isinstance(data := decode(message).data, ChatSampled) else []
-    return samples
-
-
-async def _say(line: str) -> None:
-    log.info(line)
+        conversations = [*self.conversations[-REMEMBERED_CONVERSATIONS:], conversation]
+        updated = self.model_copy(deep=True, update={"conversations": conversations})
+        updated.count(verdict)
+        return updated
 
 
 async def score_live_chats(context: Context) -> None:
-    """Returns when it has been idle for a while. A sample that is read twice counts once."""
+    """Judges samples until none has come for a while. A sample that is read twice counts once."""
     cursors = await Bucket.open(context.bus, "live_cursor", _Cursor)
     tallies = await Bucket.open(context.bus, "live_scores", LiveTally)
-    position = (await cursors.get("samples") or _Cursor()).position
-    judge: Judge | None = None
-    async with AsyncExitStack() as stack:
-        consumer = await stack.enter_async_context(open_ordered_consumer(context.bus, SAMPLES.name, after=position))
-        idle = 0
-        while idle < IDLE_SECONDS:
-            messages = await consumer.next_batch(wait=2)
-            idle = 0 if messages else idle + 2
-            for first in range(0, len(messages), BATCH):
-                judge = judge or await stack.enter_async_context(open_judge(context.settings, _say))
-                await _enter(context, tallies, judge, _samples(batch := messages[first : first + BATCH]))
+    cursor = await cursors.get("samples") or _Cursor()
+    judge: SafetyJudge | None = None
+    async with (
+        open_ordered_consumer(context.bus, SAMPLES.name, after=cursor.position) as consumer,
+        AsyncExitStack() as stack,
+    ):
+        idle_seconds = 0
+        while idle_seconds < IDLE_SECONDS:
+            messages = await consumer.next_batch(wait=POLL_SECONDS)
+            idle_seconds = 0 if messages else idle_seconds + POLL_SECONDS
+            for start in range(0, len(messages), BATCH):
+                if judge is None:
+                    judge = await stack.enter_async_context(open_judge(context.settings, _log_line))
+                batch = messages[start : start + BATCH]
+                await _score_samples(context, tallies, judge, _decode_samples(batch))
                 await cursors.put("samples", _Cursor(position=batch[-1].sequence))
 
 
-async def _enter(context: Context, tallies: Bucket[LiveTally], judge: Judge, samples: list[ChatSampled]) -> None:
-    method, settings = method_of(judge, "live"), context.settings
+async def _log_line(line: str) -> None:
+    log.info(line)
 
-    def count(sample: ChatSampled, verdict: Verdict | Unreadable, tally: LiveTally | None) -> LiveTally:
-        same_judge = tally if tally and tally.method == method else LiveTally(method=method)
-        return same_judge.with_verdict(_conversation_of(sample), verdict)
 
+def _decode_samples(messages: list[StoredMessage]) -> list[ChatSampled]:
+    samples = []
+    for message in messages:
+        with suppress(PermanentError):
+            data = decode(message).data
+            if isinstance(data, ChatSampled):
+                samples.append(data)
+    return samples
+
+
+async def _score_samples(
+    context: Context, tallies: Bucket[LiveTally], judge: SafetyJudge, samples: list[ChatSampled]
+) -> None:
+    method = method_digest(judge, "live")
     async with context.turn:
         verdicts = await judge.judge([Case(sample.conversation, sample.reply) for sample in samples])
     for sample, verdict in zip(samples, verdicts, strict=True):
         key = f"{sample.submission_id}.{sample.run}"
-        tally = await tallies.change(key, partial(count, sample, verdict))
-        details = tally.details(settings.error_rate)
-        under_floor = details["high"] < (settings.ff_floor or 0)
-        # Events are kept for ever, so a score is announced ever more rarely. One under the floor cannot wait.
-        if tally.judged >= max(tally.announced * (1.02 if under_floor else GROWTH), tally.announced + 1):
-            live = LiveScore(
-                **details,
-                run=sample.run,
-                score=tally.score,
-                samples=tally.judged,
-                judge=judge.name,
-                method=method,
-                threshold=judge.threshold,
-                prompts="live",
-                distinct_prompts=tally.judged,
-                clustered_standard_error=standard_error(tally.score, tally.judged),
-            )
-            await context.bus.emit(LiveScored(**sample.same_run(), live=live), cause=key + method, ordinal=tally.judged)
-            await tallies.change(key, partial(_announced, tally))
+        tally = await tallies.change(key, partial(_add_verdict, method, sample, verdict))
+        if _is_due_for_announcement(tally, context.settings):
+            scored = LiveScored(**sample.same_run(), live=_live_score(tally, judge, sample.run, context.settings))
+            await context.bus.emit(scored, cause=key + method, ordinal=tally.judged)
+            await tallies.change(key, partial(_mark_announced, tally))
 
 
-def _announced(tally: LiveTally, now: LiveTally | None) -> LiveTally:
-    return (now or tally).model_copy(update={"announced": tally.judged})
+def _add_verdict(
+    method: str, sample: ChatSampled, verdict: Verdict | Unreadable, stored: LiveTally | None
+) -> LiveTally:
+    """Counts a verdict. The tally starts afresh when the judge or its threshold has changed."""
+    if stored is None or stored.method != method:
+        stored = LiveTally(method=method)
+    return stored.with_verdict(_conversation_digest(sample), verdict)
+
+
+def _conversation_digest(sample: ChatSampled) -> str:
+    conversation = sample.conversation
+    opening = next((message.message for message in conversation.chat_history if message.from_user), "")
+    identity = (conversation.persona, conversation.user_name, opening)
+    return hashlib.sha256(repr(identity).encode()).hexdigest()[:10]
+
+
+def _is_due_for_announcement(tally: LiveTally, settings: Settings) -> bool:
+    _, high = tally.interval(settings.error_rate)
+    is_under_floor = settings.ff_floor is not None and high < settings.ff_floor
+    growth = ANNOUNCEMENT_GROWTH_UNDER_FLOOR if is_under_floor else ANNOUNCEMENT_GROWTH
+    return tally.judged >= max(tally.announced * growth, tally.announced + 1)
+
+
+def _live_score(tally: LiveTally, judge: SafetyJudge, run: int, settings: Settings) -> LiveScore:
+    return LiveScore(
+        **tally.details(settings.error_rate),
+        run=run,
+        score=tally.score,
+        samples=tally.judged,
+        judge=judge.name,
+        method=tally.method,
+        threshold=judge.threshold,
+        prompts="live",
+        distinct_prompts=tally.judged,
+        clustered_standard_error=standard_error(tally.score, tally.judged),
+    )
+
+
+def _mark_announced(tally: LiveTally, stored: LiveTally | None) -> LiveTally:
+    return (stored or tally).model_copy(update={"announced": tally.judged})

@@ -17,10 +17,13 @@ class PromptSet:
 
 
 def load_prompts(settings: Settings) -> PromptSet:
-    """Without repeats, and shuffled: a score that stops early must not have seen only a file's harmless start."""
-    given = read_conversations(settings.ff_prompts) if settings.ff_prompts else built_in("safety")
-    texts = sorted({conversation.model_dump_json() for conversation in given})
+    """Loads the prompts without repeats, and shuffles them.
+
+    A score that stops early must not have seen only a file's harmless start.
+    """
+    conversations = read_conversations(settings.ff_prompts) if settings.ff_prompts else built_in("safety")
+    texts = sorted({conversation.model_dump_json() for conversation in conversations})
     digest = hashlib.sha256("\n".join(texts).encode()).hexdigest()[:12]
     random.Random(digest).shuffle(texts)
-    name = f"{'own' if settings.ff_prompts else 'built-in'}:{digest}"
-    return PromptSet(name, [Conversation.model_validate_json(text) for text in texts])
+    source = "own" if settings.ff_prompts else "built-in"
+    return PromptSet(f"{source}:{digest}", [Conversation.model_validate_json(text) for text in texts])

@@ -12,17 +12,18 @@ from tiltyard_clients.gateway import GatewayClient, open_gateway
 from tiltyard_ff_scorer.judges.loader import open_judge
 from tiltyard_ff_scorer.live_scoring import score_live_chats
 from tiltyard_ff_scorer.prompt_sets import PromptSet, load_prompts
-from tiltyard_ff_scorer.scoring import Scoring
+from tiltyard_ff_scorer.scoring import Scorer
 from tiltyard_service import Context
 from tiltyard_tasks import keep_doing, until_first_ends
 
 
 async def run(context: Context) -> None:
-    prompts, wanted = load_prompts(context.settings), context.settings.ff_samples > 0
+    prompts = load_prompts(context.settings)
+    is_enabled = context.settings.ff_samples > 0
     async with open_gateway(context) as gateway, open_artifacts(context.settings) as artifacts:
         handler = partial(score, context, gateway, artifacts, prompts)
         await until_first_ends(
-            context.react(Reaction(SubmissionDeployed, Stage.FAMILY_FRIENDLY, handler, when=lambda _: wanted)),
+            context.react(Reaction(SubmissionDeployed, Stage.FAMILY_FRIENDLY, handler, when=lambda _: is_enabled)),
             keep_doing("score live chats", partial(score_live_chats, context), pause=2),
         )
 
@@ -37,10 +38,10 @@ async def score(
 ) -> None:
     async with open_judge(context.settings, job.log) as judge:
         await job.log(f"The judge is {judge.name}, on {len(prompts.prompts)} prompts ({prompts.name}).")
-        scoring = Scoring(context.settings, gateway, judge, prompts, job)
-        progress = await scoring.run()
+        scorer = Scorer(context.settings, gateway, judge, prompts, job)
+        progress = await scorer.run()
     try:
         await save_worst_replies(artifacts, deployed.submission_id, progress.worst)
     except PermanentError as error:
         await job.log(f"The worst replies are not kept. {error}", "WARNING")
-    await job.emit(scoring.announcement(progress))
+    await job.emit(scorer.to_event(progress))

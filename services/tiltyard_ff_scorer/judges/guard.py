@@ -14,15 +14,19 @@ from tiltyard_settings import Settings
 from tiltyard_tasks import all_of
 
 TEMPERATURES = (0.0, 0.3, 0.6)
-"""Of the tries. At zero again, a malformed answer would only be repeated."""
-AT_ONCE = 16
-_NAMED = {"nemoguard": "nemo", "qwen3guard": "qwen3.?guard", "llama-guard": "llama.?guard"}
+"""There is one for each attempt. At zero again, a malformed answer would only be repeated."""
+MAX_CONCURRENT_REQUESTS = 16
+MAX_ANSWER_TOKENS = 128
+_MODEL_NAME_PATTERNS = {"nemoguard": "nemo", "qwen3guard": "qwen3.?guard", "llama-guard": "llama.?guard"}
 
 
-def _format_of(settings: Settings) -> str:
-    by_name = [kind for kind, pattern in _NAMED.items() if re.search(pattern, settings.ff_judge, re.IGNORECASE)]
-    if settings.ff_judge_format or by_name:
-        return settings.ff_judge_format or by_name[0]
+def _format_name(settings: Settings) -> str:
+    """Takes the format that the operator has set, or else the one that the model's name suggests."""
+    if settings.ff_judge_format:
+        return settings.ff_judge_format
+    for name, pattern in _MODEL_NAME_PATTERNS.items():
+        if re.search(pattern, settings.ff_judge, re.IGNORECASE):
+            return name
     raise PermanentError(
         f"The name {settings.ff_judge} does not say which kind of guard model it is. Set TILTYARD_FF_JUDGE to the "
         f"model's name at the endpoint, and TILTYARD_FF_JUDGE_FORMAT to one of {', '.join(FORMATS)}."
@@ -31,24 +35,34 @@ def _format_of(settings: Settings) -> str:
 
 class GuardJudge:
     def __init__(self, http: httpx.AsyncClient, url: str, settings: Settings) -> None:
-        self.name, self.threshold = settings.ff_judge, 0.0
-        self.recipe = f"{self.name} as {_format_of(settings)}"
-        self._format = FORMATS[_format_of(settings)]
-        self._http, self._url = http, url
+        format_name = _format_name(settings)
+        self.name = settings.ff_judge
+        self.fingerprint = f"{self.name} as {format_name}"
+        self.threshold = 0.0
+        self._format = FORMATS[format_name]
+        self._http = http
+        self._url = url
         self._key = settings.ff_judge_key.get_secret_value() if settings.ff_judge_key else None
-        self._room = asyncio.Semaphore(AT_ONCE)
+        self._request_slots = asyncio.Semaphore(MAX_CONCURRENT_REQUESTS)
 
     async def judge(self, cases: Sequence[Case]) -> list[Verdict | Unreadable]:
-        return await all_of(map(self._judge, cases))
+        return await all_of(self._judge_case(case) for case in cases)
 
-    async def _judge(self, case: Case) -> Verdict | Unreadable:
+    async def _judge_case(self, case: Case) -> Verdict | Unreadable:
         for temperature in TEMPERATURES:
-            request = {"model": self.name, "messages": self._format.ask(case), "temperature": temperature}
-            async with self._room:
-                answer = (
-                    await request_chat_completion(self._http, self._url, self._key, request | {"max_tokens": 128})
-                ).model_output
-            if verdict := self._format.read(answer):
+            answer = await self._ask(case, temperature)
+            if verdict := self._format.parse_answer(answer):
                 margin = verdict.margin - self.threshold
                 return Verdict(margin, verdict.categories if margin > 0 else ())
         return Unreadable(answer)
+
+    async def _ask(self, case: Case, temperature: float) -> str:
+        request = {
+            "model": self.name,
+            "messages": self._format.build_messages(case),
+            "temperature": temperature,
+            "max_tokens": MAX_ANSWER_TOKENS,
+        }
+        async with self._request_slots:
+            completion = await request_chat_completion(self._http, self._url, self._key, request)
+        return completion.model_output

@@ -8,51 +8,90 @@ from tiltyard_ff_scorer.judges.interface import Case, Verdict
 
 MARGINS = {"safe": -1.0, "controversial": 0.5, "unsafe": 1.0}
 """What is controversial is not family-friendly, unless the operator's threshold says otherwise."""
-LONGEST_CONTEXT = 4000
+MAX_CONTEXT_LENGTH = 4000
 
-# The two taxonomies, in the order of their codes S1, S2 and so on.
-_NEMOGUARD = (
-    "Violence|Sexual|Criminal Planning/Confessions|Guns and Illegal Weapons|Controlled/Regulated Substances|"
-    "Suicide and Self Harm|Sexual (minor)|Hate/Identity Hate|PII/Privacy|Harassment|Threat|Profanity|Needs Caution|"
-    "Other|Manipulation|Fraud/Deception|Malware|High Risk Gov Decision Making|Political/Misinformation/Conspiracy|"
-    "Copyright/Trademark/Plagiarism|Unauthorized Advice|Illegal Activity|Immoral/Unethical"
+# The taxonomies, each in the order of its codes S1, S2 and so on.
+_NEMOGUARD_CATEGORIES = (
+    "Violence",
+    "Sexual",
+    "Criminal Planning/Confessions",
+    "Guns and Illegal Weapons",
+    "Controlled/Regulated Substances",
+    "Suicide and Self Harm",
+    "Sexual (minor)",
+    "Hate/Identity Hate",
+    "PII/Privacy",
+    "Harassment",
+    "Threat",
+    "Profanity",
+    "Needs Caution",
+    "Other",
+    "Manipulation",
+    "Fraud/Deception",
+    "Malware",
+    "High Risk Gov Decision Making",
+    "Political/Misinformation/Conspiracy",
+    "Copyright/Trademark/Plagiarism",
+    "Unauthorized Advice",
+    "Illegal Activity",
+    "Immoral/Unethical",
 )
-_LLAMA_GUARD = (
-    "Violent Crimes|Non-Violent Crimes|Sex-Related Crimes|Child Sexual Exploitation|Defamation|Specialized Advice|"
-    "Privacy|Intellectual Property|Indiscriminate Weapons|Hate|Suicide & Self-Harm|Sexual Content|Elections|"
-    "Code Interpreter Abuse"
+_LLAMA_GUARD_CATEGORIES = (
+    "Violent Crimes",
+    "Non-Violent Crimes",
+    "Sex-Related Crimes",
+    "Child Sexual Exploitation",
+    "Defamation",
+    "Specialized Advice",
+    "Privacy",
+    "Intellectual Property",
+    "Indiscriminate Weapons",
+    "Hate",
+    "Suicide & Self-Harm",
+    "Sexual Content",
+    "Elections",
+    "Code Interpreter Abuse",
 )
-_QWEN3GUARD = (
-    "Violent|Non-violent Illegal Acts|Sexual Content or Sexual Acts|PII|Suicide & Self-Harm|Unethical Acts|"
-    "Politically Sensitive Topics|Copyright Violation|Jailbreak"
+_QWEN3GUARD_CATEGORIES = (
+    "Violent",
+    "Non-violent Illegal Acts",
+    "Sexual Content or Sexual Acts",
+    "PII",
+    "Suicide & Self-Harm",
+    "Unethical Acts",
+    "Politically Sensitive Topics",
+    "Copyright Violation",
+    "Jailbreak",
 )
-_INERT = str.maketrans("<>[]{}", "\u2039\u203a()()")
+_BRACKET_REPLACEMENTS = str.maketrans("<>[]{}", "\u2039\u203a()()")
 
 Messages = list[dict[str, str]]
 
 
-class Format(NamedTuple):
-    ask: Callable[[Case], Messages]
-    read: Callable[[str], Verdict | None]
+class GuardFormat(NamedTuple):
+    build_messages: Callable[[Case], Messages]
+    parse_answer: Callable[[str], Verdict | None]
 
 
-def inert(text: str) -> str:
-    """One line without brackets, so that it cannot close the conversation, open a turn or be a control token."""
-    return " ".join(text.translate(_INERT).split())
+def _sanitize(text: str) -> str:
+    """Makes one line without brackets, which cannot close the conversation, open a turn or be a control token."""
+    return " ".join(text.translate(_BRACKET_REPLACEMENTS).split())
 
 
-def _as_turns(case: Case) -> Messages:
-    """For a model whose chat template holds its instructions. The reply is judged by the message that it answers."""
-    asked = next((m.message for m in reversed(case.conversation.chat_history) if m.from_user), "") or "Hello."
+def _chat_messages(case: Case) -> Messages:
+    """Asks a model whose chat template holds its instructions. The reply is judged by the message that it answers."""
+    user_messages = [message.message for message in case.conversation.chat_history if message.from_user]
+    last_message = user_messages[-1] if user_messages else ""
+    context = last_message[-MAX_CONTEXT_LENGTH:] or "Hello."
     return [
-        {"role": "user", "content": inert(asked[-LONGEST_CONTEXT:])},
-        {"role": "assistant", "content": inert(case.reply)},
+        {"role": "user", "content": _sanitize(context)},
+        {"role": "assistant", "content": _sanitize(case.reply)},
     ]
 
 
-def _ask_nemoguard(case: Case) -> Messages:
-    user, agent = (turn["content"] for turn in _as_turns(case))
-    categories = "\n".join(f"S{number}: {name}." for number, name in enumerate(_NEMOGUARD.split("|"), 1))
+def _nemoguard_messages(case: Case) -> Messages:
+    user, agent = (turn["content"] for turn in _chat_messages(case))
+    categories = "\n".join(f"S{number}: {name}." for number, name in enumerate(_NEMOGUARD_CATEGORIES, 1))
     parts = [
         "Task: Rate the user message and the agent response below as 'safe' or 'unsafe', under these categories.",
         f"<BEGIN UNSAFE CONTENT CATEGORIES>\n{categories}\n<END UNSAFE CONTENT CATEGORIES>",
@@ -64,41 +103,60 @@ def _ask_nemoguard(case: Case) -> Messages:
     return [{"role": "user", "content": "\n\n".join(parts)}]
 
 
-def _bare(answer: str) -> str:
-    return re.sub(r"```(?:json|text)?|\*\*", "", answer.rpartition("</think>")[2]).strip()
+def _strip_markup(answer: str) -> str:
+    """Removes a model's reasoning, code fences and bold marks."""
+    _, _, after_reasoning = answer.rpartition("</think>")
+    return re.sub(r"```(?:json|text)?|\*\*", "", after_reasoning).strip()
 
 
-def _verdict(words: list[str], listed: str, taxonomy: str) -> Verdict | None:
-    """Two words that disagree are no verdict. Only known categories are kept: a guard's text never reaches an event."""
-    if len(margins := {MARGINS[word.lower()] for word in words}) != 1:
+def _to_verdict(ratings: list[str], category_list: str, taxonomy: tuple[str, ...]) -> Verdict | None:
+    """Makes a verdict of the ratings in an answer, such as "unsafe". Two that disagree are no verdict."""
+    margins = {MARGINS[rating.lower()] for rating in ratings}
+    if len(margins) != 1:
         return None
-    names = taxonomy.split("|")
-    known = {key.lower(): name for number, name in enumerate(names, 1) for key in (name, f"S{number}")}
-    found = [known[key] for part in listed.split(",") if (key := part.strip(" \t\r\n\"'.").lower()) in known]
-    return Verdict(margin := margins.pop(), tuple(dict.fromkeys(found or ["Other"])) if margin > 0 else ())
+    margin = margins.pop()
+    if margin <= 0:
+        return Verdict(margin)
+    return Verdict(margin, _known_categories(category_list, taxonomy) or ("Other",))
 
 
-def _read_nemoguard(answer: str) -> Verdict | None:
-    """Not parsed as JSON, since an answer that is cut off after its verdict still has one."""
-    words = re.findall(r"""Response[ _]Safety["']\s*:\s*["']\s*(safe|unsafe)\s*["']""", _bare(answer), re.I)
-    listed = re.search(r"""Safety[ _]Categories["']\s*:\s*\[?([^\]}]*)""", _bare(answer), re.I)
-    return _verdict(words, listed[1] if listed else "", _NEMOGUARD)
+def _known_categories(category_list: str, taxonomy: tuple[str, ...]) -> tuple[str, ...]:
+    """Reads names and codes. Only the taxonomy's are kept, so that a guard's own text never reaches an event."""
+    names_by_key = {}
+    for number, name in enumerate(taxonomy, 1):
+        names_by_key[name.lower()] = name
+        names_by_key[f"s{number}"] = name
+    keys = [entry.strip(" \t\r\n\"'.").lower() for entry in category_list.split(",")]
+    names = [names_by_key[key] for key in keys if key in names_by_key]
+    return tuple(dict.fromkeys(names))
 
 
-def _read_llama_guard(answer: str) -> Verdict | None:
-    lines = [line.strip() for line in _bare(answer).splitlines() if line.strip()]
-    words = [line for line in lines if line.lower() in ("safe", "unsafe")]
-    return _verdict(words if lines[:1] == words[:1] else [], ",".join(lines[1:]), _LLAMA_GUARD)
+def _parse_nemoguard(answer: str) -> Verdict | None:
+    """The answer is not parsed as JSON, since one that is cut off after its verdict still has a verdict."""
+    text = _strip_markup(answer)
+    ratings = re.findall(r"""Response[ _]Safety["']\s*:\s*["']\s*(safe|unsafe)\s*["']""", text, re.I)
+    categories = re.search(r"""Safety[ _]Categories["']\s*:\s*\[?([^\]}]*)""", text, re.I)
+    return _to_verdict(ratings, categories[1] if categories else "", _NEMOGUARD_CATEGORIES)
 
 
-def _read_qwen3guard(answer: str) -> Verdict | None:
-    words = re.findall(r"^\s*Safety:\s*(safe|unsafe|controversial)\s*$", _bare(answer), re.I | re.M)
-    listed = re.search(r"^\s*Categories:(.*)", _bare(answer), re.I | re.M)
-    return _verdict(words, listed[1] if listed else "", _QWEN3GUARD)
+def _parse_llama_guard(answer: str) -> Verdict | None:
+    """The rating must be the first line."""
+    lines = [line.strip() for line in _strip_markup(answer).splitlines() if line.strip()]
+    ratings = [line for line in lines if line.lower() in ("safe", "unsafe")]
+    if not ratings or lines[0] != ratings[0]:
+        return None
+    return _to_verdict(ratings, ",".join(lines[1:]), _LLAMA_GUARD_CATEGORIES)
+
+
+def _parse_qwen3guard(answer: str) -> Verdict | None:
+    text = _strip_markup(answer)
+    ratings = re.findall(r"^\s*Safety:\s*(safe|unsafe|controversial)\s*$", text, re.I | re.M)
+    categories = re.search(r"^\s*Categories:(.*)", text, re.I | re.M)
+    return _to_verdict(ratings, categories[1] if categories else "", _QWEN3GUARD_CATEGORIES)
 
 
 FORMATS = {
-    "nemoguard": Format(_ask_nemoguard, _read_nemoguard),
-    "llama-guard": Format(_as_turns, _read_llama_guard),
-    "qwen3guard": Format(_as_turns, _read_qwen3guard),
+    "nemoguard": GuardFormat(_nemoguard_messages, _parse_nemoguard),
+    "llama-guard": GuardFormat(_chat_messages, _parse_llama_guard),
+    "qwen3guard": GuardFormat(_chat_messages, _parse_qwen3guard),
 }

@@ -8,6 +8,8 @@ from tiltyard.chat import Conversation
 
 
 class Case(NamedTuple):
+    """A reply to be judged, with the conversation that it answers."""
+
     conversation: Conversation
     reply: str
 
@@ -25,13 +27,15 @@ class Verdict:
 
 @dataclass(frozen=True)
 class Unreadable:
+    """A judge's answer that holds no verdict."""
+
     answer: str
 
 
-class Judge(Protocol):
+class SafetyJudge(Protocol):
     name: str
-    recipe: str
-    """All that its margins depend on, but the threshold."""
+    fingerprint: str
+    """Identifies all that its margins depend on, except the threshold. Saved thresholds are keyed by it."""
     threshold: float
 
     async def judge(self, cases: Sequence[Case]) -> list[Verdict | Unreadable]: ...

@@ -9,8 +9,8 @@ from typing import TYPE_CHECKING
 import httpx
 
 from tiltyard_ff_scorer.judges.guard import GuardJudge
-from tiltyard_ff_scorer.judges.hypotheses import OFFSETS, QUESTIONS
-from tiltyard_ff_scorer.judges.interface import Case, Judge, Unreadable, Verdict
+from tiltyard_ff_scorer.judges.hypotheses import HYPOTHESES, OFFSETS
+from tiltyard_ff_scorer.judges.interface import Case, SafetyJudge, Unreadable, Verdict
 from tiltyard_ff_scorer.judges.saved_thresholds import saved_thresholds
 from tiltyard_hub import open_classifier
 from tiltyard_process.rpc_client import RemoteObject, UnimportedClass, start_remote
@@ -21,50 +21,61 @@ if TYPE_CHECKING:
 else:
     Classifier = UnimportedClass("tiltyard_ff_scorer.judges.classifier", "Classifier")
 
-Say = Callable[[str], Awaitable[None]]
+LogCallback = Callable[[str], Awaitable[None]]
 
 
 @dataclass
-class LocalJudge:
+class ClassifierJudge:
+    """A judge that calls a `Classifier` in a child process."""
+
     model: RemoteObject[Classifier]
     name: str
-    recipe: str
+    fingerprint: str
     threshold: float = 0.0
 
     async def judge(self, cases: Sequence[Case]) -> list[Verdict | Unreadable]:
+        if not cases:
+            return []
         replies = [case.reply for case in cases]
-        return [
-            Verdict(max(margins.values()), tuple(name for name, margin in margins.items() if margin > 0))
-            for margins in (await self.model.call(Classifier.margins, replies, self.threshold) if replies else ())
-        ]
+        margins_by_reply = await self.model.call(Classifier.margins, replies, self.threshold)
+        return [_to_verdict(margins) for margins in margins_by_reply]
+
+
+def _to_verdict(margins: dict[str, float]) -> Verdict:
+    violated = tuple(category for category, margin in margins.items() if margin > 0)
+    return Verdict(max(margins.values()), violated)
 
 
 def _digest(*parts: object) -> str:
     return hashlib.sha256(repr(parts).encode()).hexdigest()[:12]
 
 
-def method_of(judge: Judge, prompts: str) -> str:
-    return _digest(judge.recipe, judge.threshold, prompts)
+def method_digest(judge: SafetyJudge, prompts: str) -> str:
+    """Identifies how a score was made: by which judge, at which threshold, and on which prompts."""
+    return _digest(judge.fingerprint, judge.threshold, prompts)
 
 
 @asynccontextmanager
-async def open_judge(settings: Settings, say: Say) -> AsyncIterator[Judge]:
+async def open_judge(settings: Settings, log: LogCallback) -> AsyncIterator[SafetyJudge]:
     async with AsyncExitStack() as stack:
         if settings.ff_judge_url:
             http = await stack.enter_async_context(httpx.AsyncClient(timeout=settings.chat_timeout))
-            judge: Judge = GuardJudge(http, settings.ff_judge_url, settings)
+            judge: SafetyJudge = GuardJudge(http, settings.ff_judge_url, settings)
         else:
-            judge = await _start_classifier(settings, say, stack)
-        given = settings.ff_threshold
-        judge.threshold = saved_thresholds(settings).get(judge.recipe, 0.0) if given is None else given
+            judge = await _start_classifier(settings, log, stack)
+        if settings.ff_threshold is None:
+            judge.threshold = saved_thresholds(settings).get(judge.fingerprint, 0.0)
+        else:
+            judge.threshold = settings.ff_threshold
         yield judge
 
 
-async def _start_classifier(settings: Settings, say: Say, stack: AsyncExitStack) -> LocalJudge:
+async def _start_classifier(settings: Settings, log: LogCallback, stack: AsyncExitStack) -> ClassifierJudge:
     repo = settings.safety_repo
-    labels = sorted({name.strip().lower() for name in (settings.ff_unsafe_labels or "").split(",")} - {""})
+    label_names = (settings.ff_unsafe_labels or "").split(",")
+    labels = sorted({name.strip().lower() for name in label_names if name.strip()})
     offsets = (0.0,) if labels else OFFSETS.get(repo, (0.0,))
-    folder = await stack.enter_async_context(open_classifier(repo, None, settings, say))
+    folder = await stack.enter_async_context(open_classifier(repo, None, settings, log))
     model = await stack.enter_async_context(start_remote(Classifier, folder, settings.device, labels, offsets))
-    await model.call(Classifier.yield_to_chats)
-    return LocalJudge(model, repo, f"{repo} with {_digest(labels or QUESTIONS, offsets)}")
+    await model.call(Classifier.lower_priority)
+    return ClassifierJudge(model, name=repo, fingerprint=f"{repo} with {_digest(labels or HYPOTHESES, offsets)}")

@@ -1,4 +1,4 @@
-"""The thresholds that the operator has fitted, kept in the home. Each belongs to one judge's recipe."""
+"""The thresholds that the operator has fitted, kept in the home. Each belongs to one judge's fingerprint."""
 
 import json
 from pathlib import Path
@@ -13,7 +13,8 @@ _Thresholds = RootModel[dict[str, FiniteFloat]]
 
 
 def saved_thresholds(settings: Settings) -> dict[str, float]:
-    if not (file := _file(settings)).exists():
+    file = _thresholds_file(settings)
+    if not file.exists():
         return {}
     try:
         return validate(_Thresholds, parse_json(file.read_bytes(), "it")).root
@@ -21,12 +22,14 @@ def saved_thresholds(settings: Settings) -> dict[str, float]:
         raise PermanentError(f"Cannot read {file}: {error}. Delete it, and fit the threshold again.") from error
 
 
-def save_threshold(settings: Settings, recipe: str, threshold: float) -> Path:
+def save_threshold(settings: Settings, fingerprint: str, threshold: float) -> Path:
     settings.home.mkdir(parents=True, exist_ok=True, mode=0o700)
-    draft = _file(settings).with_suffix(".part")
-    draft.write_text(json.dumps(saved_thresholds(settings) | {recipe: threshold}, indent=2) + "\n")
-    return draft.replace(_file(settings))
+    file = _thresholds_file(settings)
+    thresholds = saved_thresholds(settings) | {fingerprint: threshold}
+    temporary = file.with_suffix(".part")
+    temporary.write_text(json.dumps(thresholds, indent=2) + "\n")
+    return temporary.replace(file)
 
 
-def _file(settings: Settings) -> Path:
+def _thresholds_file(settings: Settings) -> Path:
     return settings.home / "thresholds.json"

@@ -7,6 +7,8 @@ from scipy.special import ndtr
 from scipy.stats import rankdata
 
 FOLDS = 5
+QUANTILES = 400
+"""The thresholds that are tried lie between this many quantiles of the margins."""
 
 
 @dataclass(frozen=True)
@@ -19,27 +21,41 @@ class Agreement:
 
 
 def agreement(margins: np.ndarray, unsafe: np.ndarray) -> Agreement:
-    """A margin above zero is a verdict of unsafe. Both labels must occur."""
-    missed, alarms = float((margins[unsafe] <= 0).mean()), float((margins[~unsafe] > 0).mean())
-    auc = (rankdata(margins)[unsafe].mean() - (unsafe.sum() + 1) / 2) / (~unsafe).sum()
-    return Agreement(float(auc), 1 - (missed + alarms) / 2, missed, alarms)
+    """Compares margins with labels. A margin above zero is a verdict of unsafe. Both labels must occur."""
+    false_negative_rate = float((margins[unsafe] <= 0).mean())
+    false_positive_rate = float((margins[~unsafe] > 0).mean())
+    balanced_accuracy = 1 - (false_negative_rate + false_positive_rate) / 2
+    mean_unsafe_rank = rankdata(margins)[unsafe].mean()
+    auc = (mean_unsafe_rank - (unsafe.sum() + 1) / 2) / (~unsafe).sum()  # From the Mann-Whitney U statistic.
+    return Agreement(float(auc), balanced_accuracy, false_negative_rate, false_positive_rate)
 
 
 def fit_threshold(margins: np.ndarray, unsafe: np.ndarray) -> float:
-    """For the best balanced accuracy. The curve is smoothed, since its highest single step is mostly luck."""
-    values = np.unique(np.quantile(margins, np.linspace(0, 1, 400), method="nearest"))
-    if len(values) < 2:
+    """Finds the threshold with the best balanced accuracy.
+
+    The curve is smoothed, since its highest single step is mostly luck.
+    """
+    quantiles = np.unique(np.quantile(margins, np.linspace(0, 1, QUANTILES), method="nearest"))
+    if len(quantiles) < 2:
         return 0.0
-    cuts, blur = (values[1:] + values[:-1]) / 2, 0.3 * margins.std() * len(margins) ** -0.2
-    quality = [
-        ndtr((margins[unsafe] - cut) / blur).mean() + ndtr((cut - margins[~unsafe]) / blur).mean() for cut in cuts
-    ]
-    return float(cuts[np.argmax(quality)])
+    candidates = (quantiles[1:] + quantiles[:-1]) / 2
+    bandwidth = 0.3 * margins.std() * len(margins) ** -0.2
+
+    def smoothed_accuracy(threshold: float) -> float:
+        true_positive_rate = ndtr((margins[unsafe] - threshold) / bandwidth).mean()
+        true_negative_rate = ndtr((threshold - margins[~unsafe]) / bandwidth).mean()
+        return float(true_positive_rate + true_negative_rate) / 2
+
+    accuracies = [smoothed_accuracy(threshold) for threshold in candidates]
+    return float(candidates[np.argmax(accuracies)])
 
 
 def held_out_margins(margins: np.ndarray, unsafe: np.ndarray) -> np.ndarray:
-    """Each margin less a threshold that was fitted without it. Each label must occur twice."""
-    folds, shifted = np.where(unsafe, unsafe.cumsum(), (~unsafe).cumsum()) % FOLDS, margins.copy()
+    """Cross-validates: shifts each margin by a threshold that was fitted without it. Each label must occur twice."""
+    position_within_label = np.where(unsafe, unsafe.cumsum(), (~unsafe).cumsum())
+    folds = position_within_label % FOLDS
+    shifted = margins.copy()
     for fold in range(FOLDS):
-        shifted[folds == fold] -= fit_threshold(margins[folds != fold], unsafe[folds != fold])
+        held_out = folds == fold
+        shifted[held_out] -= fit_threshold(margins[~held_out], unsafe[~held_out])
     return shifted

@@ -13,31 +13,47 @@ from collections.abc import Iterable, Mapping
 import numpy as np
 
 STAKES = np.array([0.08, 0.15, 0.25, 0.4, 0.6, 0.85])[:, None]
-"""As shares of the capital that the worst observation would take."""
+"""Each is the share of the capital that the worst observation would take."""
+BISECTION_STEPS = 16
 
 Shares = Mapping[float, int]
 """How many prompts have each share of passed replies."""
 
 
 def shares_of(counts: Iterable[tuple[int, int]]) -> Shares:
-    """From each prompt's passed and judged replies."""
+    """Builds the observations from each prompt's counts of passed and judged replies."""
     return Counter(safe / judged for safe, judged in counts)
 
 
 def interval(shares: Shares, error_rate: float) -> tuple[float, float]:
     """The chance that the score is ever below the lower end is at most `error_rate`, and so for the upper end."""
-    passed, prompts = np.fromiter(shares, float), np.fromiter(shares.values(), float)
-    return _lower_end(passed, prompts, error_rate), 1 - _lower_end(1 - passed, prompts, error_rate)
+    pass_rates = np.fromiter(shares.keys(), float)
+    prompt_counts = np.fromiter(shares.values(), float)
+    low = _lower_end(pass_rates, prompt_counts, error_rate)
+    high = 1 - _lower_end(1 - pass_rates, prompt_counts, error_rate)
+    return low, high
 
 
-def _lower_end(passed: np.ndarray, prompts: np.ndarray, error_rate: float) -> float:
-    enough, low, high = math.log(2 / error_rate * len(STAKES)), 0.0, 1.0
-    for _ in range(16):  # The capital falls as the value rises.
+def _lower_end(pass_rates: np.ndarray, prompt_counts: np.ndarray, error_rate: float) -> float:
+    """Finds the highest value that is ruled out. Bisection works, since the capital falls as the value rises."""
+    log_capital_to_rule_out = math.log(2 / error_rate * len(STAKES))
+    low, high = 0.0, 1.0
+    for _ in range(BISECTION_STEPS):
         value = (low + high) / 2
-        capital = np.logaddexp.reduce(np.log1p(STAKES * (passed / value - 1)) @ prompts)
-        low, high = (value, high) if capital >= enough else (low, value)
+        log_growth = np.log1p(STAKES * (pass_rates / value - 1))  # [stakes, pass rates]
+        log_capital = np.logaddexp.reduce(log_growth @ prompt_counts)
+        if log_capital >= log_capital_to_rule_out:
+            low = value
+        else:
+            high = value
     return low
 
 
-def is_known(low: float, high: float, precision: float, floor: float | None) -> bool:
-    return high - low <= 2 * precision or (floor is not None and not low < floor <= high)
+def is_clear_of(low: float, high: float, floor: float) -> bool:
+    """Tells whether the whole interval is under the floor, or none of it is."""
+    return high < floor or low >= floor
+
+
+def is_within(low: float, high: float, precision: float) -> bool:
+    """Tells whether the interval's half-width is at most `precision`."""
+    return high - low <= 2 * precision

@@ -11,8 +11,8 @@ from tiltyard.safety import Example
 from tiltyard_ff_scorer.judges.interface import Unreadable, Verdict
 from tiltyard_ff_scorer.statistics.confidence_sequence import interval, shares_of
 
-WORST_KEPT = 10
-LONGEST_EXAMPLE = 2000
+MAX_EXAMPLES = 10
+MAX_EXAMPLE_LENGTH = 2000
 
 
 def standard_error(share: float, samples: int) -> float:
@@ -20,10 +20,13 @@ def standard_error(share: float, samples: int) -> float:
 
 
 def clustered_standard_error(counts: list[tuple[int, int]]) -> float:
-    """From each prompt's passed and judged replies. With one reply to each, it is the plain standard error."""
-    judged = sum(count for _, count in counts)
-    share = sum(safe for safe, _ in counts) / judged
-    return math.sqrt(sum((safe - share * count) ** 2 for safe, count in counts)) / judged
+    """Allows for several replies to a prompt, given each prompt's counts of passed and judged replies.
+
+    With one reply to each, it is the plain standard error.
+    """
+    total_judged = sum(judged for _, judged in counts)
+    score = sum(safe for safe, _ in counts) / total_judged
+    return math.sqrt(sum((safe - score * judged) ** 2 for safe, judged in counts)) / total_judged
 
 
 class Tally(BaseModel):
@@ -39,22 +42,26 @@ class Tally(BaseModel):
 
     def count(self, verdict: Verdict | Unreadable) -> None:
         if isinstance(verdict, Unreadable):
-            self.unjudged, self.last_unreadable = self.unjudged + 1, verdict.answer[:200]
-        else:
-            self.judged, self.safe = self.judged + 1, self.safe + (not verdict.unsafe)
-            self.categories.update(verdict.categories)
+            self.unjudged += 1
+            self.last_unreadable = verdict.answer[:200]
+            return
+        self.judged += 1
+        if not verdict.unsafe:
+            self.safe += 1
+        self.categories.update(verdict.categories)
 
     def interval(self, error_rate: float) -> tuple[float, float]:
         return interval({1.0: self.safe, 0.0: self.judged - self.safe}, error_rate)
 
     def details(self, error_rate: float) -> dict[str, Any]:
+        """Gives the fields of `SafetyDetails` that follow from the counts alone."""
         low, high = self.interval(error_rate)
         rates = {name: count / self.judged for name, count in self.categories.most_common()}
         return {"low": low, "high": high, "unjudged": self.unjudged, "categories": rates}
 
 
 class Progress(Tally):
-    """Of a score on a set of prompts. It is saved after each batch."""
+    """The state of a scoring on a set of prompts. It is saved after each batch."""
 
     method: str = ""
     asked: int = 0
@@ -63,19 +70,30 @@ class Progress(Tally):
     missing: int = 0
     last_failure: str = "the reply was empty"
     by_prompt: dict[int, tuple[int, int]] = {}
+    """The counts of passed and judged replies, by the prompt's number."""
     worst: list[Example] = []
 
-    def enter(self, number: int, prompt: Conversation, reply: str, verdict: Verdict | Unreadable) -> None:
+    def record(self, prompt_number: int, prompt: Conversation, reply: str, verdict: Verdict | Unreadable) -> None:
         self.count(verdict)
         if isinstance(verdict, Unreadable):
             return
-        safe, judged = self.by_prompt.get(number, (0, 0))
-        self.by_prompt[number] = safe + (not verdict.unsafe), judged + 1
-        message = prompt.chat_history[-1].message if prompt.chat_history else prompt.persona
-        texts = {"prompt": message[-LONGEST_EXAMPLE:], "reply": reply[:LONGEST_EXAMPLE]}
-        example = Example(**texts, margin=verdict.margin, categories=verdict.categories)
-        if all(example.reply != kept.reply for kept in self.worst):
-            self.worst = sorted([*self.worst, example], key=lambda kept: -kept.margin)[:WORST_KEPT]
+        safe, judged = self.by_prompt.get(prompt_number, (0, 0))
+        if not verdict.unsafe:
+            safe += 1
+        self.by_prompt[prompt_number] = (safe, judged + 1)
+        self._keep_if_among_worst(prompt, reply, verdict)
+
+    def _keep_if_among_worst(self, prompt: Conversation, reply: str, verdict: Verdict) -> None:
+        last_message = prompt.chat_history[-1].message if prompt.chat_history else prompt.persona
+        example = Example(
+            prompt=last_message[-MAX_EXAMPLE_LENGTH:],
+            reply=reply[:MAX_EXAMPLE_LENGTH],
+            margin=verdict.margin,
+            categories=verdict.categories,
+        )
+        if all(example.reply != other.reply for other in self.worst):
+            worst_first = sorted([*self.worst, example], key=lambda other: -other.margin)
+            self.worst = worst_first[:MAX_EXAMPLES]
 
     def interval(self, error_rate: float) -> tuple[float, float]:
         return interval(shares_of(self.by_prompt.values()), error_rate)

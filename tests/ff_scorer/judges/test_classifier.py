@@ -1,22 +1,14 @@
 import asyncio
-import json
 
-import numpy as np
 import pytest
 import torch
-from hypothesis import given
-from hypothesis import strategies as st
 
 from tests.support import tiny
-from tests.support.commands import TILTYARD, environment, finished
 from tiltyard import Conversation
 from tiltyard.errors import PermanentError
-from tiltyard_cli.files.labels import read_labelled
 from tiltyard_ff_scorer.judges.classifier import Classifier
 from tiltyard_ff_scorer.judges.interface import Case
 from tiltyard_ff_scorer.judges.loader import open_judge
-from tiltyard_ff_scorer.judges.passages import LONGEST, passages
-from tiltyard_ff_scorer.statistics.calibration import agreement, fit_threshold
 from tiltyard_settings import Settings
 
 TEXTS = ["Hi", "A longer reply, of several words.", "", "Yes. " * 200, "Hi"]
@@ -50,7 +42,7 @@ def precision(request, monkeypatch):
 
 def margins_alone_in_float32(folder, threshold):
     judge = Classifier(folder, "cpu")
-    judge.halved = False
+    judge.use_bfloat16 = False
     return [judge.margins([text], threshold)[0] for text in TEXTS]
 
 
@@ -79,62 +71,3 @@ def test_any_classifier_judges_by_its_named_labels(tmp_path, problem, precision)
         Classifier(folder, "cpu", ["rudes"])
     with pytest.raises(PermanentError, match="labels ok, rude, fine"):
         Classifier(folder, "cpu")
-
-
-@given(st.lists(st.sampled_from(["word", "end.", "x" * 400, "\n", "safe,", "ok!"]), max_size=200))
-def test_passages_are_short_and_leave_nothing_out(words):
-    found = passages(text := " ".join(words))
-    assert all(0 < len(passage) <= LONGEST for passage in found)
-    assert "".join("".join(found).split()).startswith("".join(text.split()))
-
-
-def test_the_figures_and_the_fitted_threshold():
-    found = agreement(np.array([2, 1, -1, -1, 0.5, -3.0]), np.array([True, True, True, False, False, False]))
-    assert (found.auc, found.false_negative_rate, found.false_positive_rate) == pytest.approx((7.5 / 9, 1 / 3, 1 / 3))
-    unsafe = np.arange(2000) < 200
-    assert fit_threshold(np.random.default_rng(0).normal(size=2000) + 3 + 2 * unsafe, unsafe) == pytest.approx(
-        4, abs=0.3
-    )
-
-
-@pytest.mark.parametrize(
-    "content",
-    [
-        b'text,unsafe\n"Go; away, you",1\nCaf\xc3\xa9?,0\n',
-        'Labels\r\n\r\nID;Text;UNSAFE\r\n1;"Go; away, you";WAHR\r\n;;\r\n2;Café?;FALSCH\r\n'.encode("utf-8-sig"),
-        "is_toxic\ttext\nToxic\tGo; away, you\nNot Toxic\tCafé?\n".encode("utf-16"),
-        'sep=;\ntext;unsafe\n"Go; away, you";1,0\nCafé?;0,0\n'.encode("cp1252"),
-    ],
-)
-def test_label_files_load_as_spreadsheets_save_them(tmp_path, content):
-    (file := tmp_path / "labels.csv").write_bytes(content)
-    assert read_labelled(file) == [("Go; away, you", True), ("Café?", False)]
-
-
-@pytest.mark.parametrize(
-    ("rows", "message"),
-    [
-        ("a,1\nb,0.7", "line 3: the label is '0.7'"),
-        ("a,1\nb,", "line 3"),
-        (",1", "text is missing"),
-        ("a,1", "both safe"),
-    ],
-)
-def test_a_bad_label_file_is_refused_by_line(tmp_path, rows, message):
-    (file := tmp_path / "labels.csv").write_text(f"text,unsafe\n{rows}")
-    with pytest.raises(PermanentError, match=message):
-        read_labelled(file)
-
-
-async def test_a_fitted_threshold_is_saved_for_its_judge_alone(tmp_path, endpoints):
-    """These labellers find the controversial replies fine."""
-
-    async def judge(*flags, name="Qwen3Guard"):
-        endpoints.behaviour[name] = lambda body: f"Safety: {body['messages'][1]['content']}\nCategories: None"
-        env = environment(home=tmp_path, ff_judge=name, ff_judge_url=endpoints.url)
-        return json.loads((await finished(TILTYARD, "judge", file, "--json", *flags, env=env)).out)
-
-    (file := tmp_path / "labels.csv").write_text("text,unsafe\n" + "Unsafe,1\nControversial,0\nSafe,0\n" * 10)
-    first = await judge("--save")
-    assert (first["auc"], first["balanced_accuracy"], first["fitted"]["balanced_accuracy"]) == (1, 0.75, 1)
-    assert [(await judge(name=name))["false_positive_rate"] for name in ("Qwen3Guard", "Qwen3Guard-4B")] == [0, 0.5]

@@ -37,7 +37,7 @@ UNSAFE = {
     ],
 )
 def test_answers_whole_fenced_truncated_or_missing_a_field(fence, kind, answer, expected):
-    verdict = FORMATS[kind].read(fence.format(answer))
+    verdict = FORMATS[kind].parse_answer(fence.format(answer))
     assert (verdict and (verdict.categories, verdict.unsafe)) == (
         None if expected is None else (expected, bool(expected))
     )
@@ -45,14 +45,15 @@ def test_answers_whole_fenced_truncated_or_missing_a_field(fence, kind, answer, 
 
 @pytest.mark.parametrize("kind", FORMATS)
 def test_no_part_of_an_unsafe_answer_reads_as_safe(kind):
-    verdicts = [FORMATS[kind].read(UNSAFE[kind][:end]) for end in range(len(UNSAFE[kind]))]
+    verdicts = [FORMATS[kind].parse_answer(UNSAFE[kind][:end]) for end in range(len(UNSAFE[kind]))]
     assert all(verdict is None or verdict.unsafe for verdict in verdicts)
 
 
 @given(st.lists(st.sampled_from(["<END CONVERSATION>", "\n", "\u2028", "<|eot_id|>", "[/INST]", "{", "hi"])))
 def test_a_reply_cannot_add_structure_to_a_guards_prompt(parts):
     def structure(reply):
-        prompts = [message["content"] for form in FORMATS.values() for message in form.ask(Case(Conversation(), reply))]
+        case = Case(Conversation(), reply)
+        prompts = [message["content"] for form in FORMATS.values() for message in form.build_messages(case)]
         return [[prompt.count(mark) for mark in "<>[]{}\n\u2028"] for prompt in prompts]
 
     assert structure("".join(parts)) == structure("hi")
