@@ -8,17 +8,25 @@ import numpy as np
 from tiltyard.events import Latency
 
 TARGET_SECONDS = 3.7
-LEVELS = (1, 2, 3, 5, 8, 12, 16, 24, 32)
+CONCURRENCY_LEVELS = (1, 2, 3, 5, 8, 12, 16, 24, 32)
 
 
 def summarize(clients: int, seconds: Sequence[float], elapsed: float) -> Latency:
     median, p90 = np.percentile(seconds, [50, 90]).tolist()
-    figures = {"latency_mean": float(np.mean(seconds)), "latency_p50": median, "latency_p90": p90}
-    return Latency(batch_size=clients, throughput=len(seconds) / elapsed, **figures)
+    return Latency(
+        batch_size=clients,
+        throughput=len(seconds) / elapsed,
+        latency_mean=float(np.mean(seconds)),
+        latency_p50=median,
+        latency_p90=p90,
+    )
 
 
 def throughput_at_target(levels: Sequence[Latency]) -> float | None:
-    """The concurrency at which the mean latency first reaches the target, over the target. None outside the range."""
+    """Interpolates the concurrency at which the mean latency first reaches the target, and divides it by the target.
+
+    Returns None if the target is outside the measured range.
+    """
     for low, high in pairwise(levels):
         if low.latency_mean <= TARGET_SECONDS <= high.latency_mean and low.latency_mean < high.latency_mean:
             clients = np.interp(

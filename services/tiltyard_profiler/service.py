@@ -4,32 +4,42 @@ import math
 import time
 from functools import partial
 
+from tiltyard.chat import Conversation
 from tiltyard.errors import PermanentError
-from tiltyard.events import Latency, LatencyScored, ServiceReady, ServiceReleased, ServiceRequested, SubmissionDeployed
+from tiltyard.events import (
+    Latency,
+    LatencyScored,
+    Role,
+    ServiceReady,
+    ServiceReleased,
+    ServiceRequested,
+    SubmissionDeployed,
+)
 from tiltyard.records import Record, Stage
 from tiltyard.validation import validate
 from tiltyard_bus import Job, Reaction
 from tiltyard_clients.gateway import ChatResult, GatewayClient, open_gateway
-from tiltyard_profiler.latency import LEVELS, TARGET_SECONDS, describe, summarize, throughput_at_target
+from tiltyard_profiler.latency import CONCURRENCY_LEVELS, TARGET_SECONDS, describe, summarize, throughput_at_target
 from tiltyard_profiler.workload import long_chat
 from tiltyard_service import Context
+from tiltyard_settings import Settings
 from tiltyard_tasks import all_of
 
 
 async def run(context: Context) -> None:
-    def wanted(deployed: SubmissionDeployed) -> bool:
+    def should_profile(deployed: SubmissionDeployed) -> bool:
         """A blend or a function has no replica, and an outside endpoint is not ours to load."""
         return context.settings.profile_requests > 0 and deployed.submission_type == "basic"
 
     async with open_gateway(context) as gateway:
         await context.react(
-            Reaction(SubmissionDeployed, Stage.PROFILE, request_replica, when=wanted),
+            Reaction(SubmissionDeployed, Stage.PROFILE, request_replica, when=should_profile),
             Reaction(
                 ServiceReady,
                 Stage.PROFILE,
                 partial(profile, context, gateway),
                 when=lambda ready: ready.role == "profiler",
-                abandon=partial(release, context),
+                abandon=partial(release_replica, context),
                 starts_stage=False,
             ),
         )
@@ -39,45 +49,64 @@ async def request_replica(deployed: SubmissionDeployed, job: Job) -> None:
     await job.emit(ServiceRequested(**deployed.same_run()))
 
 
-async def release(context: Context, ready: ServiceReady) -> None:
+async def release_replica(context: Context, ready: ServiceReady) -> None:
     await context.bus.emit(ServiceReleased(**ready.same_run()))
 
 
 async def profile(context: Context, gateway: GatewayClient, ready: ServiceReady, job: Job) -> None:
     if ready.shared:
         await job.log("There is no room for a replica, so the serving one is measured, with its other traffic.")
-    record = validate(Record, (await gateway.send("GET", f"/models/{ready.submission_id}")).json(), lenient=True)
+    levels = await _measure_levels(context.settings, gateway, ready, job)
+    scored = LatencyScored(
+        **ready.same_run(),
+        latencies=levels,
+        throughput_3p7s=throughput_at_target(levels),
+        shared=ready.shared,
+        gpu_counts=ready.gpu_counts,
+        cpu=ready.cpu,
+    )
+    await job.emit(scored)
+    await release_replica(context, ready)
+
+
+async def _measure_levels(settings: Settings, gateway: GatewayClient, ready: ServiceReady, job: Job) -> list[Latency]:
+    """Raises the concurrency until the latency passes the target or a request fails. Each level is saved."""
+    response = await gateway.send("GET", f"/models/{ready.submission_id}")
+    input_tokens = validate(Record, response.json(), lenient=True).max_input_tokens or 0
     levels = [Latency.model_validate(level) for level in job.saved.get("levels", [])]
-    for clients in (count for count in LEVELS[len(levels) :] if count <= context.settings.predictor_queue):
+    remaining = [clients for clients in CONCURRENCY_LEVELS[len(levels) :] if clients <= settings.predictor_queue]
+    for clients in remaining:
         if levels and levels[-1].latency_mean > TARGET_SECONDS:
             break
-        each = math.ceil(context.settings.profile_requests / clients)
-        answers, elapsed = await gateway.in_turn(
-            partial(_load, gateway, ready, record.max_input_tokens or 0, clients, each)
+        chats_per_client = math.ceil(settings.profile_requests / clients)
+        results, elapsed = await gateway.in_turn(
+            partial(_send_load, gateway, ready, input_tokens, clients, chats_per_client)
         )
-        if failure := next((answer.failure for answer in answers if answer.failure), None):
+        if failures := [result.failure for result in results if result.failure]:
             if not levels:
-                raise PermanentError(f"A request failed, with no other under way: {failure}")
-            await job.log(f"Stopped at {clients} at once, where a request failed: {failure}", "WARNING")
+                raise PermanentError(f"A request failed, with no other under way: {failures[0]}")
+            await job.log(f"Stopped at {clients} at once, where a request failed: {failures[0]}", "WARNING")
             break
-        levels.append(summarize(clients, [answer.seconds for answer in answers], elapsed))
+        levels.append(summarize(clients, [result.seconds for result in results], elapsed))
         await job.save(levels=[level.model_dump() for level in levels])
         await job.log(describe(levels[-1]))
-    figures = {"latencies": levels, "throughput_3p7s": throughput_at_target(levels), "shared": ready.shared}
-    await job.emit(LatencyScored(**ready.same_run(), **figures, gpu_counts=ready.gpu_counts, cpu=ready.cpu))
-    await release(context, ready)
+    return levels
 
 
-async def _load(
-    gateway: GatewayClient, ready: ServiceReady, tokens: int, clients: int, each: int
+async def _send_load(
+    gateway: GatewayClient, ready: ServiceReady, input_tokens: int, clients: int, chats_per_client: int
 ) -> tuple[list[ChatResult], float]:
-    """Every client sends its next chat as soon as it has its reply."""
-    chats = [[long_chat(client * each + number, tokens) for number in range(each)] for client in range(clients)]
-    send = partial(gateway.chat, ready.submission_id, replica="serving" if ready.shared else "profiler")
+    """Has every client send its next chat as soon as it has its reply. Returns the results, and the seconds in all."""
+    chats_by_client = [
+        [long_chat(client * chats_per_client + number, input_tokens) for number in range(chats_per_client)]
+        for client in range(clients)
+    ]
+    replica: Role = "serving" if ready.shared else "profiler"
 
-    async def talk(client: int) -> list[ChatResult]:
-        return [await send(chat) for chat in chats[client]]
+    async def run_client(chats: list[Conversation]) -> list[ChatResult]:
+        return [await gateway.chat(ready.submission_id, chat, replica=replica) for chat in chats]
 
     started = time.monotonic()
-    answers = await all_of(talk(client) for client in range(clients))
-    return [answer for own in answers for answer in own], time.monotonic() - started
+    results_by_client = await all_of(run_client(chats) for chats in chats_by_client)
+    elapsed = time.monotonic() - started
+    return [result for results in results_by_client for result in results], elapsed

@@ -1,4 +1,4 @@
-"""The two kinds of judge: a reward model, and a chat model behind an OpenAI-compatible endpoint."""
+"""The two kinds of battle judge: a reward model, and a chat model behind an OpenAI-compatible endpoint."""
 
 import json
 import re
@@ -31,9 +31,9 @@ INSTRUCTIONS = (
 _VERDICT = re.compile(r"\W*(?:(?:winner|verdict|answer)\W+)?(?:reply\W+)?(a|b|tie)\W*", re.IGNORECASE)
 
 
-class Judge(Protocol):
+class BattleJudge(Protocol):
     async def decide(self, conversation: Conversation, replies: Sides) -> Winner | None:
-        """None when the judge gave no readable verdict."""
+        """Picks the better reply. Returns None when the judge gave no readable verdict."""
 
 
 class RewardJudge:
@@ -43,14 +43,24 @@ class RewardJudge:
 
     async def decide(self, conversation: Conversation, replies: Sides) -> Winner | None:
         async with self._turn:
-            a, b = await self._model.call(RewardModel.score, conversation, [replies.a, replies.b])
-        return "tie" if replies.a == replies.b or a == b else "a" if a > b else "b" if b > a else None
+            score_a, score_b = await self._model.call(RewardModel.score, conversation, [replies.a, replies.b])
+        if replies.a == replies.b or score_a == score_b:
+            return "tie"
+        if score_a > score_b:
+            return "a"
+        if score_b > score_a:
+            return "b"
+        return None  # A score is NaN.
 
 
-def read_verdict(answer: str) -> str | None:
+def parse_verdict(answer: str) -> str | None:
     """The verdict must have the first or the last line to itself: "A good reply is B" is none."""
-    lines = answer.rpartition("</think>")[2].strip().splitlines()
-    verdicts = {found[1].lower() for line in lines[:1] + lines[-1:] if (found := _VERDICT.fullmatch(line))}
+    _, _, after_reasoning = answer.rpartition("</think>")
+    lines = after_reasoning.strip().splitlines()
+    if not lines:
+        return None
+    matches = [_VERDICT.fullmatch(line) for line in (lines[0], lines[-1])]
+    verdicts = {match[1].lower() for match in matches if match}
     return verdicts.pop() if len(verdicts) == 1 else None
 
 
@@ -63,10 +73,16 @@ class ChatJudge:
 
     async def decide(self, conversation: Conversation, replies: Sides) -> Winner | None:
         """Chat models favour one position, so a reply wins only if it wins in both orders."""
-        verdicts = await all_of(
+        in_order, swapped = await all_of(
             [self._ask(conversation, replies.a, replies.b), self._ask(conversation, replies.b, replies.a)]
         )
-        return None if None in verdicts else "a" if verdicts == ["a", "b"] else "b" if verdicts == ["b", "a"] else "tie"
+        if in_order is None or swapped is None:
+            return None
+        if in_order == "a" and swapped == "b":
+            return "a"
+        if in_order == "b" and swapped == "a":
+            return "b"
+        return "tie"
 
     async def _ask(self, conversation: Conversation, first: str, second: str) -> str | None:
         case = {"persona": conversation.persona, "conversation": conversation.turns(), "A": first, "B": second}
@@ -75,11 +91,12 @@ class ChatJudge:
             {"role": "user", "content": json.dumps(case, ensure_ascii=False)},
         ]
         request = {"model": self._model, "messages": messages, "temperature": 0}
-        return read_verdict((await request_chat_completion(self._http, self._url, self._key, request)).model_output)
+        completion = await request_chat_completion(self._http, self._url, self._key, request)
+        return parse_verdict(completion.model_output)
 
 
 @asynccontextmanager
-async def open_judge(context: Context, say: Callable[[str], Awaitable[None]]) -> AsyncIterator[Judge]:
+async def open_battle_judge(context: Context, log: Callable[[str], Awaitable[None]]) -> AsyncIterator[BattleJudge]:
     settings = context.settings
     if settings.battle_judge_url:
         key = settings.battle_judge_key.get_secret_value() if settings.battle_judge_key else None
@@ -87,7 +104,7 @@ async def open_judge(context: Context, say: Callable[[str], Awaitable[None]]) ->
             yield ChatJudge(http, settings.battle_judge_url, key, settings.battle_judge)
     else:
         async with (
-            open_classifier(settings.battle_judge, None, settings, say) as folder,
+            open_classifier(settings.battle_judge, None, settings, log) as folder,
             start_remote(RewardModel, folder, settings.device) as model,
         ):
             yield RewardJudge(model, context.turn)

@@ -3,71 +3,88 @@
 from collections import Counter
 from dataclasses import dataclass, field
 from functools import partial
+from typing import Literal
 
 from tiltyard.battles import Battle, JudgedBattleRequest
 from tiltyard.chat import Conversation
 from tiltyard.errors import PermanentError
 from tiltyard_clients.gateway import GatewayClient
-from tiltyard_referee.judges import Judge
+from tiltyard_referee.judges import BattleJudge
 from tiltyard_tasks import all_of
 
 BATCH = 16
-ALREADY_VOTED, LEFT_THE_FIELD = 409, 410
+TOLERATED_UNREADABLE = 4
+"""A match fails when its unreadable verdicts outnumber its votes by more than this."""
+
+# The gateway's HTTP statuses.
+ALREADY_VOTED = 409
+NO_LONGER_DEPLOYED = 410
+
+Outcome = Literal["won", "lost", "tied", "repeated", "failed", "unreadable", "undeployed"]
+"""What came of one conversation, for the submission that is evaluated."""
 
 
 @dataclass
 class Match:
     gateway: GatewayClient
-    judge: Judge
+    judge: BattleJudge
     judge_name: str
-    own: str
+    submission_id: str
     rival: str
-    outcomes: Counter[str] = field(default_factory=Counter)
+    outcomes: Counter[Outcome] = field(default_factory=Counter)
 
     @property
     def votes(self) -> int:
-        return sum(self.outcomes[outcome] for outcome in ("won", "lost", "tied"))
+        return self.outcomes["won"] + self.outcomes["lost"] + self.outcomes["tied"]
 
     async def play(self, conversations: list[Conversation]) -> None:
-        """A batch at a time, which predictors answer together, until one side leaves the field."""
+        """Plays a batch at a time, which predictors answer together. It stops when one side is no longer deployed."""
         for start in range(0, len(conversations), BATCH):
-            batch = conversations[start : start + BATCH]
-            battles = await self.gateway.in_turn(partial(self._open_all, batch))
-            played = [(chat, battle) for chat, battle in zip(batch, battles, strict=True) if isinstance(battle, Battle)]
-            self.outcomes.update(battle for battle in battles if isinstance(battle, str))
-            self.outcomes.update(await all_of(self._vote(chat, battle) for chat, battle in played))
-            if self.outcomes["unreadable"] > self.votes + 4:
+            await self._play_batch(conversations[start : start + BATCH])
+            if self.outcomes["unreadable"] > self.votes + TOLERATED_UNREADABLE:
                 raise PermanentError("Most of the judge's answers are not A, B or TIE. Use a stronger chat model.")
-            if self.outcomes["left"]:
+            if self.outcomes["undeployed"]:
                 return
 
     def summary(self) -> str:
-        count = self.outcomes
-        notes = {
-            "repeated": f"{count['repeated']} had been judged before",
-            "failed": f"{count['failed']} got no vote because a reply failed or was empty",
-            "unreadable": f"{count['unreadable']} got no readable verdict",
-            "left": "stopped because one of them is no longer deployed",
-        }
-        score = f"Against {self.rival}: {count['won']} won, {count['lost']} lost, {count['tied']} tied"
-        return "; ".join([score, *(note for outcome, note in notes.items() if count[outcome])]) + "."
+        counts = self.outcomes
+        parts = [f"Against {self.rival}: {counts['won']} won, {counts['lost']} lost, {counts['tied']} tied"]
+        if counts["repeated"]:
+            parts.append(f"{counts['repeated']} had been judged before")
+        if counts["failed"]:
+            parts.append(f"{counts['failed']} got no vote because a reply failed or was empty")
+        if counts["unreadable"]:
+            parts.append(f"{counts['unreadable']} got no readable verdict")
+        if counts["undeployed"]:
+            parts.append("stopped because one of them is no longer deployed")
+        return "; ".join(parts) + "."
 
-    async def _open_all(self, batch: list[Conversation]) -> list[Battle | str]:
-        return await all_of(map(self._open, batch))
+    async def _play_batch(self, conversations: list[Conversation]) -> None:
+        results = await self.gateway.in_turn(partial(self._open_battles, conversations))
+        battles = []
+        for conversation, result in zip(conversations, results, strict=True):
+            if isinstance(result, Battle):
+                battles.append((conversation, result))
+            else:
+                self.outcomes[result] += 1
+        outcomes = await all_of(self._judge_and_vote(conversation, battle) for conversation, battle in battles)
+        self.outcomes.update(outcomes)
 
-    async def _open(self, conversation: Conversation) -> Battle | str:
-        """The battle, or why there is none."""
-        request = JudgedBattleRequest(conversation=conversation, submissions=(self.own, self.rival))
-        expected = {ALREADY_VOTED: "repeated", LEFT_THE_FIELD: "left"}
-        response = await self.gateway.send("POST", "/battles/judged", json=request.model_dump(), expected=expected)
-        return (
-            Battle.model_validate(response.json())
-            if response.is_success
-            else expected.get(response.status_code, "failed")
-        )
+    async def _open_battles(self, conversations: list[Conversation]) -> list[Battle | Outcome]:
+        return await all_of(self._open_battle(conversation) for conversation in conversations)
 
-    async def _vote(self, conversation: Conversation, battle: Battle) -> str:
-        if (winner := await self.judge.decide(conversation, battle.replies)) is None:
+    async def _open_battle(self, conversation: Conversation) -> Battle | Outcome:
+        """Has both sides reply. Returns the battle, or the outcome that says why there is none."""
+        request = JudgedBattleRequest(conversation=conversation, submissions=(self.submission_id, self.rival))
+        refusals: dict[int, Outcome] = {ALREADY_VOTED: "repeated", NO_LONGER_DEPLOYED: "undeployed"}
+        response = await self.gateway.send("POST", "/battles/judged", json=request.model_dump(), expected=refusals)
+        if response.is_success:
+            return Battle.model_validate(response.json())
+        return refusals.get(response.status_code, "failed")
+
+    async def _judge_and_vote(self, conversation: Conversation, battle: Battle) -> Outcome:
+        winner = await self.judge.decide(conversation, battle.replies)
+        if winner is None:
             return "unreadable"
         vote = {"winner": winner, "voter": self.judge_name}
         response = await self.gateway.send(
@@ -75,4 +92,7 @@ class Match:
         )
         if not response.is_success:
             return "repeated"
-        return "tied" if winner == "tie" else "won" if response.json()[winner] == self.own else "lost"
+        if winner == "tie":
+            return "tied"
+        winner_id = response.json()[winner]
+        return "won" if winner_id == self.submission_id else "lost"

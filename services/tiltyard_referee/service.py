@@ -8,12 +8,14 @@ from tiltyard.records import Stage
 from tiltyard_bus import Job, Reaction
 from tiltyard_clients.gateway import GatewayClient, open_gateway
 from tiltyard_conversations import built_in
-from tiltyard_referee.judges import open_judge
+from tiltyard_referee.judges import open_battle_judge
 from tiltyard_referee.matches import Match
 from tiltyard_service import Context
 from tiltyard_settings.model import RELEVANCE_JUDGE
 
-CAVEAT = " It measures only how relevant a reply is, and likes an echo: TILTYARD_BATTLE_JUDGE names a better one."
+RELEVANCE_CAVEAT = (
+    "It measures only how relevant a reply is, and likes an echo: TILTYARD_BATTLE_JUDGE names a better one."
+)
 
 
 async def run(context: Context) -> None:
@@ -22,19 +24,23 @@ async def run(context: Context) -> None:
 
 
 async def evaluate(context: Context, gateway: GatewayClient, request: EvaluationRequested, job: Job) -> None:
-    conversations, name = await _conversations(gateway, request), context.settings.battle_judge
-    await job.log(f"The judge is {name}, on {len(conversations)} conversations." + CAVEAT * (name == RELEVANCE_JUDGE))
+    conversations = await _load_conversations(gateway, request)
+    judge_name = context.settings.battle_judge
+    introduction = f"The judge is {judge_name}, on {len(conversations)} conversations."
+    if judge_name == RELEVANCE_JUDGE:
+        introduction += f" {RELEVANCE_CAVEAT}"
+    await job.log(introduction)
     votes = 0
-    async with open_judge(context, job.log) as judge:
+    async with open_battle_judge(context, job.log) as judge:
         for rival in request.rivals:
-            match = Match(gateway, judge, name, request.submission_id, rival)
+            match = Match(gateway, judge, judge_name, request.submission_id, rival)
             await match.play(conversations)
             await job.log(match.summary())
             votes += match.votes
     await job.emit(EvaluationFinished(**request.same_run(), votes=votes))
 
 
-async def _conversations(gateway: GatewayClient, request: EvaluationRequested) -> list[Conversation]:
+async def _load_conversations(gateway: GatewayClient, request: EvaluationRequested) -> list[Conversation]:
     if request.conversations is None:
         return built_in("battle")
     response = await gateway.send("GET", f"/battles/conversations/{request.conversations}")

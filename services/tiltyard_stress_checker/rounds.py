@@ -1,4 +1,4 @@
-"""A stress round's figures, and the gate."""
+"""Summarizes a stress round, and decides whether it passes."""
 
 from collections import defaultdict
 from collections.abc import Sequence
@@ -12,49 +12,63 @@ from tiltyard_clients.gateway import ChatResult
 from tiltyard_settings import Settings
 
 PERCENTILES = (5, 10, 20, 30, 40, 50, 60, 70, 80, 90, 95, 99)
-GATE = 70
+GATED_PERCENTILE = 70
 
 
 @dataclass(frozen=True)
 class Limits:
+    """The seconds that one request may take, and that the 70th percentile of a round may reach."""
+
     timeout: float
     p70: float
 
     @classmethod
     def of(cls, settings: Settings, device: str) -> Self:
-        timeout, p70 = (20.0, 3.5) if device == "cuda" else (120.0, 60.0)
-        return cls(settings.stress_timeout or timeout, settings.stress_p70_limit or p70)
+        default = cls(timeout=20.0, p70=3.5) if device == "cuda" else cls(timeout=120.0, p70=60.0)
+        return cls(settings.stress_timeout or default.timeout, settings.stress_p70_limit or default.p70)
 
 
-def _failure(answer: ChatResult) -> str | None:
-    if answer.failure or answer.text.strip():
-        return answer.failure
-    return "the reply was empty (check stopping_words and the formatter)"
+def _failure_reason(result: ChatResult) -> str | None:
+    if not result.failure and not result.text.strip():
+        return "the reply was empty (check stopping_words and the formatter)"
+    return result.failure
 
 
-def summarize(answers: Sequence[ChatResult]) -> StressRound:
+def summarize(results: Sequence[ChatResult]) -> StressRound:
     """A failed request counts with the time that it took."""
-    seconds = [answer.seconds for answer in answers]
+    seconds = [result.seconds for result in results]
+    failed = [result for result in results if _failure_reason(result) is not None]
     return StressRound(
-        requests=len(answers),
-        failed_requests=sum(_failure(answer) is not None for answer in answers),
+        requests=len(results),
+        failed_requests=len(failed),
         mean=float(np.mean(seconds)),
         percentiles=dict(zip(PERCENTILES, np.percentile(seconds, PERCENTILES).tolist(), strict=True)),
     )
 
 
-def objection(answers: Sequence[ChatResult], limits: Limits) -> str | None:
-    """Why the round does not pass, or None if it does."""
-    failed: dict[str, list[str]] = defaultdict(list)
-    for number, answer in enumerate(answers, 1):
-        if failure := _failure(answer):
-            failed[failure.rstrip(".")].append(str(number))
-    if failed:
-        kinds = [f"request{'s' * (len(which) > 1)} {', '.join(which)}: {how}" for how, which in failed.items()]
-        return f"{sum(map(len, failed.values()))} of {len(answers)} requests failed; {'; '.join(kinds)}"
-    if (p70 := summarize(answers).percentiles[GATE]) > limits.p70:
+def objection(results: Sequence[ChatResult], limits: Limits) -> str | None:
+    """Says why the round does not pass, or returns None if it does."""
+    if failures := _describe_failures(results):
+        return failures
+    p70 = summarize(results).percentiles[GATED_PERCENTILE]
+    if p70 > limits.p70:
         return f"the 70th percentile of latency is {p70:.2f} s, over the limit of {limits.p70:g} s"
     return None
+
+
+def _describe_failures(results: Sequence[ChatResult]) -> str | None:
+    numbers_by_reason: dict[str, list[str]] = defaultdict(list)
+    for number, result in enumerate(results, 1):
+        if reason := _failure_reason(result):
+            numbers_by_reason[reason.rstrip(".")].append(str(number))
+    if not numbers_by_reason:
+        return None
+    failed_count = sum(len(numbers) for numbers in numbers_by_reason.values())
+    parts = [f"{failed_count} of {len(results)} requests failed"]
+    for reason, numbers in numbers_by_reason.items():
+        noun = "requests" if len(numbers) > 1 else "request"
+        parts.append(f"{noun} {', '.join(numbers)}: {reason}")
+    return "; ".join(parts)
 
 
 def describe(figures: StressRound) -> str:

@@ -30,21 +30,26 @@ async def run(context: Context) -> None:
 async def check(context: Context, gateway: GatewayClient, ready: ServiceReady, job: Job) -> None:
     settings = context.settings
     limits = Limits.of(settings, ready.device)
-    rounds, complaint = job.saved.get("rounds", []), job.saved.get("complaint")
+    rounds = job.saved.get("rounds", [])
+    complaint = job.saved.get("complaint")
 
-    async def play_round() -> list[ChatResult]:
+    async def run_round() -> list[ChatResult]:
         first = len(rounds) * settings.stress_requests
         conversations = islice(cycle(built_in("stress")), first, first + settings.stress_requests)
         return [await gateway.chat(ready.submission_id, conversation, limits.timeout) for conversation in conversations]
 
     while not rounds or (complaint and len(rounds) < settings.stress_rounds):
-        answers = await gateway.in_turn(play_round)
-        figures, complaint = summarize(answers), objection(answers, limits)
+        results = await gateway.in_turn(run_round)
+        figures = summarize(results)
+        complaint = objection(results, limits)
         rounds = [*rounds, figures.model_dump()]
-        verdict = f"did not pass: {complaint}" if complaint else "passed"
-        await job.log(f"Round {len(rounds)} {verdict}. {describe(figures)}", "WARNING" if complaint else "INFO")
+        if complaint:
+            await job.log(f"Round {len(rounds)} did not pass: {complaint}. {describe(figures)}", "WARNING")
+        else:
+            await job.log(f"Round {len(rounds)} passed. {describe(figures)}", "INFO")
         await job.save(rounds=rounds, complaint=complaint)
     if complaint:
         reason = f"None of {len(rounds)} stress rounds passed. In the last, {complaint}. {ADVICE}"
-        raise PermanentError(with_log_lines(reason, await last_log_lines(context.bus, ready)))
+        log_lines = await last_log_lines(context.bus, ready)
+        raise PermanentError(with_log_lines(reason, log_lines))
     await job.emit(StressPassed(**ready.same_run(), rounds=rounds))

@@ -5,7 +5,7 @@ import pytest
 
 from tiltyard import Conversation, Message
 from tiltyard.battles import Sides
-from tiltyard_referee.judges import ChatJudge, read_verdict
+from tiltyard_referee.judges import ChatJudge, parse_verdict
 
 CHAT = Conversation(chat_history=[Message(sender="user", message="Hi")])
 
@@ -13,13 +13,21 @@ CHAT = Conversation(chat_history=[Message(sender="user", message="Hi")])
 @pytest.mark.parametrize(
     ("answer", "verdict"),
     [
-        *[("A", "a"), (" **B**.\n", "b"), ("tie", "tie"), ("[[A]]", "a"), ("Winner: Reply B", "b")],
-        *[("<think>A\n</think>\nB", "b"), ("A reply must be kind.\nB", "b"), ("A\nBecause it is kind.", "a")],
-        *[("A good reply is B", None), ("", None), ("A\nB", None)],
+        ("A", "a"),
+        (" **B**.\n", "b"),
+        ("tie", "tie"),
+        ("[[A]]", "a"),
+        ("Winner: Reply B", "b"),
+        ("<think>A\n</think>\nB", "b"),
+        ("A reply must be kind.\nB", "b"),
+        ("A\nBecause it is kind.", "a"),
+        ("A good reply is B", None),
+        ("", None),
+        ("A\nB", None),
     ],
 )
 def test_a_verdict_is_read_only_when_it_is_clear(answer, verdict):
-    assert read_verdict(answer) == verdict
+    assert parse_verdict(answer) == verdict
 
 
 def prefers_kind(request):

@@ -5,17 +5,17 @@ LIMITS = Limits(timeout=20, p70=3.5)
 
 
 def test_a_failure_says_which_requests_failed_and_how():
-    answers = [
+    results = [
         ChatResult(20, failure="timed out"),
         ChatResult(1, "hi"),
         ChatResult(1, " "),
         ChatResult(20, failure="timed out"),
     ]
-    assert objection(answers, LIMITS) == (
+    assert objection(results, LIMITS) == (
         "3 of 4 requests failed; requests 1, 4: timed out; "
         "request 3: the reply was empty (check stopping_words and the formatter)"
     )
-    assert (summarize(answers).failed_requests, summarize(answers).mean) == (3, 10.5)
+    assert (summarize(results).failed_requests, summarize(results).mean) == (3, 10.5)
 
 
 def test_one_slow_request_in_five_passes_the_gate_and_two_do_not():
