@@ -1,4 +1,4 @@
-"""This machine's devices, found without importing torch, and how much of them a served model takes."""
+"""Finds this machine's GPUs and CPU, without importing torch."""
 
 import os
 import platform
@@ -17,24 +17,26 @@ class Gpu:
     uuid: str
     name: str
     memory: float
+    """The total, in bytes."""
 
 
 def find_gpus(settings: Settings) -> list[Gpu]:
-    """Those that this process may use, in the order in which CUDA shows them to it."""
+    """Lists the GPUs that this process may use, in the order in which CUDA shows them to it."""
     if settings.device == "cpu" or not shutil.which("nvidia-smi"):
         return []
     query = ["nvidia-smi", "--query-gpu=index,uuid,name,memory.total", "--format=csv,noheader,nounits"]
     listing = subprocess.run(query, capture_output=True, text=True, check=False, timeout=30).stdout
     rows = re.findall(r"^(\d+), (\S+), (.+), (\d+)\s*$", listing, re.MULTILINE)
     gpus = {index: Gpu(uuid, name, int(mebibytes) * 2**20) for index, uuid, name, mebibytes in rows}
-    if (visible := os.environ.get("CUDA_VISIBLE_DEVICES")) is None:
+    visible = os.environ.get("CUDA_VISIBLE_DEVICES")
+    if visible is None:
         return list(gpus.values())
-    wanted = [entry.strip() for entry in visible.split(",") if entry.strip()]
-    return [gpu for entry in wanted for index, gpu in gpus.items() if entry == index or gpu.uuid.startswith(entry)]
+    ids = [entry.strip() for entry in visible.split(",") if entry.strip()]
+    return [gpu for gpu_id in ids for index, gpu in gpus.items() if gpu_id == index or gpu.uuid.startswith(gpu_id)]
 
 
 def cpu_name() -> str:
     with suppress(OSError):
-        if found := re.search(r"model name\s*: (.*)", Path("/proc/cpuinfo").read_text()):
-            return found[1]
+        if match := re.search(r"model name\s*: (.*)", Path("/proc/cpuinfo").read_text()):
+            return match[1]
     return platform.processor() or platform.machine()

@@ -1,8 +1,8 @@
 """Takes `model.uploaded`, `submission.accepted`, `service.requested`, `service.released` and the end of a run. Emits
 `service.waiting`, `service.ready` and `service.removed`.
 
-The handlers only record whether a service is wanted. One loop starts and removes services, so no order of events can
-leave a predictor behind.
+The handlers only record in the service registry which services should run. The reconciler alone starts and removes
+them, so no order of events can leave a predictor behind.
 """
 
 import asyncio
@@ -22,10 +22,10 @@ from tiltyard_bus import Bus, Job, Reaction
 from tiltyard_bus.buckets import Bucket
 from tiltyard_bus.connection import nats_errors
 from tiltyard_bus.request_reply import serve_requests
-from tiltyard_deployer.placement.allocator import Devices
-from tiltyard_deployer.reconciler import Fleet
-from tiltyard_deployer.runtimes.interface import Runtime, config_of
-from tiltyard_deployer.runtimes.kserve.manifests import render
+from tiltyard_deployer.placement.allocator import DeviceAllocator
+from tiltyard_deployer.reconciler import Reconciler
+from tiltyard_deployer.runtimes.interface import Runtime, read_model_config
+from tiltyard_deployer.runtimes.kserve.manifests import render_manifest
 from tiltyard_deployer.runtimes.process import ProcessRuntime
 from tiltyard_hardware.discovery import find_gpus
 from tiltyard_protocols.service_registry import LOG_SUBJECT, MANIFEST_SUBJECT, Service, open_services, service_key
@@ -35,82 +35,94 @@ from tiltyard_tasks import cancel_and_wait, until_first_ends
 
 
 async def run(context: Context) -> None:
-    settings, bus = context.settings, context.bus
+    settings = context.settings
+    bus = context.bus
     services = await open_services(bus)
     async with open_artifacts(settings) as artifacts, _open_runtime(context, artifacts) as runtime:
 
         async def send_log(request: Msg) -> None:
-            await request.respond("\n".join(runtime.last_lines(request.data.decode())).encode())
+            lines = runtime.last_log_lines(request.data.decode())
+            await request.respond("\n".join(lines).encode())
 
         await bus.nats.subscribe(LOG_SUBJECT, cb=send_log)
-        await serve_requests(bus, MANIFEST_SUBJECT, Service, partial(_manifest, settings, artifacts))
+        await serve_requests(bus, MANIFEST_SUBJECT, Service, partial(_manifest_for, settings, artifacts))
         token = settings.predictor_token.get_secret_value() if settings.predictor_token else None
         await until_first_ends(
             context.react(
-                Reaction(ModelUploaded, Stage.DEPLOY, partial(want, services, token=token)),
-                Reaction(SubmissionAccepted, Stage.DEPLOY, declare_ready, when=needs_no_process),
-                Reaction(ServiceRequested, Stage.PROFILE, partial(want_replica, services), starts_stage=False),
-                Reaction(ServiceReleased, Stage.PROFILE, partial(release, services), starts_stage=False),
+                Reaction(ModelUploaded, Stage.DEPLOY, partial(register_service, services, token=token)),
+                Reaction(SubmissionAccepted, Stage.DEPLOY, declare_ready, when=needs_no_predictor),
+                Reaction(ServiceRequested, Stage.PROFILE, partial(register_replica, services), starts_stage=False),
+                Reaction(ServiceReleased, Stage.PROFILE, partial(mark_released, services), starts_stage=False),
             ),
-            Fleet(context, services, runtime).run(),
+            Reconciler(context, services, runtime).run(),
         )
 
 
 @asynccontextmanager
 async def _open_runtime(context: Context, artifacts: Artifacts) -> AsyncIterator[Runtime]:
-    if (settings := context.settings).runtime == "processes":
-        if await _another_answers(context.bus):
+    settings = context.settings
+    if settings.runtime == "processes":
+        if await _another_deployer_answers(context.bus):
             raise PermanentError("Another deployer is running on this bus, and there can be only one. Stop it first.")
-        yield ProcessRuntime(settings, artifacts, Devices(settings, find_gpus(settings)))
+        yield ProcessRuntime(settings, artifacts, DeviceAllocator(settings, find_gpus(settings)))
         return
     from tiltyard_deployer.runtimes.kserve.api_client import open_cluster  # Importing lightkube takes a while.
     from tiltyard_deployer.runtimes.kserve.runtime import KServeRuntime
 
     async with open_cluster(settings.kube_namespace) as cluster:
-        watching = asyncio.create_task((runtime := KServeRuntime(settings, artifacts, cluster)).watch())
+        runtime = KServeRuntime(settings, artifacts, cluster)
+        watch_task = asyncio.create_task(runtime.watch())
         context.checks.append(partial(cluster.get, "readiness"))
         try:
             yield runtime
         finally:
-            await cancel_and_wait(watching)
+            await cancel_and_wait(watch_task)
 
 
-async def _manifest(settings: Settings, artifacts: Artifacts, service: Service) -> dict[str, Any]:
-    return render(service, await config_of(artifacts, service.model) or {}, settings)
+async def _manifest_for(settings: Settings, artifacts: Artifacts, service: Service) -> dict[str, Any]:
+    config = await read_model_config(artifacts, service.model)
+    return render_manifest(service, config or {}, settings)
 
 
-async def _another_answers(bus: Bus) -> bool:
+async def _another_deployer_answers(bus: Bus) -> bool:
     with suppress(TransientError), nats_errors():
         await bus.nats.request(LOG_SUBJECT, b"", timeout=1)
         return True
     return False
 
 
-async def want(services: Bucket[Service], uploaded: ModelUploaded, job: Job, token: str | None = None) -> None:
+async def register_service(
+    services: Bucket[Service], uploaded: ModelUploaded, job: Job, token: str | None = None
+) -> None:
     service = Service(**uploaded.same_run(), model=uploaded.model, cause=job.event.id, since=job.event.time.timestamp())
-    service = service.model_copy(update={"token": token or service.token})
-    await services.change(service.key, partial(_unless_known, service, replacing=bool(job.event.redoof)))
+    if token:
+        service = service.model_copy(update={"token": token})
+    await services.change(service.key, partial(_entry_to_store, service, replace=bool(job.event.redoof)))
 
 
-async def want_replica(services: Bucket[Service], requested: ServiceRequested, job: Job) -> None:
-    if (serving := await services.get(service_key(requested.submission_id, requested.run))) is None:
+async def register_replica(services: Bucket[Service], requested: ServiceRequested, job: Job) -> None:
+    serving = await services.get(service_key(requested.submission_id, requested.run))
+    if serving is None:
         raise PermanentError("It has no predictor to make a replica of. Only a model can be profiled.")
     service = Service(
         **requested.same_run(), role=requested.role, model=serving.model, cause=job.event.id, token=serving.token
     )
-    await services.change(service.key, partial(_unless_known, service, replacing=True))
+    await services.change(service.key, partial(_entry_to_store, service, replace=True))
 
 
-def _unless_known(service: Service, known: Service | None, *, replacing: bool) -> Service:
-    return known if known and (known.cause == service.cause or not replacing) else service
+def _entry_to_store(service: Service, stored: Service | None, *, replace: bool) -> Service:
+    """Keeps the stored entry, unless a different event asks to replace it."""
+    if stored is None or (replace and stored.cause != service.cause):
+        return service
+    return stored
 
 
-async def release(services: Bucket[Service], released: ServiceReleased, _: Job) -> None:
+async def mark_released(services: Bucket[Service], released: ServiceReleased, _: Job) -> None:
     if service := await services.get(service_key(released.submission_id, released.run, released.role)):
-        await services.change(service.key, lambda known: (known or service).model_copy(update={"released": True}))
+        await services.change(service.key, lambda stored: (stored or service).model_copy(update={"released": True}))
 
 
-def needs_no_process(accepted: SubmissionAccepted) -> bool:
+def needs_no_predictor(accepted: SubmissionAccepted) -> bool:
     """The gateway itself answers for a blend or a function."""
     return not isinstance(accepted.submission, ModelSubmission)
 

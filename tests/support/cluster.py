@@ -1,11 +1,14 @@
 """A real Kubernetes API server on loopback, and a stand-in for KServe's controller."""
 
 import asyncio
+import gzip
 import json
+import os
 import ssl
 import subprocess
 import sys
 from contextlib import AsyncExitStack, contextmanager, suppress
+from pathlib import Path
 from urllib.parse import urlsplit
 
 import httpx
@@ -17,166 +20,193 @@ from tiltyard_tasks import cancel_and_wait
 
 SERVICES = "/apis/serving.kserve.io/v1beta1/namespaces/tiltyard/inferenceservices"
 PODS = "/api/v1/namespaces/tiltyard/pods"
-MERGE = {"Content-Type": "application/merge-patch+json"}
+MERGE_PATCH = {"Content-Type": "application/merge-patch+json"}
+ADMIN_TOKEN = "admin-token"
+ADMIN_HEADERS = {"Authorization": f"Bearer {ADMIN_TOKEN}"}
+
+
+def inference_service_crd():
+    """Reads KServe's real CustomResourceDefinition if OUTSIDE_TEST_DATA is set, and otherwise our minimal one."""
+    if folder := os.environ.get("OUTSIDE_TEST_DATA"):
+        return gzip.decompress(Path(folder, "kserve_inferenceservice_crd.yaml.gz").read_bytes())
+    return Path(__file__).with_name("inference_service_crd.yaml").read_bytes()
 
 
 class Cluster:
-    def __init__(self, folder, port, server):
-        self.folder, self.server, self.url = folder, server, f"https://127.0.0.1:{port}"
-        self._admin = self.kubeconfig("admin", "admin-token")
+    """An administrator's access to a running API server."""
 
-    def kubeconfig(self, name, token):
+    def __init__(self, folder, port, server):
+        self.folder = folder
+        self.server = server
+        self.url = f"https://127.0.0.1:{port}"
+        self.certificate = str(folder / "apiserver.crt")
+        self._admin_kubeconfig = self.write_kubeconfig("admin", ADMIN_TOKEN)
+
+    def write_kubeconfig(self, user, token):
         config = {
             "current-context": "test",
-            "contexts": [{"name": "test", "context": {"cluster": "test", "user": name}}],
+            "contexts": [{"name": "test", "context": {"cluster": "test", "user": user}}],
+            "clusters": [{"name": "test", "cluster": {"server": self.url, "certificate-authority": self.certificate}}],
+            "users": [{"name": user, "user": {"token": token}}],
         }
-        config["clusters"] = [
-            {"name": "test", "cluster": {"server": self.url, "certificate-authority": self.certificate}}
-        ]
-        (file := self.folder / f"{name}.json").write_text(
-            json.dumps(config | {"users": [{"name": name, "user": {"token": token}}]})
-        )
+        file = self.folder / f"{user}.json"
+        file.write_text(json.dumps(config))
         return file
 
-    @property
-    def certificate(self):
-        return str(self.folder / "apiserver.crt")
-
     def kubectl(self, *arguments, stdin=None):
-        command = [
-            servers.program("kubectl"),
-            "--kubeconfig",
-            self._admin,
-            "--cache-dir",
-            self.folder / "cache",
-            "-n",
-            "tiltyard",
-        ]
-        done = subprocess.run([*command, *arguments], input=stdin, capture_output=True, cwd=ROOT)
+        options = ["--kubeconfig", self._admin_kubeconfig, "--cache-dir", self.folder / "cache", "-n", "tiltyard"]
+        command = [servers.program("kubectl"), *options, *arguments]
+        done = subprocess.run(command, input=stdin, capture_output=True, cwd=ROOT)
         assert done.returncode == 0, done.stderr.decode()
         return done.stdout.decode()
 
     def client(self):
-        verify, headers = ssl.create_default_context(cafile=self.certificate), {"Authorization": "Bearer admin-token"}
-        return httpx.AsyncClient(base_url=self.url, verify=verify, headers=headers, trust_env=False, timeout=30)
+        tls = ssl.create_default_context(cafile=self.certificate)
+        return httpx.AsyncClient(base_url=self.url, verify=tls, headers=ADMIN_HEADERS, trust_env=False, timeout=30)
 
 
 @contextmanager
 def api_server(folder):
-    client, peer, port = servers.free_ports(3)
+    etcd_port, etcd_peer_port, port = servers.free_ports(3)
+    etcd_url = f"http://127.0.0.1:{etcd_port}"
     etcd = [
         servers.program("etcd"),
         "--data-dir=etcd",
         "--unsafe-no-fsync",
-        f"--listen-peer-urls=http://127.0.0.1:{peer}",
+        f"--listen-peer-urls=http://127.0.0.1:{etcd_peer_port}",
+        f"--listen-client-urls={etcd_url}",
+        f"--advertise-client-urls={etcd_url}",
     ]
-    etcd += [f"--{kind}-client-urls=http://127.0.0.1:{client}" for kind in ("listen", "advertise")]
-    (folder / "tokens.csv").write_text("admin-token,admin,1,system:masters\n")
+    (folder / "tokens.csv").write_text(f"{ADMIN_TOKEN},admin,1,system:masters\n")
     subprocess.run(["openssl", "genrsa", "-out", folder / "accounts.key", "2048"], check=True, capture_output=True)
-    flags = {"bind-address": "127.0.0.1", "advertise-address": "127.0.0.1", "secure-port": port, "cert-dir": folder}
-    flags |= {
-        "etcd-servers": f"http://127.0.0.1:{client}",
-        "endpoint-reconciler-type": "none",
-        "authorization-mode": "RBAC",
-    }
-    flags |= {
-        "token-auth-file": "tokens.csv",
-        "service-cluster-ip-range": "10.0.0.0/24",
-        "service-account-issuer": "test",
-    }
-    flags |= dict.fromkeys(("service-account-key-file", "service-account-signing-key-file"), "accounts.key")
+    kube_apiserver = [
+        servers.program("kube-apiserver"),
+        "--bind-address=127.0.0.1",
+        "--advertise-address=127.0.0.1",
+        f"--secure-port={port}",
+        f"--cert-dir={folder}",
+        f"--etcd-servers={etcd_url}",
+        "--endpoint-reconciler-type=none",
+        "--authorization-mode=RBAC",
+        "--token-auth-file=tokens.csv",
+        "--service-cluster-ip-range=10.0.0.0/24",
+        "--service-account-issuer=test",
+        "--service-account-key-file=accounts.key",
+        "--service-account-signing-key-file=accounts.key",
+    ]
 
     def is_ready():
         with suppress(httpx.TransportError, OSError):
-            verify, headers = (
-                ssl.create_default_context(cafile=folder / "apiserver.crt"),
-                {"Authorization": "Bearer admin-token"},
-            )
-            return httpx.get(
-                f"https://127.0.0.1:{port}/readyz", verify=verify, headers=headers, trust_env=False
-            ).is_success
+            tls = ssl.create_default_context(cafile=folder / "apiserver.crt")
+            response = httpx.get(f"https://127.0.0.1:{port}/readyz", verify=tls, headers=ADMIN_HEADERS, trust_env=False)
+            return response.is_success
+        return False
 
     with (
-        servers.running(etcd, folder, lambda: servers.listens(client)),
-        servers.running(
-            [servers.program("kube-apiserver"), *(f"--{n}={v}" for n, v in flags.items())], folder, is_ready
-        ) as server,
+        servers.running(etcd, folder, lambda: servers.listens(etcd_port)),
+        servers.running(kube_apiserver, folder, is_ready) as server,
     ):
         yield Cluster(folder, port, server)
 
 
 class Controller:
-    """Runs each service's two commands on loopback, and sets its status. With `trouble`, its pod never starts."""
+    """Runs each service's two commands on loopback, and sets its status.
+
+    A test may set `stuck_pod_status`. Where it gives a status for a service's name, that service's pod never starts.
+    """
 
     def __init__(self, http, artifacts, folder, secret):
-        self.http, self._artifacts, self._folder, self._secret = http, artifacts, folder, secret
-        self.trouble, self.running = lambda name: None, {}
+        self.http = http
+        self.stuck_pod_status = lambda name: None
+        self._artifacts = artifacts
+        self._folder = folder
+        self._secret = secret
+        self._pod_tasks = {}
 
     async def run(self):
         try:
             while True:
                 with suppress(httpx.HTTPError):
-                    found = {item["metadata"]["uid"]: item for item in (await self._send("GET", SERVICES))["items"]}
-                    for uid in found.keys() - self.running.keys():
-                        self.running[uid] = asyncio.create_task(self._keep(found[uid]))
-                    for uid in [uid for uid, task in self.running.items() if uid not in found or task.done()]:
-                        await cancel_and_wait(task := self.running.pop(uid))
-                        assert task.cancelled() or isinstance(task.exception(), httpx.HTTPError), repr(task.exception())
+                    await self._reconcile()
                 await asyncio.sleep(0.1)
         finally:
-            await cancel_and_wait(*self.running.values())
+            await cancel_and_wait(*self._pod_tasks.values())
+
+    async def _reconcile(self):
+        listing = await self._send("GET", SERVICES)
+        services = {service["metadata"]["uid"]: service for service in listing["items"]}
+        for uid in services.keys() - self._pod_tasks.keys():
+            self._pod_tasks[uid] = asyncio.create_task(self._run_pod(services[uid]))
+        ended_uids = [uid for uid, task in self._pod_tasks.items() if uid not in services or task.done()]
+        for uid in ended_uids:
+            task = self._pod_tasks.pop(uid)
+            await cancel_and_wait(task)
+            assert task.cancelled() or isinstance(task.exception(), httpx.HTTPError), repr(task.exception())
 
     async def _send(self, method, path, **request):
-        return (await self.http.request(method, path, **request)).raise_for_status().json()
+        response = await self.http.request(method, path, **request)
+        return response.raise_for_status().json()
 
-    async def _keep(self, service):
-        name, predictor = service["metadata"]["name"], service["spec"]["predictor"]
-        spec = {
-            field: part for field, part in predictor.items() if field not in ("labels", "minReplicas", "maxReplicas")
-        }
+    async def _set_status(self, path, status):
+        await self._send("PATCH", f"{path}/status", json={"status": status}, headers=MERGE_PATCH)
+
+    async def _run_pod(self, service):
+        name = service["metadata"]["name"]
+        predictor = service["spec"]["predictor"]
+        kserve_fields = ("labels", "minReplicas", "maxReplicas")
+        spec = {field: value for field, value in predictor.items() if field not in kserve_fields}
         pod = {"metadata": {"generateName": f"{name}-", "labels": predictor["labels"]}, "spec": spec}
         created = await self.http.post(PODS, json=pod)
         assert created.is_success, created.text  # The namespace enforces the restricted level.
         path = f"{PODS}/{created.json()['metadata']['name']}"
         try:
-            if status := self.trouble(name):
-                await self._send("PATCH", f"{path}/status", json={"status": status}, headers=MERGE)
+            if status := self.stuck_pod_status(name):
+                await self._set_status(path, status)
                 await asyncio.Event().wait()
             while True:
-                await self._serve(name, spec["containers"])
+                await self._run_containers(name, spec["containers"])
         finally:
             with suppress(httpx.HTTPError):
                 await self.http.delete(path, params={"gracePeriodSeconds": 0})
 
-    async def _serve(self, name, containers):
-        async def report(ready):
-            status = {
-                "conditions": [{"type": "Ready", "status": str(ready)}],
-                "address": {"url": f"http://127.0.0.1:{port}"},
-            }
-            await self._send("PATCH", f"{SERVICES}/{name}/status", json={"status": status}, headers=MERGE)
-
-        server_port, port = servers.free_ports(2)
+    async def _run_containers(self, name, containers):
+        """Serves until the last container, which is the predictor, exits."""
+        server_port, predictor_port = servers.free_ports(2)
         async with AsyncExitStack() as stack:
             for container in containers:
-                env = {
-                    e["name"]: e.get("value") or self._secret[e["valueFrom"]["secretKeyRef"]["key"]]
-                    for e in container["env"]
-                }
+                env = {variable["name"]: self._value_of(variable) for variable in container["env"]}
                 if uri := env.get("STORAGE_URI"):
-                    assert uri.startswith(self._artifacts.backend.location)
-                    models = await self._artifacts.fetch(urlsplit(uri).path.rpartition("/")[2], self._folder / name)
-                places = {"python": sys.executable, "8000": str(server_port), "--port=8080": f"--port={port}"}
-                command = [
-                    places.get(a, a).replace("/mnt/models", str(models)).replace(":8000/", f":{server_port}/")
-                    for a in container["command"]
-                ]
-                child = await stack.enter_async_context(
-                    start_child(with_lifeline([*command, "--host", "127.0.0.1"]), environment=env)
-                )
-            while not servers.listens(port):
+                    model_folder = await self._download(uri, name)
+                command = _local_command(container["command"], model_folder, server_port, predictor_port)
+                child = await stack.enter_async_context(start_child(with_lifeline(command), environment=env))
+            while not servers.listens(predictor_port):
                 assert child.status is None, child.lines
                 await asyncio.sleep(0.1)
-            await report(True)
+            await self._report(name, predictor_port, ready=True)
             await child.wait()
-        await report(False)
+        await self._report(name, predictor_port, ready=False)
+
+    def _value_of(self, variable):
+        return variable.get("value") or self._secret[variable["valueFrom"]["secretKeyRef"]["key"]]
+
+    async def _download(self, uri, name):
+        assert uri.startswith(self._artifacts.backend.location)
+        _, _, artifact = urlsplit(uri).path.rpartition("/")
+        return await self._artifacts.fetch(artifact, self._folder / name)
+
+    async def _report(self, name, port, *, ready):
+        status = {
+            "conditions": [{"type": "Ready", "status": str(ready)}],
+            "address": {"url": f"http://127.0.0.1:{port}"},
+        }
+        await self._set_status(f"{SERVICES}/{name}", status)
+
+
+def _local_command(command, model_folder, server_port, predictor_port):
+    """Rewrites a container's command for this machine's Python, folders and ports."""
+    whole_arguments = {"python": sys.executable, "8000": str(server_port), "--port=8080": f"--port={predictor_port}"}
+    local = []
+    for argument in command:
+        argument = whole_arguments.get(argument, argument)
+        local.append(argument.replace("/mnt/models", str(model_folder)).replace(":8000/", f":{server_port}/"))
+    return [*local, "--host", "127.0.0.1"]

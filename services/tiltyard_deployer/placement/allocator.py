@@ -1,4 +1,4 @@
-"""Hands out this machine's devices. Services that find no room wait in order; a profiler's replica never does."""
+"""Allocates this machine's devices. Services that do not fit wait in order; a profiler's replica never waits."""
 
 import asyncio
 import math
@@ -10,118 +10,152 @@ import psutil
 
 from tiltyard.errors import PermanentError
 from tiltyard.events import Hardware
-from tiltyard_deployer.placement.gpu_selection import USABLE, Need, Place, place
+from tiltyard_deployer.placement.gpu_selection import Placement, place
+from tiltyard_deployer.placement.memory_estimate import MemoryEstimate
 from tiltyard_hardware.discovery import Gpu, cpu_name
 from tiltyard_settings import Settings
 
+USABLE_GPU_FRACTION = 0.95
+"""The share of a GPU that is allocated. The driver and fragments take the rest."""
 
-class NoRoom(Exception):
-    pass
+
+class NoCapacity(Exception):
+    """A profiler's replica does not fit at the moment."""
 
 
-class Wait(NamedTuple):
+class WaitStatus(NamedTuple):
     reason: str | None
-    """None when the wait is over."""
+    """It is None when the wait is over."""
     needs_room: bool = False
 
 
-Tell = Callable[[Wait], Awaitable[None]]
+WaitCallback = Callable[[WaitStatus], Awaitable[None]]
 
 
-class Devices:
-    def __init__(self, settings: Settings, gpus: list[Gpu], memory: float | None = None) -> None:
-        """`memory` is what there is without GPUs, by default this machine's."""
+class DeviceAllocator:
+    def __init__(self, settings: Settings, gpus: list[Gpu], host_memory: float | None = None) -> None:
+        """`host_memory` is the capacity where there are no GPUs. By default it is this machine's memory."""
         self.gpus = gpus
-        self.places: dict[str, Place] = {}
-        limit = settings.serving_memory_gb * 1e9 if settings.serving_memory_gb else None
-        self._capacities = [min(gpu.memory * USABLE, limit or math.inf) for gpu in gpus]
-        if gpus:  # Judges and the quantizer run on the first.
-            self._capacities[0] -= settings.worker_gpu_gb * 1e9
-        else:
-            self._capacities = [limit or memory or psutil.virtual_memory().total]
-        self._shares_this_machine = not gpus and memory is None
-        self._most = settings.max_served or math.inf
+        self.placements: dict[str, Placement] = {}
+        self._capacities = _device_capacities(settings, gpus, host_memory)
+        self._uses_local_ram = not gpus and host_memory is None
+        self._max_served = settings.max_served or math.inf
         self._queue: list[str] = []
-        self._blocked: str | None = None
-        self._replicas: set[str] = set()
-        self._returns = 0
+        self._blocked_key: str | None = None  # The head of the queue, once it has been found not to fit.
+        self._replica_keys: set[str] = set()
+        self._release_count = 0
         self._changed = asyncio.Event()
 
-    def line_up(self, key: str) -> None:
-        """Fixes its turn before its need is known."""
-        if key not in self._queue and key not in self.places:
+    def enqueue(self, key: str) -> None:
+        """Fixes a service's position in the queue before its memory estimate is known."""
+        if key not in self._queue and key not in self.placements:
             self._queue.append(key)
 
-    async def take(self, key: str, need: Need, tell: Tell) -> Place:
-        """The place is the service's until `give_back`, so that a restart never queues."""
-        self.line_up(key)
-        told = None
+    async def allocate(self, key: str, memory: MemoryEstimate, on_wait: WaitCallback) -> Placement:
+        """Waits for a placement. It is the service's until `release`, so that a restart never queues."""
+        self.enqueue(key)
         try:
-            if place(need, self._capacities, ()) is None:
-                raise PermanentError(
-                    f"Serving it takes about {need.total / 1e9:.3g} GB, and the largest device has "
-                    f"{max(self._capacities) / 1e9:.3g} GB for models. Submit a smaller model or profile, or have the "
-                    "operator check TILTYARD_SERVING_MEMORY_GB and TILTYARD_WORKER_GPU_GB."
-                )
-            while not self._try(key, need):
-                changed, state = self._changed, self._returns if self._queue[0] == key else -1
-                if self._blocked and state != told:  # The first asks again whenever a place was not enough.
-                    told = state
-                    await tell(self._wait_of(key, need))
-                await changed.wait()
+            self._check_could_ever_fit(memory)
+            reported_a_wait = await self._wait_until_placed(key, memory, on_wait)
         finally:
-            self._leave_queue(key)
-        if told is not None:
-            await tell(Wait(None))
-        return self.places[key]
+            self._dequeue(key)
+        if reported_a_wait:
+            await on_wait(WaitStatus(reason=None))
+        return self.placements[key]
 
-    def take_beside(self, key: str, twin: str) -> None:
-        """A place like the twin's, now or not at all."""
-        if key not in self.places:
-            if twin not in self.places or self._blocked or (found := self._find(self.places[twin].need)) is None:
-                raise NoRoom
-            if self._shares_this_machine and found.need.total > psutil.virtual_memory().available:
-                raise NoRoom
-            self.places[key] = found
-            self._replicas.add(key)
+    def allocate_replica(self, key: str, serving_key: str) -> None:
+        """Gives a profiler's replica as much memory as the serving one has, at once, or raises NoCapacity."""
+        if key in self.placements:
+            return
+        if serving_key not in self.placements or self._blocked_key:
+            raise NoCapacity
+        placement = self._find_placement(self.placements[serving_key].memory)
+        if placement is None:
+            raise NoCapacity
+        if self._uses_local_ram and placement.memory.total_bytes > psutil.virtual_memory().available:
+            raise NoCapacity
+        self.placements[key] = placement
+        self._replica_keys.add(key)
 
-    async def give_back(self, key: str) -> None:
-        self._returns += self.places.pop(key, None) is not None
-        self._replicas.discard(key)
-        self._leave_queue(key)
+    async def release(self, key: str) -> None:
+        if key in self.placements:
+            del self.placements[key]
+            self._release_count += 1
+        self._replica_keys.discard(key)
+        self._dequeue(key)
 
     def hardware(self, key: str) -> Hardware:
         if not self.gpus:
             return Hardware(cpu=cpu_name())
-        devices = self.places[key].devices if key in self.places else ()
+        devices = self.placements[key].devices if key in self.placements else ()
         return Hardware(gpu_counts=Counter(self.gpus[device].name for device in devices))
 
-    def _find(self, need: Need) -> Place | None:
-        return place(need, self._capacities, self.places.values()) if len(self.places) < self._most else None
+    def _check_could_ever_fit(self, memory: MemoryEstimate) -> None:
+        if place(memory, self._capacities, existing=()) is None:
+            raise PermanentError(
+                f"Serving it takes about {memory.total_bytes / 1e9:.3g} GB, and the largest device has "
+                f"{max(self._capacities) / 1e9:.3g} GB for models. Submit a smaller model or profile, or have the "
+                "operator check TILTYARD_SERVING_MEMORY_GB and TILTYARD_WORKER_GPU_GB."
+            )
 
-    def _try(self, key: str, need: Need) -> bool:
-        if key not in self.places and self._queue[0] == key:
-            if found := self._find(need):
-                self.places[key] = found
-            elif self._blocked != key:
-                self._blocked = key
-                self._notify()
-        return key in self.places
+    async def _wait_until_placed(self, key: str, memory: MemoryEstimate, on_wait: WaitCallback) -> bool:
+        """Waits in the queue, and returns whether `on_wait` was called.
 
-    def _wait_of(self, key: str, need: Need) -> Wait:
+        A service reports its wait once. At the head of the queue it reports again, and then after each release that did
+        not free enough.
+        """
+        has_reported = False
+        releases_at_last_report = None
+        while not self._try_to_place(key, memory):
+            changed = self._changed  # Taken before the report, so that a change during it is not missed.
+            releases = self._release_count if self._queue[0] == key else None
+            if self._blocked_key and (not has_reported or releases != releases_at_last_report):
+                has_reported = True
+                releases_at_last_report = releases
+                await on_wait(self._wait_status(key, memory))
+            await changed.wait()
+        return has_reported
+
+    def _find_placement(self, memory: MemoryEstimate) -> Placement | None:
+        if len(self.placements) >= self._max_served:
+            return None
+        return place(memory, self._capacities, self.placements.values())
+
+    def _try_to_place(self, key: str, memory: MemoryEstimate) -> bool:
+        if key not in self.placements and self._queue[0] == key:
+            if placement := self._find_placement(memory):
+                self.placements[key] = placement
+            elif self._blocked_key != key:
+                self._blocked_key = key
+                self._wake_waiters()
+        return key in self.placements
+
+    def _wait_status(self, key: str, memory: MemoryEstimate) -> WaitStatus:
         if ahead := self._queue.index(key):
-            return Wait(f"Waiting for a place, with {ahead} ahead of it.")
-        if len(self.places) >= self._most:
-            reason = f"Waiting for a place: {len(self.places)} are in use, and TILTYARD_MAX_SERVED is {self._most}."
+            return WaitStatus(f"Waiting for a place, with {ahead} ahead of it.")
+        in_use = len(self.placements)
+        if in_use >= self._max_served:
+            reason = f"Waiting for a place: {in_use} are in use, and TILTYARD_MAX_SERVED is {self._max_served}."
         else:
-            reason = f"Waiting for {need.total / 1e9:.3g} GB of memory to be free."
-        return Wait(reason, needs_room=not self._replicas)  # A profiler's replica leaves by itself.
+            reason = f"Waiting for {memory.total_bytes / 1e9:.3g} GB of memory to be free."
+        return WaitStatus(reason, needs_room=not self._replica_keys)  # A profiler's replica leaves by itself.
 
-    def _leave_queue(self, key: str) -> None:
+    def _dequeue(self, key: str) -> None:
         self._queue = [other for other in self._queue if other != key]
-        self._blocked = None if self._blocked == key else self._blocked
-        self._notify()
+        if self._blocked_key == key:
+            self._blocked_key = None
+        self._wake_waiters()
 
-    def _notify(self) -> None:
+    def _wake_waiters(self) -> None:
         self._changed.set()
         self._changed = asyncio.Event()
+
+
+def _device_capacities(settings: Settings, gpus: list[Gpu], host_memory: float | None) -> list[float]:
+    """Works out the bytes that each device has for models. Without GPUs, the host is the only device."""
+    limit = settings.serving_memory_gb * 1e9 if settings.serving_memory_gb else None
+    if not gpus:
+        return [limit or host_memory or psutil.virtual_memory().total]
+    capacities = [min(gpu.memory * USABLE_GPU_FRACTION, limit or math.inf) for gpu in gpus]
+    capacities[0] -= settings.worker_gpu_gb * 1e9  # Judges and the quantizer run on the first GPU.
+    return capacities

@@ -1,79 +1,74 @@
-"""How much memory a service needs, and which devices it gets. Pure functions."""
+"""Chooses a service's GPUs: among this machine's devices, or from the GPU table for KServe. Pure functions."""
 
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from typing import Any
 
+from tiltyard.errors import PermanentError
 from tiltyard.events import ModelFacts
-from tiltyard_hardware.engines import bytes_per_weight, uses_completions_server
-from tiltyard_protocols.predictor import BATCH_TOKENS
+from tiltyard_deployer.placement.memory_estimate import MemoryEstimate, estimate_memory
 from tiltyard_settings import Settings
+from tiltyard_settings.model import GpuRow
 
-PROCESS_BYTES = 1e9
-"""Code, a CUDA context, and activations."""
-USABLE = 0.95
-"""The share of a GPU that is handed out. The driver and fragments take the rest."""
-
-
-@dataclass(frozen=True)
-class Need:
-    model: float
-    """The weights, and the keys and values. A completions server can spread them over several GPUs."""
-    reward: float = 0.0
-    heads: int = 1
-    """The number of GPUs must divide it. It is 1 where the model cannot be spread."""
-
-    @property
-    def total(self) -> float:
-        return self.model + PROCESS_BYTES + self.reward
+POD_GPU_FRACTION = 0.9
+"""The share of each of its GPUs that vLLM takes in a KServe pod."""
 
 
 @dataclass(frozen=True)
-class Place:
+class Placement:
+    """The devices that a service runs on. Its reward model is on the first of them."""
+
     devices: tuple[int, ...]
-    need: Need
+    memory: MemoryEstimate
 
     @property
-    def engine_bytes(self) -> float:
-        """On each of the devices."""
-        return self.need.model / len(self.devices) + PROCESS_BYTES
+    def engine_bytes_per_device(self) -> float:
+        return self.memory.engine_bytes_per_device(len(self.devices))
 
     def bytes_on(self, device: int) -> float:
-        return (device in self.devices) * self.engine_bytes + (device == self.devices[0]) * self.need.reward
+        if device == self.devices[0]:
+            return self.engine_bytes_per_device + self.memory.reward_bytes
+        return self.engine_bytes_per_device if device in self.devices else 0.0
 
 
-def estimate(model: ModelFacts, config: dict[str, Any], reward_bytes: int, settings: Settings, on_gpu: bool) -> Need:
-    server = uses_completions_server(settings, on_gpu)
-    expanded = not server and (config.get("quantization_config") or {}).get("dequantize")
-    weights = model.num_parameters * bytes_per_weight("none" if expanded else model.profile, settings, on_gpu)
-    sizes = config.get("text_config") or config
+def place(memory: MemoryEstimate, capacities: Sequence[float], existing: Iterable[Placement]) -> Placement | None:
+    """Places a service on this machine, or returns None if it does not fit beside the existing ones.
 
-    def size(*names: str, default: int = 1) -> int:
-        return next((sizes[name] for name in names if isinstance(sizes.get(name), int) and sizes[name] > 0), default)
-
-    heads = size("num_attention_heads", "n_head")
-    width = size("num_key_value_heads", default=heads) * size(
-        "head_dim", default=size("hidden_size", "n_embd") // heads
-    )
-    tokens = max(BATCH_TOKENS, settings.max_input_tokens + settings.max_output_tokens)
-    cache = 2 * size("num_hidden_layers", "n_layer") * width * tokens * (2 if on_gpu else 4)
-    cache += 0 if server else int(settings.prefix_cache_gb * 1e9)
-    reward = reward_bytes * (1.2 if on_gpu else 2) + bool(reward_bytes and server) * PROCESS_BYTES
-    return Need(max(weights, model.size_bytes) + cache, reward, heads if server else 1)
-
-
-def place(need: Need, capacities: Sequence[float], taken: Iterable[Place]) -> Place | None:
-    """On as few devices as could ever hold it, and on the fullest that still can, so that large gaps stay whole."""
-    taken = list(taken)
-    free = [room - sum(other.bytes_on(device) for other in taken) for device, room in enumerate(capacities)]
-    for count in (count for count in range(1, len(capacities) + 1) if need.heads % count == 0):
-        if _fit(need, count, capacities):
-            return _fit(need, count, free)
+    It gets as few devices as could ever hold it, and the fullest that still can, so that large gaps stay whole.
+    """
+    existing = list(existing)
+    free_bytes = [
+        capacity - sum(other.bytes_on(device) for other in existing) for device, capacity in enumerate(capacities)
+    ]
+    for device_count in range(1, len(capacities) + 1):
+        if memory.can_spread_over(device_count) and _best_fit(memory, device_count, capacities):
+            return _best_fit(memory, device_count, free_bytes)
     return None
 
 
-def _fit(need: Need, count: int, free: Sequence[float]) -> Place | None:
-    share, fullest_first = need.model / count + PROCESS_BYTES, sorted(range(len(free)), key=free.__getitem__)
-    first = next((device for device in fullest_first if free[device] >= share + need.reward), None)
-    others = [device for device in fullest_first if free[device] >= share and device != first][: count - 1]
-    return Place((first, *others), need) if first is not None and len(others) == count - 1 else None
+def _best_fit(memory: MemoryEstimate, device_count: int, free_bytes: Sequence[float]) -> Placement | None:
+    engine_bytes = memory.engine_bytes_per_device(device_count)
+    fullest_first = sorted(range(len(free_bytes)), key=lambda device: free_bytes[device])
+    fit_engine = [device for device in fullest_first if free_bytes[device] >= engine_bytes]
+    fit_reward_too = [device for device in fit_engine if free_bytes[device] >= engine_bytes + memory.reward_bytes]
+    if not fit_reward_too or len(fit_engine) < device_count:
+        return None
+    first = fit_reward_too[0]
+    others = [device for device in fit_engine if device != first]
+    return Placement((first, *others[: device_count - 1]), memory)
+
+
+def choose_gpus(model: ModelFacts, config: dict[str, Any], settings: Settings) -> GpuRow:
+    """Chooses the GPUs of a KServe pod: the first row of the GPU table that holds the model."""
+    vllm_settings = settings.model_copy(update={"engine": "server"})
+    memory = estimate_memory(model.model_copy(update={"size_bytes": 0}), config, 0, vllm_settings, on_gpu=True)
+    for row in settings.gpu_table:
+        fits = memory.engine_bytes_per_device(row.count) <= row.memory_gb * 1e9 * POD_GPU_FRACTION
+        takes_profile = not row.profiles or model.profile in row.profiles
+        if fits and takes_profile and memory.can_spread_over(row.count):
+            return row
+    raise PermanentError(
+        f"Serving it takes about {memory.total_bytes / 1e9:.3g} GB, and no row of TILTYARD_GPU_TABLE holds that in the "
+        f"profile {model.profile} with {memory.attention_heads} attention heads. "
+        "Submit a smaller model or profile, or add a row."
+    )

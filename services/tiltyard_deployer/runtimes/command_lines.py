@@ -1,11 +1,11 @@
-"""The commands of a service's processes."""
+"""Builds the command lines of a service's processes: the predictor, and the completions server."""
 
 import math
 import shlex
 from pathlib import Path
 from typing import Any
 
-from tiltyard_deployer.placement.gpu_selection import Place
+from tiltyard_deployer.placement.gpu_selection import Placement
 from tiltyard_hardware.discovery import Gpu
 from tiltyard_process.child import python_module
 from tiltyard_settings import Settings
@@ -29,16 +29,33 @@ def predictor_command(
 
 
 def server_command(
-    model: Path, config: dict[str, Any], name: str, port: int, place: Place, gpus: list[Gpu], settings: Settings
+    model: Path, config: dict[str, Any], name: str, port: int, placement: Placement, gpus: list[Gpu], settings: Settings
 ) -> list[str]:
-    share = place.engine_bytes / min(gpus[device].memory for device in place.devices) if gpus else 1
-    device = ",".join(gpus[device].uuid for device in place.devices) if gpus else "cpu"
-    values = {"model": model, "name": name, "port": port, "device": device, "gpus": len(place.devices)}
-    return fill_server_command(config, settings, fraction=f"{math.floor(share * 1000) / 1000:g}", **values)
+    """Builds the command of a completions server on this machine, which takes only its placement's share of a GPU."""
+    if gpus:
+        placed_gpus = [gpus[index] for index in placement.devices]
+        fraction = placement.engine_bytes_per_device / min(gpu.memory for gpu in placed_gpus)
+        device = ",".join(gpu.uuid for gpu in placed_gpus)
+    else:
+        fraction = 1
+        device = "cpu"
+    rounded_down = math.floor(fraction * 1000) / 1000
+    return fill_server_command(
+        config,
+        settings,
+        model=model,
+        name=name,
+        port=port,
+        device=device,
+        gpus=len(placement.devices),
+        fraction=f"{rounded_down:g}",
+    )
 
 
 def fill_server_command(config: dict[str, Any], settings: Settings, **values: object) -> list[str]:
-    """The template is split before it is filled, so that a value is always one argument."""
-    sizes, longest = config.get("text_config") or config, settings.max_input_tokens + settings.max_output_tokens
-    length = min(longest, sizes.get("max_position_embeddings") or sizes.get("n_positions") or longest)
-    return [argument.format(max_length=length, **values) for argument in shlex.split(settings.server_command)]
+    """Fills in TILTYARD_SERVER_COMMAND. The template is split first, so that a value is always one argument."""
+    text_config = config.get("text_config") or config
+    token_limit = settings.max_input_tokens + settings.max_output_tokens
+    context_length = text_config.get("max_position_embeddings") or text_config.get("n_positions") or token_limit
+    max_length = min(token_limit, context_length)
+    return [argument.format(max_length=max_length, **values) for argument in shlex.split(settings.server_command)]

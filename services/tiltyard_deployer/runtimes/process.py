@@ -16,10 +16,11 @@ from tiltyard.errors import PermanentError, TransientError
 from tiltyard.events import Hardware
 from tiltyard_artifacts import Artifacts
 from tiltyard_artifacts.staging import remove_folder
-from tiltyard_deployer.placement.allocator import Devices, Tell
-from tiltyard_deployer.placement.gpu_selection import Place, estimate
+from tiltyard_deployer.placement.allocator import DeviceAllocator, WaitCallback
+from tiltyard_deployer.placement.gpu_selection import Placement
+from tiltyard_deployer.placement.memory_estimate import estimate_memory
 from tiltyard_deployer.runtimes.command_lines import predictor_command, server_command
-from tiltyard_deployer.runtimes.interface import Running, Say
+from tiltyard_deployer.runtimes.interface import LogCallback, RunningService
 from tiltyard_hardware.engines import uses_completions_server
 from tiltyard_hub import open_classifier
 from tiltyard_process.child import Child, start_child, with_lifeline
@@ -30,92 +31,101 @@ from tiltyard_settings import Settings
 from tiltyard_tasks import until_first_ends
 
 SERVER_KEY_VARIABLES = ("VLLM_API_KEY", "LLAMA_API_KEY")
+MAX_LOG_LINES = 10
 
 
 class ProcessRuntime:
     outlives_deployer = False
 
-    def __init__(self, settings: Settings, artifacts: Artifacts, devices: Devices) -> None:
+    def __init__(self, settings: Settings, artifacts: Artifacts, allocator: DeviceAllocator) -> None:
         self._settings = settings
         self._artifacts = artifacts
-        self.devices = devices
-        self._with_server = uses_completions_server(settings, bool(devices.gpus))
+        self.allocator = allocator
+        self._on_gpu = bool(allocator.gpus)
+        self._uses_server = uses_completions_server(settings, self._on_gpu)
         # vLLM measures the GPU's free memory as it starts, and a neighbour that is starting too spoils the figure.
-        self._starting = asyncio.Lock() if self._with_server else nullcontext()
-        self._lines: dict[str, deque[str]] = defaultdict(lambda: deque(maxlen=10))
+        self._startup_lock = asyncio.Lock() if self._uses_server else nullcontext()
+        self._log_lines: dict[str, deque[str]] = defaultdict(lambda: deque(maxlen=MAX_LOG_LINES))
 
     @asynccontextmanager
-    async def start(self, service: Service, say: Say, tell: Tell) -> AsyncIterator[Running]:
-        """Yields once the predictor is ready. It is gone when the block ends. A profiler's replica may raise NoRoom."""
-        settings, on_gpu = self._settings, bool(self.devices.gpus)
+    async def start(self, service: Service, log: LogCallback, on_wait: WaitCallback) -> AsyncIterator[RunningService]:
+        """Yields once the predictor is ready. Its processes are gone when the block ends."""
+        settings = self._settings
         if service.role == "profiler":
-            self.devices.take_beside(service.key, service.twin_key)
-        model = await self._artifacts.fetch(service.model.artifact, self._spare_folder(service))
-        config = json.loads((model / "config.json").read_bytes())
+            self.allocator.allocate_replica(service.key, service.twin_key)
+        model_folder = await self._artifacts.fetch(service.model.artifact, self._download_folder(service))
+        config = json.loads((model_folder / "config.json").read_bytes())
         async with AsyncExitStack() as stack:
-            reward = None
+            reward_folder = None
             if repo := service.model.reward_repo:
-                reward = await stack.enter_async_context(
-                    open_classifier(repo, service.model.reward_commit, settings, say)
-                )
-            need = estimate(service.model, config, _weight_bytes(reward), settings, on_gpu)
-            place = await self.devices.take(service.key, need, tell)
+                reward_download = open_classifier(repo, service.model.reward_commit, settings, log)
+                reward_folder = await stack.enter_async_context(reward_download)
+            memory = estimate_memory(service.model, config, _weight_file_bytes(reward_folder), settings, self._on_gpu)
+            placement = await self.allocator.allocate(service.key, memory, on_wait)
+            environment = self._environment(service, placement)
             children: dict[str, Child] = {}
 
-            async def launch(role: str, command: list[str], *sockets: int) -> None:
-                options: dict[str, Any] = {"lines": self._lines[service.key], "pass_fds": sockets}
-                starting = start_child(command, environment=self._environment(service, place), **options)
-                children[role] = await stack.enter_async_context(starting)
+            async def launch(name: str, command: list[str], *sockets: int) -> None:
+                lines = self._log_lines[service.key]
+                child = start_child(command, environment=environment, lines=lines, pass_fds=sockets)
+                children[name] = await stack.enter_async_context(child)
 
-            async with self._starting:
-                server = None
-                if self._with_server:
-                    server, command = self._server(service, model, config, place)
+            async with self._startup_lock:
+                server_url = None
+                if self._uses_server:
+                    server_url, command = self._server_url_and_command(service, model_folder, config, placement)
                     await launch("completions server", with_lifeline(command))
                 with listen(settings.predictor_host, 0) as listener:  # Once we close ours, it dies with the child.
-                    address, socket = url_of(listener), listener.fileno()
-                    await launch("predictor", predictor_command(model, reward, socket, server, settings), socket)
-                await say(f"Started the predictor of {service.name}.")
-                ready = await self._ready(service, address, children)
-            await say(f"It runs on {ready.engine}")
-            device = ("cuda" if on_gpu else "cpu") if server else ready.device
-            yield Running(address, device, partial(_first_ending, children))
+                    address = url_of(listener)
+                    command = predictor_command(model_folder, reward_folder, listener.fileno(), server_url, settings)
+                    await launch("predictor", command, listener.fileno())
+                await log(f"Started the predictor of {service.name}.")
+                readiness = await self._wait_until_ready(service, address, children)
+            await log(f"It runs on {readiness.engine}")
+            yield RunningService(address, self._generating_device(readiness), partial(_wait_for_first_exit, children))
 
     def hardware(self, service: Service) -> Hardware:
-        """The serving replica's, for a profiler that has no place of its own."""
-        placed = service.key in self.devices.places
-        return self.devices.hardware(service.key if placed else service.twin_key)
+        """A profiler's replica that has no placement of its own is given the serving replica's hardware."""
+        is_placed = service.key in self.allocator.placements
+        return self.allocator.hardware(service.key if is_placed else service.twin_key)
 
-    def last_lines(self, key: str) -> list[str]:
-        return list(self._lines.get(key, ()))
+    def last_log_lines(self, key: str) -> list[str]:
+        return list(self._log_lines.get(key, ()))
 
-    async def clear(self, service: Service) -> None:
-        self._lines.pop(service.key, None)
-        await self.devices.give_back(service.key)
-        await remove_folder(self._spare_folder(service))
+    async def remove(self, service: Service) -> None:
+        self._log_lines.pop(service.key, None)
+        await self.allocator.release(service.key)
+        await remove_folder(self._download_folder(service))
 
-    async def remove_orphans(self, wanted: Callable[[], Collection[str]]) -> None:
-        """Its children die with a deployer, so only downloads can be left."""
+    async def remove_orphans(self, active_keys: Callable[[], Collection[str]]) -> None:
+        """A deployer's children die with it, so only downloads can be left."""
         for folder in list((self._settings.home / "serving").glob("*")):
-            if folder.name not in wanted():
+            if folder.name not in active_keys():
                 await remove_folder(folder)
 
-    def _spare_folder(self, service: Service) -> Path:
+    def _download_folder(self, service: Service) -> Path:
         return self._settings.home / "serving" / service.key
 
-    def _environment(self, service: Service, place: Place) -> dict[str, str]:
-        environment = dict.fromkeys((TOKEN_VARIABLE, *SERVER_KEY_VARIABLES), service.token) | {
-            "VLLM_NO_USAGE_STATS": "1"
-        }
-        if gpus := self.devices.gpus:
-            environment["CUDA_VISIBLE_DEVICES"] = ",".join(gpus[device].uuid for device in place.devices)
+    def _generating_device(self, readiness: Readiness) -> str:
+        if not self._uses_server:
+            return readiness.device
+        return "cuda" if self._on_gpu else "cpu"
+
+    def _environment(self, service: Service, placement: Placement) -> dict[str, str]:
+        environment = dict.fromkeys((TOKEN_VARIABLE, *SERVER_KEY_VARIABLES), service.token)
+        environment["VLLM_NO_USAGE_STATS"] = "1"
+        if gpus := self.allocator.gpus:
+            environment["CUDA_VISIBLE_DEVICES"] = ",".join(gpus[device].uuid for device in placement.devices)
         return environment
 
-    def _server(self, service: Service, model: Path, config: dict[str, Any], place: Place) -> tuple[str, list[str]]:
-        """Its base URL and its command."""
+    def _server_url_and_command(
+        self, service: Service, model_folder: Path, config: dict[str, Any], placement: Placement
+    ) -> tuple[str, list[str]]:
         with listen("127.0.0.1", 0) as probe:
-            url, port = f"{url_of(probe)}/v1", probe.getsockname()[1]
-        command = server_command(model, config, service.name, port, place, self.devices.gpus, self._settings)
+            url = f"{url_of(probe)}/v1"
+            _, port = probe.getsockname()
+        gpus = self.allocator.gpus
+        command = server_command(model_folder, config, service.name, port, placement, gpus, self._settings)
         if not shutil.which(command[0]):
             raise PermanentError(
                 f"The program {command[0]} is not installed. Install it, correct TILTYARD_SERVER_COMMAND, "
@@ -123,39 +133,46 @@ class ProcessRuntime:
             )
         return url, command
 
-    async def _ready(self, service: Service, address: str, children: dict[str, Child]) -> Readiness:
-        """The request waits in the socket's queue until the model is loaded."""
-        limit, predictor, answers = self._settings.startup_timeout, children["predictor"], []
+    async def _wait_until_ready(self, service: Service, address: str, children: dict[str, Child]) -> Readiness:
+        """Sends one readiness probe, which waits in the socket's queue until the model is loaded."""
+        timeout = self._settings.startup_timeout
+        predictor = children["predictor"]
+        readiness: Readiness | None = None
 
-        async def ask() -> None:
+        async def probe() -> None:
+            nonlocal readiness
             async with httpx.AsyncClient(timeout=None, trust_env=False) as http:
                 try:
                     response = await http.get(f"{address}/readyz", headers={"Authorization": f"Bearer {service.token}"})
-                    answers.append(Readiness.model_validate_json(response.content))
+                    readiness = Readiness.model_validate_json(response.content)
                 except httpx.TransportError:
                     await predictor.wait()
 
         try:
-            async with asyncio.timeout(limit):
-                await until_first_ends(ask(), _first_ending(children))
+            async with asyncio.timeout(timeout):
+                await until_first_ends(probe(), _wait_for_first_exit(children))
         except TimeoutError:
             reason = (
-                f"The predictor was not ready after {limit:g} s. A large model needs more: TILTYARD_STARTUP_TIMEOUT."
+                f"The predictor was not ready after {timeout:g} s. A large model needs more: TILTYARD_STARTUP_TIMEOUT."
             )
             raise PermanentError(with_log_lines(reason, list(predictor.lines))) from None
-        if answers:
-            return answers[0]
+        if readiness is not None:
+            return readiness
         if predictor.status == CANNOT_LOAD:
             raise PermanentError(predictor.lines[-1])
-        raise TransientError(f"{await _first_ending(children)} before it was ready")
+        exit_reason = await _wait_for_first_exit(children)
+        raise TransientError(f"{exit_reason} before it was ready")
 
 
-async def _first_ending(children: dict[str, Child]) -> str:
+async def _wait_for_first_exit(children: dict[str, Child]) -> str:
+    """Waits until one of the processes exits, and says which one and how."""
     await until_first_ends(*(child.wait() for child in children.values()))
-    role, child = next((role, child) for role, child in children.items() if child.status is not None)
-    return f"The {role} {await child.wait()}"
+    name = next(name for name, child in children.items() if child.status is not None)
+    how = await children[name].wait()
+    return f"The {name} {how}"
 
 
-def _weight_bytes(folder: Path | None) -> int:
-    files = folder.iterdir() if folder else ()
-    return sum(path.stat().st_size for path in files if path.suffix in (".safetensors", ".bin"))
+def _weight_file_bytes(folder: Path | None) -> int:
+    if folder is None:
+        return 0
+    return sum(path.stat().st_size for path in folder.iterdir() if path.suffix in (".safetensors", ".bin"))

@@ -1,7 +1,6 @@
 """One suite for both runtimes, and KServe's from event to teardown. The deployer has only its own role's rights."""
 
 import asyncio
-import gzip
 import json
 import shlex
 import sys
@@ -13,7 +12,7 @@ import yaml
 
 from benchmarks.llama_cpp import write_gguf
 from tests.support import servers, tiny
-from tests.support.cluster import PODS, SERVICES, Controller, api_server
+from tests.support.cluster import PODS, SERVICES, Controller, api_server, inference_service_crd
 from tests.support.commands import TILTYARD, environment, finished
 from tests.support.installation import HELLO, predictors, running
 from tests.support.waiting import eventually
@@ -21,8 +20,8 @@ from tiltyard.errors import PermanentError
 from tiltyard.events import ModelFacts
 from tiltyard_artifacts import open_artifacts
 from tiltyard_cli.embedded.host import hosting
-from tiltyard_cli.embedded.services import SERVICES as ALL
-from tiltyard_deployer.placement.allocator import Devices
+from tiltyard_cli.embedded.services import SERVICES as ALL_SERVICES
+from tiltyard_deployer.placement.allocator import DeviceAllocator
 from tiltyard_deployer.runtimes.kserve.api_client import open_cluster
 from tiltyard_deployer.runtimes.kserve.runtime import KServeRuntime
 from tiltyard_deployer.runtimes.process import ProcessRuntime
@@ -37,13 +36,13 @@ UNSCHEDULABLE = {
 
 
 @pytest.fixture(scope="session")
-def cluster(tmp_path_factory, outside_data):
+def cluster(tmp_path_factory):
     with api_server(tmp_path_factory.mktemp("cluster")) as started:
-        definition = gzip.decompress((outside_data / "kserve_inferenceservice_crd.yaml.gz").read_bytes())
-        started.kubectl("apply", "--server-side", "-f", "-", stdin=definition)
+        started.kubectl("apply", "--server-side", "-f", "-", stdin=inference_service_crd())
         started.kubectl("apply", "-f", "k8s/base/namespace.yaml", "-f", "k8s/base/rbac.yaml")
         started.kubectl("wait", "--for=jsonpath={.status.acceptedNames.kind}=InferenceService", "crd", "--all")
-        started.deployer = started.kubeconfig("deployer", started.kubectl("create", "token", "deployer").strip())
+        token = started.kubectl("create", "token", "deployer").strip()
+        started.deployer_kubeconfig = started.write_kubeconfig("deployer", token)
         yield started
 
 
@@ -54,8 +53,8 @@ def model(tmp_path):
 
 @pytest.fixture
 async def kserve(cluster, settings, s3_url, model, tmp_path, monkeypatch):
-    """The settings, and the controller. llama.cpp stands in for vLLM."""
-    monkeypatch.setenv("KUBECONFIG", str(cluster.deployer))
+    """Yields the settings and the controller. llama.cpp stands in for vLLM."""
+    monkeypatch.setenv("KUBECONFIG", str(cluster.deployer_kubeconfig))
     server = shlex.join(servers.llama_server(write_gguf(model, tmp_path / "m.gguf", q8_0=False))) + " --port {port}"
     changes = {"runtime": "kserve", "artifact_url": s3_url, "predictor_token": TOKEN, "server_command": server}
     settings = Settings.model_validate(dict(settings) | changes | {"stress_p70_limit": 60})
@@ -70,36 +69,39 @@ async def kserve(cluster, settings, s3_url, model, tmp_path, monkeypatch):
 
 async def check_contract(runtime, artifacts, model):
     facts = ModelFacts(artifact="tiny", architecture="Llama", num_parameters=10**5, size_bytes=10**6, profile="none")
-    service, lines = Service(submission_id="7b_v1", run=1, model=facts, cause="test", token=TOKEN), asyncio.Queue()
+    service = Service(submission_id="7b_v1", run=1, model=facts, cause="test", token=TOKEN)
+    lines = asyncio.Queue()
     with pytest.raises(PermanentError, match="Redeploy to build it again"):
         async with runtime.start(service, lines.put, lines.put):
             pass
     await artifacts.store("tiny", model)
     async with runtime.start(service, lines.put, lines.put) as started, httpx.AsyncClient(trust_env=False) as http:
-        url, body = f"{started.address}/predict", {"conversation": HELLO}
+        url = f"{started.address}/predict"
+        body = {"conversation": HELLO}
         assert (await http.post(url, json=body)).status_code == 401
         assert "model_output" in (await http.post(url, json=body, headers={"Authorization": f"Bearer {TOKEN}"})).json()
         await runtime.remove_orphans(lambda: [service.key])
         assert any(dict(runtime.hardware(service)).values())
         predictors()[-1].kill()
         assert await started.wait()
-    await runtime.clear(service)
-    await runtime.clear(service)
+    await runtime.remove(service)
+    await runtime.remove(service)
     await eventually(lambda: not predictors())
-    assert runtime.devices.places == {}
+    assert runtime.allocator.placements == {}
 
 
 async def test_the_contract_on_child_processes(settings, model):
     async with open_artifacts(settings) as artifacts:
-        await check_contract(ProcessRuntime(settings, artifacts, Devices(settings, [])), artifacts, model)
+        await check_contract(ProcessRuntime(settings, artifacts, DeviceAllocator(settings, [])), artifacts, model)
 
 
 async def test_the_contract_on_kserve(kserve, model):
     settings, controller = kserve
     async with open_artifacts(settings) as artifacts, open_cluster("tiltyard") as api:
-        watching = asyncio.create_task((runtime := KServeRuntime(settings, artifacts, api)).watch())
+        runtime = KServeRuntime(settings, artifacts, api)
+        watch_task = asyncio.create_task(runtime.watch())
         await check_contract(runtime, artifacts, model)
-        await cancel_and_wait(watching)
+        await cancel_and_wait(watch_task)
     assert (await controller.http.get(SERVICES)).json()["items"] == []
 
 
@@ -107,24 +109,24 @@ async def test_from_event_to_teardown_through_restarts_of_the_api_and_the_deploy
     async def names():
         return [item["metadata"]["name"] for item in (await controller.http.get(SERVICES)).json()["items"]]
 
-    async def only(*wanted):
-        return await names() == list(wanted)
+    async def only(*expected):
+        return await names() == list(expected)
 
     settings, controller = kserve
     settings = settings.model_validate(
         dict(settings) | {"nats_url": nats_url, "profile_requests": 1, "predictor_queue": 2}
     )
-    controller.trouble = lambda name: None if name == "model-v1" else UNSCHEDULABLE
-    async with running(settings, set(ALL) - {"deployer"}) as yard, AsyncExitStack() as deployer:
+    controller.stuck_pod_status = lambda name: None if name == "model-v1" else UNSCHEDULABLE
+    async with running(settings, set(ALL_SERVICES) - {"deployer"}) as yard, AsyncExitStack() as deployer:
         await deployer.enter_async_context(hosting(settings, ["deployer"]))
         await yard.bus.jetstream.publish("submission.requested", json.dumps({"model_repo": str(model)}).encode())
         name = (await yard.until_events("submission.accepted"))[0]["submission_id"]
         record = await yard.until_logged(name, "Profiling finished")
         assert (record["gpu_counts"], record["profiled_on_serving_replica"]) == ({"NVIDIA-L4": 1}, True)
-        shown = yaml.safe_load(
-            (await finished(TILTYARD, "show", name, "--manifest", env=environment(home=settings.home))).out
-        )
-        [applied], serving = (await controller.http.get(SERVICES)).json()["items"], predictors()
+        output = await finished(TILTYARD, "show", name, "--manifest", env=environment(home=settings.home))
+        shown = yaml.safe_load(output.out)
+        [applied] = (await controller.http.get(SERVICES)).json()["items"]
+        serving = predictors()
         assert shown["spec"] == applied["spec"] and TOKEN not in str(applied)
 
         await deployer.aclose()
@@ -139,11 +141,11 @@ async def test_from_event_to_teardown_through_restarts_of_the_api_and_the_deploy
         await yard.until_logged(stuck, "Its pod is unschedulable (0/3 nodes)")
         assert predictors() == serving, "it was adopted"
 
-        controller.trouble = lambda name: UNSCHEDULABLE
+        controller.stuck_pod_status = lambda name: UNSCHEDULABLE
         await controller.http.delete(f"{SERVICES}/model-v1")
         await yard.until_logged(name, "The InferenceService was deleted")  # Only the new watch can tell so soon.
-        for one in (name, stuck):
-            await yard.act(one, "teardown")
+        for submission_id in (name, stuck):
+            await yard.act(submission_id, "teardown")
         await eventually(only)
         await eventually(lambda: not predictors())
 
@@ -154,7 +156,7 @@ async def test_an_overlay_passes_a_strict_dry_run_in_a_restricted_namespace(clus
     strict = ["--dry-run=server", "--validate=strict", "--warnings-as-errors", "--server-side", "--force-conflicts"]
     objects = json.loads(cluster.kubectl("apply", "-k", f"k8s/overlays/{overlay}", *strict, "-o", "json"))["items"]
     deployments = [item for item in objects if item["kind"] == "Deployment"]
-    assert {item["spec"]["template"]["spec"]["containers"][0]["args"][1] for item in deployments} == set(ALL)
+    assert {item["spec"]["template"]["spec"]["containers"][0]["args"][1] for item in deployments} == set(ALL_SERVICES)
     [config] = [item["data"] for item in objects if item["kind"] == "ConfigMap" and "TILTYARD_URL" in item["data"]]
     loading = "from tiltyard_settings import load_settings; print(load_settings().runtime)"
     assert (await finished(sys.executable, "-c", loading, env=config)).out == "kserve\n"

@@ -10,27 +10,29 @@ from lightkube.generic_resource import create_namespaced_resource
 from lightkube.resources.core_v1 import Pod
 
 from tiltyard.errors import PermanentError, TransientError, one_line
-from tiltyard_deployer.runtimes.kserve.diagnosis import Object
+from tiltyard_deployer.runtimes.kserve.diagnosis import KubeObject
 
 InferenceService: Any = create_namespaced_resource(
     "serving.kserve.io", "v1beta1", "InferenceService", "inferenceservices"
 )
 
 
-class _Missing(PermanentError):
+class _NotFound(PermanentError):
     pass
 
 
 @contextmanager
-def _translated() -> Iterator[None]:
+def _kubernetes_errors() -> Iterator[None]:
+    """Translates the client's errors into permanent and transient ones."""
     try:
         yield
     except (httpx2.HTTPError, OSError) as error:
         status = getattr(error, "status", None)
-        code = getattr(status, "code", None) or getattr(getattr(error, "response", None), "status_code", None)
+        response = getattr(error, "response", None)
+        code = getattr(status, "code", None) or getattr(response, "status_code", None)
         message = getattr(status, "message", None) or one_line(error)
         if code == 404:
-            raise _Missing(f"Kubernetes has no such thing ({message}). Is KServe installed?") from error
+            raise _NotFound(f"Kubernetes has no such thing ({message}). Is KServe installed?") from error
         # A field that the schema lacks is answered with 500.
         if code in (400, 422) or "not declared in schema" in message:
             raise PermanentError(f"Kubernetes refuses the service: {message}") from error
@@ -39,35 +41,38 @@ def _translated() -> Iterator[None]:
 
 
 class Cluster:
+    """A client for the `InferenceService`s and the pods of one namespace."""
+
     def __init__(self, client: Any) -> None:
         self._client = client
 
-    async def apply(self, manifest: Object) -> None:
-        with _translated():
+    async def apply(self, manifest: KubeObject) -> None:
+        with _kubernetes_errors():
             await self._client.apply(InferenceService.from_dict(manifest), force=True)
 
-    async def get(self, name: str) -> Object | None:
-        with suppress(_Missing), _translated():
-            return dict((await self._client.get(InferenceService, name)).to_dict())
+    async def get(self, name: str) -> KubeObject | None:
+        with suppress(_NotFound), _kubernetes_errors():
+            resource = await self._client.get(InferenceService, name)
+            return dict(resource.to_dict())
         return None
 
     async def delete(self, name: str) -> None:
-        with suppress(_Missing), _translated():
+        with suppress(_NotFound), _kubernetes_errors():
             await self._client.delete(InferenceService, name)
 
-    async def services(self, labels: dict[str, str]) -> list[Object]:
-        with _translated():
-            return [found.to_dict() async for found in self._client.list(InferenceService, labels=labels)]
+    async def services(self, labels: dict[str, str]) -> list[KubeObject]:
+        with _kubernetes_errors():
+            return [resource.to_dict() async for resource in self._client.list(InferenceService, labels=labels)]
 
-    async def pods(self, labels: dict[str, str]) -> list[Object]:
-        with _translated():
-            return [found.to_dict() async for found in self._client.list(Pod, labels=labels)]
+    async def pods(self, labels: dict[str, str]) -> list[KubeObject]:
+        with _kubernetes_errors():
+            return [resource.to_dict() async for resource in self._client.list(Pod, labels=labels)]
 
-    async def changes(self, labels: dict[str, str]) -> AsyncIterator[str]:
-        """The name of each service, and then of each that changes."""
-        with _translated():
-            async for _, found in self._client.watch(InferenceService, labels=labels, server_timeout=300):
-                yield found.metadata.name
+    async def watch(self, labels: dict[str, str]) -> AsyncIterator[str]:
+        """Yields the name of each `InferenceService`, and then of each one that changes."""
+        with _kubernetes_errors():
+            async for _, resource in self._client.watch(InferenceService, labels=labels, server_timeout=300):
+                yield resource.metadata.name
 
 
 @asynccontextmanager

@@ -6,73 +6,96 @@ from typing import Any
 
 from tiltyard_protocols.predictor import CANNOT_LOAD
 
-Object = dict[str, Any]
+KubeObject = dict[str, Any]
+"""A Kubernetes object, or a part of one, as JSON."""
 
-_IMAGE_TROUBLE = ("ErrImagePull", "ImagePullBackOff", "InvalidImageName")
-_ROLES = {"kserve-container": "vLLM", "transformer-container": "The predictor", "storage-initializer": "The download"}
+MAX_LOG_LINES = 10
+_IMAGE_PULL_ERRORS = ("ErrImagePull", "ImagePullBackOff", "InvalidImageName")
+_CONTAINER_TITLES = {
+    "kserve-container": "vLLM",
+    "transformer-container": "The predictor",
+    "storage-initializer": "The download",
+}
 
 
 @dataclass(frozen=True)
-class Trouble:
-    text: str
-    final: bool = False
+class Problem:
+    """A reason why a service is not ready."""
+
+    message: str
+    fatal: bool = False
+    """Whether it is no use to wait any longer."""
     unschedulable: bool = False
-    lines: tuple[str, ...] = ()
+    log_lines: tuple[str, ...] = ()
 
 
-def address_of(service: Object) -> str | None:
-    """None unless it is ready, as it was last applied."""
-    status, metadata = service.get("status") or {}, service["metadata"]
-    ready = any(c["type"] == "Ready" and c["status"] == "True" for c in status.get("conditions") or ())
-    current = status.get("observedGeneration") in (None, 0, metadata["generation"])
-    return (
-        (status.get("address") or {}).get("url") if ready and current and "deletionTimestamp" not in metadata else None
-    )
+def ready_address(resource: KubeObject) -> str | None:
+    """Reads an `InferenceService`'s address. There is none unless it is ready, as it was last applied."""
+    status = resource.get("status") or {}
+    metadata = resource["metadata"]
+    conditions = status.get("conditions") or ()
+    is_ready = any(condition["type"] == "Ready" and condition["status"] == "True" for condition in conditions)
+    is_current = status.get("observedGeneration") in (None, 0, metadata["generation"])
+    if not is_ready or not is_current or "deletionTimestamp" in metadata:
+        return None
+    return (status.get("address") or {}).get("url")
 
 
-def diagnose(service: Object, pods: list[Object], crash_limit: int) -> Trouble | None:
-    troubles = [trouble for pod in pods for trouble in _of_pod(pod.get("status") or {}, crash_limit)]
-    status = service.get("status") or {}
-    if (model := status.get("modelStatus") or {}).get("transitionStatus") == "InvalidSpec":
-        troubles.append(
-            Trouble(f"KServe refuses it: {(model.get('lastFailureInfo') or {}).get('message')}", final=True)
-        )
-    said = (c["message"] for c in status.get("conditions") or () if c["status"] == "False" and c.get("message"))
-    troubles += [Trouble(f"KServe says: {message}") for message in said]
-    return max(troubles, key=lambda trouble: trouble.final, default=None)
+def diagnose(resource: KubeObject, pods: list[KubeObject], crash_limit: int) -> Problem | None:
+    """Finds the problem to report: the first fatal one, or else the first. The pods' come before KServe's."""
+    problems = [problem for pod in pods for problem in _pod_problems(pod.get("status") or {}, crash_limit)]
+    problems += _kserve_problems(resource.get("status") or {})
+    return max(problems, key=lambda problem: problem.fatal, default=None)
 
 
-def _of_pod(status: Object, crash_limit: int) -> Iterator[Trouble]:
+def _kserve_problems(status: KubeObject) -> Iterator[Problem]:
+    model_status = status.get("modelStatus") or {}
+    if model_status.get("transitionStatus") == "InvalidSpec":
+        failure = model_status.get("lastFailureInfo") or {}
+        yield Problem(f"KServe refuses it: {failure.get('message')}", fatal=True)
+    for condition in status.get("conditions") or ():
+        if condition["status"] == "False" and condition.get("message"):
+            yield Problem(f"KServe says: {condition['message']}")
+
+
+def _pod_problems(status: KubeObject, crash_limit: int) -> Iterator[Problem]:
     for condition in status.get("conditions") or ():
         if condition.get("reason") == "Unschedulable":
             advice = "Free or add a GPU node, or check TILTYARD_GPU_TABLE"
-            yield Trouble(f"Its pod is unschedulable ({condition.get('message')}). {advice}", unschedulable=True)
-    for container in (*(status.get("initContainerStatuses") or ()), *(status.get("containerStatuses") or ())):
-        if not container.get("ready") and (trouble := _of_container(container, crash_limit)):
-            yield trouble
+            yield Problem(f"Its pod is unschedulable ({condition.get('message')}). {advice}", unschedulable=True)
+    for field in ("initContainerStatuses", "containerStatuses"):
+        for container in status.get(field) or ():
+            if container.get("ready"):
+                continue
+            if problem := _container_problem(container, crash_limit):
+                yield problem
 
 
-def _of_container(container: Object, crash_limit: int) -> Trouble | None:
-    who, state = _ROLES.get(container["name"], container["name"]), container.get("state") or {}
-    waiting, ended = (
-        state.get("waiting") or {},
-        state.get("terminated") or (container.get("lastState") or {}).get("terminated"),
-    )
-    if (reason := waiting.get("reason")) in _IMAGE_TROUBLE:
+def _container_problem(container: KubeObject, crash_limit: int) -> Problem | None:
+    title = _CONTAINER_TITLES.get(container["name"], container["name"])
+    state = container.get("state") or {}
+    waiting = state.get("waiting") or {}
+    reason = waiting.get("reason")
+    if reason in _IMAGE_PULL_ERRORS:
         advice = "Check TILTYARD_VLLM_IMAGE, TILTYARD_PREDICTOR_IMAGE and the pull secret"
-        return Trouble(f"The image {container.get('image')} cannot be pulled. {advice}", reason == "InvalidImageName")
+        message = f"The image {container.get('image')} cannot be pulled. {advice}"
+        return Problem(message, fatal=reason == "InvalidImageName")
     if reason == "CreateContainerConfigError":
-        return Trouble(f"{who} cannot start: {waiting.get('message')}")
-    if not ended or not ended.get("exitCode"):
+        return Problem(f"{title} cannot start: {waiting.get('message')}")
+
+    terminated = state.get("terminated") or (container.get("lastState") or {}).get("terminated")
+    if not terminated or not terminated.get("exitCode"):
         return None
-    lines = tuple((ended.get("message") or "").splitlines()[-10:])
-    final = reason == "CrashLoopBackOff" and container.get("restartCount", 0) + 1 >= crash_limit
-    if container["name"] == "transformer-container" and ended["exitCode"] == CANNOT_LOAD and lines:
-        return Trouble(lines[-1], final=True)
-    if ended.get("reason") == "OOMKilled":
-        return Trouble(
-            f"{who} was killed for lack of memory. Submit a smaller model or reward model", final, lines=lines
-        )
-    if any("out of memory" in line.lower() or "KV cache" in line for line in lines):
-        return Trouble(f"{who} ran out of GPU memory. Give it more in TILTYARD_GPU_TABLE", final, lines=lines)
-    return Trouble(f"{who} exited with status {ended['exitCode']}", final, lines=lines)
+    log_lines = tuple((terminated.get("message") or "").splitlines()[-MAX_LOG_LINES:])
+    if container["name"] == "transformer-container" and terminated["exitCode"] == CANNOT_LOAD and log_lines:
+        return Problem(log_lines[-1], fatal=True)
+    fatal = reason == "CrashLoopBackOff" and container.get("restartCount", 0) + 1 >= crash_limit
+    return Problem(f"{title} {_describe_exit(terminated, log_lines)}", fatal=fatal, log_lines=log_lines)
+
+
+def _describe_exit(terminated: KubeObject, log_lines: tuple[str, ...]) -> str:
+    if terminated.get("reason") == "OOMKilled":
+        return "was killed for lack of memory. Submit a smaller model or reward model"
+    if any("out of memory" in line.lower() or "KV cache" in line for line in log_lines):
+        return "ran out of GPU memory. Give it more in TILTYARD_GPU_TABLE"
+    return f"exited with status {terminated['exitCode']}"

@@ -9,16 +9,18 @@ from functools import partial
 from typing import NoReturn, TypeVar
 
 import httpx
+from tenacity import RetryCallState, retry, retry_if_exception_type, wait_incrementing
 
 from tiltyard.errors import PermanentError, TransientError
 from tiltyard.events import Hardware
 from tiltyard_artifacts import Artifacts
-from tiltyard_deployer.placement.allocator import Devices, NoRoom, Tell
-from tiltyard_deployer.placement.gpu_selection import Need
-from tiltyard_deployer.runtimes.interface import Running, Say, config_of
+from tiltyard_deployer.placement.allocator import DeviceAllocator, NoCapacity, WaitCallback
+from tiltyard_deployer.placement.gpu_selection import choose_gpus
+from tiltyard_deployer.placement.memory_estimate import MemoryEstimate
+from tiltyard_deployer.runtimes.interface import LogCallback, RunningService, read_model_config
 from tiltyard_deployer.runtimes.kserve.api_client import Cluster
-from tiltyard_deployer.runtimes.kserve.diagnosis import Object, Trouble, address_of, diagnose
-from tiltyard_deployer.runtimes.kserve.manifests import KEY_LABEL, MANAGED, choose_gpus, name_of, render
+from tiltyard_deployer.runtimes.kserve.diagnosis import KubeObject, Problem, diagnose, ready_address
+from tiltyard_deployer.runtimes.kserve.manifests import KEY_LABEL, MANAGED_LABELS, render_manifest, resource_name
 from tiltyard_protocols.predictor import Readiness
 from tiltyard_protocols.service_registry import Service, with_log_lines
 from tiltyard_settings import Settings
@@ -26,8 +28,11 @@ from tiltyard_tasks import Wakeup, keep_doing
 
 Result = TypeVar("Result")
 
-LOOK_WHILE_STARTING, LOOK_WHILE_SERVING = 2, 60
-"""Seconds between looks, beside those that the watch causes. Pods are not watched."""
+# A service is polled this often, and whenever the watch reports a change to it. Pods are not watched.
+STARTING_POLL_SECONDS = 2
+SERVING_POLL_SECONDS = 60
+
+FAILURES_BEFORE_NOTICE = 3
 
 
 class KServeRuntime:
@@ -37,138 +42,174 @@ class KServeRuntime:
         if not (settings.artifact_url or "").startswith("s3://") or settings.predictor_token is None:
             raise PermanentError("KServe needs TILTYARD_ARTIFACT_URL as s3://bucket, and TILTYARD_PREDICTOR_TOKEN.")
         # The scheduler looks after memory. Only the number of services is counted here.
-        self.devices = Devices(settings.model_copy(update={"serving_memory_gb": None}), [], math.inf)
+        without_memory_limit = settings.model_copy(update={"serving_memory_gb": None})
+        self.allocator = DeviceAllocator(without_memory_limit, gpus=[], host_memory=math.inf)
         self._settings = settings
         self._artifacts = artifacts
         self._cluster = cluster
         self._wakeups: dict[str, Wakeup] = {}
         self._hardware: dict[str, Hardware] = {}
-        self._lines: dict[str, list[str]] = {}
+        self._log_lines: dict[str, list[str]] = {}
 
     async def watch(self) -> NoReturn:
-        async def ring() -> None:
-            # A new watch does not tell what was deleted before it began.
-            stragglers = asyncio.get_running_loop().call_later(LOOK_WHILE_STARTING, self._ring_all)
-            try:
-                async for name in self._cluster.changes(MANAGED):
-                    if wakeup := self._wakeups.get(name):
-                        wakeup.ring()
-            finally:
-                stragglers.cancel()
-
-        await keep_doing("watch the InferenceServices", ring, pause=1)
+        """Has each service polled as soon as its `InferenceService` changes."""
+        await keep_doing("watch the InferenceServices", self._watch_until_disconnected, pause=1)
 
     @asynccontextmanager
-    async def start(self, service: Service, say: Say, tell: Tell) -> AsyncIterator[Running]:
-        config = await _patiently(partial(config_of, self._artifacts, service.model), say)
+    async def start(self, service: Service, log: LogCallback, on_wait: WaitCallback) -> AsyncIterator[RunningService]:
+        config = await _retry_through_outage(partial(read_model_config, self._artifacts, service.model), log)
         if config is None:
             raise PermanentError(f"The artifact {service.model.artifact} is gone. Redeploy to build it again.")
         gpus = choose_gpus(service.model, config, self._settings)
         self._hardware[service.key] = Hardware(gpu_counts={gpus.gpu or "GPU": gpus.count})
         if service.role == "profiler":
-            self.devices.take_beside(service.key, service.twin_key)
-        await self.devices.take(service.key, Need(0), tell)
-        wakeup = self._wakeups[self._name(service)] = Wakeup()
-        address = await self._until_ready(service, render(service, config, self._settings), wakeup, say)
-        yield Running(address, "cuda", partial(self._until_down, service, wakeup))
+            self.allocator.allocate_replica(service.key, service.twin_key)
+        await self.allocator.allocate(service.key, MemoryEstimate(model_bytes=0), on_wait)
+        wakeup = Wakeup()
+        self._wakeups[self._resource_name(service)] = wakeup
+        manifest = render_manifest(service, config, self._settings)
+        address = await self._apply_and_wait_until_ready(service, manifest, wakeup, log)
+        yield RunningService(address, "cuda", partial(self._wait_until_down, service, wakeup))
 
     def hardware(self, service: Service) -> Hardware:
         return self._hardware.get(service.key, Hardware())
 
-    def last_lines(self, key: str) -> list[str]:
-        return self._lines.get(key, [])
+    def last_log_lines(self, key: str) -> list[str]:
+        return self._log_lines.get(key, [])
 
-    async def clear(self, service: Service) -> None:
-        """The next run has the same name, so the label says whose the object is."""
-        if (found := await self._cluster.get(name := self._name(service))) and _key_of(found) == service.key:
+    async def remove(self, service: Service) -> None:
+        name = self._resource_name(service)
+        resource = await self._cluster.get(name)
+        # The next run has the same name, so the label says whose the resource is.
+        if resource and _owner_key(resource) == service.key:
             await self._cluster.delete(name)
             self._wakeups.pop(name, None)
         self._hardware.pop(service.key, None)
-        self._lines.pop(service.key, None)
-        await self.devices.give_back(service.key)
+        self._log_lines.pop(service.key, None)
+        await self.allocator.release(service.key)
 
-    async def remove_orphans(self, wanted: Callable[[], Collection[str]]) -> None:
-        for found in await self._cluster.services(MANAGED):
-            if _key_of(found) not in wanted():
-                await self._cluster.delete(found["metadata"]["name"])
+    async def remove_orphans(self, active_keys: Callable[[], Collection[str]]) -> None:
+        for resource in await self._cluster.services(MANAGED_LABELS):
+            if _owner_key(resource) not in active_keys():
+                await self._cluster.delete(resource["metadata"]["name"])
 
-    def _ring_all(self) -> None:
+    async def _watch_until_disconnected(self) -> None:
+        # A new watch does not report what was deleted before it began.
+        catch_up = asyncio.get_running_loop().call_later(STARTING_POLL_SECONDS, self._wake_all)
+        try:
+            async for name in self._cluster.watch(MANAGED_LABELS):
+                if wakeup := self._wakeups.get(name):
+                    wakeup.ring()
+        finally:
+            catch_up.cancel()
+
+    def _wake_all(self) -> None:
         for wakeup in self._wakeups.values():
             wakeup.ring()
 
-    def _name(self, service: Service) -> str:
-        return name_of(service, self._settings.kube_namespace)
+    def _resource_name(self, service: Service) -> str:
+        return resource_name(service, self._settings.kube_namespace)
 
-    async def _until_ready(self, service: Service, manifest: Object, wakeup: Wakeup, say: Say) -> str:
-        name, limit, told = self._name(service), self._settings.startup_timeout, set[str]()
-        deadline, applied = time.monotonic() + limit, False
+    async def _apply_and_wait_until_ready(
+        self, service: Service, manifest: KubeObject, wakeup: Wakeup, log: LogCallback
+    ) -> str:
+        """Returns the predictor's address. A resource that this run already has is adopted as it is."""
+        deadline = time.monotonic() + self._settings.startup_timeout
+        logged_messages: set[str] = set()
+        applied = False
         while True:
-            found, trouble = await _patiently(partial(self._look, service), say)
-            if found and not (owner := _key_of(found)).startswith(f"{service.submission_id}."):
-                raise PermanentError(f"The InferenceService {name} belongs to {owner or 'someone else'}. Submit again.")
-            if not (found and (applied or _key_of(found) == service.key)):  # One that is there is adopted as it is.
-                await _patiently(partial(self._cluster.apply, manifest), say)
-                await say(f"Applied the InferenceService {name}.")
+            resource, problem = await _retry_through_outage(partial(self._poll, service), log)
+            if resource:
+                self._check_owner(service, resource)
+            if not resource or (not applied and _owner_key(resource) != service.key):
+                await _retry_through_outage(partial(self._cluster.apply, manifest), log)
+                await log(f"Applied the InferenceService {self._resource_name(service)}.")
                 applied = True
                 continue
-            if (address := address_of(found)) and await _answers(address, service.token, say):
+            address = ready_address(resource)
+            if address and await _probe_predictor(address, service.token, log):
                 return address
-            if trouble and trouble.unschedulable and service.role == "profiler":
-                await _patiently(partial(self.clear, service), say)
+            if problem and problem.unschedulable and service.role == "profiler":
+                await _retry_through_outage(partial(self.remove, service), log)
                 self._hardware[service.key] = self._hardware.get(service.twin_key, Hardware())
-                raise NoRoom
-            if (trouble and trouble.final) or time.monotonic() > deadline:
-                late = f"It was not ready after {limit:g} s (TILTYARD_STARTUP_TIMEOUT). " * (
-                    not (trouble and trouble.final)
-                )
-                cause = trouble.text.rstrip(".") if trouble else "Kubernetes gives no reason: check KServe's controller"
-                raise PermanentError(with_log_lines(f"{late}{cause}.", self.last_lines(service.key)))
-            if trouble and trouble.text not in told:
-                told.add(trouble.text)
-                await say(f"Not ready yet. {trouble.text.rstrip('.')}.")
-            await wakeup.wait(at_most=LOOK_WHILE_STARTING)
+                raise NoCapacity
+            if (problem and problem.fatal) or time.monotonic() > deadline:
+                raise self._startup_error(service, problem)
+            if problem and problem.message not in logged_messages:
+                logged_messages.add(problem.message)
+                await log(f"Not ready yet. {problem.message.rstrip('.')}.")
+            await wakeup.wait(at_most=STARTING_POLL_SECONDS)
 
-    async def _until_down(self, service: Service, wakeup: Wakeup) -> str:
-        """An API that does not answer says nothing about the model."""
+    def _check_owner(self, service: Service, resource: KubeObject) -> None:
+        owner = _owner_key(resource)
+        if not owner.startswith(f"{service.submission_id}."):
+            name = self._resource_name(service)
+            raise PermanentError(f"The InferenceService {name} belongs to {owner or 'someone else'}. Submit again.")
+
+    def _startup_error(self, service: Service, problem: Problem | None) -> PermanentError:
+        """Explains a failed start. Without a fatal problem, it is the time that ran out."""
+        cause = problem.message.rstrip(".") if problem else "Kubernetes gives no reason: check KServe's controller"
+        if problem and problem.fatal:
+            reason = f"{cause}."
+        else:
+            timeout = self._settings.startup_timeout
+            reason = f"It was not ready after {timeout:g} s (TILTYARD_STARTUP_TIMEOUT). {cause}."
+        return PermanentError(with_log_lines(reason, self.last_log_lines(service.key)))
+
+    async def _wait_until_down(self, service: Service, wakeup: Wakeup) -> str:
+        """Returns why the service is down. An API that does not answer says nothing about the model."""
         while True:
-            await wakeup.wait(at_most=LOOK_WHILE_SERVING)
-            found, trouble = await _patiently(partial(self._look, service), None)
-            if found is None:
+            await wakeup.wait(at_most=SERVING_POLL_SECONDS)
+            resource, problem = await _retry_through_outage(partial(self._poll, service), log=None)
+            if resource is None:
                 return "The InferenceService was deleted"
-            if not address_of(found):
-                return trouble.text.rstrip(".") if trouble else "The InferenceService is not ready"
+            if not ready_address(resource):
+                return problem.message.rstrip(".") if problem else "The InferenceService is not ready"
 
-    async def _look(self, service: Service) -> tuple[Object | None, Trouble | None]:
-        if not (found := await self._cluster.get(self._name(service))) or address_of(found):
-            return found, None
-        trouble = diagnose(found, await self._cluster.pods({KEY_LABEL: service.key}), self._settings.crash_limit)
-        if trouble and trouble.lines:
-            self._lines[service.key] = list(trouble.lines)
-        return found, trouble
+    async def _poll(self, service: Service) -> tuple[KubeObject | None, Problem | None]:
+        """Fetches the service's resource, and diagnoses it if it is not ready."""
+        resource = await self._cluster.get(self._resource_name(service))
+        if not resource or ready_address(resource):
+            return resource, None
+        pods = await self._cluster.pods({KEY_LABEL: service.key})
+        problem = diagnose(resource, pods, self._settings.crash_limit)
+        if problem and problem.log_lines:
+            self._log_lines[service.key] = list(problem.log_lines)
+        return resource, problem
 
 
-def _key_of(found: Object) -> str:
-    return str((found["metadata"].get("labels") or {}).get(KEY_LABEL, ""))
+def _owner_key(resource: KubeObject) -> str:
+    labels = resource["metadata"].get("labels") or {}
+    return str(labels.get(KEY_LABEL, ""))
 
 
-async def _answers(address: str, token: str, say: Say) -> bool:
+async def _probe_predictor(address: str, token: str, log: LogCallback) -> bool:
+    """Checks that the predictor answers, and logs its engine if it does."""
     with suppress(httpx.HTTPError, ValueError):
         async with httpx.AsyncClient(trust_env=False) as http:
             response = await http.get(f"{address}/readyz", headers={"Authorization": f"Bearer {token}"})
         if response.status_code == 401:
             raise PermanentError("The predictor refuses TILTYARD_PREDICTOR_TOKEN. Give the deployer the Secret's own.")
-        await say(f"It runs on {Readiness.model_validate_json(response.content).engine}")
+        readiness = Readiness.model_validate_json(response.content)
+        await log(f"It runs on {readiness.engine}")
         return True
     return False
 
 
-async def _patiently(call: Callable[[], Awaitable[Result]], say: Say | None) -> Result:
+async def _retry_through_outage(call: Callable[[], Awaitable[Result]], log: LogCallback | None) -> Result:
     """Waits out an outage of the API or the store, which is no fault of the model's."""
-    failures = 0
-    while True:
-        try:
-            return await call()
-        except TransientError as error:
-            if (failures := failures + 1) == 3 and say:
-                await say(f"{error}. Waiting for it.")
-        await asyncio.sleep(min(failures, 10))
+
+    async def log_outage(state: RetryCallState) -> None:
+        if log and state.attempt_number == FAILURES_BEFORE_NOTICE:
+            assert state.outcome
+            await log(f"{state.outcome.exception()}. Waiting for it.")
+
+    @retry(
+        retry=retry_if_exception_type(TransientError),
+        wait=wait_incrementing(start=1, increment=1, max=10),
+        before_sleep=log_outage,
+    )
+    async def attempt() -> Result:
+        return await call()
+
+    return await attempt()
