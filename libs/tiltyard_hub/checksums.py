@@ -4,17 +4,23 @@ import hashlib
 from dataclasses import dataclass
 from pathlib import Path
 
-REMEMBERED_FROM = 100_000
+MIN_CACHED_FILE_BYTES = 100_000
+"""A smaller file is hashed each time."""
+SHA256_HEX_LENGTH = 64
+_GIT_BLOB_ID_LENGTH = 40
 
 
 @dataclass(frozen=True)
 class RepoFile:
+    """A file as a repository's listing describes it."""
+
     size: int
     digest: str | None = None
-    """None for a file in a folder."""
+    """A file in a folder has none."""
 
     def hasher(self) -> "hashlib._Hash":
-        if self.digest and len(self.digest) == 40:
+        """Start a hash of the same form as `digest`."""
+        if self.digest and len(self.digest) == _GIT_BLOB_ID_LENGTH:
             return hashlib.sha1(f"blob {self.size}\0".encode(), usedforsecurity=False)
         return hashlib.sha256()
 
@@ -23,16 +29,25 @@ class RepoFile:
             return hashlib.file_digest(stream, self.hasher)
 
 
-def remembered_sha256(path: Path, cache: Path) -> str:
-    """A write changes a file's ctime, even if the writer sets its mtime back."""
-    facts = path.stat()
-    state = f"{facts.st_ino} {facts.st_size} {facts.st_mtime_ns} {facts.st_ctime_ns} "
-    if facts.st_size < REMEMBERED_FROM:
-        return RepoFile(facts.st_size).hash_of(path).hexdigest()
-    note = cache / "digests" / hashlib.sha256(bytes(path.resolve())).hexdigest()
-    if note.exists() and (kept := note.read_text()).startswith(state) and len(kept) == len(state) + 64:
-        return kept.removeprefix(state)
-    digest = RepoFile(facts.st_size).hash_of(path).hexdigest()
-    note.parent.mkdir(parents=True, exist_ok=True)
-    note.write_text(state + digest)
+def cached_sha256(path: Path, cache_dir: Path) -> str:
+    """Hash a file, unless it is unchanged since it was last hashed.
+
+    A write changes a file's ctime, even if the writer sets its mtime back.
+    """
+    stat = path.stat()
+    if stat.st_size < MIN_CACHED_FILE_BYTES:
+        return _sha256(path)
+    fingerprint = f"{stat.st_ino} {stat.st_size} {stat.st_mtime_ns} {stat.st_ctime_ns} "
+    cache_file = cache_dir / "digests" / hashlib.sha256(bytes(path.resolve())).hexdigest()
+    cached = cache_file.read_text() if cache_file.exists() else ""
+    if cached.startswith(fingerprint) and len(cached) == len(fingerprint) + SHA256_HEX_LENGTH:
+        return cached.removeprefix(fingerprint)
+    digest = _sha256(path)
+    cache_file.parent.mkdir(parents=True, exist_ok=True)
+    cache_file.write_text(fingerprint + digest)
     return digest
+
+
+def _sha256(path: Path) -> str:
+    with path.open("rb") as stream:
+        return hashlib.file_digest(stream, "sha256").hexdigest()

@@ -12,11 +12,11 @@ from pathlib import Path
 import httpx
 from filelock import AsyncFileLock
 from huggingface_hub import try_to_load_from_cache
-from huggingface_hub.utils._headers import build_hf_headers
+from huggingface_hub.utils import build_hf_headers  # type: ignore[attr-defined]  # Its `__all__` is computed.
 
 from tiltyard.errors import TransientError
 from tiltyard_hub.checksums import RepoFile
-from tiltyard_hub.errors import hub_errors, refusal
+from tiltyard_hub.errors import error_for_status, translate_hub_errors
 
 
 @dataclass(frozen=True)
@@ -29,23 +29,22 @@ class RemoteFile:
 
     @asynccontextmanager
     async def get(self, byte_range: str | None) -> AsyncIterator[httpx.Response]:
-        """httpx drops the token when a redirect leaves the hub."""
-        headers = (
-            build_hf_headers()
-            | {"Accept-Encoding": "identity"}
-            | ({"Range": f"bytes={byte_range}"} if byte_range else {})
-        )
-        with hub_errors(self.repo, None, f"The download of {self.name}"):
+        """Stream the file, or a range of it. httpx drops the token when a redirect leaves the hub."""
+        headers = build_hf_headers() | {"Accept-Encoding": "identity"}
+        if byte_range:
+            headers["Range"] = f"bytes={byte_range}"
+        with translate_hub_errors(self.repo, None, f"The download of {self.name}"):
             async with (
                 httpx.AsyncClient(timeout=self.timeout, follow_redirects=True) as http,
                 http.stream("GET", self.url, headers=headers) as response,
             ):
                 if not response.is_success:
-                    raise refusal(self.repo, None, response.status_code, response.headers)
+                    raise error_for_status(self.repo, None, response.status_code, response.headers)
                 yield response
 
 
-def part_of(target: Path) -> Path:
+def partial_path_of(target: Path) -> Path:
+    """Name the file that holds a download until it is whole and verified."""
     return Path(f"{target}.part")
 
 
@@ -53,18 +52,19 @@ async def download(remote: RemoteFile, file: RepoFile, target: Path) -> None:
     async with AsyncFileLock(f"{target}.lock"):
         if target.exists() or await _link_from_hub_cache(remote, file, target):
             return
+        partial = partial_path_of(target)
         try:
-            digest = await _complete(remote, file, part_of(target))
+            digest = await _resume_download(remote, file, partial)
         except OSError as error:
             raise TransientError(f"Cannot store {remote.name} in {target.parent}: {error.strerror}") from error
         if digest != file.digest:
-            part_of(target).unlink()
+            partial.unlink()
             raise TransientError(f"{remote.name} arrived corrupt: its checksum is not the one that the hub lists")
-        part_of(target).replace(target)
+        partial.replace(target)
 
 
 async def download_range(remote: RemoteFile, start: int, length: int) -> bytes:
-    """A mirror may ignore the range. Then the file is read only as far as needed."""
+    """Download a range of bytes. If a mirror ignores the range, the file is read only as far as needed."""
     content = bytearray()
     async with remote.get(f"{start}-{start + length - 1}") as response:
         skip = 0 if response.status_code == httpx.codes.PARTIAL_CONTENT else start
@@ -76,26 +76,32 @@ async def download_range(remote: RemoteFile, start: int, length: int) -> bytes:
 
 
 async def _link_from_hub_cache(remote: RemoteFile, file: RepoFile, target: Path) -> bool:
-    """A file that other tools on this machine have fetched is not fetched again."""
+    """Link a file that other tools on this machine have fetched, so that it is not fetched again."""
     cached = try_to_load_from_cache(remote.repo, remote.name, revision=remote.commit)
-    if not isinstance(cached, str) or (await asyncio.to_thread(file.hash_of, Path(cached))).hexdigest() != file.digest:
+    if not isinstance(cached, str):
+        return False
+    hasher = await asyncio.to_thread(file.hash_of, Path(cached))
+    if hasher.hexdigest() != file.digest:
         return False
     target.unlink(missing_ok=True)  # A link whose file has since been deleted.
     target.symlink_to(Path(cached).resolve())
     return True
 
 
-async def _complete(remote: RemoteFile, file: RepoFile, part: Path) -> str:
-    part.touch()
-    have, hasher = part.stat().st_size, await asyncio.to_thread(file.hash_of, part)
-    if have < file.size:
-        async with remote.get(f"{have}-" if have else None) as response:
-            if response.status_code != httpx.codes.PARTIAL_CONTENT:
-                have, hasher = 0, file.hasher()
-            with part.open("ab" if have else "wb") as stream:
+async def _resume_download(remote: RemoteFile, file: RepoFile, partial: Path) -> str:
+    """Append what the partial file lacks, and return the digest of all that it then holds."""
+    partial.touch()
+    received = partial.stat().st_size
+    hasher = await asyncio.to_thread(file.hash_of, partial)
+    if received < file.size:
+        async with remote.get(f"{received}-" if received else None) as response:
+            if response.status_code != httpx.codes.PARTIAL_CONTENT:  # The answer starts from the first byte.
+                received = 0
+                hasher = file.hasher()
+            with partial.open("ab" if received else "wb") as stream:
                 async for chunk in response.aiter_bytes():
-                    have += stream.write(chunk)
+                    received += stream.write(chunk)
                     hasher.update(chunk)
-                    if have > file.size:
+                    if received > file.size:
                         break
     return hasher.hexdigest()

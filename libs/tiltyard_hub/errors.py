@@ -11,7 +11,7 @@ from huggingface_hub.errors import HfHubHTTPError, OfflineModeIsEnabled
 from tiltyard.errors import PermanentError, TiltyardError, TransientError, one_line
 
 
-def refusal(repo: str, revision: str | None, status: int, headers: Mapping[str, str]) -> TiltyardError:
+def error_for_status(repo: str, revision: str | None, status: int, headers: Mapping[str, str]) -> TiltyardError:
     code = headers.get("X-Error-Code")
     token_advice = "check that HF_TOKEN on the server may read it" if get_token() else "set HF_TOKEN on the server"
     if status in (408, 429) or status >= 500:
@@ -30,15 +30,15 @@ def refusal(repo: str, revision: str | None, status: int, headers: Mapping[str, 
 
 
 @contextmanager
-def hub_errors(repo: str, revision: str | None, doing: str) -> Iterator[None]:
-    """huggingface_hub speaks httpx2, whose errors are not httpx's."""
+def translate_hub_errors(repo: str, revision: str | None, action: str) -> Iterator[None]:
+    """Translate the errors of both clients: huggingface_hub uses httpx2, whose errors are not httpx's."""
     try:
         yield
     except HfHubHTTPError as error:
-        raise refusal(repo, revision, error.response.status_code, error.response.headers) from error
+        raise error_for_status(repo, revision, error.response.status_code, error.response.headers) from error
     except OfflineModeIsEnabled as error:
         raise PermanentError(f"HF_HUB_OFFLINE is set, so {repo} is out of reach. Unset it, or use a folder.") from error
     except (httpx.TimeoutException, httpx2.TimeoutException) as error:
-        raise TransientError(f"{doing} timed out") from error
+        raise TransientError(f"{action} timed out") from error
     except (httpx.HTTPError, httpx2.HTTPError) as error:
-        raise TransientError(f"{doing} was cut off ({one_line(error)})") from error
+        raise TransientError(f"{action} was cut off ({one_line(error)})") from error

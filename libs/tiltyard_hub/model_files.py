@@ -10,9 +10,9 @@ from tiltyard_hub.cache import require_disk, trim_cache
 from tiltyard_hub.snapshots import Snapshot, open_snapshot
 from tiltyard_settings import Settings
 
-MODEL_FILES = ("config.json", "generation_config.json")
+CONFIG_FILES = ("config.json", "generation_config.json")
 _SMALL_FILES = (
-    *MODEL_FILES,
+    *CONFIG_FILES,
     "preprocessor_config.json",
     "processor_config.json",
     "tokenizer.json",
@@ -25,11 +25,11 @@ _SMALL_FILES = (
     "tekken.json",
     "*.model",
 )
-_WEIGHTS = ("model.safetensors", "pytorch_model.bin")
+_WEIGHT_FILES = ("model.safetensors", "pytorch_model.bin")
 
 
 def small_files(snapshot: Snapshot) -> list[str]:
-    """The configuration and the tokenizer."""
+    """List the files of the configuration and the tokenizer."""
     return [name for name in snapshot.files if any(fnmatchcase(name, pattern) for pattern in _SMALL_FILES)]
 
 
@@ -42,16 +42,17 @@ def require_size(repo: str, size: int, settings: Settings) -> None:
 
 
 def has_weights(snapshot: Snapshot) -> bool:
-    return any(name in snapshot.files or f"{name}.index.json" in snapshot.files for name in _WEIGHTS)
+    return any(name in snapshot.files or f"{name}.index.json" in snapshot.files for name in _WEIGHT_FILES)
 
 
 async def weight_files(snapshot: Snapshot) -> list[str]:
-    """The files that transformers would load, in its order of preference."""
-    for single in _WEIGHTS:
-        if single in snapshot.files:
-            return [single]
-        if (index := f"{single}.index.json") in snapshot.files:
-            return await _shards(snapshot, index)
+    """List the files that transformers would load, in its order of preference."""
+    for file_name in _WEIGHT_FILES:
+        if file_name in snapshot.files:
+            return [file_name]
+        index = f"{file_name}.index.json"
+        if index in snapshot.files:
+            return await _shards_in_index(snapshot, index)
     if any(name.lower().endswith(".gguf") for name in snapshot.files):
         raise PermanentError(f"{snapshot.repo} has only GGUF files. Submit the 16-bit model that they were made from.")
     raise PermanentError(
@@ -60,7 +61,7 @@ async def weight_files(snapshot: Snapshot) -> list[str]:
     )
 
 
-async def _shards(snapshot: Snapshot, index: str) -> list[str]:
+async def _shards_in_index(snapshot: Snapshot, index: str) -> list[str]:
     weight_map = (await snapshot.read_json(index)).get("weight_map")
     if not isinstance(weight_map, dict) or not weight_map:
         raise PermanentError(f"{index} of {snapshot.repo} has no weight_map. Save the model again.")
@@ -73,12 +74,13 @@ async def _shards(snapshot: Snapshot, index: str) -> list[str]:
 
 
 async def check_classifier(snapshot: Snapshot) -> list[str]:
-    """Refuse what is not a sequence classifier, before any large download. Returns its weight files."""
+    """Refuse what is not a sequence classifier, before any large download, and return its weight files."""
     config = await snapshot.read_json("config.json") if "config.json" in snapshot.files else {}
-    architectures = [str(name) for name in config.get("architectures") or ["model without a config"]]
-    if not architectures[0].endswith("ForSequenceClassification"):
+    architectures = [str(name) for name in config.get("architectures") or []]
+    architecture = architectures[0] if architectures else "model without a config"
+    if not architecture.endswith("ForSequenceClassification"):
         raise PermanentError(
-            f"{snapshot.repo} is a {architectures[0]}, but a reward model or a judge must be a sequence classifier "
+            f"{snapshot.repo} is a {architecture}, but a reward model or a judge must be a sequence classifier "
             "(an architecture that ends in ForSequenceClassification)."
         )
     weights = await weight_files(snapshot)
@@ -90,7 +92,7 @@ async def check_classifier(snapshot: Snapshot) -> list[str]:
 async def open_classifier(
     repo: str, revision: str | None, settings: Settings, say: Callable[[str], Awaitable[None]]
 ) -> AsyncIterator[Path]:
-    """The complete folder of a reward model or a judge. It stays in the cache while the block runs."""
+    """Download a reward model or a judge, and yield its folder. It stays in the cache while the block runs."""
     async with open_snapshot(repo, revision, settings) as snapshot:
         weights = await check_classifier(snapshot)
         if size := sum(map(snapshot.missing_bytes, weights)):

@@ -4,9 +4,8 @@ import os
 from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager, suppress
 from dataclasses import dataclass
-from functools import partial
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import anyio.to_thread
 import httpx2
@@ -16,18 +15,25 @@ from pydantic import TypeAdapter
 from tiltyard.errors import PermanentError
 from tiltyard.submissions import is_folder
 from tiltyard.validation import parse_json
-from tiltyard_hub.cache import in_use, trim_cache
-from tiltyard_hub.checksums import RepoFile, remembered_sha256
-from tiltyard_hub.downloads import RemoteFile, download, download_range, part_of
-from tiltyard_hub.errors import hub_errors
+from tiltyard_hub.cache import hold_in_cache, trim_cache
+from tiltyard_hub.checksums import SHA256_HEX_LENGTH, RepoFile, cached_sha256
+from tiltyard_hub.downloads import RemoteFile, download, download_range, partial_path_of
+from tiltyard_hub.errors import translate_hub_errors
 from tiltyard_settings import Settings
 
-LARGEST_SMALL_FILE = 200 * 10**6
-_LISTING = TypeAdapter(dict[str, RepoFile])
+MAX_SMALL_FILE_BYTES = 200 * 10**6
+_FILES_JSON = TypeAdapter(dict[str, RepoFile])
+
+
+class _Listing(NamedTuple):
+    commit: str
+    files: dict[str, RepoFile]
 
 
 @dataclass(frozen=True)
 class Snapshot:
+    """The files of a repository at one commit, fetched on demand into `folder`. A local folder has no commit."""
+
     repo: str
     commit: str | None
     files: dict[str, RepoFile]
@@ -37,9 +43,9 @@ class Snapshot:
 
     async def fetch(self, name: str) -> Path:
         path = self.folder / name
-        if self.files[name].size > LARGEST_SMALL_FILE and not name.endswith((".safetensors", ".bin")):
+        if self.files[name].size > MAX_SMALL_FILE_BYTES and not name.endswith((".safetensors", ".bin")):
             raise PermanentError(
-                f"{name} of {self.repo} is over {LARGEST_SMALL_FILE // 10**6} MB, which only weights may be."
+                f"{name} of {self.repo} is over {MAX_SMALL_FILE_BYTES // 10**6} MB, which only weights may be."
             )
         if self.commit and not path.exists():
             await download(self._remote(name), self.files[name], path)
@@ -49,25 +55,28 @@ class Snapshot:
         if (self.folder / name).exists():
             return 0
         with suppress(FileNotFoundError):
-            return self.files[name].size - part_of(self.folder / name).stat().st_size
+            return self.files[name].size - partial_path_of(self.folder / name).stat().st_size
         return self.files[name].size
 
     async def read_range(self, name: str, start: int, length: int) -> bytes:
         if self.commit and length and not (self.folder / name).exists():
             return await download_range(self._remote(name), start, length)
-        with (await self.fetch(name)).open("rb") as file:
+        path = await self.fetch(name)
+        with path.open("rb") as file:
             file.seek(start)
             return file.read(length)
 
     async def sha256(self, name: str) -> str:
-        """The hub lists it for large files. Any other file is read once, and again only after it has changed."""
-        if len(listed := self.files[name].digest or "") == 64:
+        """The hub lists a large file's SHA-256. Any other file is read once, and again only after it has changed."""
+        listed = self.files[name].digest
+        if listed and len(listed) == SHA256_HEX_LENGTH:
             return listed
-        work = partial(remembered_sha256, await self.fetch(name), self.settings.cache_dir)
-        return await anyio.to_thread.run_sync(work, abandon_on_cancel=True)
+        path = await self.fetch(name)
+        return await anyio.to_thread.run_sync(cached_sha256, path, self.settings.cache_dir, abandon_on_cancel=True)
 
     async def read_json(self, name: str) -> dict[str, Any]:
-        value = parse_json((await self.fetch(name)).read_bytes(), f"{name} of {self.repo}")
+        path = await self.fetch(name)
+        value = parse_json(path.read_bytes(), f"{name} of {self.repo}")
         if not isinstance(value, dict):
             raise PermanentError(f"{name} of {self.repo} should hold a JSON object")
         return value
@@ -79,29 +88,35 @@ class Snapshot:
 
 @asynccontextmanager
 async def open_snapshot(repo: str, revision: str | None, settings: Settings) -> AsyncIterator[Snapshot]:
-    """Its downloads stay in the cache while the block runs."""
+    """Open a folder, or pin a repository to a commit. Its downloads stay in the cache while the block runs."""
     if is_folder(repo):
         yield Snapshot(repo, None, _list_folder(Path(repo), revision), Path(repo), settings)
         return
-    home = settings.cache_dir / "hub" / repo.replace("/", "--")
-    if revision and revision.isalnum() and (kept := home / f"{revision}.json").exists():
-        commit, files = revision, _LISTING.validate_json(kept.read_bytes())  # A commit never changes.
-    else:
-        listing = partial(_list_repository, repo, revision, settings.hub_timeout)
-        commit, files = await anyio.to_thread.run_sync(listing, abandon_on_cancel=True)
-        home.mkdir(parents=True, exist_ok=True)
-        draft = home / f"{commit}.{os.getpid()}"
-        draft.write_bytes(_LISTING.dump_json(files))
-        draft.replace(home / f"{commit}.json")
+    repo_cache = settings.cache_dir / "hub" / repo.replace("/", "--")
+    commit, files = await _cached_listing(repo, revision, repo_cache, settings.hub_timeout)
     try:
-        async with in_use(home / commit):
-            yield Snapshot(repo, commit, files, home / commit, settings)
+        async with hold_in_cache(repo_cache / commit):
+            yield Snapshot(repo, commit, files, repo_cache / commit, settings)
     finally:
         trim_cache(settings)
 
 
+async def _cached_listing(repo: str, revision: str | None, repo_cache: Path, timeout: float) -> _Listing:
+    """List a revision's files. A commit never changes, so one that was listed before needs no request."""
+    if revision and revision.isalnum():
+        cached = repo_cache / f"{revision}.json"
+        if cached.exists():
+            return _Listing(revision, _FILES_JSON.validate_json(cached.read_bytes()))
+    listing = await anyio.to_thread.run_sync(_list_repository, repo, revision, timeout, abandon_on_cancel=True)
+    repo_cache.mkdir(parents=True, exist_ok=True)
+    temporary = repo_cache / f"{listing.commit}.{os.getpid()}"
+    temporary.write_bytes(_FILES_JSON.dump_json(listing.files))
+    temporary.replace(repo_cache / f"{listing.commit}.json")
+    return listing
+
+
 def _endpoint() -> str | None:
-    """huggingface_hub reads it only on import."""
+    """Read HF_ENDPOINT on each call, since huggingface_hub reads it only on import."""
     return os.environ.get("HF_ENDPOINT", "").rstrip("/") or None
 
 
@@ -116,20 +131,21 @@ def _list_folder(folder: Path, revision: str | None) -> dict[str, RepoFile]:
         ) from error
 
 
-def _list_repository(repo: str, revision: str | None, timeout: float) -> tuple[str, dict[str, RepoFile]]:
-    _limit_waiting(timeout)
+def _list_repository(repo: str, revision: str | None, timeout: float) -> _Listing:
+    _set_hub_timeout(timeout)
     api = huggingface_hub.HfApi(endpoint=_endpoint())
-    with hub_errors(repo, revision, f"Listing the files of {repo}"):
+    with translate_hub_errors(repo, revision, f"Listing the files of {repo}"):
         commit = api.model_info(repo, revision=revision, timeout=timeout).sha or ""
         if not commit.isalnum():
             raise PermanentError(f"{repo} has no commit yet. Upload the model, and submit it again.")
-        return commit, {
+        files = {
             entry.path: RepoFile(entry.size, entry.lfs.sha256 if entry.lfs else entry.blob_id)
             for entry in api.list_repo_tree(repo, revision=commit)
             if isinstance(entry, huggingface_hub.RepoFile) and "/" not in entry.path
         }
+        return _Listing(commit, files)
 
 
-def _limit_waiting(timeout: float) -> None:
+def _set_hub_timeout(timeout: float) -> None:
     """The hub's client has no timeout of its own."""
     huggingface_hub.get_session().timeout = httpx2.Timeout(timeout)

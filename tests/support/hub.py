@@ -23,7 +23,7 @@ class Hub:
         """For each file's name, what happens to its next downloads: a status, `stall`, `cut` or `corrupt`."""
         self.requests = []
         self.sent = defaultdict(int)
-        """Bytes sent of each file, apart from looks at its header."""
+        """Bytes sent of each file, apart from reads of its header."""
         self.closing = threading.Event()
 
     def push(self, repo, folder, access="public", **extra_files):
@@ -34,7 +34,7 @@ class Hub:
         return commit
 
 
-def _entry(name, content):
+def _tree_entry(name, content):
     entry = {"type": "file", "path": name, "size": len(content)}
     entry["oid"] = hashlib.sha1(b"blob %d\0" % len(content) + content).hexdigest()
     if name.endswith((".safetensors", ".bin")):
@@ -44,10 +44,11 @@ def _entry(name, content):
 
 class _Handler(BaseHTTPRequestHandler):
     def do_GET(self):
-        hub, path = self.server.hub, unquote(urlsplit(self.path).path)
+        hub = self.server.hub
+        path = unquote(urlsplit(self.path).path)
         hub.requests.append(path)
         route = ROUTE.fullmatch(path)
-        repo = route and route["repo"]
+        repo = route["repo"] if route else None
         allowed = hub.access.get(repo) == "public" or self.headers.get("Authorization") == f"Bearer {TOKEN}"
         if repo not in hub.access or (hub.access[repo] == "private" and not allowed):
             return self._send(401, code="RepoNotFound")
@@ -56,15 +57,17 @@ class _Handler(BaseHTTPRequestHandler):
             return self._send(404, code="RevisionNotFound")
         files = hub.commits[repo][commit]
         if route["kind"] == "tree":
-            return self._send(200, json.dumps([_entry(*file) for file in files.items()]).encode())
+            return self._send(200, json.dumps([_tree_entry(*file) for file in files.items()]).encode())
         if route["kind"] != "resolve":
             return self._send(200, json.dumps({"id": repo, "sha": commit}).encode())
-        return self._download(route["name"], files[route["name"]]) if allowed else self._send(401, code="GatedRepo")
+        if not allowed:
+            return self._send(401, code="GatedRepo")
+        return self._download(route["name"], files[route["name"]])
 
     def _download(self, name, content):
         hub = self.server.hub
         start, end = re.fullmatch(r"bytes=(\d+)-(\d*)", self.headers.get("Range", "bytes=0-")).groups()
-        if end:  # A look at the header.
+        if end:  # A read of the header.
             return self._send(206, content[int(start) : int(end) + 1])
         fault = hub.faults[name].pop(0) if hub.faults[name] else None
         if fault == "stall":
@@ -92,7 +95,8 @@ class _Handler(BaseHTTPRequestHandler):
 @contextmanager
 def loopback_hub():
     with ThreadingHTTPServer(("127.0.0.1", 0), _Handler) as server:
-        server.hub = hub = Hub()
+        hub = Hub()
+        server.hub = hub
         hub.url = f"http://127.0.0.1:{server.server_port}"
         threading.Thread(target=server.serve_forever, args=[0.02], daemon=True).start()
         try:
