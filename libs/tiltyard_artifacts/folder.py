@@ -1,4 +1,4 @@
-"""Artifacts in a folder."""
+"""The artifact store's back end for a local folder."""
 
 import asyncio
 import os
@@ -11,8 +11,11 @@ from pathlib import Path
 
 from tiltyard.errors import TransientError
 
-ABANDONED_AFTER = 25
-"""Seconds without a write: a little less than it takes, by default, for a dead worker's job to be handed on."""
+ABANDONED_AFTER_SECONDS = 25
+"""A temporary file is abandoned after this long without a write.
+
+It is a little less than it takes, by default, for a dead worker's job to be handed on.
+"""
 
 
 class FolderBackend:
@@ -21,10 +24,10 @@ class FolderBackend:
         self._root = root
 
     async def put_file(self, name: str, source: Path) -> None:
-        await asyncio.to_thread(self._put, name, lambda draft: shutil.copyfile(source, draft))
+        await asyncio.to_thread(self._write_atomically, name, lambda path: shutil.copyfile(source, path))
 
     async def put_bytes(self, name: str, content: bytes) -> None:
-        await asyncio.to_thread(self._put, name, lambda draft: draft.write_bytes(content))
+        await asyncio.to_thread(self._write_atomically, name, lambda path: path.write_bytes(content))
 
     async def get_bytes(self, name: str) -> bytes | None:
         try:
@@ -32,7 +35,7 @@ class FolderBackend:
         except FileNotFoundError:
             return None
 
-    async def get_file(self, name: str, spare: Path) -> Path:
+    async def get_file(self, name: str, download_path: Path) -> Path:
         return self._root / name
 
     async def delete(self, name: str) -> None:
@@ -42,21 +45,26 @@ class FolderBackend:
         with suppress(FileNotFoundError):
             await asyncio.to_thread(shutil.rmtree, self._root / folder)
 
-    def _put(self, name: str, write: Callable[[Path], object]) -> None:
+    def _write_atomically(self, name: str, write: Callable[[Path], object]) -> None:
         target = self._root / name
-        draft = target.with_name(f".{uuid.uuid4().hex}.part")
+        temporary = target.with_name(f".{uuid.uuid4().hex}.part")
         try:
-            for old in target.parent.glob(".*.part"):  # An uploader that was killed leaves its draft.
-                with suppress(FileNotFoundError):
-                    if time.time() - old.stat().st_mtime > ABANDONED_AFTER:
-                        old.unlink()
+            _remove_abandoned_files(target.parent)
             target.parent.mkdir(parents=True, exist_ok=True)
             try:
-                write(draft)
-                with draft.open("rb") as stream:
+                write(temporary)
+                with temporary.open("rb") as stream:
                     os.fsync(stream.fileno())  # After a power cut, a manifest must not describe empty files.
-                draft.replace(target)
+                temporary.replace(target)
             finally:
-                draft.unlink(missing_ok=True)
+                temporary.unlink(missing_ok=True)
         except OSError as error:
             raise TransientError(f"Cannot write {name} to {self._root}: {error.strerror}") from error
+
+
+def _remove_abandoned_files(folder: Path) -> None:
+    """Remove the temporary files that a killed uploader left."""
+    for path in folder.glob(".*.part"):
+        with suppress(FileNotFoundError):
+            if time.time() - path.stat().st_mtime > ABANDONED_AFTER_SECONDS:
+                path.unlink()

@@ -1,4 +1,4 @@
-"""Artifacts in S3. This is the only module that knows aioboto3."""
+"""The artifact store's back end for S3. This is the only module that knows aioboto3."""
 
 from collections.abc import AsyncIterator, Iterator
 from contextlib import asynccontextmanager, contextmanager, suppress
@@ -14,13 +14,21 @@ from botocore.exceptions import BotoCoreError, ClientError, NoCredentialsError
 
 from tiltyard.errors import PermanentError, TransientError, one_line
 
-PART = 16 * 2**20
-_TRANSFER = TransferConfig(multipart_threshold=PART, multipart_chunksize=PART, max_concurrency=4, max_io_queue=4)
-_REFUSALS = {"403", "AccessDenied", "InvalidAccessKeyId", "SignatureDoesNotMatch", "InvalidBucketName"}
+PART_BYTES = 16 * 2**20
+_TRANSFER = TransferConfig(
+    multipart_threshold=PART_BYTES, multipart_chunksize=PART_BYTES, max_concurrency=4, max_io_queue=4
+)
+_REFUSAL_CODES = {"403", "AccessDenied", "InvalidAccessKeyId", "SignatureDoesNotMatch", "InvalidBucketName"}
 
 
-def _code(error: ClientError) -> str:
+def _error_code(error: ClientError) -> str:
     return str(error.response.get("Error", {}).get("Code"))
+
+
+def _is_refusal(error: Exception) -> bool:
+    if isinstance(error, ClientError):
+        return _error_code(error) in _REFUSAL_CODES
+    return isinstance(error, NoCredentialsError)
 
 
 class S3Backend:
@@ -32,84 +40,89 @@ class S3Backend:
         self._bucket_exists = False
 
     async def put_file(self, name: str, source: Path) -> None:
-        with self._translated():
-            await self._create_bucket()
+        with self._translate_errors():
+            await self._ensure_bucket()
             await self._client.upload_file(str(source), self._bucket, self._prefix + name, Config=_TRANSFER)
 
     async def put_bytes(self, name: str, content: bytes) -> None:
-        with self._translated():
-            await self._create_bucket()
+        with self._translate_errors():
+            await self._ensure_bucket()
             await self._client.put_object(Bucket=self._bucket, Key=self._prefix + name, Body=content)
 
     async def get_bytes(self, name: str) -> bytes | None:
-        with self._translated():
+        with self._translate_errors():
             try:
-                found = await self._client.get_object(Bucket=self._bucket, Key=self._prefix + name)
+                response = await self._client.get_object(Bucket=self._bucket, Key=self._prefix + name)
             except ClientError as error:
-                if _code(error) in {"NoSuchKey", "NoSuchBucket"}:
+                if _error_code(error) in {"NoSuchKey", "NoSuchBucket"}:
                     return None
                 raise
-            return bytes(await found["Body"].read())
+            return bytes(await response["Body"].read())
 
-    async def get_file(self, name: str, spare: Path) -> Path:
-        with self._translated():
-            spare.parent.mkdir(parents=True, exist_ok=True)
+    async def get_file(self, name: str, download_path: Path) -> Path:
+        with self._translate_errors():
+            download_path.parent.mkdir(parents=True, exist_ok=True)
             try:
-                await self._client.download_file(self._bucket, self._prefix + name, str(spare), Config=_TRANSFER)
+                await self._client.download_file(
+                    self._bucket, self._prefix + name, str(download_path), Config=_TRANSFER
+                )
             except ClientError as error:
-                if _code(error) not in {"404", "NoSuchKey"}:
+                if _error_code(error) not in {"404", "NoSuchKey"}:
                     raise
-                spare.unlink(missing_ok=True)
-        return spare
+                download_path.unlink(missing_ok=True)
+        return download_path
 
     async def delete(self, name: str) -> None:
-        with self._translated():
-            await self._create_bucket()
+        with self._translate_errors():
+            await self._ensure_bucket()
             await self._client.delete_object(Bucket=self._bucket, Key=self._prefix + name)
 
     async def delete_all(self, folder: str) -> None:
-        with self._translated():
-            pages = self._client.get_paginator("list_objects_v2").paginate(
-                Bucket=self._bucket, Prefix=f"{self._prefix}{folder}/"
-            )
-            for key in [found["Key"] async for page in pages for found in page.get("Contents", [])]:
+        prefix = f"{self._prefix}{folder}/"
+        with self._translate_errors():
+            pages = self._client.get_paginator("list_objects_v2").paginate(Bucket=self._bucket, Prefix=prefix)
+            keys = [item["Key"] async for page in pages for item in page.get("Contents", [])]
+            for key in keys:
                 await self._client.delete_object(Bucket=self._bucket, Key=key)
-            with suppress(ClientError):  # An uploader that was killed leaves parts, which no listing of objects shows.
-                begun = await self._client.list_multipart_uploads(
-                    Bucket=self._bucket, Prefix=f"{self._prefix}{folder}/"
-                )
-                for part in begun.get("Uploads", []):
-                    await self._client.abort_multipart_upload(
-                        Bucket=self._bucket, Key=part["Key"], UploadId=part["UploadId"]
-                    )
+            with suppress(ClientError):
+                await self._abort_multipart_uploads(prefix)
 
-    async def _create_bucket(self) -> None:
-        """Looks first, since credentials that may write objects often may not create buckets."""
+    async def _abort_multipart_uploads(self, prefix: str) -> None:
+        """An uploader that was killed leaves parts, which no listing of objects shows."""
+        response = await self._client.list_multipart_uploads(Bucket=self._bucket, Prefix=prefix)
+        for upload in response.get("Uploads", []):
+            await self._client.abort_multipart_upload(
+                Bucket=self._bucket, Key=upload["Key"], UploadId=upload["UploadId"]
+            )
+
+    async def _ensure_bucket(self) -> None:
+        """Look before creating it, since credentials that may write objects often may not create buckets."""
         if self._bucket_exists:
             return
-        region = self._client.meta.region_name
-        where = (
-            {}
-            if region in (None, "us-east-1", "aws-global")
-            else {"CreateBucketConfiguration": {"LocationConstraint": region}}
-        )
         try:
             await self._client.head_bucket(Bucket=self._bucket)
-        except ClientError as missing:
-            try:
-                if _code(missing) in {"404", "NoSuchBucket"}:
-                    await self._client.create_bucket(Bucket=self._bucket, **where)
-            except ClientError as error:
-                if _code(error) not in {"BucketAlreadyExists", "BucketAlreadyOwnedByYou"}:
-                    raise
+        except ClientError as error:
+            if _error_code(error) in {"404", "NoSuchBucket"}:
+                await self._create_bucket()
         self._bucket_exists = True
 
+    async def _create_bucket(self) -> None:
+        region = self._client.meta.region_name
+        options = {}
+        if region not in (None, "us-east-1", "aws-global"):
+            options["CreateBucketConfiguration"] = {"LocationConstraint": region}
+        try:
+            await self._client.create_bucket(Bucket=self._bucket, **options)
+        except ClientError as error:
+            if _error_code(error) not in {"BucketAlreadyExists", "BucketAlreadyOwnedByYou"}:
+                raise
+
     @contextmanager
-    def _translated(self) -> Iterator[None]:
+    def _translate_errors(self) -> Iterator[None]:
         try:
             yield
         except (ClientError, BotoCoreError, aiohttp.ClientError, OSError) as error:
-            if isinstance(error, NoCredentialsError) or (isinstance(error, ClientError) and _code(error) in _REFUSALS):
+            if _is_refusal(error):
                 raise PermanentError(
                     f"{self.location} refuses Tiltyard ({one_line(error)}). "
                     "Check the bucket's name, AWS_ACCESS_KEY_ID and AWS_SECRET_ACCESS_KEY, then redeploy."

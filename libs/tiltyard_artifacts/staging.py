@@ -8,17 +8,17 @@ from pathlib import Path
 from tiltyard.events import RunEvent
 from tiltyard_settings import Settings
 
+_FOLDER_NAME = re.compile(r"\.?(?P<submission_id>[a-z0-9_-]{1,64})\.(?P<run>[1-9]\d{0,8})(\.partial)?")
+
 
 def staging_folder(settings: Settings, run: RunEvent) -> Path:
     return settings.staging / f"{run.submission_id}.{run.run}"
 
 
 def staged_runs(settings: Settings) -> list[RunEvent]:
-    names = (
-        re.fullmatch(r"\.?([a-z0-9_-]{1,64})\.([1-9]\d{0,8})(\.partial)?", path.name)
-        for path in settings.staging.glob("*")
-    )
-    return [RunEvent(submission_id=name[1], run=int(name[2])) for name in names if name]
+    """List the runs that have a staging folder, whole or partial."""
+    matches = [_FOLDER_NAME.fullmatch(path.name) for path in settings.staging.glob("*")]
+    return [RunEvent(submission_id=match["submission_id"], run=int(match["run"])) for match in matches if match]
 
 
 async def remove_folder(folder: Path) -> None:
@@ -26,10 +26,11 @@ async def remove_folder(folder: Path) -> None:
 
 
 def partial_folder_of(folder: Path) -> Path:
-    """Where a folder is built before it takes its name."""
+    """Name the place where a folder is built before it takes its own name."""
     return folder.with_name(f".{folder.name}.partial")
 
 
 async def clear_staging(settings: Settings, run: RunEvent) -> None:
-    await remove_folder(folder := staging_folder(settings, run))
+    folder = staging_folder(settings, run)
+    await remove_folder(folder)
     await remove_folder(partial_folder_of(folder))

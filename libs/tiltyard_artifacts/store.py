@@ -14,6 +14,8 @@ from tiltyard_artifacts.folder import FolderBackend
 from tiltyard_settings import Settings
 
 MANIFEST = "manifest.json"
+_FETCH_ATTEMPTS = 2
+"""The first copy of a file may have been corrupted on its way."""
 
 
 class Backend(Protocol):
@@ -27,8 +29,8 @@ class Backend(Protocol):
 
     async def get_bytes(self, name: str) -> bytes | None: ...
 
-    async def get_file(self, name: str, spare: Path) -> Path:
-        """A local path of the object: its own if it has one, else `spare` after a download. It may be missing."""
+    async def get_file(self, name: str, download_path: Path) -> Path:
+        """Return the object's own local path if it has one, or else download it. The file may be missing."""
 
     async def delete(self, name: str) -> None:
         """Deleting what is not there is no error."""
@@ -36,25 +38,27 @@ class Backend(Protocol):
     async def delete_all(self, folder: str) -> None: ...
 
 
-class FileSum(BaseModel, frozen=True):
+class FileChecksum(BaseModel, frozen=True):
     size: int
     sha256: str
 
 
 class Manifest(BaseModel, frozen=True):
-    files: dict[Annotated[str, Field(pattern=r"^[^/.][^/]*$")], FileSum]
+    files: dict[Annotated[str, Field(pattern=r"^[^/.][^/]*$")], FileChecksum]
 
     @property
     def size(self) -> int:
         return sum(file.size for file in self.files.values())
 
 
-def _sum_of(path: Path) -> FileSum:
+def _checksum_of(path: Path) -> FileChecksum:
     with path.open("rb") as stream:
-        return FileSum(size=path.stat().st_size, sha256=hashlib.file_digest(stream, "sha256").hexdigest())
+        return FileChecksum(size=path.stat().st_size, sha256=hashlib.file_digest(stream, "sha256").hexdigest())
 
 
 class Artifacts:
+    """The artifact store. An artifact is a folder of files and their manifest, under a key."""
+
     def __init__(self, backend: Backend) -> None:
         self.backend = backend
 
@@ -65,28 +69,30 @@ class Artifacts:
     async def store(self, key: str, folder: Path) -> Manifest:
         files = {}
         for path in sorted(folder.iterdir()):
-            files[path.name] = await asyncio.to_thread(_sum_of, path)
+            files[path.name] = await asyncio.to_thread(_checksum_of, path)
             await self.backend.put_file(f"{key}/{path.name}", path)
         manifest = Manifest(files=files)
         await self.backend.put_bytes(f"{key}/{MANIFEST}", manifest.model_dump_json(indent=2).encode())
         return manifest
 
     async def fetch(self, key: str, spare: Path) -> Path:
-        """A folder that holds the artifact, verified: the store's own, or `spare` after a download."""
-        if (manifest := await self.manifest(key)) is None:
+        """Verify an artifact and return its folder: the store's own if it is local, or `spare` after a download."""
+        manifest = await self.manifest(key)
+        if manifest is None:
             raise PermanentError(f"The artifact {key} is not in {self.backend.location}. Redeploy to build it again.")
-        path = spare / MANIFEST
+        folder = spare
         for name, expected in manifest.files.items():
-            for _ in range(2):  # The first copy may have been spoilt on its way.
-                path = await self.backend.get_file(f"{key}/{name}", spare / name)
-                if path.exists() and await asyncio.to_thread(_sum_of, path) == expected:
-                    break
-            else:
-                await self.backend.delete(f"{key}/{MANIFEST}")  # Or every later submission would reuse it.
-                raise PermanentError(
-                    f"{name} of the artifact {key} does not match its checksum. Redeploy to build it again."
-                )
-        return path.parent
+            path = await self._fetch_file(key, name, expected, spare / name)
+            folder = path.parent
+        return folder
+
+    async def _fetch_file(self, key: str, name: str, expected: FileChecksum, download_path: Path) -> Path:
+        for _ in range(_FETCH_ATTEMPTS):
+            path = await self.backend.get_file(f"{key}/{name}", download_path)
+            if path.exists() and await asyncio.to_thread(_checksum_of, path) == expected:
+                return path
+        await self.backend.delete(f"{key}/{MANIFEST}")  # Or every later submission would reuse it.
+        raise PermanentError(f"{name} of the artifact {key} does not match its checksum. Redeploy to build it again.")
 
     async def remove(self, key: str) -> None:
         """The manifest goes first, so that a removal that breaks off leaves nothing that looks whole."""

@@ -12,11 +12,14 @@ from tiltyard_bus.buckets import Bucket
 
 
 class ArtifactUsage(BaseModel, frozen=True):
+    """The runs that need an artifact, or since when none has."""
+
     runs: tuple[RunEvent, ...] = ()
     unused_since: float | None = None
     removing: bool = False
 
     def reviewed(self, has_ended: Callable[[RunEvent], bool], now: float, retention: float) -> "ArtifactUsage":
+        """Drop the runs that have ended, and mark the artifact for removal once it has been unused for `retention`."""
         if runs := tuple(run for run in self.runs if not has_ended(run)):
             return ArtifactUsage(runs=runs)
         since = self.unused_since or now
@@ -32,11 +35,13 @@ class UsageRegistry:
         return cls(await Bucket.open(bus, "artifact_uses", ArtifactUsage))
 
     async def claim(self, key: str, run: RunEvent) -> None:
-        """From now until the run ends, the artifact is not removed. Claim it before looking whether it exists."""
+        """Keep the artifact from removal until the run ends. Claim it before looking whether it exists."""
 
-        def add(use: ArtifactUsage | None) -> ArtifactUsage:
-            if use and use.removing:
+        def add_run(usage: ArtifactUsage | None) -> ArtifactUsage:
+            usage = usage or ArtifactUsage()
+            if usage.removing:
                 raise TransientError(f"An old copy of the artifact {key} is being removed")
-            return ArtifactUsage(runs=tuple(dict.fromkeys([*(use.runs if use else ()), RunEvent(**run.same_run())])))
+            runs = [*usage.runs, RunEvent(**run.same_run())]
+            return ArtifactUsage(runs=tuple(dict.fromkeys(runs)))  # Each run once, in order.
 
-        await self.bucket.change(key, add)
+        await self.bucket.change(key, add_run)

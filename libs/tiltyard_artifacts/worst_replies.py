@@ -13,4 +13,5 @@ async def save_worst_replies(artifacts: Artifacts, submission_id: str, examples:
 
 
 async def load_worst_replies(artifacts: Artifacts, submission_id: str) -> list[Example]:
-    return _EXAMPLES.validate_json(await artifacts.backend.get_bytes(f"examples/{submission_id}.json") or b"[]")
+    content = await artifacts.backend.get_bytes(f"examples/{submission_id}.json")
+    return _EXAMPLES.validate_json(content) if content else []

@@ -15,26 +15,44 @@ from tiltyard_tasks import Wakeup, keep_doing, until_first_ends
 
 log = structlog.get_logger()
 
+MIN_INTERVAL_SECONDS = 0.5
+MAX_INTERVAL_SECONDS = 60
 
-async def collect(context: Context, artifacts: Artifacts) -> None:
-    wakeup, retention = Wakeup(), context.settings.artifact_retention
-    uses, ended = await UsageRegistry.open(context.bus), await EndedRuns.open(context.bus, wakeup.ring)
-    known = Mirror(uses.bucket, wakeup.ring)
 
-    def review(keep_for: float, use: ArtifactUsage | None) -> ArtifactUsage:
-        return (use or ArtifactUsage()).reviewed(ended.seen_to_end, time.time(), keep_for)
+async def collect_garbage(context: Context, artifacts: Artifacts) -> None:
+    """Collect whenever a run ends or an artifact's usage changes, and about ten times in a retention period."""
+    retention = context.settings.artifact_retention
+    interval = min(max(retention / 10, MIN_INTERVAL_SECONDS), MAX_INTERVAL_SECONDS)
+    wakeup = Wakeup()
+    registry = await UsageRegistry.open(context.bus)
+    ended_runs = await EndedRuns.open(context.bus, wakeup.ring)
+    usages = Mirror(registry.bucket, wakeup.ring)
 
-    async def once() -> None:
-        for run in filter(ended.seen_to_end, staged_runs(context.settings)):
-            await clear_staging(context.settings, run)
-        for key, use in list(known.values.items()):
-            if not use.removing and (reviewed := review(retention, use)) == use:
-                continue
-            unfinished = not use.removing and not reviewed.runs and await artifacts.manifest(key) is None
-            if (await uses.bucket.change(key, partial(review, 0 if unfinished else retention))).removing:
-                await artifacts.remove(key)
-                await uses.bucket.delete(key)
-                log.info("Removed an unused artifact", artifact=key)
-        await wakeup.wait(at_most=min(max(retention / 10, 0.5), 60))
+    def review(keep_for: float, usage: ArtifactUsage | None) -> ArtifactUsage:
+        return (usage or ArtifactUsage()).reviewed(ended_runs.seen_to_end, time.time(), keep_for)
 
-    await until_first_ends(known.run(), ended.mirror.run(), keep_doing("remove unused artifacts", once))
+    async def remove_if_unused(key: str, usage: ArtifactUsage) -> None:
+        keep_for = retention
+        if not usage.removing:
+            reviewed = review(retention, usage)
+            if reviewed == usage:
+                return
+            if not reviewed.runs and await artifacts.manifest(key) is None:
+                keep_for = 0  # Its upload never finished, so no later run can reuse it.
+        stored = await registry.bucket.change(key, partial(review, keep_for))
+        if stored.removing:
+            await artifacts.remove(key)
+            await registry.bucket.delete(key)
+            log.info("Removed an unused artifact", artifact=key)
+
+    async def collect_and_wait() -> None:
+        for run in staged_runs(context.settings):
+            if ended_runs.seen_to_end(run):
+                await clear_staging(context.settings, run)
+        for key, usage in list(usages.values.items()):
+            await remove_if_unused(key, usage)
+        await wakeup.wait(at_most=interval)
+
+    await until_first_ends(
+        usages.run(), ended_runs.mirror.run(), keep_doing("remove unused artifacts", collect_and_wait)
+    )

@@ -10,18 +10,20 @@ from tiltyard_artifacts.staging import clear_staging, remove_folder, staging_fol
 from tiltyard_bus import Job, Reaction
 from tiltyard_service import Context
 from tiltyard_tasks import until_first_ends
-from tiltyard_uploader.garbage_collector import collect
+from tiltyard_uploader.garbage_collector import collect_garbage
 
 
 async def run(context: Context) -> None:
     async with open_artifacts(context.settings) as artifacts:
-        handler, clear = partial(upload, context, artifacts), partial(clear_staging, context.settings)
+        handler = partial(upload, context, artifacts)
+        clear = partial(clear_staging, context.settings)
         reaction = Reaction(ModelQuantized, Stage.UPLOAD, handler, slots=2, abandon=clear)
-        await until_first_ends(context.react(reaction), collect(context, artifacts))
+        await until_first_ends(context.react(reaction), collect_garbage(context, artifacts))
 
 
 async def upload(context: Context, artifacts: Artifacts, quantized: ModelQuantized, job: Job) -> None:
-    folder, key = staging_folder(context.settings, quantized), quantized.model.artifact
+    folder = staging_folder(context.settings, quantized)
+    key = quantized.model.artifact
     if await artifacts.manifest(key) is None:
         if not folder.is_dir():
             raise PermanentError(

@@ -7,14 +7,14 @@ import pytest
 
 from tiltyard.errors import PermanentError
 from tiltyard_artifacts import open_artifacts
-from tiltyard_artifacts.s3 import PART
+from tiltyard_artifacts.s3 import PART_BYTES
 
 
 @pytest.fixture(params=["folder", "s3"])
 async def artifacts(request, settings, s3_url):
-    async with open_artifacts(
-        settings.model_copy(update={"artifact_url": s3_url} if request.param == "s3" else {})
-    ) as store:
+    if request.param == "s3":
+        settings = settings.model_copy(update={"artifact_url": s3_url})
+    async with open_artifacts(settings) as store:
         yield store
 
 
@@ -28,7 +28,7 @@ def staged(tmp_path):
 
 
 async def test_a_large_artifact_comes_back_whole_with_its_sums(artifacts, staged, tmp_path):
-    weights = random.Random(0).randbytes(2 * PART + 5)
+    weights = random.Random(0).randbytes(2 * PART_BYTES + 5)
     (staged / "model.safetensors").write_bytes(weights)
     assert await artifacts.manifest("key") is None
     manifest = await artifacts.store("key", staged)
