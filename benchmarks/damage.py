@@ -11,54 +11,59 @@ from benchmarks.reporting import report
 from tiltyard import ModelSubmission
 from tiltyard.records import Damage
 from tiltyard_modeling.loader import load_config, load_tokenizer
-from tiltyard_quantizer.quantize.damage import Shards, compare
+from tiltyard_quantizer.quantize.damage import compare_models
 from tiltyard_quantizer.source.repository import open_source
 from tiltyard_quantizer.standalone import quantize_alone
+from tiltyard_quantizer.tensor_files.headers import read_header
+from tiltyard_quantizer.tensor_files.tensors import open_tensors
 from tiltyard_settings import Settings, load_settings
 
 MODELS = ("HuggingFaceTB/SmolLM2-135M-Instruct", "HuggingFaceTB/SmolLM2-360M-Instruct")
 
 
-async def _plain_rounding(repo: str, q4: Path, settings: Settings) -> tuple[Damage, int]:
-    """The same matrices and group size as our q4, with scales stored in the same type."""
-    quantization = json.loads((q4 / "config.json").read_text())["quantization_config"]
-    group, ours = (
-        quantization["config_groups"]["group_0"]["weights"]["group_size"],
-        Shards(list(q4.glob("*.safetensors"))),
-    )
+def _group_size_of(folder: Path) -> int:
+    quantization = json.loads((folder / "config.json").read_text())["quantization_config"]
+    return int(quantization["config_groups"]["group_0"]["weights"]["group_size"])
+
+
+async def _measure_plain_rounding(repo: str, q4_folder: Path, group_size: int, settings: Settings) -> Damage:
+    """Round the same matrices in the same groups as our q4, with scales stored in the same type."""
+    q4_tensors = {name for path in q4_folder.glob("*.safetensors") for name in read_header(path)}
     async with open_source(repo, None, None, settings) as source:
-        original = Shards([await source.base.fetch(name) for name in source.shards])
+        shards = [await source.base.fetch(name) for name in source.shards]
+        with open_tensors(*shards) as original:
 
-        def rounded(name: str) -> torch.Tensor:
-            weight = original.read(name)
-            if f"{name}_scale" not in ours.header:
-                return weight
-            groups = weight.float().view(len(weight), -1, group)
-            scale = (groups.abs().amax(2, keepdim=True) / 7.5).to(weight.dtype).float().clamp(min=1e-30)
-            return ((groups / scale).round().clamp(-8, 7) * scale).flatten(1)
+            def read_rounded(name: str) -> torch.Tensor:
+                weight = original.read(name)
+                if f"{name}_scale" not in q4_tensors:
+                    return weight
+                groups = weight.float().view(len(weight), -1, group_size)
+                scale = (groups.abs().amax(2, keepdim=True) / 7.5).to(weight.dtype).float().clamp(min=1e-30)
+                return ((groups / scale).round().clamp(-8, 7) * scale).flatten(1)
 
-        return compare(
-            load_config(source.base.folder), load_tokenizer(q4), original.header, original.read, rounded
-        ), group
+            config = load_config(source.base.folder)
+            return compare_models(config, load_tokenizer(q4_folder), original.header, original.read, read_rounded)
+
+
+async def _discard(line: str) -> None:
+    pass
 
 
 async def _measure(repo: str, root: Path) -> None:
-    settings, kl = load_settings(), {}
+    settings = load_settings()
+    kl = {}
     for profile in ("s0", "fp8", "q4"):
-        wanted = ModelSubmission.model_validate({"model_repo": repo, "quantization_profile": profile})
-        damage = (
-            await quantize_alone(wanted, root / profile, settings, asyncio.Queue[str]().put, check_damage=True)
-        ).damage
-        assert damage
-        kl[profile], figure = (
-            damage.kl_divergence,
-            f"KL {damage.kl_divergence:.4f}, top-1 agreement {damage.top1_agreement:.1%}",
-        )
+        submission = ModelSubmission.model_validate({"model_repo": repo, "quantization_profile": profile})
+        result = await quantize_alone(submission, root / profile, settings, _discard, check_damage=True)
+        assert result.damage
+        kl[profile] = result.damage.kl_divergence
+        figure = f"KL {kl[profile]:.4f}, top-1 agreement {result.damage.top1_agreement:.1%}"
         report(f"{repo} {profile}", figure, "0.005" if profile == "s0" else "", kl[profile] <= 0.005)
-    plain, group = await _plain_rounding(repo, root / "q4", settings)
+    group_size = _group_size_of(root / "q4")
+    plain = await _measure_plain_rounding(repo, root / "q4", group_size, settings)
     gain = 1 - kl["q4"] / plain.kl_divergence
     report(
-        f"  absmax/7.5 in the same groups of {group}",
+        f"  absmax/7.5 in the same groups of {group_size}",
         f"KL {plain.kl_divergence:.4f}; q4's is {gain:.1%} lower",
         "10%",
         gain >= 0.1,

@@ -1,10 +1,9 @@
-"""From a source to a quantized folder. The folder takes its name only when it is whole."""
+"""Turns a source into a quantized folder. The folder takes its name only when it is whole."""
 
 import asyncio
 import json
 from collections.abc import AsyncIterator
 from contextlib import AbstractAsyncContextManager, asynccontextmanager, nullcontext
-from dataclasses import dataclass, field
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -12,13 +11,14 @@ from tiltyard.records import Damage
 from tiltyard.submissions import Profile
 from tiltyard_artifacts.staging import partial_folder_of, remove_folder
 from tiltyard_process.rpc_client import LazyRemoteObject, UnimportedClass
-from tiltyard_quantizer.preflight.checks import Findings, Preflight
-from tiltyard_quantizer.preflight.resources import make_room, require_fit
+from tiltyard_quantizer.preflight.checks import Preflight, PreflightResult
+from tiltyard_quantizer.preflight.resources import ensure_disk_space, require_serving_memory
 from tiltyard_quantizer.quantize.schemes import Scheme, choose_scheme, quantization_config
-from tiltyard_quantizer.report import REPORT_FILE, Report, describe, describe_damage, require_tolerable
-from tiltyard_quantizer.source.downloads import Arrivals, Say
-from tiltyard_quantizer.source.repository import Source
-from tiltyard_quantizer.tensor_files.headers import read_header
+from tiltyard_quantizer.report import REPORT_FILE, Report, describe_damage, describe_plan, require_damage_within_limit
+from tiltyard_quantizer.source.downloads import Downloader, Log
+from tiltyard_quantizer.source.lora import MergePlan
+from tiltyard_quantizer.source.repository import Source, SourceFile
+from tiltyard_quantizer.tensor_files.headers import Header, read_header, total_size
 from tiltyard_settings import Settings
 from tiltyard_tasks import cancel_and_wait
 
@@ -29,156 +29,196 @@ else:
     ShardWriter = UnimportedClass("tiltyard_quantizer.quantize.shard_writer", "ShardWriter")
     TorchWorker = UnimportedClass("tiltyard_quantizer.torch_worker", "TorchWorker")
 
-PATIENCE = 10.0
-"""Seconds of waiting for a turn before the log says so."""
+WAIT_NOTICE_SECONDS = 10.0
+"""After waiting this long for a turn, the pipeline logs what it is waiting for."""
+MAX_PROGRESS_LINES = 10
 
 
-@dataclass
 class Pipeline:
-    source: Source
-    profile: Profile
-    settings: Settings
-    say: Say
-    turn: AbstractAsyncContextManager[Any] = field(default_factory=nullcontext)
-    check_damage: bool = True
-    will_serve: bool = False
+    """One build of the folder `out`: preflight, download, merge, quantize and measure the damage."""
 
-    async def build(self, out: Path) -> Report:
-        self._draft = partial_folder_of(out)
-        self._scratch = self._draft / "scratch"
+    def __init__(
+        self,
+        source: Source,
+        profile: Profile,
+        out: Path,
+        settings: Settings,
+        log: Log,
+        *,
+        turn: AbstractAsyncContextManager[Any] | None = None,
+        check_damage: bool = True,
+        will_serve: bool = False,
+    ) -> None:
+        self._source = source
+        self._profile = profile
+        self._out = out
+        self._settings = settings
+        self._log = log
+        self._turn = nullcontext() if turn is None else turn
+        self._check_damage = check_damage
+        self._will_serve = will_serve
+        self._partial = partial_folder_of(out)
+        self._scratch = self._partial / "scratch"
         self._unpickled: dict[str, Path] = {}
-        self._arrivals = Arrivals(self.source.large, self.say)
+        self._downloader = Downloader(source.weight_files, log)
         self._torch_worker = LazyRemoteObject(TorchWorker)
-        self._writer = LazyRemoteObject(ShardWriter, self.settings.device)
-        await remove_folder(self._draft)
+        self._shard_writer = LazyRemoteObject(ShardWriter, settings.device)
+
+    async def run(self) -> Report:
+        await remove_folder(self._partial)
         self._scratch.mkdir(parents=True)
         try:
-            async with self._arrivals, self._torch_worker, self._writer:
+            async with self._downloader, self._torch_worker, self._shard_writer:
                 report = await self._build()
             await remove_folder(self._scratch)
-            self._draft.replace(out)
+            self._partial.replace(self._out)
             return report
         finally:
-            await remove_folder(self._draft)
+            await remove_folder(self._partial)
 
     async def _build(self) -> Report:
-        findings = await self._preflight()
-        anatomy = findings.anatomy
-        scheme = choose_scheme(self.profile, anatomy, findings.header)
-        size = sum(e.size for name, entry in findings.header.items() for e in scheme.stored_as(name, entry).values())
-        merged = sum(entry.size for entry in findings.header.values()) if findings.merge else 0
-        self._require_room(anatomy.num_parameters, size + merged)
-        for remark in describe(scheme, findings):
-            await self.say(remark)
-        await self._arrivals.start()
-        compare = self.check_damage and bool(scheme.matrices)
-        if not (compare or findings.merge):
+        preflight = await self._run_preflight()
+        model_info = preflight.model_info
+        scheme = choose_scheme(self._profile, model_info, preflight.header)
+        output_size = total_size(scheme.output_header(preflight.header))
+        merged_size = total_size(preflight.header) if preflight.merge_plan else 0
+        self._require_resources(model_info.num_parameters, output_size + merged_size)
+        for line in describe_plan(scheme, preflight):
+            await self._log(line)
+        await self._downloader.start()
+        measures_damage = self._check_damage and bool(scheme.matrices)
+        if not (measures_damage or preflight.merge_plan):
             await self._torch_worker.close()  # It holds more memory than all the rest.
 
-        # A file that looks like a model has a config, so a killed build must have none.
-        (self._draft / "config.json").replace(self._scratch / "config.json")
-        written = await self._write_shards(findings, scheme)
-        damage = await self._compare(written, scheme) if compare else None
+        # A folder that looks like a model has a config, so a killed build must have none.
+        (self._partial / "config.json").replace(self._scratch / "config.json")
+        outputs = await self._write_shards(preflight, scheme)
+        damage = await self._measure_damage(outputs, scheme) if measures_damage else None
         report = Report(
-            architecture=anatomy.architecture,
-            num_parameters=anatomy.num_parameters,
-            profile=self.profile,
-            size_bytes=size,
+            architecture=model_info.architecture,
+            num_parameters=model_info.num_parameters,
+            profile=self._profile,
+            size_bytes=output_size,
             damage=damage,
         )
-        require_tolerable(report, self.settings)
-        quantization = (
-            {"quantization_config": quantization_config(scheme, anatomy, findings.header)} if scheme.matrices else {}
-        )
-        (self._draft / REPORT_FILE).write_text(report.model_dump_json(indent=2))
-        (self._draft / "config.json").write_text(json.dumps(findings.config | quantization, indent=2))
+        require_damage_within_limit(report, self._settings)
+        self._write_report_and_config(report, preflight, scheme)
         return report
 
-    async def _preflight(self) -> Findings:
-        await self.source.copy_small_files(self._draft)
-        preflight = Preflight(self.source, self._draft, self._torch_worker, self.settings.cache_dir)
-        if pickled := [(snapshot, name) for snapshot, name in self.source.large if not name.endswith(".safetensors")]:
-            anatomy = await preflight.without_weights()
-            self._require_room(anatomy.num_parameters, sum(snapshot.files[name].size for snapshot, name in pickled))
-            for snapshot, name in pickled:
-                # An adapter comes alone, since its base has not been checked yet.
-                path = await (self._arrivals.path_of(name) if snapshot is self.source.base else snapshot.fetch(name))
-                self._unpickled[name] = self._scratch / f"{name}.safetensors"
-                async with self._my_turn():
-                    await self._torch_worker.call(TorchWorker.unpickle, path, self._unpickled[name])
-        return await preflight.with_headers(self._unpickled)
+    async def _run_preflight(self) -> PreflightResult:
+        await self._source.copy_small_files(self._partial)
+        preflight = Preflight(self._source, self._partial, self._torch_worker, self._settings.cache_dir)
+        if pickled := [file for file in self._source.weight_files if not file.name.endswith(".safetensors")]:
+            model_info = await preflight.check_without_weights()
+            self._require_resources(model_info.num_parameters, sum(file.size for file in pickled))
+            for file in pickled:
+                await self._unpickle(file)
+        return await preflight.check_with_headers(self._unpickled)
 
-    def _require_room(self, num_parameters: int, to_write: int) -> None:
-        if self.will_serve:
-            require_fit(num_parameters, self.settings, self.profile)
-        make_room(self.source, self._draft, to_write, self.settings)
+    async def _unpickle(self, file: SourceFile) -> None:
+        if file.snapshot is self._source.base:
+            path = await self._downloader.wait_for(file.name)
+        else:
+            path = await file.fetch()  # An adapter is fetched alone, since its base has not been checked yet.
+        self._unpickled[file.name] = self._scratch / f"{file.name}.safetensors"
+        async with self._take_turn():
+            await self._torch_worker.call(TorchWorker.unpickle, path, self._unpickled[file.name])
 
-    async def _write_shards(self, findings: Findings, scheme: Scheme) -> dict[Path, Path]:
-        """Returns the quantized file of each original."""
-        shards = {name: header for name, header in findings.shards.items() if header}
-        written: dict[Path, Path] = {}
+    def _require_resources(self, num_parameters: int, bytes_to_write: int) -> None:
+        if self._will_serve:
+            require_serving_memory(num_parameters, self._settings, self._profile)
+        ensure_disk_space(self._source, self._partial, bytes_to_write, self._settings)
+
+    async def _write_shards(self, preflight: PreflightResult, scheme: Scheme) -> dict[Path, Path]:
+        """Quantize each shard as it arrives, and return the quantized file of each input file."""
+        shards = {name: header for name, header in preflight.shards.items() if header}
+        count = len(shards)
+        outputs: dict[Path, Path] = {}
         for number, (name, header) in enumerate(shards.items(), 1):
-            path = await self._plain_file(name)
-            if findings.merge and self.source.adapter:
-                base, adapter, path = (
-                    path,
-                    await self._plain_file(self.source.adapter.weights),
-                    self._scratch / f"merged-{number}",
-                )
-                async with self._my_turn():
-                    await self._torch_worker.call(TorchWorker.merge_shard, base, adapter, findings.merge, path)
-            written[path] = self._draft / (
-                f"model-{number:05}-of-{len(shards):05}.safetensors" if len(shards) > 1 else "model.safetensors"
-            )
-            wanted = {tensor: entry for tensor, entry in read_header(path).items() if tensor in header}
-            await self._writer.start()
-            async with self._my_turn():
-                await self._writer.call(ShardWriter.write, path, wanted, scheme, written[path])
-            if len(shards) > 1 and number * 10 // len(shards) > (number - 1) * 10 // len(shards):
-                await self.say(f"Wrote shard {number} of {len(shards)}.")
-        await self._writer.close()
-        if len(shards) > 1:
-            _write_index(self._draft, list(written.values()))
-        return written
+            path = await self._safetensors_path(name)
+            if preflight.merge_plan:
+                path = await self._merge_adapter(path, preflight.merge_plan, number)
+            outputs[path] = self._partial / _shard_name(number, count)
+            await self._quantize_shard(path, header, scheme, outputs[path])
+            if _is_progress_due(number, count):
+                await self._log(f"Wrote shard {number} of {count}.")
+        await self._shard_writer.close()
+        if count > 1:
+            _write_index(self._partial, list(outputs.values()))
+        return outputs
 
-    async def _plain_file(self, name: str) -> Path:
-        return self._unpickled.get(name) or await self._arrivals.path_of(name)
+    async def _safetensors_path(self, name: str) -> Path:
+        if name in self._unpickled:
+            return self._unpickled[name]
+        return await self._downloader.wait_for(name)
 
-    async def _compare(self, written: dict[Path, Path], scheme: Scheme) -> Damage | None:
-        await self.say("Comparing it with the original, a layer at a time.")
+    async def _merge_adapter(self, shard: Path, plan: MergePlan, number: int) -> Path:
+        assert self._source.adapter
+        adapter = await self._safetensors_path(self._source.adapter.weight_file)
+        merged = self._scratch / f"merged-{number}"
+        async with self._take_turn():
+            await self._torch_worker.call(TorchWorker.merge_shard, shard, adapter, plan, merged)
+        return merged
+
+    async def _quantize_shard(self, shard: Path, used_tensors: Header, scheme: Scheme, target: Path) -> None:
+        # A merge moves tensors, so the offsets come from the file and not from preflight.
+        header = {name: info for name, info in read_header(shard).items() if name in used_tensors}
+        await self._shard_writer.start()
+        async with self._take_turn():
+            await self._shard_writer.call(ShardWriter.write, shard, header, scheme, target)
+
+    async def _measure_damage(self, outputs: dict[Path, Path], scheme: Scheme) -> Damage | None:
+        await self._log("Comparing it with the original, a layer at a time.")
         await self._torch_worker.start()
-        folders = (self._scratch, self._draft)
-        async with self._my_turn():
+        async with self._take_turn():
             result = await self._torch_worker.call(
-                TorchWorker.measure_damage, *folders, written, scheme, self.settings.damage_texts
+                TorchWorker.measure_damage, self._scratch, self._partial, outputs, scheme, self._settings.damage_texts
             )
-        await self.say(
-            describe_damage(result) if isinstance(result, Damage) else f"There is no damage report: {result}"
-        )
-        return result if isinstance(result, Damage) else None
+        if not isinstance(result, Damage):
+            await self._log(f"There is no damage report: {result}")
+            return None
+        await self._log(describe_damage(result))
+        return result
+
+    def _write_report_and_config(self, report: Report, preflight: PreflightResult, scheme: Scheme) -> None:
+        config = dict(preflight.config)
+        if scheme.matrices:
+            config["quantization_config"] = quantization_config(scheme, preflight.model_info, preflight.header)
+        (self._partial / REPORT_FILE).write_text(report.model_dump_json(indent=2))
+        (self._partial / "config.json").write_text(json.dumps(config, indent=2))
 
     @asynccontextmanager
-    async def _my_turn(self) -> AsyncIterator[None]:
-        async def explain() -> None:
-            await asyncio.sleep(PATIENCE)
-            await self.say(
+    async def _take_turn(self) -> AsyncIterator[None]:
+        async def log_long_wait() -> None:
+            await asyncio.sleep(WAIT_NOTICE_SECONDS)
+            await self._log(
                 "Waiting for its turn: another submission's stress check, scoring or quantizing has the machine."
             )
 
-        explaining = asyncio.create_task(explain())
+        notice = asyncio.create_task(log_long_wait())
         try:
-            async with self.turn:
-                explaining.cancel()
+            async with self._turn:
+                notice.cancel()
                 yield
         finally:
-            await cancel_and_wait(explaining)
+            await cancel_and_wait(notice)
+
+
+def _shard_name(number: int, count: int) -> str:
+    return f"model-{number:05}-of-{count:05}.safetensors" if count > 1 else "model.safetensors"
+
+
+def _is_progress_due(number: int, count: int) -> bool:
+    """A sharded model logs a line for each further tenth of its shards."""
+    step = number * MAX_PROGRESS_LINES // count
+    previous_step = (number - 1) * MAX_PROGRESS_LINES // count
+    return count > 1 and step > previous_step
 
 
 def _write_index(folder: Path, shards: list[Path]) -> None:
     headers = {path.name: read_header(path) for path in shards}
-    total = sum(entry.size for header in headers.values() for entry in header.values())
     index = {
-        "metadata": {"total_size": total},
-        "weight_map": {t: name for name, header in headers.items() for t in header},
+        "metadata": {"total_size": sum(map(total_size, headers.values()))},
+        "weight_map": {tensor: shard for shard, header in headers.items() for tensor in header},
     }
     (folder / "model.safetensors.index.json").write_text(json.dumps(index, indent=2))

@@ -1,4 +1,7 @@
-"""What is said about a quantized model. The report lies in the artifact, so that reusing it needs no weights."""
+"""The report on a quantized model, and the log lines that describe it.
+
+The report lies in the artifact, so that reusing the artifact needs no weights.
+"""
 
 from collections.abc import Iterator
 
@@ -7,11 +10,14 @@ from pydantic import BaseModel
 from tiltyard.errors import PermanentError
 from tiltyard.records import Damage
 from tiltyard.submissions import Profile
-from tiltyard_quantizer.preflight.checks import Findings
-from tiltyard_quantizer.quantize.schemes import GENTLER, Scheme, has_transposed
+from tiltyard_quantizer.preflight.checks import PreflightResult
+from tiltyard_quantizer.quantize.schemes import GENTLER_PROFILE, Scheme, has_transposed
+from tiltyard_quantizer.tensor_files.headers import TensorInfo, total_size
 from tiltyard_settings import Settings
 
 REPORT_FILE = "tiltyard.json"
+_MAX_KERNEL_SIDE = 64
+"""A three-dimensional tensor whose last two sides are both longer is taken for experts, and not for a convolution."""
 
 
 class Report(BaseModel, frozen=True):
@@ -22,18 +28,24 @@ class Report(BaseModel, frozen=True):
     damage: Damage | None
 
 
-def describe(scheme: Scheme, findings: Findings) -> Iterator[str]:
-    anatomy, header = findings.anatomy, findings.header
-    share = sum(header[name].size for name in scheme.matrices) / sum(entry.size for entry in header.values())
-    plan = f"{len(scheme.matrices)} matrices ({share:.0%} of its bytes) go to {scheme.describe()}"
-    model = f"{anatomy.architecture}, {anatomy.num_parameters:,} parameters"
-    yield f"{model}: {plan if scheme.matrices else 'the weights stay as they are'}."
-    if scheme.matrices and any(
-        len(entry.shape) == 3 and entry.shape[1] > 64 and entry.shape[2] > 64 for entry in header.values()
-    ):
+def describe_plan(scheme: Scheme, preflight: PreflightResult) -> Iterator[str]:
+    """Tell the submitter what will be quantized, and what will not."""
+    model_info = preflight.model_info
+    header = preflight.header
+    model = f"{model_info.architecture}, {model_info.num_parameters:,} parameters"
+    if not scheme.matrices:
+        yield f"{model}: the weights stay as they are."
+        return
+    share = sum(header[name].size for name in scheme.matrices) / total_size(header)
+    yield f"{model}: {len(scheme.matrices)} matrices ({share:.0%} of its bytes) go to {scheme.describe()}."
+    if any(map(_is_stack_of_experts, header.values())):
         yield "Experts that the checkpoint stacks in one tensor stay as they are: the layout has no place for them."
-    if has_transposed(scheme, anatomy):
+    if has_transposed(scheme, model_info):
         yield "Its layers are stored transposed (Conv1D). transformers loads the result, but vLLM needs `none`."
+
+
+def _is_stack_of_experts(info: TensorInfo) -> bool:
+    return len(info.shape) == 3 and min(info.shape[1:]) > _MAX_KERNEL_SIDE
 
 
 def describe_damage(damage: Damage) -> str:
@@ -43,10 +55,13 @@ def describe_damage(damage: Damage) -> str:
     )
 
 
-def require_tolerable(report: Report, settings: Settings) -> None:
-    if report.damage and report.damage.kl_divergence > (limit := getattr(settings, f"max_kl_{report.profile}")):
+def require_damage_within_limit(report: Report, settings: Settings) -> None:
+    if report.damage is None:
+        return
+    limit = getattr(settings, f"max_kl_{report.profile}")
+    if report.damage.kl_divergence > limit:
         raise PermanentError(
             f"The profile {report.profile} damages this model too much: "
             f"a KL divergence of {report.damage.kl_divergence:.3g}, over the limit of {limit:g} "
-            f"(TILTYARD_MAX_KL_{report.profile.upper()}). Use the profile {GENTLER[report.profile]}."
+            f"(TILTYARD_MAX_KL_{report.profile.upper()}). Use the profile {GENTLER_PROFILE[report.profile]}."
         )

@@ -1,6 +1,7 @@
 """Takes `submission.accepted`. Emits `model.quantized`."""
 
 from functools import partial
+from typing import Any
 
 from tiltyard.events import ModelFacts, ModelQuantized, SubmissionAccepted
 from tiltyard.records import Stage
@@ -16,7 +17,7 @@ from tiltyard_hub.model_files import check_classifier
 from tiltyard_protocols.preview import SUBJECT, PreviewQuery
 from tiltyard_quantizer.pipeline import Pipeline
 from tiltyard_quantizer.preview.handler import preview
-from tiltyard_quantizer.report import REPORT_FILE, Report, describe_damage, require_tolerable
+from tiltyard_quantizer.report import REPORT_FILE, Report, describe_damage, require_damage_within_limit
 from tiltyard_quantizer.source.repository import open_source
 from tiltyard_service import Context
 from tiltyard_settings import Settings
@@ -27,7 +28,8 @@ async def run(context: Context) -> None:
         return isinstance(accepted.submission, ModelSubmission)
 
     async with open_artifacts(context.settings) as artifacts:
-        handler = partial(quantize, context, artifacts, await UsageRegistry.open(context.bus))
+        usage_registry = await UsageRegistry.open(context.bus)
+        handler = partial(quantize, context, artifacts, usage_registry)
         clear = partial(clear_staging, context.settings)
         await serve_requests(context.bus, SUBJECT, PreviewQuery, partial(preview, context.settings))
         await context.react(
@@ -36,19 +38,21 @@ async def run(context: Context) -> None:
 
 
 async def quantize(
-    context: Context, artifacts: Artifacts, uses: UsageRegistry, accepted: SubmissionAccepted, job: Job
+    context: Context, artifacts: Artifacts, usage_registry: UsageRegistry, accepted: SubmissionAccepted, job: Job
 ) -> None:
-    submission, settings = accepted.submission, context.settings
+    """Pin the submission's commits, and quantize it into staging unless its artifact is stored already."""
+    settings = context.settings
+    submission = accepted.submission
     assert isinstance(submission, ModelSubmission)
     if submission.reward_repo:
         require_readable(submission.reward_repo, accepted.access, settings)
     # The commits that an earlier run or attempt pinned.
-    pins = job.saved or accepted.model_dump(include={"commit", "base_commit", "reward_commit"})
-    async with open_source(
-        submission.model_repo, pins["commit"] or submission.revision, pins["base_commit"], settings, accepted.access
-    ) as source:
-        reward_repo, reward_commit = await _reward(submission, pins["reward_commit"], settings)
-        pins = {
+    earlier_pins = job.saved or accepted.model_dump(include={"commit", "base_commit", "reward_commit"})
+    revision = earlier_pins["commit"] or submission.revision
+    base_commit = earlier_pins["base_commit"]
+    async with open_source(submission.model_repo, revision, base_commit, settings, accepted.access) as source:
+        reward_repo, reward_commit = await _pin_reward_model(submission, earlier_pins["reward_commit"], settings)
+        pins: dict[str, Any] = {
             "commit": source.submitted.commit,
             "base_commit": source.base.commit if source.adapter else None,
             "reward_commit": reward_commit,
@@ -56,32 +60,43 @@ async def quantize(
         await job.save(**pins)
         await job.log(f"Reading {source.describe()}.", "INFO", **pins)
 
-        key = await source.key(submission.quantization_profile)
-        await uses.claim(key, accepted)
+        profile = submission.quantization_profile
+        key = await source.key(profile)
+        await usage_registry.claim(key, accepted)
         await clear_staging(settings, accepted)
-        if (report := await _reusable(artifacts, key, job)) is None:
-            pipeline = Pipeline(
-                source, submission.quantization_profile, settings, job.log, context.turn, will_serve=True
-            )
-            report = await pipeline.build(staging_folder(settings, accepted))
-    require_tolerable(report, settings)
+        report = await _reuse_artifact(artifacts, key, job)
+        if report is None:
+            out = staging_folder(settings, accepted)
+            report = await Pipeline(source, profile, out, settings, job.log, turn=context.turn, will_serve=True).run()
+    require_damage_within_limit(report, settings)
     model = ModelFacts(artifact=key, reward_repo=reward_repo, **pins, **dict(report))
     await job.emit(ModelQuantized(**accepted.same_run(), model=model))
 
 
-async def _reward(submission: ModelSubmission, pinned: str | None, settings: Settings) -> tuple[str | None, str | None]:
-    """The reward model and its commit. The operator's default may change between runs, so its old pin is not used."""
-    if (repo := submission.reward_repo or settings.default_reward_repo) is None:
+async def _pin_reward_model(
+    submission: ModelSubmission, earlier_pin: str | None, settings: Settings
+) -> tuple[str | None, str | None]:
+    """Check the reward model, and return its repository and commit.
+
+    The operator's default may change between runs, so an earlier pin counts only for a submission's own reward model.
+    """
+    repo = submission.reward_repo or settings.default_reward_repo
+    if repo is None:
         return None, None
-    async with open_snapshot(repo, pinned if submission.reward_repo else None, settings) as snapshot:
+    revision = earlier_pin if submission.reward_repo else None
+    async with open_snapshot(repo, revision, settings) as snapshot:
         await check_classifier(snapshot)
         return repo, snapshot.commit
 
 
-async def _reusable(artifacts: Artifacts, key: str, job: Job) -> Report | None:
-    if not await artifacts.manifest(key) or not (kept := await artifacts.backend.get_bytes(f"{key}/{REPORT_FILE}")):
+async def _reuse_artifact(artifacts: Artifacts, key: str, job: Job) -> Report | None:
+    """If the artifact is stored already, log that it is reused and return its report."""
+    if not await artifacts.manifest(key):
         return None
-    report = Report.model_validate_json(kept)
+    content = await artifacts.backend.get_bytes(f"{key}/{REPORT_FILE}")
+    if not content:
+        return None
+    report = Report.model_validate_json(content)
     await job.log(f"These weights are stored already, as the artifact {key}: nothing to download, quantize or upload.")
     if report.damage:
         await job.log(describe_damage(report.damage))

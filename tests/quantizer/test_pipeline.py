@@ -26,9 +26,9 @@ def content(folder):
 @pytest.mark.parametrize("fault", ["stall", 429, "cut", "corrupt"])
 async def test_a_fault_ends_in_the_right_artifact_without_fetching_finished_files_again(quantize, hub, sharded, fault):
     hub.faults[sharded[-1].name] = [fault]
-    done = await quantize("team/model", hub_timeout=2)
-    assert content(done.folder) == content((await quantize(sharded[0].parent)).folder)
-    assert sum("Retrying" in line for line in done.lines) == 1
+    result = await quantize("team/model", hub_timeout=2)
+    assert content(result.folder) == content((await quantize(sharded[0].parent)).folder)
+    assert sum("Retrying" in line for line in result.lines) == 1
     copies = [hub.sent[shard.name] / shard.stat().st_size for shard in sharded]
     assert copies == [1] * (len(sharded) - 1) + [2 if fault == "corrupt" else 1]
 
@@ -57,7 +57,8 @@ async def test_a_full_disk_leaves_nothing(quantize, tiny_model, tmp_path, monkey
 
 async def test_a_kill_leaves_nothing_that_looks_complete_and_the_next_run_finishes(hub, sharded, tmp_path):
     hub.faults[sharded[-1].name] = ["stall"]
-    env, out = environment(home=tmp_path, cache_dir=tmp_path / "cache"), tmp_path / "out"
+    env = environment(home=tmp_path, cache_dir=tmp_path / "cache")
+    out = tmp_path / "out"
     command = ["quantize", "https://huggingface.co/team/model", out, "--profile", "Q4", "--no-check"]
     async with in_background(TILTYARD, *command, env=env, log=tmp_path / "log") as process:
         await eventually(lambda: "Wrote shard 1" in (tmp_path / "log").read_text())

@@ -1,3 +1,6 @@
+"""Runs the quantizer in tests, and reads back what it wrote."""
+
+import json
 from contextlib import asynccontextmanager
 from pkgutil import resolve_name
 from types import SimpleNamespace
@@ -5,14 +8,18 @@ from types import SimpleNamespace
 import pytest
 import torch
 import transformers
+from safetensors.torch import load_file, save_file
 
 from tiltyard import ModelSubmission
 from tiltyard_quantizer.standalone import quantize_alone
 
+WEIGHTS = "model.safetensors"
+UP_PROJ = "model.layers.1.mlp.up_proj.weight"
+
 
 @pytest.fixture
 def quantize(settings, tmp_path, monkeypatch):
-    """The whole pipeline, with its children's work done in this process, which has torch imported already."""
+    """Run the whole pipeline, with its children's work done in this process, which has torch imported already."""
 
     @asynccontextmanager
     async def in_this_process(build, *arguments):
@@ -26,12 +33,12 @@ def quantize(settings, tmp_path, monkeypatch):
     async def run(repo, profile="s0", check=False, **changes):
         result = SimpleNamespace(folder=tmp_path / f"out-{len(list(tmp_path.glob('out-*')))}", lines=[])
 
-        async def say(line):
+        async def log(line):
             result.lines.append(line)
 
-        wanted = ModelSubmission(model_repo=str(repo), quantization_profile=profile)
+        submission = ModelSubmission(model_repo=str(repo), quantization_profile=profile)
         result.report = await quantize_alone(
-            wanted, result.folder, settings.model_copy(update=changes), say, check_damage=check
+            submission, result.folder, settings.model_copy(update=changes), log, check_damage=check
         )
         return result
 
@@ -39,9 +46,26 @@ def quantize(settings, tmp_path, monkeypatch):
     return run
 
 
-def stock(folder):
+def load_with_transformers(folder):
+    """Load a model with stock transformers, and require that every weight is used and none is missing."""
     model, loading = transformers.AutoModelForCausalLM.from_pretrained(
         folder, dtype=torch.float32, output_loading_info=True
     )
     assert not any(loading.values()), loading
     return model
+
+
+def edit_config(**changes):
+    def change(folder):
+        (folder / "config.json").write_text(json.dumps(json.loads((folder / "config.json").read_text()) | changes))
+
+    return change
+
+
+def edit_tensors(edit):
+    def change(folder):
+        state = {name: tensor.clone() for name, tensor in load_file(folder / WEIGHTS).items()}
+        edit(state)
+        save_file(state, folder / WEIGHTS)
+
+    return change

@@ -8,8 +8,8 @@ from typing import TYPE_CHECKING, Any
 from tiltyard.errors import PermanentError
 from tiltyard_hub import Snapshot
 from tiltyard_process.rpc_client import LazyRemoteObject, UnimportedClass
-from tiltyard_quantizer.preflight.model_info import Anatomy, cached
-from tiltyard_quantizer.source.lora import Merge
+from tiltyard_quantizer.preflight.model_info import ModelInfo, cached_model_info
+from tiltyard_quantizer.source.lora import MergePlan
 from tiltyard_quantizer.source.repository import Source
 from tiltyard_quantizer.tensor_files.headers import Header, fetch_header, read_header
 
@@ -20,76 +20,104 @@ else:
 
 
 @dataclass(frozen=True)
-class Findings:
+class PreflightResult:
+    """What the pipeline needs to know about a source that has passed preflight."""
+
     config: dict[str, Any]
-    anatomy: Anatomy
+    model_info: ModelInfo
     shards: dict[str, Header]
-    """As they will be after any merge, with only the tensors that the model uses."""
-    merge: Merge | None
+    """Each shard's header as it will be after any merge, with only the tensors that the model uses."""
+    merge_plan: MergePlan | None
 
     @property
     def header(self) -> Header:
-        return _joined(self.shards)
+        return _join_headers(self.shards)
 
 
 @dataclass
 class Preflight:
     source: Source
     folder: Path
-    """It has the small files, and gets the config."""
+    """It holds the source's small files, and preflight writes the config into it."""
     torch_worker: LazyRemoteObject[TorchWorker]
-    cache: Path
+    cache_dir: Path
 
-    async def without_weights(self) -> Anatomy:
-        """For pickled files, which have no header to read from afar."""
-        anatomy = await self._inspect(self.source.config, None)
+    async def check_without_weights(self) -> ModelInfo:
+        """Check the config and the tokenizer alone. Pickled files have no header to read before their download."""
+        model_info = await self._inspect(self.source.config, None)
         if not self.source.adapter:
-            _require_tokenizer_fits(anatomy)
-        return anatomy
+            _require_tokenizer_fits(model_info)
+        return model_info
 
-    async def with_headers(self, unpickled: dict[str, Path]) -> Findings:
+    async def check_with_headers(self, unpickled: dict[str, Path]) -> PreflightResult:
+        """Check the tensors against the model. `unpickled` has the safetensors copy of each pickled file."""
+
         async def header_of(snapshot: Snapshot, name: str) -> Header:
-            return read_header(unpickled[name]) if name in unpickled else await fetch_header(snapshot, name)
+            if name in unpickled:
+                return read_header(unpickled[name])
+            return await fetch_header(snapshot, name)
 
-        source, config, merge = self.source, self.source.config, None
-        shards = {name: await header_of(source.base, name) for name in source.shards}
-        anatomy = await self._inspect(config, _joined(shards))
-        if adapter := source.adapter:
-            pieces = await header_of(adapter.snapshot, adapter.weights)
-            merge = await self.torch_worker.call(
-                TorchWorker.plan_merge, adapter.config, pieces, _joined(shards), anatomy
+        config = self.source.config
+        shards = {name: await header_of(self.source.base, name) for name in self.source.shards}
+        model_info = await self._inspect(config, _join_headers(shards))
+        merge_plan = None
+        if adapter := self.source.adapter:
+            adapter_header = await header_of(adapter.snapshot, adapter.weight_file)
+            merge_plan = await self.torch_worker.call(
+                TorchWorker.plan_merge, adapter.config, adapter_header, _join_headers(shards), model_info
             )
-            shards = {name: merge.applied_to(header) for name, header in shards.items()}
-            config = _after_merge(config, merge, anatomy)
-            anatomy = await self._inspect(config, _joined(shards))
-        _require_tokenizer_fits(anatomy)
-        home = {tensor: name for name, header in shards.items() for tensor in header if tensor in anatomy.parts}
-        used = {name: {t: e for t, e in header.items() if home.get(t) == name} for name, header in shards.items()}
-        return Findings(config, anatomy, used, merge)
+            shards = {name: merge_plan.merged_header(header) for name, header in shards.items()}
+            config = _merged_config(config, merge_plan, model_info)
+            model_info = await self._inspect(config, _join_headers(shards))
+        _require_tokenizer_fits(model_info)
+        return PreflightResult(config, model_info, _drop_unused_tensors(shards, model_info), merge_plan)
 
-    async def _inspect(self, config: dict[str, Any], header: Header | None) -> Anatomy:
+    async def _inspect(self, config: dict[str, Any], header: Header | None) -> ModelInfo:
         (self.folder / "config.json").write_text(json.dumps(config, indent=2))
-        return await cached(
-            self.cache, self.folder, header, lambda: self.torch_worker.call(TorchWorker.inspect, self.folder, header)
-        )
+
+        async def inspect() -> ModelInfo:
+            return await self.torch_worker.call(TorchWorker.inspect_model, self.folder, header)
+
+        return await cached_model_info(self.cache_dir, self.folder, header, inspect)
 
 
-def _joined(shards: dict[str, Header]) -> Header:
-    return {name: entry for header in shards.values() for name, entry in header.items()}
+def _join_headers(shards: dict[str, Header]) -> Header:
+    return {name: info for header in shards.values() for name, info in header.items()}
 
 
-def _after_merge(config: dict[str, Any], merge: Merge, base: Anatomy) -> dict[str, Any]:
-    """An adapter that added tokens brings a longer embedding table."""
-    changes: dict[str, Any] = {"tie_word_embeddings": False} if merge.unties else {}
-    embedding = next((name for name, part in base.parts.items() if part.parameter == base.embedding), base.embedding)
-    if embedding in merge.shapes:
-        changes["vocab_size"] = merge.shapes[embedding][0]
-    return config | changes | ({"text_config": config["text_config"] | changes} if config.get("text_config") else {})
+def _drop_unused_tensors(shards: dict[str, Header], model_info: ModelInfo) -> dict[str, Header]:
+    """Keep the tensors that the model uses. A tensor that several shards hold is taken from the last."""
+    shard_of = {name: shard for shard, header in shards.items() for name in header if name in model_info.tensors}
+    return {
+        shard: {name: info for name, info in header.items() if shard_of.get(name) == shard}
+        for shard, header in shards.items()
+    }
 
 
-def _require_tokenizer_fits(anatomy: Anatomy) -> None:
-    if anatomy.tokenizer_size > anatomy.embedding_rows:
+def _merged_config(config: dict[str, Any], plan: MergePlan, base: ModelInfo) -> dict[str, Any]:
+    """Follow the merge: it may untie the head, and an adapter that added tokens brings a longer embedding table."""
+    changes: dict[str, Any] = {}
+    if plan.unties_embeddings:
+        changes["tie_word_embeddings"] = False
+    embedding = _name_in_checkpoint(base.embedding, base)
+    if embedding in plan.shapes:
+        changes["vocab_size"] = plan.shapes[embedding][0]
+    merged = config | changes
+    if config.get("text_config"):
+        merged["text_config"] = config["text_config"] | changes
+    return merged
+
+
+def _name_in_checkpoint(parameter: str, model_info: ModelInfo) -> str:
+    for name, tensor in model_info.tensors.items():
+        if tensor.parameter == parameter:
+            return name
+    return parameter
+
+
+def _require_tokenizer_fits(model_info: ModelInfo) -> None:
+    if model_info.tokenizer_size > model_info.embedding_rows:
         raise PermanentError(
-            f"The tokenizer has {anatomy.tokenizer_size:,} tokens, but the embedding table has only "
-            f"{anatomy.embedding_rows:,} rows. Call resize_token_embeddings, and save the embeddings with the model."
+            f"The tokenizer has {model_info.tokenizer_size:,} tokens, but the embedding table has only "
+            f"{model_info.embedding_rows:,} rows. Call resize_token_embeddings, and save the embeddings with the model."
         )

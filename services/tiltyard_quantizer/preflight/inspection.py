@@ -1,4 +1,4 @@
-"""Preflight, from the config, the tokenizer and the headers alone. Matrices are found by structure, never by name."""
+"""Inspects a model from its config, tokenizer and headers alone. Matrices are found by structure, never by name."""
 
 import json
 import re
@@ -12,132 +12,172 @@ from transformers.quantizers.base import MODULES_TO_PATCH_FOR_QUANTIZATION
 
 from tiltyard.errors import PermanentError
 from tiltyard_modeling.loader import load_config, load_tokenizer, refusing
-from tiltyard_quantizer.preflight.meta_model import Skeleton
-from tiltyard_quantizer.preflight.model_info import Anatomy, Part, Role
-from tiltyard_quantizer.tensor_files.headers import FLOATS, Header
+from tiltyard_quantizer.preflight.meta_model import MetaModel
+from tiltyard_quantizer.preflight.model_info import CheckpointTensor, ModelInfo, TensorKind
+from tiltyard_quantizer.tensor_files.headers import FLOAT_DTYPES, Header
 
-NARROWEST = 16
+MIN_OUT_FEATURES = 16
 """A layer with fewer outputs is a gate, and too small to be worth the risk."""
+_MAX_NAMES_SHOWN = 3
+_CONVOLUTIONS = (torch.nn.Conv1d, torch.nn.ConvTranspose1d)
+"""Their weights have three dimensions, as a stack of experts has."""
 
 
-def inspect(folder: Path, header: Header | None) -> Anatomy:
-    """Without a header, as for a pickled checkpoint before its download, the weights are not checked."""
-    config = _causal_config(folder)
+def inspect_model(folder: Path, header: Header | None) -> ModelInfo:
+    """Build the model on the meta device, and check the checkpoint against it.
+
+    Without a header, as for a pickled checkpoint before its download, the weights are not checked.
+    """
+    config = _load_causal_config(folder)
     with refusing("the model's configuration"):
-        skeleton = Skeleton(config)
-    model = skeleton.model
+        meta_model = MetaModel(config)
+    model = meta_model.model
     _require_causal_class(config, type(model).__name__)
     tokenizer = load_tokenizer(folder)
     names = {module: name for name, module in model.named_modules()}
-    return Anatomy(
+    return ModelInfo(
         architecture=type(model).__name__,
         num_parameters=model.num_parameters(),
-        # Gemma 3's text models share a tokenizer whose image token lies past their table, and is never encoded.
-        tokenizer_size=1
-        + max(i for token, i in tokenizer.get_vocab().items() if token != getattr(tokenizer, "image_token", None)),
+        tokenizer_size=_tokenizer_size(tokenizer),
         embedding_rows=model.get_input_embeddings().weight.shape[0],
         embedding=f"{names[model.get_input_embeddings()]}.weight",
         head=f"{names.get(model.get_output_embeddings(), 'lm_head')}.weight",
         linear_modules=[name for module, name in names.items() if isinstance(module, torch.nn.Linear)],
-        parts=_parts(skeleton, header) if header is not None else {},
+        tensors={} if header is None else _match_checkpoint(meta_model, header),
         reads_weights=_reads_weights(model),  # Last, since it takes the model apart.
     )
 
 
-def _causal_config(folder: Path) -> Any:
-    stated = json.loads((folder / "config.json").read_bytes())
-    kind = stated.get("model_type")
-    if not isinstance(kind, str) or kind not in transformers.CONFIG_MAPPING:
-        if stated.get("auto_map"):
+def _tokenizer_size(tokenizer: Any) -> int:
+    # Gemma 3's text models share a tokenizer whose image token lies past their table, and is never encoded.
+    image_token = getattr(tokenizer, "image_token", None)
+    vocabulary: dict[str, int] = tokenizer.get_vocab()
+    return 1 + max(token_id for token, token_id in vocabulary.items() if token != image_token)
+
+
+def _load_causal_config(folder: Path) -> Any:
+    fields = json.loads((folder / "config.json").read_bytes())
+    model_type = fields.get("model_type")
+    if not isinstance(model_type, str) or model_type not in transformers.CONFIG_MAPPING:
+        if fields.get("auto_map"):
             raise PermanentError(
-                f"The architecture {kind!r} needs remote code, which Tiltyard never runs. "
+                f"The architecture {model_type!r} needs remote code, which Tiltyard never runs. "
                 "Submit one that transformers has."
             )
         raise PermanentError(
-            f"transformers {transformers.__version__} does not know the model_type {kind!r}. "
+            f"transformers {transformers.__version__} does not know the model_type {model_type!r}. "
             "Check config.json, or upgrade transformers."
         )
     config = load_config(folder)
     if getattr(config, "is_encoder_decoder", False) or type(config) not in transformers.MODEL_FOR_CAUSAL_LM_MAPPING:
-        raise _not_causal((config.architectures or [kind])[0])
+        raise _not_causal_error(config.architectures[0] if config.architectures else model_type)
     return config
 
 
-def _require_causal_class(config: Any, built: str) -> None:
-    """transformers would readily make a causal model of a masked one or a classifier."""
-    for stated in config.architectures or []:
+def _require_causal_class(config: Any, built_class: str) -> None:
+    """Refuse a masked model or a classifier, of which transformers would readily make a causal model."""
+    for architecture in config.architectures or []:
         if (
-            stated != built
-            and stated in dir(transformers)
-            and not stated.endswith(("ForCausalLM", "ForConditionalGeneration"))
+            architecture != built_class
+            and architecture in dir(transformers)
+            and not architecture.endswith(("ForCausalLM", "ForConditionalGeneration"))
         ):
-            raise _not_causal(stated)
+            raise _not_causal_error(architecture)
 
 
-def _not_causal(architecture: str) -> PermanentError:
+def _not_causal_error(architecture: str) -> PermanentError:
     return PermanentError(
         f"{architecture} is not a causal language model, so it cannot chat. Submit a text-generation model."
     )
 
 
-def _parts(skeleton: Skeleton, header: Header) -> dict[str, Part]:
-    sources, roles = skeleton.sources(header), _roles(skeleton.model)
-    filled = set()
-    for parameter, names in sources.items():
-        for name in names:
-            if header[name].dtype not in FLOATS and parameter in roles:
-                raise PermanentError(
-                    f"{name} is stored as {header[name].dtype}, so it is already quantized. Submit 16-bit weights."
-                )
+def _match_checkpoint(meta_model: MetaModel, header: Header) -> dict[str, CheckpointTensor]:
+    """Match the checkpoint's tensors to the model's parameters, and refuse a checkpoint that does not fill them."""
+    kinds = _find_matrices(meta_model.model)
+    filled_ids = set()  # By identity, since tied parameters are one object.
+    tensors = {}
+    for parameter, names in meta_model.group_by_parameter(header).items():
+        if parameter in kinds:
+            _require_floats(names, header)
         with refusing(f"{names[0]} and its siblings, of which some may be missing"):
-            made = skeleton.outline(parameter, names, header)
-        for name, tensor in made.items():
-            if (expected := skeleton.state[name].shape) != tensor.shape:
-                raise PermanentError(
-                    f"The weights for {name} have the shape {list(tensor.shape)}, "
-                    f"but config.json implies {list(expected)}. Save the model and its config again, together."
-                )
-            filled.add(id(skeleton.state[name]))  # Tied parameters are one object.
-    optional = skeleton.model._keys_to_ignore_on_load_missing or []
-    missing = [name for name, tensor in skeleton.state.items() if id(tensor) not in filled]
-    if missing := [name for name in missing if not any(re.search(pattern, name) for pattern in optional)]:
-        more = f" and {len(missing) - 3} more" if len(missing) > 3 else ""
-        raise PermanentError(f"The checkpoint lacks {', '.join(missing[:3])}{more}. Save the whole model again.")
-    return {
-        name: Part(
-            parameter=parameter,
-            role=roles.get(parameter, "other")
-            if len(header[name].shape) == 2 and name.endswith(".weight")
-            else "other",
+            assembled = meta_model.assemble_shapes(parameter, names, header)
+        for name, tensor in assembled.items():
+            _require_shape(name, tensor.shape, expected=meta_model.state[name].shape)
+            filled_ids.add(id(meta_model.state[name]))
+        for name in names:
+            is_matrix = len(header[name].shape) == 2 and name.endswith(".weight")
+            kind = kinds.get(parameter, "other") if is_matrix else "other"
+            tensors[name] = CheckpointTensor(parameter=parameter, kind=kind)
+    _require_all_filled(meta_model, filled_ids)
+    return tensors
+
+
+def _require_floats(names: list[str], header: Header) -> None:
+    for name in names:
+        if header[name].dtype not in FLOAT_DTYPES:
+            raise PermanentError(
+                f"{name} is stored as {header[name].dtype}, so it is already quantized. Submit 16-bit weights."
+            )
+
+
+def _require_shape(name: str, shape: torch.Size, expected: torch.Size) -> None:
+    if shape != expected:
+        raise PermanentError(
+            f"The weights for {name} have the shape {list(shape)}, "
+            f"but config.json implies {list(expected)}. Save the model and its config again, together."
         )
-        for parameter, names in sources.items()
-        for name in names
-    }
 
 
-def _roles(model: Any) -> dict[str, Role]:
-    """The matrices of the text decoder's repeated blocks, less the routers. Embeddings and the head lie outside."""
+def _require_all_filled(meta_model: MetaModel, filled_ids: set[int]) -> None:
+    optional_patterns = meta_model.model._keys_to_ignore_on_load_missing or []
+    unfilled = [name for name, tensor in meta_model.state.items() if id(tensor) not in filled_ids]
+    missing = [name for name in unfilled if not any(re.search(pattern, name) for pattern in optional_patterns)]
+    if not missing:
+        return
+    shown = ", ".join(missing[:_MAX_NAMES_SHOWN])
+    if len(missing) > _MAX_NAMES_SHOWN:
+        shown += f" and {len(missing) - _MAX_NAMES_SHOWN} more"
+    raise PermanentError(f"The checkpoint lacks {shown}. Save the whole model again.")
+
+
+def _find_matrices(model: Any) -> dict[str, TensorKind]:
+    """Find the parameters to quantize: the matrices of the text decoder's repeated blocks, less the routers.
+
+    Embeddings and the head lie outside those blocks.
+    """
+    if _is_patched_when_quantized(model):
+        return {}
+    stacks = [module for module in model.get_decoder().modules() if isinstance(module, torch.nn.ModuleList)]
+    candidates = {module for stack in stacks for module in stack.modules()} - _find_routers(model)
+    kinds: dict[str, TensorKind] = {}
+    for name, module in model.named_modules():
+        if module not in candidates:
+            continue
+        if _expert_count(module):
+            for attribute, parameter in module.named_parameters(recurse=False):
+                if parameter.dim() == 3:
+                    kinds[f"{name}.{attribute}"] = "expert"
+        elif isinstance(module, Conv1D):
+            kinds[f"{name}.weight"] = "transposed"
+        elif isinstance(module, torch.nn.Linear) and module.out_features >= MIN_OUT_FEATURES:
+            kinds[f"{name}.weight"] = "linear"
+    return kinds
+
+
+def _is_patched_when_quantized(model: Any) -> bool:
+    """For a quantized Llama 4, transformers swaps modules, and then expects other tensors than its checkpoint has."""
     patches: dict[str, Any] = MODULES_TO_PATCH_FOR_QUANTIZATION
     patched = {name for name, patch in patches.items() if "compressed-tensors" in patch["quantization_methods"]}
-    if patched & {type(module).__name__ for module in model.modules()}:
-        return {}  # For a quantized Llama 4, transformers expects other tensors than its checkpoint has.
-    stacks = [module for module in model.get_decoder().modules() if isinstance(module, torch.nn.ModuleList)]
-    inside = {module for stack in stacks for module in stack.modules()} - _routers(model)
-    roles: dict[str, Role] = {}
-    for name, module in model.named_modules():
-        if module in inside and _expert_count(module):
-            roles |= {f"{name}.{own}": "expert" for own, p in module.named_parameters(recurse=False) if p.dim() == 3}
-        elif module in inside and isinstance(module, Conv1D):
-            roles[f"{name}.weight"] = "transposed"
-        elif module in inside and isinstance(module, torch.nn.Linear) and module.out_features >= NARROWEST:
-            roles[f"{name}.weight"] = "linear"
-    return roles
+    return any(type(module).__name__ in patched for module in model.modules())
 
 
 def _reads_weights(model: Any) -> bool:
-    """Does what loading a compressed model does: takes the matrices away, and initializes the rest."""
-    for name, role in _roles(model).items():
-        if role == "linear":
+    """Find out whether the model's code needs its layers' `weight`.
+
+    It does what loading a compressed model does: it takes the matrices away, and initializes the rest.
+    """
+    for name, kind in _find_matrices(model).items():
+        if kind == "linear":
             del model.get_submodule(name.removesuffix(".weight")).weight
     try:
         for module in model.modules():
@@ -151,18 +191,23 @@ def _expert_count(module: torch.nn.Module) -> int:
     """Experts are a stack of matrices in one parameter, or a list of small networks."""
     if isinstance(module, torch.nn.ModuleList | torch.nn.ModuleDict):
         return len(module)
-    if isinstance(module, torch.nn.modules.conv._ConvNd):
+    if isinstance(module, _CONVOLUTIONS):
         return 0
-    return next((len(p) for p in module.parameters(recurse=False) if p.dim() == 3 and min(p.shape) > 1), 0)
+    for parameter in module.parameters(recurse=False):
+        if parameter.dim() == 3 and min(parameter.shape) > 1:
+            return len(parameter)
+    return 0
 
 
-def _routers(model: Any) -> set[torch.nn.Module]:
+def _find_routers(model: Any) -> set[torch.nn.Module]:
     """A router sits beside the experts, and has one output for each. A shared expert beside them has several layers."""
     routers: set[torch.nn.Module] = set()
     for parent in model.modules():
-        counts = {_expert_count(child) for child in parent.children()} - {0}
-        for child in parent.children() if counts else ():
+        expert_counts = {_expert_count(child) for child in parent.children()} - {0}
+        if not expert_counts:
+            continue
+        for child in parent.children():
             linears = [module for module in child.modules() if isinstance(module, torch.nn.Linear)]
-            if len(linears) == 1 and linears[0].out_features in counts:
+            if len(linears) == 1 and linears[0].out_features in expert_counts:
                 routers.add(linears[0])
     return routers

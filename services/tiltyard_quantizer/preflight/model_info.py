@@ -1,4 +1,4 @@
-"""What the model on the meta device says about a checkpoint. Fine-tunes of one base share it, so it is cached."""
+"""What inspecting a model finds out about its checkpoint. Fine-tunes of one base share it, so it is cached."""
 
 import hashlib
 import json
@@ -15,19 +15,23 @@ from tiltyard_quantizer.tensor_files.headers import Header
 FORMAT_VERSION = 1
 """Part of an artifact's key. Raise it whenever the same source and profile would give other bytes."""
 
-KEPT = 256
+MAX_CACHE_FILES = 256
 
-Role = Literal["linear", "expert", "transposed", "other"]
+TensorKind = Literal["linear", "expert", "transposed", "other"]
 """`transposed` is GPT-2's Conv1D, whose weight is [inputs, outputs]. `other` is never quantized."""
 
 
-class Part(BaseModel, frozen=True):
+class CheckpointTensor(BaseModel, frozen=True):
+    """What a tensor of the checkpoint is to the model."""
+
     parameter: str
     """The model's name for it, which may differ from the checkpoint's."""
-    role: Role
+    kind: TensorKind
 
 
-class Anatomy(BaseModel, frozen=True):
+class ModelInfo(BaseModel, frozen=True):
+    """What a process without torch needs to know about a model."""
+
     architecture: str
     num_parameters: int
     tokenizer_size: int
@@ -37,27 +41,37 @@ class Anatomy(BaseModel, frozen=True):
     linear_modules: list[str]
     reads_weights: bool
     """Whether the model's own code reads its layers' `weight`, which a compressed layer lacks."""
-    parts: dict[str, Part]
-    """By name in the checkpoint. A tensor that the model does not use is absent."""
+    tensors: dict[str, CheckpointTensor]
+    """The keys are the checkpoint's names. A tensor that the model does not use is absent."""
 
 
-async def cached(
-    cache: Path, folder: Path, header: Header | None, inspect: Callable[[], Awaitable[Anatomy]]
-) -> Anatomy:
-    """Inspecting imports torch and transformers, which takes longer than quantizing a few GB."""
-    shapes = header and sorted((name, entry.dtype, entry.shape) for name, entry in header.items())
-    digest = hashlib.sha256(json.dumps([FORMAT_VERSION, version("transformers"), shapes]).encode())
-    for path in sorted(path for path in folder.iterdir() if path.is_file()):
-        digest.update(path.name.encode() + hashlib.sha256(path.read_bytes()).digest())
-    file = cache / "anatomies" / f"{digest.hexdigest()}.json"
+async def cached_model_info(
+    cache_dir: Path, folder: Path, header: Header | None, inspect: Callable[[], Awaitable[ModelInfo]]
+) -> ModelInfo:
+    """Call `inspect` only on a miss: it imports torch and transformers, which takes longer than quantizing a few GB."""
+    path = cache_dir / "model_info" / f"{_cache_key(folder, header)}.json"
     try:
-        return Anatomy.model_validate_json(file.read_bytes())
+        return ModelInfo.model_validate_json(path.read_bytes())
     except (OSError, ValueError):
-        anatomy = await inspect()
-    file.parent.mkdir(parents=True, exist_ok=True)
-    draft = file.with_name(uuid.uuid4().hex)
-    draft.write_text(anatomy.model_dump_json())
-    draft.replace(file)
-    for old in sorted(file.parent.glob("*.json"), key=lambda path: -path.stat().st_mtime)[KEPT:]:
-        old.unlink(missing_ok=True)
-    return anatomy
+        model_info = await inspect()
+    path.parent.mkdir(parents=True, exist_ok=True)
+    temporary = path.with_name(uuid.uuid4().hex)
+    temporary.write_text(model_info.model_dump_json())
+    temporary.replace(path)
+    _evict_oldest(path.parent)
+    return model_info
+
+
+def _cache_key(folder: Path, header: Header | None) -> str:
+    shapes = None if header is None else sorted((name, info.dtype, info.shape) for name, info in header.items())
+    digest = hashlib.sha256(json.dumps([FORMAT_VERSION, version("transformers"), shapes]).encode())
+    for path in sorted(folder.iterdir()):
+        if path.is_file():
+            digest.update(path.name.encode() + hashlib.sha256(path.read_bytes()).digest())
+    return digest.hexdigest()
+
+
+def _evict_oldest(folder: Path) -> None:
+    newest_first = sorted(folder.glob("*.json"), key=lambda path: path.stat().st_mtime, reverse=True)
+    for path in newest_first[MAX_CACHE_FILES:]:
+        path.unlink(missing_ok=True)

@@ -1,4 +1,4 @@
-"""Answers the gateway's question of what prompt a submission's model would read. No weights are fetched."""
+"""Answers the gateway's query for the prompt that a submission's model would read. No weights are fetched."""
 
 import asyncio
 import json
@@ -18,18 +18,18 @@ else:
     PromptRenderer = UnimportedClass("tiltyard_quantizer.preview.renderer", "PromptRenderer")
 
 
-async def preview(settings: Settings, question: PreviewQuery) -> dict[str, Any]:
-    """A chat template is a stranger's program, so it runs in a child that can be killed."""
-    wanted = question.submission
+async def preview(settings: Settings, query: PreviewQuery) -> dict[str, Any]:
+    """Render the prompt. A chat template is untrusted code, so it runs in a child that can be killed."""
+    submission = query.submission
     try:
         with tempfile.TemporaryDirectory() as folder:
             async with (
                 asyncio.timeout(SECONDS),
-                open_source(wanted.model_repo, wanted.revision, None, settings, question.access) as source,
+                open_source(submission.model_repo, submission.revision, None, settings, query.access) as source,
             ):
                 await source.copy_small_files(Path(folder))
                 (Path(folder) / "config.json").write_text(json.dumps(source.config))
                 async with start_remote(PromptRenderer, Path(folder)) as child:
-                    return await child.call(PromptRenderer.preview, question.conversation, wanted)
+                    return await child.call(PromptRenderer.preview, query.conversation, submission)
     except TimeoutError:
         raise TransientError(f"The preview took over {SECONDS} s") from None

@@ -1,4 +1,4 @@
-"""A preview's work with the tokenizer, for a child process."""
+"""Renders a preview with the model's tokenizer. It runs in a child process."""
 
 from pathlib import Path
 from typing import Any
@@ -12,9 +12,10 @@ from tiltyard_modeling.tokenization import PromptEncoder
 
 class PromptRenderer:
     def __init__(self, folder: Path) -> None:
-        self._encoder, self._positions = PromptEncoder(load_tokenizer(folder)), context_length(load_config(folder))
+        self._encoder = PromptEncoder(load_tokenizer(folder))
+        self._context_length = context_length(load_config(folder))
 
     def preview(self, conversation: Conversation, submission: ModelSubmission) -> dict[str, Any]:
-        limit = prompt_limit(submission.generation_params, self._positions)
+        limit = prompt_limit(submission.generation_params, self._context_length)
         prompt = build_prompt(self._encoder, conversation, submission.formatter, limit)
         return {"prompt": prompt.text, "tokens": len(prompt.ids)}

@@ -1,6 +1,7 @@
 """Streams one shard into its quantized form, on all cores, in memory that does not depend on the model.
 
-Every output's place is known in advance, so threads read, quantize and write blocks in any order.
+Every output's offset is known in advance, so threads read, quantize and write blocks in any order. They read by offset
+into buffers that they reuse, which the `safetensors` library does not offer.
 """
 
 import os
@@ -16,129 +17,152 @@ import numpy as np
 
 from tiltyard.errors import PermanentError, TransientError
 from tiltyard_quantizer.quantize import cpu_kernels
-from tiltyard_quantizer.quantize.kernel_interface import DTYPES, PROFILES, Bytes, Kernel
+from tiltyard_quantizer.quantize.kernel_interface import DTYPE_CODES, PROFILE_CODES, Kernel, UInt8Array
 from tiltyard_quantizer.quantize.schemes import Scheme
-from tiltyard_quantizer.tensor_files.headers import Entry, Header, lay_out
+from tiltyard_quantizer.tensor_files.headers import Header, TensorInfo, encode_header, total_size
 
-CPU_BLOCK = 2**20
-GPU_BLOCK = 16 * 2**20
-MOST_THREADS = 16
+CPU_BLOCK_BYTES = 2**20
+GPU_BLOCK_BYTES = 16 * 2**20
+MAX_CPU_THREADS = 16
+GPU_THREADS = 4
 
 
 @dataclass(frozen=True)
 class _Block:
+    """A range of bytes within one tensor. A matrix's blocks are whole rows."""
+
     name: str
-    entry: Entry
+    info: TensorInfo
     start: int
     size: int
-    """Both in bytes, within the tensor. A matrix's blocks are whole rows."""
 
 
 class ShardWriter:
     def __init__(self, device: str) -> None:
         self._kernel: Kernel = cpu_kernels.quantize_block
-        self._block_size = CPU_BLOCK
-        cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
-        self._threads = min(cores, MOST_THREADS)
+        self._block_bytes = CPU_BLOCK_BYTES
+        self._threads = min(_usable_cores(), MAX_CPU_THREADS)
         if device == "cuda" or (device == "auto" and shutil.which("nvidia-smi")):  # Asking torch takes seconds.
             from tiltyard_modeling.loader import choose_device
             from tiltyard_quantizer.quantize import torch_kernels
 
-            if (chosen := choose_device(device)).type == "cuda":
-                self._kernel, self._block_size, self._threads = (
-                    partial(torch_kernels.quantize_block, chosen),
-                    GPU_BLOCK,
-                    4,
-                )
+            torch_device = choose_device(device)
+            if torch_device.type == "cuda":
+                self._kernel = partial(torch_kernels.quantize_block, torch_device)
+                self._block_bytes = GPU_BLOCK_BYTES
+                self._threads = GPU_THREADS
 
     def write(self, source: Path, header: Header, scheme: Scheme, target: Path) -> None:
-        """`header` has the tensors of `source` that are wanted."""
-        start, placed = lay_out(
-            {n: e for name, entry in header.items() for n, e in scheme.stored_as(name, entry).items()}
-        )
+        """Write the tensors of `source` that `header` lists to `target`, quantizing those that the scheme names."""
+        encoded_header, layout = encode_header(scheme.output_header(header))
+        blocks = self._split_into_blocks(header, scheme)
         try:
             with (
                 source.open("rb") as reader,
                 target.open("wb", buffering=0) as writer,
                 ThreadPoolExecutor(self._threads) as pool,
             ):
-                job = _Job(reader.fileno(), writer.fileno(), scheme, placed, self._kernel, self._blocks(header, scheme))
                 if hasattr(os, "posix_fallocate"):  # Faster, and a full disk shows at once.
-                    os.posix_fallocate(writer.fileno(), 0, len(start) + sum(entry.size for entry in placed.values()))
-                job.put(np.frombuffer(start, np.uint8), 0)
-                for worker in [pool.submit(job.work) for _ in range(self._threads)]:
-                    worker.result()
+                    os.posix_fallocate(writer.fileno(), 0, len(encoded_header) + total_size(layout))
+                _write_at(writer.fileno(), np.frombuffer(encoded_header, np.uint8), 0)
+                processor = _BlockProcessor(reader.fileno(), writer.fileno(), scheme, layout, self._kernel, blocks)
+                futures = [pool.submit(processor.run) for _ in range(self._threads)]
+                for future in futures:
+                    future.result()
         except OSError as error:
             raise TransientError(f"Cannot write {target.name}: {error.strerror}") from error
 
-    def _blocks(self, header: Header, scheme: Scheme) -> Iterator[_Block]:
-        for name, entry in sorted(header.items(), key=lambda item: item[1].offset):
-            unit = entry.row_size if name in scheme.matrices else entry.item_size
-            step = max(self._block_size // unit, 1) * unit
-            yield from (
-                _Block(name, entry, start, min(step, entry.size - start)) for start in range(0, entry.size, step)
-            )
+    def _split_into_blocks(self, header: Header, scheme: Scheme) -> Iterator[_Block]:
+        for name in sorted(header, key=lambda name: header[name].offset):
+            info = header[name]
+            unit = info.row_size if name in scheme.matrices else info.item_size
+            step = max(self._block_bytes // unit, 1) * unit
+            for start in range(0, info.size, step):
+                yield _Block(name, info, start, min(step, info.size - start))
 
 
-class _Job:
+class _BlockProcessor:
+    """Reads, quantizes and writes the blocks of one shard. Every thread calls `run` on the same instance."""
+
     def __init__(
-        self, reader: int, writer: int, scheme: Scheme, placed: Header, kernel: Kernel, blocks: Iterator[_Block]
+        self, source_fd: int, target_fd: int, scheme: Scheme, layout: Header, kernel: Kernel, blocks: Iterator[_Block]
     ) -> None:
-        self._reader = reader
-        self._writer = writer
+        self._source_fd = source_fd
+        self._target_fd = target_fd
         self._scheme = scheme
-        self._placed = placed
+        self._layout = layout
         self._kernel = kernel
         self._blocks = blocks
-        self._taking = threading.Lock()
+        self._blocks_lock = threading.Lock()
 
-    def work(self) -> None:
-        buffer = np.empty(0, np.uint8)
+    def run(self) -> None:
+        buffer = np.empty(0, np.uint8)  # A block's input, followed by space for its output.
         try:
-            while block := self._take():
+            while block := self._next_block():
                 if len(buffer) < 2 * block.size:
                     buffer = np.empty(2 * block.size, np.uint8)
-                raw = buffer[: block.size]
-                if os.preadv(self._reader, [raw.data], block.entry.offset + block.start) != block.size:
-                    raise PermanentError(f"The file that holds {block.name} changed while it was read. Submit again.")
-                finite = (
-                    self._quantize(block, raw, buffer[block.size :])
-                    if block.name in self._scheme.matrices
-                    else self._copy(block, raw)
-                )
-                if not finite:
-                    raise PermanentError(f"{block.name} has NaN or infinite weights. Submit an earlier checkpoint.")
+                self._process(block, raw=buffer[: block.size], out_buffer=buffer[block.size :])
         finally:
             self._blocks = iter(())  # After a failure, the other threads stop too.
 
-    def put(self, values: np.ndarray, offset: int) -> None:
-        rest = values.reshape(-1).view(np.uint8).data
-        while rest:
-            written = os.pwrite(self._writer, rest, offset)
-            rest, offset = rest[written:], offset + written
-
-    def _take(self) -> _Block | None:
-        with self._taking:
+    def _next_block(self) -> _Block | None:
+        with self._blocks_lock:
             return next(self._blocks, None)
 
-    def _copy(self, block: _Block, raw: Bytes) -> bool:
-        self.put(raw, self._placed[block.name].offset + block.start)
-        return block.entry.dtype not in DTYPES or cpu_kernels.all_finite(raw.view(np.uint16), DTYPES[block.entry.dtype])
+    def _process(self, block: _Block, raw: UInt8Array, out_buffer: UInt8Array) -> None:
+        if os.preadv(self._source_fd, [raw.data], block.info.offset + block.start) != block.size:
+            raise PermanentError(f"The file that holds {block.name} changed while it was read. Submit again.")
+        if block.name in self._scheme.matrices:
+            self._quantize(block, raw, out_buffer)
+        else:
+            self._copy(block, raw)
 
-    def _quantize(self, block: _Block, raw: Bytes, spare: Bytes) -> bool:
-        entry = block.entry
-        first, rows = block.start // entry.row_size, block.size // entry.row_size
-        values, scale, *shape = (self._placed[name] for name in self._scheme.stored_as(block.name, entry))
-        out, scales = spare[: rows * values.row_size].reshape(rows, -1), np.empty((rows, scale.shape[1]), np.float32)
-        if not self._kernel(
-            raw.view(np.uint16).reshape(rows, -1), DTYPES[entry.dtype], PROFILES[self._scheme.profile], out, scales
-        ):
-            return False
-        stored = (
-            scales.view(np.uint16)[:, 1::2].copy() if entry.dtype == "BF16" else scales.astype(f"f{entry.item_size}")
-        )
-        self.put(out, values.offset + first * values.row_size)
-        self.put(stored, scale.offset + first * scale.row_size)
-        if shape and first == 0:
-            self.put(np.array(entry.shape, np.int64), shape[0].offset)
-        return True
+    def _copy(self, block: _Block, raw: UInt8Array) -> None:
+        _write_at(self._target_fd, raw, self._layout[block.name].offset + block.start)
+        dtype = block.info.dtype
+        if dtype in DTYPE_CODES and not cpu_kernels.all_finite(raw.view(np.uint16), DTYPE_CODES[dtype]):
+            raise _not_finite_error(block.name)
+
+    def _quantize(self, block: _Block, raw: UInt8Array, out_buffer: UInt8Array) -> None:
+        info = block.info
+        first_row = block.start // info.row_size
+        rows = block.size // info.row_size
+        outputs = [self._layout[name] for name in self._scheme.output_tensors(block.name, info)]
+        values_info, scales_info, *shape_infos = outputs  # Only a packed matrix stores its shape.
+
+        weights = raw.view(np.uint16).reshape(rows, -1)
+        values = out_buffer[: rows * values_info.row_size].reshape(rows, -1)
+        scales = np.empty((rows, scales_info.shape[1]), np.float32)
+        finite = self._kernel(weights, DTYPE_CODES[info.dtype], PROFILE_CODES[self._scheme.profile], values, scales)
+        if not finite:
+            raise _not_finite_error(block.name)
+
+        _write_at(self._target_fd, values, values_info.offset + first_row * values_info.row_size)
+        _write_at(self._target_fd, _cast_scales(scales, info), scales_info.offset + first_row * scales_info.row_size)
+        if shape_infos and first_row == 0:
+            _write_at(self._target_fd, np.array(info.shape, np.int64), shape_infos[0].offset)
+
+
+def _usable_cores() -> int:
+    if hasattr(os, "sched_getaffinity"):
+        return len(os.sched_getaffinity(0))
+    return os.cpu_count() or 1
+
+
+def _cast_scales(scales: np.ndarray, weights: TensorInfo) -> np.ndarray:
+    """Give float32 scales the type of their weights. NumPy has no bfloat16, which is the upper half of a float32."""
+    if weights.dtype == "BF16":
+        return scales.view(np.uint16)[:, 1::2].copy()
+    return scales.astype(f"f{weights.item_size}")
+
+
+def _write_at(fd: int, array: np.ndarray, offset: int) -> None:
+    remaining = array.reshape(-1).view(np.uint8).data
+    while remaining:
+        written = os.pwrite(fd, remaining, offset)
+        remaining = remaining[written:]
+        offset += written
+
+
+def _not_finite_error(name: str) -> PermanentError:
+    return PermanentError(f"{name} has NaN or infinite weights. Submit an earlier checkpoint.")

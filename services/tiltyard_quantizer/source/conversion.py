@@ -1,4 +1,4 @@
-"""Makes plain safetensors shards of what is not: pickled checkpoints, and a base with its adapter."""
+"""Converts a pickled checkpoint, or a base and its adapter, into plain safetensors shards."""
 
 import zipfile
 from collections.abc import Iterator
@@ -7,20 +7,20 @@ from pathlib import Path
 import torch
 
 from tiltyard.errors import PermanentError
-from tiltyard_quantizer.source.lora import Change, Merge
-from tiltyard_quantizer.tensor_files.headers import Entry, read_header
-from tiltyard_quantizer.tensor_files.tensors import DTYPES, read_tensor, write_tensors
+from tiltyard_quantizer.source.lora import MergePlan, TensorUpdate
+from tiltyard_quantizer.tensor_files.headers import TensorInfo
+from tiltyard_quantizer.tensor_files.tensors import TORCH_DTYPES, TensorReader, open_tensors, write_tensors
 
-BLOCK = 8 * 2**20
+MERGE_BLOCK_BYTES = 8 * 2**20
 
 
 def unpickle(source: Path, target: Path) -> None:
-    """`weights_only` runs no code of the file's."""
-    names = {dtype: name for name, dtype in DTYPES.items()}
+    """Rewrite a pickled checkpoint as safetensors. With `weights_only`, none of the file's code runs."""
+    dtype_names = {dtype: name for name, dtype in TORCH_DTYPES.items()}
     try:
         state = torch.load(source, map_location="cpu", weights_only=True, mmap=zipfile.is_zipfile(source))
         tensors = {name: value.detach() for name, value in state.items() if isinstance(value, torch.Tensor)}
-        header = {name: Entry(names[tensor.dtype], tuple(tensor.shape)) for name, tensor in tensors.items()}
+        header = {name: TensorInfo(dtype_names[tensor.dtype], tuple(tensor.shape)) for name, tensor in tensors.items()}
     except Exception as error:
         raise PermanentError(
             f"{source.name} is damaged, or holds more than plain tensors, and loading it could run code "
@@ -29,25 +29,44 @@ def unpickle(source: Path, target: Path) -> None:
     write_tensors(target, header, lambda name: [tensors[name]])
 
 
-def merge_shard(source: Path, adapter: Path, merge: Merge, target: Path) -> None:
-    base, pieces = read_header(source), read_header(adapter)
+def merge_shard(shard: Path, adapter_file: Path, plan: MergePlan, target: Path) -> None:
+    """Write one shard of the base with the adapter merged in, a block of rows at a time."""
+    with open_tensors(shard) as base, open_tensors(adapter_file) as adapter:
 
-    def blocks(name: str) -> Iterator[torch.Tensor]:
-        change = merge.changes.get(name, Change(name))
-        path, entry = (adapter, pieces[change.replacement]) if change.replacement else (source, base[change.origin])
-        if len(entry.shape) < 2:
-            yield read_tensor(path, entry)
-            return
-        a, b = (read_tensor(adapter, pieces[key]).float() for key in change.factors) if change.factors else (None, None)
-        step = max(BLOCK // max(entry.row_size, 1), 1)
-        for first in range(0, entry.shape[0], step):
-            block = read_tensor(path, entry, range(first, min(first + step, entry.shape[0])))
-            rows = slice(first, first + step)
-            if a is not None and b is not None:  # a: [rank, inputs]; b: [outputs, rank]
-                block = block.float() + change.scale * (a.T[rows] @ b.T if change.transposed else b[rows] @ a)
-            if change.magnitude:  # DoRA gives each row a length of its own.
-                lengths = read_tensor(adapter, pieces[change.magnitude]).float().view(-1, 1)
-                block = block * (lengths[rows] / block.norm(dim=1, keepdim=True))
-            yield block
+        def blocks_of(name: str) -> Iterator[torch.Tensor]:
+            update = plan.updates.get(name, TensorUpdate(base_tensor=name))
+            return _merged_blocks(update, base, adapter)
 
-    write_tensors(target, merge.applied_to(base), blocks)
+        write_tensors(target, plan.merged_header(base.header), blocks_of)
+
+
+def _merged_blocks(update: TensorUpdate, base: TensorReader, adapter: TensorReader) -> Iterator[torch.Tensor]:
+    reader = adapter if update.replacement else base
+    name = update.replacement or update.base_tensor
+    info = reader.header[name]
+    if len(info.shape) < 2:
+        yield reader.read(name)
+        return
+    if update.factors:
+        a = adapter.read(update.factors.a).float()  # [rank, inputs]
+        b = adapter.read(update.factors.b).float()  # [outputs, rank]
+    if update.magnitude:
+        magnitudes = adapter.read(update.magnitude).float().view(-1, 1)  # [rows, 1]
+    for rows in _row_blocks(info):
+        block = reader.read_rows(name, rows)
+        if update.factors:
+            block = block.float() + update.scale * _low_rank_product(a, b, rows, update.transposed)
+        if update.magnitude:  # DoRA gives each row a length of its own.
+            block = block * (magnitudes[rows] / block.norm(dim=1, keepdim=True))
+        yield block
+
+
+def _row_blocks(info: TensorInfo) -> Iterator[slice]:
+    rows_per_block = max(MERGE_BLOCK_BYTES // max(info.row_size, 1), 1)
+    for start in range(0, info.shape[0], rows_per_block):
+        yield slice(start, start + rows_per_block)
+
+
+def _low_rank_product(a: torch.Tensor, b: torch.Tensor, rows: slice, transposed: bool) -> torch.Tensor:
+    """Compute some rows of `b @ a`, or of its transpose."""
+    return a.T[rows] @ b.T if transposed else b[rows] @ a

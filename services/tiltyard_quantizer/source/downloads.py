@@ -1,39 +1,47 @@
-"""Downloads a source's large files in the background, so that each is quantized while the next one arrives."""
+"""Downloads a source's weight files in the background, so that each is quantized while the next one arrives."""
 
 import asyncio
 from collections.abc import Awaitable, Callable
 from pathlib import Path
 
-from tiltyard_hub import Snapshot
+from tiltyard_quantizer.source.repository import SourceFile
 from tiltyard_tasks import cancel_and_wait
 
-Say = Callable[[str], Awaitable[None]]
+Log = Callable[[str], Awaitable[None]]
+"""Shows a line of progress to the submitter."""
 
-AT_ONCE = 2
-REPORT_EVERY = 30.0
+MAX_CONCURRENT_DOWNLOADS = 2
+PROGRESS_SECONDS = 30.0
 
 
-class Arrivals:
-    def __init__(self, files: list[tuple[Snapshot, str]], say: Say) -> None:
-        self._files = {name: snapshot for snapshot, name in files}
-        self._say = say
+class Downloader:
+    """Fetches files in their order. Leaving its `async with` block cancels the downloads that are unfinished."""
+
+    def __init__(self, files: list[SourceFile], log: Log) -> None:
+        self._files = {file.name: file for file in files}
+        self._log = log
         self._tasks: dict[str, asyncio.Task[Path]] = {}
-        self._total = 0
-        self._slots = asyncio.Semaphore(AT_ONCE)
+        self._total_bytes = 0
+        self._slots = asyncio.Semaphore(MAX_CONCURRENT_DOWNLOADS)
 
     async def start(self) -> None:
-        if not self._tasks:
-            self._total = self._missing()
-            if self._total:
-                await self._say(f"Downloading {self._total / 1e6:,.0f} MB.")
-            self._tasks = {name: asyncio.create_task(self._fetch(name)) for name in self._files}
+        if self._tasks:
+            return
+        self._total_bytes = self._missing_bytes()
+        if self._total_bytes:
+            await self._log(f"Downloading {self._total_bytes / 1e6:,.0f} MB.")
+        self._tasks = {name: asyncio.create_task(self._fetch(file)) for name, file in self._files.items()}
 
-    async def path_of(self, name: str) -> Path:
-        """Waits for the file, and says now and then how far the downloads are."""
+    async def wait_for(self, name: str) -> Path:
+        """Wait for one file, and log the progress of all the downloads meanwhile."""
         await self.start()
-        while not (await asyncio.wait([self._tasks[name]], timeout=REPORT_EVERY))[0]:
-            await self._say(f"Downloaded {(self._total - self._missing()) / 1e6:,.0f} of {self._total / 1e6:,.0f} MB.")
-        return self._tasks[name].result()
+        task = self._tasks[name]
+        while True:
+            done, _ = await asyncio.wait([task], timeout=PROGRESS_SECONDS)
+            if done:
+                return task.result()
+            downloaded = self._total_bytes - self._missing_bytes()
+            await self._log(f"Downloaded {downloaded / 1e6:,.0f} of {self._total_bytes / 1e6:,.0f} MB.")
 
     async def __aenter__(self) -> None:
         pass
@@ -41,9 +49,9 @@ class Arrivals:
     async def __aexit__(self, *_: object) -> None:
         await cancel_and_wait(*self._tasks.values())
 
-    def _missing(self) -> int:
-        return sum(snapshot.missing_bytes(name) for name, snapshot in self._files.items())
+    def _missing_bytes(self) -> int:
+        return sum(file.missing_bytes() for file in self._files.values())
 
-    async def _fetch(self, name: str) -> Path:
+    async def _fetch(self, file: SourceFile) -> Path:
         async with self._slots:
-            return await self._files[name].fetch(name)
+            return await file.fetch()

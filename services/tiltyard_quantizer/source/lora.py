@@ -4,14 +4,14 @@ import math
 import re
 from collections import defaultdict
 from dataclasses import dataclass, field
-from typing import Any
+from typing import Any, NamedTuple
 
 from tiltyard.errors import PermanentError
 from tiltyard_hub import Snapshot
-from tiltyard_quantizer.preflight.model_info import Anatomy
-from tiltyard_quantizer.tensor_files.headers import Entry, Header
+from tiltyard_quantizer.preflight.model_info import ModelInfo
+from tiltyard_quantizer.tensor_files.headers import Header, TensorInfo
 
-_UNMERGEABLE = (
+_UNMERGEABLE_OPTIONS = (
     "alora_invocation_tokens",
     "layer_replication",
     "target_parameters",
@@ -21,122 +21,189 @@ _UNMERGEABLE = (
     "arrow_config",
     "use_bdlora",
 )
-_CHANGES_THE_BASE = ("pissa", "olora", "corda", "loftq", "lora_ga")
-_KEY = re.compile(
+_INITIALIZATIONS_THAT_CHANGE_THE_BASE = ("pissa", "olora", "corda", "loftq", "lora_ga")
+_DEFAULT_ALPHA = 8
+_ADAPTER_TENSOR_NAME = re.compile(
     r"(?:base_model\.model\.)?(?P<module>.+?)\."
-    r"(?:(?P<piece>lora_A|lora_B|lora_embedding_A|lora_embedding_B|lora_magnitude_vector)(?:\.default)?(?:\.weight)?"
-    r"|(?:base_layer\.|modules_to_save\.(?:default\.)?)?(?P<leaf>weight|bias))"
+    r"(?:(?:(?P<a>lora_A|lora_embedding_A)|(?P<b>lora_B|lora_embedding_B)|(?P<magnitude>lora_magnitude_vector))"
+    r"(?:\.default)?(?:\.weight)?"
+    r"|(?:base_layer\.|modules_to_save\.(?:default\.)?)?(?P<attribute>weight|bias))"
 )
 
 
 @dataclass(frozen=True)
 class Adapter:
     snapshot: Snapshot
-    weights: str
+    weight_file: str
     config: dict[str, Any]
 
 
-@dataclass(frozen=True)
-class Change:
-    """One tensor of the merged model. All names but `origin` are the adapter's."""
+class LoraFactors(NamedTuple):
+    """The names of the two low-rank matrices, whose product is added to a weight."""
 
-    origin: str
-    """The base's tensor from which it starts, unless the adapter has a whole `replacement`."""
+    a: str
+    b: str
+
+
+@dataclass(frozen=True)
+class TensorUpdate:
+    """How to compute one tensor of the merged model. All names but `base_tensor` are the adapter's."""
+
+    base_tensor: str
+    """The tensor from which it starts, unless the adapter has a whole `replacement`."""
     replacement: str | None = None
-    factors: tuple[str, str] | None = None
+    factors: LoraFactors | None = None
     scale: float = 1.0
     transposed: bool = False
     magnitude: str | None = None
 
 
 @dataclass
-class Merge:
-    changes: dict[str, Change] = field(default_factory=dict)
-    shapes: dict[str, tuple[int, ...]] = field(default_factory=dict)
-    unties: bool = False
+class MergePlan:
+    """The tensors that an adapter changes or adds, by their names in the merged checkpoint."""
 
-    def applied_to(self, header: Header) -> Header:
-        """A shard's header after the merge. An untied head joins the shard of the embedding."""
-        mine = {name: change for name, change in self.changes.items() if change.origin in header}
-        return header | {name: Entry(header[change.origin].dtype, self.shapes[name]) for name, change in mine.items()}
+    updates: dict[str, TensorUpdate] = field(default_factory=dict)
+    shapes: dict[str, tuple[int, ...]] = field(default_factory=dict)
+    unties_embeddings: bool = False
+
+    def merged_header(self, header: Header) -> Header:
+        """Work out a shard's header after the merge. An untied head joins the shard of the embedding."""
+        merged = dict(header)
+        for name, update in self.updates.items():
+            if update.base_tensor in header:
+                merged[name] = TensorInfo(header[update.base_tensor].dtype, self.shapes[name])
+        return merged
+
+
+@dataclass
+class _AdapterTensors:
+    """The names of the tensors that an adapter has for one parameter."""
+
+    a: str | None = None
+    b: str | None = None
+    magnitude: str | None = None
+    replacement: str | None = None
 
 
 def require_mergeable(config: dict[str, Any]) -> None:
-    kind, start = str(config.get("peft_type", "LORA")), str(config.get("init_lora_weights")).lower()
-    features = [f"with {name}" for name in _UNMERGEABLE if config.get(name)]
-    features += [f"initialized by {start}, which changes its base"] * start.startswith(_CHANGES_THE_BASE)
-    if kind.upper() != "LORA" or features:
-        what = " ".join([f"A {kind} adapter", *features[:1]])
+    peft_type = str(config.get("peft_type", "LORA"))
+    initialization = str(config.get("init_lora_weights")).lower()
+    obstacles = [f"with {option}" for option in _UNMERGEABLE_OPTIONS if config.get(option)]
+    if initialization.startswith(_INITIALIZATIONS_THAT_CHANGE_THE_BASE):
+        obstacles.append(f"initialized by {initialization}, which changes its base")
+    if peft_type.upper() != "LORA" or obstacles:
+        adapter = f"A {peft_type} adapter {obstacles[0]}" if obstacles else f"A {peft_type} adapter"
         raise PermanentError(
-            f"{what} cannot be merged here. Merge it yourself (PEFT's merge_and_unload), and submit the result."
+            f"{adapter} cannot be merged here. Merge it yourself (PEFT's merge_and_unload), and submit the result."
         )
 
 
-def plan_merge(config: dict[str, Any], adapter: Header, base: Header, anatomy: Anatomy) -> Merge:
-    """The adapter has the model's names, or an older transformers', which are the checkpoint's."""
-    names, embedding, head = (
-        {part.parameter: name for name, part in anatomy.parts.items()},
-        anatomy.embedding,
-        anatomy.head,
-    )
-    tied = [parameter for parameter in (embedding, head) if parameter not in names]
-    origins = names | {name: name for name in base} | dict.fromkeys(tied, names.get(embedding) or names[head])
-    merge = Merge()
-    pieces_by_parameter = _pieces(adapter)
-    for parameter, pieces in pieces_by_parameter.items():
-        if (origin := origins.get(parameter)) is None:
+def plan_merge(config: dict[str, Any], adapter: Header, base: Header, model_info: ModelInfo) -> MergePlan:
+    """Match the adapter's tensors to the base's, and refuse an adapter that does not fit.
+
+    An adapter has the model's names, or an older transformers', which are the checkpoint's.
+    """
+    stored_names = {tensor.parameter: name for name, tensor in model_info.tensors.items()}
+    embeddings = (model_info.embedding, model_info.head)
+    # Of two tied parameters the checkpoint stores one, and the other starts from that tensor.
+    tied = [parameter for parameter in embeddings if parameter not in stored_names]
+    shared_tensor = stored_names.get(model_info.embedding) or stored_names[model_info.head]
+    base_tensors = stored_names | {name: name for name in base} | dict.fromkeys(tied, shared_tensor)
+
+    plan = MergePlan()
+    adapted = _group_by_parameter(adapter)
+    for parameter, tensors in adapted.items():
+        if parameter not in base_tensors:
             raise PermanentError(
                 f"The adapter changes {parameter}, which its base lacks. Check base_model_name_or_path."
             )
-        transposed = parameter == embedding or (origin in anatomy.parts and anatomy.parts[origin].role == "transposed")
-        name = parameter if parameter in tied else origin
-        merge.changes[name] = change = _change(config, parameter, origin, pieces, adapter, transposed)
-        merge.shapes[name] = adapter[change.replacement].shape if change.replacement else base[origin].shape
-        _require_fit(parameter, change, merge.shapes[name], adapter)
+        base_tensor = base_tensors[parameter]
+        transposed = parameter == model_info.embedding or _is_stored_transposed(base_tensor, model_info)
+        update = _plan_update(config, parameter, base_tensor, tensors, adapter, transposed)
+        shape = adapter[update.replacement].shape if update.replacement else base[base_tensor].shape
+        _require_applicable(update, parameter, shape, adapter)
+        name = parameter if parameter in tied else base_tensor
+        plan.updates[name] = update
+        plan.shapes[name] = shape
+
     # PEFT adapts the two uses of a tied matrix separately, unless it is told otherwise.
-    if (
-        tied
-        and pieces_by_parameter.keys() & {embedding, head}
-        and not (config.get("ensure_weight_tying") and tied[0] not in merge.changes)
-    ):
-        merge.unties, origin = True, origins[tied[0]]
-        resized = merge.shapes.get(origin, base[origin].shape) != base[origin].shape
-        merge.changes.setdefault(tied[0], Change(origin, merge.changes[origin].replacement if resized else None))
-        merge.shapes.setdefault(tied[0], merge.shapes.get(origin, base[origin].shape))
-    return merge
+    if tied and any(parameter in adapted for parameter in embeddings):
+        stays_tied = config.get("ensure_weight_tying") and tied[0] not in plan.updates
+        if not stays_tied:
+            _untie(plan, tied[0], shared_tensor, base[shared_tensor].shape)
+    return plan
 
 
-def _pieces(adapter: Header) -> dict[str, dict[str, str]]:
-    pieces: dict[str, dict[str, str]] = defaultdict(dict)
-    for key in adapter:
-        if not (found := _KEY.fullmatch(key)):
-            raise PermanentError(f"The adapter's {key} is not LoRA's. Merge it yourself, and submit the result.")
-        pieces[f"{found['module']}.{found['leaf'] or 'weight'}"][(found["piece"] or "whole").rpartition("_")[2]] = key
-    if not pieces:
+def _is_stored_transposed(name: str, model_info: ModelInfo) -> bool:
+    return name in model_info.tensors and model_info.tensors[name].kind == "transposed"
+
+
+def _untie(plan: MergePlan, parameter: str, shared_tensor: str, base_shape: tuple[int, ...]) -> None:
+    """Give a tied parameter a tensor of its own: a copy of the base's, or of the adapter's if that has another size."""
+    plan.unties_embeddings = True
+    if parameter in plan.updates:
+        return
+    shape = plan.shapes.get(shared_tensor, base_shape)
+    replacement = plan.updates[shared_tensor].replacement if shape != base_shape else None
+    plan.updates[parameter] = TensorUpdate(shared_tensor, replacement)
+    plan.shapes[parameter] = shape
+
+
+def _group_by_parameter(adapter: Header) -> dict[str, _AdapterTensors]:
+    groups: dict[str, _AdapterTensors] = defaultdict(_AdapterTensors)
+    for name in adapter:
+        match = _ADAPTER_TENSOR_NAME.fullmatch(name)
+        if not match:
+            raise PermanentError(f"The adapter's {name} is not LoRA's. Merge it yourself, and submit the result.")
+        tensors = groups[f"{match['module']}.{match['attribute'] or 'weight'}"]
+        if match["a"]:
+            tensors.a = name
+        elif match["b"]:
+            tensors.b = name
+        elif match["magnitude"]:
+            tensors.magnitude = name
+        else:
+            tensors.replacement = name
+    if not groups:
         raise PermanentError("The adapter holds no weights. Save it again.")
-    return pieces
+    return groups
 
 
-def _change(
-    config: dict[str, Any], parameter: str, origin: str, pieces: dict[str, str], adapter: Header, transposed: bool
-) -> Change:
-    if pieces.keys() == {"whole"}:
-        return Change(origin, pieces["whole"])
-    if not all(part in pieces and len(adapter[pieces[part]].shape) == 2 for part in "AB"):
+def _plan_update(
+    config: dict[str, Any],
+    parameter: str,
+    base_tensor: str,
+    tensors: _AdapterTensors,
+    adapter: Header,
+    transposed: bool,
+) -> TensorUpdate:
+    if not (tensors.a or tensors.b or tensors.magnitude):
+        return TensorUpdate(base_tensor, tensors.replacement)
+    factors = LoraFactors(tensors.a, tensors.b) if tensors.a and tensors.b else None
+    if factors is None or any(len(adapter[name].shape) != 2 for name in factors):
         raise PermanentError(f"The adapter lacks one of the two LoRA matrices of {parameter}. Save it again.")
-    module, rank = parameter.removesuffix(".weight"), adapter[pieces["A"]].shape[0]
-    patterns = config.get("alpha_pattern") or {}
-    alpha = next((patterns[p] for p in patterns if re.fullmatch(rf"(.*\.)?({p})", module)), config.get("lora_alpha", 8))
+    rank = adapter[factors.a].shape[0]
+    alpha = _alpha_of(parameter.removesuffix(".weight"), config)
     scale = alpha / (math.sqrt(rank) if config.get("use_rslora") else rank)
-    return Change(origin, pieces.get("whole"), (pieces["A"], pieces["B"]), scale, transposed, pieces.get("vector"))
+    return TensorUpdate(base_tensor, tensors.replacement, factors, scale, transposed, tensors.magnitude)
 
 
-def _require_fit(parameter: str, change: Change, shape: tuple[int, ...], adapter: Header) -> None:
-    if change.factors:
-        (rank, inputs), (outputs, same_rank) = (adapter[name].shape for name in change.factors)
-        if rank != same_rank or shape != ((inputs, outputs) if change.transposed else (outputs, inputs)):
+def _alpha_of(module: str, config: dict[str, Any]) -> Any:
+    alpha_by_pattern = config.get("alpha_pattern") or {}
+    for pattern in alpha_by_pattern:
+        if re.fullmatch(rf"(.*\.)?({pattern})", module):
+            return alpha_by_pattern[pattern]
+    return config.get("lora_alpha", _DEFAULT_ALPHA)
+
+
+def _require_applicable(update: TensorUpdate, parameter: str, shape: tuple[int, ...], adapter: Header) -> None:
+    if update.factors:
+        rank_of_a, inputs = adapter[update.factors.a].shape
+        outputs, rank_of_b = adapter[update.factors.b].shape
+        product_shape = (inputs, outputs) if update.transposed else (outputs, inputs)
+        if rank_of_a != rank_of_b or shape != product_shape:
             raise PermanentError(f"The adapter does not fit the shape of {parameter}. Check base_model_name_or_path.")
-    if change.magnitude and change.transposed:
+    if update.magnitude and update.transposed:
         raise PermanentError(
             f"A DoRA adapter on {parameter} cannot be merged here. Merge it yourself, and submit the result."
         )

@@ -1,30 +1,40 @@
-"""The header of a safetensors file: what each tensor is, and where its bytes lie."""
+"""The header of a safetensors file: what each tensor is, and where its bytes lie.
+
+The `safetensors` library cannot stand in here. It needs the whole file, while preflight has only the start of a remote
+one. It does not give the offsets that the shard writer needs, and its errors do not tell a submitter what to do.
+"""
 
 import json
 import math
 from collections.abc import Mapping
 from pathlib import Path
-from typing import TYPE_CHECKING, NamedTuple
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 from tiltyard.errors import PermanentError
 
 if TYPE_CHECKING:  # The process that writes shards starts sooner without it.
     from tiltyard_hub import Snapshot
 
-FLOATS = ("BF16", "F16", "F32")
-LARGEST_HEADER = 100 * 2**20
-_BYTES = {"F64": 8, "I64": 8, "U64": 8, "F32": 4, "I32": 4, "U32": 4, "BF16": 2, "F16": 2, "I16": 2, "U16": 2}
+FLOAT_DTYPES = ("BF16", "F16", "F32")
+MAX_HEADER_BYTES = 100 * 2**20
+_MIN_HEADER_BYTES = len("{}")
+_PREFIX_BYTES = 8
+"""A file starts with the length of its header, as a little-endian integer of this size."""
+_ALIGNMENT = 8
+_ITEM_SIZES = {"F64": 8, "I64": 8, "U64": 8, "F32": 4, "I32": 4, "U32": 4, "BF16": 2, "F16": 2, "I16": 2, "U16": 2}
 
 
-class Entry(NamedTuple):
+class TensorInfo(NamedTuple):
+    """One tensor of a header. All sizes are in bytes."""
+
     dtype: str
     shape: tuple[int, ...]
     offset: int = 0
-    """From the start of the file."""
+    """Counted from the start of the file."""
 
     @property
     def item_size(self) -> int:
-        return _BYTES.get(self.dtype, 1)
+        return _ITEM_SIZES.get(self.dtype, 1)
 
     @property
     def size(self) -> int:
@@ -35,56 +45,79 @@ class Entry(NamedTuple):
         return math.prod(self.shape[1:]) * self.item_size
 
 
-Header = dict[str, Entry]
+Header = dict[str, TensorInfo]
 
 
-def lay_out(tensors: Mapping[str, Entry]) -> tuple[bytes, Header]:
-    """The start of a new file, and each tensor's place in it. Wide types come first, so that all are aligned."""
-    described: dict[str, object] = {"__metadata__": {"format": "pt"}}
-    starts, end = {}, 0
-    for name, entry in sorted(tensors.items(), key=lambda item: (-item[1].item_size, item[0])):
-        starts[name], end = end, end + entry.size
-        described[name] = {"dtype": entry.dtype, "shape": entry.shape, "data_offsets": [starts[name], end]}
-    text = json.dumps(described, separators=(",", ":")).encode()
-    text += b" " * (-len(text) % 8)
-    placed = {name: tensors[name]._replace(offset=8 + len(text) + start) for name, start in starts.items()}
-    return len(text).to_bytes(8, "little") + text, placed
+def total_size(header: Header) -> int:
+    return sum(info.size for info in header.values())
+
+
+def encode_header(tensors: Mapping[str, TensorInfo]) -> tuple[bytes, Header]:
+    """Lay out a new file, and return its first bytes and the tensors with their offsets.
+
+    Wide types come first, so that every tensor is aligned.
+    """
+    fields: dict[str, object] = {"__metadata__": {"format": "pt"}}
+    starts = {}
+    position = 0
+    for name in sorted(tensors, key=lambda name: (-tensors[name].item_size, name)):
+        info = tensors[name]
+        starts[name] = position
+        fields[name] = {"dtype": info.dtype, "shape": info.shape, "data_offsets": [position, position + info.size]}
+        position += info.size
+    text = json.dumps(fields, separators=(",", ":")).encode()
+    text += b" " * (-len(text) % _ALIGNMENT)
+    encoded = len(text).to_bytes(_PREFIX_BYTES, "little") + text
+    layout = {name: tensors[name]._replace(offset=len(encoded) + start) for name, start in starts.items()}
+    return encoded, layout
 
 
 def read_header(path: Path) -> Header:
     with path.open("rb") as file:
-        length = _length(file.read(8), path.name, size := path.stat().st_size)
-        return _parse(file.read(length), path.name, size)
+        file_size = path.stat().st_size
+        length = _header_length(file.read(_PREFIX_BYTES), path.name, file_size)
+        return _parse_header(file.read(length), path.name, file_size)
 
 
-async def fetch_header(snapshot: "Snapshot", name: str) -> Header:
-    """It downloads the header alone."""
-    size = snapshot.files[name].size
-    length = _length(await snapshot.read_range(name, 0, min(8, size)), name, size)
-    return _parse(await snapshot.read_range(name, 8, length), name, size)
+async def fetch_header(snapshot: "Snapshot", file_name: str) -> Header:
+    """Read a file's header without downloading its tensors."""
+    file_size = snapshot.files[file_name].size
+    prefix = await snapshot.read_range(file_name, 0, min(_PREFIX_BYTES, file_size))
+    length = _header_length(prefix, file_name, file_size)
+    text = await snapshot.read_range(file_name, _PREFIX_BYTES, length)
+    return _parse_header(text, file_name, file_size)
 
 
-def _length(start: bytes, name: str, file_size: int) -> int:
-    if start == b"version ":
-        raise PermanentError(f"{name} is only a Git LFS pointer. Run `git lfs pull`, and submit again.")
-    if not 2 <= (length := int.from_bytes(start, "little")) <= min(LARGEST_HEADER, file_size - 8):
-        raise PermanentError(f"{name} is not a safetensors file, or is cut short. Save or upload it again.")
+def _header_length(prefix: bytes, file_name: str, file_size: int) -> int:
+    if prefix == b"version ":
+        raise PermanentError(f"{file_name} is only a Git LFS pointer. Run `git lfs pull`, and submit again.")
+    length = int.from_bytes(prefix, "little")
+    if not _MIN_HEADER_BYTES <= length <= min(MAX_HEADER_BYTES, file_size - _PREFIX_BYTES):
+        raise PermanentError(f"{file_name} is not a safetensors file, or is cut short. Save or upload it again.")
     return length
 
 
-def _parse(text: bytes, name: str, file_size: int) -> Header:
+def _parse_header(text: bytes, file_name: str, file_size: int) -> Header:
+    data_start = _PREFIX_BYTES + len(text)
     header = {}
     try:
-        for tensor, facts in json.loads(text).items():
-            if tensor != "__metadata__":
-                start, end = (8 + len(text) + int(place) for place in facts["data_offsets"])
-                header[tensor] = entry = Entry(str(facts["dtype"]), tuple(map(int, facts["shape"])), start)
-                if min(start - 8 - len(text), *entry.shape, 0) < 0 or (
-                    entry.dtype in _BYTES and end - start != entry.size
-                ):
-                    raise ValueError(tensor)
-                if end > file_size:
-                    raise PermanentError(f"{name} is cut short, inside {tensor}. Save or upload it again.")
+        for name, fields in json.loads(text).items():
+            if name == "__metadata__":
+                continue
+            header[name], end = _parse_tensor(name, fields, data_start)
+            if end > file_size:
+                raise PermanentError(f"{file_name} is cut short, inside {name}. Save or upload it again.")
     except (ValueError, LookupError, TypeError, AttributeError, OverflowError, RecursionError) as error:
-        raise PermanentError(f"{name} has a damaged header. Save or upload it again.") from error
+        raise PermanentError(f"{file_name} has a damaged header. Save or upload it again.") from error
     return header
+
+
+def _parse_tensor(name: str, fields: Any, data_start: int) -> tuple[TensorInfo, int]:
+    """Check one tensor's fields, and return it with the offset at which the header says that it ends."""
+    start, end = (data_start + int(offset) for offset in fields["data_offsets"])
+    info = TensorInfo(str(fields["dtype"]), tuple(map(int, fields["shape"])), start)
+    is_negative = start < data_start or any(length < 0 for length in info.shape)
+    has_wrong_size = info.dtype in _ITEM_SIZES and end - start != info.size
+    if is_negative or has_wrong_size:
+        raise ValueError(name)
+    return info, end

@@ -1,14 +1,19 @@
-"""Reads tensors of a safetensors file into torch, without mapping the file, and writes new files a block at a time."""
+"""Reads tensors from safetensors files into torch, and writes new files a block at a time.
 
-from collections.abc import Callable, Iterable
+No file is mapped. Mapped pages stay resident, and Linux refuses torch's mapping of a file that is larger than memory.
+"""
+
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
 
 import torch
+from safetensors import SafetensorError, safe_open
 
 from tiltyard.errors import TransientError
-from tiltyard_quantizer.tensor_files.headers import Entry, Header, lay_out
+from tiltyard_quantizer.tensor_files.headers import Header, TensorInfo, encode_header, read_header
 
-DTYPES = {
+TORCH_DTYPES = {
     "BF16": torch.bfloat16,
     "F16": torch.float16,
     "F32": torch.float32,
@@ -23,23 +28,65 @@ DTYPES = {
 }
 
 
-def read_tensor(path: Path, entry: Entry, rows: range | None = None) -> torch.Tensor:
-    if rows is not None:
-        entry = Entry(entry.dtype, (len(rows), *entry.shape[1:]), entry.offset + rows.start * entry.row_size)
-    raw = torch.empty(entry.size, dtype=torch.uint8)
+class TensorReader:
+    """Reads the tensors of one or more files by name. `open_tensors` makes one."""
+
+    def __init__(self, paths: Iterable[Path], open_files: dict[Path, safe_open]) -> None:
+        self.header: Header = {}
+        self._paths: dict[str, Path] = {}
+        self._open_files = open_files
+        for path in paths:
+            header = read_header(path)
+            self.header |= header
+            self._paths |= dict.fromkeys(header, path)
+
+    def read(self, name: str) -> torch.Tensor:
+        path = self._paths[name]
+        if path not in self._open_files:
+            return _read_at_offset(path, self.header[name])
+        tensor: torch.Tensor = self._open_files[path].get_tensor(name)  # type: ignore[no-untyped-call]
+        return tensor
+
+    def read_rows(self, name: str, rows: slice) -> torch.Tensor:
+        """Read only these rows. Without a mapping, the library's `get_slice` reads the whole tensor for each slice."""
+        info = self.header[name]
+        start, stop, _ = rows.indices(info.shape[0])
+        block = TensorInfo(info.dtype, (stop - start, *info.shape[1:]), info.offset + start * info.row_size)
+        return _read_at_offset(self._paths[name], block)
+
+
+@contextmanager
+def open_tensors(*paths: Path) -> Iterator[TensorReader]:
+    with ExitStack() as stack:
+        open_files = {}
+        for path in paths:
+            # The library refuses some files that preflight accepts, such as one with bytes after its last tensor.
+            # Those are read by offset.
+            with suppress(SafetensorError):
+                open_files[path] = stack.enter_context(safe_open(path, framework="pt", backend="pread"))
+        yield TensorReader(paths, open_files)
+
+
+def _read_at_offset(path: Path, info: TensorInfo) -> torch.Tensor:
+    raw = torch.empty(info.size, dtype=torch.uint8)
     with path.open("rb") as file:
-        file.seek(entry.offset)
+        file.seek(info.offset)
         file.readinto(raw.numpy().data)
-    return raw.view(DTYPES[entry.dtype]).view(entry.shape)
+    return raw.view(TORCH_DTYPES[info.dtype]).view(info.shape)
 
 
 def write_tensors(path: Path, header: Header, blocks_of: Callable[[str], Iterable[torch.Tensor]]) -> None:
-    start, placed = lay_out(header)
+    """Write a file from each tensor's blocks. The library's `save_file` needs every tensor in memory at once."""
+    encoded, layout = encode_header(header)
     try:
         with path.open("wb") as file:
-            file.write(start)
-            for name, entry in placed.items():
+            file.write(encoded)
+            for name, info in layout.items():
                 for block in blocks_of(name):
-                    file.write(block.to(DTYPES[entry.dtype]).contiguous().flatten().view(torch.uint8).numpy().data)
+                    file.write(_bytes_of(block.to(TORCH_DTYPES[info.dtype])))
     except OSError as error:
         raise TransientError(f"Cannot write {path.name}: {error.strerror}") from error
+
+
+def _bytes_of(tensor: torch.Tensor) -> memoryview:
+    return tensor.contiguous().flatten().view(torch.uint8).numpy().data

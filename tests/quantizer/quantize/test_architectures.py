@@ -1,4 +1,4 @@
-"""Every profile on tiny models of many architectures, read back by stock transformers."""
+"""Every profile on tiny models of many architectures, read back by load_with_transformers transformers."""
 
 import json
 
@@ -7,9 +7,9 @@ import torch
 import transformers
 
 from tests.support import tiny
-from tests.support.quantizer import stock
+from tests.support.quantizer import load_with_transformers
 from tiltyard_modeling.loader import load_causal_model
-from tiltyard_quantizer.quantize.damage import sample_text, texts_for
+from tiltyard_quantizer.quantize.damage import sample_token_ids
 from tiltyard_quantizer.tensor_files.headers import read_header
 
 MOE = {"num_experts": 16, "num_experts_per_tok": 2, "moe_intermediate_size": 32, "shared_expert_intermediate_size": 32}
@@ -27,7 +27,11 @@ ARCHITECTURES = {
     "falcon": ({}, 8),
     "gpt_bigcode": ({}, 8),
 }
-MOST_KL = {"none": 1e-9, "s0": 1e-3, "fp8": 0.03, "q4": 0.15}
+MAX_KL = {"none": 1e-9, "s0": 1e-3, "fp8": 0.03, "q4": 0.15}
+
+
+def quantization_config(folder):
+    return json.loads((folder / "config.json").read_text())["quantization_config"]
 
 
 @torch.no_grad()
@@ -42,27 +46,28 @@ async def test_each_profile_loads_in_stock_transformers_and_reports_its_true_dam
     source = tiny.save(
         tmp_path / "model", tiny.model(kind, initializer_range=0.06, **config).bfloat16(), max_shard_size="150KB"
     )
-    original, ids = stock(source), sample_text(tiny.tokenizer(), 2048)
-    for profile, most in MOST_KL.items():
-        done = await quantize(source, profile, check=True)
-        names = [name for path in done.folder.glob("*.safetensors") for name in read_header(path)]
+    original = load_with_transformers(source)
+    ids = sample_token_ids(tiny.tokenizer(), 2048)
+    for profile, max_kl in MAX_KL.items():
+        result = await quantize(source, profile, check=True)
+        names = [name for path in result.folder.glob("*.safetensors") for name in read_header(path)]
         assert sum(name.endswith("_scale") for name in names) == (0 if profile == "none" else matrices)
         assert not any(
             word in name for name in names if name.endswith("_scale") for word in ("embed", "head", "norm", "gate.")
         )
-        assert divergence(original, stock(done.folder), ids[:2, :64]) < most
-        served = divergence(original, load_causal_model(done.folder, torch.device("cpu")), ids)
-        assert served < most and done.report.num_parameters == original.num_parameters()
-        assert profile == "none" or done.report.damage.kl_divergence == pytest.approx(served, rel=0.25)
+        assert divergence(original, load_with_transformers(result.folder), ids[:2, :64]) < max_kl
+        served = divergence(original, load_causal_model(result.folder, torch.device("cpu")), ids)
+        assert served < max_kl and result.report.num_parameters == original.num_parameters()
+        assert profile == "none" or result.report.damage.kl_divergence == pytest.approx(served, rel=0.25)
 
 
 async def test_a_model_that_transformers_cannot_load_quantized_stays_as_it_is(quantize, tmp_path):
     source = tiny.save(
         tmp_path / "model", tiny.model("llama4_text", head_dim=16, num_local_experts=2, intermediate_size_mlp=128)
     )
-    done = await quantize(source)
-    assert "the weights stay as they are" in done.lines[1]
-    assert divergence(stock(source), stock(done.folder), torch.arange(9)[None]) == 0
+    result = await quantize(source)
+    assert "the weights stay as they are" in result.lines[1]
+    assert divergence(load_with_transformers(source), load_with_transformers(result.folder), torch.arange(9)[None]) == 0
 
 
 async def test_a_vision_tower_is_left_as_it_is(quantize, tmp_path):
@@ -78,11 +83,13 @@ async def test_a_vision_tower_is_left_as_it_is(quantize, tmp_path):
         text_config=tiny.SIZES | {"head_dim": 16}, vision_config=vision, mm_tokens_per_image=4
     )
     source = tiny.save(tmp_path / "model", transformers.AutoModelForCausalLM.from_config(config))
-    done = await quantize(source, "q4", check=True)
-    scaled = [name for name in read_header(done.folder / "model.safetensors") if name.endswith("_scale")]
+    result = await quantize(source, "q4", check=True)
+    scaled = [name for name in read_header(result.folder / "model.safetensors") if name.endswith("_scale")]
     assert len(scaled) == 14 and not any("vision" in name for name in scaled)
     assert (
-        divergence(stock(source), stock(done.folder), torch.arange(9)[None]) < 0.05 > done.report.damage.kl_divergence
+        divergence(load_with_transformers(source), load_with_transformers(result.folder), torch.arange(9)[None])
+        < 0.05
+        > result.report.damage.kl_divergence
     )
 
 
@@ -91,35 +98,21 @@ async def test_a_vision_tower_is_left_as_it_is(quantize, tmp_path):
 )
 async def test_the_group_size_fits_every_width(quantize, tmp_path, hidden, inner, group):
     source = tiny.save(tmp_path / "model", tiny.model(hidden_size=hidden, intermediate_size=inner).half())
-    done = await quantize(source, "q4")
-    weights = json.loads((done.folder / "config.json").read_text())["quantization_config"]["config_groups"]["group_0"][
-        "weights"
-    ]
+    result = await quantize(source, "q4")
+    weights = quantization_config(result.folder)["config_groups"]["group_0"]["weights"]
     assert (weights["group_size"], weights["strategy"]) == (group, "group" if group else "channel")
-    assert divergence(stock(source), stock(done.folder), torch.arange(9)[None]) < 0.01
+    assert (
+        divergence(load_with_transformers(source), load_with_transformers(result.folder), torch.arange(9)[None]) < 0.01
+    )
 
 
 async def test_the_config_says_what_vllm_needs(quantize, tmp_path):
     source = tiny.save(tmp_path / "model", tiny.model("mixtral", num_local_experts=4))
-    s0, fp8 = [
-        json.loads(((await quantize(source, p)).folder / "config.json").read_text())["quantization_config"]
-        for p in ("s0", "fp8")
-    ]
+    s0 = quantization_config((await quantize(source, "s0")).folder)
+    fp8 = quantization_config((await quantize(source, "fp8")).folder)
     assert {"lm_head", "model.layers.0.block_sparse_moe.gate"} <= set(s0["ignore"])
     assert "dequantize" not in s0
     assert (s0["format"], s0["config_groups"]["group_0"]["weights"]["group_size"]) == ("pack-quantized", 64)
     group = fp8["config_groups"]["group_0"]
     assert (fp8["format"], group["weights"]["strategy"]) == ("float-quantized", "channel")
     assert (group["input_activations"]["dynamic"], group["input_activations"]["strategy"]) == (True, "token")
-
-
-async def test_blocks_of_any_size_give_the_same_file(quantize, tiny_model, monkeypatch):
-    whole = await quantize(tiny_model, "q4")
-    monkeypatch.setattr("tiltyard_quantizer.quantize.shard_writer.CPU_BLOCK", 1000)
-    assert ((await quantize(tiny_model, "q4")).folder / "model.safetensors").read_bytes() == (
-        whole.folder / "model.safetensors"
-    ).read_bytes()
-
-
-def test_a_larger_model_reads_fewer_texts_but_always_one():
-    assert [texts_for(round(billions * 1e9)) for billions in (0.135, 1, 4, 12, 400)] == [8, 8, 2, 1, 1]

@@ -18,10 +18,8 @@ KERNELS = [
 
 def run(kernel, weights, profile, groups):
     rows, width = weights.shape
-    out, scales = (
-        np.zeros((rows, width // 2 if profile == Q4 else width), np.uint8),
-        np.zeros((rows, groups), np.float32),
-    )
+    out = np.zeros((rows, width // 2 if profile == Q4 else width), np.uint8)
+    scales = np.zeros((rows, groups), np.float32)
     finite = kernel(
         weights.view(torch.uint8).numpy().view(np.uint16), DTYPES.index(weights.dtype), profile, out, scales
     )
@@ -37,10 +35,12 @@ def run(kernel, weights, profile, groups):
 )
 def test_both_kernels_give_the_same_bytes_and_round_to_the_nearest_level(dtype, profile, groups, exponent, seed):
     weights = (torch.randn(5, 96, generator=torch.Generator().manual_seed(seed)) * 10.0**exponent).to(dtype)
-    weights[0], weights[1, :2] = 0, torch.tensor([9.0, -9.0]) * 10.0**exponent
+    weights[0] = 0
+    weights[1, :2] = torch.tensor([9.0, -9.0]) * 10.0**exponent
     (finite, out, scales), (_, same_out, same_scales) = (run(kernel, weights, profile, groups) for kernel in KERNELS)
     assert finite and (out == same_out).all() and (scales == same_scales).all()
-    codes, scale = torch.from_numpy(out), torch.from_numpy(scales)[:, :, None]
+    codes = torch.from_numpy(out)
+    scale = torch.from_numpy(scales)[:, :, None]
     assert (scale.to(dtype).float() == scale).all(), "storing a scale must lose nothing"
     exact = weights.float().view(5, groups, -1) / scale
     if profile == FP8:

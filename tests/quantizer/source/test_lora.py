@@ -7,18 +7,17 @@ import pytest
 import torch
 
 from tests.support import tiny
-from tests.support.quantizer import stock
+from tests.support.quantizer import load_with_transformers
 from tiltyard.errors import PermanentError
 
-pytestmark = pytest.mark.filterwarnings(
-    "ignore::UserWarning"
-)  # PEFT warns of each unusual choice, and these tests make them.
+# PEFT warns of each unusual choice, and these tests make them.
+pytestmark = pytest.mark.filterwarnings("ignore::UserWarning")
 
 IDS = torch.arange(4, 30)[None]
 ATTENTION = ["q_proj", "v_proj"]
 
 
-def adapted(folder, base, base_name, *, safe=True, **options):
+def save_adapter(folder, base, base_name, *, safe=True, **options):
     model = peft.get_peft_model(base, peft.LoraConfig(**{"r": 4, "target_modules": ATTENTION} | options)).eval()
     for parameter in model.parameters():
         if parameter.requires_grad:
@@ -45,27 +44,33 @@ def adapted(folder, base, base_name, *, safe=True, **options):
     ],
 )
 async def test_a_merged_adapter_answers_as_peft_does(quantize, tmp_path, monkeypatch, kind, tied, options):
-    monkeypatch.setattr("tiltyard_quantizer.source.conversion.BLOCK", 3000)
+    monkeypatch.setattr("tiltyard_quantizer.source.conversion.MERGE_BLOCK_BYTES", 3000)
     base = tiny.save(tmp_path / "base", tiny.model(kind, tie_word_embeddings=tied), max_shard_size="200KB")
-    expected = adapted(tmp_path / "adapter", stock(base), base, **options)(IDS).logits
-    assert not torch.allclose(stock(base)(IDS).logits, expected, atol=1e-2)
-    assert torch.allclose(stock((await quantize(tmp_path / "adapter", "none")).folder)(IDS).logits, expected, atol=1e-4)
+    expected = save_adapter(tmp_path / "adapter", load_with_transformers(base), base, **options)(IDS).logits
+    assert not torch.allclose(load_with_transformers(base)(IDS).logits, expected, atol=1e-2)
+    merged = await quantize(tmp_path / "adapter", "none")
+    assert torch.allclose(load_with_transformers(merged.folder)(IDS).logits, expected, atol=1e-4)
 
 
 async def test_an_adapter_on_the_hub_with_new_tokens_brings_its_tokenizer_and_embeddings(
     quantize, hub, tiny_model, tmp_path
 ):
     hub.push("team/base", tiny_model)
-    vocabulary, base = tiny.tokenizer(), stock(tiny_model)
+    vocabulary = tiny.tokenizer()
+    base = load_with_transformers(tiny_model)
     vocabulary.add_tokens([f"<new{number}>" for number in range(20)])
     base.resize_token_embeddings(520, mean_resizing=False)
-    adapted(tmp_path / "adapter", base, "team/base", modules_to_save=["embed_tokens", "lm_head"])
+    save_adapter(tmp_path / "adapter", base, "team/base", modules_to_save=["embed_tokens", "lm_head"])
     vocabulary.save_pretrained(tmp_path / "adapter")
     hub.push("team/adapter", tmp_path / "adapter")
-    done = await quantize("team/adapter", check=True)
-    assert stock(done.folder).config.vocab_size == 520 and "<new19>" in (done.folder / "tokenizer.json").read_text()
+    result = await quantize("team/adapter", check=True)
     assert (
-        "a LoRA adapter to merge into team/base at commit" in done.lines[0] and done.report.damage.kl_divergence < 1e-3
+        load_with_transformers(result.folder).config.vocab_size == 520
+        and "<new19>" in (result.folder / "tokenizer.json").read_text()
+    )
+    assert (
+        "a LoRA adapter to merge into team/base at commit" in result.lines[0]
+        and result.report.damage.kl_divergence < 1e-3
     )
 
 
@@ -87,7 +92,7 @@ async def test_an_adapter_that_cannot_be_merged_is_refused_before_any_weights(
     hub.push("team/base", tiny_model)
     hub.push("team/wider", tiny.save(tmp_path / "wider", tiny.model(hidden_size=128)))
     hub.push("team/4bit", tiny_model, **{"config.json": b'{"quantization_config": {"quant_method": "bitsandbytes"}}'})
-    adapted(tmp_path / "adapter", stock(tiny_model), "team/base")
+    save_adapter(tmp_path / "adapter", load_with_transformers(tiny_model), "team/base")
     config = json.loads((tmp_path / "adapter" / "adapter_config.json").read_text()) | changes
     hub.push("team/adapter", tmp_path / "adapter", **{"adapter_config.json": json.dumps(config).encode()})
     with pytest.raises(PermanentError, match=message):
