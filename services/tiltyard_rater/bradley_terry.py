@@ -42,7 +42,7 @@ def fit(counts: Counts) -> dict[str, Estimate]:
     first, second = np.fromiter(map(index.__getitem__, named), np.intp).reshape(-1, 2).T
     wins, losses, ties = np.fromiter(chain.from_iterable(counts.values()), float).reshape(-1, 3).T
     if len(names) > MOST_DENSE:
-        from tiltyard_rater.sparse_fit import SparseFit
+        from tiltyard_rater.solvers import SparseFit
 
         large = SparseFit(len(names), first, second, wins + ties / 2, losses + ties / 2, _PRECISION)
         strengths, groups, spread, sums = large.strengths, large.groups(), large.spread, large.covariance_sums()
