@@ -1,49 +1,45 @@
 """Reads a person's text file, however their editor or spreadsheet saved it."""
 
-import codecs
 import io
+import json
+import logging
 from collections.abc import Iterator
 from pathlib import Path
 
 from tiltyard.errors import PermanentError
 
+_ZIP_SIGNATURE = b"PK\x03\x04"
+
+logging.getLogger("bs4.dammit").setLevel(logging.ERROR)  # It warns of lost characters even for an empty file.
+
 
 def read_text(path: Path) -> str:
-    """The file's text, without a byte order mark and with `\\n` line ends."""
+    """Read UTF-8, UTF-16 or Windows-1252, and return the text without a byte order mark and with `\\n` line ends."""
+    from bs4.dammit import UnicodeDammit  # It is slow to import, and most commands read no file.
+
     try:
         raw = path.read_bytes()
     except OSError as error:
         raise PermanentError(f"Cannot read {path}: {error.strerror}") from error
-    if raw.startswith(b"PK\x03\x04"):
+    if raw.startswith(_ZIP_SIGNATURE):
         raise PermanentError(f"{path} is a workbook or an archive. Save it as plain text, such as CSV.")
-    try:
-        text = _decode(raw)
-    except UnicodeDecodeError as error:
-        raise PermanentError(f"{path} is not text in an encoding that Tiltyard knows. Save it as UTF-8.") from error
+    # UnicodeDammit knows UTF-16 only by its byte order mark. The json module also knows it without one.
+    unicode_encoding = json.detect_encoding(raw)
+    decoded = UnicodeDammit(raw, user_encodings=[unicode_encoding, "cp1252"])
+    text = decoded.unicode_markup or ""
+    # It never fails: it guesses another encoding, or replaces what it cannot read. Neither is the file's text.
+    accepted = ("utf-8", "cp1252") if unicode_encoding.startswith("utf-8") else ("utf-16", "utf-32")
+    if text and (decoded.contains_replacement_characters or not str(decoded.original_encoding).startswith(accepted)):
+        raise PermanentError(f"{path} is not text in an encoding that Tiltyard knows. Save it as UTF-8.")
     return text.replace("\r\n", "\n").replace("\r", "\n")
 
 
 def read_lines(path: Path) -> Iterator[str]:
-    """For a file that may not fit in memory. A byte that is not text in its encoding is an error."""
+    """Stream a UTF-8 or UTF-16 file that may not fit in memory. A byte that is not text in it is an error."""
     try:
         with path.open("rb") as raw:
-            yield from io.TextIOWrapper(raw, _encoding(raw.peek(2)))
+            yield from io.TextIOWrapper(raw, json.detect_encoding(raw.peek(4)))
     except OSError as error:
         raise PermanentError(f"Cannot read {path}: {error.strerror}") from error
     except UnicodeError as error:
         raise PermanentError(f"{path} is not whole text in UTF-8 or UTF-16.") from error
-
-
-def _encoding(start: bytes) -> str:
-    if start.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)):
-        return "utf-16"
-    return "utf-8-sig" if 0 not in start[:2] else "utf-16-le" if start[0] else "utf-16-be"
-
-
-def _decode(raw: bytes) -> str:
-    try:
-        return raw.decode(_encoding(raw))
-    except UnicodeDecodeError:
-        if _encoding(raw) != "utf-8-sig":
-            raise
-        return raw.decode("cp1252")  # What Windows calls ANSI in western locales.
