@@ -9,24 +9,27 @@ from itertools import chain
 from typing import NamedTuple
 
 import numpy as np
-from numpy.typing import NDArray
-from scipy.linalg.lapack import dposv
-from scipy.special import log_expit
+from scipy.sparse import csr_array
+from scipy.sparse.csgraph import connected_components
+
+from tiltyard_rater.solvers import Floats, Indexes, PairScores, Solution, solve_dense, solve_sparse
 
 MEAN = 1000.0
 ELO = 400 / math.log(10)
 PRIOR_SPREAD = 1000.0
-MOST_DENSE = 500
+MAX_DENSE_MODELS = 500
+MAX_TIE_SHARE = 0.9
 Z_95 = 1.959964
 
-_PRECISION = (ELO / PRIOR_SPREAD) ** 2
+_PRIOR_PRECISION = (ELO / PRIOR_SPREAD) ** 2
 
 Counts = Mapping[tuple[str, str], tuple[float, float, float]]
 """For each pair: the first one's wins, its losses, and the ties."""
-Floats = NDArray[np.float64]
 
 
 class Estimate(NamedTuple):
+    """A rating with its 95% interval. It compares only with the ratings of the same group."""
+
     rating: float
     low: float
     high: float
@@ -36,71 +39,41 @@ class Estimate(NamedTuple):
 def fit(counts: Counts) -> dict[str, Estimate]:
     if not counts:
         return {}
-    named = list(chain.from_iterable(counts))
-    names = sorted(set(named))
+    sides = list(chain.from_iterable(counts))
+    names = sorted(set(sides))
     index = {name: number for number, name in enumerate(names)}
-    first, second = np.fromiter(map(index.__getitem__, named), np.intp).reshape(-1, 2).T
+    first, second = np.fromiter(map(index.__getitem__, sides), np.intp).reshape(-1, 2).T
     wins, losses, ties = np.fromiter(chain.from_iterable(counts.values()), float).reshape(-1, 3).T
-    if len(names) > MOST_DENSE:
-        from tiltyard_rater.solvers import SparseFit
+    pairs = PairScores(first, second, won=wins + ties / 2, lost=losses + ties / 2)
 
-        large = SparseFit(len(names), first, second, wins + ties / 2, losses + ties / 2, _PRECISION)
-        strengths, groups, spread, sums = large.strengths, large.groups(), large.spread, large.covariance_sums()
-    else:
-        scores = np.zeros((len(names), len(names)))  # scores[i, j] is what i won from j.
-        scores[first, second] = wins + ties / 2
-        scores[second, first] += losses + ties / 2
-        (strengths, curvature), groups = _maximize(scores), _groups(scores + scores.T > 0)
-        covariance = dposv(curvature, np.eye(len(curvature)))[1]
-        spread, sums = (
-            (np.trace(curvature) - _PRECISION * len(curvature)) / 2,
-            (np.diag(covariance), (covariance**2).sum(1)),
-        )
-    half_widths = Z_95 * ELO * np.sqrt(_variances(*sums, spread, float(ties.sum()), np.bincount(groups)[groups]))
-    rows = zip(names, (MEAN + ELO * strengths).tolist(), half_widths.tolist(), groups.tolist(), strict=True)
+    solve = solve_sparse if len(names) > MAX_DENSE_MODELS else solve_dense
+    solution = solve(len(names), pairs, _PRIOR_PRECISION)
+    groups = _groups(len(names), pairs)
+    group_sizes = np.bincount(groups)[groups]
+
+    ratings = MEAN + ELO * solution.strengths
+    half_widths = Z_95 * ELO * np.sqrt(_variances(solution, float(ties.sum()), group_sizes))
+    rows = zip(names, ratings.tolist(), half_widths.tolist(), groups.tolist(), strict=True)
     return {name: Estimate(rating, rating - half, rating + half, names[group]) for name, rating, half, group in rows}
 
 
-def _maximize(scores: Floats) -> tuple[Floats, Floats]:
-    """Newton's method on the log posterior. Returns the strengths, and the negative Hessian there."""
-    games, won = scores + scores.T, scores.sum(1)
-
-    def posterior(at: Floats) -> float:
-        return float((scores * log_expit(at[:, None] - at)).sum() - _PRECISION * at @ at / 2)
-
-    strengths = np.zeros(len(scores))
-    for iteration in range(200):
-        odds = np.exp(strengths.clip(-300, 300))[:, None]
-        chances = odds / (odds + odds.T)
-        expected = games * chances
-        curvature = -expected * chances.T
-        np.fill_diagonal(curvature, _PRECISION - curvature.sum(1))
-        step = dposv(curvature, won - expected.sum(1) - _PRECISION * strengths)[1]  # By Cholesky.
-        # Only a long step can overshoot, and never the first: the curvature is greatest at zero.
-        while iteration and np.ptp(step) > 1 and posterior(strengths + step) < posterior(strengths):
-            step /= 2
-        strengths = strengths + step
-        if np.abs(step).max() < 1e-3:  # The error that remains is about the square of this.
-            break
-    return strengths, curvature
+def _groups(models: int, pairs: PairScores) -> Indexes:
+    """Give each model the lowest index among the models that a chain of battles joins it to."""
+    games = pairs.won + pairs.lost
+    met = games > 0
+    graph = csr_array((games[met], (pairs.first[met], pairs.second[met])), shape=(models, models))
+    _, labels = connected_components(graph, directed=False)
+    _, lowest_indexes = np.unique(labels, return_index=True)
+    return np.asarray(lowest_indexes[labels], np.intp)
 
 
-def _variances(diagonal: Floats, squares: Floats, spread: float, ties: float, group_sizes: NDArray[np.intp]) -> Floats:
-    """Of each strength less its group's mean. A tie varies less than a win or a loss, which narrows the intervals.
+def _variances(solution: Solution, ties: float, group_sizes: Indexes) -> Floats:
+    """Compute the variance of each strength less its group's mean.
 
-    `diagonal` and `squares` are the covariance's, and `spread` is the results' variance, were there no ties.
+    A tie varies less than a win or a loss, which narrows the intervals.
     """
-    tied = min(ties / 4 / (spread + 2), 0.9)  # The 2 keeps a handful of ties from claiming certainty.
-    variances: Floats = (1 - tied) * diagonal + tied * _PRECISION * squares
-    return np.maximum(variances - 1 / _PRECISION / group_sizes, 0)
-
-
-def _groups(met: NDArray[np.bool_]) -> NDArray[np.intp]:
-    """For each model, the lowest index among those that a chain of battles joins it to."""
-    groups = np.arange(len(met))
-    while True:
-        joined = np.where(met, groups, groups[:, None]).min(1, initial=len(met))
-        joined = np.minimum(groups, joined[joined])
-        if (joined == groups).all():
-            return groups
-        groups = joined
+    # The 2 keeps a handful of ties from claiming certainty.
+    tie_share = min(ties / 4 / (solution.result_variance + 2), MAX_TIE_SHARE)
+    variances: Floats = (1 - tie_share) * solution.covariance_diagonal
+    variances += tie_share * _PRIOR_PRECISION * solution.covariance_squares
+    return np.maximum(variances - 1 / _PRIOR_PRECISION / group_sizes, 0)

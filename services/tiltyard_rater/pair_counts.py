@@ -4,17 +4,21 @@ Past the cap, all of a voter's votes on a pair are scaled down together. Keeping
 their order. Weights are whole thousandths, so that sums are exact.
 """
 
-from dataclasses import dataclass
-from typing import NamedTuple
+from dataclasses import dataclass, field
+from typing import Literal, NamedTuple
 
 from tiltyard.events import BattleVoted
 from tiltyard.ratings import VoteKind
 
 UNIT = 1000
-_OUTCOMES = ("wins", "losses", "ties")
+"""The weight of one whole vote."""
+
+Outcome = Literal["win", "loss", "tie"]
 
 
 class Pair(NamedTuple):
+    """Two runs that have met, in the order of their submission ids."""
+
     kind: VoteKind
     first: str
     first_run: int
@@ -23,12 +27,30 @@ class Pair(NamedTuple):
 
 
 @dataclass
-class PairCount:
-    """From the first one's side."""
+class OutcomeCount:
+    """Counts outcomes from the side of a pair's first model. The fields here and in the subclasses are columns."""
 
     wins: int = 0
     losses: int = 0
     ties: int = 0
+
+    @property
+    def battles(self) -> int:
+        return self.wins + self.losses + self.ties
+
+    def add(self, outcome: Outcome, amount: int) -> None:
+        if outcome == "win":
+            self.wins += amount
+        elif outcome == "loss":
+            self.losses += amount
+        else:
+            self.ties += amount
+
+
+@dataclass
+class PairCount(OutcomeCount):
+    """All the votes on a pair, as they were cast and as they weigh after the cap on each voter."""
+
     weighed_wins: int = 0
     weighed_losses: int = 0
     weighed_ties: int = 0
@@ -36,21 +58,19 @@ class PairCount:
     second_characters: int = 0
     position: int = 0
 
-    @property
-    def battles(self) -> int:
-        return self.wins + self.losses + self.ties
-
 
 @dataclass
-class VoterCount:
-    cap: int
-    """Kept with the counts, so that the weight that was added can be taken out again after the setting changes."""
-    wins: int = 0
-    losses: int = 0
-    ties: int = 0
+class VoterCount(OutcomeCount):
+    """One voter's votes on a pair."""
 
-    def weight(self, outcome: str) -> int:
-        return int(getattr(self, outcome)) * UNIT * self.cap // max(self.wins + self.losses + self.ties, self.cap)
+    cap: int = field(kw_only=True)
+    """Kept with the counts, so that the weight that was added can be taken out again after the setting changes."""
+
+    def weights(self) -> tuple[int, int, int]:
+        """Weigh the wins, the losses and the ties, so that together they stay within the cap."""
+        limit = UNIT * self.cap
+        divisor = max(self.battles, self.cap)
+        return self.wins * limit // divisor, self.losses * limit // divisor, self.ties * limit // divisor
 
 
 def pair_of(vote: BattleVoted) -> Pair:
@@ -59,14 +79,24 @@ def pair_of(vote: BattleVoted) -> Pair:
 
 
 def count_vote(vote: BattleVoted, pair: PairCount, voter: VoterCount, amount: int = 1) -> None:
-    """A vote that names no voter comes with a fresh `voter`. An amount of -1 takes a vote out again."""
-    in_order = vote.a.submission_id < vote.b.submission_id
-    first, second = (vote.a, vote.b) if in_order else (vote.b, vote.a)
-    outcome = "ties" if vote.winner == "tie" else "wins" if (vote.winner == "a") == in_order else "losses"
-    before, counts = [voter.weight(name) for name in _OUTCOMES], vars(pair)
-    vars(voter)[outcome] += amount
-    counts[outcome] += amount
-    for name, weight in zip(_OUTCOMES, before, strict=True):
-        counts[f"weighed_{name}"] += voter.weight(name) - weight
+    """Add a vote to the counts, or take it out with an amount of -1. An anonymous vote comes with a fresh `voter`."""
+    a_is_first = vote.a.submission_id < vote.b.submission_id
+    outcome = _outcome(vote, first_side="a" if a_is_first else "b")
+    pair.add(outcome, amount)
+
+    old_wins, old_losses, old_ties = voter.weights()
+    voter.add(outcome, amount)
+    new_wins, new_losses, new_ties = voter.weights()
+    pair.weighed_wins += new_wins - old_wins
+    pair.weighed_losses += new_losses - old_losses
+    pair.weighed_ties += new_ties - old_ties
+
+    first, second = (vote.a, vote.b) if a_is_first else (vote.b, vote.a)
     pair.first_characters += amount * first.reply_length
     pair.second_characters += amount * second.reply_length
+
+
+def _outcome(vote: BattleVoted, first_side: Literal["a", "b"]) -> Outcome:
+    if vote.winner == "tie":
+        return "tie"
+    return "win" if vote.winner == first_side else "loss"

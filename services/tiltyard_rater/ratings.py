@@ -3,72 +3,108 @@
 from collections import Counter, defaultdict
 from collections.abc import Mapping
 from dataclasses import dataclass, field
+from typing import NamedTuple
 
-from tiltyard.ratings import HeadToHead, Rating
-from tiltyard_rater.bradley_terry import fit
+from tiltyard.ratings import HeadToHead, Rating, VoteKind
+from tiltyard_rater.bradley_terry import Counts, Estimate, fit
 from tiltyard_rater.pair_counts import UNIT, Pair, PairCount
 
-GROWTH = 0.02
-DRIFT = 0.5
+URGENT_GROWTH = 0.02
+"""A rating is announced at once when its run's battles have grown by this share."""
+VISIBLE_DRIFT = 0.5
+"""The least move, in Elo, that is announced for a model without new battles."""
+
+
+class _Side(NamedTuple):
+    """One model's part of a pair's counts."""
+
+    name: str
+    run: int
+    wins: int
+    weighted_wins: float
+    characters: int
 
 
 @dataclass
 class _Totals:
+    """One model's counts over all its pairs."""
+
     wins: int = 0
     ties: int = 0
     characters: int = 0
     battles_by_run: Counter[int] = field(default_factory=Counter)
     rivals: dict[str, HeadToHead] = field(default_factory=dict)
 
+    def add(self, count: PairCount, own: _Side, rival: _Side, announced_at: int) -> None:
+        battles = count.battles
+        self.wins += own.wins
+        self.ties += count.ties
+        self.characters += own.characters
+        self.battles_by_run[own.run] += battles
+        self.rivals.pop(rival.name, None)
+        if count.position > announced_at:
+            self.rivals[rival.name] = HeadToHead(
+                run=own.run, rival_run=rival.run, battles=battles, wins=own.weighted_wins, losses=rival.weighted_wins
+            )
+
+    def rating(self, estimate: Estimate, position: int) -> Rating:
+        battles = self.battles_by_run.total()
+        latest_run = max(self.battles_by_run)
+        return Rating(
+            **estimate._asdict(),
+            battles=battles,
+            wins=self.wins,
+            ties=self.ties,
+            mean_reply_length=self.characters / battles,
+            run=latest_run,
+            run_battles=self.battles_by_run[latest_run],
+            position=position,
+            rivals=self.rivals,
+        )
+
 
 def compute_ratings(pairs: Mapping[Pair, PairCount], announced_at: Mapping[str, int]) -> dict[str, Rating]:
-    """For one kind of votes. A rating's `rivals` are those with votes after the position in `announced_at`."""
-    weighed: dict[tuple[str, str], tuple[float, float, float]] = {}
+    """Rate one kind of votes. A rating's `rivals` are those with votes after the position in `announced_at`."""
+    ordered = sorted(pairs.items())  # So a pair's later runs replace its earlier ones in `rivals`.
     totals: dict[str, _Totals] = defaultdict(_Totals)
-    for pair, count in sorted(pairs.items()):  # So a pair's later runs replace its earlier ones in `rivals`.
-        wins, losses, ties = count.weighed_wins / UNIT, count.weighed_losses / UNIT, count.weighed_ties / UNIT
-        before = weighed.get((pair.first, pair.second), (0, 0, 0))
-        if count.battles:  # All of a pair's votes may have been voided.
-            weighed[pair.first, pair.second] = (before[0] + wins, before[1] + losses, before[2] + ties)
-        first = (pair.first, pair.first_run, count.wins, count.first_characters, wins)
-        second = (pair.second, pair.second_run, count.losses, count.second_characters, losses)
-        for (name, run, won, characters, weight), (rival, rival_run, _, _, lost) in ((first, second), (second, first)):
-            total = totals[name]
-            total.wins += won
-            total.ties += count.ties
-            total.characters += characters
-            total.battles_by_run[run] += count.battles
-            total.rivals.pop(rival, None)
-            if count.position > announced_at.get(name, 0):
-                total.rivals[rival] = HeadToHead(
-                    run=run, rival_run=rival_run, battles=count.battles, wins=weight, losses=lost
-                )
+    for pair, count in ordered:
+        first = _Side(pair.first, pair.first_run, count.wins, count.weighed_wins / UNIT, count.first_characters)
+        second = _Side(pair.second, pair.second_run, count.losses, count.weighed_losses / UNIT, count.second_characters)
+        totals[first.name].add(count, first, second, announced_at.get(first.name, 0))
+        totals[second.name].add(count, second, first, announced_at.get(second.name, 0))
     position = max((count.position for count in pairs.values()), default=0)
-    return {
-        name: Rating(
-            **estimate._asdict(),
-            battles=(total := totals[name]).battles_by_run.total(),
-            wins=total.wins,
-            ties=total.ties,
-            mean_reply_length=total.characters / total.battles_by_run.total(),
-            run=max(total.battles_by_run),
-            run_battles=total.battles_by_run[max(total.battles_by_run)],
-            position=position,
-            rivals=total.rivals,
-        )
-        for name, estimate in fit(weighed).items()
-    }
+    estimates = fit(_weighted_counts(ordered))
+    return {name: totals[name].rating(estimate, position) for name, estimate in estimates.items()}
+
+
+def _weighted_counts(pairs: list[tuple[Pair, PairCount]]) -> Counts:
+    """Add up each two submissions' weighted results over all their runs."""
+    counts: dict[tuple[str, str], tuple[float, float, float]] = {}
+    for pair, count in pairs:
+        if count.battles:  # All of a pair's votes may have been voided.
+            wins, losses, ties = counts.get((pair.first, pair.second), (0, 0, 0))
+            counts[pair.first, pair.second] = (
+                wins + count.weighed_wins / UNIT,
+                losses + count.weighed_losses / UNIT,
+                ties + count.weighed_ties / UNIT,
+            )
+    return counts
+
+
+def announced_row(kind: VoteKind, submission_id: str, rating: Rating) -> dict[str, str]:
+    """Make the row of `announced_ratings` that later ratings are compared with."""
+    return {"kind": kind, "submission_id": submission_id, "rating": rating.model_dump_json(exclude={"rivals"})}
 
 
 def has_changed(new: Rating, old: Rating | None) -> bool:
     """Every vote moves every rating a little. Without battles of its own, a model must have moved visibly."""
     if old is None or new.rivals or (new.battles, new.group) != (old.battles, old.group):
         return True
-    return max(abs(new.low - old.low), abs(new.high - old.high)) >= DRIFT
+    return max(abs(new.low - old.low), abs(new.high - old.high)) >= VISIBLE_DRIFT
 
 
 def is_urgent(new: Rating, old: Rating | None) -> bool:
     """Ratings are kept for ever, so a long-serving model's is announced less often than a newcomer's."""
     if old is None or (new.run, new.group) != (old.run, old.group) or new.battles < old.battles:
         return True
-    return new.run_battles >= old.run_battles * (1 + GROWTH)
+    return new.run_battles >= old.run_battles * (1 + URGENT_GROWTH)

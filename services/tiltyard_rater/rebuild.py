@@ -19,7 +19,7 @@ from tiltyard_tasks import until_first_ends
 
 
 async def recount(context: Context, database: Database) -> None:
-    """It works beside a running rater, or without one. If it is interrupted, the rater finishes it."""
+    """Count the votes again, beside a running rater or without one. If this is interrupted, the rater finishes it."""
     end = await last_sequence(context.bus, VOTES)
     async with database.write() as connection:
         position = (await connection.execute(select(rater_cursor.c.position).with_for_update())).scalar_one()
@@ -28,14 +28,16 @@ async def recount(context: Context, database: Database) -> None:
         await rewind(connection, rater_cursor, position)
         await connection.execute(update(rater_cursor).values(recounted=rater_cursor.c.base + end))
 
-    async def counted() -> None:
+    async def wait_until_counted() -> None:
         while True:
             async with database.read() as connection:
                 if await connection.scalar(select(rater_cursor.c.position >= rater_cursor.c.recounted)):
                     return
             await asyncio.sleep(0.1)
 
-    count = partial(apply_votes, None, context.settings.voter_cap)
-    await until_first_ends(counted(), fold(context.bus, VOTES, database, rater_cursor, count, lambda: None))
+    count_votes = partial(apply_votes, None, context.settings.voter_cap)
+    await until_first_ends(
+        wait_until_counted(), fold(context.bus, VOTES, database, rater_cursor, count_votes, lambda: None)
+    )
     for kind in get_args(VoteKind):
         await RatingPublisher(context, database).announce(kind, everything=True)

@@ -15,7 +15,7 @@ from tiltyard_tasks import keep_doing, until_first_ends
 async def run(context: Context) -> None:
     async with open_database(context.settings) as database:
         publisher = RatingPublisher(context, database)
-        count = partial(apply_votes, context.bus, context.settings.voter_cap)
+        count_votes = partial(apply_votes, context.bus, context.settings.voter_cap)
         context.checks.append(database.check)
         context.started.set()
         await until_first_ends(
@@ -24,9 +24,9 @@ async def run(context: Context) -> None:
                 VOTES,
                 database,
                 rater_cursor,
-                count,
+                count_votes,
                 publisher.wakeup.ring,
                 gather=context.settings.rating_interval / 4,
             ),
-            keep_doing("announce the ratings", publisher.once),
+            keep_doing("announce the ratings", publisher.step),
         )

@@ -1,0 +1,77 @@
+import math
+
+import numpy as np
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+from benchmarks.ratings import PUBLISHED, coverage
+from tiltyard_cli.files.votes import read_votes
+from tiltyard_rater.bradley_terry import ELO, PRIOR_SPREAD, fit
+
+
+def test_the_published_strengths_are_reproduced_within_one_elo(outside_data):
+    ours = fit(read_votes(outside_data / "llmfao_votes.csv").counts)
+    offsets = [ours[name].rating - ELO * math.log(strength) for name, strength in PUBLISHED.items()]
+    assert (len(ours), np.ptp(offsets) < 1) == (59, True)
+
+
+def test_three_wins_to_one_is_191_elo_and_a_tie_is_half_a_win():
+    plain, with_ties = fit({("a", "b"): (3000, 1000, 0)}), fit({("b", "a"): (0, 2000, 2000)})
+    assert plain["a"].rating - plain["b"].rating == pytest.approx(400 * math.log10(3), abs=0.05)
+    assert with_ties["a"].rating == pytest.approx(plain["a"].rating)
+
+
+def test_an_undefeated_or_winless_model_has_a_finite_rating_and_a_wide_interval():
+    estimates = fit({("a", "b"): (500, 500, 0), ("top", "a"): (8, 0, 0), ("last", "b"): (0, 8, 0)})
+    assert 1200 < estimates["top"].rating < 2500 and -500 < estimates["last"].rating < 800
+    assert estimates["top"].high - estimates["top"].low > 800
+
+
+def test_groups_that_never_met_are_rated_apart():
+    alone = fit({("a", "b"): (30, 10, 0)})
+    both = fit({("a", "b"): (30, 10, 0), ("d", "e"): (5, 50, 0), ("c", "e"): (1, 1, 0)})
+    assert {name: estimate.group for name, estimate in both.items()} == {
+        "a": "a",
+        "b": "a",
+        "c": "c",
+        "d": "c",
+        "e": "c",
+    }
+    assert both["a"][:3] == pytest.approx(alone["a"][:3], abs=0.1)
+
+
+@pytest.mark.parametrize("tie_rate", [0, 0.3])
+def test_the_intervals_cover_the_truth(tie_rate):
+    assert 0.93 <= coverage(np.random.default_rng(0), 300, 6, 2000, tie_rate) <= 0.97
+
+
+NAMES = st.sampled_from("abcdef")
+RESULTS = st.tuples(*[st.sampled_from([0, 0, 1, 7, 10**6])] * 3).filter(any)
+
+
+@given(st.dictionaries(st.tuples(NAMES, NAMES).filter(lambda pair: pair[0] != pair[1]), RESULTS, min_size=1))
+def test_any_counts_give_the_optimum(counts):
+    estimates = fit(counts)
+    slopes = {name: (1000 - e.rating) * ELO / PRIOR_SPREAD**2 for name, e in estimates.items()}
+    for (one, other), (wins, losses, ties) in counts.items():
+        surprise = (
+            wins
+            + ties / 2
+            - (wins + losses + ties) / (1 + 10 ** ((estimates[other].rating - estimates[one].rating) / 400))
+        )
+        slopes[one] += surprise
+        slopes[other] -= surprise
+    assert max(map(abs, slopes.values())) < 1e-6 * sum(map(sum, counts.values())) + 1e-4
+    assert all(e.low < e.rating < e.high for e in estimates.values())
+
+
+def test_the_fit_for_thousands_of_models_is_the_same_fit(monkeypatch):
+    rng = np.random.default_rng(0)
+    pairs = {(f"m{n}", f"m{n + rng.integers(1, 4)}") for n in range(150) for _ in range(2) if not 60 < n < 70}
+    counts = {pair: (rng.integers(30), rng.integers(30), rng.integers(1, 5)) for pair in sorted(pairs)}
+    dense = fit(counts | {("undefeated", "m1"): (40, 0, 0)})
+    monkeypatch.setattr("tiltyard_rater.bradley_terry.MAX_DENSE_MODELS", 0)
+    assert len({estimate.group for estimate in dense.values()}) > 1
+    for name, estimate in fit(counts | {("undefeated", "m1"): (40, 0, 0)}).items():
+        assert estimate[:3] == pytest.approx(dense[name][:3], abs=0.01) and estimate.group == dense[name].group
