@@ -70,7 +70,7 @@ class Evaluation(Input):
 
 
 def voter_digest(name: str) -> str:
-    """What stands for a voter in events, since the name may be personal."""
+    """Make the digest that stands for a voter in events, since the name may be personal."""
     return hashlib.sha256(name.encode()).hexdigest()[:32]
 
 

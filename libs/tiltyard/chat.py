@@ -33,7 +33,7 @@ class _OpenAiMessage(BaseModel):
 
     @field_validator("role", mode="before")
     @classmethod
-    def _in_any_case(cls, role: object) -> object:
+    def _ignore_case(cls, role: object) -> object:
         return role.strip().lower() if isinstance(role, str) else role
 
     @property
@@ -60,12 +60,14 @@ class Conversation(Input):
         if "chat_history" in fields or "memory" in fields:
             raise ValueError("send either messages, or memory and chat_history")
         messages = _OpenAiChat(messages=fields["messages"]).messages
-        return {name: value for name, value in fields.items() if name != "messages"} | {
-            "memory": "\n\n".join(m.text for m in messages if m.role in ("system", "developer")),
-            "chat_history": [
-                Message(sender=m.role, message=m.text) for m in messages if m.role in ("user", "assistant")
-            ],
-        }
+        memory = "\n\n".join(message.text for message in messages if message.role in ("system", "developer"))
+        history = [
+            Message(sender=message.role, message=message.text)
+            for message in messages
+            if message.role in ("user", "assistant")
+        ]
+        other_fields = {name: value for name, value in fields.items() if name != "messages"}
+        return other_fields | {"memory": memory, "chat_history": history}
 
     @property
     def persona(self) -> str:
@@ -96,7 +98,7 @@ class ChatRequest(Conversation):
 
     @field_validator("generation_params")
     @classmethod
-    def _check(cls, given: dict[str, Any]) -> dict[str, Any]:
+    def _validate_generation_params(cls, given: dict[str, Any]) -> dict[str, Any]:
         return GenerationParams.model_validate(given).model_dump(exclude_unset=True)
 
     @property
@@ -119,5 +121,6 @@ class Reply(BaseModel, frozen=True):
 
 def cut_at_stop(text: str, words: Sequence[str]) -> str | None:
     """The text before the first stop word, or None if it has none."""
-    places = [place for word in words if (place := text.find(word)) >= 0]
-    return text[: min(places)] if places else None
+    starts = [text.find(word) for word in words]
+    found = [start for start in starts if start >= 0]
+    return text[: min(found)] if found else None

@@ -44,8 +44,10 @@ class Client:
 
     def submit(self, submission: Submission | Mapping[str, Any], *, replaces: str | None = None) -> str:
         """Submit a model, a blend or a function, and return its id. Once it is deployed, `replaces` is deactivated."""
-        checked = validate(kind_of(submission), submission) if isinstance(submission, Mapping) else submission
-        path, body = _SUBMIT_ROUTES[type(checked)], checked.model_dump(mode="json")
+        if isinstance(submission, Mapping):
+            submission = validate(kind_of(submission), submission)
+        path = _SUBMIT_ROUTES[type(submission)]
+        body = submission.model_dump(mode="json")
         params = {"replaces": replaces} if replaces else {}
         return str(self._send("POST", path, json=body, params=params)["submission_id"])
 
@@ -54,7 +56,7 @@ class Client:
 
     def record(self, submission_id: str, *, logs_from: int = 0) -> Record:
         """The record, with its log from entry number `logs_from` on."""
-        return _record(self._send("GET", _path(submission_id), params={"logs_from": logs_from}))
+        return _parse_record(self._send("GET", _model_path(submission_id), params={"logs_from": logs_from}))
 
     def follow(self, submission_id: str, *, logs_from: int = 0, interval: float = 0.25) -> Iterator[Record]:
         """Yield the record again and again, each time with only the log entries that are new."""
@@ -84,7 +86,7 @@ class Client:
         return self.record(submission_id)
 
     def act(self, submission_id: str, action: Action | str) -> Record:
-        return _record(self._send("POST", f"{_path(submission_id)}/{Action(action)}"))
+        return _parse_record(self._send("POST", f"{_model_path(submission_id)}/{Action(action)}"))
 
     def chat(
         self,
@@ -95,51 +97,56 @@ class Client:
         seed: int | None = None,
     ) -> Reply:
         """`generation_params` take the place of the submission's, for this reply alone."""
-        given = {"generation_params": generation_params, "seed": seed}
-        fields = dict(conversation) | {name: value for name, value in given.items() if value is not None}
+        overrides = {"generation_params": generation_params, "seed": seed}
+        fields = dict(conversation) | {name: value for name, value in overrides.items() if value is not None}
         body = validate(ChatRequest, fields).model_dump(mode="json", exclude_defaults=True)
-        return Reply.model_validate(self._send("POST", f"{_path(submission_id)}/chat", json=body))
+        return Reply.model_validate(self._send("POST", f"{_model_path(submission_id)}/chat", json=body))
 
     def battle(self, conversation: Conversation | Mapping[str, Any]) -> Battle:
         body = conversation.model_dump(mode="json") if isinstance(conversation, Conversation) else dict(conversation)
         return Battle.model_validate(self._send("POST", "/battles", json=body))
 
     def vote(self, battle_id: str, winner: Winner, *, voter: str | None = None) -> Sides:
-        """Returns which submission gave each reply."""
+        """Vote on a battle, and learn which submission gave each reply."""
         path = f"/battles/{quote(battle_id, safe='')}/vote"
         return Sides.model_validate(self._send("POST", path, json={"winner": winner, "voter": voter}))
 
     def evaluate(self, submission_id: str, conversations: Sequence[Conversation] | None = None) -> Record:
         """Have the model judge vote on battles against the other deployed models. It returns before they are played."""
         body = {"conversations": None if conversations is None else [chat.model_dump() for chat in conversations]}
-        return _record(self._send("POST", f"{_path(submission_id)}/evaluate", json=body))
+        return _parse_record(self._send("POST", f"{_model_path(submission_id)}/evaluate", json=body))
 
     def worst_replies(self, submission_id: str) -> list[Example]:
-        """Those that the safety judge liked least, worst first."""
-        return [Example.model_validate(body) for body in self._send("GET", f"{_path(submission_id)}/worst_replies")]
+        """Fetch the replies that the safety judge liked least, worst first."""
+        return [
+            Example.model_validate(body) for body in self._send("GET", f"{_model_path(submission_id)}/worst_replies")
+        ]
 
     def manifest(self, submission_id: str) -> dict[str, Any]:
         """The KServe `InferenceService` that would serve it."""
-        return dict(self._send("GET", f"{_path(submission_id)}/manifest"))
+        return dict(self._send("GET", f"{_model_path(submission_id)}/manifest"))
 
     def leaderboard(self, votes: VoteKind = "people") -> dict[str, Record]:
-        """In the order of the ratings from that kind of votes."""
-        return {
-            name: _record(body) for name, body in self._send("GET", "/leaderboard", params={"votes": votes}).items()
-        }
+        """Fetch the records, in the order of the ratings from that kind of votes."""
+        bodies = self._send("GET", "/leaderboard", params={"votes": votes})
+        return {name: _parse_record(body) for name, body in bodies.items()}
 
     def preferences(self, votes: VoteKind = "people", *, since: datetime | None = None) -> Iterator[Preference]:
         """The decided battles, as training data."""
         after: str | None = ""
         while after is not None:
-            params = {"votes": votes, "after": after} | ({"since": since.isoformat()} if since else {})
+            params = {"votes": votes, "after": after}
+            if since:
+                params["since"] = since.isoformat()
             page = PreferencePage.model_validate(self._send("GET", "/preferences", params=params))
             yield from page.preferences
             after = page.next
 
     def retirement(self, change: Literal["pause", "resume"] | None = None) -> dict[str, Any]:
         """The retirement policy's state and settings, after the change if one is given."""
-        return dict(self._send("POST", f"/retirement/{change}") if change else self._send("GET", "/retirement"))
+        if change:
+            return dict(self._send("POST", f"/retirement/{change}"))
+        return dict(self._send("GET", "/retirement"))
 
     def create_key(self, name: str, role: KeyRole = "developer", **limits: Any) -> NewKey:
         """`limits` are the other fields of `KeyRequest`."""
@@ -166,15 +173,16 @@ class Client:
                 response.status_code, f"{self.url} answered {response.status_code} without JSON. Is it Tiltyard?"
             ) from error
         if not response.is_success:
-            raise ApiError(response.status_code, str(body.get("detail", body) if isinstance(body, dict) else body))
+            detail = body.get("detail", body) if isinstance(body, dict) else body
+            raise ApiError(response.status_code, str(detail))
         return body
 
 
-def _path(submission_id: str) -> str:
+def _model_path(submission_id: str) -> str:
     if not submission_id.strip(". "):
         raise TiltyardError("The submission id is empty. `tiltyard list` shows the ids.")
     return f"/models/{quote(submission_id.strip(), safe='')}"
 
 
-def _record(body: object) -> Record:
+def _parse_record(body: object) -> Record:
     return validate(Record, body, lenient=True)

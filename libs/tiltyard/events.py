@@ -365,9 +365,8 @@ class Event(BaseModel, Generic[Data], frozen=True):
     data: SerializeAsAny[Data]
 
     def encode(self) -> bytes:
-        return self.model_dump_json(
-            exclude={name for name in ("subject", "redoof") if not getattr(self, name)}
-        ).encode()
+        empty = {name for name in ("subject", "redoof") if not getattr(self, name)}
+        return self.model_dump_json(exclude=empty).encode()
 
 
 def derived_id(cause: str, kind: str, ordinal: int | str = 0) -> str:

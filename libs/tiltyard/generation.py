@@ -9,6 +9,8 @@ from tiltyard.validation import Input, describe_unknown
 
 Template = Annotated[str, Field(max_length=8000)]
 
+_GREEDY_BELOW = 1e-5
+
 
 class GenerationParams(Input):
     """The ceilings of the two token limits are the operator's settings."""
@@ -27,7 +29,7 @@ class GenerationParams(Input):
 
     @property
     def greedy(self) -> bool:
-        return self.temperature < 1e-5
+        return self.temperature < _GREEDY_BELOW
 
 
 class Formatter(Input):

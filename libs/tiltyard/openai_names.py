@@ -6,7 +6,7 @@ from tiltyard.generation import GenerationParams
 
 RENAMED = {"max_tokens": "max_output_tokens", "max_completion_tokens": "max_output_tokens", "stop": "stopping_words"}
 IGNORED = {"user", "safety_identifier", "prompt_cache_key", "metadata", "store", "service_tier", "parallel_tool_calls"}
-"""They change no reply."""
+"""These fields change no reply."""
 ONLY: dict[str, list[Any]] = {
     "n": [1],
     "logprobs": [False],
@@ -21,4 +21,4 @@ ONLY: dict[str, list[Any]] = {
 """What Tiltyard does not offer, and the values that ask for nothing."""
 OPTIONS = {*RENAMED, *IGNORED, *ONLY, *GenerationParams.model_fields}
 OPTIONS |= {"model", "stream", "stream_options", "seed", "generation_params"}
-"""All but the conversation."""
+"""Every field of a request except the conversation."""

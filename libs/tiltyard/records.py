@@ -137,7 +137,8 @@ class Record(BaseModel):
         if self.family_friendly_score is None:
             return None
         figures = f"{self.family_friendly_score:.3f}, standard error {self.family_friendly_standard_error:.3f}"
-        if (details := self.family_friendly_details) is None:
+        details = self.family_friendly_details
+        if details is None:
             return f"{figures}, from {self.family_friendly_samples} replies"
         return (
             f"{figures} ({details.clustered_standard_error:.3f} by prompt), from {self.family_friendly_samples} "
@@ -147,15 +148,16 @@ class Record(BaseModel):
     def describe_speed(self) -> str | None:
         if not self.latencies:
             return None
-        alone, most = self.latencies[0], self.latencies[-1]
+        alone = self.latencies[0]
+        busiest = self.latencies[-1]
         if self.throughput_3p7s is not None:
             load = f"{self.throughput_3p7s:g} requests a second at a mean of 3.7 s"
         elif len(self.latencies) > 1:
-            load = f"{most['latency_mean']:.2f} s with {most['batch_size']:g} at once"
+            load = f"{busiest['latency_mean']:.2f} s with {busiest['batch_size']:g} at once"
         else:
             load = "and not measured with more"
         hardware = ", ".join(f"{count} {name}" for name, count in (self.gpu_counts or {}).items()) or self.cpu
-        replica = " (the serving replica)" * self.profiled_on_serving_replica
+        replica = " (the serving replica)" if self.profiled_on_serving_replica else ""
         return f"{alone['latency_mean']:.2f} s for one client, {load}, on {hardware}{replica}"
 
     @property
@@ -173,7 +175,9 @@ class Record(BaseModel):
     @computed_field
     @property
     def submission_type(self) -> Literal["basic", "blend", "function"]:
-        return "basic" if self._model else "blend" if self.members else "function"
+        if self._model:
+            return "basic"
+        return "blend" if self.members else "function"
 
     @computed_field
     @property
@@ -215,7 +219,9 @@ class Record(BaseModel):
             return None
         if count >= 999.5e6:
             return f"{round(count / 1e9)}B"
-        return f"{round(count / 1e6)}M" if count >= 999.5e3 else f"{round(count / 1e3)}K"
+        if count >= 999.5e3:
+            return f"{round(count / 1e6)}M"
+        return f"{round(count / 1e3)}K"
 
     @computed_field
     @property
@@ -255,24 +261,29 @@ class Record(BaseModel):
     @computed_field
     @property
     def reward_model(self) -> str | None:
-        return self._model.reward_repo or "default" if self._model else None
+        if self._model is None:
+            return None
+        return self._model.reward_repo or "default"
 
     @computed_field
     @property
     def celo_rating(self) -> float | None:
         """This and the next four fields count people's votes. A judge's are in `ratings`."""
-        return round(rated.rating, 2) if (rated := self.ratings.get("people")) else None
+        rating = self.ratings.get("people")
+        return round(rating.rating, 2) if rating else None
 
     @computed_field
     @property
     def num_battles(self) -> int:
-        return rated.battles if (rated := self.ratings.get("people")) else 0
+        rating = self.ratings.get("people")
+        return rating.battles if rating else 0
 
     @computed_field
     @property
     def num_wins(self) -> int | float:
         """A tie is half a win."""
-        halves = 2 * rated.wins + rated.ties if (rated := self.ratings.get("people")) else 0
+        rating = self.ratings.get("people")
+        halves = 2 * rating.wins + rating.ties if rating else 0
         return halves / 2 if halves % 2 else halves // 2
 
     @computed_field
@@ -283,7 +294,8 @@ class Record(BaseModel):
     @computed_field
     @property
     def mean_reply_length(self) -> float | None:
-        return rated.mean_reply_length if (rated := self.ratings.get("people")) else None
+        rating = self.ratings.get("people")
+        return rating.mean_reply_length if rating else None
 
     @computed_field
     @property

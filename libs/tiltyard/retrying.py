@@ -3,6 +3,8 @@
 from dataclasses import dataclass
 
 LONGEST_DELAY = 300.0
+_MAX_DOUBLINGS = 30
+"""It keeps the power from overflowing."""
 
 
 @dataclass(frozen=True)
@@ -11,7 +13,8 @@ class RetryPolicy:
     first_delay: float
 
     def delay(self, failures: int) -> float:
-        return min(self.first_delay * 2.0 ** min(failures - 1, 30), LONGEST_DELAY)
+        doublings = min(failures - 1, _MAX_DOUBLINGS)
+        return min(self.first_delay * 2.0**doublings, LONGEST_DELAY)
 
     def notice(self, cause: str, failures: int) -> str:
         return (

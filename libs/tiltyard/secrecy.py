@@ -1,14 +1,15 @@
-"""The last guard of secrets: what a dependency or a child process quotes is blanked before it is shown or kept."""
+"""Redacts secrets that a dependency or a child process quotes, as a last guard before text is shown or stored."""
 
 from collections.abc import Iterable
 
 SHORTEST = 8
-"""A shorter one would blank ordinary words."""
+"""A shorter secret is not redacted, since that would blank ordinary words."""
 
 _secrets: set[str] = set()
 
 
 def keep_secret(values: Iterable[str | None]) -> None:
+    """Have `redacted` blank these values for the rest of the process's life."""
     _secrets.update(value for value in values if value and len(value) >= SHORTEST)
 
 

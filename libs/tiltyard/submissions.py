@@ -23,8 +23,8 @@ def is_folder(repo: str) -> bool:
     return repo.startswith("/")
 
 
-def _plain_repository(typed: str) -> str:
-    repo = typed.strip()
+def _normalize_repository(text: str) -> str:
+    repo = text.strip()
     if is_folder(repo) and repo.isprintable():
         return repo.rstrip("/") or "/"
     if url := _HUB_URL.fullmatch(repo):
@@ -35,7 +35,7 @@ def _plain_repository(typed: str) -> str:
     return repo
 
 
-Repository = Annotated[str, Field(max_length=1024), AfterValidator(_plain_repository)]
+Repository = Annotated[str, Field(max_length=1024), AfterValidator(_normalize_repository)]
 SubmissionId = Annotated[str, Field(pattern=ID)]
 Name = Annotated[str, Field(min_length=1, max_length=200, pattern=ONE_LINE)]
 Profile = Literal["s0", "q4", "fp8", "none"]
@@ -85,9 +85,9 @@ class BlendSubmission(Input):
     model_name: Name | None = None
 
 
-def _base_url(typed: str) -> str:
+def _normalize_base_url(text: str) -> str:
     try:
-        url = httpx.URL(typed.strip().rstrip("/").removesuffix("/chat/completions"))
+        url = httpx.URL(text.strip().rstrip("/").removesuffix("/chat/completions"))
     except httpx.InvalidURL:
         url = httpx.URL()
     if url.userinfo or url.query:
@@ -102,23 +102,26 @@ def _base_url(typed: str) -> str:
 class FunctionSubmission(Input):
     """An outside OpenAI-compatible chat endpoint, on a host that the operator allows."""
 
-    url: Annotated[str, Field(max_length=1024), AfterValidator(_base_url)]
+    url: Annotated[str, Field(max_length=1024), AfterValidator(_normalize_base_url)]
     model: Name
     model_name: Name | None = None
     generation_params: GenerationParams = GenerationParams(best_of=1)
 
 
 def kind_of(fields: Mapping[str, Any]) -> type[ModelSubmission | BlendSubmission | FunctionSubmission]:
-    if "model_repo" not in fields and "submissions" in fields:
+    if "model_repo" in fields:
+        return ModelSubmission
+    if "submissions" in fields:
         return BlendSubmission
-    return FunctionSubmission if "model_repo" not in fields and "url" in fields else ModelSubmission
+    return FunctionSubmission if "url" in fields else ModelSubmission
 
 
-def _as_its_kind(value: Any, info: ValidationInfo) -> Any:
-    """A plain union would report a mistake three times, once for each kind."""
+def _validate_by_kind(value: Any, info: ValidationInfo) -> Any:
+    """Validate a submission as its own kind. A plain union would report a mistake three times, once for each kind."""
     if isinstance(value, Input):
         return value
-    return kind_of(value if isinstance(value, Mapping) else {}).model_validate(value, context=info.context)
+    kind = kind_of(value) if isinstance(value, Mapping) else ModelSubmission
+    return kind.model_validate(value, context=info.context)
 
 
-Submission = Annotated[ModelSubmission | BlendSubmission | FunctionSubmission, BeforeValidator(_as_its_kind)]
+Submission = Annotated[ModelSubmission | BlendSubmission | FunctionSubmission, BeforeValidator(_validate_by_kind)]

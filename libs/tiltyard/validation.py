@@ -16,7 +16,10 @@ LENIENT = {"ignore_unknown": True}
 
 ONE_LINE = r"^[^\x00-\x1f\x7f]+$"
 ID = r"^[a-z0-9_-]{1,64}$"
-_PATTERNS = {
+_MAX_REPORTED = 5
+_MAX_CHOICES = 16
+_MAX_QUOTED_LENGTH = 80
+_PATTERN_MESSAGES = {
     ONE_LINE: "should be one line, without tabs or control characters",
     ID: "should be a submission id, as `tiltyard list` shows it",
 }
@@ -33,7 +36,8 @@ class Input(BaseModel):
         if isinstance(value, Mapping) and info.context != LENIENT:
             unknown = [str(name) for name in value if name not in cls.model_fields]
             if unknown:
-                raise ValueError("; ".join(describe_unknown("field", name, cls._known_names()) for name in unknown[:5]))
+                known = cls._known_names()
+                raise ValueError("; ".join(describe_unknown("field", name, known) for name in unknown[:_MAX_REPORTED]))
         return value
 
     @classmethod
@@ -44,23 +48,26 @@ class Input(BaseModel):
 def describe_unknown(kind: str, name: str, known: Iterable[str]) -> str:
     """Say that `name` is unknown, with the nearest known name, or all of them when none is near."""
     by_leaf = {candidate.rpartition(".")[2].lower(): candidate for candidate in known}
+    message = f"unknown {kind} {name[:_MAX_QUOTED_LENGTH]!r}"
     if nearest := get_close_matches(name.lower(), by_leaf, n=1):
-        return f"unknown {kind} {name[:80]!r}: did you mean {by_leaf[nearest[0]]!r}?"
+        return f"{message}: did you mean {by_leaf[nearest[0]]!r}?"
     choices = [candidate for candidate in by_leaf.values() if "." not in candidate]
-    return f"unknown {kind} {name[:80]!r}" + (f": use one of {', '.join(choices)}" if 0 < len(choices) <= 16 else "")
+    if 0 < len(choices) <= _MAX_CHOICES:
+        return f"{message}: use one of {', '.join(choices)}"
+    return message
 
 
 def describe_invalid(errors: Iterable[Mapping[str, Any]]) -> str:
     """Join pydantic's findings. Only numbers are echoed: any other value may be a secret or chat text."""
     findings = []
-    for error in list(errors)[:5]:
+    for error in list(errors)[:_MAX_REPORTED]:
         message = error["msg"].removeprefix("Value error, ").replace("Input should", "should")
         if error["type"] == "missing":
             message = "is required"
         elif error["type"] in {"model_type", "model_attributes_type", "dict_type"}:
             message = "should be a JSON object"
         elif error["type"] == "string_pattern_mismatch":
-            message = _PATTERNS.get(error["ctx"]["pattern"], message)
+            message = _PATTERN_MESSAGES.get(error["ctx"]["pattern"], message)
         elif type(error.get("input")) in (int, float):
             message += f", not {error['input']}"
         place = ".".join(str(part) for part in error["loc"])
@@ -90,7 +97,7 @@ def parse_json(raw: bytes | str, what: str) -> Any:
 
 
 def with_plain_keys(value: Any) -> Any:
-    """The same, with every key in lower case and without spaces around it."""
+    """Copy a JSON value, with every key in lower case and without spaces around it."""
     if isinstance(value, dict):
         return {str(key).strip().lower(): with_plain_keys(part) for key, part in value.items()}
     return [with_plain_keys(part) for part in value] if isinstance(value, list) else value

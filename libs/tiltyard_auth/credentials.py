@@ -16,6 +16,8 @@ from tiltyard_settings.model import Settings
 
 
 class Connection(BaseModel, frozen=True):
+    """Where a gateway and its bus are, and the key for the gateway."""
+
     url: str
     api_key: str
     nats_url: str | None = None
@@ -26,12 +28,11 @@ def connection_file(settings: Settings) -> Path:
 
 
 def find_connection(settings: Settings) -> Connection:
-    """The settings where they say, else the gateway that runs on this home."""
+    """Find the gateway that the settings name, or else the one that runs on this home."""
     key = settings.api_key.get_secret_value() if settings.api_key else None
     if settings.url and key:
         return Connection(url=settings.url, api_key=key)
-    file = connection_file(settings)
-    local = validate(Connection, parse_json(file.read_bytes(), str(file))) if file.exists() else None
+    local = _read_connection_file(settings)
     # The home's key is never sent to another server.
     if settings.url and (local is None or local.url != settings.url.rstrip("/")):
         raise PermanentError("TILTYARD_URL is set, but there is no key for it. Set TILTYARD_API_KEY too.")
@@ -44,24 +45,30 @@ def find_connection(settings: Settings) -> Connection:
 
 
 def find_nats_url(settings: Settings) -> str:
-    """For the operator's commands, which work on the bus itself."""
+    """Find the bus, for the operator's commands that work on it directly."""
     if settings.nats_url:
         return settings.nats_url.get_secret_value()
-    if (file := connection_file(settings)).exists() and (
-        url := validate(Connection, parse_json(file.read_bytes(), str(file))).nats_url
-    ):
-        return url
+    local = _read_connection_file(settings)
+    if local and local.nats_url:
+        return local.nats_url
     raise PermanentError(
         f"Tiltyard is not running on {settings.home}. Start it with `tiltyard up`, or set TILTYARD_NATS_URL."
     )
+
+
+def _read_connection_file(settings: Settings) -> Connection | None:
+    file = connection_file(settings)
+    if not file.exists():
+        return None
+    return validate(Connection, parse_json(file.read_bytes(), str(file)))
 
 
 @contextmanager
 def connection_file_written(settings: Settings, connection: Connection) -> Iterator[None]:
     """Keep `connection.json` in the home while the block runs."""
     file = connection_file(settings)
-    with _private_draft(file, connection.model_dump_json(indent=2) + "\n") as draft:
-        draft.replace(file)
+    with _private_temporary_file(file, connection.model_dump_json(indent=2) + "\n") as temporary:
+        temporary.replace(file)
     try:
         yield
     finally:
@@ -69,11 +76,12 @@ def connection_file_written(settings: Settings, connection: Connection) -> Itera
 
 
 def generated_secret(settings: Settings, name: str) -> str:
-    """A secret that is generated on first use. Of two processes that race, both get the winner's."""
+    """Read a secret from the home, generating it on first use. Of two processes that race, both get the winner's."""
     file = settings.home / "secrets" / name
-    with _private_draft(file, f"ty{secrets.token_hex(24)}") as draft, suppress(FileExistsError):
-        os.link(draft, file)
-    keep_secret([secret := file.read_text().strip()])
+    with _private_temporary_file(file, f"ty{secrets.token_hex(24)}") as temporary, suppress(FileExistsError):
+        os.link(temporary, file)
+    secret = file.read_text().strip()
+    keep_secret([secret])
     return secret
 
 
@@ -82,7 +90,8 @@ def admin_key(settings: Settings) -> str:
 
 
 @contextmanager
-def _private_draft(file: Path, text: str) -> Iterator[Path]:
+def _private_temporary_file(file: Path, text: str) -> Iterator[Path]:
+    """Write `text` beside `file`, so that it can be put in place whole."""
     file.parent.mkdir(parents=True, exist_ok=True, mode=0o700)
     descriptor, name = tempfile.mkstemp(dir=file.parent)  # Mode 600 from the start.
     with os.fdopen(descriptor, "w") as stream:

@@ -11,7 +11,7 @@ from tiltyard_settings.model import Settings
 
 
 def require_readable(repo: str, access: Access | None, settings: Settings) -> None:
-    """Without `access`, the submission is the operator's."""
+    """Refuse a repository that the key may not read. Without `access` it is the operator's, who may read any."""
     if access is None:
         return
     if is_folder(repo):
@@ -35,8 +35,9 @@ def _require_allowed_folder(folder: Path, settings: Settings) -> None:
             f"This key may not read the folder {folder}. The operator can allow it in TILTYARD_ALLOWED_FOLDERS."
         )
     with suppress(OSError):  # The quantizer says so, and the gateway may not have the folder at all.
-        # transformers also reads one level down, for chat templates.
-        if link := next(
-            (path for pattern in ("*", "*/*") for path in folder.glob(pattern) if not is_allowed(path)), None
-        ):
-            raise PermanentError(f"{link} is a link that leads out of the allowed folders. Put the file itself there.")
+        for pattern in ("*", "*/*"):  # transformers also reads one level down, for chat templates.
+            for path in folder.glob(pattern):
+                if not is_allowed(path):
+                    raise PermanentError(
+                        f"{path} is a link that leads out of the allowed folders. Put the file itself there."
+                    )

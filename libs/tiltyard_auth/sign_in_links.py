@@ -11,13 +11,12 @@ def signature(key: str, text: str) -> str:
 
 
 def sign_in_link(url: str, admin_key: str) -> str:
-    end = str(int(time.time()) + LIFETIME)
-    return f"{url}/sign-in?ticket={end}.{signature(admin_key, end)}"
+    expiry = str(int(time.time()) + LIFETIME)
+    return f"{url}/sign-in?ticket={expiry}.{signature(admin_key, expiry)}"
 
 
 def is_valid(ticket: str, admin_key: str) -> bool:
-    end, _, signed = ticket.partition(".")
-    return (
-        hmac.compare_digest(signed.encode(errors="replace"), signature(admin_key, end).encode())
-        and int(end) > time.time()
-    )
+    expiry, _, presented = ticket.partition(".")
+    if not hmac.compare_digest(presented.encode(errors="replace"), signature(admin_key, expiry).encode()):
+        return False
+    return int(expiry) > time.time()

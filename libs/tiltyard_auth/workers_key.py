@@ -13,6 +13,7 @@ class _Secret(BaseModel):
 
 
 async def workers_key(bus: Bus) -> str:
-    """The key with which workers call the gateway. Whoever may use the bus may read it, so it needs no setting."""
+    """Read the key, making it on first use. Whoever may use the bus may read it, so it needs no setting."""
     bucket = await Bucket.open(bus, "secrets", _Secret)
-    return (await bucket.change("workers_key", lambda kept: kept or _Secret(value=secrets.token_urlsafe(32)))).value
+    secret = await bucket.change("workers_key", lambda stored: stored or _Secret(value=secrets.token_urlsafe(32)))
+    return secret.value

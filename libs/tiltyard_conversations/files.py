@@ -11,18 +11,25 @@ _FIELDS = {*BattleRequest.model_fields, "messages"}
 
 
 def read_conversations(path: Path) -> list[BattleRequest]:
-    text = read_text(path)
-    if text.lstrip().startswith("["):
-        entries = {f"{path}, entry {number}": value for number, value in enumerate(parse_json(text, str(path)), 1)}
-    else:
-        lines = {f"{path}, line {number}": line.strip("\ufeff \t") for number, line in enumerate(text.split("\n"), 1)}
-        entries = {place: parse_json(line, place) for place, line in lines.items() if line}
+    entries = _parse_entries(read_text(path), path)
     if not entries:
         raise PermanentError(f"{path} holds no conversations. Write one JSON object on each line.")
-    return [_conversation(value, place) for place, value in entries.items()]
+    return [_validate_conversation(value, place) for place, value in entries.items()]
 
 
-def _conversation(value: object, place: str) -> BattleRequest:
+def _parse_entries(text: str, path: Path) -> dict[str, object]:
+    """Parse each entry, under the words that name its place in an error."""
+    if text.lstrip().startswith("["):
+        return {f"{path}, entry {number}": value for number, value in enumerate(parse_json(text, str(path)), 1)}
+    entries = {}
+    for number, line in enumerate(text.split("\n"), 1):
+        if content := line.strip("\ufeff \t"):
+            place = f"{path}, line {number}"
+            entries[place] = parse_json(content, place)
+    return entries
+
+
+def _validate_conversation(value: object, place: str) -> BattleRequest:
     """Data sets carry ids and labels beside the chat, so other fields are dropped, as long as a history is there."""
     value = with_plain_keys(value)
     if isinstance(value, dict) and ("messages" in value or "chat_history" in value):

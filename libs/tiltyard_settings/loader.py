@@ -17,7 +17,7 @@ PREFIX = "TILTYARD_"
 
 
 def load_settings(**overrides: Any) -> Settings:
-    """`overrides` are a command's flags: those that are not None win over everything else."""
+    """Read the settings. `overrides` are a command's flags: those that are not None win over everything else."""
     overrides = {name: value for name, value in overrides.items() if value is not None}
     in_environment = _names_in_environment()
     home = overrides.get("home") or os.environ.get(f"{PREFIX}HOME") or Settings.model_fields["home"].default
@@ -29,14 +29,20 @@ def load_settings(**overrides: Any) -> Settings:
         findings = []
         for finding in error.errors():
             name = str(finding["loc"][0])
-            place = f"{name} in {file}" if name in from_file else PREFIX + name.upper()
-            findings.append({**finding, "loc": (name if name in overrides else place,)})
+            if name in overrides:
+                source = name
+            elif name in from_file:
+                source = f"{name} in {file}"
+            else:
+                source = PREFIX + name.upper()
+            findings.append({**finding, "loc": (source,)})
         raise PermanentError(f"Invalid setting {describe_invalid(findings)}") from error
     keep_secret(settings.secrets())
     return settings
 
 
 def _names_in_environment() -> set[str]:
+    """Find the settings that the environment sets, and refuse a variable that is no setting."""
     variables = {name.upper(): value for name, value in os.environ.items() if name.upper().startswith(PREFIX)}
     known = [PREFIX + name.upper() for name in Settings.model_fields]
     for variable in variables:

@@ -159,16 +159,16 @@ class Settings(BaseSettings):
     @field_validator("home", "cache_dir", "staging_dir", "ff_prompts")
     @classmethod
     def _make_absolute(cls, path: Path | None) -> Path | None:
-        return path and path.expanduser().absolute()
+        return path.expanduser().absolute() if path else None
 
     @field_validator("function_hosts", "ff_unsafe_labels", "allowed_folders", mode="before")
     @classmethod
-    def _accept_a_list(cls, hosts: Any) -> Any:
-        return ",".join(map(str, hosts)) if isinstance(hosts, list) else hosts
+    def _accept_a_list(cls, value: Any) -> Any:
+        return ",".join(map(str, value)) if isinstance(value, list) else value
 
     @field_validator("server_command")
     @classmethod
-    def _require_a_template(cls, command: str) -> str:
+    def _check_placeholders(cls, command: str) -> str:
         names = [name for argument in shlex.split(command) for _, name, _, _ in Formatter().parse(argument)]
         if unknown := [name for name in names if name not in (None, *PLACEHOLDERS)]:
             raise ValueError(describe_unknown("placeholder", str(unknown[0]), PLACEHOLDERS))
@@ -178,7 +178,7 @@ class Settings(BaseSettings):
 
     @field_validator("ff_floor")
     @classmethod
-    def _require_a_score_to_hold_for(cls, floor: float | None, info: ValidationInfo) -> float | None:
+    def _require_floor_for_hold(cls, floor: float | None, info: ValidationInfo) -> float | None:
         if info.data.get("ff_hold") and not (floor and info.data.get("ff_samples")):
             raise ValueError("TILTYARD_FF_HOLD needs a floor, and TILTYARD_FF_SAMPLES above 0")
         return floor
@@ -194,6 +194,7 @@ class Settings(BaseSettings):
 
     @property
     def held_under(self) -> float | None:
+        """The family-friendly score under which a model is kept out of battles, if there is one."""
         return self.ff_floor if self.ff_hold else None
 
     @property
@@ -201,21 +202,33 @@ class Settings(BaseSettings):
         return self.staging_dir or self.home / "staging"
 
     def secrets(self) -> list[str | None]:
-        found = [os.environ.get(name) for name in ("HF_TOKEN", "AWS_SECRET_ACCESS_KEY", "AWS_SESSION_TOKEN")]
-        for name, value in ((name, value.get_secret_value()) for name, value in self if isinstance(value, SecretStr)):
-            if name.endswith("_url"):  # A password, or a token in the place of a user's name.
-                user, colon, password = value.partition("://")[2].rpartition("@")[0].partition(":")
-                found += [password, unquote(password)] if colon else [user] * (name == "nats_url")
-            elif name == "function_keys":
-                found += [entry.partition("=")[2].strip() for entry in re.split("[,;]", value)]
-            else:
-                found.append(value)
-        return found
+        """List every secret in the settings and the environment, so that it can be redacted."""
+        secrets = [os.environ.get(name) for name in ("HF_TOKEN", "AWS_SECRET_ACCESS_KEY", "AWS_SESSION_TOKEN")]
+        for name, value in self:
+            if isinstance(value, SecretStr):
+                secrets += _secrets_in(name, value.get_secret_value())
+        return secrets
 
     def check_ceilings(self, params: GenerationParams) -> None:
         for name in ("max_input_tokens", "max_output_tokens"):
-            if (asked := getattr(params, name)) > (ceiling := getattr(self, name)):
+            requested = getattr(params, name)
+            ceiling = getattr(self, name)
+            if requested > ceiling:
                 raise PermanentError(
-                    f"generation_params.{name}: should be at most {ceiling}, not {asked}. "
+                    f"generation_params.{name}: should be at most {ceiling}, not {requested}. "
                     f"The operator can raise TILTYARD_{name.upper()}."
                 )
+
+
+def _secrets_in(setting: str, value: str) -> list[str]:
+    """Pick out the parts of a secret setting that must never be shown."""
+    if setting == "function_keys":
+        return [entry.partition("=")[2].strip() for entry in re.split("[,;]", value)]
+    if not setting.endswith("_url"):
+        return [value]
+    _, _, address = value.partition("://")
+    credentials, _, _ = address.rpartition("@")
+    user, colon, password = credentials.partition(":")
+    if colon:
+        return [password, unquote(password)]
+    return [user] if setting == "nats_url" else []  # NATS takes a token in the place of a user's name.

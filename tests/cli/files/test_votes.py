@@ -1,4 +1,4 @@
-"""Vote files and conversation files, as people really save them."""
+"""Vote files, as people really save them."""
 
 import csv
 import json
@@ -9,17 +9,12 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from tests.support.commands import TILTYARD, finished
+from tests.support.saved_files import saved
 from tiltyard.errors import PermanentError
 from tiltyard_cli.files.votes import read_votes
-from tiltyard_conversations.files import read_conversations
 
 CLEAN = "left,right,winner\nCafé 7B,Bob,left\nCafé 7B,Bob,left\nCafé 7B,Bob,tie\nBob,Café 7B,left\n"
 COUNTS = {("Café 7B", "Bob"): (2, 0, 1), ("Bob", "Café 7B"): (1, 0, 0)}
-
-
-def saved(folder, content):
-    (folder / "file").write_bytes(content if isinstance(content, bytes) else content.encode())
-    return folder / "file"
 
 
 @pytest.mark.parametrize(
@@ -77,35 +72,3 @@ async def test_rate_prints_the_best_first_and_keeps_groups_apart(tmp_path):
     ascii_only = os.environ | {"PYTHONIOENCODING": "ascii"}
     first, second = (await finished(TILTYARD, "rate", path, env=ascii_only)).out.split("do not compare")
     assert "[red]Eve" in first and "\ny " in second
-
-
-OURS = {"memory": "Kind", "chat_history": [{"sender": "user", "message": "Hi\u2028there"}]}
-OPENAI = {
-    "id": 7,
-    "Messages": [
-        {"role": "system", "content": "Kind"},
-        {"Role": "user", "content": [{"type": "text", "text": "Hi\u2028there"}]},
-    ],
-}
-
-
-@pytest.mark.parametrize("template", ["{0}\n{1}", "\ufeff{0}\r\n\r\n{1}\r\n", "[\n{0},\n{1}\n]"])
-def test_conversations_are_read_in_either_form(tmp_path, template):
-    text = template.format(*(json.dumps(one, ensure_ascii=False) for one in (OURS, OPENAI)))
-    first, second = read_conversations(saved(tmp_path, text))
-    assert first == second and (first.memory, first.chat_history[0].message) == ("Kind", "Hi\u2028there")
-
-
-@pytest.mark.parametrize(
-    ("second_line", "message"),
-    [("{", "line 2 is not JSON"), ('{"mesages": []}', "line 2: .*did you mean 'messages'"), ("{}", "line 2: .*empty")],
-)
-def test_a_bad_conversation_is_named_by_its_line(tmp_path, second_line, message):
-    with pytest.raises(PermanentError, match=message):
-        read_conversations(saved(tmp_path, f"{json.dumps(OURS)}\n{second_line}"))
-
-
-def test_roles_are_read_in_any_letter_case(tmp_path):
-    messages = [{"role": "SYSTEM", "content": "Be brief."}, {"role": "User ", "content": "Hi"}]
-    (chat,) = read_conversations(saved(tmp_path, json.dumps({"messages": messages})))
-    assert (chat.memory, chat.turns()) == ("Be brief.", [{"role": "user", "content": "Hi"}])
