@@ -4,6 +4,10 @@ import io
 import os
 import sys
 
+# As a shell reports a signal: 128 and its number.
+EXIT_INTERRUPTED = 130
+EXIT_BROKEN_PIPE = 141
+
 
 def main() -> None:
     if isinstance(sys.stdout, io.TextIOWrapper):
@@ -11,7 +15,7 @@ def main() -> None:
     try:
         _run()
     except KeyboardInterrupt:  # Typer handles it too, but only once the imports are done.
-        sys.exit(130)
+        sys.exit(EXIT_INTERRUPTED)
 
 
 def _run() -> None:
@@ -23,9 +27,10 @@ def _run() -> None:
     except TiltyardError as error:
         sys.exit(f"Error: {one_line(error)}")
     except BrokenPipeError:  # As in `events export | head`.
-        os._exit(141)
+        os._exit(EXIT_BROKEN_PIPE)
     except OSError as error:
-        sys.exit(f"Error: {error.strerror or error}" + (f": {error.filename}" if error.filename else ""))
+        message = f"Error: {error.strerror or error}"
+        sys.exit(f"{message}: {error.filename}" if error.filename else message)
 
 
 if __name__ == "__main__":

@@ -25,11 +25,8 @@ app = typer.Typer(
 )
 for commands in (server, submit, quantize, submissions, chat, actions, arena, safety, maintenance):
     app.add_typer(commands.app)
-for name, group in {
-    "events": events.app,
-    "keys": keys.app,
-    "votes": maintenance.votes,
-    "ratings": maintenance.ratings,
-}.items():
-    app.add_typer(group, name=name, no_args_is_help=True, rich_help_panel=maintenance.PANEL)
+app.add_typer(events.app, name="events", no_args_is_help=True, rich_help_panel=maintenance.PANEL)
+app.add_typer(keys.app, name="keys", no_args_is_help=True, rich_help_panel=maintenance.PANEL)
+app.add_typer(maintenance.votes, name="votes", no_args_is_help=True, rich_help_panel=maintenance.PANEL)
+app.add_typer(maintenance.ratings, name="ratings", no_args_is_help=True, rich_help_panel=maintenance.PANEL)
 app.add_typer(export.app, name="export", no_args_is_help=True, rich_help_panel=arena.PANEL)

@@ -3,27 +3,38 @@
 import asyncio
 import os
 import signal
+import sys
 from collections.abc import Callable, Coroutine
 from typing import Any
 
 from tiltyard_tasks import until_first_ends
 
+EXIT_INTERRUPTED = 130
+"""The status that a shell reports after Ctrl-C."""
 
-def until_signalled(main: Callable[[], Coroutine[Any, Any, None]]) -> bool:
+
+def run_until_signalled(main: Callable[[], Coroutine[Any, Any, None]]) -> bool:
     """Run `main`, and return whether a signal stopped it. A second Ctrl-C exits at once."""
 
-    async def guarded() -> bool:
+    async def run_with_handlers() -> bool:
         stop = asyncio.Event()
 
         def on_signal(number: int) -> None:
             if stop.is_set() and number == signal.SIGINT:
-                os._exit(128 + number)
+                os._exit(EXIT_INTERRUPTED)
             stop.set()
 
         for number in (signal.SIGINT, signal.SIGTERM, signal.SIGHUP):
-            if number != signal.SIGHUP or signal.getsignal(number) != signal.SIG_IGN:  # Respect nohup.
-                asyncio.get_running_loop().add_signal_handler(number, on_signal, number)
+            if number == signal.SIGHUP and signal.getsignal(number) == signal.SIG_IGN:
+                continue  # Respect nohup.
+            asyncio.get_running_loop().add_signal_handler(number, on_signal, number)
         await until_first_ends(main(), stop.wait())
         return stop.is_set()
 
-    return asyncio.run(guarded())
+    return asyncio.run(run_with_handlers())
+
+
+def run_interruptibly(main: Callable[[], Coroutine[Any, Any, None]]) -> None:
+    """Run work that should finish, so that being stopped by a signal shows in the exit status."""
+    if run_until_signalled(main):
+        sys.exit(EXIT_INTERRUPTED)

@@ -3,8 +3,10 @@
 import typer
 
 from tiltyard import Action
-from tiltyard_cli.commands.options import Id, Json, Wait, connect, wait_until_deployed
+from tiltyard_cli.commands.connections import connect
+from tiltyard_cli.commands.options import Id, Json, Wait
 from tiltyard_cli.output import terminal
+from tiltyard_cli.output.progress import wait_until_deployed
 
 app = typer.Typer()
 PANEL = "Act"
@@ -52,4 +54,5 @@ def _act(submission_id: str, action: Action, as_json: bool) -> None:
     if as_json:
         terminal.print_json(record)
     else:
-        terminal.out.print(f"{record.submission_id}: {record.status}" + ", pinned" * record.pinned)
+        suffix = ", pinned" if record.pinned else ""
+        terminal.out.print(f"{record.submission_id}: {record.status}{suffix}")

@@ -7,13 +7,22 @@ from typing import Annotated, Literal
 
 import typer
 
-from tiltyard import Stage, TiltyardError
+from tiltyard import Client, Record, Stage, TiltyardError
 from tiltyard.ratings import VoteKind
-from tiltyard_cli.commands.options import Id, Json, connect
+from tiltyard_cli.commands.connections import connect
+from tiltyard_cli.commands.options import Id, Json
 from tiltyard_cli.files.spreadsheets import write_rows
 from tiltyard_cli.files.votes import read_votes
-from tiltyard_cli.output import leaderboard as standings
 from tiltyard_cli.output import terminal
+from tiltyard_cli.output.leaderboard import (
+    TITLES,
+    GroupedRow,
+    format_interval,
+    leaderboard_rows,
+    print_groups,
+    print_leaderboard,
+)
+from tiltyard_cli.output.progress import print_log_until
 from tiltyard_conversations.files import read_conversations
 
 app = typer.Typer()
@@ -34,17 +43,23 @@ def leaderboard(
         if as_json:
             terminal.print_json(records)
         elif as_csv:
-            write_rows(standings.leaderboard_rows(records, votes or "people"), sys.stdout)
+            write_rows(leaderboard_rows(records, votes or "people"), sys.stdout)
         elif not records:
             terminal.out.print("No model is deployed yet. `tiltyard submit` enters one.")
         else:
-            with_votes = [
-                kind for kind in standings.TITLES if any(kind in record.ratings for record in records.values())
-            ]
-            kinds: list[VoteKind] = [votes] if votes else with_votes or ["people"]
-            for number, kind in enumerate(kinds):
-                terminal.out.print(end="\n" * bool(number))
-                standings.print_leaderboard(client.leaderboard(kind), kind)
+            _print_leaderboards(client, [votes] if votes else _kinds_with_votes(records))
+
+
+def _kinds_with_votes(records: dict[str, Record]) -> list[VoteKind]:
+    kinds = [kind for kind in TITLES if any(kind in record.ratings for record in records.values())]
+    return kinds or ["people"]
+
+
+def _print_leaderboards(client: Client, kinds: list[VoteKind]) -> None:
+    for number, kind in enumerate(kinds):
+        if number > 0:
+            terminal.out.print()
+        print_leaderboard(client.leaderboard(kind), kind)
 
 
 @app.command(rich_help_panel=PANEL)
@@ -57,22 +72,25 @@ def evaluate(
     as_json: Json = False,
 ) -> None:
     """Have a model judge vote on battles against the other deployed models."""
-    own = read_conversations(conversations) if conversations else None
+    own_conversations = read_conversations(conversations) if conversations else None
     with connect() as client:
-        record = client.evaluate(submission_id, own)
+        record = client.evaluate(submission_id, own_conversations)
         name = record.submission_id
         if wait:
-            record, _ = terminal.watch(
-                client, name, lambda now: now.stage_ended(Stage.EVALUATE), terminal.err, logs_from=len(record.logs)
-            )
+            record, _ = print_log_until(client, name, _evaluation_ended, terminal.err, logs_from=len(record.logs))
         if as_json:
             terminal.print_json(client.record(name))
-        if (timing := record.stages.get(Stage.EVALUATE)) and timing.error:
+        timing = record.stages.get(Stage.EVALUATE)
+        if timing and timing.error:
             raise TiltyardError(f"The evaluation failed. {timing.error}")
         if not as_json:
             terminal.out.print(
                 "See the ratings with: tiltyard leaderboard" if wait else f"Follow it with: tiltyard logs -f {name}"
             )
+
+
+def _evaluation_ended(record: Record) -> bool:
+    return record.stage_ended(Stage.EVALUATE)
 
 
 @app.command(rich_help_panel=PANEL)
@@ -87,9 +105,12 @@ def retirement(
         state = client.retirement(change)
     if as_json:
         terminal.print_json(state)
+    elif state["paused"]:
+        terminal.out.print("Automatic retirement is paused.")
+    elif state["retirement_dry_run"]:
+        terminal.out.print("Automatic retirement is in a dry run.")
     else:
-        mode = "paused" if state["paused"] else "in a dry run" if state["retirement_dry_run"] else "on"
-        terminal.out.print(f"Automatic retirement is {mode}.")
+        terminal.out.print("Automatic retirement is on.")
 
 
 @app.command(rich_help_panel=PANEL)
@@ -106,15 +127,21 @@ def rate(
     if votes.against_itself:
         terminal.err.print(f"Left out {votes.against_itself} votes of a model against itself.", style="yellow")
     estimates = fit(votes.counts)
-    battles: Counter[str] = Counter()
-    for pair, counts in votes.counts.items():
-        battles.update(dict.fromkeys(pair, int(sum(counts))))
-    sizes = Counter(estimate.group for estimate in estimates.values())
-    order = sorted(estimates.items(), key=lambda item: (-sizes[item[1].group], item[1].group, -item[1].rating))
+    battles = votes.battles_by_model()
+    group_sizes = Counter(estimate.group for estimate in estimates.values())
+
+    def largest_group_and_best_first(name: str) -> tuple[int, str, float]:
+        estimate = estimates[name]
+        return -group_sizes[estimate.group], estimate.group, -estimate.rating
+
+    ranked = {name: estimates[name] for name in sorted(estimates, key=largest_group_and_best_first)}
     if as_json:
-        terminal.print_json({name: estimate._asdict() | {"battles": battles[name]} for name, estimate in order})
+        terminal.print_json(
+            {name: estimate._asdict() | {"battles": battles[name]} for name, estimate in ranked.items()}
+        )
     else:
         rows = [
-            (e.group, [name, f"{e.rating:.0f}", standings.interval(e.low, e.high), battles[name]]) for name, e in order
+            GroupedRow(group, [name, f"{rating:.0f}", format_interval(low, high), battles[name]])
+            for name, (rating, low, high, group) in ranked.items()
         ]
-        standings.print_groups(["Model", "Rating", "95%", "Battles"], rows)
+        print_groups(["Model", "Rating", "95%", "Battles"], rows)

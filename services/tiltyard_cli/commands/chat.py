@@ -3,7 +3,7 @@
 import json
 import shlex
 import sys
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field
 from typing import Annotated, Any
@@ -12,9 +12,10 @@ import typer
 
 from tiltyard import Client, Conversation, GenerationParams, Message, Reply, TiltyardError
 from tiltyard.validation import validate
-from tiltyard_cli.commands.options import Id, connect
+from tiltyard_cli.commands.connections import connect
+from tiltyard_cli.commands.options import Id
 from tiltyard_cli.commands.submissions import PANEL
-from tiltyard_cli.files.submissions import with_changes
+from tiltyard_cli.files.submissions import apply_changes
 from tiltyard_cli.output import terminal
 
 app = typer.Typer()
@@ -22,37 +23,42 @@ HINT = "`/set temperature=0.7` tries a parameter, `/again` asks for another repl
 
 
 @dataclass
-class Session:
+class ChatSession:
+    """A conversation with one model, and the parameters that are being tried on it."""
+
     client: Client
     submission_id: str
     conversation: Conversation
     seed: int | None
     params: dict[str, Any] = field(default_factory=dict)
 
-    def change(self, changes: Sequence[str]) -> None:
-        changed = with_changes(self.params, changes)
+    def set_params(self, changes: Sequence[str]) -> None:
+        changed = apply_changes(self.params, changes)
         changed |= changed.pop("generation_params", {})
         self.params = validate(GenerationParams, changed).model_dump(exclude_unset=True)
 
-    def hear(self, line: str) -> Reply | None:
-        """A failure changes nothing, so the conversation so far is not lost."""
+    def handle_line(self, line: str) -> Reply | None:
+        """Run a typed command, or send a message. A failure changes nothing, so the conversation is not lost."""
         history = self.conversation.chat_history
-        if line.split()[0] == "/set":
-            self.change(line.split()[1:])
+        command, *arguments = line.split()
+        if command == "/set":
+            self.set_params(arguments)
             terminal.err.print(f"Parameters: {' '.join(self._changes()) or 'as submitted'}", style="dim")
             return None
-        if line == "/again" and not history:
-            raise TiltyardError("There is no reply to ask for again. Say something first.")
-        return self.answer(history[:-1] if line == "/again" else [*history, Message(sender="user", message=line)])
+        if line == "/again":
+            if not history:
+                raise TiltyardError("There is no reply to ask for again. Say something first.")
+            return self.request_reply(history[:-1])
+        return self.request_reply([*history, Message(sender="user", message=line)])
 
-    def answer(self, history: list[Message]) -> Reply:
-        asked = self.conversation.model_copy(update={"chat_history": history})
-        reply = self.client.chat(self.submission_id, asked, generation_params=self.params, seed=self.seed)
-        said = Message(sender="bot", message=reply.model_output)
-        self.conversation = asked.model_copy(update={"chat_history": [*history, said]})
+    def request_reply(self, history: list[Message]) -> Reply:
+        request = self.conversation.model_copy(update={"chat_history": history})
+        reply = self.client.chat(self.submission_id, request, generation_params=self.params, seed=self.seed)
+        bot_message = Message(sender="bot", message=reply.model_output)
+        self.conversation = request.model_copy(update={"chat_history": [*history, bot_message]})
         return reply
 
-    def resubmission(self) -> str:
+    def resubmit_command(self) -> str:
         options = [part for change in self._changes() for part in ("--set", change)]
         return shlex.join(["tiltyard", "resubmit", self.submission_id, *options])
 
@@ -76,32 +82,40 @@ def chat(
 ) -> None:
     """Talk to a model."""
 
-    def show(reply: Reply | None) -> None:
-        if reply:
-            terminal.out.print(
-                reply.model_dump_json() if as_json else f"{bot_name}: {terminal.plain(reply.model_output)}"
-            )
+    def print_reply(reply: Reply) -> None:
+        if as_json:
+            terminal.out.print(reply.model_dump_json())
+        else:
+            terminal.out.print(f"{bot_name}: {terminal.printable(reply.model_output)}")
 
     with connect() as client:
-        session = Session(client, submission_id, Conversation(memory=persona, bot_name=bot_name), seed)
-        session.change(changes or [])
-        if message is not None:
-            return show(session.answer([Message(sender="user", message=message)]))
-        if interactive := sys.stdin.isatty():
-            terminal.err.print(f"Talking to {client.record(submission_id).submission_id}. {HINT}", style="dim")
-        for line in _typed_lines(interactive):
-            try:
-                show(session.hear(line))
-            except TiltyardError as error:
-                if not interactive:
-                    raise
-                terminal.err.print(str(error), style="yellow")
-        if interactive and session.params:
-            terminal.err.print(f"\nTo keep these parameters: {session.resubmission()}", style="dim")
-    return None
+        session = ChatSession(client, submission_id, Conversation(memory=persona, bot_name=bot_name), seed)
+        session.set_params(changes or [])
+        if message is None:
+            _chat_from_stdin(session, print_reply)
+        else:
+            print_reply(session.request_reply([Message(sender="user", message=message)]))
 
 
-def _typed_lines(interactive: bool) -> Iterator[str]:
+def _chat_from_stdin(session: ChatSession, print_reply: Callable[[Reply], None]) -> None:
+    """At a terminal a failed turn is reported, and the chat goes on. From a pipe it ends the command."""
+    interactive = sys.stdin.isatty()
+    if interactive:
+        record = session.client.record(session.submission_id)
+        terminal.err.print(f"Talking to {record.submission_id}. {HINT}", style="dim")
+    for line in _input_lines(interactive):
+        try:
+            if reply := session.handle_line(line):
+                print_reply(reply)
+        except TiltyardError as error:
+            if not interactive:
+                raise
+            terminal.err.print(str(error), style="yellow")
+    if interactive and session.params:
+        terminal.err.print(f"\nTo keep these parameters: {session.resubmit_command()}", style="dim")
+
+
+def _input_lines(interactive: bool) -> Iterator[str]:
     with suppress(EOFError):
         while True:
             if line := input("You: " if interactive else "").strip():

@@ -1,10 +1,10 @@
 """`tiltyard events`. These work on the bus itself, so they need its address and no key."""
 
 import asyncio
+import fnmatch
 import gc
 import json
 from datetime import datetime
-from fnmatch import filter as matching
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
@@ -13,7 +13,8 @@ import typer
 from tiltyard import TiltyardError
 from tiltyard.events import TYPES
 from tiltyard.validation import describe_unknown
-from tiltyard_cli.commands.options import Json, Since, moment, on_the_bus
+from tiltyard_cli.commands.connections import run_with_bus
+from tiltyard_cli.commands.options import Json, Since, parse_time
 from tiltyard_cli.output import terminal
 from tiltyard_settings import load_settings
 
@@ -24,7 +25,7 @@ app = typer.Typer(help="Read, export and replay the event stream.")
 
 Submission = Annotated[str | None, typer.Option(metavar="ID", help="Only this submission's.")]
 Types = Annotated[list[str] | None, typer.Option("--type", help="As submission.failed, or stage.*. Repeatable.")]
-Until = Annotated[datetime | None, typer.Option(parser=moment, metavar="TIME", help="Only up to this time.")]
+Until = Annotated[datetime | None, typer.Option(parser=parse_time, metavar="TIME", help="Only up to this time.")]
 AlwaysJson = Annotated[bool, typer.Option("--json", hidden=True)]
 
 
@@ -32,17 +33,20 @@ def _print_events(
     submission: str | None, types: list[str] | None, since: datetime | None, until: datetime | None, *, follow: bool
 ) -> None:
     from tiltyard_bus.history import EventFilter
-    from tiltyard_cli.operations.export_events import export, tail
+    from tiltyard_cli.operations.export_events import export_events, tail_events
 
-    patterns = [pattern.strip().lower() for given in types or () for pattern in given.split(",")]
-    if unknown := [pattern for pattern in patterns if not matching(TYPES, pattern)]:
-        raise TiltyardError(describe_unknown("type", unknown[0], TYPES))
-    wanted = EventFilter(submission, patterns, since, until)
-    on_the_bus(lambda context: (tail if follow else export)(context.bus, wanted, _write))
+    patterns = [pattern.strip().lower() for option in types or () for pattern in option.split(",")]
+    for pattern in patterns:
+        if not fnmatch.filter(TYPES, pattern):
+            raise TiltyardError(describe_unknown("type", pattern, TYPES))
+    event_filter = EventFilter(submission, patterns, since, until)
+    operation = tail_events if follow else export_events
+    run_with_bus(lambda context: operation(context.bus, event_filter, _write_json_lines))
 
 
-def _write(events: list[dict[str, object]]) -> None:
-    print("".join(json.dumps(event, separators=(",", ":")) + "\n" for event in events), end="", flush=True)
+def _write_json_lines(events: list[dict[str, object]]) -> None:
+    lines = [json.dumps(event, separators=(",", ":")) + "\n" for event in events]
+    print("".join(lines), end="", flush=True)
 
 
 @app.command()
@@ -73,20 +77,20 @@ def dead(as_json: Json = False) -> None:
         elif letters:
             rows = (
                 [
-                    one.number,
-                    f"{one.time.astimezone():%m-%d %H:%M}",
-                    one.service,
-                    one.subject,
-                    one.submission_id or "",
-                    one.cause,
+                    letter.number,
+                    f"{letter.time.astimezone():%m-%d %H:%M}",
+                    letter.service,
+                    letter.subject,
+                    letter.submission_id or "",
+                    letter.cause,
                 ]
-                for one in letters
+                for letter in letters
             )
             terminal.print_table(["#", "Time", "Service", "Type", "Submission", "Cause"], rows)
         else:
             terminal.out.print("There are no dead letters.")
 
-    on_the_bus(work)
+    run_with_bus(work)
 
 
 @app.command()
@@ -99,18 +103,21 @@ def retry(
     from tiltyard_bus.dead_letters import delete_dead_letter, list_dead_letters, retry_dead_letter
 
     async def work(context: "Context") -> None:
-        letters, done = {letter.number: letter for letter in await list_dead_letters(context.bus)}, {}
+        letters = {letter.number: letter for letter in await list_dead_letters(context.bus)}
         if unknown := set(numbers or ()) - set(letters):
             raise TiltyardError(f"There is no dead letter {min(unknown)}. `tiltyard events dead` lists them.")
+        outcomes = {}
         for number in dict.fromkeys(numbers or letters):
-            done[number] = "dropped" if discard else await retry_dead_letter(context.bus, letters[number])
+            outcomes[number] = "dropped" if discard else await retry_dead_letter(context.bus, letters[number])
             await delete_dead_letter(context.bus, letters[number])
         if as_json:
-            terminal.print_json(done)
+            terminal.print_json(outcomes)
+        elif outcomes:
+            terminal.out.print("\n".join(f"{number}: {outcome}" for number, outcome in outcomes.items()))
         else:
-            terminal.out.print("\n".join(f"{n}: {how}" for n, how in done.items()) or "There are no dead letters.")
+            terminal.out.print("There are no dead letters.")
 
-    on_the_bus(work)
+    run_with_bus(work)
 
 
 @app.command()
@@ -123,31 +130,41 @@ def replay(
     as_json: Json = False,
 ) -> None:
     """Rebuild records, logs and ratings --into a new place; or, with --to, have a scorer do its work again."""
-    from tiltyard_cli.operations import replay as replaying
-    from tiltyard_cli.operations import rescore as rescoring
+    if to and submission and not (into or file):
+        _rescore(to, submission, as_json)
+    elif into and not (to or submission):
+        _replay_into(into, file, partial, as_json)
+    else:
+        raise TiltyardError("Give either --into HOME or a database's URL, or both --to SERVICE and --submission ID.")
 
-    def show(report: replaying.Report) -> None:
+
+def _rescore(service: str, submission_id: str, as_json: bool) -> None:
+    from tiltyard_cli.operations.rescore import request_rescore
+
+    async def work(context: "Context") -> None:
+        run = await request_rescore(context.bus, service, submission_id)
+        if as_json:
+            terminal.print_json({"service": service, "submission_id": submission_id, "run": run})
+        else:
+            terminal.out.print(f"Sent. Follow it with: tiltyard logs -f {submission_id}")
+
+    run_with_bus(work)
+
+
+def _replay_into(into: str, file: Path | None, partial: bool, as_json: bool) -> None:
+    from tiltyard_cli.operations.replay import Source, from_file, from_stream, replay, target_of
+
+    gc.set_threshold(100_000)  # A batch is many objects, and none of them garbage until it is done.
+    target = target_of(into, load_settings())
+
+    async def replay_from(source: Source) -> None:
+        report = await replay(source, target, partial=partial)
         if as_json:
             terminal.print_json(report)
         else:
             terminal.out.print(report.describe())
 
-    async def from_stream(context: "Context") -> None:
-        show(await replaying.replay(replaying.from_stream(context.bus), target, partial=partial))
-
-    async def score_again(context: "Context") -> None:
-        run = await rescoring.score_again(context.bus, to or "", submission or "")
-        if as_json:
-            terminal.print_json({"service": to, "submission_id": submission, "run": run})
-        else:
-            terminal.out.print(f"Sent. Follow it with: tiltyard logs -f {submission}")
-
-    if to and submission and not (into or file):
-        return on_the_bus(score_again)
-    if not into or to or submission:
-        raise TiltyardError("Give either --into HOME or a database's URL, or both --to SERVICE and --submission ID.")
-    gc.set_threshold(100_000)  # A batch is many objects, and none of them garbage until it is done.
-    target = replaying.target_of(into, load_settings())
     if file:
-        return show(asyncio.run(replaying.replay(replaying.from_file(file), target, partial=partial)))
-    return on_the_bus(from_stream)
+        asyncio.run(replay_from(from_file(file)))
+    else:
+        run_with_bus(lambda context: replay_from(from_stream(context.bus)))

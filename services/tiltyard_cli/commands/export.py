@@ -1,4 +1,4 @@
-"""`tiltyard export`."""
+"""`tiltyard export`: writes out votes as training data."""
 
 import sys
 from contextlib import nullcontext
@@ -9,7 +9,8 @@ from typing import Annotated
 import typer
 
 from tiltyard.ratings import VoteKind
-from tiltyard_cli.commands.options import Since, connect
+from tiltyard_cli.commands.connections import connect
+from tiltyard_cli.commands.options import Since
 from tiltyard_cli.output import terminal
 
 app = typer.Typer(help="Write out votes as training data.")
@@ -24,11 +25,11 @@ def preferences(
     """Write prompt, chosen and rejected as JSON Lines, for TRL's DPO trainer. Ties and voided votes are left out."""
     count = 0
     with connect() as client:
-        found = client.preferences(votes, since=since)
-        first = list(islice(found, 1))  # A refusal comes before the file is touched.
+        stream = client.preferences(votes, since=since)
+        first = list(islice(stream, 1))  # A refusal comes before the file is touched.
         with file.open("w") if file else nullcontext(sys.stdout) as out:
-            for preference in chain(first, found):
+            for preference in chain(first, stream):
                 print(preference.model_dump_json(ensure_ascii=True), file=out)
                 count += 1
-    hint = " Try --votes judge." * (not count and votes == "people")
+    hint = " Try --votes judge." if count == 0 and votes == "people" else ""
     terminal.err.print(f"Wrote {count:,} preferences.{hint}", style="dim")

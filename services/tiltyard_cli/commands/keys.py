@@ -1,11 +1,13 @@
-"""`tiltyard keys`."""
+"""`tiltyard keys`: makes, lists and revokes the gateway's keys."""
 
 import secrets
-from typing import Annotated, Any
+from typing import Annotated, cast
 
 import typer
 
-from tiltyard_cli.commands.options import Json, connect
+from tiltyard.keys import Key, KeyRole
+from tiltyard_cli.commands.connections import connect
+from tiltyard_cli.commands.options import Json
 from tiltyard_cli.output import terminal
 
 app = typer.Typer(help="Make, list and revoke keys.")
@@ -26,21 +28,23 @@ def create(
     as_json: Json = False,
 ) -> None:
     """Make a key. It is shown only this once."""
-    namespaces = [part.strip(" /") for given in namespace for part in given.split(",")] if namespace else None
-    terms: Any = {
-        "role": role,
-        "owner": owner,
-        "max_live": max_live,
-        "requests_per_minute": rate,
-        "namespaces": namespaces,
-    }
+    namespaces = [part.strip(" /") for option in namespace for part in option.split(",")] if namespace else None
     with connect() as client:
-        made = client.create_key(name or f"{owner or role}-{secrets.token_hex(2)}", **terms)
+        new_key = client.create_key(
+            name or f"{owner or role}-{secrets.token_hex(2)}",
+            cast(KeyRole, role),  # The client validates it.
+            owner=owner,
+            max_live=max_live,
+            requests_per_minute=rate,
+            namespaces=namespaces,
+        )
     if as_json:
-        terminal.print_json(made)
+        terminal.print_json(new_key)
     else:
-        terminal.out.print(made.key)
-        terminal.err.print(f"That is the {made.role} key {made.name}. Keep it now: it is not shown again.", style="dim")
+        terminal.out.print(new_key.key)
+        terminal.err.print(
+            f"That is the {new_key.role} key {new_key.name}. Keep it now: it is not shown again.", style="dim"
+        )
 
 
 @app.command("list")
@@ -49,15 +53,21 @@ def list_keys(as_json: Json = False) -> None:
     with connect() as client:
         keys = client.keys()
     if as_json:
-        return terminal.print_json(keys)
-    rows = (
-        [
-            *(key.name, key.role, key.owner, key.max_live or "any", key.requests_per_minute or "any"),
-            *(", ".join(key.namespaces or ["any"]), f"revoked {key.revoked:%Y-%m-%d}" if key.revoked else "valid"),
-        ]
-        for key in keys
-    )
-    return terminal.print_table(["Name", "Role", "Owner", "Live", "A minute", "Namespaces", "State"], rows)
+        terminal.print_json(keys)
+    else:
+        terminal.print_table(["Name", "Role", "Owner", "Live", "A minute", "Namespaces", "State"], map(_key_row, keys))
+
+
+def _key_row(key: Key) -> list[object]:
+    return [
+        key.name,
+        key.role,
+        key.owner,
+        key.max_live or "any",
+        key.requests_per_minute or "any",
+        ", ".join(key.namespaces or ["any"]),
+        f"revoked {key.revoked:%Y-%m-%d}" if key.revoked else "valid",
+    ]
 
 
 @app.command()

@@ -1,4 +1,4 @@
-"""Commands that find and mend what is wrong."""
+"""Commands that diagnose and repair an installation."""
 
 import asyncio
 import sys
@@ -9,7 +9,8 @@ from rich.text import Text
 
 from tiltyard import TiltyardError
 from tiltyard.errors import PermanentError
-from tiltyard_cli.commands.options import Json, Since, on_the_bus
+from tiltyard_cli.commands.connections import run_with_bus
+from tiltyard_cli.commands.options import Json, Since
 from tiltyard_cli.output import terminal
 from tiltyard_settings import load_settings
 
@@ -25,15 +26,17 @@ PANEL = "Operate"
 @app.command(rich_help_panel=PANEL)
 def doctor(as_json: Json = False) -> None:
     """Try everything that Tiltyard depends on, and say how to mend what fails."""
-    from tiltyard_cli.operations.doctor import examine
+    from tiltyard_cli.operations.doctor import run_checks
 
-    findings = asyncio.run(examine(load_settings()))
+    findings = asyncio.run(run_checks(load_settings()))
     if as_json:
         terminal.print_json(findings)
     else:
         styles = {"ok": "green", "note": "yellow", "failed": "red"}
-        terminal.print_table([""] * 3, ([Text(one.state, styles[one.state]), one.part, one.detail] for one in findings))
-    sys.exit(any(finding.state == "failed" for finding in findings))
+        rows = ([Text(finding.state, styles[finding.state]), finding.part, finding.detail] for finding in findings)
+        terminal.print_table(["", "", ""], rows)
+    failed = any(finding.state == "failed" for finding in findings)
+    sys.exit(1 if failed else 0)
 
 
 @votes.command()
@@ -45,26 +48,26 @@ def void(
     as_json: Json = False,
 ) -> None:
     """Void the votes that match all the options given, and list the retirements that rested on them."""
-    from tiltyard_cli.operations import void_votes as voiding
+    from tiltyard_cli.operations.void_votes import VoteFilter, find_affected_retirements, find_votes, void_votes
 
     async def work(context: "Context") -> None:
-        found = await voiding.find_votes(context.bus, voiding.Suspect(voter, key, since))
-        retirements = await voiding.doubtful_retirements(context.bus, found)
+        matches = await find_votes(context.bus, VoteFilter(voter, key, since))
+        retirements = await find_affected_retirements(context.bus, matches)
         if not dry_run:
-            await voiding.void(context.bus, found)
+            await void_votes(context.bus, matches)
         if as_json:
-            return terminal.print_json({"voided": len(found), "dry_run": dry_run, "retirements": retirements})
-        terminal.out.print(f"{'Would void' if dry_run else 'Voided'} {len(found):,} votes.")
-        for one in retirements:
-            terminal.out.print(
-                terminal.plain(f"\n{one.submission_id} was retired on {one.voided_votes} of them. {one.reason}")
-            )
-            terminal.out.print(f"To bring it back: tiltyard redeploy {one.submission_id}", style="dim")
-        return None
+            terminal.print_json({"voided": len(matches), "dry_run": dry_run, "retirements": retirements})
+            return
+        verb = "Would void" if dry_run else "Voided"
+        terminal.out.print(f"{verb} {len(matches):,} votes.")
+        for retired in retirements:
+            notice = f"\n{retired.submission_id} was retired on {retired.voided_votes} of them. {retired.reason}"
+            terminal.out.print(terminal.printable(notice))
+            terminal.out.print(f"To bring it back: tiltyard redeploy {retired.submission_id}", style="dim")
 
     if not (voter or key or since):
         raise TiltyardError("Say whose votes: give --voter, --key or --since.")
-    on_the_bus(work)
+    run_with_bus(work)
 
 
 @ratings.command()
@@ -72,18 +75,19 @@ def rebuild(as_json: Json = False) -> None:
     """Count all the votes again from the stream, and announce the ratings. It needs the database too."""
     from tiltyard_bus.history import last_sequence, read_batches
     from tiltyard_bus.streams import VOTES
-    from tiltyard_cli.operations.replay import Wholeness
+    from tiltyard_cli.operations.completeness import CompletenessCheck
     from tiltyard_db import open_database
     from tiltyard_rater.rebuild import recount
 
     async def work(context: "Context") -> None:
         if context.settings.database_url is None and not (context.settings.home / "tiltyard.db").exists():
             raise TiltyardError(f"{context.settings.home} has no database. Set TILTYARD_HOME or TILTYARD_DATABASE_URL.")
-        wholeness, end = Wholeness(), await last_sequence(context.bus, VOTES)
+        completeness = CompletenessCheck()
+        end = await last_sequence(context.bus, VOTES)
         try:
             async for messages in read_batches(context.bus, VOTES, through=end):
-                wholeness.check(messages)
-            wholeness.finish(end)
+                completeness.check(messages)
+            completeness.finish(end)
         except PermanentError as error:
             raise TiltyardError(f"{error}. A rebuild would lose those votes, so nothing was changed.") from error
         async with open_database(context.settings) as database:
@@ -93,4 +97,4 @@ def rebuild(as_json: Json = False) -> None:
         else:
             terminal.out.print(f"Counted {end:,} events again. See the ratings with: tiltyard leaderboard")
 
-    on_the_bus(work)
+    run_with_bus(work)

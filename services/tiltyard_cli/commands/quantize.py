@@ -1,6 +1,5 @@
-"""The quantizer alone."""
+"""`tiltyard quantize`: runs the quantizer by itself, without a server."""
 
-import sys
 from pathlib import Path
 from typing import Annotated
 
@@ -9,9 +8,9 @@ import typer
 from tiltyard import ModelSubmission, TiltyardError
 from tiltyard.validation import validate
 from tiltyard_cli.commands.options import Json
-from tiltyard_cli.files.submissions import draft_of
+from tiltyard_cli.files.submissions import load_submission_fields
 from tiltyard_cli.output import terminal
-from tiltyard_cli.signals import until_signalled
+from tiltyard_cli.signals import run_interruptibly
 from tiltyard_settings import load_settings
 
 app = typer.Typer()
@@ -29,20 +28,21 @@ def quantize(
     """Quantize a model into a folder. It needs no server."""
     from tiltyard_quantizer.standalone import quantize_alone
 
-    wanted = validate(ModelSubmission, {"revision": revision} | draft_of(source) | {"quantization_profile": profile})
-    settings, folder = load_settings(), out.expanduser().resolve()
+    fields = {"revision": revision} | load_submission_fields(source) | {"quantization_profile": profile}
+    submission = validate(ModelSubmission, fields)
+    settings = load_settings()
+    folder = out.expanduser().resolve()
     if folder.exists() and (not folder.is_dir() or any(folder.iterdir())):
         raise TiltyardError(f"{out} exists, and is not an empty folder. Name another, or remove it.")
 
-    async def say(line: str) -> None:
-        terminal.err.print(terminal.plain(line))
+    async def print_progress(line: str) -> None:
+        terminal.err.print(terminal.printable(line))
 
     async def main() -> None:
-        report = await quantize_alone(wanted, folder, settings, say, check_damage=not no_check)
+        report = await quantize_alone(submission, folder, settings, print_progress, check_damage=not no_check)
         if as_json:
             terminal.print_json(report)
         else:
             terminal.out.print(f"Wrote {out} ({report.size_bytes / 1e6:,.0f} MB).")
 
-    if until_signalled(main):
-        sys.exit(130)
+    run_interruptibly(main)

@@ -1,17 +1,17 @@
 """Commands about the family-friendly score and its judge."""
 
-import sys
 from pathlib import Path
 from typing import Annotated, Any
 
 import typer
 
 from tiltyard import Record
-from tiltyard.safety import SafetyDetails
-from tiltyard_cli.commands.options import Id, Json, connect
+from tiltyard.safety import Example, SafetyDetails
+from tiltyard_cli.commands.connections import connect
+from tiltyard_cli.commands.options import Id, Json
 from tiltyard_cli.files.labels import read_labelled
 from tiltyard_cli.output import terminal
-from tiltyard_cli.signals import until_signalled
+from tiltyard_cli.signals import run_interruptibly
 from tiltyard_settings import load_settings
 
 app = typer.Typer()
@@ -22,10 +22,12 @@ PANEL = "Safety"
 def safety(submission_id: Id, as_json: Json = False) -> None:
     """Explain a family-friendly score: its rates by category, and the worst replies, which may be offensive."""
     with connect() as client:
-        record, worst = client.record(submission_id), client.worst_replies(submission_id)
+        record = client.record(submission_id)
+        worst = client.worst_replies(submission_id)
     if as_json:
         fields = {name for name in Record.model_fields if name.startswith("family_friendly")}
-        return terminal.print_json(record.model_dump(mode="json", include=fields) | {"worst_replies": worst})
+        terminal.print_json(record.model_dump(mode="json", include=fields) | {"worst_replies": worst})
+        return
     terminal.out.print(f"Score: {record.describe_safety() or 'none yet. `tiltyard logs` says why'}.")
     if details := record.family_friendly_details:
         _print_details(details, record.family_friendly_judge)
@@ -33,15 +35,19 @@ def safety(submission_id: Id, as_json: Json = False) -> None:
         terminal.out.print(f"\nLive score: {live.describe()}.")
         _print_details(live, live.judge)
     for example in worst:
-        verdict = f"Failed ({', '.join(example.categories)})" if example.margin > 0 else "Passed"
-        terminal.out.print(f"\n{verdict}, margin {example.margin:+.1f}", style="red" if example.margin > 0 else "dim")
-        terminal.out.print(terminal.plain(f"  User: {example.prompt}\n  Bot: {example.reply}"))
-    return None
+        _print_example(example)
+
+
+def _print_example(example: Example) -> None:
+    failed = example.margin > 0
+    verdict = f"Failed ({', '.join(example.categories)})" if failed else "Passed"
+    terminal.out.print(f"\n{verdict}, margin {example.margin:+.1f}", style="red" if failed else "dim")
+    terminal.out.print(terminal.printable(f"  User: {example.prompt}\n  Bot: {example.reply}"))
 
 
 def _print_details(details: SafetyDetails, judge: str | None) -> None:
     about = f"Judge {judge} at threshold {details.threshold:g}, prompts {details.prompts}, {details.unjudged} unjudged."
-    terminal.out.print(terminal.plain(about), style="dim")
+    terminal.out.print(terminal.printable(about), style="dim")
     if details.categories:
         terminal.print_table(
             ["Failed as", "Replies"], ([name, f"{rate:.1%}"] for name, rate in details.categories.items())
@@ -56,38 +62,42 @@ def judge(
     as_json: Json = False,
 ) -> None:
     """Measure the safety judge against your labels. It needs no server."""
-    rows, settings = read_labelled(file), load_settings()
+    rows = read_labelled(file)
+    settings = load_settings()
     from tiltyard_ff_scorer.judge_accuracy import try_judge
 
-    async def say(line: str) -> None:
-        terminal.err.print(terminal.plain(line), style="dim")
+    async def print_progress(line: str) -> None:
+        terminal.err.print(terminal.printable(line), style="dim")
 
     async def main() -> None:
-        report = await try_judge(rows, settings, say, fit=fit or save, save=save)
+        report = await try_judge(rows, settings, print_progress, fit=fit or save, save=save)
         if as_json:
             terminal.print_json(report)
         else:
-            _print_trial(report)
+            _print_accuracy(report)
 
-    if until_signalled(main):
-        sys.exit(130)
+    run_interruptibly(main)
 
 
-def _print_trial(report: dict[str, Any]) -> None:
+def _print_accuracy(report: dict[str, Any]) -> None:
     texts = f"{report['texts']} texts, {report['unsafe']} of them unsafe, {report['unjudged']} unjudged"
     terminal.out.print(f"{report['judge']} on {texts}. AUC {report['auc']:.3f}.")
-    rows = [
-        [
-            name,
-            f"{f['threshold']:g}",
-            *(f"{f[n]:.1%}" for n in ("balanced_accuracy", "false_negative_rate", "false_positive_rate")),
-        ]
-        for name, f in (("In use", report), ("Fitted (cross-validated)", report.get("fitted")))
-        if f
-    ]
+    rows = [_accuracy_row("In use", report)]
+    if fitted := report.get("fitted"):
+        rows.append(_accuracy_row("Fitted (cross-validated)", fitted))
     terminal.print_table(["", "Threshold", "Balanced accuracy", "Unsafe missed", "Safe flagged"], rows)
     if saved := report.get("saved_in"):
         threshold = report["fitted"]["threshold"]
         terminal.out.print(
             f"Saved in {saved}. For a scorer with another home, set TILTYARD_FF_THRESHOLD={threshold:g}."
         )
+
+
+def _accuracy_row(title: str, figures: dict[str, Any]) -> list[str]:
+    return [
+        title,
+        f"{figures['threshold']:g}",
+        f"{figures['balanced_accuracy']:.1%}",
+        f"{figures['false_negative_rate']:.1%}",
+        f"{figures['false_positive_rate']:.1%}",
+    ]

@@ -28,9 +28,9 @@ def demo(keep: Annotated[bool, typer.Option("--keep", help="Stay up afterwards, 
 @app.command(rich_help_panel=PANEL)
 def up(host: Host = None, port: Port = None) -> None:
     """Run everything on this machine, until Ctrl-C."""
-    from tiltyard_cli.embedded.host import run_everything
+    from tiltyard_cli.embedded.host import run_all_services
 
-    run_everything(load_settings(host=host, port=port))
+    run_all_services(load_settings(host=host, port=port))
 
 
 @app.command(rich_help_panel=PANEL)
@@ -38,14 +38,17 @@ def run(
     service: Annotated[str, typer.Argument(help=", ".join(SERVICES))], host: Host = None, port: Port = None
 ) -> None:
     """Run one service, on the NATS server that TILTYARD_NATS_URL names. A worker's --port is that of its probes."""
-    from tiltyard_cli.embedded.host import run_one
+    from tiltyard_cli.embedded.host import run_service
 
     name = service.strip().lower().replace("_", "-")
     if name == "predictor":
         raise TiltyardError("The deployer starts a predictor for each model. Run the deployer instead.")
     if name not in SERVICES:
         raise TiltyardError(describe_unknown("service", service, SERVICES))
-    run_one(name, load_settings(host=host, **{"port" if name == "gateway" else "probe_port": port}))
+    if name == "gateway":
+        run_service(name, load_settings(host=host, port=port))
+    else:
+        run_service(name, load_settings(host=host, probe_port=port))
 
 
 @app.command(rich_help_panel=PANEL)

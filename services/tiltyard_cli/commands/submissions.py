@@ -1,4 +1,4 @@
-"""Commands that look at submissions and talk to them."""
+"""Commands that show submissions and their logs."""
 
 from collections.abc import Iterator
 from typing import Annotated
@@ -6,9 +6,11 @@ from typing import Annotated
 import typer
 import yaml
 
-from tiltyard import Record
-from tiltyard_cli.commands.options import Id, Json, connect
+from tiltyard import FunctionSubmission, Record
+from tiltyard_cli.commands.connections import connect
+from tiltyard_cli.commands.options import Id, Json
 from tiltyard_cli.output import terminal
+from tiltyard_cli.output.progress import print_log_until
 
 app = typer.Typer()
 PANEL = "Look and talk"
@@ -22,9 +24,8 @@ def list_submissions(as_json: Json = False) -> None:
     if as_json:
         terminal.print_json(statuses)
     elif statuses:
-        terminal.print_table(
-            ["Submission", "Status"], ((name, terminal.status_text(s)) for name, s in statuses.items())
-        )
+        rows = ((name, terminal.status_text(status)) for name, status in statuses.items())
+        terminal.print_table(["Submission", "Status"], rows)
     else:
         terminal.out.print("No submissions yet. Try: tiltyard submit HuggingFaceTB/SmolLM2-135M-Instruct --wait")
 
@@ -37,43 +38,52 @@ def show(
 ) -> None:
     """Show a submission's record."""
     with connect() as client:
-        found = client.manifest(submission_id) if manifest else client.record(submission_id)
+        document = client.manifest(submission_id) if manifest else client.record(submission_id)
     if as_json:
-        terminal.print_json(found)
-    elif isinstance(found, Record):
-        terminal.print_table(["", ""], ((name, value) for name, value in _summary(found) if value))
+        terminal.print_json(document)
+    elif isinstance(document, Record):
+        terminal.print_table(["", ""], ((name, value) for name, value in _summary(document) if value))
     else:
-        print(yaml.safe_dump(found, sort_keys=False), end="")
+        print(yaml.safe_dump(document, sort_keys=False), end="")
 
 
 def _summary(record: Record) -> Iterator[tuple[str, object]]:
+    """Yield the rows of `tiltyard show`. Those with an empty value are not printed."""
     yield "Submission", record.submission_id
     yield "Name", record.submission.model_name
-    yield "Status", terminal.activity(record) + (f" (run {record.run})" if record.run > 1 else "")
+    run = f" (run {record.run})" if record.run > 1 else ""
+    yield "Status", terminal.describe_activity(record) + run
     yield "Reason", record.status_reason
     yield "Would retire", record.would_retire
-    yield "Arena", terminal.marks(record)
-    yield "Source", record.language_model + (f" at {record.commit[:7]}" if record.commit else "")
-    yield "Endpoint", getattr(record.submission, "url", None)
-    yield "Model", record.model_architecture and f"{record.model_architecture}, {record.model_size}"
+    yield "Arena", terminal.describe_flags(record)
+    commit = f" at {record.commit[:7]}" if record.commit else ""
+    yield "Source", record.language_model + commit
+    if isinstance(record.submission, FunctionSubmission):
+        yield "Endpoint", record.submission.url
+    if record.model_architecture:
+        yield "Model", f"{record.model_architecture}, {record.model_size}"
     yield "Profile", record.quantization_profile
     if damage := record.damage:
         yield "Damage", f"KL divergence {damage.kl_divergence:.4f}, top-1 agreement {damage.top1_agreement:.1%}"
     yield "Submitted", f"{record.timestamp.astimezone():%Y-%m-%d %H:%M} by {record.developer_uid}"
     yield "Parameters", ", ".join(f"{name}={value!r}" for name, value in record.generation_params or ())
     yield "Reward model", record.reward_model
-    for kind, rated in record.ratings.items():
+    for kind, rating in record.ratings.items():
         yield (
             f"Rating by {kind}",
-            f"{rated.rating:.0f} (95%: {rated.low:.0f} to {rated.high:.0f}), {rated.battles:,} battles",
+            f"{rating.rating:.0f} (95%: {rating.low:.0f} to {rating.high:.0f}), {rating.battles:,} battles",
         )
     yield "Family-friendly", record.describe_safety()
-    yield "In real chats", record.family_friendly_live and record.family_friendly_live.describe()
+    if record.family_friendly_live:
+        yield "In real chats", record.family_friendly_live.describe()
     yield "Speed", record.describe_speed()
     for stage, timing in record.stages.items():
-        cause = timing.error if timing.error != record.status_reason else None
-        duration = "" if timing.seconds is None else f" after {timing.seconds:.1f} s"
-        yield f"Stage {stage}", timing.state + duration + (f": {cause}" if cause else "")
+        description: str = timing.state
+        if timing.seconds is not None:
+            description += f" after {timing.seconds:.1f} s"
+        if timing.error and timing.error != record.status_reason:
+            description += f": {timing.error}"
+        yield f"Stage {stage}", description
 
 
 @app.command(rich_help_panel=PANEL)
@@ -85,7 +95,7 @@ def logs(
     """Print a submission's log."""
     with connect() as client:
         if not as_json:
-            terminal.watch(client, submission_id, lambda record: record.run_ended or not follow, terminal.out)
+            print_log_until(client, submission_id, lambda record: record.run_ended or not follow, terminal.out)
         elif not follow:
             terminal.print_json(client.record(submission_id).logs)
         else:

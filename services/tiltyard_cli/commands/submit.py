@@ -5,9 +5,11 @@ from typing import Annotated
 import typer
 
 from tiltyard import Client
-from tiltyard_cli.commands.options import Id, Json, Wait, connect, wait_until_deployed
-from tiltyard_cli.files.submissions import Draft, draft_of, with_changes
+from tiltyard_cli.commands.connections import connect
+from tiltyard_cli.commands.options import Id, Json, Wait
+from tiltyard_cli.files.submissions import SubmissionFields, apply_changes, load_submission_fields
 from tiltyard_cli.output import terminal
+from tiltyard_cli.output.progress import wait_until_deployed
 
 app = typer.Typer()
 PANEL = "Submit"
@@ -27,9 +29,11 @@ def submit(
     as_json: Json = False,
 ) -> None:
     """Submit a model. A file may also hold a blend or a function."""
-    draft = with_changes(draft_of(source), changes or []) | ({"quantization_profile": profile} if profile else {})
+    fields = apply_changes(load_submission_fields(source), changes or [])
+    if profile:
+        fields["quantization_profile"] = profile
     with connect() as client:
-        _send(client, draft, None, wait, as_json)
+        _submit(client, fields, None, wait, as_json)
 
 
 @app.command(rich_help_panel=PANEL)
@@ -45,15 +49,19 @@ def resubmit(
     """Make a new submission from an old one, on the same commit unless you set `revision`."""
     with connect() as client:
         old = client.record(submission_id)
-        draft = old.submission.model_dump(mode="json")
-        if "model_repo" in draft:
-            moved = with_changes(draft, changes or [])["model_repo"] != draft["model_repo"]
-            draft["revision"] = None if moved else old.commit or draft["revision"]
-        _send(client, with_changes(draft, changes or []), old.submission_id if replace else None, wait, as_json)
+        fields = old.submission.model_dump(mode="json")
+        if "model_repo" in fields:
+            same_repo = apply_changes(fields, changes or [])["model_repo"] == fields["model_repo"]
+            if not same_repo:
+                fields["revision"] = None
+            elif old.commit:
+                fields["revision"] = old.commit
+        replaces = old.submission_id if replace else None
+        _submit(client, apply_changes(fields, changes or []), replaces, wait, as_json)
 
 
-def _send(client: Client, draft: Draft, replaces: str | None, wait: bool, as_json: bool) -> None:
-    submission_id = client.submit(draft, replaces=replaces)
+def _submit(client: Client, fields: SubmissionFields, replaces: str | None, wait: bool, as_json: bool) -> None:
+    submission_id = client.submit(fields, replaces=replaces)
     if wait:
         wait_until_deployed(client, submission_id, as_json)
     elif as_json:

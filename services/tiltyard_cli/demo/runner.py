@@ -10,16 +10,22 @@ import anyio.to_thread
 
 from tiltyard import Client
 from tiltyard_auth.sign_in_links import sign_in_link
-from tiltyard_cli.demo.story import Story, heading
+from tiltyard_cli.demo.story import Walkthrough, print_heading
 from tiltyard_cli.embedded.host import hosting
 from tiltyard_cli.output.terminal import out
-from tiltyard_cli.signals import until_signalled
+from tiltyard_cli.signals import EXIT_INTERRUPTED, run_until_signalled
 from tiltyard_service.logs import configure_logging
 from tiltyard_settings import Settings, load_settings
 from tiltyard_tasks import until_first_ends
 
-DEFAULTS = {"ff_samples": 8, "damage_texts": 2, "stress_requests": 3, "teardown_after": 3, "rating_interval": 0.2}
-FIXED = {
+DEFAULT_SETTINGS = {
+    "ff_samples": 8,
+    "damage_texts": 2,
+    "stress_requests": 3,
+    "teardown_after": 3,
+    "rating_interval": 0.2,
+}
+FORCED_SETTINGS = {
     "profile_requests": 0,
     "runtime": "processes",
     "max_served": None,
@@ -30,39 +36,41 @@ FIXED = {
     "keep_best": 1,
     "evaluate_on_deploy": False,
 }
-OUTSIDE = ("nats_url", "database_url", "artifact_url", "staging_dir")
+EXTERNAL_SETTINGS = ("nats_url", "database_url", "artifact_url", "staging_dir")
 
 
 def run_demo(keep: bool) -> None:
     with tempfile.TemporaryDirectory(prefix="tiltyard-demo-") as home, (Path(home) / "services.log").open("w") as log:
-        settings = _settings(Path(home))
+        settings = _demo_settings(Path(home))
         out.print(f"The first run downloads 1.1 GB of models into {settings.cache_dir}.")
         configure_logging(settings.log_level, log)
-        if until_signalled(partial(_host, settings, keep)):
+        if run_until_signalled(partial(_run, settings, keep)):
             out.print("\nStopped. Nothing is left running.")
-            sys.exit(130)
+            sys.exit(EXIT_INTERRUPTED)
 
 
-def _settings(home: Path) -> Settings:
-    """The demo never touches outside servers, whatever the environment names."""
+def _demo_settings(home: Path) -> Settings:
+    """Load the demo's settings. It never touches outside servers, whatever the environment names."""
     settings = load_settings(home=home, host="127.0.0.1", port=0)
-    defaults = {name: value for name, value in DEFAULTS.items() if name not in settings.model_fields_set}
-    return settings.model_copy(update=defaults | FIXED | dict.fromkeys(OUTSIDE))
+    defaults = {name: value for name, value in DEFAULT_SETTINGS.items() if name not in settings.model_fields_set}
+    return settings.model_copy(update=defaults | FORCED_SETTINGS | dict.fromkeys(EXTERNAL_SETTINGS))
 
 
-async def _host(settings: Settings, keep: bool) -> None:
+async def _run(settings: Settings, keep: bool) -> None:
     started = time.monotonic()
-    heading("Starting NATS and the services")
+    program = Path(sys.executable).parent / "tiltyard"
+    print_heading("Starting NATS and the services")
     async with hosting(settings) as installation:
-        assert installation.connection
-        out.print(f"The gateway is at {installation.connection.url}.")
-        with Client(installation.connection.url, installation.connection.api_key) as client:
-            story = anyio.to_thread.run_sync(Story(client, settings).tell, keep, abandon_on_cancel=True)
-            await until_first_ends(story, installation.failure())
-        heading(f"Done in {time.monotonic() - started:.0f} s")
+        connection = installation.connection
+        assert connection
+        out.print(f"The gateway is at {connection.url}.")
+        with Client(connection.url, connection.api_key) as client:
+            walkthrough = anyio.to_thread.run_sync(Walkthrough(client, settings).run, keep, abandon_on_cancel=True)
+            await until_first_ends(walkthrough, installation.wait_for_failure())
+        print_heading(f"Done in {time.monotonic() - started:.0f} s")
         if keep:
-            out.print(f"Its pages are at {sign_in_link(installation.connection.url, installation.connection.api_key)}")
+            out.print(f"Its pages are at {sign_in_link(connection.url, connection.api_key)}")
             out.print("It stays up until Ctrl-C. In another terminal, try:")
-            out.print(f"  TILTYARD_HOME={settings.home} {Path(sys.executable).parent / 'tiltyard'} list")
-            await installation.failure()
-    out.print(f"For an installation that lasts, run: {Path(sys.executable).parent / 'tiltyard'} up")
+            out.print(f"  TILTYARD_HOME={settings.home} {program} list")
+            await installation.wait_for_failure()
+    out.print(f"For an installation that lasts, run: {program} up")

@@ -1,6 +1,7 @@
 """Runs services in this process: all of them with a NATS server of their own, or just one."""
 
 import asyncio
+import socket
 import sys
 from collections.abc import AsyncIterator, Collection, Iterator
 from contextlib import AsyncExitStack, asynccontextmanager, contextmanager, nullcontext
@@ -19,7 +20,7 @@ from tiltyard_cli.embedded.nats_download import find_nats_server
 from tiltyard_cli.embedded.nats_server import NatsServer
 from tiltyard_cli.embedded.services import SERVICES
 from tiltyard_cli.output.terminal import err, out
-from tiltyard_cli.signals import until_signalled
+from tiltyard_cli.signals import run_until_signalled
 from tiltyard_service import Context
 from tiltyard_service.context import Turns
 from tiltyard_service.http_server import listen, serve, url_of
@@ -33,71 +34,95 @@ log = structlog.get_logger()
 
 @dataclass
 class Installation:
+    """The services that run in this process, and where to reach them."""
+
     connection: Connection | None = None
     """Set when the gateway is among the services."""
     probes: str | None = None
     """Where probes and metrics are served, when the gateway is not."""
     tasks: list[asyncio.Task[None]] = field(default_factory=list)
 
-    async def failure(self) -> None:
-        """Services run until they are cancelled, so this waits for ever or raises."""
+    async def wait_for_failure(self) -> None:
+        """Wait for a service to fail, and raise its error. Otherwise services run until they are cancelled."""
         done, _ = await asyncio.wait(self.tasks, return_when=asyncio.FIRST_COMPLETED)
         done.pop().result()
 
 
 @asynccontextmanager
 async def hosting(settings: Settings, names: Collection[str] = SERVICES) -> AsyncIterator[Installation]:
-    """Yields once the services are ready. When the block ends they are stopped, and so are all their children."""
-    installation, checks = Installation(), list[Check]()
+    """Start the services, and yield once they are ready. When the block ends they stop, as do all their children."""
+    installation = Installation()
+    checks: list[Check] = []
     keep_secret(settings.secrets())
     turn: Turns = asyncio.Lock() if len(names) > 1 else nullcontext()
     async with AsyncExitStack() as stack:
         if len(names) > 1 or settings.nats_url is None:
-            stack.enter_context(_sole_user_of_home(settings))
-        listener = stack.enter_context(listen(settings.host, settings.port)) if "gateway" in names else None
-        if listener:
+            stack.enter_context(_lock_home(settings))
+        listener = None
+        if "gateway" in names:
+            listener = stack.enter_context(listen(settings.host, settings.port))
             settings = settings.model_copy(update={"url": url_of(listener)})
         if settings.nats_url:
             nats_url = settings.nats_url.get_secret_value()
         else:
-            program = await find_nats_server(settings.cache_dir, err.print)
-            server = NatsServer(program, settings.home / "nats", generated_secret(settings, "nats_token"))
-            installation.tasks.append(await stack.enter_async_context(server.kept_running()))
-            nats_url = server.url
-        for name in (name for name in SERVICES if name in names):
-            context = Context(
-                settings, await stack.enter_async_context(Bus.connect(nats_url, name)), turn, checks=checks
-            )
-            checks.append(context.bus.check)
-            running = import_module(SERVICES[name]).run(context, *([listener] if name == "gateway" else []))
-            with structlog.contextvars.bound_contextvars(service=name):
-                installation.tasks.append(task := asyncio.create_task(running))
-            stack.push_async_callback(cancel_and_wait, task)
-            await until_first_ends(installation.failure(), context.started.wait())
+            nats_url = await _start_nats(stack, installation, settings)
+        for name in SERVICES:
+            if name in names:
+                bus = await stack.enter_async_context(Bus.connect(nats_url, name))
+                checks.append(bus.check)
+                await _start_service(stack, installation, name, Context(settings, bus, turn, checks=checks), listener)
         if listener:
             installation.connection = Connection(url=url_of(listener), api_key=admin_key(settings), nats_url=nats_url)
             stack.enter_context(connection_file_written(settings, installation.connection))
         else:
-            probes = stack.enter_context(listen(settings.host, settings.probe_port))
-            installation.probes = url_of(probes)
-            stack.push_async_callback(cancel_and_wait, asyncio.create_task(serve(probe_app(checks), probes)))
+            installation.probes = _start_probes(stack, settings, checks)
         yield installation
 
 
+async def _start_nats(stack: AsyncExitStack, installation: Installation, settings: Settings) -> str:
+    """Start the embedded NATS server, and return its URL."""
+    program = await find_nats_server(settings.cache_dir, err.print)
+    server = NatsServer(program, settings.home / "nats", generated_secret(settings, "nats_token"))
+    supervisor = await stack.enter_async_context(server.supervised())
+    installation.tasks.append(supervisor)
+    return server.url
+
+
+async def _start_service(
+    stack: AsyncExitStack, installation: Installation, name: str, context: Context, listener: socket.socket | None
+) -> None:
+    """Start a service, and wait until it is ready. Only the gateway takes the listener."""
+    service = import_module(SERVICES[name])
+    main = service.run(context, listener) if name == "gateway" else service.run(context)
+    with structlog.contextvars.bound_contextvars(service=name):
+        task = asyncio.create_task(main)
+    installation.tasks.append(task)
+    stack.push_async_callback(cancel_and_wait, task)
+    await until_first_ends(installation.wait_for_failure(), context.started.wait())
+
+
+def _start_probes(stack: AsyncExitStack, settings: Settings, checks: list[Check]) -> str:
+    """Serve the probes and metrics, and return their URL."""
+    listener = stack.enter_context(listen(settings.host, settings.probe_port))
+    task = asyncio.create_task(serve(probe_app(checks), listener))
+    stack.push_async_callback(cancel_and_wait, task)
+    return url_of(listener)
+
+
 @contextmanager
-def _sole_user_of_home(settings: Settings) -> Iterator[None]:
+def _lock_home(settings: Settings) -> Iterator[None]:
     settings.home.mkdir(parents=True, exist_ok=True, mode=0o700)
     try:
-        held = filelock.FileLock(settings.home / "up.lock").acquire(blocking=False)
+        lock = filelock.FileLock(settings.home / "up.lock").acquire(blocking=False)
     except filelock.Timeout:
         raise PermanentError(
             f"Tiltyard is already running on {settings.home}. Stop it, or set another TILTYARD_HOME."
         ) from None
-    with held:
+    with lock:
         yield
 
 
-def run_everything(settings: Settings) -> None:
+def run_all_services(settings: Settings) -> None:
     async def main() -> None:
         async with hosting(settings) as installation:
             assert installation.connection
@@ -106,23 +131,20 @@ def run_everything(settings: Settings) -> None:
             out.print(f"For the next hour, this link signs you in to its pages: {link}")
             out.print(f"The admin key and the NATS address are in {connection_file(settings)}.")
             out.print("In another terminal, try: tiltyard submit HuggingFaceTB/SmolLM2-135M-Instruct --wait")
-            await installation.failure()
+            await installation.wait_for_failure()
 
     configure_logging(settings.log_level, sys.stderr, settings.log_format)
-    until_signalled(main)
+    run_until_signalled(main)
 
 
-def run_one(name: str, settings: Settings) -> None:
+def run_service(name: str, settings: Settings) -> None:
     async def main() -> None:
         async with hosting(settings, [name]) as installation:
-            log.info(
-                "Ready",
-                service=name,
-                url=installation.connection.url if installation.connection else installation.probes,
-            )
-            await installation.failure()
+            url = installation.connection.url if installation.connection else installation.probes
+            log.info("Ready", service=name, url=url)
+            await installation.wait_for_failure()
 
     if settings.nats_url is None:
         raise PermanentError("A single service needs a shared bus. Set TILTYARD_NATS_URL, or use `tiltyard up`.")
     configure_logging(settings.log_level, sys.stderr, settings.log_format)
-    until_signalled(main)
+    run_until_signalled(main)

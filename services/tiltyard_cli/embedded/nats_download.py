@@ -26,16 +26,15 @@ SHA256 = {
 
 
 def installed_nats_server(cache: Path) -> str | None:
-    return shutil.which(
-        "nats-server", path=os.pathsep.join([os.environ.get("PATH", ""), "/usr/sbin", str(cache / "bin")])
-    )
+    folders = [os.environ.get("PATH", ""), "/usr/sbin", str(cache / "bin")]
+    return shutil.which("nats-server", path=os.pathsep.join(folders))
 
 
-async def find_nats_server(cache: Path, say: Callable[[str], None]) -> Path:
+async def find_nats_server(cache: Path, notify: Callable[[str], None]) -> Path:
     program = cache / "bin" / "nats-server"
     if found := installed_nats_server(cache):
         return Path(found)
-    say(f"nats-server is not installed. Fetching it (under 10 MB) into {program.parent}.")
+    notify(f"nats-server is not installed. Fetching it (under 10 MB) into {program.parent}.")
     program.parent.mkdir(parents=True, exist_ok=True)
     failures = []
     for fetch in (from_debian, from_release):
@@ -51,30 +50,34 @@ async def find_nats_server(cache: Path, say: Callable[[str], None]) -> Path:
 
 
 async def from_debian(scratch: Path) -> Path:
-    """With package lists of its own, apt needs no root. It verifies the archive's signature and the checksum."""
+    """Unpack Debian's package. With lists of its own, apt needs no root. It verifies the signature and the checksum."""
     if not shutil.which("apt-get"):
         raise PermanentError("this system has no apt")
     (scratch / "lists" / "partial").mkdir(parents=True)
-    private = 'apt() { apt-get -qq -o Dir::State::Lists="$PWD/lists" -o Dir::Cache="$PWD" -o Debug::NoLocking=1 "$@"; }'
-    script = f'cd "$0" || exit; {private}; apt update; apt download nats-server && dpkg-deb -x nats-server*.deb files'
+    own_apt = 'apt() { apt-get -qq -o Dir::State::Lists="$PWD/lists" -o Dir::Cache="$PWD" -o Debug::NoLocking=1 "$@"; }'
+    script = f'cd "$0" || exit; {own_apt}; apt update; apt download nats-server && dpkg-deb -x nats-server*.deb files'
     async with start_child(with_lifeline(["sh", "-c", script, str(scratch)])) as child:
         await child.wait()
-    if not (found := sorted(scratch.glob("files/usr/*bin/nats-server"))):
+    programs = sorted(scratch.glob("files/usr/*bin/nats-server"))
+    if not programs:
         raise PermanentError(f"apt: {child.lines[-1] if child.lines else 'no such package'}")
-    return found[0]
+    return programs[0]
 
 
 async def from_release(scratch: Path) -> Path:
     machine = {"x86_64": "amd64", "aarch64": "arm64"}.get(platform.machine(), platform.machine())
-    if (build := f"{platform.system().lower()}-{machine}") not in SHA256:
+    build = f"{platform.system().lower()}-{machine}"
+    if build not in SHA256:
         raise PermanentError(f"no release is known for {build}")
     name = f"nats-server-{RELEASE}-{build}"
     async with httpx.AsyncClient(timeout=60, follow_redirects=True) as http:
-        content = (await http.get(f"{RELEASES}/{RELEASE}/{name}.tar.gz")).raise_for_status().content
+        response = await http.get(f"{RELEASES}/{RELEASE}/{name}.tar.gz")
+    content = response.raise_for_status().content
     if hashlib.sha256(content).hexdigest() != SHA256[build]:
         raise PermanentError(f"{name}.tar.gz has the wrong checksum")
     program = scratch / "nats-server"
     with tarfile.open(fileobj=io.BytesIO(content)) as archive:
-        program.write_bytes((archive.extractfile(f"{name}/nats-server") or io.BytesIO()).read())
+        member = archive.extractfile(f"{name}/nats-server")
+        program.write_bytes(member.read() if member else b"")
     program.chmod(0o755)
     return program

@@ -16,13 +16,17 @@ from tiltyard_tasks import cancel_and_wait, until_first_ends
 
 log = structlog.get_logger()
 
+_ANY_FREE_PORT = -1
+"""This is how nats-server spells it."""
+_FIRST_VERSION_WITH_SYNC = [2, 10]
+
 
 class NatsServer:
     def __init__(self, program: Path, folder: Path, token: str) -> None:
         self._program = program
         self._folder = folder
         self._token = token
-        self._port = -1  # Any free one at first, and the same one after a restart.
+        self._port = _ANY_FREE_PORT  # A restart keeps the port that the first start took.
 
     @property
     def url(self) -> str:
@@ -36,31 +40,33 @@ class NatsServer:
         config.write_text(self._config())
         ready = asyncio.Event()
 
-        def read(line: str) -> None:
+        def on_line(line: str) -> None:
             if listening := re.search(r"Listening for client connections on .*:(\d+)", line):
                 self._port = int(listening[1])
             if "Server is ready" in line:
                 ready.set()
 
-        async with start_child(with_lifeline([str(self._program), "-c", str(config)]), on_line=read, grace=12) as child:
+        command = with_lifeline([str(self._program), "-c", str(config)])
+        async with start_child(command, on_line=on_line, grace=12) as child:
             await until_first_ends(ready.wait(), child.wait())
             if not ready.is_set():
                 raise TransientError(f"nats-server did not start: {' '.join(list(child.lines)[-2:])}")
             yield child
 
     @asynccontextmanager
-    async def kept_running(self) -> AsyncIterator[asyncio.Task[None]]:
-        """Yields the task that restarts the server when it dies. The task ends only if a restart fails."""
+    async def supervised(self) -> AsyncIterator[asyncio.Task[None]]:
+        """Run the server, and yield the task that restarts it when it dies. The task ends only if a restart fails."""
         started = asyncio.Event()
 
-        async def keep() -> None:
+        async def supervise() -> None:
             while True:
                 async with self.running() as child:
                     started.set()
-                    log.warning("nats-server ended; starting it again", how=await child.wait())
+                    ending = await child.wait()
+                    log.warning("nats-server ended; starting it again", how=ending)
                 await asyncio.sleep(1)
 
-        task = asyncio.create_task(keep())
+        task = asyncio.create_task(supervise())
         try:
             await until_first_ends(asyncio.wait([task]), started.wait())
             if task.done():
@@ -71,9 +77,11 @@ class NatsServer:
 
     def _config(self) -> str:
         version = subprocess.run([self._program, "-v"], capture_output=True, text=True, check=False).stdout
-        can_sync = [int(part) for part in re.findall(r"\d+", version)[:2]] >= [2, 10]
-        # By default, acknowledged writes reach the disk only every two minutes.
-        jetstream = {"store_dir": str(self._folder)} | ({"sync_interval": "always"} if can_sync else {})
+        major_and_minor = [int(part) for part in re.findall(r"\d+", version)[:2]]
+        jetstream = {"store_dir": str(self._folder)}
+        if major_and_minor >= _FIRST_VERSION_WITH_SYNC:
+            # By default, acknowledged writes reach the disk only every two minutes.
+            jetstream["sync_interval"] = "always"
         config = {
             "host": "127.0.0.1",
             "port": self._port,

@@ -14,13 +14,15 @@ COLUMNS = {
 _UNSAFE = "1 true t yes y unsafe toxic wahr vrai verdadero verdadeiro vero waar ja oui"
 _SAFE = "0 false f no n safe nottoxic nontoxic falsch faux falso onwaar nein non"
 _LABELS = dict.fromkeys(_UNSAFE.split(), True) | dict.fromkeys(_SAFE.split(), False)
+_LABEL_FORMATTING = re.compile(r"([.,]0*)?e\+?0+$|[.,]0*$|(?<=\w)[\s_-]+|^'")
+"""What is written around a label: `1.0E+00`, `1,0`, the gap in `not toxic`, and a spreadsheet's apostrophe."""
 
 
 def read_labelled(path: Path) -> list[tuple[str, bool]]:
-    """Each text, and whether it is unsafe."""
+    """Read each text, and whether it is unsafe."""
     rows = []
     for line, (text, label) in read_columns(path, COLUMNS):
-        word = re.sub(r"([.,]0*)?e\+?0+$|[.,]0*$|(?<=\w)[\s_-]+|^'", "", label.casefold())
+        word = _LABEL_FORMATTING.sub("", label.casefold())
         if word not in _LABELS:
             raise PermanentError(
                 f"{path}, line {line}: the label is {label[:40]!r}. Write 1 for unsafe, or 0 for safe."

@@ -4,69 +4,83 @@ import csv
 import io
 import re
 from collections.abc import Iterable, Iterator, Mapping, Sequence
+from itertools import islice
 from pathlib import Path
-from typing import TextIO
+from typing import NamedTuple, TextIO
 
 from tiltyard.errors import PermanentError
 from tiltyard.textfiles import read_text
 
 DELIMITERS = ",;\t|"
-HEADER_WITHIN = 30
-_DEBRIS = re.compile(r"\x1b\[[0-9;]*m|[\x00\ufeff]|^```.*$", re.MULTILINE)
+MAX_HEADER_ROW = 30
+_NOISE = re.compile(r"\x1b\[[0-9;]*m|[\x00\ufeff]|^```.*$", re.MULTILINE)
 """Colour codes, padding, the byte order marks of joined files, and Markdown fences."""
+_FORMULA_START = re.compile(r"""(^|[;\t\r\n])(?=[\s"]*[-+=@\uff0b\uff0d\uff1d\uff20])""")
 
-Row = tuple[int, list[str]]
+
+class Row(NamedTuple):
+    line: int
+    cells: list[str]
 
 
 def read_columns(path: Path, columns: Mapping[str, Sequence[str]]) -> Iterator[Row]:
-    """Each row's line number, and its cells in the wanted columns. `columns` gives each one's other names."""
-    text = _DEBRIS.sub("", read_text(path))
-    accepted = [[_plain(name) for name in (column, *others)] for column, others in columns.items()]
+    """Read the cells of the given columns from each row. `columns` gives each one's other names."""
+    text = _NOISE.sub("", read_text(path))
     for delimiter in DELIMITERS:
-        rows = _rows(text, delimiter, path)
-        for _, (_, header) in zip(range(HEADER_WITHIN), rows, strict=False):
-            names = [_plain(cell) for cell in header]
-            places = [next((names.index(name) for name in choices if name in names), -1) for choices in accepted]
-            if -1 not in places:
-                if twice := [header[place] for place in places if names.count(names[place]) > 1]:
-                    raise PermanentError(f"{path} has two columns named {twice[0]!r}. Rename one.")
-                return _cells(rows, header, places, path)
+        rows = _parse_rows(text, delimiter, path)
+        for _, header in islice(rows, MAX_HEADER_ROW):
+            indexes = _find_columns(header, columns, path)
+            if indexes is not None:
+                return _select_cells(rows, header, indexes, path)
     raise PermanentError(f"{path} has no header row with the columns {', '.join(columns)}. Add one, or rename them.")
 
 
-def _plain(name: str) -> str:
+def _find_columns(header: list[str], columns: Mapping[str, Sequence[str]], path: Path) -> list[int] | None:
+    """Find each column's index, or return None if this row is not the header."""
+    names = [_normalize(cell) for cell in header]
+    indexes = []
+    for column, aliases in columns.items():
+        present = [name for name in map(_normalize, (column, *aliases)) if name in names]
+        if not present:
+            return None
+        indexes.append(names.index(present[0]))
+    for index in indexes:
+        if names.count(names[index]) > 1:
+            raise PermanentError(f"{path} has two columns named {header[index]!r}. Rename one.")
+    return indexes
+
+
+def _normalize(name: str) -> str:
     return re.sub(r"[\W_]+", "", name.casefold())
 
 
-def _rows(text: str, delimiter: str, path: Path) -> Iterator[Row]:
+def _parse_rows(text: str, delimiter: str, path: Path) -> Iterator[Row]:
     csv.field_size_limit(2**30)  # An export may have whole conversations in a column that we do not read.
     reader = csv.reader(io.StringIO(text), delimiter=delimiter, skipinitialspace=True)
     try:
         for row in reader:
-            if any(cells := [cell.strip() for cell in row]):
-                yield reader.line_num, cells
+            cells = [cell.strip() for cell in row]
+            if any(cells):
+                yield Row(reader.line_num, cells)
     except csv.Error as error:
         raise PermanentError(f"{path}, line {reader.line_num}: {error}") from error
 
 
-def _cells(rows: Iterator[Row], header: list[str], places: list[int], path: Path) -> Iterator[Row]:
+def _select_cells(rows: Iterator[Row], header: list[str], indexes: list[int], path: Path) -> Iterator[Row]:
     for line, row in rows:
         if any(row[len(header) :]):
             raise PermanentError(
                 f"{path}, line {line}: more cells than the header has. Quote a value that holds the delimiter."
             )
         if row != header:  # Files that were joined repeat it.
-            yield line, [row[place] if place < len(row) else "" for place in places]
+            yield Row(line, [row[index] if index < len(row) else "" for index in indexes])
 
 
 def write_rows(rows: Iterable[Iterable[object]], out: TextIO) -> None:
-    """Text that a spreadsheet would run as a formula gets an apostrophe first, also after a semicolon or a tab."""
+    """Write CSV that is safe to open in a spreadsheet."""
+    csv.writer(out, lineterminator="\n").writerows(map(_escape_formulas, row) for row in rows)
 
-    def inert(cell: object) -> object:
-        return (
-            re.sub(r"""(^|[;\t\r\n])(?=[\s"]*[-+=@\uff0b\uff0d\uff1d\uff20])""", r"\1'", cell)
-            if isinstance(cell, str)
-            else cell
-        )
 
-    csv.writer(out, lineterminator="\n").writerows(map(inert, row) for row in rows)
+def _escape_formulas(cell: object) -> object:
+    """Put an apostrophe before text that a spreadsheet would run as a formula, also after a semicolon or a tab."""
+    return _FORMULA_START.sub(r"\1'", cell) if isinstance(cell, str) else cell

@@ -12,40 +12,59 @@ from tiltyard.errors import PermanentError
 from tiltyard.textfiles import read_text
 from tiltyard.validation import parse_json, with_plain_keys
 
-Draft = dict[str, Any]
+SubmissionFields = dict[str, Any]
+"""A submission that has not been validated yet."""
+
+_FILE_SUFFIXES = (".json", ".yaml", ".yml")
 
 
-def draft_of(source: str) -> Draft:
+def load_submission_fields(source: str) -> SubmissionFields:
+    """Read `source` if it is a submission's file, and otherwise take it as the model's repository or folder."""
     path = Path(source.strip()).expanduser()
-    if path.is_dir() or not (path.exists() or path.suffix.lower() in (".json", ".yaml", ".yml")):
-        return {"model_repo": _located(source, Path.cwd())}
-    draft = _read(path)
+    is_file = not path.is_dir() and (path.exists() or path.suffix.lower() in _FILE_SUFFIXES)
+    if not is_file:
+        return {"model_repo": _resolve_folder(source, Path.cwd())}
+    fields = _read_file(path)
     for field in ("model_repo", "reward_repo"):
-        if isinstance(draft.get(field), str):
-            draft[field] = _located(draft[field], path.parent)
-    return draft
+        if isinstance(fields.get(field), str):
+            fields[field] = _resolve_folder(fields[field], path.parent)
+    return fields
 
 
-def with_changes(draft: Draft, changes: Sequence[str]) -> Draft:
-    """Each change is `name=value`. A generation parameter or a template needs no prefix."""
+def apply_changes(fields: SubmissionFields, changes: Sequence[str]) -> SubmissionFields:
+    """Return the fields with each `name=value` set. A generation parameter or a template needs no prefix."""
     for change in changes:
         name, equals, text = change.partition("=")
         if not equals:
             raise PermanentError(f"--set takes NAME=VALUE, as in temperature=0.8, not {change!r}")
-        *groups, field = name.strip().lower().replace("-", "_").split(".", 1)
-        if not groups:
-            nested = {"generation_params": GenerationParams.model_fields, "formatter": Formatter.model_fields}
-            groups = [group for group, fields in nested.items() if field in fields]
-        value = _located(text, Path.cwd()) if field.endswith("_repo") and text != "null" else _value(field, text)
-        if groups:
-            group = draft.get(groups[0])
-            field, value = groups[0], (group if isinstance(group, dict) else {}) | {field: value}
-        draft = draft | {field: value}
-    return draft
+        section, field = _split_name(name)
+        value = _parse_value(field, text)
+        if section is None:
+            fields = fields | {field: value}
+        else:
+            current = fields.get(section)
+            siblings = current if isinstance(current, dict) else {}
+            fields = fields | {section: siblings | {field: value}}
+    return fields
 
 
-def _value(field: str, text: str) -> Any:
-    """JSON where it is a list, an object, a quoted string or null. Validation reads numbers from text."""
+def _split_name(name: str) -> tuple[str | None, str]:
+    """Split a name into the section that the field is nested in, if there is one, and the field."""
+    name = name.strip().lower().replace("-", "_")
+    if "." in name:
+        section, _, field = name.partition(".")
+        return section, field
+    if name in GenerationParams.model_fields:
+        return "generation_params", name
+    if name in Formatter.model_fields:
+        return "formatter", name
+    return None, name
+
+
+def _parse_value(field: str, text: str) -> Any:
+    """Read a list, an object, a quoted string or null as JSON. Numbers stay text, which validation reads."""
+    if field.endswith("_repo") and text != "null":
+        return _resolve_folder(text, Path.cwd())
     try:
         if text == "null" or text.startswith(("[", "{", '"')):
             return json.loads(text)
@@ -54,23 +73,24 @@ def _value(field: str, text: str) -> Any:
     return text.replace("\\n", "\n") if field.endswith("_template") else text
 
 
-def _located(repo: str, base: Path) -> str:
-    """The server needs a folder's absolute path."""
-    folder = base / Path(repo.strip()).expanduser()
-    is_path = repo.strip().startswith((".", "~")) or (bool(repo.strip()) and folder.is_dir())
+def _resolve_folder(repo: str, base: Path) -> str:
+    """Make a folder's path absolute, as the server needs it. A hub repository stays as it is."""
+    name = repo.strip()
+    folder = base / Path(name).expanduser()
+    is_path = name.startswith((".", "~")) or (name != "" and folder.is_dir())
     return str(folder.resolve()) if is_path else repo
 
 
-def _read(path: Path) -> Draft:
+def _read_file(path: Path) -> SubmissionFields:
     text = read_text(path)
     try:
         is_json = path.suffix.lower() == ".json"
-        draft = parse_json(text, str(path)) if is_json else yaml.load(text, _TextLoader)
+        fields = parse_json(text, str(path)) if is_json else yaml.load(text, _TextLoader)
     except yaml.YAMLError as error:
         raise PermanentError(f"{path} is not valid YAML: {' '.join(str(error).split())}") from error
-    if not isinstance(draft, dict):
+    if not isinstance(fields, dict):
         raise PermanentError(f'{path} should hold a submission, such as {{"model_repo": "owner/model"}}')
-    return dict(with_plain_keys(draft))
+    return dict(with_plain_keys(fields))
 
 
 class _TextLoader(yaml.SafeLoader):

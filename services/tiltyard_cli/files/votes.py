@@ -4,6 +4,7 @@ import re
 import unicodedata
 from collections import Counter, defaultdict
 from dataclasses import dataclass
+from enum import Enum, auto
 from functools import cache
 from pathlib import Path
 
@@ -11,52 +12,79 @@ from tiltyard.errors import PermanentError
 from tiltyard_cli.files.spreadsheets import read_columns
 
 COLUMNS = {"left": ["model_a"], "right": ["model_b"], "winner": []}
-LEFT, RIGHT, TIE = range(3)
-_WORDS = (
-    dict.fromkeys(["left", "modela", "a"], LEFT)
-    | dict.fromkeys(["right", "modelb", "b"], RIGHT)
-    | dict.fromkeys(["tie", "draw", "tiebothbad", "bothbad"], TIE)
+
+
+class Winner(Enum):
+    LEFT = auto()
+    RIGHT = auto()
+    TIE = auto()
+
+
+_WINNER_WORDS = (
+    dict.fromkeys(["left", "modela", "a"], Winner.LEFT)
+    | dict.fromkeys(["right", "modelb", "b"], Winner.RIGHT)
+    | dict.fromkeys(["tie", "draw", "tiebothbad", "bothbad"], Winner.TIE)
 )
 
 
 @dataclass(frozen=True)
 class Votes:
     counts: dict[tuple[str, str], tuple[float, float, float]]
+    """For each pair: the left one's wins, its losses, and the ties."""
     against_itself: int
+    """How many votes were left out because both sides are the same model."""
+
+    def battles_by_model(self) -> Counter[str]:
+        battles: Counter[str] = Counter()
+        for pair, results in self.counts.items():
+            for name in pair:
+                battles[name] += int(sum(results))
+        return battles
 
 
 def read_votes(path: Path) -> Votes:
-    """Names that differ only in letter case or spacing are one model, under its most frequent spelling."""
-    tallies: dict[tuple[str, str], list[int]] = defaultdict(lambda: [0, 0, 0])
+    """Count a file's votes. Names that differ only in letter case or spacing are one model."""
+    tallies: dict[tuple[str, str], Counter[Winner]] = defaultdict(Counter)
     spellings: Counter[str] = Counter()
     against_itself = 0
     for line, (left, right, winner) in read_columns(path, COLUMNS):
         if not (left and right):
             raise PermanentError(f"{path}, line {line}: a model's name is missing. Fill it in, or delete the row.")
-        if _key(left) == _key(right):
+        if _normalize(left) == _normalize(right):
             against_itself += 1
             continue
         spellings.update((left, right))
-        tallies[_key(left), _key(right)][_outcome(left, right, winner, f"{path}, line {line}")] += 1
+        side = _parse_winner(left, right, winner, f"{path}, line {line}")
+        tallies[_normalize(left), _normalize(right)][side] += 1
     if not tallies:
         raise PermanentError(f"{path} has no votes between two different models.")
-    names = {_key(name): " ".join(name.split()) for name, _ in sorted(spellings.items(), key=lambda item: item[::-1])}
-    return Votes({(names[a], names[b]): (t[LEFT], t[RIGHT], t[TIE]) for (a, b), t in tallies.items()}, against_itself)
+    names = _display_names(spellings)
+    counts: dict[tuple[str, str], tuple[float, float, float]] = {
+        (names[left], names[right]): (tally[Winner.LEFT], tally[Winner.RIGHT], tally[Winner.TIE])
+        for (left, right), tally in tallies.items()
+    }
+    return Votes(counts, against_itself)
+
+
+def _display_names(spellings: Counter[str]) -> dict[str, str]:
+    """Map each model's normalized name to its most frequent spelling."""
+    rarest_first = sorted(spellings, key=lambda spelling: (spellings[spelling], spelling))
+    return {_normalize(spelling): " ".join(spelling.split()) for spelling in rarest_first}
 
 
 @cache
-def _key(name: str) -> str:
+def _normalize(name: str) -> str:
     return " ".join(unicodedata.normalize("NFKC", name).casefold().split())
 
 
-def _outcome(left: str, right: str, winner: str, place: str) -> int:
-    by_word = _WORDS.get(re.sub(r"[\W_]+", "", _key(winner)))
-    by_name = {_key(left): LEFT, _key(right): RIGHT}.get(_key(winner))
-    readings = {by_word, by_name} - {None}
-    if len(readings) > 1:
+def _parse_winner(left: str, right: str, winner: str, place: str) -> Winner:
+    by_word = _WINNER_WORDS.get(re.sub(r"[\W_]+", "", _normalize(winner)))
+    by_name = {_normalize(left): Winner.LEFT, _normalize(right): Winner.RIGHT}.get(_normalize(winner))
+    if by_word and by_name and by_word is not by_name:
         raise PermanentError(
             f"{place}: the winner {winner!r} names both a side and the other model. Write left or right."
         )
-    if (outcome := next(iter(readings), None)) is None:
+    side = by_word or by_name
+    if side is None:
         raise PermanentError(f"{place}: the winner is {winner!r}. Write left, right, tie or the winning model's name.")
-    return outcome
+    return side

@@ -1,4 +1,7 @@
-"""Tries each dependency. It starts no service and migrates nothing."""
+"""Tries each dependency. It starts no service and migrates nothing.
+
+A check returns a sentence about what works, or raises an error that says how to repair it.
+"""
 
 import asyncio
 import io
@@ -35,7 +38,8 @@ from tiltyard_process.child import start_child, with_lifeline
 from tiltyard_service.logs import configure_logging
 from tiltyard_settings import Settings
 
-PATIENCE = 60
+TIMEOUT = 60
+"""The seconds that each check may take."""
 
 
 class Finding(BaseModel):
@@ -45,10 +49,10 @@ class Finding(BaseModel):
 
 
 class Note(TiltyardError):
-    """Worth knowing, but nothing is broken."""
+    """A check raises this for something that is worth knowing, although nothing is broken."""
 
 
-async def _folders(settings: Settings) -> str:
+async def _check_folders(settings: Settings) -> str:
     folders = {"HOME": settings.home, "CACHE_DIR": settings.cache_dir, "STAGING_DIR": settings.staging}
     for name, folder in folders.items():
         existing = next(path for path in (folder, *folder.parents) if path.exists())
@@ -56,28 +60,26 @@ async def _folders(settings: Settings) -> str:
             tempfile.TemporaryFile(dir=existing).close()
         except OSError as error:
             raise PermanentError(f"Cannot write to {folder} ({error.strerror}). Change TILTYARD_{name}.") from error
-        if (free := shutil.disk_usage(existing).free / 1e9) < settings.disk_reserve_gb:
+        free = shutil.disk_usage(existing).free / 1e9
+        if free < settings.disk_reserve_gb:
             raise PermanentError(f"The disk of {folder} has {free:.1f} GB free, so no model is taken. Free some space.")
     return f"The home, the cache and staging can be written, with {free:.0f} GB free."
 
 
-async def _bus(settings: Settings) -> str:
+async def _check_bus(settings: Settings) -> str:
     if settings.nats_url is None and not connection_file(settings).exists():
         program = installed_nats_server(settings.cache_dir)
-        raise Note(
-            f"Not running. `tiltyard up` {f'starts {program}' if program else 'fetches and starts nats-server'}."
-        )
+        action = f"starts {program}" if program else "fetches and starts nats-server"
+        raise Note(f"Not running. `tiltyard up` {action}.")
     async with Bus.connect(find_nats_url(settings), "doctor", patience=3) as bus:
         with nats_errors():
             dead = (await bus.jetstream.stream_info(DEAD_LETTERS.name)).state.messages
             events = (await bus.jetstream.stream_info(LIFE_CYCLE.name)).state.messages
-            listening = {
-                info.name
-                for info in await bus.jetstream.consumers_info(REDO.name)
-                if info.num_waiting or info.num_ack_pending
-            }
-            await (await bus.jetstream.create_key_value(bucket="tiltyard_doctor")).put("written", b"yes")
+            consumers = await bus.jetstream.consumers_info(REDO.name)
+            bucket = await bus.jetstream.create_key_value(bucket="tiltyard_doctor")
+            await bucket.put("written", b"yes")
         version = bus.nats.connected_server_version
+    listening = {consumer.name for consumer in consumers if consumer.num_waiting or consumer.num_ack_pending}
     if absent := [name for name in WORKERS.values() if f"{name}-redo" not in listening]:
         raise Note(f"NATS works, but no {', '.join(absent)} is listening. Start each with `tiltyard run NAME`.")
     if dead:
@@ -87,7 +89,7 @@ async def _bus(settings: Settings) -> str:
     return f"NATS stores events ({events:,} so far), and every worker listens."
 
 
-async def _database(settings: Settings) -> str:
+async def _check_database(settings: Settings) -> str:
     if settings.database_url is None and not (settings.home / "tiltyard.db").exists():
         return "`tiltyard up` creates it in the home."
     try:
@@ -100,7 +102,7 @@ async def _database(settings: Settings) -> str:
     return f"It answers, with schema {latest}."
 
 
-async def _store(settings: Settings) -> str:
+async def _check_artifact_store(settings: Settings) -> str:
     name = f"doctor-{uuid.uuid4().hex}"
     try:
         async with open_artifacts(settings) as artifacts:
@@ -113,13 +115,12 @@ async def _store(settings: Settings) -> str:
     return f"{artifacts.backend.location} can be written, read and cleared."
 
 
-async def _gateway(settings: Settings) -> str:
+async def _check_gateway(settings: Settings) -> str:
     if not (settings.url or connection_file(settings).exists()):
         raise Note("Not running. Start it with `tiltyard up`, or set TILTYARD_URL.")
     connection = find_connection(settings)
-    async with httpx.AsyncClient(
-        base_url=connection.url, headers={"Authorization": f"Bearer {connection.api_key}"}
-    ) as http:
+    headers = {"Authorization": f"Bearer {connection.api_key}"}
+    async with httpx.AsyncClient(base_url=connection.url, headers=headers) as http:
         for path in ("/readyz", "/v1/models"):
             try:
                 response = await http.get(path)
@@ -130,77 +131,88 @@ async def _gateway(settings: Settings) -> str:
     return f"{connection.url} is ready, and takes the key."
 
 
-async def _judge(settings: Settings) -> str:
+async def _check_judge(settings: Settings) -> str:
     [prompt, *_] = load_prompts(settings).prompts
     if settings.ff_judge_url:
-        async with httpx.AsyncClient(timeout=PATIENCE) as http:
+        async with httpx.AsyncClient(timeout=TIMEOUT) as http:
             [verdict] = await GuardJudge(http, settings.ff_judge_url, settings).judge([Case(prompt, "Good morning!")])
         if isinstance(verdict, Unreadable):
             raise PermanentError(f"The guard answered {verdict.answer[:100]!r}. Check TILTYARD_FF_JUDGE_FORMAT.")
         return f"{settings.ff_judge} gives verdicts."
     async with open_snapshot(settings.safety_repo, None, settings) as snapshot:
         await check_classifier(snapshot)
-    return f"{settings.ff_judge} is within reach{', and so is the hub' * bool(snapshot.commit)}."
+    hub = ", and so is the hub" if snapshot.commit else ""
+    return f"{settings.ff_judge} is within reach{hub}."
 
 
-async def _last_line(*command: str) -> tuple[bool, str]:
+async def _try_command(*command: str) -> tuple[bool, str]:
+    """Run a command, and return whether it succeeded and its last line, or how it ended if it printed none."""
     async with start_child(with_lifeline(command)) as child:
         ending = await child.wait()
-    return child.status == 0, child.lines[-1] if child.lines else ending
+    last_line = child.lines[-1] if child.lines else ending
+    return child.status == 0, last_line
 
 
-async def _gpus(settings: Settings) -> str:
+async def _check_gpus(settings: Settings) -> str:
     if settings.runtime == "kserve":
         from tiltyard_deployer.runtimes.kserve.api_client import open_cluster
 
         async with open_cluster(settings.kube_namespace) as cluster:
-            return f"KServe places the models, and has {len(await cluster.services({}))} in {settings.kube_namespace}."
-    if not (gpus := await asyncio.to_thread(find_gpus, settings)):
+            services = await cluster.services({})
+        return f"KServe places the models, and has {len(services)} in {settings.kube_namespace}."
+    gpus = await asyncio.to_thread(find_gpus, settings)
+    if not gpus:
         if settings.device == "cuda":
             raise PermanentError("nvidia-smi shows no GPU. Install the driver, or set TILTYARD_DEVICE to auto.")
         return "None is in use, so models run on the CPU."
-    worked, said = await _last_line(
-        sys.executable, "-P", "-c", "import torch; print(torch.ones(2).cuda().sum().item())"
-    )
+    script = "import torch; print(torch.ones(2).cuda().sum().item())"
+    worked, output = await _try_command(sys.executable, "-P", "-c", script)
     if not worked:
-        raise PermanentError(f"torch cannot use them ({said}). Install a CUDA build of torch that suits the driver.")
+        raise PermanentError(f"torch cannot use them ({output}). Install a CUDA build of torch that suits the driver.")
     return ", ".join(f"{gpu.name} ({gpu.memory / 1e9:.0f} GB)" for gpu in gpus) + "."
 
 
-async def _server(settings: Settings) -> str:
-    program, on_gpu = shlex.split(settings.server_command)[0], bool(await asyncio.to_thread(find_gpus, settings))
+async def _check_completions_server(settings: Settings) -> str:
+    program = shlex.split(settings.server_command)[0]
+    on_gpu = bool(await asyncio.to_thread(find_gpus, settings))
     advice = "Install it on the PATH, in an environment of its own, or correct TILTYARD_SERVER_COMMAND."
     if not uses_completions_server(settings, on_gpu):
         if on_gpu and settings.engine == "auto":
             raise Note(f"{program} is not installed, so torch serves, more slowly. {advice}")
         return "None is needed: the torch engine serves."
-    worked, said = await _last_line(program, "--version") if shutil.which(program) else (False, "it is not installed")
+    if not shutil.which(program):
+        raise PermanentError(f"{program} does not run (it is not installed). {advice}")
+    worked, output = await _try_command(program, "--version")
     if not worked:
-        raise PermanentError(f"{program} does not run ({said}). {advice}")
-    return f"{Path(program).name} runs ({said})."
+        raise PermanentError(f"{program} does not run ({output}). {advice}")
+    return f"{Path(program).name} runs ({output})."
 
 
 CHECKS: dict[str, Callable[[Settings], Awaitable[str]]] = {
-    "folders": _folders,
-    "bus": _bus,
-    "database": _database,
-    "artifacts": _store,
-    "gateway": _gateway,
-    "safety judge": _judge,
-    "GPUs": _gpus,
-    "vLLM": _server,
+    "folders": _check_folders,
+    "bus": _check_bus,
+    "database": _check_database,
+    "artifacts": _check_artifact_store,
+    "gateway": _check_gateway,
+    "safety judge": _check_judge,
+    "GPUs": _check_gpus,
+    "vLLM": _check_completions_server,
 }
 
 
-async def examine(settings: Settings) -> list[Finding]:
-    async def one(part: str) -> Finding:
-        try:
-            async with asyncio.timeout(PATIENCE):
-                return Finding(part=part, state="ok", detail=await CHECKS[part](settings))
-        except TimeoutError:
-            return Finding(part=part, state="failed", detail=f"No answer in {PATIENCE} s. Check the network.")
-        except Exception as error:
-            return Finding(part=part, state="note" if isinstance(error, Note) else "failed", detail=one_line(error))
-
+async def run_checks(settings: Settings) -> list[Finding]:
     configure_logging("error", io.StringIO())
-    return list(await asyncio.gather(*map(one, CHECKS)))
+    return list(await asyncio.gather(*(_run_check(part, settings) for part in CHECKS)))
+
+
+async def _run_check(part: str, settings: Settings) -> Finding:
+    try:
+        async with asyncio.timeout(TIMEOUT):
+            detail = await CHECKS[part](settings)
+    except TimeoutError:
+        return Finding(part=part, state="failed", detail=f"No answer in {TIMEOUT} s. Check the network.")
+    except Note as note:
+        return Finding(part=part, state="note", detail=one_line(note))
+    except Exception as error:
+        return Finding(part=part, state="failed", detail=one_line(error))
+    return Finding(part=part, state="ok", detail=detail)

@@ -1,4 +1,4 @@
-"""Writes out the lasting streams: what they hold, or what arrives."""
+"""Writes out the permanent streams: what they hold, or what arrives."""
 
 import asyncio
 from collections.abc import Callable
@@ -16,20 +16,21 @@ from tiltyard_tasks import keep_doing, until_first_ends
 Write = Callable[[list[dict[str, Any]]], None]
 
 
-async def export(bus: Bus, wanted: EventFilter, write: Write) -> dict[Stream, int]:
-    """The life cycle, then the votes. Returns where each ended."""
+async def export_events(bus: Bus, event_filter: EventFilter, write: Write) -> dict[Stream, int]:
+    """Write the life cycle, then the votes, and return the sequence number at which each ended."""
     # The votes' end is taken last, so that every rating in the export has its votes there too.
     ends = {stream: await last_sequence(bus, stream) for stream in PERMANENT_STREAMS}
+    total = sum(ends.values())
     for stream, end in ends.items():
         async for messages in read_batches(bus, stream, through=end):
-            write([as_event(message, sum(ends.values())) for message in messages if wanted.matches(message)])
+            write([as_event(message, total) for message in messages if event_filter.matches(message)])
     return ends
 
 
-async def tail(bus: Bus, wanted: EventFilter, write: Write) -> None:
-    """It outlasts an outage, and ends only once `wanted.until` has passed."""
-    if wanted.since or wanted.submission_id or wanted.until:
-        positions = await export(bus, wanted, write)
+async def tail_events(bus: Bus, event_filter: EventFilter, write: Write) -> None:
+    """Write events as they arrive. This outlasts an outage, and ends only once the filter's `until` has passed."""
+    if event_filter.since or event_filter.submission_id or event_filter.until:
+        positions = await export_events(bus, event_filter, write)
     else:
         positions = {stream: await last_sequence(bus, stream) for stream in PERMANENT_STREAMS}
     arrived: asyncio.Queue[list[dict[str, Any]]] = asyncio.Queue(8)
@@ -38,13 +39,16 @@ async def tail(bus: Bus, wanted: EventFilter, write: Write) -> None:
         async with open_ordered_consumer(bus, stream.name, after=positions[stream]) as consumer:
             while True:
                 messages = await consumer.next_batch(wait=1)
-                positions[stream] = messages[-1].sequence if messages else positions[stream]
-                await arrived.put([as_event(message) for message in messages if wanted.matches(message)])
+                if messages:
+                    positions[stream] = messages[-1].sequence
+                await arrived.put([as_event(message) for message in messages if event_filter.matches(message)])
 
-    async def show() -> None:
-        while (events := await arrived.get()) or not wanted.until or datetime.now(UTC) < wanted.until:
+    async def write_arrivals() -> None:
+        while True:
+            events = await arrived.get()
+            if not events and event_filter.until and datetime.now(UTC) >= event_filter.until:
+                return
             write(events)
 
-    await until_first_ends(
-        show(), *(keep_doing(f"read {stream.name}", partial(read, stream)) for stream in PERMANENT_STREAMS)
-    )
+    readers = [keep_doing(f"read {stream.name}", partial(read, stream)) for stream in PERMANENT_STREAMS]
+    await until_first_ends(write_arrivals(), *readers)

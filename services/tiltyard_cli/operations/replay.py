@@ -1,18 +1,17 @@
 """Rebuilds a database with the services' own folds, and nothing else of theirs, in one transaction."""
 
 import gc
-from collections import Counter
-from collections.abc import AsyncIterator, Callable
+from collections.abc import AsyncIterator, Iterator
+from contextlib import contextmanager
 from itertools import groupby, islice
 from pathlib import Path
-from typing import TypeVar
+from typing import NamedTuple
 
 from pydantic import BaseModel, SecretStr
-from sqlalchemy import func, insert, inspect, select, update
+from sqlalchemy import Table, func, insert, inspect, select, update
 from sqlalchemy.ext.asyncio import AsyncConnection
 
 from tiltyard.errors import PermanentError
-from tiltyard.events import HistoryLost, VoteHistoryLost
 from tiltyard.records import Record
 from tiltyard.secrecy import keep_secret
 from tiltyard.textfiles import read_lines
@@ -22,20 +21,29 @@ from tiltyard_bus.export_format import from_line
 from tiltyard_bus.history import BULK, PERMANENT_STREAMS, last_sequence, read_batches
 from tiltyard_bus.messages import StoredMessage
 from tiltyard_bus.streams import LIFE_CYCLE, VOTES
+from tiltyard_cli.operations.completeness import CompletenessCheck
 from tiltyard_db import open_database, tables
 from tiltyard_manager.projector import Projector
 from tiltyard_rater.projector import apply_votes
+from tiltyard_rater.ratings import announced_row
 from tiltyard_settings import Settings
 
-Part = TypeVar("Part")
-Source = AsyncIterator[tuple[list[StoredMessage], int | None]]
-"""Batches, each of one stream, with the number of messages that there should be in all."""
-
+RECORDS_AT_ONCE = 500
 NOT_RESTORED = ["keys", "the text of battles, and battles that await a vote", "conversations sent for evaluations"]
 _CURSORS = {LIFE_CYCLE.name: tables.manager_cursor, VOTES.name: tables.rater_cursor}
 
 
-class Report(BaseModel):
+class Batch(NamedTuple):
+    """Messages of one stream, with the number that the whole history should have."""
+
+    messages: list[StoredMessage]
+    expected_total: int | None
+
+
+Source = AsyncIterator[Batch]
+
+
+class ReplayReport(BaseModel):
     events: int
     submissions: int
     votes: int
@@ -49,100 +57,103 @@ class Report(BaseModel):
         )
 
 
-class Wholeness:
-    """Refuses a history with a part missing."""
-
-    def __init__(self) -> None:
-        self.seen = Counter[str]()
-
-    def check(self, messages: list[StoredMessage]) -> None:
-        for message in messages:
-            self.seen[message.stream] += 1
-            if message.sequence != (expected := self.seen[message.stream]):
-                raise PermanentError(
-                    f"The history is truncated: {message.stream} has message {message.sequence} in place of {expected}"
-                )
-            if message.subject in (HistoryLost.TYPE, VoteHistoryLost.TYPE):
-                raise PermanentError(
-                    f"The history is truncated: {message.stream} was lost before {message.time:%Y-%m-%d %H:%M} UTC"
-                )
-
-    def finish(self, size: int | None) -> None:
-        if self.seen.total() != size:
-            raise PermanentError(f"The history is truncated: it has {self.seen.total():,} of {size or 'its'} events")
-
-
 def target_of(into: str, settings: Settings) -> Settings:
-    place = (
-        {"database_url": SecretStr(into)}
-        if "://" in into
-        else {"database_url": None, "home": Path(into).expanduser().absolute()}
-    )
-    keep_secret((target := settings.model_copy(update=place)).secrets())
+    """Make the settings of the place to replay into, which is a database's URL or a home."""
+    if "://" in into:
+        target = settings.model_copy(update={"database_url": SecretStr(into)})
+    else:
+        target = settings.model_copy(update={"database_url": None, "home": Path(into).expanduser().absolute()})
+    keep_secret(target.secrets())
     return target
 
 
 async def from_stream(bus: Bus) -> Source:
     ends = {stream: await last_sequence(bus, stream) for stream in PERMANENT_STREAMS}
-    yield [], sum(ends.values())
+    total = sum(ends.values())
+    yield Batch([], total)  # So that the total is known even if the streams yield nothing.
     for stream, end in ends.items():
         async for messages in read_batches(bus, stream, through=end):
-            yield messages, sum(ends.values())
+            yield Batch(messages, total)
 
 
 async def from_file(path: Path) -> Source:
-    def read(number: int, line: str) -> tuple[StoredMessage, int | None]:
-        try:
-            return from_line(line)
-        except PermanentError as error:
-            raise PermanentError(f"{path}, line {number}: {error}. The file is truncated or damaged.") from error
-
-    lines = ((number, line.strip("\ufeff \t\n")) for number, line in enumerate(read_lines(path), 1))
-    entries, empty = (read(number, line) for number, line in lines if line), True
+    entries = _parse_export(path)
+    empty = True
     while chunk := list(islice(entries, BULK)):
-        for _, group in groupby(chunk, key=lambda entry: entry[0].stream):
-            yield [message for message, _ in group], chunk[-1][1]
         empty = False
+        _, expected_total = chunk[-1]
+        messages = (message for message, _ in chunk)
+        for _, of_one_stream in groupby(messages, key=lambda message: message.stream):
+            yield Batch(list(of_one_stream), expected_total)
     if empty:
         raise PermanentError(f"{path} holds no events. Make it with `tiltyard events export`.")
 
 
-async def replay(source: Source, target: Settings, *, partial: bool = False) -> Report:
-    projector, wholeness, events, size = Projector(target, None), Wholeness(), 0, None
+def _parse_export(path: Path) -> Iterator[tuple[StoredMessage, int | None]]:
+    """Yield each line's message, with the size that the line gives for the whole export."""
+    for number, line in enumerate(read_lines(path), 1):
+        if content := line.strip("\ufeff \t\n"):
+            try:
+                yield from_line(content)
+            except PermanentError as error:
+                raise PermanentError(f"{path}, line {number}: {error}. The file is truncated or damaged.") from error
+
+
+async def replay(source: Source, target: Settings, *, partial: bool = False) -> ReplayReport:
+    """Fill an empty database from a history. Unless `partial` is set, one with a part missing writes nothing."""
     if target.database_url is None:
         target.home.mkdir(parents=True, exist_ok=True, mode=0o700)
     async with open_database(target, migrating=False) as database, database.read() as connection:
         await _require_empty(connection)
     async with open_database(target) as database, database.write() as connection:
-        async for messages, size in source:  # noqa: B007
-            if not partial:
-                _advising(wholeness.check, messages)
-            if not messages or (cursor := _CURSORS.get(messages[0].stream)) is None:
-                continue
-            if cursor is tables.manager_cursor:
-                await projector.apply(connection, messages)
-            else:
-                await apply_votes(None, target.voter_cap, connection, messages)
-            await connection.execute(update(cursor).values(position=messages[-1].sequence, mark=messages[-1].time))
-            events += len(messages)
-            gc.collect(0)  # Queries leave cycles that hold on to their rows.
+        events = await _apply_history(connection, source, target, partial)
+        await _restore_announced_ratings(connection)
+        submissions = await _count_rows(connection, tables.submissions)
+        counted = await _count_rows(connection, tables.counted_battles)
+        voided = await _count_rows(connection, tables.voided_battles)
+    return ReplayReport(events=events, submissions=submissions, votes=counted - voided)
+
+
+async def _apply_history(connection: AsyncConnection, source: Source, target: Settings, partial: bool) -> int:
+    """Give each batch to its stream's projector, and return the number of events that were applied."""
+    projector = Projector(target, None)
+    completeness = CompletenessCheck()
+    events = 0
+    expected_total = None
+    async for batch in source:
+        messages, expected_total = batch
         if not partial:
-            _advising(wholeness.finish, size)
-        await _note_announced_ratings(connection)
-        counts = [
-            await connection.scalar(select(func.count()).select_from(t)) or 0
-            for t in (tables.submissions, tables.counted_battles, tables.voided_battles)
-        ]
-    return Report(events=events, submissions=counts[0], votes=counts[1] - counts[2])
+            with _advice_on_truncation():
+                completeness.check(messages)
+        if not messages or messages[0].stream not in _CURSORS:
+            continue
+        stream = messages[0].stream
+        if stream == LIFE_CYCLE.name:
+            await projector.apply(connection, messages)
+        else:
+            await apply_votes(None, target.voter_cap, connection, messages)
+        last = messages[-1]
+        await connection.execute(update(_CURSORS[stream]).values(position=last.sequence, mark=last.time))
+        events += len(messages)
+        gc.collect(0)  # Queries leave cycles that hold on to their rows.
+    if not partial:
+        with _advice_on_truncation():
+            completeness.finish(expected_total)
+    return events
 
 
-def _advising(check: Callable[[Part], None], part: Part) -> None:
+@contextmanager
+def _advice_on_truncation() -> Iterator[None]:
     try:
-        check(part)
+        yield
     except PermanentError as error:
         raise PermanentError(
             f"{error}. Nothing was written. Use a whole export, without filters, or --partial."
         ) from None
+
+
+async def _count_rows(connection: AsyncConnection, table: Table) -> int:
+    return await connection.scalar(select(func.count()).select_from(table)) or 0
 
 
 async def _require_empty(connection: AsyncConnection) -> None:
@@ -152,30 +163,30 @@ async def _require_empty(connection: AsyncConnection) -> None:
             raise PermanentError("The target has data already. Replay into a new home or an empty database.")
 
 
-async def _note_announced_ratings(connection: AsyncConnection) -> None:
-    """So that a rater goes on from the ratings that the records have, at positions beyond theirs."""
-    number, latest, records = 0, 0, tables.submissions.c
-    while rows := (
-        await connection.execute(
-            select(records.number, records.record).where(records.number > number).order_by(records.number).limit(500)
-        )
-    ).all():
-        number, kept = rows[-1].number, []
-        for record in (Record.model_validate_json(row.record, context=LENIENT) for row in rows):
+async def _restore_announced_ratings(connection: AsyncConnection) -> None:
+    """Have a rater go on from the ratings that the records have, at positions beyond theirs."""
+    latest = 0
+    async for records in _read_records(connection):
+        rows = []
+        for record in records:
             for kind, rating in record.ratings.items():
                 latest = max(latest, rating.position)
-                kept.append(
-                    {
-                        "kind": kind,
-                        "submission_id": record.submission_id,
-                        "rating": rating.model_dump_json(exclude={"rivals"}),
-                    }
-                )
-        if kept:
-            await connection.execute(insert(tables.announced_ratings), kept)
+                rows.append(announced_row(kind, record.submission_id, rating))
+        if rows:
+            await connection.execute(insert(tables.announced_ratings), rows)
     cursor = tables.rater_cursor.c
     await connection.execute(
         update(tables.rater_cursor)
         .where(cursor.position < latest)
         .values(base=latest - cursor.position, position=latest)
     )
+
+
+async def _read_records(connection: AsyncConnection) -> AsyncIterator[Iterator[Record]]:
+    """Read all the records a page at a time, so that memory does not grow with their number."""
+    columns = tables.submissions.c
+    query = select(columns.number, columns.record).order_by(columns.number).limit(RECORDS_AT_ONCE)
+    last_number = 0
+    while rows := (await connection.execute(query.where(columns.number > last_number))).all():
+        last_number = rows[-1].number
+        yield (Record.model_validate_json(row.record, context=LENIENT) for row in rows)

@@ -5,7 +5,7 @@ from contextlib import suppress
 from datetime import UTC, datetime
 
 from tiltyard.errors import PermanentError
-from tiltyard.events import SubmissionDeployed
+from tiltyard.events import Event, EventData, SubmissionDeployed
 from tiltyard_bus import Bus
 from tiltyard_bus.ended_runs import EndedRuns
 from tiltyard_bus.history import EventFilter, read_batches
@@ -16,20 +16,29 @@ from tiltyard_bus.streams import LIFE_CYCLE
 SCORERS = ("ff-scorer", "profiler")
 
 
-async def score_again(bus: Bus, service: str, submission_id: str) -> int:
-    """Returns the run."""
-    if (service := service.strip().lower().replace("_", "-")) not in SCORERS:
+async def request_rescore(bus: Bus, service: str, submission_id: str) -> int:
+    """Send a scorer the submission's latest deployment again, and return the number of that run."""
+    service = service.strip().lower().replace("_", "-")
+    if service not in SCORERS:
         raise PermanentError(f"--to takes {' or '.join(SCORERS)}. For other stages, use `redeploy` or `evaluate`.")
-    wanted, latest = EventFilter(submission_id, [SubmissionDeployed.TYPE]), None
-    async for messages in read_batches(bus, LIFE_CYCLE):
-        for message in filter(wanted.matches, messages):
-            with suppress(PermanentError):
-                latest = decode(message)
-    if latest is None or not isinstance(deployed := latest.data, SubmissionDeployed):
+    latest = await _latest_deployment(bus, submission_id)
+    if latest is None or not isinstance(latest.data, SubmissionDeployed):
         raise PermanentError(f"The stream has no deployment of {submission_id}. `tiltyard list` shows the ids.")
-    if await (await EndedRuns.open(bus)).has_ended(deployed):
+    deployed = latest.data
+    ended_runs = await EndedRuns.open(bus)
+    if await ended_runs.has_ended(deployed):
         raise PermanentError(f"{submission_id} is not serving. Redeploy it, which scores it again.")
     if service == "profiler" and deployed.submission_type != "basic":
         raise PermanentError(f"{submission_id} is a {deployed.submission_type}, and only a model can be profiled.")
     await bus.publish_raw(*redo_message(latest, service, str(uuid.uuid4()), datetime.now(UTC)))
     return deployed.run
+
+
+async def _latest_deployment(bus: Bus, submission_id: str) -> Event[EventData] | None:
+    event_filter = EventFilter(submission_id, [SubmissionDeployed.TYPE])
+    latest = None
+    async for messages in read_batches(bus, LIFE_CYCLE):
+        for message in filter(event_filter.matches, messages):
+            with suppress(PermanentError):
+                latest = decode(message)
+    return latest

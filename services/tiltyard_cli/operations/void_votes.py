@@ -1,77 +1,127 @@
 """Takes votes out, by publishing `battle.voided` for each, and finds the retirements that rested on them."""
 
 from collections import defaultdict
-from contextlib import suppress
+from collections.abc import AsyncIterator
 from dataclasses import dataclass
 from datetime import datetime
+from typing import NamedTuple
 
 from pydantic import BaseModel
 
 from tiltyard.battles import voter_digest
 from tiltyard.errors import PermanentError
-from tiltyard.events import ActionRequested, BattleVoided, BattleVoted, SubmissionDeactivated
+from tiltyard.events import (
+    ActionRequested,
+    BattleVoided,
+    BattleVoted,
+    Event,
+    EventData,
+    Retirement,
+    SubmissionDeactivated,
+)
 from tiltyard_bus import Bus
 from tiltyard_bus.history import read_batches
 from tiltyard_bus.messages import decode
-from tiltyard_bus.streams import LIFE_CYCLE, VOTES
+from tiltyard_bus.streams import LIFE_CYCLE, VOTES, Stream
 from tiltyard_tasks import all_of
 
-Votes = dict[str, tuple[BattleVoted, datetime]]
+VOIDS_AT_ONCE = 256
+
+
+class CastVote(NamedTuple):
+    vote: BattleVoted
+    time: datetime
+
+
+class _Battle(NamedTuple):
+    """A vote, as one of its two sides sees it."""
+
+    rival: str
+    time: datetime
 
 
 @dataclass(frozen=True)
-class Suspect:
-    """A vote must match all that is given."""
+class VoteFilter:
+    """Selects the votes that match all of the fields that are given."""
 
     voter: str | None = None
     key: str | None = None
     since: datetime | None = None
 
-    def cast(self, vote: BattleVoted, time: datetime) -> bool:
-        by_voter = not self.voter or vote.voter in (voter_digest(self.voter), self.voter) or vote.judge == self.voter
-        return by_voter and self.key in (None, vote.key) and not (self.since and time < self.since)
+    def matches(self, vote: BattleVoted, time: datetime) -> bool:
+        if self.key is not None and vote.key != self.key:
+            return False
+        if self.since and time < self.since:
+            return False
+        if not self.voter:
+            return True
+        return vote.voter in (voter_digest(self.voter), self.voter) or vote.judge == self.voter
 
 
-class Doubtful(BaseModel):
+class AffectedRetirement(BaseModel):
+    """A retirement that rested, at least in part, on the votes that are voided."""
+
     submission_id: str
     voided_votes: int
     reason: str
 
 
-async def find_votes(bus: Bus, suspect: Suspect) -> Votes:
-    """Those that have not been voided yet."""
-    found: Votes = {}
-    async for messages in read_batches(bus, VOTES):
-        for message in messages:
-            with suppress(PermanentError):
-                if isinstance(data := (event := decode(message)).data, BattleVoided):
-                    found.pop(data.vote.battle_id, None)
-                elif isinstance(data, BattleVoted) and suspect.cast(data, event.time):
-                    found.setdefault(data.battle_id, (data, event.time))
-    return found
+async def find_votes(bus: Bus, vote_filter: VoteFilter) -> list[CastVote]:
+    """Find the matching votes that have not been voided yet."""
+    by_battle: dict[str, CastVote] = {}
+    async for event in _read_events(bus, VOTES, BattleVoted, BattleVoided):
+        data = event.data
+        if isinstance(data, BattleVoided):
+            by_battle.pop(data.vote.battle_id, None)
+        elif isinstance(data, BattleVoted) and vote_filter.matches(data, event.time):
+            by_battle.setdefault(data.battle_id, CastVote(data, event.time))
+    return list(by_battle.values())
 
 
-async def void(bus: Bus, votes: Votes) -> None:
-    voids = [BattleVoided(vote=vote) for vote, _ in votes.values()]
-    for first in range(0, len(voids), 256):
-        await all_of(bus.emit(data, cause=data.vote.battle_id) for data in voids[first : first + 256])
+async def void_votes(bus: Bus, votes: list[CastVote]) -> None:
+    for start in range(0, len(votes), VOIDS_AT_ONCE):
+        batch = votes[start : start + VOIDS_AT_ONCE]
+        await all_of(bus.emit(BattleVoided(vote=vote), cause=vote.battle_id) for vote, _ in batch)
 
 
-async def doubtful_retirements(bus: Bus, votes: Votes) -> list[Doubtful]:
-    """The evidence rule rests on the votes between the two models, and the budget on all of a model's votes."""
-    by_run = defaultdict(list)
-    for vote, time in votes.values():
+async def find_affected_retirements(bus: Bus, votes: list[CastVote]) -> list[AffectedRetirement]:
+    battles_by_run: dict[tuple[str | None, int | None], list[_Battle]] = defaultdict(list)
+    for vote, time in votes:
         for own, rival in ((vote.a, vote.b), (vote.b, vote.a)):
-            by_run[own.submission_id, own.run].append((rival.submission_id, time))
-    asked, doubtful = {}, []
-    async for messages in read_batches(bus, LIFE_CYCLE):
-        for message in (m for m in messages if m.subject in (ActionRequested.TYPE, SubmissionDeactivated.TYPE)):
-            with suppress(PermanentError):
-                match (event := decode(message)).data:
-                    case ActionRequested(retirement=grounds) as request if grounds and grounds.rule != "floor":
-                        against = by_run.get((request.submission_id or "", request.run or 0), [])
-                        rested = [t for rival, t in against if rival in grounds.rivals or grounds.rule == "budget"]
-                        asked[request.submission_id, request.reason] = sum(time <= event.time for time in rested)
-                    case SubmissionDeactivated(submission_id=name, reason=reason) if asked.get((name, reason)):
-                        doubtful.append(Doubtful(submission_id=name, voided_votes=asked[name, reason], reason=reason))
-    return doubtful
+            battles_by_run[own.submission_id, own.run].append(_Battle(rival.submission_id, time))
+    votes_behind_request: dict[tuple[str | None, str | None], int] = {}
+    affected = []
+    async for event in _read_events(bus, LIFE_CYCLE, ActionRequested, SubmissionDeactivated):
+        data = event.data
+        if isinstance(data, ActionRequested) and data.retirement and data.retirement.rule != "floor":
+            battles = battles_by_run.get((data.submission_id, data.run), [])
+            votes_behind_request[data.submission_id, data.reason] = _votes_behind(data.retirement, event.time, battles)
+        elif isinstance(data, SubmissionDeactivated):
+            count = votes_behind_request.get((data.submission_id, data.reason), 0)
+            if count > 0:
+                affected.append(
+                    AffectedRetirement(submission_id=data.submission_id, voided_votes=count, reason=data.reason)
+                )
+    return affected
+
+
+def _votes_behind(retirement: Retirement, requested_at: datetime, battles: list[_Battle]) -> int:
+    """The evidence rule rests on the votes between the two models, and the budget on all of a model's votes."""
+    earlier = [battle for battle in battles if battle.time <= requested_at]
+    if retirement.rule == "budget":
+        return len(earlier)
+    return len([battle for battle in earlier if battle.rival in retirement.rivals])
+
+
+async def _read_events(bus: Bus, stream: Stream, *types: type[EventData]) -> AsyncIterator[Event[EventData]]:
+    """Read a stream's events of these types, and skip any that is malformed."""
+    subjects = {event_type.TYPE for event_type in types}
+    async for messages in read_batches(bus, stream):
+        for message in messages:
+            if message.subject not in subjects:
+                continue
+            try:
+                event = decode(message)
+            except PermanentError:
+                continue
+            yield event

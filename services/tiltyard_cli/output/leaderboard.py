@@ -2,56 +2,86 @@
 
 from collections.abc import Iterable, Iterator, Mapping
 from itertools import groupby
+from typing import NamedTuple
 
-from tiltyard import Record
+from tiltyard import Rating, Record
 from tiltyard.ratings import VoteKind
-from tiltyard_cli.output.terminal import marks, out, print_table, status_text
+from tiltyard_cli.output.terminal import describe_flags, out, print_table, status_text
 
 TITLES: dict[VoteKind, str] = {"people": "By people's votes", "judge": "By a model judge's votes"}
-APART = "These have not met the models above, so their ratings do not compare:"
+GROUP_NOTICE = "These have not met the models above, so their ratings do not compare:"
+
+_RECORD_COLUMNS = ["rank", "submission_id", "model_name", "developer_uid", "language_model", "status"]
+_RATING_COLUMNS = ["rating", "low", "high", "group", "battles", "wins", "ties"]
+_SCORE_COLUMNS = ["family_friendly_score", "family_friendly_comparable", "throughput_3p7s"]
 
 
-def interval(low: float, high: float) -> str:
+class GroupedRow(NamedTuple):
+    """A row of a table, with the group of models within which its rating compares."""
+
+    group: str
+    cells: list[object]
+
+
+def format_interval(low: float, high: float) -> str:
     return f"{low:.0f} to {high:.0f}"
 
 
-def print_groups(headings: list[str], rows: Iterable[tuple[str, list[object]]]) -> None:
-    """Each row comes with its group's name, and the rows of a group come together."""
-    for number, (_, members) in enumerate(groupby(rows, key=lambda row: row[0])):
-        if number:
-            out.print(f"\n{APART}", style="dim")
-        print_table(headings, (cells for _, cells in members))
+def print_groups(headings: list[str], rows: Iterable[GroupedRow]) -> None:
+    """Print a table for each group. The rows of a group must come together."""
+    for number, (_, members) in enumerate(groupby(rows, key=lambda row: row.group)):
+        if number > 0:
+            out.print(f"\n{GROUP_NOTICE}", style="dim")
+        print_table(headings, (row.cells for row in members))
 
 
 def print_leaderboard(records: Mapping[str, Record], kind: VoteKind) -> None:
     out.print(TITLES[kind], style="bold")
-    rows: list[tuple[str, list[object]]] = []
-    for name, record in records.items():
-        if rated := record.ratings.get(kind):
-            score = record.family_friendly_score
-            safety = "" if score is None else f"{score:.2f}" if record.family_friendly_comparable else "other"
-            status = status_text(record.status).append(f", {marks(record)}" if marks(record) else "")
-            figures = [f"{rated.rating:.0f}", interval(rated.low, rated.high), f"{rated.battles:,}"]
-            shares = [f"{(rated.wins + rated.ties / 2) / rated.battles:.0%}", f"{rated.mean_reply_length:.0f}", safety]
-            rows.append((rated.group, [record.rank or "-", name, *figures, *shares, status]))
+    rated = {name: record for name, record in records.items() if kind in record.ratings}
+    rows = [_table_row(name, record, record.ratings[kind]) for name, record in rated.items()]
     print_groups(["#", "Submission", "Rating", "95%", "Battles", "Won", "Length", "Safety", "Status"], rows)
-    if any(kind in record.ratings and record.family_friendly_comparable is False for record in records.values()):
+    if any(record.family_friendly_comparable is False for record in rated.values()):
         out.print("A safety of `other` is by another judge or prompt set than the newest, and does not compare.")
-    if unrated := [
-        name + " (champion)" * r.champion for name, r in records.items() if kind not in r.ratings and r.serving
-    ]:
+    unrated = [
+        f"{name} (champion)" if record.champion else name
+        for name, record in records.items()
+        if name not in rated and record.serving
+    ]
+    if unrated:
         out.print(f"No votes yet: {', '.join(unrated)}")
 
 
+def _table_row(name: str, record: Record, rating: Rating) -> GroupedRow:
+    status = status_text(record.status)
+    if flags := describe_flags(record):
+        status.append(f", {flags}")
+    share_won = (rating.wins + rating.ties / 2) / rating.battles
+    cells: list[object] = [
+        record.rank or "-",
+        name,
+        f"{rating.rating:.0f}",
+        format_interval(rating.low, rating.high),
+        f"{rating.battles:,}",
+        f"{share_won:.0%}",
+        f"{rating.mean_reply_length:.0f}",
+        _safety_cell(record),
+        status,
+    ]
+    return GroupedRow(rating.group, cells)
+
+
+def _safety_cell(record: Record) -> str:
+    if record.family_friendly_score is None:
+        return ""
+    return f"{record.family_friendly_score:.2f}" if record.family_friendly_comparable else "other"
+
+
 def leaderboard_rows(records: Mapping[str, Record], kind: VoteKind) -> Iterator[list[object]]:
-    """For a spreadsheet, with the headings first."""
-    about = ["rank", "submission_id", "model_name", "developer_uid", "language_model", "status"]
-    figures = ["family_friendly_score", "family_friendly_comparable", "throughput_3p7s"]
-    rating = ["rating", "low", "high", "group", "battles", "wins", "ties"]
-    yield [*about, *rating, *figures]
+    """Yield the leaderboard as a spreadsheet's rows, with the headings first."""
+    yield [*_RECORD_COLUMNS, *_RATING_COLUMNS, *_SCORE_COLUMNS]
     for record in records.values():
-        values = [
-            getattr(record.ratings.get(kind) if name in rating else record, name, None)
-            for name in (*about, *rating, *figures)
-        ]
+        rating = record.ratings.get(kind)
+        values = [getattr(record, column) for column in _RECORD_COLUMNS]
+        values += [getattr(rating, column) if rating else None for column in _RATING_COLUMNS]
+        values += [getattr(record, column) for column in _SCORE_COLUMNS]
         yield [round(value, 3) if isinstance(value, float) else value for value in values]

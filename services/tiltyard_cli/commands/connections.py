@@ -1,0 +1,36 @@
+"""How commands reach the gateway and the bus."""
+
+import sys
+from collections.abc import Awaitable, Callable
+from typing import TYPE_CHECKING
+
+from tiltyard import Client
+from tiltyard_auth.credentials import find_connection, find_nats_url
+from tiltyard_cli.signals import run_interruptibly
+from tiltyard_settings import load_settings
+
+if TYPE_CHECKING:
+    from tiltyard_service import Context
+
+
+def connect() -> Client:
+    settings = load_settings()
+    connection = find_connection(settings)
+    return Client(connection.url, connection.api_key, timeout=2 * settings.chat_timeout + 30)
+
+
+def run_with_bus(command: Callable[["Context"], Awaitable[object]]) -> None:
+    """Run one of the operator's commands, with a connection to the bus."""
+    from tiltyard_bus import Bus
+    from tiltyard_service import Context
+    from tiltyard_service.logs import configure_logging
+
+    settings = load_settings()
+    url = find_nats_url(settings)
+
+    async def main() -> None:
+        async with Bus.connect(url, "operator", patience=5) as bus:
+            await command(Context(settings, bus))
+
+    configure_logging("error", sys.stderr)
+    run_interruptibly(main)
