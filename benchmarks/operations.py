@@ -10,13 +10,14 @@ from datetime import timedelta
 from pathlib import Path
 from statistics import median
 from subprocess import DEVNULL
+from typing import NamedTuple
 
 import httpx
 import psutil
 
 from benchmarks import histories
 from benchmarks.reporting import report
-from tiltyard import Client, Status
+from tiltyard import Client
 from tiltyard.events import Event, EventData
 from tiltyard_bus import Bus
 from tiltyard_bus.export_format import as_event
@@ -38,16 +39,20 @@ HAND_OFFS = {
     "service.ready": "stage.started",
     "stress.passed": "submission.deployed",
 }
-SMALL, LARGE = (1000, 100_000), (10_000, 1_000_000)
 
 
-async def _hand_offs(home: Path) -> None:
-    """From the time that NATS stored one event to the time that it stored the next stage's first."""
+class Replayed(NamedTuple):
+    home: Path
+    peak_mb: float
+
+
+async def _measure_hand_offs(home: Path) -> None:
+    """Measure from the time that NATS stored one event to the time that it stored the next stage's first."""
 
     def submit(client: Client) -> None:
         for _ in range(5):
             name = client.submit({"model_repo": MODEL, "generation_params": {"max_output_tokens": 4}})
-            assert next(r for r in client.follow(name) if r.status is not Status.PENDING).status is Status.DEPLOYED
+            client.wait(name)
             client.act(name, "teardown")
 
     async with hosting(Settings(home=home, port=0, ff_samples=0, profile_requests=0, damage_texts=1)) as installation:
@@ -57,30 +62,37 @@ async def _hand_offs(home: Path) -> None:
             await asyncio.to_thread(submit, client)
         async with Bus.connect(connection.nats_url, "benchmark") as bus:
             messages = [message async for batch in read_batches(bus, LIFE_CYCLE) for message in batch]
-    gaps = [
-        (next(later for later in messages[n:] if later.subject == HAND_OFFS[one.subject]).time - one.time)
-        / timedelta(milliseconds=1)
-        for n, one in enumerate(messages)
-        if one.subject in HAND_OFFS
-    ]
+    gaps = []
+    for index, message in enumerate(messages):
+        if message.subject in HAND_OFFS:
+            successor = next(later for later in messages[index:] if later.subject == HAND_OFFS[message.subject])
+            gaps.append(_milliseconds(successor.time - message.time))
     report(
         f"Median of {len(gaps)} hand-offs", f"{median(gaps):.1f} ms (at most {max(gaps):.0f})", "50", median(gaps) <= 50
     )
 
 
+def _milliseconds(duration: timedelta) -> float:
+    return duration / timedelta(milliseconds=1)
+
+
 def _write_export(file: Path, *streams: Iterable[Event[EventData]], size: int) -> None:
     with file.open("w") as out:
-        for sequence, event in (numbered for stream in streams for numbered in enumerate(stream, 1)):
-            message = StoredMessage(stream_of(event.type).name, sequence, event.time, event.type, event.encode(), {})
-            out.write(json.dumps(as_event(message, size)) + "\n")
+        for stream in streams:
+            for sequence, event in enumerate(stream, 1):
+                stream_name = stream_of(event.type).name
+                message = StoredMessage(stream_name, sequence, event.time, event.type, event.encode(), {})
+                out.write(json.dumps(as_event(message, size)) + "\n")
 
 
-def _replay(root: Path, submissions: int, votes: int) -> tuple[Path, float]:
-    """The whole command. Returns the home, and the peak memory in MB."""
-    home, file = root / f"{submissions}-{votes}", root / "export.jsonl"
+def _measure_replay(root: Path, *, submissions: int, votes: int) -> Replayed:
+    """Time the whole command on a made-up history, and watch its memory."""
+    home = root / f"{submissions}-{votes}"
+    file = root / "export.jsonl"
     size = sum(1 for _ in histories.life_cycle(submissions)) + votes
     _write_export(file, histories.life_cycle(submissions), histories.votes(submissions, votes), size=size)
-    started, peak = time.perf_counter(), 0.0
+    started = time.perf_counter()
+    peak = 0.0
     command = psutil.Popen(
         [sys.executable, "-m", "tiltyard_cli", "events", "replay", str(file), "--into", str(home)], stdout=DEVNULL
     )
@@ -91,11 +103,11 @@ def _replay(root: Path, submissions: int, votes: int) -> tuple[Path, float]:
     rate = size / (time.perf_counter() - started)
     what = f"Replay of {submissions:,} submissions and {votes:,} votes"
     report(what, f"{rate:,.0f} events a second, in {peak:.0f} MB", "5,000", rate >= 5000)
-    return home, peak
+    return Replayed(home, peak)
 
 
-async def _routes(home: Path) -> dict[str, float]:
-    """In milliseconds."""
+async def _time_routes(home: Path) -> dict[str, float]:
+    """Measure each route's median time, in milliseconds."""
     times: dict[str, float] = {}
     async with hosting(Settings(home=home, port=0), ["deployment-manager", "gateway"]) as installation:
         connection = installation.connection
@@ -103,14 +115,17 @@ async def _routes(home: Path) -> dict[str, float]:
         headers = {"Authorization": f"Bearer {connection.api_key}"}
         async with httpx.AsyncClient(base_url=connection.url, headers=headers, timeout=60, trust_env=False) as http:
             for path in ("/models/", f"/models/{histories.name_of(7)}", "/leaderboard?limit=100", "/leaderboard"):
-                each = [
-                    (await http.get(path)).raise_for_status().elapsed / timedelta(milliseconds=1) for _ in range(10)
-                ]
-                times |= {path: median(each)} | ({f"{path}, the first time": each[0]} if "leaderboard" in path else {})
+                samples = []
+                for _ in range(10):
+                    response = await http.get(path)
+                    samples.append(_milliseconds(response.raise_for_status().elapsed))
+                times[path] = median(samples)
+                if "leaderboard" in path:
+                    times[f"{path}, the first time"] = samples[0]
     return times
 
 
-async def _fit(home: Path) -> float:
+async def _time_fit(home: Path) -> float:
     async with open_database(Settings(home=home)) as database, database.read() as connection:
         pairs = await all_pairs(connection)
     started = time.perf_counter()
@@ -120,14 +135,19 @@ async def _fit(home: Path) -> float:
 
 def main() -> None:
     with tempfile.TemporaryDirectory() as folder:
-        asyncio.run(_hand_offs((root := Path(folder)) / "home"))
-        _replay(root, 4000, 0)
-        (small, least), (large, most) = _replay(root, *SMALL), _replay(root, *LARGE)
-        report("Memory for ten times the history", f"{most / least:.2f} times", "flat", most <= 1.15 * least)
-        report(
-            "One fit of all the ratings",
-            f"{asyncio.run(_fit(large)):.1f} s, against {asyncio.run(_fit(small)):.1f} at a tenth of the size",
-        )
-        few, many = asyncio.run(_routes(small)), asyncio.run(_routes(large))
-        for path in few:
-            report(f"GET {path}", f"{many[path]:.1f} ms, against {few[path]:.1f} at a tenth of the size")
+        root = Path(folder)
+        asyncio.run(_measure_hand_offs(root / "home"))
+        _measure_replay(root, submissions=4000, votes=0)
+        small = _measure_replay(root, submissions=1000, votes=100_000)
+        large = _measure_replay(root, submissions=10_000, votes=1_000_000)
+        growth = large.peak_mb / small.peak_mb
+        report("Memory for ten times the history", f"{growth:.2f} times", "flat", growth <= 1.15)
+
+        large_fit = asyncio.run(_time_fit(large.home))
+        small_fit = asyncio.run(_time_fit(small.home))
+        report("One fit of all the ratings", f"{large_fit:.1f} s, against {small_fit:.1f} at a tenth of the size")
+
+        small_times = asyncio.run(_time_routes(small.home))
+        large_times = asyncio.run(_time_routes(large.home))
+        for path, small_time in small_times.items():
+            report(f"GET {path}", f"{large_times[path]:.1f} ms, against {small_time:.1f} at a tenth of the size")

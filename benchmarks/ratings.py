@@ -14,7 +14,7 @@ import numpy as np
 
 from benchmarks.reporting import report
 from tiltyard_cli.files.votes import read_votes
-from tiltyard_rater.bradley_terry import ELO, MEAN, fit
+from tiltyard_rater.bradley_terry import ELO, MEAN, Counts, Estimate, fit
 
 SEED = 2026
 ARENAS = 2000
@@ -24,7 +24,11 @@ PUBLISHED = {"GPT 4": 0.041215, "Platypus-2 Instruct (70B)": 0.029233, "command"
 
 def main() -> None:
     if folder := os.environ.get("OUTSIDE_TEST_DATA"):
-        _against_published(Path(folder) / "llmfao_votes.csv")
+        path = Path(folder) / "llmfao_votes.csv"
+        counts = read_votes(path).counts
+        estimates = fit(counts)
+        _compare_with_published(estimates)
+        _compare_with_evalica(path, counts, estimates)
     else:
         print("OUTSIDE_TEST_DATA does not name a folder with llmfao_votes.csv, so that comparison is skipped.")
     print(f"Seed {SEED}, and {ARENAS} simulated arenas for each line.")
@@ -34,11 +38,7 @@ def main() -> None:
         report(what, f"{share:.1%}", "93% to 97%", 0.93 <= share <= 0.97)
 
 
-def _against_published(path: Path) -> None:
-    import evalica
-
-    counts = read_votes(path).counts
-    ours = fit(counts)
+def _compare_with_published(ours: dict[str, Estimate]) -> None:
     gaps = [
         ours[a].rating - ours[b].rating - ELO * math.log(PUBLISHED[a] / PUBLISHED[b])
         for a, b in combinations(PUBLISHED, 2)
@@ -46,10 +46,14 @@ def _against_published(path: Path) -> None:
     worst = max(map(abs, gaps))
     report("Largest error in a difference of the published strengths", f"{worst:.2f} Elo", "1", worst <= 1)
 
-    lefts, rights, words = zip(*list(csv.reader(path.read_text().splitlines()))[1:], strict=True)
-    winners = [
-        {"left": evalica.Winner.X, "right": evalica.Winner.Y, "tie": evalica.Winner.Draw}[word] for word in words
-    ]
+
+def _compare_with_evalica(path: Path, counts: Counts, ours: dict[str, Estimate]) -> None:
+    import evalica
+
+    _, *rows = csv.reader(path.read_text().splitlines())
+    lefts, rights, words = zip(*rows, strict=True)
+    winner_by_word = {"left": evalica.Winner.X, "right": evalica.Winner.Y, "tie": evalica.Winner.Draw}
+    winners = [winner_by_word[word] for word in words]
     theirs = evalica.bradley_terry(lefts, rights, winners)
     spread = np.ptp([ours[name].rating - ELO * math.log(strength) for name, strength in theirs.scores.items()])
     report(f"Largest error in a difference against evalica, over all {len(ours)} models", f"{spread:.2f} Elo")
@@ -70,18 +74,22 @@ def _milliseconds(work: Callable[[], object]) -> float:
     return 1000 * statistics.median(timeit.repeat(work, number=1, repeat=200))
 
 
-def coverage(chance: np.random.Generator, arenas: int, models: int, votes: int, tie_rate: float) -> float:
-    """True ratings have a spread of 100 Elo, and pairs meet unevenly. Ties leave the expected score as it is."""
+def coverage(rng: np.random.Generator, arenas: int, models: int, votes: int, tie_rate: float) -> float:
+    """Measure the share of intervals that hold the true rating, over simulated arenas.
+
+    True ratings have a spread of 100 Elo, and pairs meet unevenly. Ties leave the expected score as it is.
+    """
     pairs = list(combinations(range(models), 2))
     first, second = np.array(pairs).T
     covered = []
     for _ in range(arenas):
-        truth = chance.normal(0, 100, models)
+        truth = rng.normal(0, 100, models)
         expected = 1 / (1 + np.exp((truth[second] - truth[first]) / ELO))
         tie = tie_rate * 4 * expected * (1 - expected)
-        games = chance.multinomial(votes, chance.dirichlet(np.ones(len(pairs))))
-        results = chance.multinomial(games, np.stack([expected - tie / 2, 1 - expected - tie / 2, tie], 1)).tolist()
+        games = rng.multinomial(votes, rng.dirichlet(np.ones(len(pairs))))
+        results = rng.multinomial(games, np.stack([expected - tie / 2, 1 - expected - tie / 2, tie], 1)).tolist()
         estimates = fit({(str(a), str(b)): tuple(row) for (a, b), row in zip(pairs, results, strict=True) if any(row)})
         centre = np.mean([truth[int(name)] for name in estimates])
-        covered += [e.low <= MEAN + truth[int(name)] - centre <= e.high for name, e in estimates.items()]
+        for name, estimate in estimates.items():
+            covered.append(estimate.low <= MEAN + truth[int(name)] - centre <= estimate.high)
     return float(np.mean(covered))

@@ -23,7 +23,7 @@ class Arena:
     truth: dict[str, float]
     """True ratings, in the order of deployment."""
     settings: Settings
-    chance: np.random.Generator
+    rng: np.random.Generator
     wins: Counter[tuple[str, str]] = field(default_factory=Counter)
     battles: Counter[str] = field(default_factory=Counter)
     retired: dict[str, RetirementDecision] = field(default_factory=dict)
@@ -34,28 +34,31 @@ class Arena:
         return [name for name in self.truth if name not in self.retired]
 
     def play(self) -> "Arena":
-        """Until only the models that are kept are left."""
+        """Vote and retire until only the models that are kept are left."""
         while len(self.live) > self.settings.keep_best:
-            current = self._field()
-            if heir := new_champion(current):
-                self.champion = heir[0]
-            if verdicts := {verdict.name: verdict for verdict in retirements(current, self.settings)}:
+            standings = self._standings()
+            if succession := new_champion(standings):
+                self.champion, _ = succession
+            if verdicts := {verdict.name: verdict for verdict in retirements(standings, self.settings)}:
                 self.retired |= verdicts
             else:
-                self._vote(pair_weights(current, self.settings.keep_best))
+                self._vote(pair_weights(standings, self.settings.keep_best))
         return self
 
     def _vote(self, weights: dict[tuple[str, str], float]) -> None:
         shares = np.array(list(weights.values()))
-        games = self.chance.multinomial(max(1, int(self.wins.total() * LOOK_EVERY)), shares / shares.sum())
-        for (one, other), count in zip(weights, games.tolist(), strict=True):
+        votes_until_look = max(1, int(self.wins.total() * LOOK_EVERY))
+        games = self.rng.multinomial(votes_until_look, shares / shares.sum())
+        for (first, second), count in zip(weights, games.tolist(), strict=True):
             if count:
-                won = int(self.chance.binomial(count, 1 / (1 + math.exp((self.truth[other] - self.truth[one]) / ELO))))
-                self.wins.update({(one, other): won, (other, one): count - won})
-                self.battles.update({one: count, other: count})
+                win_probability = 1 / (1 + math.exp((self.truth[second] - self.truth[first]) / ELO))
+                won = int(self.rng.binomial(count, win_probability))
+                self.wins.update({(first, second): won, (second, first): count - won})
+                self.battles.update({first: count, second: count})
 
-    def _field(self) -> Standings:
-        wins, live = self.wins, self.live
+    def _standings(self) -> Standings:
+        wins = self.wins
+        live = self.live
         estimates = fit({(a, b): (won, wins[b, a], 0) for (a, b), won in wins.items() if a < b})
 
         def contender(name: str) -> Contender:
@@ -71,8 +74,8 @@ class Arena:
         return Standings(map(contender, live), self.settings.error_rate)
 
 
-def simulate(ratings: Sequence[float], chance: np.random.Generator, settings: Settings) -> Arena:
-    """The models are deployed in a random order."""
-    return Arena(
-        {f"m{number}": ratings[number] for number in chance.permutation(len(ratings)).tolist()}, settings, chance
-    ).play()
+def simulate(ratings: Sequence[float], rng: np.random.Generator, settings: Settings) -> Arena:
+    """Play out an arena in which the models are deployed in a random order."""
+    order = rng.permutation(len(ratings)).tolist()
+    truth = {f"m{number}": ratings[number] for number in order}
+    return Arena(truth, settings, rng).play()

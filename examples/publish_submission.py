@@ -29,7 +29,7 @@ def nats_url() -> str:
 
 
 async def submit(repo: str) -> str | None:
-    """Returns why the model was not deployed, or None when it was."""
+    """Submit the model and print its events. Return why it was not deployed, or None if it was."""
     request_id = str(uuid.uuid4())
     request = {
         "specversion": "1.0",

@@ -14,8 +14,10 @@ from tiltyard_cli.embedded.nats_download import find_nats_server
 from tiltyard_settings import Settings
 
 TOOLS = Path(__file__).resolve().parent.parent / ".tools"
-PACKAGES = {"weed": "seaweedfs", "initdb": "postgresql", "llama-server": "llama.cpp * cpu*"}
-PACKAGES |= {
+PACKAGES = {
+    "weed": "seaweedfs",
+    "initdb": "postgresql",
+    "llama-server": "llama.cpp * cpu*",
     "etcd": "etcd",
     "kube-apiserver": "kubernetes-server",
     "kubectl": "kubernetes-client",
@@ -25,7 +27,7 @@ CHAIVERSE_PYTHON = TOOLS / "chaiverse" / "bin" / "python"
 
 
 def install_chaiverse_client() -> None:
-    """It needs pydantic 1, so it has an environment of its own."""
+    """Install Chaiverse's client in an environment of its own, since it needs pydantic 1."""
     if not CHAIVERSE_PYTHON.with_name("installed").exists():
         venv.create(CHAIVERSE_PYTHON.parent.parent, symlinks=True)
         pip = [sys.executable, "-m", "pip", "--python", str(CHAIVERSE_PYTHON), "install", "--quiet", "--no-compile"]
@@ -36,7 +38,8 @@ def install_chaiverse_client() -> None:
 def find_program(name: str) -> Path | None:
     debian = sorted(Path("/usr/lib/postgresql").glob("*/bin"), reverse=True)
     places = [os.environ.get("PATH", ""), *map(str, debian), *map(str, TOOLS.glob("*/bin"))]
-    return Path(found).resolve() if (found := shutil.which(name, path=os.pathsep.join(places))) else None
+    found = shutil.which(name, path=os.pathsep.join(places))
+    return Path(found).resolve() if found else None
 
 
 async def main() -> None:

@@ -14,20 +14,26 @@ PYTHON = VENV / "bin" / "python"
 CONSTRAINTS = ROOT / "constraints.txt"
 
 
-def pip(*arguments: str, silent: bool = False) -> bool:
+def pip_install(*arguments: str, silent: bool = False) -> bool:
     command = [str(PYTHON), "-m", "pip", "install", "--quiet", "--disable-pip-version-check", *arguments]
-    command += [] if sys.dont_write_bytecode else ["--no-compile"]  # Most modules are never imported.
+    if not sys.dont_write_bytecode:
+        command.append("--no-compile")  # Most modules are never imported.
     return subprocess.run(command, cwd=ROOT, capture_output=silent, check=False).returncode == 0
 
 
 def install_cpu_torch() -> None:
     """On Linux, plain `torch` brings several GB of CUDA. Try pip's own indexes, then PyTorch's, which uv knows."""
     pin = next(line for line in CONSTRAINTS.read_text().splitlines() if line.startswith("torch=="))
-    if pip(f"{pin}+cpu", silent=True):
+    if pip_install(f"{pin}+cpu", silent=True):
         return
     through_uv = [str(PYTHON), "-m", "uv", "pip", "install", "--quiet", "--torch-backend", "cpu", pin]
-    if not (pip("uv") and subprocess.run(through_uv, check=False).returncode == 0):
+    if not (pip_install("uv") and subprocess.run(through_uv, check=False).returncode == 0):
         print("No CPU build of torch is within reach, so the default build follows: about 3 GB more.", flush=True)
+
+
+def requirements_digest() -> str:
+    """Digest everything that decides what is installed, so that a change to any of it is noticed."""
+    return hashlib.sha256(bytes(ROOT) + (ROOT / "pyproject.toml").read_bytes() + CONSTRAINTS.read_bytes()).hexdigest()
 
 
 def main() -> None:
@@ -36,12 +42,18 @@ def main() -> None:
     parser.add_argument("--next", default="", help="what the caller will download afterwards")
     arguments = parser.parse_args()
 
-    wanted = hashlib.sha256(bytes(ROOT) + (ROOT / "pyproject.toml").read_bytes() + CONSTRAINTS.read_bytes()).hexdigest()
+    digest = requirements_digest()
     stamp = VENV / ("installed-dev" if arguments.dev else "installed")
-    current = any(file.read_text() == wanted for file in (stamp, VENV / "installed-dev") if file.exists())
-    linux, gpu = platform.system() == "Linux", shutil.which("nvidia-smi") is not None
-    packages = "" if current else f"about {'3.5 GB' if linux and gpu else '450 MB'} of Python packages into .venv"
-    if downloads := [part for part in (packages, arguments.next) if part]:
+    current = any(file.read_text() == digest for file in (stamp, VENV / "installed-dev") if file.exists())
+    linux = platform.system() == "Linux"
+    gpu = shutil.which("nvidia-smi") is not None
+    downloads = []
+    if not current:
+        size = "3.5 GB" if linux and gpu else "450 MB"
+        downloads.append(f"about {size} of Python packages into .venv")
+    if arguments.next:
+        downloads.append(arguments.next)
+    if downloads:
         print(f"This downloads {', then '.join(downloads)}, less what is cached.", flush=True)
     if current:
         return
@@ -50,9 +62,9 @@ def main() -> None:
     print("Installing. This takes a few minutes, once.", flush=True)
     if linux and not gpu:
         install_cpu_torch()
-    if not pip("--constraint", str(CONSTRAINTS), "--editable", ".[dev]" if arguments.dev else "."):
+    if not pip_install("--constraint", str(CONSTRAINTS), "--editable", ".[dev]" if arguments.dev else "."):
         sys.exit("The installation failed; pip's message is above.")
-    stamp.write_text(wanted)
+    stamp.write_text(digest)
 
 
 if __name__ == "__main__":

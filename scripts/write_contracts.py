@@ -42,18 +42,20 @@ def _commands(command: Any, path: str) -> Iterator[tuple[str, list[str]]]:
         text = "|".join(parameter.opts) + value
         return text if parameter.required else f"[{text}]"
 
-    if not hasattr(command, "commands"):
+    if hasattr(command, "commands"):
+        for name, subcommand in sorted(command.commands.items()):
+            yield from _commands(subcommand, f"{path} {name}")
+    else:
         yield path, [usage(parameter) for parameter in command.params]
-    for name, inner in sorted(getattr(command, "commands", {}).items()):
-        yield from _commands(inner, f"{path} {name}")
 
 
 def contracts() -> dict[str, Any]:
-    return {
+    documents = {
         "asyncapi.json": asyncapi(),
         "openapi.json": create_app(cast(Any, None)).openapi(),
         "commands.json": dict(_commands(typer.main.get_command(app), "tiltyard")),
-    } | {f"events/{name}.json": event_schema(name) for name in TYPES}
+    }
+    return documents | {f"events/{name}.json": event_schema(name) for name in TYPES}
 
 
 if __name__ == "__main__":
