@@ -10,7 +10,7 @@ import anyio.to_thread
 
 from tiltyard import Client
 from tiltyard_auth.sign_in_links import sign_in_link
-from tiltyard_cli.demo.story import Walkthrough, print_heading
+from tiltyard_cli.demo.walkthrough import Walkthrough, print_heading
 from tiltyard_cli.embedded.host import hosting
 from tiltyard_cli.output.terminal import out
 from tiltyard_cli.signals import EXIT_INTERRUPTED, run_until_signalled
