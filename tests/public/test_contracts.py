@@ -57,3 +57,9 @@ def test_the_manuals_links_settings_and_commands_exist():
             command.make_context("tiltyard", words)
     events = (ROOT / "docs" / "events.md").read_text()
     assert [name for name in TYPES if f".{name.partition('.')[2]}`" not in events] == []
+
+
+def test_the_source_files_that_the_manual_names_exist():
+    for page in PAGES:
+        for name in re.findall(r"`((?:libs/|services/|tests/|scripts/|tiltyard_\w+/)[\w/]+\.\w+)`", page.read_text()):
+            assert any((ROOT / folder / name).exists() for folder in (".", "libs", "services")), (page.name, name)
