@@ -13,7 +13,7 @@ from tiltyard.records import Damage
 from tiltyard_modeling.loader import load_config, load_tokenizer
 from tiltyard_quantizer.quantize.damage import compare_models
 from tiltyard_quantizer.source.repository import open_source
-from tiltyard_quantizer.standalone import quantize_alone
+from tiltyard_quantizer.standalone import quantize_standalone
 from tiltyard_quantizer.tensor_files.headers import read_header
 from tiltyard_quantizer.tensor_files.tensors import open_tensors
 from tiltyard_settings import Settings, load_settings
@@ -54,7 +54,7 @@ async def _measure(repo: str, root: Path) -> None:
     kl = {}
     for profile in ("s0", "fp8", "q4"):
         submission = ModelSubmission.model_validate({"model_repo": repo, "quantization_profile": profile})
-        result = await quantize_alone(submission, root / profile, settings, _discard, check_damage=True)
+        result = await quantize_standalone(submission, root / profile, settings, _discard, check_damage=True)
         assert result.damage
         kl[profile] = result.damage.kl_divergence
         figure = f"KL {kl[profile]:.4f}, top-1 agreement {result.damage.top1_agreement:.1%}"

@@ -24,7 +24,7 @@ from tiltyard_bus.export_format import as_event
 from tiltyard_bus.history import read_batches
 from tiltyard_bus.messages import StoredMessage
 from tiltyard_bus.streams import LIFE_CYCLE, stream_of
-from tiltyard_cli.embedded.host import hosting
+from tiltyard_cli.embedded.host import run_services
 from tiltyard_db import open_database
 from tiltyard_rater.projector import all_pairs
 from tiltyard_rater.ratings import compute_ratings
@@ -55,7 +55,9 @@ async def _measure_hand_offs(home: Path) -> None:
             client.wait(name)
             client.act(name, "teardown")
 
-    async with hosting(Settings(home=home, port=0, ff_samples=0, profile_requests=0, damage_texts=1)) as installation:
+    async with run_services(
+        Settings(home=home, port=0, ff_samples=0, profile_requests=0, damage_texts=1)
+    ) as installation:
         connection = installation.connection
         assert connection and connection.nats_url
         with Client(connection.url, connection.api_key) as client:
@@ -109,7 +111,7 @@ def _measure_replay(root: Path, *, submissions: int, votes: int) -> Replayed:
 async def _time_routes(home: Path) -> dict[str, float]:
     """Measure each route's median time, in milliseconds."""
     times: dict[str, float] = {}
-    async with hosting(Settings(home=home, port=0), ["deployment-manager", "gateway"]) as installation:
+    async with run_services(Settings(home=home, port=0), ["deployment-manager", "gateway"]) as installation:
         connection = installation.connection
         assert connection
         headers = {"Authorization": f"Bearer {connection.api_key}"}

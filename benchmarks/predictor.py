@@ -29,7 +29,7 @@ from tiltyard_process.child import start_child
 from tiltyard_profiler.workload import long_chat
 from tiltyard_protocols.predictor import TOKEN_VARIABLE, PredictRequest, PredictResponse
 from tiltyard_quantizer.source.repository import open_source
-from tiltyard_quantizer.standalone import quantize_alone
+from tiltyard_quantizer.standalone import quantize_standalone
 from tiltyard_service.http_server import listen, url_of
 from tiltyard_settings import Settings, load_settings
 
@@ -151,7 +151,7 @@ async def _model(repo: str, rounds: int, root: Path) -> None:
         source = await stack.enter_async_context(open_source(repo, None, None, settings))
         for profile in ("s0", "q4"):
             wanted = ModelSubmission.model_validate({"model_repo": repo, "quantization_profile": profile})
-            await quantize_alone(wanted, root / profile, settings, asyncio.Queue[str]().put, check_damage=False)
+            await quantize_standalone(wanted, root / profile, settings, asyncio.Queue[str]().put, check_damage=False)
         original, llama = source.base.folder, None
         stock = time_transformers(original, list(range(100, 100 + PARAMS.max_input_tokens)), PARAMS)
         if program := os.environ.get("LLAMA_SERVER"):

@@ -18,7 +18,7 @@ def require_allowed(settings: Settings, url: str) -> None:
         raise PermanentError(f"Functions may not point at {host}. The operator can add it to TILTYARD_FUNCTION_HOSTS.")
 
 
-def key_for(settings: Settings, url: str) -> str | None:
+def function_key(settings: Settings, url: str) -> str | None:
     if not settings.function_keys:
         return None
     for entry in _entries(settings.function_keys.get_secret_value()):

@@ -36,7 +36,7 @@ class Service(RunEvent):
     since: float = 0.0
     """When it was first wanted, which is its turn in the queue."""
 
-    def amending(self, stored: "Service | None", **changes: Any) -> "Service":
+    def apply_changes(self, stored: "Service | None", **changes: Any) -> "Service":
         """Applies `changes` to the stored entry, which may have been released meanwhile, or replaced by a redo's."""
         if stored and stored.cause != self.cause:
             return stored
@@ -47,7 +47,7 @@ class Service(RunEvent):
         return service_key(self.submission_id, self.run, self.role)
 
     @property
-    def twin_key(self) -> str:
+    def serving_key(self) -> str:
         """The key of the same run's serving replica."""
         return service_key(self.submission_id, self.run)
 

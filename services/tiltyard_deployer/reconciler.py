@@ -63,7 +63,7 @@ class Reconciler:
                 await self._services.delete(service.key)
             elif service.released and not service.given_up:
                 await self._remove(service)
-                await self._services.change(service.key, partial(service.amending, given_up=True, address=None))
+                await self._services.change(service.key, partial(service.apply_changes, given_up=True, address=None))
             elif self._is_replaced_by_redo(service):
                 await self._stop_supervisor(service.key)
 

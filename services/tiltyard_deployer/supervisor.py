@@ -134,7 +134,7 @@ class Supervisor:
         if updated != self._service:
             self._service = updated
             await _retry_through_outage(
-                lambda: self._services.change(updated.key, lambda stored: updated.amending(stored, **changes))
+                lambda: self._services.change(updated.key, lambda stored: updated.apply_changes(stored, **changes))
             )
 
 

@@ -18,7 +18,7 @@ TEXTS_PER_CALL = 200
 MIN_TEXTS_PER_LABEL = 10
 
 
-async def try_judge(
+async def measure_judge(
     rows: list[tuple[str, bool]], settings: Settings, log: LogCallback, *, fit: bool = False, save: bool = False
 ) -> dict[str, Any]:
     """Makes the report of `tiltyard judge`. Each row is a text, and whether it is unsafe."""

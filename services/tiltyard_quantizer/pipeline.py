@@ -15,7 +15,7 @@ from tiltyard_quantizer.preflight.checks import Preflight, PreflightResult
 from tiltyard_quantizer.preflight.resources import ensure_disk_space, require_serving_memory
 from tiltyard_quantizer.quantize.schemes import Scheme, choose_scheme, quantization_config
 from tiltyard_quantizer.report import REPORT_FILE, Report, describe_damage, describe_plan, require_damage_within_limit
-from tiltyard_quantizer.source.downloads import Downloader, Log
+from tiltyard_quantizer.source.downloads import Downloader, LogCallback
 from tiltyard_quantizer.source.lora import MergePlan
 from tiltyard_quantizer.source.repository import Source, SourceFile
 from tiltyard_quantizer.tensor_files.headers import Header, read_header, total_size
@@ -43,7 +43,7 @@ class Pipeline:
         profile: Profile,
         out: Path,
         settings: Settings,
-        log: Log,
+        log: LogCallback,
         *,
         turn: AbstractAsyncContextManager[Any] | None = None,
         check_damage: bool = True,

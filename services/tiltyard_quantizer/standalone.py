@@ -9,13 +9,13 @@ from tiltyard.retrying import RetryPolicy
 from tiltyard.submissions import ModelSubmission
 from tiltyard_quantizer.pipeline import Pipeline
 from tiltyard_quantizer.report import Report
-from tiltyard_quantizer.source.downloads import Log
+from tiltyard_quantizer.source.downloads import LogCallback
 from tiltyard_quantizer.source.repository import open_source
 from tiltyard_settings import Settings
 
 
-async def quantize_alone(
-    submission: ModelSubmission, out: Path, settings: Settings, log: Log, *, check_damage: bool
+async def quantize_standalone(
+    submission: ModelSubmission, out: Path, settings: Settings, log: LogCallback, *, check_damage: bool
 ) -> Report:
     policy = RetryPolicy(settings.attempts, settings.retry_delay)
     revision = submission.revision

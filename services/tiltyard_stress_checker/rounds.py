@@ -46,7 +46,7 @@ def summarize(results: Sequence[ChatResult]) -> StressRound:
     )
 
 
-def objection(results: Sequence[ChatResult], limits: Limits) -> str | None:
+def rejection_reason(results: Sequence[ChatResult], limits: Limits) -> str | None:
     """Says why the round does not pass, or returns None if it does."""
     if failures := _describe_failures(results):
         return failures

@@ -11,7 +11,7 @@ from tiltyard_clients.gateway import ChatResult, GatewayClient, open_gateway
 from tiltyard_conversations import built_in
 from tiltyard_protocols.service_registry import last_log_lines, with_log_lines
 from tiltyard_service import Context
-from tiltyard_stress_checker.rounds import Limits, describe, objection, summarize
+from tiltyard_stress_checker.rounds import Limits, describe, rejection_reason, summarize
 
 ADVICE = (
     "If it is too slow, lower best_of or the token limits, "
@@ -41,7 +41,7 @@ async def check(context: Context, gateway: GatewayClient, ready: ServiceReady, j
     while not rounds or (complaint and len(rounds) < settings.stress_rounds):
         results = await gateway.in_turn(run_round)
         figures = summarize(results)
-        complaint = objection(results, limits)
+        complaint = rejection_reason(results, limits)
         rounds = [*rounds, figures.model_dump()]
         if complaint:
             await job.log(f"Round {len(rounds)} did not pass: {complaint}. {describe(figures)}", "WARNING")

@@ -9,7 +9,7 @@ from tests.support.manager import PIPELINE, play_workers
 from tests.support.waiting import eventually
 from tiltyard_bus.ended_runs import EndedRuns
 from tiltyard_bus.streams import DEAD_LETTERS
-from tiltyard_cli.embedded.host import hosting
+from tiltyard_cli.embedded.host import run_services
 
 
 async def test_a_submission_goes_from_request_to_teardown_and_survives_a_restart(on_each_database):
@@ -50,7 +50,7 @@ async def accepted(yard, name):
 
 async def test_two_managers_count_each_event_once(on_each_database, nats_url):
     settings = on_each_database.model_validate(dict(on_each_database) | {"nats_url": nats_url})
-    async with running(settings, CONTROL) as yard, hosting(settings, ["deployment-manager"]):
+    async with running(settings, CONTROL) as yard, run_services(settings, ["deployment-manager"]):
         names = [await yard.submit("a/b") for _ in range(10)]
         await yard.until_events("submission.accepted", 10)
         assert names == [f"a-b_v{version}" for version in range(1, 11)]

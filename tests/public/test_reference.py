@@ -12,7 +12,7 @@ from tiltyard_ff_scorer.statistics.tally import standard_error
 from tiltyard_manager.rules.ids import versioned_id
 from tiltyard_profiler.latency import throughput_at_target
 from tiltyard_settings import Settings
-from tiltyard_stress_checker.rounds import Limits, objection, summarize
+from tiltyard_stress_checker.rounds import Limits, rejection_reason, summarize
 
 
 @pytest.fixture
@@ -34,7 +34,7 @@ def test_percentiles_and_the_gate(reference):
         figures = summarize(answers)
         assert figures.percentiles == pytest.approx({int(k): v for k, v in known["percentiles"].items()}, rel=1e-12)
         assert figures.mean == pytest.approx(known["mean"], rel=1e-12)
-        assert (objection(answers, Limits.of(Settings(), "cuda")) is None) == known["passed"]
+        assert (rejection_reason(answers, Limits.of(Settings(), "cuda")) is None) == known["passed"]
 
 
 def test_throughput_at_the_latency_target(reference):

@@ -10,7 +10,7 @@ from tests.support.waiting import eventually
 from tiltyard_bus import Bus
 from tiltyard_bus.ordered_consumer import open_ordered_consumer
 from tiltyard_bus.streams import LIFE_CYCLE
-from tiltyard_cli.embedded.host import hosting
+from tiltyard_cli.embedded.host import run_services
 from tiltyard_cli.embedded.services import SERVICES
 
 CONTROL = ["deployment-manager", "gateway"]
@@ -111,7 +111,7 @@ async def attached(connection):
 @asynccontextmanager
 async def running(settings, names=SERVICES, **changes):
     async with (
-        hosting(settings.model_copy(update=changes), names) as installation,
+        run_services(settings.model_copy(update=changes), names) as installation,
         attached(installation.connection) as yard,
     ):
         yield yard

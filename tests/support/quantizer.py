@@ -11,7 +11,7 @@ import transformers
 from safetensors.torch import load_file, save_file
 
 from tiltyard import ModelSubmission
-from tiltyard_quantizer.standalone import quantize_alone
+from tiltyard_quantizer.standalone import quantize_standalone
 
 WEIGHTS = "model.safetensors"
 UP_PROJ = "model.layers.1.mlp.up_proj.weight"
@@ -37,7 +37,7 @@ def quantize(settings, tmp_path, monkeypatch):
             result.lines.append(line)
 
         submission = ModelSubmission(model_repo=str(repo), quantization_profile=profile)
-        result.report = await quantize_alone(
+        result.report = await quantize_standalone(
             submission, result.folder, settings.model_copy(update=changes), log, check_damage=check
         )
         return result

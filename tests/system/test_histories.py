@@ -8,7 +8,7 @@ from tests.support.installation import HELLO, predictors, running, stored
 from tests.support.servers import free_ports
 from tests.support.waiting import eventually
 from tiltyard_bus.streams import DEAD_LETTERS
-from tiltyard_cli.embedded.host import hosting
+from tiltyard_cli.embedded.host import run_services
 from tiltyard_cli.embedded.services import SERVICES
 from tiltyard_protocols.service_registry import open_services
 
@@ -92,10 +92,10 @@ async def test_a_teardown_at_any_stage_followed_at_once_by_a_redeploy_leaves_onl
         await interrupt("Reading team/model")
         hub.push("team/model", tiny_model, **{"config.json": b"a later commit, broken"})
         await interrupt(lambda record: record["stage"] == "upload")
-        async with hosting(settings, ["uploader"]):
+        async with run_services(settings, ["uploader"]):
             await interrupt("Started the predictor")
             await interrupt(lambda record: record["stage"] == "stress")
-            async with hosting(settings, ["stress-checker"]):
+            async with run_services(settings, ["stress-checker"]):
                 record = await yard.settled(name)
                 assert [event["run"] for event in await yard.until_events("service.removed", 2)] == [3, 4]
                 services = await open_services(yard.bus)

@@ -15,8 +15,8 @@ from tests.support.waiting import eventually
 from tiltyard.errors import PermanentError
 from tiltyard.events import BattleSide, BattleVoted, StageProgress
 from tiltyard_bus.streams import LIFE_CYCLE, VOTES
-from tiltyard_cli.embedded.host import hosting
-from tiltyard_cli.operations.replay import from_file, from_stream, replay, target_of
+from tiltyard_cli.embedded.host import run_services
+from tiltyard_cli.operations.replay import from_file, from_stream, replay, target_settings
 
 
 @pytest.fixture
@@ -47,7 +47,7 @@ async def test_a_replay_gives_the_same_books_and_a_home_that_works(
         await yard.act(b, "teardown")
         await yard.until_events("submission.torndown")
         before, live, board = await stored(yard.bus), await contents(settings), await yard.get("/leaderboard")
-        await replay(from_stream(yard.bus), in_postgres := target_of(postgres_url, settings))
+        await replay(from_stream(yard.bus), in_postgres := target_settings(postgres_url, settings))
         export = (await tiltyard("events", "export")).out
         some = await tiltyard("events", "export", "--submission", a, "--type", "battle.*,*.deployed", "--since", "1h")
         assert await stored(yard.bus) == before, "a replay has no side effects"
@@ -58,11 +58,11 @@ async def test_a_replay_gives_the_same_books_and_a_home_that_works(
 
     (file := tmp_path / "events.jsonl").write_text(export.replace("\n", "\r\n\r\n"), "utf-16")
     assert "cannot restore: keys" in (await tiltyard("events", "replay", file, "--into", tmp_path / "new")).out
-    new = target_of(str(tmp_path / "new"), settings)
+    new = target_settings(str(tmp_path / "new"), settings)
     assert await contents(new) == await contents(in_postgres) == live
     with pytest.raises(PermanentError, match="has data already"):
         await replay(from_file(file), new)
-    lines, other = export.splitlines(keepends=True), target_of(str(tmp_path / "other"), settings)
+    lines, other = export.splitlines(keepends=True), target_settings(str(tmp_path / "other"), settings)
     for cut in (lines[1:], lines[:-1], lines[:-5], lines[:3] + lines[4:], [export[:-9]]):
         file.write_text("".join(cut))
         with pytest.raises(PermanentError, match="truncated"):
@@ -137,10 +137,10 @@ async def test_lost_work_is_sent_again_and_work_that_nobody_takes_fails(settings
         lost = (await yard.post("/models/submit_function", {"url": endpoints.url, "model": "a"}))["submission_id"]
         await yard.until_events("submission.accepted", 2)
         await yard.bus.jetstream.purge_stream(LIFE_CYCLE.name, subject="submission.accepted")
-        async with hosting(settings.model_copy(update={"url": yard.connection.url}), ["deployer"]):
+        async with run_services(settings.model_copy(update={"url": yard.connection.url}), ["deployer"]):
             await yard.until(lost, lambda record: record["stage"] == "stress")
             with pytest.raises(PermanentError, match="Another deployer"):
-                async with hosting(settings, ["deployer"]):
+                async with run_services(settings, ["deployer"]):
                     pass
         record = await yard.settled(unserved, "failed")
     assert "The quantizer has shown no sign" in record["status_reason"] and record["reissues"] == {"quantize": 3}

@@ -152,10 +152,10 @@ def _rescore(service: str, submission_id: str, as_json: bool) -> None:
 
 
 def _replay_into(into: str, file: Path | None, partial: bool, as_json: bool) -> None:
-    from tiltyard_cli.operations.replay import Source, from_file, from_stream, replay, target_of
+    from tiltyard_cli.operations.replay import Source, from_file, from_stream, replay, target_settings
 
     gc.set_threshold(100_000)  # A batch is many objects, and none of them garbage until it is done.
-    target = target_of(into, load_settings())
+    target = target_settings(into, load_settings())
 
     async def replay_from(source: Source) -> None:
         report = await replay(source, target, partial=partial)

@@ -26,7 +26,7 @@ def quantize(
     as_json: Json = False,
 ) -> None:
     """Quantize a model into a folder. It needs no server."""
-    from tiltyard_quantizer.standalone import quantize_alone
+    from tiltyard_quantizer.standalone import quantize_standalone
 
     fields = {"revision": revision} | load_submission_fields(source) | {"quantization_profile": profile}
     submission = validate(ModelSubmission, fields)
@@ -39,7 +39,7 @@ def quantize(
         terminal.err.print(terminal.printable(line))
 
     async def main() -> None:
-        report = await quantize_alone(submission, folder, settings, print_progress, check_damage=not no_check)
+        report = await quantize_standalone(submission, folder, settings, print_progress, check_damage=not no_check)
         if as_json:
             terminal.print_json(report)
         else:

@@ -64,13 +64,13 @@ def judge(
     """Measure the safety judge against your labels. It needs no server."""
     rows = read_labelled(file)
     settings = load_settings()
-    from tiltyard_ff_scorer.judge_accuracy import try_judge
+    from tiltyard_ff_scorer.judge_accuracy import measure_judge
 
     async def print_progress(line: str) -> None:
         terminal.err.print(terminal.printable(line), style="dim")
 
     async def main() -> None:
-        report = await try_judge(rows, settings, print_progress, fit=fit or save, save=save)
+        report = await measure_judge(rows, settings, print_progress, fit=fit or save, save=save)
         if as_json:
             terminal.print_json(report)
         else:

@@ -11,7 +11,7 @@ import anyio.to_thread
 from tiltyard import Client
 from tiltyard_auth.sign_in_links import sign_in_link
 from tiltyard_cli.demo.walkthrough import Walkthrough, print_heading
-from tiltyard_cli.embedded.host import hosting
+from tiltyard_cli.embedded.host import run_services
 from tiltyard_cli.output.terminal import out
 from tiltyard_cli.signals import EXIT_INTERRUPTED, run_until_signalled
 from tiltyard_service.logs import configure_logging
@@ -60,7 +60,7 @@ async def _run(settings: Settings, keep: bool) -> None:
     started = time.monotonic()
     program = Path(sys.executable).parent / "tiltyard"
     print_heading("Starting NATS and the services")
-    async with hosting(settings) as installation:
+    async with run_services(settings) as installation:
         connection = installation.connection
         assert connection
         out.print(f"The gateway is at {connection.url}.")

@@ -49,7 +49,7 @@ class Installation:
 
 
 @asynccontextmanager
-async def hosting(settings: Settings, names: Collection[str] = SERVICES) -> AsyncIterator[Installation]:
+async def run_services(settings: Settings, names: Collection[str] = SERVICES) -> AsyncIterator[Installation]:
     """Start the services, and yield once they are ready. When the block ends they stop, as do all their children."""
     installation = Installation()
     checks: list[Check] = []
@@ -124,7 +124,7 @@ def _lock_home(settings: Settings) -> Iterator[None]:
 
 def run_all_services(settings: Settings) -> None:
     async def main() -> None:
-        async with hosting(settings) as installation:
+        async with run_services(settings) as installation:
             assert installation.connection
             out.print(f"Tiltyard is up at {installation.connection.url}. Ctrl-C stops it.")
             link = sign_in_link(installation.connection.url, installation.connection.api_key)
@@ -139,7 +139,7 @@ def run_all_services(settings: Settings) -> None:
 
 def run_service(name: str, settings: Settings) -> None:
     async def main() -> None:
-        async with hosting(settings, [name]) as installation:
+        async with run_services(settings, [name]) as installation:
             url = installation.connection.url if installation.connection else installation.probes
             log.info("Ready", service=name, url=url)
             await installation.wait_for_failure()

@@ -57,7 +57,7 @@ class ReplayReport(BaseModel):
         )
 
 
-def target_of(into: str, settings: Settings) -> Settings:
+def target_settings(into: str, settings: Settings) -> Settings:
     """Make the settings of the place to replay into, which is a database's URL or a home."""
     if "://" in into:
         target = settings.model_copy(update={"database_url": SecretStr(into)})

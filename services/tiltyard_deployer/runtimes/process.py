@@ -52,7 +52,7 @@ class ProcessRuntime:
         """Yields once the predictor is ready. Its processes are gone when the block ends."""
         settings = self._settings
         if service.role == "profiler":
-            self.allocator.allocate_replica(service.key, service.twin_key)
+            self.allocator.allocate_replica(service.key, service.serving_key)
         model_folder = await self._artifacts.fetch(service.model.artifact, self._download_folder(service))
         config = json.loads((model_folder / "config.json").read_bytes())
         async with AsyncExitStack() as stack:
@@ -87,7 +87,7 @@ class ProcessRuntime:
     def hardware(self, service: Service) -> Hardware:
         """A profiler's replica that has no placement of its own is given the serving replica's hardware."""
         is_placed = service.key in self.allocator.placements
-        return self.allocator.hardware(service.key if is_placed else service.twin_key)
+        return self.allocator.hardware(service.key if is_placed else service.serving_key)
 
     def last_log_lines(self, key: str) -> list[str]:
         return list(self._log_lines.get(key, ()))

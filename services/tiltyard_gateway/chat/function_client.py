@@ -8,7 +8,7 @@ from tiltyard.chat import Reply, cut_at_stop
 from tiltyard.errors import TiltyardError
 from tiltyard.generation import GenerationParams
 from tiltyard.submissions import FunctionSubmission
-from tiltyard_auth.function_hosts import key_for, require_allowed
+from tiltyard_auth.function_hosts import function_key, require_allowed
 from tiltyard_clients.openai_chat import request_chat_completion
 from tiltyard_gateway.chat.openai_format import as_messages
 from tiltyard_gateway.chat.task import ChatTask
@@ -28,7 +28,7 @@ class FunctionClient:
         request = _request(function.model, params, task)
         try:
             require_allowed(self._settings, function.url)  # The operator may have withdrawn the host since.
-            key = key_for(self._settings, function.url)
+            key = function_key(self._settings, function.url)
             reply = await request_chat_completion(self._http, function.url, key, request)
         except TiltyardError as error:
             raise ModelFailed(str(error)) from error

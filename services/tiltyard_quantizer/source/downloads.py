@@ -7,7 +7,7 @@ from pathlib import Path
 from tiltyard_quantizer.source.repository import SourceFile
 from tiltyard_tasks import cancel_and_wait
 
-Log = Callable[[str], Awaitable[None]]
+LogCallback = Callable[[str], Awaitable[None]]
 """Shows a line of progress to the submitter."""
 
 MAX_CONCURRENT_DOWNLOADS = 2
@@ -17,7 +17,7 @@ PROGRESS_SECONDS = 30.0
 class Downloader:
     """Fetches files in their order. Leaving its `async with` block cancels the downloads that are unfinished."""
 
-    def __init__(self, files: list[SourceFile], log: Log) -> None:
+    def __init__(self, files: list[SourceFile], log: LogCallback) -> None:
         self._files = {file.name: file for file in files}
         self._log = log
         self._tasks: dict[str, asyncio.Task[Path]] = {}

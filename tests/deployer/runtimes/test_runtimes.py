@@ -19,7 +19,7 @@ from tests.support.waiting import eventually
 from tiltyard.errors import PermanentError
 from tiltyard.events import ModelFacts
 from tiltyard_artifacts import open_artifacts
-from tiltyard_cli.embedded.host import hosting
+from tiltyard_cli.embedded.host import run_services
 from tiltyard_cli.embedded.services import SERVICES as ALL_SERVICES
 from tiltyard_deployer.placement.allocator import DeviceAllocator
 from tiltyard_deployer.runtimes.kserve.api_client import open_cluster
@@ -118,7 +118,7 @@ async def test_from_event_to_teardown_through_restarts_of_the_api_and_the_deploy
     )
     controller.stuck_pod_status = lambda name: None if name == "model-v1" else UNSCHEDULABLE
     async with running(settings, set(ALL_SERVICES) - {"deployer"}) as yard, AsyncExitStack() as deployer:
-        await deployer.enter_async_context(hosting(settings, ["deployer"]))
+        await deployer.enter_async_context(run_services(settings, ["deployer"]))
         await yard.bus.jetstream.publish("submission.requested", json.dumps({"model_repo": str(model)}).encode())
         name = (await yard.until_events("submission.accepted"))[0]["submission_id"]
         record = await yard.until_logged(name, "Profiling finished")
@@ -132,7 +132,7 @@ async def test_from_event_to_teardown_through_restarts_of_the_api_and_the_deploy
         await deployer.aclose()
         shown["metadata"] |= {"name": "orphan", "labels": shown["metadata"]["labels"] | {"tiltyard/service": "gone"}}
         assert (await controller.http.post(SERVICES, json=shown)).is_success
-        await deployer.enter_async_context(hosting(settings, ["deployer"]))
+        await deployer.enter_async_context(run_services(settings, ["deployer"]))
         await eventually(lambda: only("model-v1"))
         await asyncio.to_thread(cluster.server.kill)
         assert "model_output" in await yard.post(f"/models/{name}/chat", HELLO)

@@ -3,7 +3,7 @@ import pytest
 from tests.support.installation import CONTROL, HELLO, running
 from tests.support.manager import play_workers
 from tiltyard_auth.workers_key import workers_key
-from tiltyard_cli.embedded.host import hosting
+from tiltyard_cli.embedded.host import run_services
 
 
 @pytest.fixture
@@ -64,7 +64,7 @@ async def test_without_a_manager_a_request_gets_503_and_is_not_lost(settings, na
         request = {"json": {"model_repo": "a/b"}, "headers": {"Idempotency-Key": "once"}}
         response = await yard.http.post("/models/submit", **request)
         assert (response.status_code, "Idempotency-Key: once" in response.json()["detail"]) == (503, True)
-        async with hosting(settings, ["deployment-manager"]):
+        async with run_services(settings, ["deployment-manager"]):
             await yard.until_events("submission.accepted")
             assert (await yard.http.post("/models/submit", **request)).json() == {"submission_id": "a-b_v1"}
 

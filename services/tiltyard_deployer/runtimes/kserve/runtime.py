@@ -63,7 +63,7 @@ class KServeRuntime:
         gpus = choose_gpus(service.model, config, self._settings)
         self._hardware[service.key] = Hardware(gpu_counts={gpus.gpu or "GPU": gpus.count})
         if service.role == "profiler":
-            self.allocator.allocate_replica(service.key, service.twin_key)
+            self.allocator.allocate_replica(service.key, service.serving_key)
         await self.allocator.allocate(service.key, MemoryEstimate(model_bytes=0), on_wait)
         wakeup = Wakeup()
         self._wakeups[self._resource_name(service)] = wakeup
@@ -131,7 +131,7 @@ class KServeRuntime:
                 return address
             if problem and problem.unschedulable and service.role == "profiler":
                 await _retry_through_outage(partial(self.remove, service), log)
-                self._hardware[service.key] = self._hardware.get(service.twin_key, Hardware())
+                self._hardware[service.key] = self._hardware.get(service.serving_key, Hardware())
                 raise NoCapacity
             if (problem and problem.fatal) or time.monotonic() > deadline:
                 raise self._startup_error(service, problem)
