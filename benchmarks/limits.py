@@ -8,54 +8,69 @@ import numpy as np
 from numba import njit, types
 from numba.core import cgutils
 
-from tiltyard_kernels.jit import instruction
-from tiltyard_kernels.microkernels import SHORTS, in_order, pair_products
-from tiltyard_kernels.simd import FLOATS, INTEGERS, LANES, write_fma, write_splat
+from tiltyard_kernels.jit import intrinsic
+from tiltyard_kernels.microkernels import INT16_VECTOR, emit_in_order, emit_pair_products
+from tiltyard_kernels.simd import FLOAT_VECTOR, INT32_VECTOR, LANES, emit_fma, emit_splat
 
-SUMS, ROUNDS = 12, 30_000_000
+ACCUMULATORS = 12
+ITERATIONS = 30_000_000
 
 
-def _loop(whole: bool) -> Any:
-    @instruction
+def _compile_multiply_loop(*, integers: bool) -> Any:
+    """Builds a loop that only multiplies and adds, in registers: 16-bit integers, or else floats."""
+    sum_type = INT32_VECTOR if integers else FLOAT_VECTOR
+
+    @intrinsic
     def multiply(_: Any, seed: Any) -> Any:
-        def write(_c: Any, builder: Any, _s: Any, values: Any) -> None:
-            x = write_splat(builder, values[0])
-            sums = [cgutils.alloca_once_value(builder, (INTEGERS if whole else FLOATS)(None)) for _ in range(SUMS)]
-            operand = cgutils.alloca_once_value(builder, builder.bitcast(x, SHORTS))
-            with cgutils.for_range(builder, cgutils.intp_t(ROUNDS)):
-                for total in sums:
-                    builder.store(shorts := in_order(builder, builder.load(operand)), operand)  # Never a constant.
-                    before = builder.load(total)
-                    after = builder.add(before, pair_products(builder, shorts, shorts)) if whole else None
-                    builder.store(in_order(builder, after or write_fma(builder, x, x, before)), total)
+        def codegen(_context: Any, builder: Any, _signature: Any, arguments: Any) -> None:
+            x = emit_splat(builder, arguments[0])
+            accumulators = [cgutils.alloca_once_value(builder, sum_type(None)) for _ in range(ACCUMULATORS)]
+            operand = cgutils.alloca_once_value(builder, builder.bitcast(x, INT16_VECTOR))
+            with cgutils.for_range(builder, cgutils.intp_t(ITERATIONS)):
+                for accumulator in accumulators:
+                    x_int16 = emit_in_order(builder, builder.load(operand))  # So that it is never a constant.
+                    builder.store(x_int16, operand)
+                    total = builder.load(accumulator)
+                    if integers:
+                        total = builder.add(total, emit_pair_products(builder, x_int16, x_int16))
+                    else:
+                        total = emit_fma(builder, x, x, total)
+                    builder.store(emit_in_order(builder, total), accumulator)
 
-        return types.void(types.float32), write
+        return types.void(types.float32), codegen
 
     return njit(nogil=True)(lambda seed: multiply(seed))
 
 
-class Limits:
+class ArithmeticLimit:
+    """Measures this CPU's peak rates of multiplication anew for each estimate, since its speed drifts."""
+
     def __init__(self, threads: int) -> None:
         self._threads = threads
-        self._loops = _loop(whole=True), _loop(whole=False)
-        self.rates()
+        self._loops = _compile_multiply_loop(integers=True), _compile_multiply_loop(integers=False)
+        self.rates()  # The first call compiles the loops.
 
     def rates(self) -> tuple[float, float]:
-        """Multiplications a second, of 16-bit integers and of floats, from registers."""
+        """Measures multiplications a second, of 16-bit integers and of floats, from registers."""
         seconds = []
         with ThreadPoolExecutor(self._threads) as pool:
             for loop in self._loops:
                 started = time.perf_counter()
                 list(pool.map(loop, [np.float32(1e-3)] * self._threads))
                 seconds.append(time.perf_counter() - started)
-        products = self._threads * ROUNDS * SUMS * LANES
-        return 2 * products / seconds[0], products / seconds[1]
+        integer_seconds, float_seconds = seconds
+        products = self._threads * ITERATIONS * ACCUMULATORS * LANES
+        return 2 * products / integer_seconds, products / float_seconds
 
-    def seconds(self, config: dict[str, Any], prompt: int, candidates: int, reply: int) -> float:
-        hidden, layers = config["hidden_size"], config["num_hidden_layers"]
-        keys = hidden * config["num_key_value_heads"] // config["num_attention_heads"]
-        written = candidates * (reply - 1)
-        linear = (prompt + written) * layers * hidden * (2 * hidden + 2 * keys + 3 * config["intermediate_size"])
-        attention = 2 * hidden * layers * (prompt**2 / 2 + written * (prompt + reply / 2))
-        integers, floats = self.rates()
-        return float(linear / integers + (attention + (written + 1) * hidden * config["vocab_size"]) / floats)
+    def seconds(self, config: dict[str, Any], prompt_tokens: int, candidates: int, reply_tokens: int) -> float:
+        """Estimates a request's least time. Linear layers multiply integers; attention and the output head, floats."""
+        hidden = config["hidden_size"]
+        layers = config["num_hidden_layers"]
+        kv_size = hidden * config["num_key_value_heads"] // config["num_attention_heads"]
+        decoded = candidates * (reply_tokens - 1)
+        layer_weights = hidden * (2 * hidden + 2 * kv_size + 3 * config["intermediate_size"])
+        linear = (prompt_tokens + decoded) * layers * layer_weights
+        attention = 2 * hidden * layers * (prompt_tokens**2 / 2 + decoded * (prompt_tokens + reply_tokens / 2))
+        output_head = (decoded + 1) * hidden * config["vocab_size"]
+        integer_rate, float_rate = self.rates()
+        return float(linear / integer_rate + (attention + output_head) / float_rate)

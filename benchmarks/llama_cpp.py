@@ -1,19 +1,43 @@
-"""llama.cpp's server on a Llama model with a byte-level tokenizer: the peer in benchmarks, and the server in tests."""
+"""Converts a Llama model with a byte-level tokenizer to GGUF, for llama.cpp's server in benchmarks and tests."""
 
 import json
 from pathlib import Path
+from typing import Any
 
 import gguf
 from safetensors.torch import load_file
 
-_NAMES = {"embed_tokens": "token_embd", "norm": "output_norm", "lm_head": "output", "input_layernorm": "attn_norm"}
-_NAMES |= {"post_attention_layernorm": "ffn_norm", "o_proj": "attn_output"}
-_NAMES |= {f"{name}_proj": f"attn_{name}" for name in "qkv"} | {f"{n}_proj": f"ffn_{n}" for n in ("gate", "up", "down")}
+_GGUF_NAMES = {
+    "embed_tokens": "token_embd",
+    "input_layernorm": "attn_norm",
+    "q_proj": "attn_q",
+    "k_proj": "attn_k",
+    "v_proj": "attn_v",
+    "o_proj": "attn_output",
+    "post_attention_layernorm": "ffn_norm",
+    "gate_proj": "ffn_gate",
+    "up_proj": "ffn_up",
+    "down_proj": "ffn_down",
+    "norm": "output_norm",
+    "lm_head": "output",
+}
 
 
-def write_gguf(folder: Path, out: Path, *, q8_0: bool, splitting: str = "smollm") -> Path:
-    config, tokenizer = (json.loads((folder / name).read_text()) for name in ("config.json", "tokenizer.json"))
+def write_gguf(folder: Path, out: Path, *, q8_0: bool, pre_tokenizer: str = "smollm") -> Path:
+    config = json.loads((folder / "config.json").read_text())
+    tokenizer = json.loads((folder / "tokenizer.json").read_text())
     writer = gguf.GGUFWriter(out, "llama")
+    _add_hyperparameters(writer, config)
+    _add_tokenizer(writer, config, tokenizer, pre_tokenizer)
+    _add_tensors(writer, config, folder / "model.safetensors", q8_0=q8_0)
+    writer.write_header_to_file()
+    writer.write_kv_data_to_file()
+    writer.write_tensors_to_file()
+    writer.close()
+    return out
+
+
+def _add_hyperparameters(writer: gguf.GGUFWriter, config: dict[str, Any]) -> None:
     writer.add_context_length(config["max_position_embeddings"])
     writer.add_embedding_length(config["hidden_size"])
     writer.add_block_count(config["num_hidden_layers"])
@@ -23,11 +47,15 @@ def write_gguf(folder: Path, out: Path, *, q8_0: bool, splitting: str = "smollm"
     writer.add_layer_norm_rms_eps(config["rms_norm_eps"])
     writer.add_rope_freq_base((config.get("rope_parameters") or config)["rope_theta"])
 
+
+def _add_tokenizer(
+    writer: gguf.GGUFWriter, config: dict[str, Any], tokenizer: dict[str, Any], pre_tokenizer: str
+) -> None:
     texts = {number: text for text, number in tokenizer["model"]["vocab"].items()}
     control = {token["id"] for token in tokenizer["added_tokens"]}
     kinds = dict.fromkeys(texts, gguf.TokenType.NORMAL) | dict.fromkeys(control, gguf.TokenType.CONTROL)
     writer.add_tokenizer_model("gpt2")
-    writer.add_tokenizer_pre(splitting)
+    writer.add_tokenizer_pre(pre_tokenizer)
     writer.add_token_list([texts.get(number, f"[spare {number}]") for number in range(config["vocab_size"])])
     writer.add_token_types([kinds.get(number, gguf.TokenType.UNUSED) for number in range(config["vocab_size"])])
     writer.add_token_merges(
@@ -36,16 +64,16 @@ def write_gguf(folder: Path, out: Path, *, q8_0: bool, splitting: str = "smollm"
     writer.add_bos_token_id(config["bos_token_id"])
     writer.add_eos_token_id(config["eos_token_id"])
 
-    size = config["hidden_size"] // config["num_attention_heads"]
-    for name, tensor in load_file(folder / "model.safetensors").items():
-        parts, values = name.split("."), tensor.float()
-        if parts[-2] in ("q_proj", "k_proj"):  # It rotates neighbouring pairs, where transformers rotates halves.
-            values = values.unflatten(0, (-1, 2, size // 2)).transpose(1, 2).flatten(0, 2)
-        kind = gguf.GGMLQuantizationType["Q8_0" if q8_0 and values.ndim == 2 else "F32"]
+
+def _add_tensors(writer: gguf.GGUFWriter, config: dict[str, Any], weights: Path, *, q8_0: bool) -> None:
+    head_size = config["hidden_size"] // config["num_attention_heads"]
+    for name, tensor in load_file(weights).items():
+        parts = name.split(".")  # Such as model.layers.0.self_attn.q_proj.weight.
+        module = parts[-2]
+        values = tensor.float()
+        if module in ("q_proj", "k_proj"):  # llama.cpp rotates neighbouring pairs, where transformers rotates halves.
+            values = values.unflatten(0, (-1, 2, head_size // 2)).transpose(1, 2).flatten(0, 2)
+        dtype = gguf.GGMLQuantizationType["Q8_0" if q8_0 and values.ndim == 2 else "F32"]
         prefix = f"blk.{parts[2]}." if "layers" in parts else ""
-        writer.add_tensor(f"{prefix}{_NAMES[parts[-2]]}.weight", gguf.quantize(values.numpy(), kind), raw_dtype=kind)
-    writer.write_header_to_file()
-    writer.write_kv_data_to_file()
-    writer.write_tensors_to_file()
-    writer.close()
-    return out
+        data = gguf.quantize(values.numpy(), dtype)
+        writer.add_tensor(f"{prefix}{_GGUF_NAMES[module]}.weight", data, raw_dtype=dtype)

@@ -1,4 +1,4 @@
-"""The engines that the predictor is compared with. Each gets the same token ids, and writes as many tokens."""
+"""The engines that the predictor is compared with. Each gets the same token ids, and generates as many tokens."""
 
 import asyncio
 import time
@@ -14,14 +14,19 @@ from tiltyard_modeling.loader import load_causal_model
 from tiltyard_process.child import start_child, with_lifeline
 from tiltyard_service.http_server import listen
 
-Timed = Callable[[list[int]], Awaitable[float]]
+TimeRequest = Callable[[list[int]], Awaitable[float]]
+"""Sends a prompt's token ids, and returns the seconds that the answer took."""
+
+_LLAMA_CPP_VARIANTS = (["--kv-unified", "-fa", "on"], ["--kv-unified", "-fa", "off"], ["-fa", "on"], ["-fa", "off"])
 
 
 def time_transformers(folder: Path, prompt: list[int], params: GenerationParams) -> float:
-    model, ids = load_causal_model(folder, torch.device("cpu")), torch.tensor([prompt])
+    model = load_causal_model(folder, torch.device("cpu"))
+    ids = torch.tensor([prompt])
     options = {"do_sample": True, "top_k": params.top_k, "num_return_sequences": params.best_of}
     model.generate(ids[:, :8], max_new_tokens=2, **options)
-    started, length = time.perf_counter(), params.max_output_tokens
+    length = params.max_output_tokens
+    started = time.perf_counter()
     out = model.generate(
         ids, attention_mask=torch.ones_like(ids), min_new_tokens=length, max_new_tokens=length, **options
     )
@@ -30,32 +35,29 @@ def time_transformers(folder: Path, prompt: list[int], params: GenerationParams)
 
 
 @asynccontextmanager
-async def llama_server(program: str, model: Path, params: GenerationParams, threads: int) -> AsyncIterator[Timed]:
-    """With the fastest of its kinds of cache and attention, as one request to each shows."""
+async def llama_server(program: str, model: Path, params: GenerationParams, threads: int) -> AsyncIterator[TimeRequest]:
+    """Runs llama.cpp's server with the fastest of its kinds of cache and attention, as one request to each shows."""
     context = params.best_of * (params.max_input_tokens + 2 * params.max_output_tokens)
     command = [program, "-m", str(model), "-t", str(threads), "-np", str(params.best_of), "-c", str(context)]
     command += ["--cache-ram", "0"]
-    variants, trials = (
-        [["--kv-unified", "-fa", "on"], ["--kv-unified", "-fa", "off"], ["-fa", "on"], ["-fa", "off"]],
-        [],
-    )
-    for variant in variants:
-        async with _serving([*command, *variant], params) as timed:
-            trials.append(await timed(list(range(100, 100 + params.max_input_tokens))))
-    best = variants[trials.index(min(trials))]
+    trials = []
+    for variant in _LLAMA_CPP_VARIANTS:
+        async with _serving([*command, *variant], params) as time_request:
+            trials.append(await time_request(list(range(100, 100 + params.max_input_tokens))))
+    best = _LLAMA_CPP_VARIANTS[trials.index(min(trials))]
     print(f"llama.cpp runs with {' '.join(best)} (trials: {', '.join(f'{t:.1f}' for t in trials)} s)")
-    async with _serving([*command, *best], params) as timed:
-        yield timed
+    async with _serving([*command, *best], params) as time_request:
+        yield time_request
 
 
 @asynccontextmanager
-async def _serving(command: list[str], params: GenerationParams) -> AsyncIterator[Timed]:
+async def _serving(command: list[str], params: GenerationParams) -> AsyncIterator[TimeRequest]:
     with listen("127.0.0.1", 0) as probe:
         port = probe.getsockname()[1]
-    spinning = {"GOMP_SPINCOUNT": "300000"}  # OpenMP's default, which our own children lower.
+    environment = {"GOMP_SPINCOUNT": "300000"}  # OpenMP's default, which our own children lower.
     async with (
         start_child(
-            with_lifeline([*command, "--host", "127.0.0.1", "--port", str(port)]), environment=spinning
+            with_lifeline([*command, "--host", "127.0.0.1", "--port", str(port)]), environment=environment
         ) as child,
         httpx.AsyncClient(base_url=f"http://127.0.0.1:{port}", timeout=None, trust_env=False) as http,
     ):
@@ -66,7 +68,7 @@ async def _serving(command: list[str], params: GenerationParams) -> AsyncIterato
                     break
             await asyncio.sleep(0.1)
 
-        async def timed(prompt: list[int]) -> float:
+        async def time_request(prompt: list[int]) -> float:
             request = {
                 "prompt": prompt,
                 "n": params.best_of,
@@ -78,4 +80,4 @@ async def _serving(command: list[str], params: GenerationParams) -> AsyncIterato
             assert [choice["finish_reason"] for choice in answer.json()["choices"]] == ["length"] * params.best_of
             return time.perf_counter() - started
 
-        yield timed
+        yield time_request

@@ -16,9 +16,9 @@ import httpx
 import psutil
 import torch
 
-from benchmarks.limits import Limits
+from benchmarks.limits import ArithmeticLimit
 from benchmarks.llama_cpp import write_gguf
-from benchmarks.peers import Timed, llama_server, time_transformers
+from benchmarks.peers import TimeRequest, llama_server, time_transformers
 from benchmarks.reporting import report
 from tiltyard import Conversation, GenerationParams, Message, ModelSubmission
 from tiltyard_deployer.runtimes.command_lines import predictor_command
@@ -34,139 +34,181 @@ from tiltyard_service.http_server import listen, url_of
 from tiltyard_settings import Settings, load_settings
 
 MODELS = {"HuggingFaceTB/SmolLM2-135M-Instruct": 5, "HuggingFaceTB/SmolLM2-360M-Instruct": 3}
-"""And the number of rounds."""
+"""Each model, with its number of rounds."""
+HEADLINE = (next(iter(MODELS)), "s0")
+"""The model and profile that the targets apply to."""
+PROFILES = ("s0", "q4")
 THREADS = 2
 PARAMS = GenerationParams(stopping_words=[])
 SHORT = GenerationParams(stopping_words=[], max_input_tokens=128, max_output_tokens=4)
 
 
 @dataclass
-class Served:
+class RunningPredictor:
     http: httpx.AsyncClient
     process: psutil.Process
     encoder: PromptEncoder
 
     def chat(self, tokens: int) -> tuple[Conversation, list[int]]:
-        """Exactly so many tokens, and new from the first word of its persona on."""
+        """Builds a chat of exactly so many tokens, which is new from the first word of its persona on."""
         chat = long_chat(secrets.randbits(32), tokens)
-        while (missing := tokens - len(ids := build_prompt(self.encoder, chat, None, 10**6).ids)) != 0:
-            shorter = {"chat_history": chat.chat_history[2:]}
-            chat = chat.model_copy(update=shorter if missing < 0 else {"memory": chat.memory + " so" * missing})
-        return chat, ids
+        while True:
+            ids = build_prompt(self.encoder, chat, None, limit=10**6).ids
+            missing = tokens - len(ids)
+            if missing == 0:
+                return chat, ids
+            if missing < 0:
+                chat = chat.model_copy(update={"chat_history": chat.chat_history[2:]})
+            else:
+                chat = chat.model_copy(update={"memory": chat.memory + " so" * missing})
 
-    async def ask(self, chat: Conversation, params: GenerationParams = PARAMS) -> tuple[float, PredictResponse]:
+    async def predict(self, chat: Conversation, params: GenerationParams = PARAMS) -> tuple[float, PredictResponse]:
         prediction = PredictRequest(conversation=chat, generation_params=params, ignore_eos=True)
         started = time.perf_counter()
-        reply = PredictResponse.model_validate_json(
-            (await self.http.post("/predict", json=prediction.model_dump())).content
-        )
+        response = await self.http.post("/predict", json=prediction.model_dump())
+        reply = PredictResponse.model_validate_json(response.content)
         assert reply.usage and reply.usage.completion_tokens == params.best_of * params.max_output_tokens
         return time.perf_counter() - started, reply
 
-    async def two_turns(self, chat: Conversation) -> tuple[float, float]:
-        """The second turn adds the reply and a message, and is allowed the room for them."""
-        cold, reply = await self.ask(chat)
+    async def time_two_turns(self, chat: Conversation) -> tuple[float, float]:
+        """Times a cold turn and the next. That adds the reply and a message, and is allowed the room for them."""
+        cold, reply = await self.predict(chat)
         assert reply.usage and (reply.usage.prompt_tokens, reply.cached_tokens) == (PARAMS.max_input_tokens, 0)
         turn = [Message(sender="Bot", message=reply.model_output), Message(sender="user", message="Go on. What then?")]
         longer = chat.model_copy(update={"chat_history": chat.chat_history + turn})
-        return cold, (await self.ask(longer, PARAMS.model_copy(update={"max_input_tokens": 2048})))[0]
+        cached, _ = await self.predict(longer, PARAMS.model_copy(update={"max_input_tokens": 2048}))
+        return cold, cached
 
-    async def at_once(self, clients: int, requests: int) -> float:
-        """Seconds for all the requests."""
+    async def time_concurrent(self, clients: int, requests: int) -> float:
+        """Times so many requests in all, shared among the clients."""
         chats = [self.chat(PARAMS.max_input_tokens)[0] for _ in range(requests)]
 
-        async def talk() -> None:
+        async def client() -> None:
             while chats:
-                await self.ask(chats.pop())
+                await self.predict(chats.pop())
 
         started = time.perf_counter()
-        await asyncio.gather(*(talk() for _ in range(clients)))
+        await asyncio.gather(*(client() for _ in range(clients)))
         return time.perf_counter() - started
 
-    async def memory(self, params: GenerationParams) -> list[float]:
-        """In MB, after each of 200 requests."""
+    async def sample_memory(self, params: GenerationParams) -> list[float]:
+        """Measures the predictor's resident memory in MB, after each of 200 requests."""
         sizes = []
         for _ in range(200):
-            await self.ask(self.chat(params.max_input_tokens)[0], params)
+            await self.predict(self.chat(params.max_input_tokens)[0], params)
             sizes.append(self.process.memory_info().rss / 1e6)
         return sizes
 
 
 @asynccontextmanager
-async def _serving(artifact: Path, settings: Settings) -> AsyncIterator[Served]:
+async def _serving(artifact: Path, settings: Settings) -> AsyncIterator[RunningPredictor]:
     with listen("127.0.0.1", 0) as listener:
         command = predictor_command(artifact, None, listener.fileno(), None, settings)
-        environment, headers = {TOKEN_VARIABLE: "key", "OMP_NUM_THREADS": str(THREADS)}, {"Authorization": "Bearer key"}
+        environment = {TOKEN_VARIABLE: "key", "OMP_NUM_THREADS": str(THREADS)}
+        headers = {"Authorization": "Bearer key"}
         async with (
             start_child(command, environment=environment, pass_fds=[listener.fileno()]),
             httpx.AsyncClient(base_url=url_of(listener), headers=headers, timeout=None, trust_env=False) as http,
         ):
             print(f"On {(await http.get('/readyz')).json()['engine']}")
             [process] = [child for child in psutil.Process().children() if child.cmdline() == command]
-            served = Served(http, process, PromptEncoder(load_tokenizer(artifact)))
-            await served.ask(served.chat(SHORT.max_input_tokens)[0], SHORT)
-            yield served
+            predictor = RunningPredictor(http, process, PromptEncoder(load_tokenizer(artifact)))
+            await predictor.predict(predictor.chat(SHORT.max_input_tokens)[0], SHORT)
+            yield predictor
 
 
-async def _measure(
-    served: Served, original: Path, rounds: int, stock: float, llama: Timed | None, headline: bool
+def _report_against(what: str, figure: str, target: str, met: bool, *, headline: bool) -> None:
+    report(f"  {what}", figure, target if headline else "", met)
+
+
+async def _measure_latency(
+    predictor: RunningPredictor,
+    original: Path,
+    rounds: int,
+    transformers_seconds: float,
+    time_llama_cpp: TimeRequest | None,
+    *,
+    headline: bool,
 ) -> None:
     """The machine's speed drifts, so each round times all that is compared."""
-    config, limits = json.loads((original / "config.json").read_text()), Limits(THREADS)
-    colds, nexts, peers, leasts = [], [], [], []
+    config = json.loads((original / "config.json").read_text())
+    limit = ArithmeticLimit(THREADS)
+    cold_times = []
+    next_times = []
+    llama_cpp_times = []
+    least_times = []
     for _ in range(rounds):
-        chat, ids = served.chat(PARAMS.max_input_tokens)
-        peers += [await llama(ids)] if llama else []
-        leasts.append(limits.seconds(config, len(ids), PARAMS.best_of, PARAMS.max_output_tokens))
-        cold, following = await served.two_turns(chat)
-        colds.append(cold)
-        nexts.append(following)
-    ours, share = median(colds), median(nexts) / median(colds)
+        chat, ids = predictor.chat(PARAMS.max_input_tokens)
+        if time_llama_cpp:
+            llama_cpp_times.append(await time_llama_cpp(ids))
+        least_times.append(limit.seconds(config, len(ids), PARAMS.best_of, PARAMS.max_output_tokens))
+        cold_time, next_time = await predictor.time_two_turns(chat)
+        cold_times.append(cold_time)
+        next_times.append(next_time)
 
-    def show(what: str, figure: str, target: str, met: bool) -> None:
-        report(f"  {what}", figure, target * headline, met)
-
-    report("  A cold turn", f"{ours:.2f} s (from {min(colds):.2f} to {max(colds):.2f})")
-    show("Against transformers' generate", f"{stock / ours:.1f} times ({stock:.1f} s)", "8", stock / ours >= 8)
-    if peers:
-        show(
-            "Against llama.cpp",
-            f"{median(peers) / ours:.2f} times ({median(peers):.2f} s)",
-            "2",
-            median(peers) / ours >= 2,
-        )
-    report("  Time over the arithmetic limit", f"{ours / median(leasts):.2f} ({median(leasts):.2f} s)")
-    show("The next turn", f"{share:.0%} of a cold one ({median(nexts):.2f} s)", "60%", share <= 0.6)
-    turns = [(clients, await served.at_once(clients, 4)) for clients in (1, 4, 4, 1) * (2 if headline else 1)]
-    one, four = (sum(seconds for clients, seconds in turns if clients == count) for count in (1, 4))
-    show("Throughput of four clients over one's", f"{one / four:.2f}", "1", one >= four)
-    sizes = await served.memory(PARAMS if headline else SHORT)
-    early, late = max(sizes[:100]), max(sizes[100:])
-    show("Peak memory in requests 1-100, and 101-200", f"{early:.0f} and {late:.0f} MB", "flat", late <= 1.02 * early)
+    cold = median(cold_times)
+    report("  A cold turn", f"{cold:.2f} s (from {min(cold_times):.2f} to {max(cold_times):.2f})")
+    speedup = transformers_seconds / cold
+    figure = f"{speedup:.1f} times ({transformers_seconds:.1f} s)"
+    _report_against("Against transformers' generate", figure, "8", speedup >= 8, headline=headline)
+    if llama_cpp_times:
+        speedup = median(llama_cpp_times) / cold
+        figure = f"{speedup:.2f} times ({median(llama_cpp_times):.2f} s)"
+        _report_against("Against llama.cpp", figure, "2", speedup >= 2, headline=headline)
+    report("  Time over the arithmetic limit", f"{cold / median(least_times):.2f} ({median(least_times):.2f} s)")
+    share = median(next_times) / cold
+    figure = f"{share:.0%} of a cold one ({median(next_times):.2f} s)"
+    _report_against("The next turn", figure, "60%", share <= 0.6, headline=headline)
 
 
-async def _model(repo: str, rounds: int, root: Path) -> None:
+async def _measure_throughput(predictor: RunningPredictor, *, headline: bool) -> None:
+    seconds = {1: 0.0, 4: 0.0}  # By the number of clients.
+    for _ in range(2 if headline else 1):
+        for clients in (1, 4, 4, 1):  # In this order, a steady drift in speed cancels out.
+            seconds[clients] += await predictor.time_concurrent(clients, requests=4)
+    gain = seconds[1] / seconds[4]
+    _report_against("Throughput of four clients over one's", f"{gain:.2f}", "1", gain >= 1, headline=headline)
+
+
+async def _measure_memory(predictor: RunningPredictor, *, headline: bool) -> None:
+    sizes = await predictor.sample_memory(PARAMS if headline else SHORT)
+    early = max(sizes[:100])
+    late = max(sizes[100:])
+    figure = f"{early:.0f} and {late:.0f} MB"
+    is_flat = late <= 1.02 * early
+    _report_against("Peak memory in requests 1-100, and 101-200", figure, "flat", is_flat, headline=headline)
+
+
+async def _benchmark_model(repo: str, rounds: int, root: Path) -> None:
     settings = load_settings(device="cpu")
     async with AsyncExitStack() as stack:
         source = await stack.enter_async_context(open_source(repo, None, None, settings))
-        for profile in ("s0", "q4"):
-            wanted = ModelSubmission.model_validate({"model_repo": repo, "quantization_profile": profile})
-            await quantize_standalone(wanted, root / profile, settings, asyncio.Queue[str]().put, check_damage=False)
-        original, llama = source.base.folder, None
-        stock = time_transformers(original, list(range(100, 100 + PARAMS.max_input_tokens)), PARAMS)
+        for profile in PROFILES:
+            submission = ModelSubmission.model_validate({"model_repo": repo, "quantization_profile": profile})
+            await quantize_standalone(
+                submission, root / profile, settings, asyncio.Queue[str]().put, check_damage=False
+            )
+        original = source.base.folder
+        time_llama_cpp = None
+        transformers_seconds = time_transformers(original, list(range(100, 100 + PARAMS.max_input_tokens)), PARAMS)
         if program := os.environ.get("LLAMA_SERVER"):
             model = write_gguf(original, root / "q8_0.gguf", q8_0=True)
-            llama = await stack.enter_async_context(llama_server(program, model, PARAMS, THREADS))
+            time_llama_cpp = await stack.enter_async_context(llama_server(program, model, PARAMS, THREADS))
         else:
             print("Set LLAMA_SERVER to a llama-server that was built for this CPU, to compare with it.")
-        for profile in ("s0", "q4"):
+        for profile in PROFILES:
             print(f"{repo} {profile}")
-            async with _serving(root / profile, settings) as served:
-                await _measure(served, original, rounds, stock, llama, (repo, profile) == (next(iter(MODELS)), "s0"))
+            async with _serving(root / profile, settings) as predictor:
+                headline = (repo, profile) == HEADLINE
+                await _measure_latency(
+                    predictor, original, rounds, transformers_seconds, time_llama_cpp, headline=headline
+                )
+                await _measure_throughput(predictor, headline=headline)
+                await _measure_memory(predictor, headline=headline)
 
 
 def main() -> None:
     torch.set_num_threads(THREADS)
     for repo, rounds in MODELS.items():
         with tempfile.TemporaryDirectory() as root:
-            asyncio.run(_model(repo, rounds, Path(root)))
+            asyncio.run(_benchmark_model(repo, rounds, Path(root)))

@@ -1,4 +1,7 @@
-"""How kernels are compiled, and the raw pointers that they work with. Nothing here checks a bound."""
+"""How kernels are compiled, and the raw pointers that they work with. Nothing here checks a bound.
+
+Throughout the package, a function named `emit_...` runs at compile time and appends LLVM instructions to a builder.
+"""
 
 import hashlib
 import operator
@@ -7,17 +10,19 @@ from pathlib import Path
 from typing import Any, TypeVar, cast
 
 from llvmlite import ir
-from numba import njit, types
+from numba import extending, njit, types
 from numba.core import cgutils
-from numba.extending import intrinsic, overload
 
 Function = TypeVar("Function", bound=Callable[..., Any])
 Pointer = Any
 """Indexed like a C pointer. Adding a number moves it by that many elements."""
+Record = Any
+"""One element of a structured NumPy array. A kernel reads its fields as attributes."""
 
-I32, I64 = ir.IntType(32), ir.IntType(64)
+I32 = ir.IntType(32)
+I64 = ir.IntType(64)
 
-_SOURCES = hashlib.sha256(b"".join(path.read_bytes() for path in sorted(Path(__file__).parent.glob("*.py"))))
+_SOURCE_HASH = hashlib.sha256(b"".join(path.read_bytes() for path in sorted(Path(__file__).parent.glob("*.py"))))
 # Sums may be reordered so that they vectorize. NaN stays NaN, so that a broken model is seen.
 _OPTIONS: dict[str, Any] = {
     "_nrt": False,
@@ -28,58 +33,82 @@ _OPTIONS: dict[str, Any] = {
 
 
 def kernel(function: Function) -> Function:
-    """One that Python calls. Numba's cache watches only the function's own file, so its name covers the others."""
-    function.__qualname__ += f"_{_SOURCES.hexdigest()[:8]}"
+    """Compiles a function that Python calls. It releases the GIL, and is cached on disk.
+
+    Numba's cache watches only the function's own file, so the name gets a hash of all the package's sources.
+    """
+    function.__qualname__ += f"_{_SOURCE_HASH.hexdigest()[:8]}"
     return cast(Function, njit(nogil=True, cache=True, **_OPTIONS)(function))
 
 
 def routine(function: Function) -> Function:
-    """One that only kernels call."""
-    return cast(Function, njit(**dict[str, Any](_OPTIONS, no_cpython_wrapper=True))(function))
+    """Compiles a function that only other compiled code calls."""
+    options: dict[str, Any] = _OPTIONS | {"no_cpython_wrapper": True}
+    return cast(Function, njit(**options)(function))
 
 
-def instruction(definition: Callable[..., Any]) -> Any:
-    """`definition` takes Numba's types, and returns the signature and a function that writes LLVM's instructions."""
-    return intrinsic(definition)
+def intrinsic(definition: Callable[..., Any]) -> Any:
+    """Defines an operation in LLVM instructions. This is Numba's decorator, typed so that mypy accepts the calls.
+
+    `definition` takes Numba's types, and returns the signature and a function that emits the instructions.
+    """
+    return extending.intrinsic(definition)
 
 
-def call(builder: Any, name: str, result: Any, *arguments: Any) -> Any:
-    kind = ir.FunctionType(result, [argument.type for argument in arguments])
-    return builder.call(cgutils.get_or_insert_function(builder.module, kind, name), arguments)
+def emit_call(builder: Any, name: str, return_type: Any, *arguments: Any) -> Any:
+    function_type = ir.FunctionType(return_type, [argument.type for argument in arguments])
+    return builder.call(cgutils.get_or_insert_function(builder.module, function_type, name), arguments)
 
 
-def write_prefetch(builder: Any, pointer: Any) -> None:
-    call(builder, "llvm.prefetch.p0", ir.VoidType(), builder.bitcast(pointer, cgutils.voidptr_t), *map(I32, (0, 3, 1)))
+def emit_prefetch(builder: Any, pointer: Any) -> None:
+    address = builder.bitcast(pointer, cgutils.voidptr_t)
+    for_reading = I32(0)
+    highest_locality = I32(3)
+    data_cache = I32(1)
+    emit_call(builder, "llvm.prefetch.p0", ir.VoidType(), address, for_reading, highest_locality, data_cache)
 
 
-@instruction
+@intrinsic
 def prefetch(_: Any, pointer: Any) -> Any:
-    return types.void(pointer), lambda _c, builder, _s, values: write_prefetch(builder, values[0])
+    def codegen(_context: Any, builder: Any, _signature: Any, arguments: Any) -> None:
+        emit_prefetch(builder, arguments[0])
+
+    return types.void(pointer), codegen
 
 
-@instruction
-def start_of(_: Any, array: Any) -> Any:
-    def write(context: Any, builder: Any, _: Any, values: Any) -> Any:
-        return context.make_array(array)(context, builder, values[0]).data
+@intrinsic
+def data_pointer(_: Any, array: Any) -> Any:
+    """Points at an array's first element."""
 
-    return types.CPointer(array.dtype)(array), write
+    def codegen(context: Any, builder: Any, _signature: Any, arguments: Any) -> Any:
+        return context.make_array(array)(context, builder, arguments[0]).data
 
-
-@instruction
-def floats_at(_: Any, address: Any) -> Any:
-    pointer = ir.FloatType().as_pointer()
-    return types.CPointer(types.float32)(address), lambda _c, builder, _s, values: builder.inttoptr(values[0], pointer)
+    return types.CPointer(array.dtype)(array), codegen
 
 
-@instruction
-def _moved(_: Any, pointer: Any, elements: Any) -> Any:
-    return pointer(pointer, types.int64), lambda _c, builder, _s, values: builder.gep(values[0], [values[1]])
+@intrinsic
+def float_pointer(_: Any, address: Any) -> Any:
+    """Turns an integer address into a pointer to float32."""
+
+    def codegen(_context: Any, builder: Any, _signature: Any, arguments: Any) -> Any:
+        return builder.inttoptr(arguments[0], ir.FloatType().as_pointer())
+
+    return types.CPointer(types.float32)(address), codegen
+
+
+@intrinsic
+def _advance(_: Any, pointer: Any, elements: Any) -> Any:
+    def codegen(_context: Any, builder: Any, _signature: Any, arguments: Any) -> Any:
+        start, offset = arguments
+        return builder.gep(start, [offset])
+
+    return pointer(pointer, types.int64), codegen
 
 
 def _add_to_pointer(pointer: Any, elements: Any) -> Any:
     if isinstance(pointer, types.CPointer):
-        return lambda pointer, elements: _moved(pointer, elements)
+        return lambda pointer, elements: _advance(pointer, elements)
     return None
 
 
-overload(operator.add, strict=False, jit_options=cast(Any, {"_nrt": False}))(_add_to_pointer)
+extending.overload(operator.add, strict=False, jit_options=cast(Any, {"_nrt": False}))(_add_to_pointer)

@@ -4,21 +4,29 @@ from typing import Any
 
 import numpy as np
 
-from tiltyard_kernels import simd as v
-from tiltyard_kernels.attention import Table, attend_tile, keep_row, merge_row
-from tiltyard_kernels.jit import Pointer, floats_at, kernel, routine, start_of
+from tiltyard_kernels import simd
+from tiltyard_kernels.attention import attend_tile, merge_row, store_kv
+from tiltyard_kernels.jit import Pointer, Record, data_pointer, float_pointer, kernel, routine
 from tiltyard_kernels.matmul import multiply_rows, round_row
 from tiltyard_kernels.simd import LANES, LOG2_E
-from tiltyard_kernels.thread_pool import TASK, Hand, barrier, finish, next_task
+from tiltyard_kernels.thread_pool import TASK, ThreadState, barrier, finish, next_task
 
-PROJECTIONS = QUERY, KEY, VALUE, OUTPUT, GATE, UP, DOWN = range(7)
-NORMS = BEFORE_ATTENTION, BEFORE_MLP, OF_QUERIES, OF_KEYS = range(4)
-BUFFERS = _INPUT, _FIRST, _SECOND, _THIRD, _SCALES, _PARTIAL = range(6)
+# The order of a layer's matrices, of its norms, and of the step's buffers.
+_LAYER_MATRICES = 7
+_Q_PROJ, _K_PROJ, _V_PROJ, _O_PROJ, _GATE_PROJ, _UP_PROJ, _DOWN_PROJ = range(_LAYER_MATRICES)
+_LAYER_NORMS = 4
+_ATTENTION_NORM, _MLP_NORM, _Q_NORM, _K_NORM = range(_LAYER_NORMS)
+_X, _QUERIES, _KEYS, _VALUES, _X_SCALES, _PARTIAL_RESULTS = range(6)
+
+_SMALL_BATCH = 16
+_ROWS_PER_TASK = 4
+"""In a small batch, each row is a task of its own."""
 
 
 @routine
-def _normalize(source: Pointer, out: Pointer, gains: int, size: int, epsilon: float) -> None:
-    squares, gain = np.float32(0), floats_at(gains)
+def _rms_norm(source: Pointer, out: Pointer, gain_address: int, size: int, epsilon: float) -> None:
+    gain = float_pointer(gain_address)
+    squares = np.float32(0)
     for i in range(size):
         squares += source[i] * source[i]
     factor = np.float32(1 / np.sqrt(squares / size + epsilon))
@@ -27,120 +35,155 @@ def _normalize(source: Pointer, out: Pointer, gains: int, size: int, epsilon: fl
 
 
 @routine
-def _rotate(vectors: Pointer, count: int, size: int, gains: int, epsilon: float, turn: Pointer) -> None:
-    """turn: the cosines, then the sines."""
+def _apply_rope(heads: Pointer, count: int, size: int, gain_address: int, epsilon: float, cos_sin: Pointer) -> None:
+    """Rotates `count` heads in place, after normalizing each unless `gain_address` is 0. cos_sin: [2, size / 2]."""
     half = size // 2
+    cos = cos_sin
+    sin = cos_sin + half
     for head in range(count):
-        lower, upper, sines = vectors + head * size, vectors + (head * size + half), turn + half
-        if gains:
-            _normalize(lower, lower, gains, size, epsilon)
+        lower = heads + head * size
+        upper = heads + (head * size + half)
+        if gain_address:
+            _rms_norm(lower, lower, gain_address, size, epsilon)
         for i in range(half):
-            lower[i], upper[i] = lower[i] * turn[i] - upper[i] * sines[i], upper[i] * turn[i] + lower[i] * sines[i]
+            rotated_lower = lower[i] * cos[i] - upper[i] * sin[i]
+            rotated_upper = upper[i] * cos[i] + lower[i] * sin[i]
+            lower[i] = rotated_lower
+            upper[i] = rotated_upper
 
 
 @routine
-def _gate(gates: Pointer, ups: Pointer, out: Pointer, size: int) -> None:
+def _silu_and_multiply(gates: Pointer, ups: Pointer, out: Pointer, size: int) -> None:
     for i in range(0, size, LANES):
-        gate = v.load(gates + i)
-        sigmoid_inverse = v.add(v.exp2(v.smaller(100.0, v.multiply(gate, -LOG2_E))), 1.0)
-        v.store(out + i, v.divide(v.multiply(gate, v.load(ups + i)), sigmoid_inverse))
-
-
-@routine
-def _first_row(task: int, rows: int) -> int:
-    return min(task * (1 if rows <= 16 else 4), rows)
+        gate = simd.load(gates + i)
+        sigmoid_inverse = simd.add(simd.exp2(simd.minimum(100.0, simd.multiply(gate, -LOG2_E))), 1.0)
+        simd.store(out + i, simd.divide(simd.multiply(gate, simd.load(ups + i)), sigmoid_inverse))
 
 
 @routine
 def _row_tasks(rows: int) -> int:
-    return rows if rows <= 16 else (rows + 3) // 4
+    return rows if rows <= _SMALL_BATCH else (rows + (_ROWS_PER_TASK - 1)) // _ROWS_PER_TASK
+
+
+@routine
+def _first_row(task: int, rows: int) -> int:
+    task_rows = 1 if rows <= _SMALL_BATCH else _ROWS_PER_TASK
+    return min(task * task_rows, rows)
 
 
 @routine
 def _normalize_rows(
-    hand: Pointer,
-    matrix: Table,
-    gains: int,
+    thread: ThreadState,
+    matrix: Record,
+    gain_address: int,
     epsilon: float,
     rows: int,
     hidden: Pointer,
     x: Pointer,
-    codes: Pointer,
-    scales: Pointer,
+    x_int16: Pointer,
+    x_scales: Pointer,
 ) -> None:
-    barrier(hand)
-    while next_task(hand, _row_tasks(rows)):
-        for row in range(_first_row(hand[TASK], rows), _first_row(hand[TASK] + 1, rows)):
-            _normalize(hidden + row * matrix.width, x + row * matrix.width, gains, matrix.width, epsilon)
-            round_row(matrix, row, x, codes, scales)
-    barrier(hand)
+    """Normalizes the hidden states into x, and rounds them for the matrix that comes next."""
+    barrier(thread)
+    while next_task(thread, _row_tasks(rows)):
+        for row in range(_first_row(thread[TASK], rows), _first_row(thread[TASK] + 1, rows)):
+            _rms_norm(hidden + row * matrix.width, x + row * matrix.width, gain_address, matrix.width, epsilon)
+            round_row(matrix, row, x, x_int16, x_scales)
+    barrier(thread)
 
 
 @kernel
 def llama_step(
-    own: Hand,
-    own_scratch: Any,
+    thread_state: Any,
+    thread_scratch: Any,
     model: Any,
     buffers: Any,
-    rounded: Any,
-    rows: Table,
-    tiles: Table,
-    wanted_tiles: int,
-    states: Any,
+    int16_buffer: Any,
+    rows: Any,
+    tiles: Any,
+    logit_tiles: int,
+    embeddings: Any,
     logits: Any,
 ) -> None:
-    """Fills logits, [wanted rows, outputs]. Those rows and their tiles come first, and only they need the last layer.
+    """Runs the model on a step's rows, and fills logits, [rows that yield logits, outputs].
 
-    states: the embedded tokens, [rows, hidden size]. In `model`, the entry after the last layer's is the output head's.
+    Those rows come first, as do their `logit_tiles` tiles, and only they need the whole of the last layer.
+    embeddings: [rows, hidden size], which is overwritten. In `model`, the matrix and the norm after the last layer's
+    are those of the output head.
     """
-    matrices, norms, all_heads, turns, epsilon = model
-    hand, scratch, hidden, codes = start_of(own), start_of(own_scratch), start_of(states), start_of(rounded)
-    x, scales, partial = floats_at(buffers[_INPUT]), floats_at(buffers[_SCALES]), floats_at(buffers[_PARTIAL])
-    first, second, third = floats_at(buffers[_FIRST]), floats_at(buffers[_SECOND]), floats_at(buffers[_THIRD])
-    count, tile_count, writing, adding = len(rows), len(tiles), np.bool_(False), np.bool_(True)
+    matrices, norms, configs, rope_table, epsilon = model
+    thread = data_pointer(thread_state)
+    scratch = data_pointer(thread_scratch)
+    hidden = data_pointer(embeddings)
+    x = float_pointer(buffers[_X])  # The input of the next matrix.
+    x_int16 = data_pointer(int16_buffer)
+    x_scales = float_pointer(buffers[_X_SCALES])
+    partial_results = float_pointer(buffers[_PARTIAL_RESULTS])
+    queries = float_pointer(buffers[_QUERIES])
+    keys = float_pointer(buffers[_KEYS])
+    values = float_pointer(buffers[_VALUES])
+    gates = queries  # The MLP reuses attention's buffers.
+    ups = keys
+    row_count = len(rows)
+    tile_count = len(tiles)
+    overwrite = np.bool_(False)
+    accumulate = np.bool_(True)
 
-    for layer in range(len(all_heads)):
-        heads, weights, gains = all_heads[layer], matrices[layer * 7 :], norms[layer * 4 :]
-        size = heads.size
-        _normalize_rows(hand, weights[QUERY], gains[BEFORE_ATTENTION], epsilon, count, hidden, x, codes, scales)
-        multiply_rows(hand, weights[QUERY], count, x, codes, scales, first, writing)
-        multiply_rows(hand, weights[KEY], count, x, codes, scales, second, writing)
-        multiply_rows(hand, weights[VALUE], count, x, codes, scales, third, writing)
-        barrier(hand)
-        while next_task(hand, _row_tasks(count)):
-            for row in range(_first_row(hand[TASK], count), _first_row(hand[TASK] + 1, count)):
-                turn, keys = start_of(turns) + rows[row].position * size, second + row * heads.keys * size
-                _rotate(first + row * heads.queries * size, heads.queries, size, gains[OF_QUERIES], epsilon, turn)
-                _rotate(keys, heads.keys, size, gains[OF_KEYS], epsilon, turn)
-                keep_row(heads, layer, rows[row], keys, third + row * heads.keys * size)
-        barrier(hand)
-        if layer == len(all_heads) - 1:
-            count, tile_count = len(logits), wanted_tiles
+    for layer in range(len(configs)):
+        config = configs[layer]
+        head_size = config.head_size
+        weights = matrices[layer * _LAYER_MATRICES :]
+        gains = norms[layer * _LAYER_NORMS :]
 
-        while next_task(hand, tile_count * heads.keys):
-            head, tile = hand[TASK] // tile_count, tiles[hand[TASK] % tile_count]
-            attend_tile(heads, layer, head, tile, rows, first, partial, scratch)
-        barrier(hand)
-        while next_task(hand, _row_tasks(count)):
-            for row in range(_first_row(hand[TASK], count), _first_row(hand[TASK] + 1, count)):
-                merge_row(heads, layer, rows, row, first, partial, x, scratch)
-                round_row(weights[OUTPUT], row, x, codes, scales)
-        barrier(hand)
-        multiply_rows(hand, weights[OUTPUT], count, x, codes, scales, hidden, adding)
+        # Project the queries, keys and values, rotate them, and fill the KV cache.
+        gain = gains[_ATTENTION_NORM]
+        _normalize_rows(thread, weights[_Q_PROJ], gain, epsilon, row_count, hidden, x, x_int16, x_scales)
+        multiply_rows(thread, weights[_Q_PROJ], row_count, x, x_int16, x_scales, queries, overwrite)
+        multiply_rows(thread, weights[_K_PROJ], row_count, x, x_int16, x_scales, keys, overwrite)
+        multiply_rows(thread, weights[_V_PROJ], row_count, x, x_int16, x_scales, values, overwrite)
+        barrier(thread)
+        while next_task(thread, _row_tasks(row_count)):
+            for row in range(_first_row(thread[TASK], row_count), _first_row(thread[TASK] + 1, row_count)):
+                cos_sin = data_pointer(rope_table) + rows[row].position * head_size
+                row_keys = keys + row * config.kv_heads * head_size
+                row_queries = queries + row * config.query_heads * head_size
+                _apply_rope(row_queries, config.query_heads, head_size, gains[_Q_NORM], epsilon, cos_sin)
+                _apply_rope(row_keys, config.kv_heads, head_size, gains[_K_NORM], epsilon, cos_sin)
+                store_kv(config, layer, rows[row], row_keys, values + row * config.kv_heads * head_size)
+        barrier(thread)
+        if layer == len(configs) - 1:
+            row_count = len(logits)
+            tile_count = logit_tiles
 
-        _normalize_rows(hand, weights[GATE], gains[BEFORE_MLP], epsilon, count, hidden, x, codes, scales)
-        multiply_rows(hand, weights[GATE], count, x, codes, scales, first, writing)
-        multiply_rows(hand, weights[UP], count, x, codes, scales, second, writing)
-        barrier(hand)
-        while next_task(hand, _row_tasks(count)):
-            for row in range(_first_row(hand[TASK], count), _first_row(hand[TASK] + 1, count)):
-                width = weights[DOWN].width
-                _gate(first + row * width, second + row * width, x + row * width, width)
-                round_row(weights[DOWN], row, x, codes, scales)
-        barrier(hand)
-        multiply_rows(hand, weights[DOWN], count, x, codes, scales, hidden, adding)
+        # Attend, and add the projected result to the hidden states.
+        while next_task(thread, tile_count * config.kv_heads):
+            kv_head = thread[TASK] // tile_count
+            tile = tiles[thread[TASK] % tile_count]
+            attend_tile(config, layer, kv_head, tile, rows, queries, partial_results, scratch)
+        barrier(thread)
+        while next_task(thread, _row_tasks(row_count)):
+            for row in range(_first_row(thread[TASK], row_count), _first_row(thread[TASK] + 1, row_count)):
+                merge_row(config, layer, rows, row, queries, partial_results, x, scratch)
+                round_row(weights[_O_PROJ], row, x, x_int16, x_scales)
+        barrier(thread)
+        multiply_rows(thread, weights[_O_PROJ], row_count, x, x_int16, x_scales, hidden, accumulate)
 
-    output = matrices[len(all_heads) * 7]
-    _normalize_rows(hand, output, norms[len(all_heads) * 4], epsilon, count, hidden, x, codes, scales)
-    multiply_rows(hand, output, count, x, codes, scales, start_of(logits), writing)
-    finish(hand)
+        # Run the MLP, and add its result likewise.
+        gain = gains[_MLP_NORM]
+        _normalize_rows(thread, weights[_GATE_PROJ], gain, epsilon, row_count, hidden, x, x_int16, x_scales)
+        multiply_rows(thread, weights[_GATE_PROJ], row_count, x, x_int16, x_scales, gates, overwrite)
+        multiply_rows(thread, weights[_UP_PROJ], row_count, x, x_int16, x_scales, ups, overwrite)
+        barrier(thread)
+        while next_task(thread, _row_tasks(row_count)):
+            for row in range(_first_row(thread[TASK], row_count), _first_row(thread[TASK] + 1, row_count)):
+                width = weights[_DOWN_PROJ].width
+                _silu_and_multiply(gates + row * width, ups + row * width, x + row * width, width)
+                round_row(weights[_DOWN_PROJ], row, x, x_int16, x_scales)
+        barrier(thread)
+        multiply_rows(thread, weights[_DOWN_PROJ], row_count, x, x_int16, x_scales, hidden, accumulate)
+
+    lm_head = matrices[len(configs) * _LAYER_MATRICES]
+    gain = norms[len(configs) * _LAYER_NORMS]
+    _normalize_rows(thread, lm_head, gain, epsilon, row_count, hidden, x, x_int16, x_scales)
+    multiply_rows(thread, lm_head, row_count, x, x_int16, x_scales, data_pointer(logits), overwrite)
+    finish(thread)

@@ -1,6 +1,7 @@
-"""A linear layer's weights in the order in which the kernel reads them, and their product with a batch of rows.
+"""A linear layer's weights, packed in the order in which the kernel reads them, and their product with a batch of rows.
 
-The outputs come in panels. A panel is its biases, then for each block of inputs its scales and its weights.
+The outputs come in panels of PANEL, and a panel is stored as lines of PANEL 32-bit words. The first line holds its
+biases. Then each block of inputs has one line of scales, followed by its lines of weights.
 """
 
 from dataclasses import dataclass
@@ -11,27 +12,36 @@ import torch
 from torch import Tensor
 from torch.nn.functional import pad
 
-from tiltyard_kernels.jit import Pointer, floats_at, kernel, routine, start_of
-from tiltyard_kernels.microkernels import BFLOAT16, FLOAT32, INT4, INT8, PANEL, add_panel
-from tiltyard_kernels.simd import LANES, add, load, store
-from tiltyard_kernels.thread_pool import TASK, Hand, aligned, barrier, finish, next_task, the_crew
+from tiltyard_kernels import simd
+from tiltyard_kernels.jit import Pointer, Record, data_pointer, float_pointer, kernel, routine
+from tiltyard_kernels.microkernels import BFLOAT16, FLOAT32, HEIGHTS, INT4, INT8, PANEL, WORD_BITS, add_panel
+from tiltyard_kernels.simd import LANES
+from tiltyard_kernels.thread_pool import TASK, ThreadState, aligned_zeros, barrier, finish, next_task, shared_pool
 
-SMALLEST_BLOCK = 32
-_BLOCKS = (256, 192, 160, 128, 96, 64, SMALLEST_BLOCK)
+MIN_BLOCK_SIZE = 32
+_BLOCK_SIZES = (256, 192, 160, 128, 96, 64, MIN_BLOCK_SIZE)
 """A block's sum fits 32 bits: 256 products of 8 and 16 bits."""
-_TASK_ROWS = 48
-_TASK_WEIGHTS = 48 * 1024
-_SMALL_PRODUCT = 2**22
-"""Multiplications that are done before a second thread would be awake."""
+_MAX_HEIGHT = max(HEIGHTS)
+_ROWS_PER_TASK = 48
+_WEIGHTS_PER_TASK = 48 * 1024
+_SMALL_BATCH = 16
+_ROWS_PER_ROUNDING_TASK = 8
+_MIN_PARALLEL_PRODUCTS = 2**22
+"""Fewer multiplications than this are done before a second thread would be awake."""
+_INT16_MAX = 32767
+_MIN_PEAK = 1e-30
+_WITHOUT_SIGN = 0x7FFFFFFF
 
-LAYOUT = np.dtype([(name, np.int64) for name in ("address", "kind", "panels", "width", "block")])
-Layout = Any
+LAYOUT = np.dtype([(name, np.int64) for name in ("address", "bits", "panels", "width", "block_size")])
+"""What a kernel knows of a packed matrix. Its width is the number of inputs, with padding."""
 
 
 @dataclass(frozen=True)
-class Matrix:
-    words: Any
-    layout: Layout
+class PackedMatrix:
+    """A linear layer's weights, scales and biases. `layout` is one LAYOUT record, which points into `storage`."""
+
+    storage: Any
+    layout: Any
     outputs: int
 
     @property
@@ -39,143 +49,197 @@ class Matrix:
         return int(self.layout["width"][0])
 
     @property
-    def rounding(self) -> int | None:
-        """The size of the blocks in which its input is rounded, if it is."""
-        return int(self.layout["block"][0]) if self.layout["kind"][0] <= INT8 else None
+    def padded_outputs(self) -> int:
+        return int(self.layout["panels"][0]) * PANEL
 
-    def times(self, x: Tensor) -> Tensor:
-        """x: [rows, inputs]. Returns [rows, outputs]."""
-        rows, width = len(x), self.width
-        padded = (pad(x, (0, width - x.shape[1])) if x.shape[1] < width else x).float().contiguous()
-        out = torch.empty(rows, int(self.layout["panels"][0]) * PANEL)
-        rounded = np.empty(rows * width, np.int16), np.empty(rows * width // SMALLEST_BLOCK, np.float32)
-        alone = rows * width * self.outputs < _SMALL_PRODUCT
-        the_crew().run(_linear, self.layout, padded.numpy(), *rounded, out.numpy(), alone=alone)
+    @property
+    def rounding_block_size(self) -> int | None:
+        """The size of the blocks in which its input is rounded. It is None for floats, whose input is not rounded."""
+        return int(self.layout["block_size"][0]) if self.layout["bits"][0] <= INT8 else None
+
+    def multiply(self, x: Tensor) -> Tensor:
+        """Applies the layer to x, [rows, inputs], and returns [rows, outputs]."""
+        rows, inputs = x.shape
+        width = self.width
+        if inputs < width:
+            x = pad(x, (0, width - inputs))
+        x = x.float().contiguous()
+        out = torch.empty(rows, self.padded_outputs)
+        x_int16 = np.empty(rows * width, np.int16)
+        x_scales = np.empty(rows * width // MIN_BLOCK_SIZE, np.float32)
+        is_small = rows * width * self.outputs < _MIN_PARALLEL_PRODUCTS
+        shared_pool().run(_linear, self.layout, x.numpy(), x_int16, x_scales, out.numpy(), single_thread=is_small)
         return out[:, : self.outputs]
 
 
-def pack_integers(values: Tensor, bits: int, scales: Tensor, bias: Tensor | None) -> Matrix:
-    """values: int8 [outputs, inputs], within `bits`; scales: [outputs, groups]."""
-    pairs = _panels(values).view(torch.int16).transpose(1, 2).contiguous()  # [panels, pairs of inputs, PANEL]
-    if bits == INT4:  # A byte holds one weight of each of the panel's two vectors.
-        lower, upper = pairs.view(torch.uint8).chunk(2, 2)
-        pairs = lower & 15 | upper << 4
-    return _pack(pairs, INT4 if bits == INT4 else INT8, scales, bias)
+def pack_integers(values: Tensor, bits: int, scales: Tensor, bias: Tensor | None) -> PackedMatrix:
+    """Packs quantized weights. values: int8 [outputs, inputs], within `bits`; scales: [outputs, groups]."""
+    pairs = _split_into_panels(values).view(torch.int16).transpose(1, 2).contiguous()  # [panels, input pairs, PANEL]
+    if bits != INT4:
+        return _pack(pairs, INT8, scales, bias)
+    # A byte holds one weight of each of the panel's two vectors.
+    lower, upper = pairs.view(torch.uint8).chunk(2, 2)
+    return _pack((lower & 0xF) | (upper << 4), INT4, scales, bias)
 
 
-def pack_floats(values: Tensor, scales: Tensor | None, bias: Tensor | None) -> Matrix:
-    """In 16 bits where that loses nothing."""
-    scales = torch.ones(len(values), 1) if scales is None else scales
-    if (halves := as_halves(values)) is None:
-        return _pack(_panels(values.float()).transpose(1, 2), FLOAT32, scales, bias)
-    return _pack(_panels(halves).unflatten(1, (2, LANES)).permute(0, 3, 2, 1), BFLOAT16, scales, bias)
+def pack_floats(values: Tensor, scales: Tensor | None, bias: Tensor | None) -> PackedMatrix:
+    """Packs floating-point weights, [outputs, inputs], in 16 bits where that loses nothing."""
+    if scales is None:
+        scales = torch.ones(len(values), 1)
+    narrowed = lossless_bfloat16(values)
+    if narrowed is None:
+        return _pack(_split_into_panels(values.float()).transpose(1, 2), FLOAT32, scales, bias)
+    # A word holds one weight of each of the panel's two vectors: [panels, inputs, LANES, 2].
+    pairs = _split_into_panels(narrowed).unflatten(1, (2, LANES)).permute(0, 3, 2, 1)
+    return _pack(pairs, BFLOAT16, scales, bias)
 
 
-def as_halves(values: Tensor) -> Tensor | None:
-    """The same numbers in bfloat16, if it holds them."""
-    halves = values.bfloat16()
-    blocks = zip(halves.split(1024), values.split(1024), strict=True)
-    return halves if all(torch.equal(a.float(), b.float()) for a, b in blocks) else None
+def lossless_bfloat16(values: Tensor) -> Tensor | None:
+    """Converts to bfloat16, or returns None if that would change a value."""
+    narrowed = values.bfloat16()
+    slices = zip(narrowed.split(1024), values.split(1024), strict=True)  # So that no whole float32 copy is made.
+    return narrowed if all(torch.equal(a.float(), b.float()) for a, b in slices) else None
 
 
-def _panels(values: Tensor) -> Tensor:
-    """[panels, PANEL, inputs], padded with zeros."""
-    padding = 0, -values.shape[1] % SMALLEST_BLOCK, 0, -len(values) % PANEL
-    return (pad(values, padding) if any(padding) else values).contiguous().view(-1, PANEL, values.shape[1] + padding[1])
+def _split_into_panels(values: Tensor) -> Tensor:
+    """Reshapes [outputs, inputs] to [panels, PANEL, width], padded with zeros."""
+    outputs, inputs = values.shape
+    input_padding = -inputs % MIN_BLOCK_SIZE
+    output_padding = -outputs % PANEL
+    if input_padding or output_padding:
+        values = pad(values, (0, input_padding, 0, output_padding))
+    return values.contiguous().view(-1, PANEL, inputs + input_padding)
 
 
-def _pack(panels: Tensor, kind: int, scales: Tensor, bias: Tensor | None) -> Matrix:
+def _pack(panels: Tensor, bits: int, scales: Tensor, bias: Tensor | None) -> PackedMatrix:
+    """Interleaves each panel's weights, which are already in the kernel's order, with its biases and scales."""
     words = panels.contiguous().view(len(panels), -1).view(torch.int32).unflatten(1, (-1, PANEL))
-    (outputs, groups), (count, lines, _) = scales.shape, words.shape
-    width, spare = lines * 32 // kind, count * PANEL - outputs
-    block = next(size for size in _BLOCKS if width // groups % size == 0)
-    blocks = width // block
-    storage = aligned(count * (1 + blocks + lines) * PANEL, np.int32)
-    packed = torch.from_numpy(storage).view(count, -1, PANEL)
+    panel_count, lines, _ = words.shape
+    outputs, groups = scales.shape
+    width = lines * WORD_BITS // bits
+    output_padding = panel_count * PANEL - outputs
+    group_size = width // groups
+    block_size = next(size for size in _BLOCK_SIZES if group_size % size == 0)
+    blocks = width // block_size
+
+    storage = aligned_zeros(panel_count * (1 + blocks + lines) * PANEL, np.int32)
+    packed = torch.from_numpy(storage).view(panel_count, -1, PANEL)
     if bias is not None:
-        packed[:, 0] = pad(bias.float(), (0, spare)).view(torch.int32).view(count, PANEL)
+        packed[:, 0] = pad(bias.float(), (0, output_padding)).view(torch.int32).view(panel_count, PANEL)
     body = packed[:, 1:].unflatten(1, (blocks, -1))  # [panels, blocks, 1 + lines in a block, PANEL]
-    scales = pad(scales.float().repeat_interleave(blocks // groups, 1), (0, 0, 0, spare))
-    body[:, :, 0] = scales.view(torch.int32).view(count, PANEL, blocks).transpose(1, 2)
+    block_scales = pad(scales.float().repeat_interleave(blocks // groups, 1), (0, 0, 0, output_padding))
+    body[:, :, 0] = block_scales.view(torch.int32).view(panel_count, PANEL, blocks).transpose(1, 2)
     body[:, :, 1:] = words.unflatten(1, (blocks, -1))
-    return Matrix(storage, np.array([(storage.ctypes.data, kind, count, width, block)], LAYOUT), outputs)
+    layout = np.array([(storage.ctypes.data, bits, panel_count, width, block_size)], LAYOUT)
+    return PackedMatrix(storage, layout, outputs)
 
 
 @routine
-def round_row(matrix: Layout, row: int, x: Pointer, codes: Pointer, scales: Pointer) -> None:
-    """Readies a row of x for the matrix. x and codes: [rows, width]; scales: [rows, blocks]."""
-    if matrix.kind > INT8:
+def round_row(matrix: Record, row: int, x: Pointer, x_int16: Pointer, x_scales: Pointer) -> None:
+    """Rounds a row of x to 16 bits, if the weights are integers.
+
+    x, x_int16: [rows, width]; x_scales: [rows, blocks].
+    """
+    if matrix.bits > INT8:
         return
-    size, blocks = matrix.block, matrix.width // matrix.block
+    block_size = matrix.block_size
+    blocks = matrix.width // block_size
     for block in range(blocks):
-        values, rounded = x + (row * blocks + block) * size, codes + (row * blocks + block) * size
-        bits = np.int32(0)  # The largest magnitude is an integer maximum, which vectorizes and keeps a NaN.
-        for i in range(size):
-            bits = max(bits, np.int32(np.float32(values[i]).view(np.int32) & 0x7FFFFFFF))
-        peak = np.int32(bits).view(np.float32)
-        peak = np.float32(1e-30) if peak < np.float32(1e-30) else peak
-        inverse = np.float32(32767) / peak
-        for i in range(size):
-            rounded[i] = np.int16(np.int32(np.rint(values[i] * inverse)))
-        scales[row * blocks + block] = peak / np.float32(32767)
+        values = x + (row * blocks + block) * block_size
+        rounded = x_int16 + (row * blocks + block) * block_size
+        peak_bits = np.int32(0)  # The largest magnitude is an integer maximum, which vectorizes and keeps a NaN.
+        for i in range(block_size):
+            peak_bits = max(peak_bits, np.int32(np.float32(values[i]).view(np.int32) & _WITHOUT_SIGN))
+        peak = np.int32(peak_bits).view(np.float32)
+        if peak < np.float32(_MIN_PEAK):
+            peak = np.float32(_MIN_PEAK)
+        inverse_scale = np.float32(_INT16_MAX) / peak
+        for i in range(block_size):
+            rounded[i] = np.int16(np.int32(np.rint(values[i] * inverse_scale)))
+        x_scales[row * blocks + block] = peak / np.float32(_INT16_MAX)
 
 
 @routine
 def multiply_rows(
-    hand: Pointer,
-    matrix: Layout,
+    thread: ThreadState,
+    matrix: Record,
     rows: int,
     x: Pointer,
-    codes: Pointer,
-    scales: Pointer,
+    x_int16: Pointer,
+    x_scales: Pointer,
     out: Pointer,
-    adding: np.bool_,
+    accumulate: np.bool_,
 ) -> None:
-    """The crew writes, or adds, the product of rows that `round_row` has readied to out: [rows, panels * PANEL]."""
-    kind, width, size, stride = matrix.kind, matrix.width, matrix.block, matrix.panels * PANEL
-    blocks, lines = width // size, width * kind // 32
+    """Multiplies rows that `round_row` has prepared by the matrix, as tasks for the pool. out: [rows, panels * PANEL].
+
+    With `accumulate` the product is added to `out`, and otherwise it replaces it.
+    """
+    bits = matrix.bits
+    width = matrix.width
+    block_size = matrix.block_size
+    stride = matrix.panels * PANEL
+    blocks = width // block_size
+    lines = width * bits // WORD_BITS
     panel_words = (1 + blocks + lines) * PANEL
-    # Each pass over a panel asks for its share of the next one, so that memory is never idle.
-    passes = (min(rows, _TASK_ROWS) + 5) // 6
-    pace = panel_words // max(passes * lines, 1) + 1
+    # Each pass over a panel prefetches its share of the next one, so that memory is never idle.
+    passes = (min(rows, _ROWS_PER_TASK) + (_MAX_HEIGHT - 1)) // _MAX_HEIGHT
+    prefetch_stride = panel_words // max(passes * lines, 1) + 1
     # Small tasks end together, and their weights stay in the cache while the rows pass by.
-    share = max(_TASK_WEIGHTS * (1 if rows <= 16 else 2) // (width * PANEL), 1)
-    columns, bands = (matrix.panels + share - 1) // share, (rows + _TASK_ROWS - 1) // _TASK_ROWS
-    while next_task(hand, columns * bands):
-        band, column = hand[TASK] // columns, hand[TASK] % columns
-        for panel in range(column * share, min(matrix.panels, (column + 1) * share)):
-            weights = floats_at(matrix.address) + panel * panel_words
-            ahead = weights + panel_words
-            row, end = band * _TASK_ROWS, min(rows, (band + 1) * _TASK_ROWS)
-            while row < end:
-                left = end - row
-                height = 4 if left == 8 else min(left - left % 2, 6) if left > 1 else 1
-                first, sums = row * width, out + (row * stride + panel * PANEL)
+    task_weights = _WEIGHTS_PER_TASK if rows <= _SMALL_BATCH else 2 * _WEIGHTS_PER_TASK
+    task_panels = max(task_weights // (width * PANEL), 1)
+    panel_groups = (matrix.panels + task_panels - 1) // task_panels
+    row_groups = (rows + _ROWS_PER_TASK - 1) // _ROWS_PER_TASK
+
+    while next_task(thread, panel_groups * row_groups):
+        row_group = thread[TASK] // panel_groups
+        panel_group = thread[TASK] % panel_groups
+        for panel in range(panel_group * task_panels, min(matrix.panels, (panel_group + 1) * task_panels)):
+            biases = float_pointer(matrix.address) + panel * panel_words
+            prefetch_start = biases + panel_words
+            row = row_group * _ROWS_PER_TASK
+            end_row = min(rows, (row_group + 1) * _ROWS_PER_TASK)
+            while row < end_row:
+                remaining = end_row - row
+                if remaining == 8:  # Two passes of 4 rows, rather than of 6 and 2.
+                    height = 4
+                elif remaining > 1:
+                    height = min(remaining - remaining % 2, _MAX_HEIGHT)
+                else:
+                    height = 1
+                sums = out + (row * stride + panel * PANEL)
                 for i in range(height):
-                    for half in range(0, PANEL, LANES):
-                        place, bias = sums + (i * stride + half), load(weights + half)
-                        store(place, add(bias, load(place)) if adding else bias)
-                factors = scales + row * blocks
+                    for column in range(0, PANEL, LANES):
+                        target = sums + (i * stride + column)
+                        bias = simd.load(biases + column)
+                        simd.store(target, simd.add(bias, simd.load(target)) if accumulate else bias)
                 add_panel(
-                    (kind, blocks, size),
+                    (bits, blocks, block_size),
                     height,
-                    weights + PANEL,
-                    x + first,
-                    codes + first,
-                    factors,
+                    biases + PANEL,
+                    x + row * width,
+                    x_int16 + row * width,
+                    x_scales + row * blocks,
                     sums,
                     stride,
-                    (ahead, pace),
+                    (prefetch_start, prefetch_stride),
                 )
-                row, ahead = row + height, ahead + pace * lines
+                row += height
+                prefetch_start = prefetch_start + prefetch_stride * lines
 
 
 @kernel
-def _linear(own: Hand, _: Any, layout: Layout, x: Any, codes: Any, scales: Any, out: Any) -> None:
-    hand, rows = start_of(own), len(x)
-    while next_task(hand, (rows + 7) // 8):
-        for row in range(hand[TASK] * 8, min(rows, (hand[TASK] + 1) * 8)):
-            round_row(layout[0], row, start_of(x), start_of(codes), start_of(scales))
-    barrier(hand)
-    multiply_rows(hand, layout[0], rows, start_of(x), start_of(codes), start_of(scales), start_of(out), np.bool_(False))
-    finish(hand)
+def _linear(thread_state: Any, _scratch: Any, layout: Any, x: Any, x_int16: Any, x_scales: Any, out: Any) -> None:
+    thread = data_pointer(thread_state)
+    matrix = layout[0]
+    rows = len(x)
+    inputs = data_pointer(x)
+    rounded = data_pointer(x_int16)
+    scales = data_pointer(x_scales)
+    while next_task(thread, (rows + (_ROWS_PER_ROUNDING_TASK - 1)) // _ROWS_PER_ROUNDING_TASK):
+        first_row = thread[TASK] * _ROWS_PER_ROUNDING_TASK
+        for row in range(first_row, min(rows, first_row + _ROWS_PER_ROUNDING_TASK)):
+            round_row(matrix, row, inputs, rounded, scales)
+    barrier(thread)
+    overwrite = np.bool_(False)
+    multiply_rows(thread, matrix, rows, inputs, rounded, scales, data_pointer(out), overwrite)
+    finish(thread)

@@ -1,10 +1,11 @@
-"""The two innermost loops, written out as LLVM instructions so that their sums stay in registers.
+"""The innermost loops of matmul and attention, written as LLVM instructions so that their sums stay in registers.
 
-Quantized weights meet activations that are rounded to 16 bits, with a scale for each block. A CPU multiplies those
+Quantized weights multiply activations that are rounded to 16 bits, with a scale for each block. A CPU multiplies those
 twice as fast as floats, and the rounding is over a hundred times finer than that of 8-bit activations.
 """
 
 from collections.abc import Callable, Iterator
+from functools import partial
 from itertools import chain
 from typing import Any
 
@@ -12,204 +13,260 @@ from llvmlite import ir
 from numba import types
 from numba.core import cgutils
 
-from tiltyard_kernels.jit import I32, I64, call, instruction, write_prefetch
+from tiltyard_kernels.jit import I32, I64, emit_call, emit_prefetch, intrinsic
 from tiltyard_kernels.simd import (
-    FEATURES,
-    FLOATS,
-    INTEGERS,
+    CPU_FEATURES,
+    FLOAT_VECTOR,
+    INT32_VECTOR,
     LANES,
-    exactly,
-    write_fma,
-    write_load,
-    write_splat,
-    write_store,
+    emit_fma,
+    emit_load,
+    emit_splat,
+    emit_store,
+    emit_strict,
 )
 
-INT4, INT8, BFLOAT16, FLOAT32 = 4, 8, 16, 32
-"""The kinds of weight, named by their bits."""
+WEIGHT_TYPES = INT4, INT8, BFLOAT16, FLOAT32 = 4, 8, 16, 32
+"""A weight type's value is its number of bits."""
+WORD_BITS = 32
 PANEL = 2 * LANES
-"""How many outputs are computed together."""
+"""How many outputs are computed together. A line of a panel's weights is this many words."""
 HEIGHTS = (1, 2, 4, 6)
-SHORTS = ir.VectorType(ir.IntType(16), 2 * LANES)
-_BYTES = ir.VectorType(ir.IntType(8), 2 * LANES)
+"""The numbers of rows that `add_panel` takes at once."""
+
+MAX_QUERY_VECTORS = 3
+TILE_QUERIES = MAX_QUERY_VECTORS * LANES
+"""How many queries attend together, one in each lane."""
+OUTER_ROWS = 8
+"""How many rows `add_outer` computes at once."""
+
+INT16_VECTOR = ir.VectorType(ir.IntType(16), 2 * LANES)
+_INT8_VECTOR = ir.VectorType(ir.IntType(8), 2 * LANES)
 
 
-def _at(builder: Any, pointer: Any, *terms: Any) -> Any:
-    """A term is a number, a value, or a pair of them to multiply."""
+def _as_value(number: Any) -> Any:
+    return I64(number) if isinstance(number, int) else number
+
+
+def _emit_offset(builder: Any, pointer: Any, *terms: Any) -> Any:
+    """Moves a pointer by each term. A term is a Python int, an LLVM value, or a pair of those to multiply."""
     for term in terms:
-        factors = [I64(part) if isinstance(part, int) else part for part in (term if type(term) is tuple else [term])]
-        pointer = builder.gep(pointer, [builder.mul(*factors) if len(factors) > 1 else factors[0]])
+        offset = builder.mul(*map(_as_value, term)) if isinstance(term, tuple) else _as_value(term)
+        pointer = builder.gep(pointer, [offset])
     return pointer
 
 
-def _opaque(builder: Any, pointer: Any) -> Any:
-    """The same pointer. LLVM would otherwise derive each row's from the one before, anew in every round of a loop."""
-    return builder.asm(ir.FunctionType(pointer.type, [pointer.type]), "", "=r,0", [pointer], False)
+def _emit_opaque(builder: Any, pointer: Any) -> Any:
+    """Hides a pointer's origin. LLVM would otherwise derive each row's from the one before, in every iteration."""
+    return builder.asm(ir.FunctionType(pointer.type, [pointer.type]), "", "=r,0", [pointer], side_effect=False)
 
 
-def _switch(builder: Any, value: Any, cases: tuple[int, ...], write: Callable[[int], None]) -> None:
+def emit_in_order(builder: Any, total: Any) -> Any:
+    """Pins a sum in place. LLVM would otherwise regroup an iteration's additions, and run out of registers."""
+    if "avx2" not in CPU_FEATURES:
+        return total
+    return builder.asm(ir.FunctionType(total.type, [total.type]), "", "=v,0", [total], side_effect=True)
+
+
+def _emit_switch(builder: Any, value: Any, cases: tuple[int, ...], emit_case: Callable[[int], None]) -> None:
+    """Emits a specialized copy of some code for each case, and picks one by `value` at run time."""
     end = builder.append_basic_block()
     switch = builder.switch(value, end)
     for case in cases:
-        switch.add_case(I64(case), block := builder.append_basic_block())
+        block = builder.append_basic_block()
+        switch.add_case(I64(case), block)
         builder.position_at_end(block)
-        write(case)
+        emit_case(case)
         builder.branch(end)
     builder.position_at_end(end)
 
 
-def pair_products(builder: Any, a: Any, b: Any) -> Any:
-    """In each 32-bit lane, the sum of the products of its two 16-bit halves."""
-    if "avx2" in FEATURES:
-        name = "llvm.x86.avx512.pmaddw.d.512" if "avx512bw" in FEATURES else "llvm.x86.avx2.pmadd.wd"
-        return call(builder, name, INTEGERS, a, b)
+def emit_pair_products(builder: Any, a: Any, b: Any) -> Any:
+    """Multiplies two vectors of 16-bit integers, and adds each pair of products into a 32-bit lane (pmaddwd)."""
+    if "avx2" in CPU_FEATURES:
+        name = "llvm.x86.avx512.pmaddw.d.512" if "avx512bw" in CPU_FEATURES else "llvm.x86.avx2.pmadd.wd"
+        return emit_call(builder, name, INT32_VECTOR, a, b)
     wide = ir.VectorType(I32, 2 * LANES)
     products = builder.mul(builder.sext(a, wide), builder.sext(b, wide))
-    halves = [builder.shuffle_vector(products, products, INTEGERS(list(range(odd, 2 * LANES, 2)))) for odd in (0, 1)]
-    return builder.add(*halves)
+    even = builder.shuffle_vector(products, products, INT32_VECTOR(list(range(0, 2 * LANES, 2))))
+    odd = builder.shuffle_vector(products, products, INT32_VECTOR(list(range(1, 2 * LANES, 2))))
+    return builder.add(even, odd)
 
 
-def _steps(builder: Any, words: Any, kind: int) -> Iterator[list[Any]]:
-    """The panel's two vectors of weights for each step through a cache line's worth of words.
+def _emit_unpack_line(builder: Any, line: Any, bits: int) -> Iterator[list[Any]]:
+    """Yields the panel's two vectors of weights for each step through one line.
 
     A step is a pair of inputs for integers, and one input for floats.
     """
-    if kind == FLOAT32:
-        yield [write_load(builder, _at(builder, words, half)) for half in (0, LANES)]
-    for first in range(0, PANEL, LANES) if kind == BFLOAT16 else ():
-        word = write_load(builder, _at(builder, words, first), INTEGERS)
-        halves = builder.shl(word, INTEGERS(16)), builder.and_(word, INTEGERS(-(2**16)))
-        yield [builder.bitcast(half, FLOATS) for half in halves]
-    for first in range(0, PANEL, LANES * kind // 8) if kind <= INT8 else ():
-        shorts = builder.sext(write_load(builder, _at(builder, words, first), _BYTES), SHORTS)
-        if kind == INT8:
-            yield [shorts, builder.sext(write_load(builder, _at(builder, words, first + LANES // 2), _BYTES), SHORTS)]
-        else:
-            yield [builder.ashr(builder.shl(shorts, SHORTS(12)), SHORTS(12)), builder.ashr(shorts, SHORTS(4))]
+
+    def load(word: int, vector_type: Any) -> Any:
+        return emit_load(builder, _emit_offset(builder, line, word), vector_type)
+
+    def load_bytes(word: int) -> Any:
+        return builder.sext(load(word, _INT8_VECTOR), INT16_VECTOR)
+
+    if bits == FLOAT32:
+        yield [load(0, FLOAT_VECTOR), load(LANES, FLOAT_VECTOR)]
+    elif bits == BFLOAT16:  # A bfloat16 is the upper half of a float32.
+        for word in range(0, PANEL, LANES):
+            pairs = load(word, INT32_VECTOR)
+            lower = builder.shl(pairs, INT32_VECTOR(16))
+            upper = builder.and_(pairs, INT32_VECTOR(-(2**16)))
+            yield [builder.bitcast(lower, FLOAT_VECTOR), builder.bitcast(upper, FLOAT_VECTOR)]
+    elif bits == INT8:
+        for word in range(0, PANEL, LANES):
+            yield [load_bytes(word), load_bytes(word + LANES // 2)]
+    else:  # Arithmetic shifts extend the sign of each half of a byte.
+        for word in range(0, PANEL, LANES // 2):
+            pairs = load_bytes(word)
+            lower = builder.ashr(builder.shl(pairs, INT16_VECTOR(12)), INT16_VECTOR(12))
+            upper = builder.ashr(pairs, INT16_VECTOR(4))
+            yield [lower, upper]
 
 
-def _block_sums(
-    builder: Any, words: Any, lines: Any, inputs: list[Any], first: Any, ahead: Any, kind: int
+def _emit_block_sums(
+    builder: Any, bits: int, words: Any, first_line: Any, line_count: Any, inputs: list[Any], prefetch: Any
 ) -> list[list[Any]]:
-    """For each row of `inputs`, its two vectors of sums over so many `lines` of words, from the line `first` on."""
-    whole = kind <= INT8
-    steps = (16 if whole else 32) // kind
-    sums = [[cgutils.alloca_once(builder, INTEGERS if whole else FLOATS) for _ in range(2)] for _ in inputs]
-    for total in chain(*sums):
-        builder.store((INTEGERS if whole else FLOATS)(None), total)
-    with cgutils.for_range(builder, lines) as loop:
-        here, line = _at(builder, words, (loop.index, PANEL)), builder.add(first, loop.index)
-        write_prefetch(builder, _at(builder, ahead[0], (line, ahead[1])))
-        for step, operands in enumerate(_steps(builder, here, kind)):
-            for row, totals in zip(inputs, sums, strict=True):
-                value = write_splat(builder, builder.load(_at(builder, row, (line, steps), step)))
-                for weights, total in zip(operands, totals, strict=True):
-                    if whole:
-                        products = pair_products(builder, weights, builder.bitcast(value, SHORTS))
-                        builder.store(in_order(builder, builder.add(builder.load(total), products)), total)
+    """Multiplies one block of a panel by each row of `inputs`, and gives two vectors of unscaled sums for each row.
+
+    `words` points at the block's weights, which are the panel's `line_count` lines from `first_line` on.
+    """
+    is_integer = bits <= INT8
+    sum_type = INT32_VECTOR if is_integer else FLOAT_VECTOR
+    inputs_per_step = 2 if is_integer else 1
+    steps_per_line = WORD_BITS // bits // inputs_per_step
+    prefetch_start, prefetch_stride = cgutils.unpack_tuple(builder, prefetch)
+    accumulators = [[cgutils.alloca_once(builder, sum_type) for _ in range(2)] for _ in inputs]
+    for accumulator in chain(*accumulators):
+        builder.store(sum_type(None), accumulator)
+
+    with cgutils.for_range(builder, line_count) as loop:
+        line = _emit_offset(builder, words, (loop.index, PANEL))
+        line_index = builder.add(first_line, loop.index)
+        emit_prefetch(builder, _emit_offset(builder, prefetch_start, (line_index, prefetch_stride)))
+        for step, weight_vectors in enumerate(_emit_unpack_line(builder, line, bits)):
+            for row, row_accumulators in zip(inputs, accumulators, strict=True):
+                x = emit_splat(builder, builder.load(_emit_offset(builder, row, (line_index, steps_per_line), step)))
+                for weights, accumulator in zip(weight_vectors, row_accumulators, strict=True):
+                    if is_integer:
+                        products = emit_pair_products(builder, weights, builder.bitcast(x, INT16_VECTOR))
+                        total = emit_in_order(builder, builder.add(builder.load(accumulator), products))
                     else:
-                        builder.store(write_fma(builder, weights, value, builder.load(total)), total)
-    loaded = [[builder.load(total) for total in totals] for totals in sums]
-    return [[builder.sitofp(total, FLOATS) for total in totals] for totals in loaded] if whole else loaded
+                        total = emit_fma(builder, weights, x, builder.load(accumulator))
+                    builder.store(total, accumulator)
+
+    sums = [[builder.load(accumulator) for accumulator in row] for row in accumulators]
+    if is_integer:
+        return [[builder.sitofp(total, FLOAT_VECTOR) for total in row] for row in sums]
+    return sums
 
 
-def in_order(builder: Any, total: Any) -> Any:
-    """The same sum. LLVM would otherwise regroup a round's additions, and run out of registers."""
-    if "avx2" not in FEATURES:
-        return total
-    return builder.asm(ir.FunctionType(total.type, [total.type]), "", "=v,0", [total], True)
-
-
-@instruction
+@intrinsic
 def add_panel(
-    _: Any, matrix: Any, height: Any, weights: Any, x: Any, codes: Any, scales: Any, out: Any, stride: Any, ahead: Any
+    _: Any,
+    shape: Any,
+    height: Any,
+    weights: Any,
+    x: Any,
+    x_int16: Any,
+    x_scales: Any,
+    out: Any,
+    stride: Any,
+    prefetch: Any,
 ) -> Any:
-    """Adds the product of a panel and one of the HEIGHTS of rows to `out`.
+    """Adds the product of a panel and `height` rows to `out`. The height must be one of HEIGHTS.
 
-    matrix: its kind, blocks and their size; weights: for each block, the scales and then the words;
-    x and codes: [rows, inputs]; scales: [rows, blocks]; out: [rows, stride];
-    ahead: where to begin asking for later weights, and how many words to go on by with each line.
+    shape: the weights' bits, the number of blocks and their size; weights: for each block, its scales, then its lines;
+    x and x_int16: [rows, inputs]; x_scales: [rows, blocks]; out: [rows, stride];
+    prefetch: where to begin prefetching later weights, and how many words to advance with each line.
     """
 
-    def write(_c: Any, builder: Any, _s: Any, values: Any) -> None:
-        matrix, height, weights, x, codes, scales, out, stride, ahead = values
-        kind, blocks, size = cgutils.unpack_tuple(builder, matrix)
+    def codegen(_context: Any, builder: Any, _signature: Any, arguments: Any) -> None:
+        shape, height, weights, x, x_int16, x_scales, out, stride, prefetch = arguments
+        weight_bits, blocks, block_size = cgutils.unpack_tuple(builder, shape)
 
-        def variant(bits: int, rows: int) -> None:
-            source, element = (codes, I32) if bits <= INT8 else (x, ir.FloatType())
-            starts = (_at(builder, source, (builder.mul(blocks, size), row)) for row in range(rows))
-            inputs = [_opaque(builder, builder.bitcast(start, element.as_pointer())) for start in starts]
-            lines = builder.udiv(size, I64(32 // bits))
+        def emit_row_pointer(bits: int, row: int) -> Any:
+            # Rounded activations are loaded in pairs, as 32-bit words.
+            source = x_int16 if bits <= INT8 else x
+            element = I32 if bits <= INT8 else ir.FloatType()
+            start = _emit_offset(builder, source, (builder.mul(blocks, block_size), row))
+            return _emit_opaque(builder, builder.bitcast(start, element.as_pointer()))
+
+        def emit_add_to_out(row: int, sums: list[Any], weight_scales: Any) -> None:
+            for column, total in zip((0, LANES), sums, strict=True):
+                target = _emit_offset(builder, out, (stride, row), column)
+                scales = emit_load(builder, _emit_offset(builder, weight_scales, column))
+                emit_store(builder, target, emit_fma(builder, total, scales, emit_load(builder, target)))
+
+        def emit_variant(bits: int, rows: int) -> None:
+            inputs = [emit_row_pointer(bits, row) for row in range(rows)]
+            line_count = builder.udiv(block_size, I64(WORD_BITS // bits))
             with cgutils.for_range(builder, blocks) as block:
-                first = builder.mul(block.index, lines)
-                factors = _at(builder, weights, (builder.add(first, block.index), PANEL))
-                for row, totals in enumerate(
-                    _block_sums(
-                        builder,
-                        _at(builder, factors, PANEL),
-                        lines,
-                        inputs,
-                        first,
-                        cgutils.unpack_tuple(builder, ahead),
-                        bits,
-                    )
-                ):
+                first_line = builder.mul(block.index, line_count)
+                weight_scales = _emit_offset(builder, weights, (builder.add(first_line, block.index), PANEL))
+                words = _emit_offset(builder, weight_scales, PANEL)
+                block_sums = _emit_block_sums(builder, bits, words, first_line, line_count, inputs, prefetch)
+                for row, sums in enumerate(block_sums):
                     if bits <= INT8:
-                        scale = write_splat(builder, builder.load(_at(builder, scales, (blocks, row), block.index)))
-                        totals = [exactly(builder.fmul, total, scale) for total in totals]
-                    for half, total in zip((0, LANES), totals, strict=True):
-                        place, factor = _at(builder, out, (stride, row), half), _at(builder, factors, half)
-                        summed = write_fma(builder, total, write_load(builder, factor), write_load(builder, place))
-                        write_store(builder, place, summed)
+                        x_scale = builder.load(_emit_offset(builder, x_scales, (blocks, row), block.index))
+                        x_scale = emit_splat(builder, x_scale)
+                        sums = [emit_strict(builder.fmul, total, x_scale) for total in sums]
+                    emit_add_to_out(row, sums, weight_scales)
 
-        kinds = (INT4, INT8, BFLOAT16, FLOAT32)
-        _switch(builder, kind, kinds, lambda bits: _switch(builder, height, HEIGHTS, lambda rows: variant(bits, rows)))
+        def emit_heights(bits: int) -> None:
+            _emit_switch(builder, height, HEIGHTS, partial(emit_variant, bits))
 
-    return types.void(matrix, types.int64, weights, x, codes, scales, out, types.int64, ahead), write
+        _emit_switch(builder, weight_bits, WEIGHT_TYPES, emit_heights)
 
-
-MOST_VECTORS = 3
-QUERIES = MOST_VECTORS * LANES
-"""How many queries attend together, one in each lane."""
-OUTER_ROWS = 8
+    return types.void(shape, types.int64, weights, x, x_int16, x_scales, out, types.int64, prefetch), codegen
 
 
-@instruction
-def add_outer(_: Any, vectors: Any, a: Any, row_step: Any, step: Any, b: Any, count: Any, out: Any, keep: Any) -> Any:
-    """out[i] = keep * out[i] + the sum over k < count of a[i * row_step + k * step] * b[k], for i < OUTER_ROWS.
+@intrinsic
+def add_outer(_: Any, vectors: Any, a: Any, row_step: Any, step: Any, b: Any, count: Any, out: Any, decay: Any) -> Any:
+    """Accumulates outer products, which gives attention both its scores and its weighted values. For i < OUTER_ROWS:
 
-    b: [count, QUERIES]; out: [OUTER_ROWS, QUERIES]; keep: [QUERIES], or None for 0. Only `vectors` vectors are used.
+        out[i] = decay * out[i] + the sum over k < count of a[i * row_step + k * step] * b[k]
+
+    b: [count, TILE_QUERIES]; out: [OUTER_ROWS, TILE_QUERIES]; decay: [TILE_QUERIES], or None for 0.
+    Only the first `vectors` vectors of each row are used.
     """
-    keeping = keep != types.none
+    has_decay = decay != types.none
 
-    def write(_c: Any, builder: Any, _s: Any, values: Any) -> None:
-        vectors, a, row_step, step, b, count, out, keep = values
+    def codegen(_context: Any, builder: Any, _signature: Any, arguments: Any) -> None:
+        vectors, a, row_step, step, b, count, out, decay = arguments
 
-        def tile(rows: range, columns: range) -> None:
-            sums = {(row, column): cgutils.alloca_once(builder, FLOATS) for row in rows for column in columns}
+        def emit_out_pointer(row: int, column: int) -> Any:
+            return _emit_offset(builder, out, row * TILE_QUERIES + column)
+
+        def emit_initial_sum(row: int, column: int) -> Any:
+            if not has_decay:
+                return FLOAT_VECTOR(None)
+            previous = emit_load(builder, emit_out_pointer(row, column))
+            return emit_strict(builder.fmul, previous, emit_load(builder, _emit_offset(builder, decay, column)))
+
+        def emit_register_tile(rows: range, columns: range) -> None:
+            sums = {(row, column): cgutils.alloca_once(builder, FLOAT_VECTOR) for row in rows for column in columns}
             for (row, column), total in sums.items():
-                first = FLOATS(None)
-                if keeping:
-                    kept = write_load(builder, _at(builder, out, row * QUERIES + column))
-                    first = exactly(builder.fmul, kept, write_load(builder, _at(builder, keep, column)))
-                builder.store(first, total)
-            starts = {row: _opaque(builder, _at(builder, a, (row_step, row))) for row in rows}
+                builder.store(emit_initial_sum(row, column), total)
+            a_rows = {row: _emit_opaque(builder, _emit_offset(builder, a, (row_step, row))) for row in rows}
             with cgutils.for_range(builder, count) as loop:
-                lanes = [write_load(builder, _at(builder, b, (loop.index, QUERIES), column)) for column in columns]
+                b_vectors = [
+                    emit_load(builder, _emit_offset(builder, b, (loop.index, TILE_QUERIES), column))
+                    for column in columns
+                ]
                 for row in rows:
-                    value = write_splat(builder, builder.load(_at(builder, starts[row], (loop.index, step))))
-                    for column, vector in zip(columns, lanes, strict=True):
+                    a_value = emit_splat(builder, builder.load(_emit_offset(builder, a_rows[row], (loop.index, step))))
+                    for column, b_vector in zip(columns, b_vectors, strict=True):
                         total = sums[row, column]
-                        builder.store(write_fma(builder, value, vector, builder.load(total)), total)
+                        builder.store(emit_fma(builder, a_value, b_vector, builder.load(total)), total)
             for (row, column), total in sums.items():
-                write_store(builder, _at(builder, out, row * QUERIES + column), builder.load(total))
+                emit_store(builder, emit_out_pointer(row, column), builder.load(total))
 
-        def variant(width: int) -> None:
+        def emit_variant(width: int) -> None:
             height = OUTER_ROWS if width == 1 else OUTER_ROWS // 2
             for top in range(0, OUTER_ROWS, height):
-                tile(range(top, top + height), range(0, width * LANES, LANES))
+                emit_register_tile(range(top, top + height), range(0, width * LANES, LANES))
 
-        _switch(builder, vectors, tuple(range(1, MOST_VECTORS + 1)), variant)
+        _emit_switch(builder, vectors, tuple(range(1, MAX_QUERY_VECTORS + 1)), emit_variant)
 
-    whole = types.int64
-    return types.void(whole, a, whole, whole, b, whole, out, keep), write
+    return types.void(types.int64, a, types.int64, types.int64, b, types.int64, out, decay), codegen

@@ -5,19 +5,31 @@ from typing import Any
 
 from llvmlite import ir
 from numba import types
-from numba.core import codegen, config
+from numba.core import config
+from numba.core.codegen import get_host_cpu_features
 from numba.extending import models, register_model
 
-from tiltyard_kernels.jit import I32, call, instruction
+from tiltyard_kernels.jit import I32, emit_call, intrinsic
 
-_features = codegen.get_host_cpu_features() if (_named := vars(config)["CPU_FEATURES"]) is None else _named
-FEATURES = {name[1:] for name in _features.split(",") if name.startswith("+")}
-LANES = 16 if "avx512bw" in FEATURES else 8
-FLOATS, INTEGERS = ir.VectorType(ir.FloatType(), LANES), ir.VectorType(I32, LANES)
+
+def _cpu_features() -> set[str]:
+    """Lists the features that Numba compiles for: those in `NUMBA_CPU_FEATURES`, or else this CPU's."""
+    flags = config.CPU_FEATURES  # type: ignore[attr-defined]
+    if flags is None:
+        flags = get_host_cpu_features()
+    return {flag.removeprefix("+") for flag in flags.split(",") if flag.startswith("+")}
+
+
+CPU_FEATURES = _cpu_features()
+LANES = 16 if "avx512bw" in CPU_FEATURES else 8
+FLOAT_VECTOR = ir.VectorType(ir.FloatType(), LANES)
+INT32_VECTOR = ir.VectorType(I32, LANES)
 
 LOG2_E = 1.4426950408889634
-_EXP2 = (1.5403530e-4, 1.3333558e-3, 9.6181291e-3, 5.5504109e-2, 2.4022651e-1, 6.9314718e-1, 1.0)
+_EXP2_SERIES = (1.5403530e-4, 1.3333558e-3, 9.6181291e-3, 5.5504109e-2, 2.4022651e-1, 6.9314718e-1, 1.0)
 """The Taylor series of 2**x, highest power first. Between -1/2 and 1/2 it errs by 2e-7."""
+_MANTISSA_BITS = 23
+_EXPONENT_BIAS = 127
 
 
 class _VectorType(types.Type):
@@ -25,109 +37,124 @@ class _VectorType(types.Type):
 
 
 _vector = _VectorType(f"Vector{LANES}")
-register_model(_VectorType)(lambda manager, kind: models.PrimitiveModel(manager, kind, FLOATS))
+register_model(_VectorType)(lambda manager, numba_type: models.PrimitiveModel(manager, numba_type, FLOAT_VECTOR))
 
 
-def exactly(operation: Callable[..., Any], a: Any, b: Any) -> Any:
-    """Numba lets LLVM reorder every operation that has no flags of its own."""
+def emit_strict(operation: Callable[..., Any], a: Any, b: Any) -> Any:
+    """Emits an operation that LLVM may not reorder. Numba lets it reorder every one that has no flags of its own."""
     return operation(a, b, flags=["nsz"])
 
 
-def write_load(builder: Any, pointer: Any, kind: Any = FLOATS) -> Any:
-    return builder.load(builder.bitcast(pointer, kind.as_pointer()), align=4)
+def emit_load(builder: Any, pointer: Any, vector_type: Any = FLOAT_VECTOR) -> Any:
+    return builder.load(builder.bitcast(pointer, vector_type.as_pointer()), align=4)
 
 
-def write_store(builder: Any, pointer: Any, value: Any) -> None:
+def emit_store(builder: Any, pointer: Any, value: Any) -> None:
     builder.store(value, builder.bitcast(pointer, value.type.as_pointer()), align=4)
 
 
-def write_splat(builder: Any, scalar: Any) -> Any:
+def emit_splat(builder: Any, scalar: Any) -> Any:
     empty = ir.VectorType(scalar.type, LANES)(ir.Undefined)
-    return builder.shuffle_vector(builder.insert_element(empty, scalar, I32(0)), empty, INTEGERS(None))
+    in_first_lane = builder.insert_element(empty, scalar, I32(0))
+    return builder.shuffle_vector(in_first_lane, empty, INT32_VECTOR(None))
 
 
-def write_fma(builder: Any, a: Any, b: Any, c: Any) -> Any:
-    return call(builder, f"llvm.fmuladd.v{LANES}f32", FLOATS, a, b, c)
+def emit_fma(builder: Any, a: Any, b: Any, c: Any) -> Any:
+    return emit_call(builder, f"llvm.fmuladd.v{LANES}f32", FLOAT_VECTOR, a, b, c)
 
 
-def _write_larger(builder: Any, a: Any, b: Any) -> Any:
-    """`b` if either is NaN."""
+def _emit_maximum(builder: Any, a: Any, b: Any) -> Any:
+    """The result is `b` if either is NaN."""
     return builder.select(builder.fcmp_ordered(">", a, b), a, b)
 
 
-def _write_exp2(builder: Any, x: Any) -> Any:
-    """Exactly 0 from -127 down, and exactly 1 at 0. `x` is at most 127."""
-    x = _write_larger(builder, FLOATS(-127.0), x)
-    rounder = FLOATS(1.5 * 2**23 + 127)  # Adding it leaves the nearest whole number, biased, in the lowest bits.
-    whole = exactly(builder.fadd, x, rounder)
-    fraction = exactly(builder.fsub, x, exactly(builder.fsub, whole, rounder))
-    series = FLOATS(_EXP2[0])
-    for coefficient in _EXP2[1:]:
-        series = write_fma(builder, series, fraction, FLOATS(coefficient))
-    return exactly(
-        builder.fmul, series, builder.bitcast(builder.shl(builder.bitcast(whole, INTEGERS), INTEGERS(23)), FLOATS)
-    )
+def _emit_select_less(builder: Any, a: Any, b: Any, if_less: Any, otherwise: Any) -> Any:
+    return builder.select(builder.fcmp_ordered("<", a, b), if_less, otherwise)
 
 
-def _operation(write: Callable[..., Any]) -> Any:
-    """An operation on a tuple of vectors and numbers. A number stands for a vector of it."""
+def _emit_exp2(builder: Any, x: Any) -> Any:
+    """Computes 2**x, for `x` of at most 127. It is exactly 0 from -127 down, and exactly 1 at 0."""
+    x = _emit_maximum(builder, FLOAT_VECTOR(-float(_EXPONENT_BIAS)), x)
+    # Adding this leaves the nearest whole number, biased, in the lowest bits.
+    rounder = FLOAT_VECTOR(1.5 * 2**_MANTISSA_BITS + _EXPONENT_BIAS)
+    biased = emit_strict(builder.fadd, x, rounder)
+    whole = emit_strict(builder.fsub, biased, rounder)
+    fraction = emit_strict(builder.fsub, x, whole)
+    series = FLOAT_VECTOR(_EXP2_SERIES[0])
+    for coefficient in _EXP2_SERIES[1:]:
+        series = emit_fma(builder, series, fraction, FLOAT_VECTOR(coefficient))
+    exponent = builder.shl(builder.bitcast(biased, INT32_VECTOR), INT32_VECTOR(_MANTISSA_BITS))
+    return emit_strict(builder.fmul, series, builder.bitcast(exponent, FLOAT_VECTOR))
 
-    def define(_: Any, operands: Any) -> Any:
-        def lower(context: Any, builder: Any, _: Any, values: Any) -> Any:
+
+def _elementwise(emit: Callable[..., Any]) -> Any:
+    """Makes an intrinsic of `emit`. Its operands are vectors or numbers, and a number is copied to every lane."""
+
+    def definition(_: Any, *operands: Any) -> Any:
+        operand_types = types.StarArgTuple.from_types(operands)
+
+        def codegen(context: Any, builder: Any, _signature: Any, arguments: Any) -> Any:
             vectors = []
-            for place, kind in enumerate(operands):
-                value = builder.extract_value(values[0], place)
-                if kind != _vector:
-                    value = write_splat(builder, context.cast(builder, value, kind, types.float32))
+            for index, operand_type in enumerate(operands):
+                value = builder.extract_value(arguments[0], index)
+                if operand_type != _vector:
+                    value = emit_splat(builder, context.cast(builder, value, operand_type, types.float32))
                 vectors.append(value)
-            return write(builder, *vectors)
+            return emit(builder, *vectors)
 
-        return _vector(operands), lower
+        return _vector(operand_types), codegen
 
-    def spread(context: Any, *operands: Any) -> Any:
-        return define(context, types.StarArgTuple.from_types(operands))
-
-    return instruction(spread)
+    return intrinsic(definition)
 
 
-splat = _operation(lambda _, x: x)
-add = _operation(lambda builder, a, b: exactly(builder.fadd, a, b))
-subtract = _operation(lambda builder, a, b: exactly(builder.fsub, a, b))
-multiply = _operation(lambda builder, a, b: exactly(builder.fmul, a, b))
-divide = _operation(lambda builder, a, b: exactly(builder.fdiv, a, b))
-multiply_add = _operation(write_fma)
-larger = _operation(_write_larger)
-smaller = _operation(lambda builder, a, b: builder.select(builder.fcmp_ordered("<", a, b), a, b))
-if_less = _operation(lambda builder, a, b, yes, no: builder.select(builder.fcmp_ordered("<", a, b), yes, no))
-exp2 = _operation(_write_exp2)
+splat = _elementwise(lambda _, x: x)
+add = _elementwise(lambda builder, a, b: emit_strict(builder.fadd, a, b))
+subtract = _elementwise(lambda builder, a, b: emit_strict(builder.fsub, a, b))
+multiply = _elementwise(lambda builder, a, b: emit_strict(builder.fmul, a, b))
+divide = _elementwise(lambda builder, a, b: emit_strict(builder.fdiv, a, b))
+multiply_add = _elementwise(emit_fma)
+maximum = _elementwise(_emit_maximum)
+minimum = _elementwise(lambda builder, a, b: _emit_select_less(builder, a, b, a, b))
+select_less = _elementwise(_emit_select_less)
+exp2 = _elementwise(_emit_exp2)
 
 
-@instruction
+@intrinsic
 def load(_: Any, pointer: Any) -> Any:
-    return _vector(pointer), lambda _c, builder, _s, values: write_load(builder, values[0])
+    def codegen(_context: Any, builder: Any, _signature: Any, arguments: Any) -> Any:
+        return emit_load(builder, arguments[0])
+
+    return _vector(pointer), codegen
 
 
-@instruction
+@intrinsic
 def store(_: Any, pointer: Any, vector: Any) -> Any:
-    return types.void(pointer, _vector), lambda _c, builder, _s, values: write_store(builder, *values)
+    def codegen(_context: Any, builder: Any, _signature: Any, arguments: Any) -> None:
+        emit_store(builder, *arguments)
+
+    return types.void(pointer, _vector), codegen
 
 
-@instruction
-def sum_of(_: Any, vector: Any) -> Any:
-    def write(_c: Any, builder: Any, _s: Any, values: Any) -> Any:
-        total, half = values[0], LANES // 2
+@intrinsic
+def reduce_sum(_: Any, vector: Any) -> Any:
+    def codegen(_context: Any, builder: Any, _signature: Any, arguments: Any) -> Any:
+        total = arguments[0]
+        half = LANES // 2
         while half:
-            upper = builder.shuffle_vector(total, total, INTEGERS([(lane + half) % LANES for lane in range(LANES)]))
-            total, half = exactly(builder.fadd, total, upper), half // 2
+            rotation = INT32_VECTOR([(lane + half) % LANES for lane in range(LANES)])
+            total = emit_strict(builder.fadd, total, builder.shuffle_vector(total, total, rotation))
+            half //= 2
         return builder.extract_element(total, I32(0))
 
-    return types.float32(_vector), write
+    return types.float32(_vector), codegen
 
 
-@instruction
-def any_over(_: Any, vector: Any, limit: Any) -> Any:
-    def write(_c: Any, builder: Any, _s: Any, values: Any) -> Any:
-        over = builder.bitcast(builder.fcmp_ordered(">", values[0], write_splat(builder, values[1])), ir.IntType(LANES))
-        return builder.icmp_unsigned("!=", over, over.type(0))
+@intrinsic
+def any_greater(_: Any, vector: Any, limit: Any) -> Any:
+    def codegen(_context: Any, builder: Any, _signature: Any, arguments: Any) -> Any:
+        vector, limit = arguments
+        greater = builder.fcmp_ordered(">", vector, emit_splat(builder, limit))
+        mask = builder.bitcast(greater, ir.IntType(LANES))
+        return builder.icmp_unsigned("!=", mask, mask.type(0))
 
-    return types.boolean(_vector, types.float32), write
+    return types.boolean(_vector, types.float32), codegen

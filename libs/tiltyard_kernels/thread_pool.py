@@ -8,7 +8,7 @@ import queue
 import threading
 from collections.abc import Callable
 from functools import cache
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import torch
@@ -16,117 +16,154 @@ from llvmlite import ir
 from numba import types
 from numba.core import cgutils
 
-from tiltyard_kernels.jit import I32, I64, Pointer, call, instruction, routine
+from tiltyard_kernels.jit import I32, I64, emit_call, intrinsic, routine
 
-Hand = Any
-"""One thread's int64 array: the address of the counters that all share, its place, and at TASK its task's number."""
+ThreadState = Any
+"""A pointer to one thread's own int64 fields, which the constants below index."""
 
-_COUNTERS, _TICKET, _BUSY, _OFFERED, _AWAITED, TASK = range(6)
-_TAKEN, _DONE = 0, 16  # On cache lines of their own.
+_COUNTERS = 0  # The address of the counters that all threads share.
+_TICKET = 1  # The task that it has claimed, numbered from the start of the kernel, or _NO_TICKET.
+_BUSY = 2  # Whether it is working on that task.
+_LOOP_START = 3  # The number of the current loop's first task, which is how many the earlier loops had.
+_BARRIER = 4  # How many tasks must be done before it starts another.
+TASK = 5  # Its task, numbered from the start of the current loop.
+_STATE_FIELDS = 6
+_NO_TICKET = -1
+
+# The shared counters, of tasks claimed and tasks done, are on cache lines of their own.
+_CLAIMED = 0
+_DONE = 16
+_COUNTER_FIELDS = 32
+
 SCRATCH_FLOATS = 2**16
-_SPINS = 2000
+_SPINS_BEFORE_YIELD = 2000
+_CACHE_LINE_BYTES = 64
 
 
-@instruction
-def _count(_: Any, hand: Any, counter: Any) -> Any:
-    def write(_c: Any, builder: Any, _s: Any, values: Any) -> Any:
-        return builder.atomic_rmw("add", _counter(builder, *values), I64(1), "acq_rel")
-
-    return types.int64(hand, types.int64), write
+def _emit_counter_pointer(builder: Any, thread: Any, counter: Any) -> Any:
+    counters = builder.inttoptr(builder.load(thread), I64.as_pointer())
+    return builder.gep(counters, [counter])
 
 
-@instruction
-def _read(_: Any, hand: Any, counter: Any) -> Any:
-    def write(_c: Any, builder: Any, _s: Any, values: Any) -> Any:
-        return builder.load_atomic(_counter(builder, *values), "acquire", 8)
+@intrinsic
+def _atomic_increment(_: Any, thread: Any, counter: Any) -> Any:
+    """Adds 1 to a shared counter, and returns what it held before."""
 
-    return types.int64(hand, types.int64), write
+    def codegen(_context: Any, builder: Any, _signature: Any, arguments: Any) -> Any:
+        return builder.atomic_rmw("add", _emit_counter_pointer(builder, *arguments), I64(1), "acq_rel")
 
-
-def _counter(builder: Any, hand: Any, counter: Any) -> Any:
-    return builder.gep(builder.inttoptr(builder.load(hand), I64.as_pointer()), [counter])
+    return types.int64(thread, types.int64), codegen
 
 
-@instruction
-def _idle(_: Any, long: Any) -> Any:
-    def write(_c: Any, builder: Any, _s: Any, values: Any) -> None:
-        with cgutils.if_unlikely(builder, values[0]):
-            call(builder, "sched_yield", I32)
+@intrinsic
+def _atomic_load(_: Any, thread: Any, counter: Any) -> Any:
+    def codegen(_context: Any, builder: Any, _signature: Any, arguments: Any) -> Any:
+        return builder.load_atomic(_emit_counter_pointer(builder, *arguments), "acquire", align=8)
+
+    return types.int64(thread, types.int64), codegen
+
+
+@intrinsic
+def _pause(_: Any, yield_cpu: Any) -> Any:
+    def codegen(_context: Any, builder: Any, _signature: Any, arguments: Any) -> None:
+        with cgutils.if_unlikely(builder, arguments[0]):
+            emit_call(builder, "sched_yield", I32)
         if platform.machine() == "x86_64":
-            call(builder, "llvm.x86.sse2.pause", ir.VoidType())
+            emit_call(builder, "llvm.x86.sse2.pause", ir.VoidType())
 
-    return types.void(types.boolean), write
+    return types.void(types.boolean), codegen
 
 
 @routine
-def _wait(hand: Pointer, done: int) -> None:
+def _wait_until_done(thread: ThreadState, tasks: int) -> None:
     spins = 0
-    while _read(hand, _DONE) < done:
+    while _atomic_load(thread, _DONE) < tasks:
         spins += 1
-        _idle(spins > _SPINS)
+        _pause(spins > _SPINS_BEFORE_YIELD)
 
 
 @routine
-def next_task(hand: Pointer, tasks: int) -> bool:
-    """Finish this thread's task, and take another of the `tasks` that come next, if one is left."""
-    if hand[_BUSY]:
-        _count(hand, _DONE)
-        hand[_TICKET], hand[_BUSY] = -1, 0
-    if hand[_TICKET] < 0:
-        hand[_TICKET] = _count(hand, _TAKEN)
-    hand[TASK] = hand[_TICKET] - hand[_OFFERED]
-    if hand[TASK] >= tasks:
-        hand[_OFFERED] += tasks
+def next_task(thread: ThreadState, tasks: int) -> bool:
+    """Drives a parallel loop of so many `tasks`: `while next_task(thread, tasks)`, with `thread[TASK]` as the index.
+
+    It marks this thread's last task as done, and claims another. A claim past the loop's end is kept for a later loop.
+    """
+    if thread[_BUSY]:
+        _atomic_increment(thread, _DONE)
+        thread[_TICKET] = _NO_TICKET
+        thread[_BUSY] = 0
+    if thread[_TICKET] < 0:
+        thread[_TICKET] = _atomic_increment(thread, _CLAIMED)
+    thread[TASK] = thread[_TICKET] - thread[_LOOP_START]
+    if thread[TASK] >= tasks:
+        thread[_LOOP_START] += tasks
         return False
-    _wait(hand, hand[_AWAITED])
-    hand[_BUSY] = 1
+    _wait_until_done(thread, thread[_BARRIER])
+    thread[_BUSY] = 1
     return True
 
 
 @routine
-def barrier(hand: Pointer) -> None:
-    """Later tasks start only when all earlier ones are done."""
-    hand[_AWAITED] = hand[_OFFERED]
+def barrier(thread: ThreadState) -> None:
+    """Makes later tasks start only when all earlier ones are done."""
+    thread[_BARRIER] = thread[_LOOP_START]
 
 
 @routine
-def finish(hand: Pointer) -> None:
-    _wait(hand, hand[_OFFERED])
+def finish(thread: ThreadState) -> None:
+    """Waits until all the kernel's tasks are done."""
+    _wait_until_done(thread, thread[_LOOP_START])
 
 
-class Crew:
+class _Launch(NamedTuple):
+    kernel: Callable[..., None]
+    counters: Any
+    arguments: tuple[Any, ...]
+
+
+class ThreadPool:
+    """Runs kernels on so many threads, of which the caller's is one."""
+
     def __init__(self, threads: int) -> None:
-        self._orders: list[queue.SimpleQueue[Any]] = [queue.SimpleQueue() for _ in range(threads - 1)]
-        self._own = threading.local()
-        for orders in self._orders:
-            threading.Thread(target=self._help, args=[orders], daemon=True).start()
+        self._queues: list[queue.SimpleQueue[_Launch]] = [queue.SimpleQueue() for _ in range(threads - 1)]
+        self._thread_local = threading.local()
+        for launches in self._queues:
+            threading.Thread(target=self._run_forever, args=[launches], daemon=True).start()
 
-    def run(self, kernel: Callable[..., None], *arguments: Any, alone: bool = False) -> None:
-        """The kernel gets its thread's hand and scratch before `arguments`. It must end with `finish`."""
-        order = kernel, np.zeros(32, np.int64), arguments
-        if not alone and getattr(kernel, "overloads", None):  # The first call compiles it, on one thread.
-            for orders in self._orders:
-                orders.put(order)
-        self._work(*order)
+    def run(self, kernel: Callable[..., None], *arguments: Any, single_thread: bool = False) -> None:
+        """The kernel gets its thread's state and scratch arrays before `arguments`. It must end with `finish`."""
+        launch = _Launch(kernel, np.zeros(_COUNTER_FIELDS, np.int64), arguments)
+        is_compiled = bool(getattr(kernel, "overloads", None))  # The first call compiles it, on one thread.
+        if is_compiled and not single_thread:
+            for launches in self._queues:
+                launches.put(launch)
+        self._run_on_this_thread(launch)
 
-    def _help(self, orders: queue.SimpleQueue[Any]) -> None:
+    def _run_forever(self, launches: queue.SimpleQueue[_Launch]) -> None:
         while True:
-            self._work(*orders.get())
+            self._run_on_this_thread(launches.get())
 
-    def _work(self, kernel: Callable[..., None], counters: Any, arguments: Any) -> None:
-        if not hasattr(self._own, "scratch"):
-            self._own.scratch = aligned(SCRATCH_FLOATS)
-        kernel(np.array([counters.ctypes.data, -1, 0, 0, 0, 0]), self._own.scratch, *arguments)
+    def _run_on_this_thread(self, launch: _Launch) -> None:
+        if not hasattr(self._thread_local, "scratch"):
+            self._thread_local.scratch = aligned_zeros(SCRATCH_FLOATS)
+        state = np.zeros(_STATE_FIELDS, np.int64)
+        state[_COUNTERS] = launch.counters.ctypes.data
+        state[_TICKET] = _NO_TICKET
+        launch.kernel(state, self._thread_local.scratch, *launch.arguments)
 
 
 @cache
-def the_crew() -> Crew:
-    """As many threads as torch has, which follows `OMP_NUM_THREADS`."""
-    return Crew(torch.get_num_threads())
+def shared_pool() -> ThreadPool:
+    """The process has one pool. It has as many threads as torch, which follows `OMP_NUM_THREADS`."""
+    return ThreadPool(torch.get_num_threads())
 
 
-def aligned(count: int, dtype: Any = np.float32) -> Any:
-    """Zeros that start on a cache line. NumPy asks for huge pages, and a page takes memory only once it is written."""
-    raw = np.zeros(count * np.dtype(dtype).itemsize + 64, np.uint8)
-    first = -raw.ctypes.data % 64
-    return raw[first : first + len(raw) - 64].view(dtype)
+def aligned_zeros(count: int, dtype: Any = np.float32) -> Any:
+    """Allocates zeros that start on a cache line.
+
+    NumPy asks for huge pages, and a page takes memory only once it is written.
+    """
+    size = count * np.dtype(dtype).itemsize
+    raw = np.zeros(size + _CACHE_LINE_BYTES, np.uint8)
+    start = -raw.ctypes.data % _CACHE_LINE_BYTES
+    return raw[start : start + size].view(dtype)

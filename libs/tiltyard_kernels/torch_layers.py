@@ -7,20 +7,24 @@ import torch
 from torch import Tensor, nn
 from transformers.pytorch_utils import Conv1D
 
-from tiltyard_kernels.matmul import Matrix, as_halves, pack_floats, pack_integers
+from tiltyard_kernels.matmul import PackedMatrix, lossless_bfloat16, pack_floats, pack_integers
 
 
 class PackedLinear(nn.Module):
-    def __init__(self, matrix: Matrix, in_features: int) -> None:
+    """A linear layer that the matmul kernel computes."""
+
+    def __init__(self, matrix: PackedMatrix, in_features: int) -> None:
         super().__init__()
         self.matrix = matrix
-        self.in_features, self.out_features = in_features, matrix.outputs
+        self.in_features = in_features
+        self.out_features = matrix.outputs
 
     def forward(self, x: Tensor) -> Tensor:
-        return self.matrix.times(x.reshape(-1, self.in_features)).reshape(*x.shape[:-1], self.out_features)
+        out = self.matrix.multiply(x.reshape(-1, self.in_features))
+        return out.reshape(*x.shape[:-1], self.out_features)
 
 
-class _HalfEmbedding(nn.Module):
+class _Bfloat16Embedding(nn.Module):
     def __init__(self, table: Tensor) -> None:
         super().__init__()
         self.table = table
@@ -29,62 +33,69 @@ class _HalfEmbedding(nn.Module):
         return self.table[ids].float()
 
 
-class _Compressed(nn.Module):
-    """A layer as its artifact stores it. Each use expands it with compressed-tensors' own code, and keeps nothing."""
+class _CompressedLinear(nn.Module):
+    """A layer as its artifact stores it. Each use dequantizes it with compressed-tensors' code, and keeps nothing."""
 
     def __init__(self, layer: Any) -> None:
         super().__init__()
-        self.in_features, self.bias, self.scales = layer.in_features, layer.bias, layer.weight_scale.data.float()
-        self.packed = hasattr(layer, "weight_packed")
-        self.stored = (layer.weight_packed if self.packed else layer.weight).data
+        self.in_features = layer.in_features
+        self.bias = layer.bias
+        self.scales = layer.weight_scale.data.float()
+        self.is_integer = hasattr(layer, "weight_packed")
+        self.stored = (layer.weight_packed if self.is_integer else layer.weight).data
         self.bits = layer.quantization_scheme.weights.num_bits
 
     def forward(self, x: Tensor) -> Tensor:
         from compressed_tensors.compressors.pack_quantized.helpers import unpack_from_int32
 
         shape = torch.Size([len(self.stored), self.in_features])
-        values = (unpack_from_int32(self.stored, self.bits, shape) if self.packed else self.stored).float()
-        weight = values.unflatten(1, (self.scales.shape[1], -1)).mul(self.scales[:, :, None]).flatten(1)
+        values = (unpack_from_int32(self.stored, self.bits, shape) if self.is_integer else self.stored).float()
+        groups = values.unflatten(1, (self.scales.shape[1], -1))  # [outputs, groups, group size]
+        weight = groups.mul(self.scales[:, :, None]).flatten(1)
         return nn.functional.linear(x, weight, self.bias)
 
-    def matrix(self) -> Matrix:
-        if not self.packed:  # Every 8-bit float is a bfloat16.
+    def pack(self) -> PackedMatrix:
+        if not self.is_integer:  # Every 8-bit float is a bfloat16.
             return pack_floats(self.stored, self.scales, self.bias)
-        codes = self.stored.view(torch.uint8)
+        unsigned = self.stored.view(torch.uint8)
         if self.bits == 4:
-            codes = torch.stack([codes & 15, codes >> 4], 2).flatten(1)
-        return pack_integers((codes - 2 ** (self.bits - 1)).view(torch.int8), self.bits, self.scales, self.bias)
+            unsigned = torch.stack([unsigned & 0xF, unsigned >> 4], 2).flatten(1)
+        signed = (unsigned - 2 ** (self.bits - 1)).view(torch.int8)
+        return pack_integers(signed, self.bits, self.scales, self.bias)
 
 
-def expand_on_use(model: Any) -> None:
-    """Keeps a model that was loaded compressed from expanding all its weights at its first call."""
+def dequantize_on_use(model: Any) -> None:
+    """Keeps a model that was loaded compressed from dequantizing all its weights at its first call."""
     if hook := getattr(model, "ct_decompress_hook", None):
         hook.remove()
-    _replace(model, lambda layer: _Compressed(layer) if hasattr(layer, "weight_scale") else None)
+    _replace_layers(model, lambda layer: _CompressedLinear(layer) if hasattr(layer, "weight_scale") else None)
 
 
 def pack_layers(model: Any) -> None:
-    """Quantized layers stay quantized. Other weights take 16 bits where that loses nothing."""
-    _replace(model, _packed)
+    """Packs a model for the kernels. Quantized layers stay quantized, and others take 16 bits if that loses nothing."""
+    _replace_layers(model, _packed_layer)
 
 
-def _packed(layer: Any) -> nn.Module | None:
-    if isinstance(layer, _Compressed):
-        return PackedLinear(layer.matrix(), layer.in_features)
+def _packed_layer(layer: Any) -> nn.Module | None:
+    if isinstance(layer, _CompressedLinear):
+        return PackedLinear(layer.pack(), layer.in_features)
     if type(layer) in (nn.Linear, Conv1D):
         weight = layer.weight.data.T if type(layer) is Conv1D else layer.weight.data
         return PackedLinear(pack_floats(weight, None, layer.bias), weight.shape[1])
-    if type(layer) is nn.Embedding and (halves := as_halves(layer.weight.data)) is not None:
-        return _HalfEmbedding(halves)
+    if type(layer) is nn.Embedding:
+        table = lossless_bfloat16(layer.weight.data)
+        if table is not None:
+            return _Bfloat16Embedding(table)
     return None
 
 
-def _replace(parent: Any, replacement: Callable[[Any], nn.Module | None]) -> None:
-    """Depth first and by name, so that each old layer is freed before the next is built."""
-    for name in list(parent._modules):
-        if getattr(parent, name) is None:
-            continue
-        if (new := replacement(getattr(parent, name))) is None:
-            _replace(getattr(parent, name), replacement)
+def _replace_layers(parent: Any, replacement_for: Callable[[Any], nn.Module | None]) -> None:
+    """Goes depth first and by name, so that each old layer is freed before the next is built."""
+    # `named_children` would list a layer that has two names only once.
+    child_names = [name for name, _ in parent.named_modules(remove_duplicate=False) if name and "." not in name]
+    for name in child_names:
+        replacement = replacement_for(getattr(parent, name))
+        if replacement is None:
+            _replace_layers(getattr(parent, name), replacement_for)
         else:
-            setattr(parent, name, new)
+            setattr(parent, name, replacement)

@@ -1,1 +1,1 @@
-"""The torch and tokenizer code that services share. Only child processes import it, except `rendering`."""
+"""The torch and tokenizer code that services share. Only child processes import it, except for `chat_templates`."""

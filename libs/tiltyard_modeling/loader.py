@@ -12,7 +12,9 @@ import transformers
 
 from tiltyard.errors import PermanentError, TiltyardError, one_line
 
-LOCAL: dict[str, Any] = {"local_files_only": True, "trust_remote_code": False}
+_LOCAL_ONLY: dict[str, Any] = {"local_files_only": True, "trust_remote_code": False}
+_UNLIMITED_CONTEXT = 2**20
+"""The context length of a model that declares none."""
 
 
 def choose_device(setting: str) -> torch.device:
@@ -24,13 +26,16 @@ def choose_device(setting: str) -> torch.device:
 
 
 def compute_dtype(device: torch.device) -> torch.dtype:
-    """Never float16: Gemma-2 and others overflow in it."""
+    """Picks the type that a model computes in. It is never float16, in which Gemma-2 and others overflow."""
     return torch.bfloat16 if device.type == "cuda" and torch.cuda.is_bf16_supported() else torch.float32
 
 
 @contextmanager
-def refusing(what: str) -> Iterator[None]:
-    """transformers raises every kind of exception on files that it cannot use, and none is cured by a retry."""
+def translate_load_errors(what: str) -> Iterator[None]:
+    """Turns a failure to load `what` into a PermanentError.
+
+    transformers raises every kind of exception on files that it cannot use, and none is cured by a retry.
+    """
     try:
         yield
     except (TiltyardError, MemoryError, torch.OutOfMemoryError):
@@ -40,8 +45,8 @@ def refusing(what: str) -> Iterator[None]:
 
 
 def load_tokenizer(folder: Path) -> Any:
-    with refusing("the tokenizer"):
-        tokenizer: Any = transformers.AutoTokenizer.from_pretrained(folder, **LOCAL)
+    with translate_load_errors("the tokenizer"):
+        tokenizer: Any = transformers.AutoTokenizer.from_pretrained(folder, **_LOCAL_ONLY)
         # Without its files, transformers builds a tokenizer that knows only the control tokens.
         if len(tokenizer) <= len(tokenizer.added_tokens_decoder) + 1:
             raise PermanentError(
@@ -51,46 +56,52 @@ def load_tokenizer(folder: Path) -> Any:
 
 
 def load_config(folder: Path) -> Any:
-    with refusing("config.json"):
-        config = transformers.AutoConfig.from_pretrained(folder, **LOCAL)
-    config._attn_implementation = config._experts_implementation = None  # Either could name a kernel to fetch and run.
+    with translate_load_errors("config.json"):
+        config = transformers.AutoConfig.from_pretrained(folder, **_LOCAL_ONLY)
+    # Either could name a kernel to fetch and run.
+    config._attn_implementation = None
+    config._experts_implementation = None
     if getattr(config.get_text_config(), "attn_logit_softcapping", None):
         config._attn_implementation = "eager"  # The default attention leaves the cap out.
     return config
 
 
-def load_stop_configs(folder: Path) -> list[Any]:
-    """All that may name an end-of-turn token, beside the tokenizer."""
-    configs = [config := load_config(folder), config.get_text_config()]
+def load_eos_configs(folder: Path) -> list[Any]:
+    """Loads every configuration that may name an end-of-turn token, beside the tokenizer."""
+    config = load_config(folder)
+    configs = [config, config.get_text_config()]
     with suppress(OSError, ValueError):  # transformers, too, does without one that is missing or broken.
-        configs.append(SimpleNamespace(**json.loads((folder / "generation_config.json").read_bytes())))
+        generation_config = json.loads((folder / "generation_config.json").read_bytes())
+        configs.append(SimpleNamespace(**generation_config))
     return configs
 
 
-def load_causal_model(folder: Path, device: torch.device, *, expand: bool = True) -> Any:
-    """Without `expand`, quantized weights stay as they are stored, where the architecture allows it."""
-    return _load(transformers.AutoModelForCausalLM, folder, device, expand)
+def load_causal_model(folder: Path, device: torch.device, *, dequantize: bool = True) -> Any:
+    """Without `dequantize`, quantized weights stay as they are stored, where the architecture allows it."""
+    return _load(transformers.AutoModelForCausalLM, folder, device, dequantize)
 
 
 def load_classifier(folder: Path, device: torch.device) -> Any:
     return _load(transformers.AutoModelForSequenceClassification, folder, device)
 
 
-def _load(auto_class: Any, folder: Path, device: torch.device, expand: bool = True) -> Any:
+def _load(auto_class: Any, folder: Path, device: torch.device, dequantize: bool = True) -> Any:
     config = load_config(folder)
-    if expand and (quantization := getattr(config, "quantization_config", None)):
+    quantization = getattr(config, "quantization_config", None)
+    if dequantize and quantization:
         quantization["dequantize"] = True
-    with refusing("the model"):
+    with translate_load_errors("the model"):
         model, report = auto_class.from_pretrained(
-            folder, dtype=compute_dtype(device), output_loading_info=True, config=config, **LOCAL
+            folder, dtype=compute_dtype(device), output_loading_info=True, config=config, **_LOCAL_ONLY
         )
     if missing := sorted(report["missing_keys"]):  # transformers would fill them with random numbers.
         raise PermanentError(f"The model lacks the weights {', '.join(missing[:3])}. Save it again, whole.")
     if compute_dtype(device) is torch.float32:
-        for weight in (weight for weight in model.parameters() if weight.dtype is torch.bfloat16):
-            weight.data = weight.data.float()  # Quantized experts are expanded in the type of their scales.
+        for weight in model.parameters():
+            if weight.dtype is torch.bfloat16:  # Quantized experts are dequantized in the type of their scales.
+                weight.data = weight.data.float()
     return model.to(device).eval()
 
 
 def context_length(config: Any) -> int:
-    return int(getattr(config.get_text_config(), "max_position_embeddings", None) or 2**20)
+    return int(getattr(config.get_text_config(), "max_position_embeddings", None) or _UNLIMITED_CONTEXT)

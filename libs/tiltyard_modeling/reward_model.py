@@ -13,7 +13,7 @@ from tiltyard_modeling import chat_templates
 from tiltyard_modeling.loader import choose_device, context_length, load_classifier, load_tokenizer
 from tiltyard_modeling.tokenization import PromptEncoder
 
-LONGEST_INPUT = 2048
+MAX_INPUT_TOKENS = 2048
 
 
 class RewardModel:
@@ -22,57 +22,69 @@ class RewardModel:
         self._tokenizer = load_tokenizer(folder)
         self._tokenizer.truncation_side = "left"  # The reply and the newest messages matter most.
         self._encoder = PromptEncoder(self._tokenizer)
-        self._limit = min(context_length(self._model.config), self._tokenizer.model_max_length, LONGEST_INPUT)
-        self._reads_pairs = bool(self._tokenizer.sep_token and self._tokenizer.cls_token)
+        self._max_tokens = min(context_length(self._model.config), self._tokenizer.model_max_length, MAX_INPUT_TOKENS)
+        self._takes_pairs = bool(self._tokenizer.sep_token and self._tokenizer.cls_token)
 
     @torch.inference_mode()
     def score(
         self, conversation: Conversation, replies: Sequence[str], formatter: Formatter | None = None
     ) -> list[float]:
-        """Higher is better. With several labels, the last is taken as good and the first as bad."""
-        if self._reads_pairs:
-            batch = self._as_pairs(conversation, replies, formatter)
+        """Scores each reply, and higher is better. Of several labels, the last is good and the first is bad."""
+        if self._takes_pairs:
+            batch = self._encode_pairs(conversation, replies, formatter)
         else:
-            batch = self._padded([self._as_one_text(conversation, reply, formatter) for reply in replies])
-        logits = self._model(**{name: tensor.to(self._model.device) for name, tensor in batch.items()}).logits.float()
-        return list((logits[:, 0] if logits.shape[1] == 1 else logits[:, -1] - logits[:, 0]).tolist())
+            batch = self._pad([self._encode_one_text(conversation, reply, formatter) for reply in replies])
+        inputs = {name: tensor.to(self._model.device) for name, tensor in batch.items()}
+        logits = self._model(**inputs).logits.float()
+        scores = logits[:, 0] if logits.shape[1] == 1 else logits[:, -1] - logits[:, 0]
+        return list(scores.tolist())
 
-    def _as_pairs(
+    def _encode_pairs(
         self, conversation: Conversation, replies: Sequence[str], formatter: Formatter | None
     ) -> dict[str, torch.Tensor]:
-        """For encoders such as BERT: the conversation is the first segment, and the reply the second."""
-        messages = (message.message for message in conversation.chat_history)
-        context = (
-            chat_templates.with_formatter(conversation, formatter)
-            if formatter
-            else "\n".join([conversation.persona, *messages])
-        )
-        options = {"padding": True, "truncation": True, "max_length": self._limit, "split_special_tokens": True}
-        return dict(self._tokenizer([context] * len(replies), list(replies), return_tensors="pt", **options))
-
-    def _as_one_text(self, conversation: Conversation, reply: str, formatter: Formatter | None) -> list[int]:
-        shielded, reply = self._encoder.shield(conversation), self._encoder.shield_text(reply)
-        if formatter is None and self._tokenizer.chat_template:
-            history = [*shielded.chat_history, Message(sender="bot", message=reply)]
-            answered = shielded.model_copy(update={"chat_history": history})
-            ids = self._encoder.encode(
-                chat_templates.with_chat_template(answered, self._tokenizer, reply_header=False), add_bos=False
-            )
+        """For encoders such as BERT, the conversation is the first segment, and the reply the second."""
+        if formatter:
+            context = chat_templates.with_formatter(conversation, formatter)
         else:
-            prompt = (
-                chat_templates.with_formatter(shielded, formatter)
-                if formatter
-                else chat_templates.as_plain_lines(shielded)
-            )
-            ids = self._encoder.encode(prompt + (reply if prompt[-1:].isspace() else f" {reply}"), add_bos=True)
-        return ids if len(ids) <= self._limit else ids[:1] + ids[1 - self._limit :]
+            messages = [message.message for message in conversation.chat_history]
+            context = "\n".join([conversation.persona, *messages])
+        batch = self._tokenizer(
+            [context] * len(replies),
+            list(replies),
+            return_tensors="pt",
+            padding=True,
+            truncation=True,
+            max_length=self._max_tokens,
+            split_special_tokens=True,
+        )
+        return dict(batch)
 
-    def _padded(self, rows: list[list[int]]) -> dict[str, torch.Tensor]:
+    def _encode_one_text(self, conversation: Conversation, reply: str, formatter: Formatter | None) -> list[int]:
+        """For decoders, the reply continues the conversation. A text that is too long keeps its first token and end."""
+        conversation = self._encoder.escape(conversation)
+        reply = self._encoder.escape_text(reply)
+        if formatter is None and self._tokenizer.chat_template:
+            history = [*conversation.chat_history, Message(sender="bot", message=reply)]
+            answered = conversation.model_copy(update={"chat_history": history})
+            text = chat_templates.with_chat_template(answered, self._tokenizer, reply_header=False)
+            ids = self._encoder.encode(text, add_bos=False)
+        else:
+            if formatter:
+                prompt = chat_templates.with_formatter(conversation, formatter)
+            else:
+                prompt = chat_templates.as_plain_lines(conversation)
+            space = "" if prompt[-1:].isspace() else " "
+            ids = self._encoder.encode(prompt + space + reply, add_bos=True)
+        if len(ids) <= self._max_tokens:
+            return ids
+        return ids[:1] + ids[-(self._max_tokens - 1) :]
+
+    def _pad(self, rows: list[list[int]]) -> dict[str, torch.Tensor]:
         """A decoder reads its score at the last token that is not padding, so pad with a token that no row has."""
         used = {token for row in rows for token in row}
-        pad = next(token for token in count() if token not in used)
-        self._model.config.pad_token_id = self._model.config.get_text_config().pad_token_id = pad
-        ids = pad_sequence(
-            [torch.tensor(row) for row in rows], batch_first=True, padding_value=pad
-        )  # [replies, tokens]
-        return {"input_ids": ids, "attention_mask": (ids != pad).long()}
+        pad_id = next(token for token in count() if token not in used)
+        self._model.config.pad_token_id = pad_id
+        self._model.config.get_text_config().pad_token_id = pad_id
+        tensors = [torch.tensor(row) for row in rows]
+        ids = pad_sequence(tensors, batch_first=True, padding_value=pad_id)  # [replies, tokens]
+        return {"input_ids": ids, "attention_mask": (ids != pad_id).long()}

@@ -6,48 +6,61 @@ from typing import Any
 
 from tiltyard.chat import Conversation, Message
 
+_PRIVATE_USE_CHARACTERS = range(0xE000, 0xF900)
+_SEPARATOR_LENGTH = 6
+_MATCH_NOTHING = "(?!)"
+
 
 class PromptEncoder:
-    """`shield` a conversation, render it with any template, then `encode` the result."""
+    """`escape` a conversation, render it with any template, then `encode` the result."""
 
     def __init__(self, tokenizer: Any) -> None:
         self.tokenizer = tokenizer
         added = tokenizer.added_tokens_decoder
-        self.control_ids = {token.content: number for number, token in added.items() if token.special}
+        self.control_ids = {token.content: token_id for token_id, token in added.items() if token.special}
         longest_first = sorted(self.control_ids, key=len, reverse=True)
-        self._control = re.compile(f"({'|'.join(map(re.escape, longest_first)) or '(?!)'})")
-        # Private-use characters that nobody can guess: inside a control token, they keep it from being recognised.
-        self._wedge = "".join(chr(0xE000 + secrets.randbelow(6400)) for _ in range(6))
-        self._bos = tokenizer.bos_token_id if tokenizer.encode("a")[:1] == [tokenizer.bos_token_id] else None
+        alternatives = "|".join(map(re.escape, longest_first)) or _MATCH_NOTHING
+        self._control_pattern = re.compile(f"({alternatives})")
+        # Characters that nobody can guess: inside a control token, they keep it from being recognised.
+        self._separator = "".join(chr(secrets.choice(_PRIVATE_USE_CHARACTERS)) for _ in range(_SEPARATOR_LENGTH))
+        adds_bos = tokenizer.encode("a")[:1] == [tokenizer.bos_token_id]
+        self._bos = tokenizer.bos_token_id if adds_bos else None
 
     @property
-    def vocabulary(self) -> int:
+    def vocab_size(self) -> int:
         return int(max(self.tokenizer.get_vocab().values())) + 1
 
-    def shield(self, conversation: Conversation) -> Conversation:
-        texts = {name: self.shield_text(value) for name, value in conversation if isinstance(value, str)}
-        history = [Message(sender=m.sender, message=self.shield_text(m.message)) for m in conversation.chat_history]
+    def escape(self, conversation: Conversation) -> Conversation:
+        texts = {name: self.escape_text(value) for name, value in conversation if isinstance(value, str)}
+        history = [Message(sender=m.sender, message=self.escape_text(m.message)) for m in conversation.chat_history]
         return conversation.model_copy(update={**texts, "chat_history": history})
 
-    def shield_text(self, text: str) -> str:
-        return self._control.sub(lambda token: self._wedge.join(token[0]), text)
+    def escape_text(self, text: str) -> str:
+        """Puts the separator between the characters of each control token."""
+        return self._control_pattern.sub(lambda match: self._separator.join(match.group()), text)
 
-    def unshield(self, text: str) -> str:
-        return text.replace(self._wedge, "")
+    def unescape(self, text: str) -> str:
+        return text.replace(self._separator, "")
 
     def without_control_tokens(self, text: str) -> str:
-        return self._control.sub("", text)
+        return self._control_pattern.sub("", text)
 
     def encode(self, text: str, *, add_bos: bool) -> list[int]:
         """With `add_bos`, a tokenizer that usually adds BOS does so, unless the text already begins with it."""
-        if self._wedge in text:
-            pieces = enumerate(self._control.split(text))  # Text at even places, control tokens at odd ones.
-            ids = [
-                i for place, piece in pieces for i in ([self.control_ids[piece]] if place % 2 else self._plain(piece))
-            ]
+        if self._separator in text:
+            ids = self._encode_escaped(text)
         else:
             ids = self.tokenizer.encode(text, add_special_tokens=False)
-        return [self._bos, *ids] if add_bos and self._bos is not None and ids[:1] != [self._bos] else ids
+        if add_bos and self._bos is not None and ids[:1] != [self._bos]:
+            return [self._bos, *ids]
+        return ids
 
-    def _plain(self, text: str) -> list[int]:
-        return list(self.tokenizer.encode(self.unshield(text), add_special_tokens=False, split_special_tokens=True))
+    def _encode_escaped(self, text: str) -> list[int]:
+        ids = []
+        for index, part in enumerate(self._control_pattern.split(text)):
+            is_control_token = index % 2 == 1  # The split alternates between text and control tokens.
+            if is_control_token:
+                ids.append(self.control_ids[part])
+            else:
+                ids += self.tokenizer.encode(self.unescape(part), add_special_tokens=False, split_special_tokens=True)
+        return ids

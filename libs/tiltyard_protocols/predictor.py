@@ -8,7 +8,7 @@ from tiltyard.generation import Formatter, GenerationParams
 TOKEN_VARIABLE = "PREDICTOR_TOKEN"
 CANNOT_LOAD = 3
 """The exit status of a predictor that refuses its model. Its last line says why."""
-BATCH_TOKENS = 16384
+MAX_KV_TOKENS = 16384
 """How many tokens' keys and values the running requests have at most. It bounds a predictor's memory."""
 
 

@@ -1,4 +1,7 @@
-"""Started by the deployer, on a socket that the deployer opened; or in a pod, on a port."""
+"""Starts a predictor: on a socket that the deployer opened, or in a pod, on a port.
+
+Most imports are late, so that the process watches for its parent's death before it spends seconds on torch.
+"""
 
 import argparse
 import asyncio
@@ -11,13 +14,18 @@ import sys
 from contextlib import AbstractAsyncContextManager, AsyncExitStack
 from importlib import import_module
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 from tiltyard.errors import PermanentError
 from tiltyard_process.fast_import import garbage_collection_paused
 from tiltyard_process.lifeline import when_orphaned
 
+if TYPE_CHECKING:
+    from tiltyard_predictor.engines.interface import Engine
+    from tiltyard_predictor.stop_words import StopConditions
 
-def _arguments() -> argparse.Namespace:
+
+def _parse_arguments() -> argparse.Namespace:
     parser = argparse.ArgumentParser()
     parser.add_argument("--model", type=Path, required=True)
     parser.add_argument("--reward", type=Path)
@@ -25,9 +33,9 @@ def _arguments() -> argparse.Namespace:
     parser.add_argument("--reward-repo", help="Fetched from the hub, in place of --reward")
     parser.add_argument("--reward-commit")
     parser.add_argument("--host", default="0.0.0.0")
-    where = parser.add_mutually_exclusive_group(required=True)
-    where.add_argument("--socket", type=int)
-    where.add_argument("--port", type=int)
+    address = parser.add_mutually_exclusive_group(required=True)
+    address.add_argument("--socket", type=int)
+    address.add_argument("--port", type=int)
     parser.add_argument("--server", help="A completions server's base, ending in /v1. Without it, torch runs the model")
     parser.add_argument("--kernels", choices=["on", "off"], default="on")
     parser.add_argument("--prefix-cache-gb", type=float, default=0.5)
@@ -42,57 +50,69 @@ def _return_free_memory() -> None:
         trim(0)
 
 
-def _fetched(repo: str, commit: str | None) -> AbstractAsyncContextManager[Path]:
+def _open_reward_repo(repo: str, commit: str | None) -> AbstractAsyncContextManager[Path]:
     from tiltyard_hub import open_classifier
     from tiltyard_settings import Settings
 
-    async def say(line: str) -> None:
+    async def log(line: str) -> None:
         print(line)
 
-    return open_classifier(repo, commit, Settings(), say)
+    return open_classifier(repo, commit, Settings(), log)
+
+
+async def _open_engine(
+    stack: AsyncExitStack, arguments: argparse.Namespace, token: str, stop_conditions: "StopConditions"
+) -> "Engine":
+    if arguments.server:
+        from tiltyard_predictor.engines.remote import open_remote_engine
+
+        remote = open_remote_engine(arguments.server, token, arguments.model, stop_conditions)
+        return await stack.enter_async_context(remote)
+
+    from tiltyard_modeling.loader import choose_device
+    from tiltyard_predictor.engines.torch.engine import TorchEngine
+    from tiltyard_predictor.engines.torch.loader import load_runners
+
+    runners = load_runners(arguments.model, choose_device(arguments.device), kernels=arguments.kernels == "on")
+    return TorchEngine(runners, stop_conditions.encoder.vocab_size, int(arguments.prefix_cache_gb * 1e9))
 
 
 async def _serve(arguments: argparse.Namespace) -> None:
-    from tiltyard_modeling.loader import choose_device, load_stop_configs, load_tokenizer
+    from tiltyard_modeling.loader import load_eos_configs, load_tokenizer
     from tiltyard_modeling.reward_model import RewardModel
     from tiltyard_modeling.tokenization import PromptEncoder
     from tiltyard_predictor.app import create_app
-    from tiltyard_predictor.candidates import Engine, Stopping
     from tiltyard_predictor.predictor import Predictor
+    from tiltyard_predictor.stop_words import StopConditions
     from tiltyard_protocols.predictor import TOKEN_VARIABLE
     from tiltyard_service.http_server import listen, serve
     from tiltyard_tasks import until_first_ends
 
-    token, folder = os.environ[TOKEN_VARIABLE], arguments.model
-    stopping = Stopping(PromptEncoder(load_tokenizer(folder)), load_stop_configs(folder))
+    token = os.environ[TOKEN_VARIABLE]
+    encoder = PromptEncoder(load_tokenizer(arguments.model))
+    stop_conditions = StopConditions(encoder, load_eos_configs(arguments.model))
     async with AsyncExitStack() as stack:
+        reward_folder = arguments.reward
         if arguments.reward_repo:
-            arguments.reward = await stack.enter_async_context(_fetched(arguments.reward_repo, arguments.reward_commit))
-        reward = RewardModel(arguments.reward, arguments.device) if arguments.reward else None
-        if arguments.server:
-            from tiltyard_predictor.engines.remote import open_remote_engine
-
-            engine: Engine = await stack.enter_async_context(
-                open_remote_engine(arguments.server, token, folder, stopping)
-            )
-        else:
-            from tiltyard_predictor.engines.torch.engine import TorchEngine
-            from tiltyard_predictor.engines.torch.loader import load_runners
-
-            runners = load_runners(folder, choose_device(arguments.device), kernels=arguments.kernels == "on")
-            engine = TorchEngine(runners, stopping.encoder.vocabulary, int(arguments.prefix_cache_gb * 1e9))
+            download = _open_reward_repo(arguments.reward_repo, arguments.reward_commit)
+            reward_folder = await stack.enter_async_context(download)
+        reward_model = RewardModel(reward_folder, arguments.device) if reward_folder else None
+        engine = await _open_engine(stack, arguments, token, stop_conditions)
         _return_free_memory()
         print(f"Serving on {engine.description}")
-        app = create_app(Predictor(stopping, engine, reward), token, arguments.queue)
+        app = create_app(Predictor(stop_conditions, engine, reward_model), token, arguments.queue)
         if arguments.socket is not None:
-            return await serve(app, socket.socket(fileno=arguments.socket))
-        # A container's first process gets no default handling of signals.
-        asyncio.get_running_loop().add_signal_handler(signal.SIGTERM, (stop := asyncio.Event()).set)
-        return await until_first_ends(serve(app, listen(arguments.host, arguments.port)), stop.wait())
+            await serve(app, socket.socket(fileno=arguments.socket))
+        else:
+            # A container's first process gets no default handling of signals.
+            terminated = asyncio.Event()
+            asyncio.get_running_loop().add_signal_handler(signal.SIGTERM, terminated.set)
+            await until_first_ends(serve(app, listen(arguments.host, arguments.port)), terminated.wait())
 
 
 def main() -> None:
-    if (arguments := _arguments()).socket is not None:
+    arguments = _parse_arguments()
+    if arguments.socket is not None:
         when_orphaned()  # Before the slow imports.
     from tiltyard_protocols.predictor import CANNOT_LOAD
 

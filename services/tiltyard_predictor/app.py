@@ -18,47 +18,49 @@ from tiltyard_service.http_streaming import streamed
 from tiltyard_service.probes import RequestTimer, metrics
 
 
-class Door:
-    """Lets requests in while there is room, and turns their failures into statuses."""
+class ConcurrencyLimiter:
+    """Admits requests while there is room, logs each one, and turns their failures into HTTP statuses."""
 
-    def __init__(self, predictor: Predictor, most_requests: int) -> None:
+    def __init__(self, predictor: Predictor, max_requests: int) -> None:
         self._predictor = predictor
-        self._most_requests = most_requests
-        self._inside = 0
-        self._last_seconds = 1.0
-        PREDICTIONS.set_function(lambda: self._inside)
+        self._max_requests = max_requests
+        self._in_flight = 0
+        self._last_latency = 1.0
+        PREDICTIONS.set_function(lambda: self._in_flight)
 
     async def predict(
         self, prediction: PredictRequest, on_text: Callable[[str], None] | None = None
     ) -> PredictResponse:
-        if self._inside >= self._most_requests:
-            detail = f"The model's queue is full, with {self._inside} requests"
-            raise HTTPException(429, detail, headers={"Retry-After": str(math.ceil(self._last_seconds / 2))})
-        started, outcome = time.monotonic(), "was given up by the caller"
-        self._inside += 1
+        if self._in_flight >= self._max_requests:
+            detail = f"The model's queue is full, with {self._in_flight} requests"
+            raise HTTPException(429, detail, headers={"Retry-After": str(math.ceil(self._last_latency / 2))})
+        started = time.monotonic()
+        outcome = "was given up by the caller"
+        self._in_flight += 1
         try:
             reply = await self._predictor.predict(prediction, on_text)
-            outcome, self._last_seconds = "was answered", time.monotonic() - started
+            outcome = "was answered"
+            self._last_latency = time.monotonic() - started
         except Exception as error:
             if not isinstance(error, TiltyardError):
                 traceback.print_exc()
             outcome = f"failed ({one_line(error)})"
             raise HTTPException(422 if isinstance(error, PermanentError) else 500, one_line(error)) from error
         finally:
-            self._inside -= 1
+            self._in_flight -= 1
             params = prediction.generation_params
             size = f"{params.best_of} replies of up to {params.max_output_tokens} tokens"
             print(f"A request for {size} {outcome} after {time.monotonic() - started:.2f} s.")
         return reply
 
 
-def create_app(predictor: Predictor, token: str, most_requests: int) -> FastAPI:
+def create_app(predictor: Predictor, token: str, max_requests: int) -> FastAPI:
     async def authorize(authorization: Annotated[str, Header()] = "") -> None:
         if not secrets.compare_digest(authorization.encode(), f"Bearer {token}".encode()):
             raise HTTPException(401, "This predictor answers only Tiltyard's own services")
 
     app = FastAPI(openapi_url=None, dependencies=[Depends(authorize)])
-    door = Door(predictor, most_requests)
+    limiter = ConcurrencyLimiter(predictor, max_requests)
     app.add_middleware(RequestTimer)
     app.get("/metrics")(metrics)
 
@@ -68,12 +70,12 @@ def create_app(predictor: Predictor, token: str, most_requests: int) -> FastAPI:
 
     @app.post("/predict")
     async def predict(prediction: PredictRequest, request: Request) -> PredictResponse:
-        return await cancel_on_disconnect(request, door.predict(prediction))
+        return await cancel_on_disconnect(request, limiter.predict(prediction))
 
     @app.post("/predict/stream")
     async def stream(prediction: PredictRequest, request: Request) -> Response:
         async def write(send: Callable[[str], None]) -> None:
-            reply = await door.predict(prediction, lambda text: send(StreamChunk(text=text).encode()))
+            reply = await limiter.predict(prediction, lambda text: send(StreamChunk(text=text).encode()))
             send(StreamChunk(reply=reply).encode())
 
         return await streamed(

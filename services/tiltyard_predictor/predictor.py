@@ -1,32 +1,37 @@
-"""From a conversation to the chosen reply."""
+"""Answers a conversation: it builds the prompt, has the engine generate the candidates, and picks the best."""
 
 import asyncio
 import secrets
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
-from functools import partial
 
 from tiltyard.chat import Usage
 from tiltyard.errors import PermanentError
 from tiltyard_modeling.prompt_builder import build_prompt, prompt_limit
 from tiltyard_modeling.reward_model import RewardModel
-from tiltyard_predictor.candidates import Candidate, Engine, Generation, Stopping
+from tiltyard_predictor.candidates import Candidate, Generation
+from tiltyard_predictor.engines.interface import Engine
+from tiltyard_predictor.stop_words import StopConditions
 from tiltyard_protocols.predictor import PredictRequest, PredictResponse
+
+SEED_BITS = 63
 
 
 class Predictor:
-    def __init__(self, stopping: Stopping, engine: Engine, reward: RewardModel | None) -> None:
+    def __init__(self, stop_conditions: StopConditions, engine: Engine, reward_model: RewardModel | None) -> None:
         self.engine = engine
-        self._stopping = stopping
-        self._reward = reward
+        self._stop_conditions = stop_conditions
+        self._reward_model = reward_model
         # A tokenizer cannot encode on two threads at once.
-        self._prompting, self._choosing = ThreadPoolExecutor(1), ThreadPoolExecutor(1)
+        self._prompt_thread = ThreadPoolExecutor(1)
+        self._reward_thread = ThreadPoolExecutor(1)
 
     async def predict(
         self, prediction: PredictRequest, on_text: Callable[[str], None] | None = None
     ) -> PredictResponse:
-        """`on_text` gets the reply in pieces: as it is written if there is one candidate, else once it is chosen."""
-        loop, sent = asyncio.get_running_loop(), ""
+        """`on_text` gets the reply in pieces: as it is decoded if there is one candidate, else once it is chosen."""
+        loop = asyncio.get_running_loop()
+        sent = ""
 
         def send(text: str) -> None:
             nonlocal sent
@@ -34,12 +39,12 @@ class Predictor:
                 on_text(text[len(sent) :])
                 sent = text
 
-        generation, prompt = await loop.run_in_executor(self._prompting, self._prepare, prediction)
+        generation, prompt = await loop.run_in_executor(self._prompt_thread, self._prepare, prediction)
         candidates = generation.candidates
         if on_text and len(candidates) == 1:
-            generation.on_progress = lambda: loop.call_soon_threadsafe(send, candidates[0].certain_text)
+            generation.on_progress = lambda: loop.call_soon_threadsafe(send, candidates[0].streamable_text)
         await self.engine.generate(generation)
-        best = await loop.run_in_executor(self._choosing, self.choose, prediction, candidates)
+        best = await loop.run_in_executor(self._reward_thread, self.choose, prediction, candidates)
         send(best.text)
         return PredictResponse(
             model_input=prompt,
@@ -52,21 +57,21 @@ class Predictor:
     def _prepare(self, prediction: PredictRequest) -> tuple[Generation, str]:
         params = prediction.generation_params
         limit = prompt_limit(params, self.engine.context_length)
-        prompt = build_prompt(self._stopping.encoder, prediction.conversation, prediction.formatter, limit)
+        prompt = build_prompt(self._stop_conditions.encoder, prediction.conversation, prediction.formatter, limit)
         if not prompt.ids:
             raise PermanentError("The prompt is empty. Send a message, or give the formatter a response_template.")
-        candidate = partial(Candidate, self._stopping, params, ignore_eos=prediction.ignore_eos)
-        candidates = [candidate() for _ in range(1 if params.greedy else params.best_of)]
-        seed = secrets.randbits(63) if prediction.seed is None else prediction.seed % 2**63
-        return Generation(
-            prompt.ids, params, candidates, seed, prediction.ignore_eos, prediction.background
-        ), prompt.text
+        count = 1 if params.greedy else params.best_of
+        candidates = [Candidate(self._stop_conditions, params, ignore_eos=prediction.ignore_eos) for _ in range(count)]
+        seed = secrets.randbits(SEED_BITS) if prediction.seed is None else prediction.seed % 2**SEED_BITS
+        generation = Generation(prompt.ids, params, candidates, seed, prediction.ignore_eos, prediction.background)
+        return generation, prompt.text
 
     def choose(self, prediction: PredictRequest, candidates: list[Candidate]) -> Candidate:
-        """An empty candidate never beats one with text."""
-        spoken = [candidate for candidate in candidates if candidate.text] or candidates[:1]
-        if self._reward and len(spoken) > 1:
-            scores = self._reward.score(prediction.conversation, [c.text for c in spoken], prediction.reward_formatter)
+        """Picks by the reward model, or else by likelihood. An empty candidate never beats one with text."""
+        eligible = [candidate for candidate in candidates if candidate.text] or candidates[:1]
+        if self._reward_model and len(eligible) > 1:
+            replies = [candidate.text for candidate in eligible]
+            scores = self._reward_model.score(prediction.conversation, replies, prediction.reward_formatter)
         else:
-            scores = [candidate.mean_log_probability for candidate in spoken]
-        return spoken[scores.index(max(scores))]
+            scores = [candidate.mean_log_probability for candidate in eligible]
+        return eligible[scores.index(max(scores))]

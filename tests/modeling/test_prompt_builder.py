@@ -71,7 +71,8 @@ HOSTILE = st.lists(st.sampled_from(["<|end|>", "<|start|>", "<s>", "<|", "end|>"
 @given(HOSTILE, HOSTILE, st.sampled_from([None, Formatter(user_template="<|start|>{user_name}: {message}<|end|>")]))
 def test_control_tokens_in_a_persons_text_stay_text(message, name, formatter):
     prompt = build_prompt(ENCODER, chat(("user", message), user_name=name), formatter, 9999)
-    assert [i for i in prompt.ids if i <= END] == [BOS, START, END] + [START] * (formatter is None)
+    reply_header = [START] if formatter is None else []
+    assert [i for i in prompt.ids if i <= END] == [BOS, START, END, *reply_header]
     assert ENCODER.tokenizer.decode(prompt.ids).endswith(prompt.text)
     assert message in prompt.text
 

@@ -4,13 +4,14 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from tests.support.generations import ENCODER, STOPPING
+from tests.support.generations import ENCODER, STOP_CONDITIONS
 from tiltyard import GenerationParams
-from tiltyard_predictor.candidates import Candidate, Stopping
+from tiltyard_predictor.candidates import Candidate
+from tiltyard_predictor.stop_words import StopConditions
 
 
 @pytest.mark.parametrize(
-    ("said", "params", "expected"),
+    ("raw_text", "params", "expected"),
     [
         ("Hello there\nUser: more", {}, "Hello there"),
         ("Hello<|end|>more", {"stopping_words": ["<|end|>"]}, "Hello"),
@@ -22,22 +23,24 @@ from tiltyard_predictor.candidates import Candidate, Stopping
         ("\nHello", {}, ""),
     ],
 )
-def test_a_candidate_ends_at_the_first_stop(said, params, expected):
+def test_a_candidate_ends_at_the_first_stop(raw_text, params, expected):
     declared = [] if "stopping_words" in params else [SimpleNamespace(eos_token_id=[3])]  # <|end|>, beside </s>.
-    candidate = Candidate(Stopping(ENCODER, declared), GenerationParams(**params))
-    for token in ENCODER.encode(said, add_bos=False):
+    candidate = Candidate(StopConditions(ENCODER, declared), GenerationParams(**params))
+    for token in ENCODER.encode(raw_text, add_bos=False):
         if not candidate.finish_reason:
-            candidate.add(token, -1)
+            candidate.add_token(token, -1)
     assert candidate.finish_reason and candidate.text == expected
 
 
 @given(st.lists(st.sampled_from(["You", ":", " ", "a", "𐍈", "<|", "end|>", "<|start|>", "\n"]), min_size=1))
 def test_streamed_text_is_never_taken_back(parts):
     tokens = [token for part in parts for token in ENCODER.encode(part, add_bos=False)]
-    candidate = Candidate(STOPPING, GenerationParams(stopping_words=["You:", "a\n"], max_output_tokens=len(tokens)))
+    candidate = Candidate(
+        STOP_CONDITIONS, GenerationParams(stopping_words=["You:", "a\n"], max_output_tokens=len(tokens))
+    )
     shown = ""
     while not candidate.finish_reason:
-        candidate.add(tokens[len(candidate.tokens)], -1)
-        assert candidate.certain_text.startswith(shown)
-        shown = candidate.certain_text
+        candidate.add_token(tokens[len(candidate.tokens)], -1)
+        assert candidate.streamable_text.startswith(shown)
+        shown = candidate.streamable_text
     assert shown == candidate.text

@@ -1,20 +1,28 @@
-"""Generations for the predictor's engines, on the tiny tokenizer."""
+"""Generations and requests for the predictor and its engines, on the tiny tokenizer."""
 
 from tests.support import tiny
-from tiltyard import GenerationParams
+from tiltyard import Conversation, GenerationParams, Message
 from tiltyard_modeling.tokenization import PromptEncoder
-from tiltyard_predictor.candidates import Candidate, Generation, Stopping
+from tiltyard_predictor.candidates import Candidate, Generation
 from tiltyard_predictor.engines.torch.engine import TorchEngine
+from tiltyard_predictor.stop_words import StopConditions
+from tiltyard_protocols.predictor import PredictRequest
 
 ENCODER = PromptEncoder(tiny.tokenizer())
-STOPPING = Stopping(ENCODER, [])
+STOP_CONDITIONS = StopConditions(ENCODER, [])
+CHAT = Conversation(chat_history=[Message(sender="user", message="Hello")])
 
 
 def generation(prompt, seed=0, background=False, **params):
     params = GenerationParams(**{"stopping_words": [], "max_output_tokens": 12} | params)
-    candidates = [Candidate(STOPPING, params) for _ in range(params.best_of)]
+    candidates = [Candidate(STOP_CONDITIONS, params) for _ in range(params.best_of)]
     return Generation(prompt, params, candidates, seed, background=background)
 
 
+def prediction(seed=1, **params):
+    params = {"max_output_tokens": 8, "stopping_words": []} | params
+    return PredictRequest(conversation=CHAT, generation_params=GenerationParams(**params), seed=seed)
+
+
 def engine_on(runners):
-    return TorchEngine(runners, ENCODER.vocabulary, prefix_bytes=10**8)
+    return TorchEngine(runners, ENCODER.vocab_size, prefix_cache_bytes=10**8)

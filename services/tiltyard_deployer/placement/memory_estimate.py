@@ -5,7 +5,7 @@ from typing import Any
 
 from tiltyard.events import ModelFacts
 from tiltyard_hardware.engines import bytes_per_weight, uses_completions_server
-from tiltyard_protocols.predictor import BATCH_TOKENS
+from tiltyard_protocols.predictor import MAX_KV_TOKENS
 from tiltyard_settings import Settings
 
 PROCESS_BYTES = 1e9
@@ -60,7 +60,7 @@ def _kv_cache_bytes(config: dict[str, Any], attention_heads: int, settings: Sett
     kv_heads = _dimension(config, "num_key_value_heads", default=attention_heads)
     hidden_size = _dimension(config, "hidden_size", "n_embd")
     head_size = _dimension(config, "head_dim", default=hidden_size // attention_heads)
-    tokens = max(BATCH_TOKENS, settings.max_input_tokens + settings.max_output_tokens)
+    tokens = max(MAX_KV_TOKENS, settings.max_input_tokens + settings.max_output_tokens)
     element_bytes = 2 if on_gpu else 4
     return 2 * layers * kv_heads * head_size * tokens * element_bytes  # Once for the keys, and once for the values.
 

@@ -16,13 +16,17 @@ import httpx
 from tiltyard.chat import FinishReason
 from tiltyard.errors import PermanentError, TiltyardError, TransientError, one_line
 from tiltyard_modeling.loader import context_length, load_config
-from tiltyard_predictor.candidates import Candidate, Generation, Stopping
+from tiltyard_predictor.candidates import Candidate, Generation
+from tiltyard_predictor.stop_words import StopConditions
 
-MOST_STOP_WORDS = 4
+MAX_STOP_WORDS = 4
 """OpenAI's limit, and the default one of recent versions of vLLM."""
-MOST_BIASES = 1024
-_SAMPLING = {"top_p", "top_k", "min_p", "presence_penalty", "frequency_penalty", "repetition_penalty"}
-_UNPARSED = re.compile("Failed to parse input|does not match the expected")
+MAX_LOGIT_BIASES = 1024
+_BANNING_BIAS = -100
+_NO_LENGTH_LIMIT = 2**31
+_MAX_MESSAGE_LENGTH = 300
+_SAMPLING_FIELDS = {"top_p", "top_k", "min_p", "presence_penalty", "frequency_penalty", "repetition_penalty"}
+_INVALID_UTF8_MESSAGE = re.compile("Failed to parse input|does not match the expected")
 
 
 class _BrokenCharacter(TransientError):
@@ -33,122 +37,169 @@ class RemoteEngine:
     device = "remote"
 
     def __init__(
-        self, http: httpx.AsyncClient, card: dict[str, Any], slots: int | None, config: Any, stopping: Stopping
+        self,
+        http: httpx.AsyncClient,
+        model_card: dict[str, Any],
+        llama_cpp_slots: int | None,
+        config: Any,
+        stop_conditions: StopConditions,
     ) -> None:
-        """`card` is the server's entry for the model. `slots` is the largest `n` that a llama.cpp server takes."""
-        self.description = f"a completions server ({card.get('owned_by') or 'of an unknown kind'})."
-        self.context_length = min(context_length(config), card.get("max_model_len") or 2**31)
-        self._http, self._model, self._slots, self._stopping = http, card["id"], slots, stopping
-        self._vocabulary = stopping.encoder.vocabulary
-        self._spare_ids = range(self._vocabulary, config.get_text_config().vocab_size)
+        """`model_card` is the server's entry for the model.
+
+        `llama_cpp_slots` is the largest `n` that a llama.cpp server takes, and None for any other server.
+        """
+        self.description = f"a completions server ({model_card.get('owned_by') or 'of an unknown kind'})."
+        self.context_length = min(context_length(config), model_card.get("max_model_len") or _NO_LENGTH_LIMIT)
+        self._http = http
+        self._model = model_card["id"]
+        self._llama_cpp_slots = llama_cpp_slots
+        self._stop_conditions = stop_conditions
+        self._vocab_size = stop_conditions.encoder.vocab_size
+        self._spare_ids = range(self._vocab_size, config.get_text_config().vocab_size)
 
     async def generate(self, generation: Generation) -> None:
-        at_once = self._slots or len(generation.candidates)
-        for first in range(0, len(generation.candidates), at_once):
+        batch_size = self._llama_cpp_slots or len(generation.candidates)
+        for first in range(0, len(generation.candidates), batch_size):
             try:
-                await self._write(generation, first, generation.candidates[first : first + at_once])
+                await self._generate_batch(generation, first, generation.candidates[first : first + batch_size])
             except httpx.HTTPError as error:
                 raise TransientError(f"The completions server is not answering ({one_line(error)})") from error
             except (ValueError, LookupError, TypeError) as error:
                 raise TransientError("The completions server did not answer in OpenAI's format") from error
 
-    def request(self, generation: Generation, first: int, count: int) -> dict[str, Any]:
-        params, controls = generation.params, self._stopping.encoder.control_ids
-        stop_ids = {controls[word] for word in params.stopping_words if word in controls}
-        stop_ids |= set() if generation.ignore_eos else self._stopping.end_ids
-        request = (
-            params.model_dump(include=_SAMPLING)
-            | {
-                "model": self._model,
-                "prompt": generation.prompt,
-                "n": count,
-                "temperature": 0 if params.greedy else params.temperature,
-                "top_k": min(params.top_k, self._vocabulary),
-                "max_tokens": params.max_output_tokens,
-                "seed": generation.seed % 2**30 + first,  # Both servers add each candidate's number.
-                "ignore_eos": generation.ignore_eos,
-                "logprobs": 1,
-                "stream": True,
-                "logit_bias": dict.fromkeys(map(str, self._spare_ids[:MOST_BIASES]), -100),
-            }
-        )
-        if self._slots is None:
-            words = sorted((word for word in params.stopping_words if word not in controls), key=len)
-            keep_text = {"skip_special_tokens": False, "spaces_between_special_tokens": False}
-            stops = {"stop": words[:MOST_STOP_WORDS], "include_stop_str_in_output": True}
-            return request | keep_text | stops | {"stop_token_ids": sorted(stop_ids)}
-        stop_tokens = [self._stopping.decode([number]) for number in sorted(stop_ids)]
-        return request | {
+    def build_request(self, generation: Generation, first: int, count: int) -> dict[str, Any]:
+        """Builds the request for `count` of a generation's candidates, from the one at index `first` on."""
+        params = generation.params
+        request = params.model_dump(include=_SAMPLING_FIELDS)
+        request |= {
+            "model": self._model,
+            "prompt": generation.prompt,
+            "n": count,
+            "temperature": 0 if params.greedy else params.temperature,
+            "top_k": min(params.top_k, self._vocab_size),
+            "max_tokens": params.max_output_tokens,
+            "seed": generation.seed % 2**30 + first,  # Both servers add each candidate's index.
+            "ignore_eos": generation.ignore_eos,
+            "logprobs": 1,
+            "stream": True,
+            "logit_bias": {str(token): _BANNING_BIAS for token in self._spare_ids[:MAX_LOGIT_BIASES]},
+        }
+        if self._llama_cpp_slots is None:
+            return request | self._vllm_fields(generation)
+        return request | self._llama_cpp_fields(generation)
+
+    def _stop_token_ids(self, generation: Generation) -> list[int]:
+        control_ids = self._stop_conditions.encoder.control_ids
+        stop_ids = {control_ids[word] for word in generation.params.stopping_words if word in control_ids}
+        if not generation.ignore_eos:
+            stop_ids |= self._stop_conditions.eos_ids
+        return sorted(stop_ids)
+
+    def _vllm_fields(self, generation: Generation) -> dict[str, Any]:
+        control_ids = self._stop_conditions.encoder.control_ids
+        words = [word for word in generation.params.stopping_words if word not in control_ids]
+        return {
+            "skip_special_tokens": False,
+            "spaces_between_special_tokens": False,
+            "stop": sorted(words, key=len)[:MAX_STOP_WORDS],
+            "include_stop_str_in_output": True,
+            "stop_token_ids": self._stop_token_ids(generation),
+        }
+
+    def _llama_cpp_fields(self, generation: Generation) -> dict[str, Any]:
+        params = generation.params
+        stop_tokens = [self._stop_conditions.detokenize([token]) for token in self._stop_token_ids(generation)]
+        # It has one window for all penalties, and only the repetition penalty should look at the prompt.
+        penalty_window = params.max_output_tokens
+        if params.repetition_penalty != 1:
+            penalty_window += len(generation.prompt)
+        return {
             "repeat_penalty": params.repetition_penalty,
-            # It has one window for all penalties, and only the repetition penalty should look at the prompt.
-            "repeat_last_n": params.max_output_tokens
-            + (len(generation.prompt) if params.repetition_penalty != 1 else 0),
+            "repeat_last_n": penalty_window,
             "samplers": ["penalties", "temperature", "min_p", "top_k", "top_p"],
             "stop": [*params.stopping_words, *stop_tokens],
             "preserved_tokens": stop_tokens,
         }
 
-    async def _write(self, generation: Generation, first: int, candidates: list[Candidate]) -> None:
+    async def _generate_batch(self, generation: Generation, first: int, candidates: list[Candidate]) -> None:
         try:
-            await self._stream(generation, candidates, self.request(generation, first, len(candidates)))
+            await self._stream(generation, candidates, self.build_request(generation, first, len(candidates)))
         except _BrokenCharacter:
             if len(candidates) == 1:
                 candidates[0].add_text("", [], "length")
-            for number, candidate in enumerate(candidates, first):
+            for index, candidate in enumerate(candidates, first):
                 if not candidate.finish_reason:  # Alone, under its own seed, it shows whether it is the broken one.
                     candidate.clear()
-                    await self._write(generation, number, [candidate])
+                    await self._generate_batch(generation, index, [candidate])
 
     async def _stream(self, generation: Generation, candidates: list[Candidate], request: dict[str, Any]) -> None:
         async with self._http.stream("POST", "completions", json=request) as response:
             if not response.is_success:
-                raise _failure(response.status_code, await response.aread())
-            async for data in _events(response):
-                if "choices" not in (event := json.loads(data)):
-                    raise _failure(500, data)
+                raise _server_error(response.status_code, await response.aread())
+            async for data in _server_sent_events(response):
+                event = json.loads(data)
+                if "choices" not in event:
+                    raise _server_error(500, data)
                 for choice in event["choices"]:
-                    if not (candidate := candidates[choice["index"]]).finish_reason:
-                        self._hear(candidate, choice)
+                    candidate = candidates[choice["index"]]
+                    if not candidate.finish_reason:
+                        _add_choice(candidate, choice)
                 generation.on_progress()
                 if all(candidate.finish_reason for candidate in candidates):
-                    return  # Hanging up ends what the server is still writing.
+                    return  # Hanging up ends what the server is still generating.
         raise TransientError("The completions server broke off its reply")
 
-    def _hear(self, candidate: Candidate, choice: dict[str, Any]) -> None:
-        scores, reason = choice.get("logprobs") or {}, choice.get("finish_reason")
-        chances = scores.get("token_logprobs") or [token["logprob"] for token in scores.get("content") or ()]
-        if not chances and choice["text"] and not reason:
-            chances = [0.0]  # A server without log-probabilities: its tokens are still counted.
-        finish: FinishReason | None = None if not reason else "length" if reason == "length" else "stop"
-        candidate.add_text(choice["text"], [chance or 0.0 for chance in chances], finish)
+
+def _add_choice(candidate: Candidate, choice: dict[str, Any]) -> None:
+    finish_reason = _finish_reason(choice)
+    logprobs = choice.get("logprobs") or {}
+    values = logprobs.get("token_logprobs") or [token["logprob"] for token in logprobs.get("content") or ()]
+    if not values and choice["text"] and not finish_reason:
+        values = [0.0]  # A server without log-probabilities: its tokens are still counted.
+    candidate.add_text(choice["text"], [value or 0.0 for value in values], finish_reason)
 
 
-async def _events(response: httpx.Response) -> AsyncIterator[bytes]:
-    """Split as bytes: httpx would also end a line at a Unicode line separator inside a reply."""
-    unread = b""
-    async for chunk in response.aiter_bytes():
-        *lines, unread = (unread + chunk).split(b"\n")
+def _finish_reason(choice: dict[str, Any]) -> FinishReason | None:
+    reason = choice.get("finish_reason")
+    if not reason:
+        return None
+    return "length" if reason == "length" else "stop"
+
+
+async def _server_sent_events(response: httpx.Response) -> AsyncIterator[bytes]:
+    """Splits the stream as bytes: httpx would also end a line at a Unicode line separator inside a reply."""
+    unfinished_line = b""
+    async for received in response.aiter_bytes():
+        *lines, unfinished_line = (unfinished_line + received).split(b"\n")
         for line in lines:
-            if line.startswith(b"data:") and (data := line[5:].strip()) != b"[DONE]":
-                yield data
+            if line.startswith(b"data:"):
+                data = line.removeprefix(b"data:").strip()
+                if data != b"[DONE]":
+                    yield data
 
 
-def _failure(status: int, body: bytes) -> TiltyardError:
-    message = _message(body)
-    kind = PermanentError if status in (400, 422) else _BrokenCharacter if _UNPARSED.search(message) else TransientError
-    return kind(f"The completions server answered {status}: {message}")
+def _server_error(status: int, body: bytes) -> TiltyardError:
+    message = _error_message(body)[:_MAX_MESSAGE_LENGTH]
+    description = f"The completions server answered {status}: {message}"
+    if status in (400, 422):
+        return PermanentError(description)
+    if _INVALID_UTF8_MESSAGE.search(message):
+        return _BrokenCharacter(description)
+    return TransientError(description)
 
 
-def _message(body: bytes) -> str:
+def _error_message(body: bytes) -> str:
     with suppress(ValueError, LookupError, TypeError, AttributeError):
         answer = json.loads(body)
-        return str(answer.get("error", answer)["message"])[:300]
-    return body.decode(errors="replace")[:300]
+        return str(answer.get("error", answer)["message"])
+    return body.decode(errors="replace")
 
 
 @asynccontextmanager
-async def open_remote_engine(url: str, key: str, folder: Path, stopping: Stopping) -> AsyncIterator[RemoteEngine]:
-    """Waits for the server, which may still be loading."""
+async def open_remote_engine(
+    url: str, key: str, folder: Path, stop_conditions: StopConditions
+) -> AsyncIterator[RemoteEngine]:
+    """Connects to the server, and waits for it if it is still loading."""
     async with httpx.AsyncClient(
         base_url=url,
         headers={"Authorization": f"Bearer {key}"},
@@ -156,18 +207,22 @@ async def open_remote_engine(url: str, key: str, folder: Path, stopping: Stoppin
         limits=httpx.Limits(max_connections=None, max_keepalive_connections=0),
         trust_env=False,
     ) as http:
-        card, slots = (await _once_up(http, "models"))["data"][0], None
-        if card.get("owned_by") == "llamacpp":
-            await _once_up(http, "health")
-            facts = await _once_up(http, url.rstrip("/").removesuffix("/v1") + "/props")
-            slots, card["max_model_len"] = facts["total_slots"], facts["default_generation_settings"]["n_ctx"] - 1
-        yield RemoteEngine(http, card, slots, load_config(folder), stopping)
+        models = await _get_when_ready(http, "models")
+        model_card = models["data"][0]
+        llama_cpp_slots = None
+        if model_card.get("owned_by") == "llamacpp":
+            await _get_when_ready(http, "health")
+            properties = await _get_when_ready(http, url.rstrip("/").removesuffix("/v1") + "/props")
+            llama_cpp_slots = properties["total_slots"]
+            model_card["max_model_len"] = properties["default_generation_settings"]["n_ctx"] - 1
+        yield RemoteEngine(http, model_card, llama_cpp_slots, load_config(folder), stop_conditions)
 
 
-async def _once_up(http: httpx.AsyncClient, path: str) -> Any:
+async def _get_when_ready(http: httpx.AsyncClient, path: str) -> Any:
     while True:
         with suppress(httpx.TransportError):
-            if (response := await http.get(path)).is_success:
+            response = await http.get(path)
+            if response.is_success:
                 return response.json()
             if response.status_code < 500:
                 raise PermanentError(

@@ -11,7 +11,7 @@ from transformers.pytorch_utils import Conv1D
 from transformers.quantizers.base import MODULES_TO_PATCH_FOR_QUANTIZATION
 
 from tiltyard.errors import PermanentError
-from tiltyard_modeling.loader import load_config, load_tokenizer, refusing
+from tiltyard_modeling.loader import load_config, load_tokenizer, translate_load_errors
 from tiltyard_quantizer.preflight.meta_model import MetaModel
 from tiltyard_quantizer.preflight.model_info import CheckpointTensor, ModelInfo, TensorKind
 from tiltyard_quantizer.tensor_files.headers import FLOAT_DTYPES, Header
@@ -29,7 +29,7 @@ def inspect_model(folder: Path, header: Header | None) -> ModelInfo:
     Without a header, as for a pickled checkpoint before its download, the weights are not checked.
     """
     config = _load_causal_config(folder)
-    with refusing("the model's configuration"):
+    with translate_load_errors("the model's configuration"):
         meta_model = MetaModel(config)
     model = meta_model.model
     _require_causal_class(config, type(model).__name__)
@@ -99,7 +99,7 @@ def _match_checkpoint(meta_model: MetaModel, header: Header) -> dict[str, Checkp
     for parameter, names in meta_model.group_by_parameter(header).items():
         if parameter in kinds:
             _require_floats(names, header)
-        with refusing(f"{names[0]} and its siblings, of which some may be missing"):
+        with translate_load_errors(f"{names[0]} and its siblings, of which some may be missing"):
             assembled = meta_model.assemble_shapes(parameter, names, header)
         for name, tensor in assembled.items():
             _require_shape(name, tensor.shape, expected=meta_model.state[name].shape)

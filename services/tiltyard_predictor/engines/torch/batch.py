@@ -1,76 +1,80 @@
-"""One step's work, and what a runner of a model has to offer."""
+"""What a step's batch is made of: a chunk of tokens for each request, and that request's KV cache."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass, field
-from typing import Any, Protocol
-
-from torch import Tensor
+from typing import Any
 
 
 @dataclass(eq=False)
-class Memory:
-    """What a runner keeps for one generation."""
+class KVCache:
+    """One generation's keys and values. Its model runner allocates `prompt` and `replies`, and decides their form."""
 
     prompt_length: int
-    candidates: int
-    longest_reply: int
+    candidate_count: int
+    max_output_tokens: int
     prompt: Any = None
     replies: Any = None
 
+    @property
+    def reply_slots(self) -> int:
+        return self.candidate_count * self.max_output_tokens
+
 
 @dataclass(frozen=True)
-class Piece:
-    """A stretch of a prompt from `position` on, or the newest token of each of the `candidates`, all at `position`."""
+class Chunk:
+    """One request's tokens in a step.
 
-    memory: Memory
+    A prefill chunk is a stretch of the prompt, from `position` on.
+    A decode chunk is the newest token of each of the `candidates`, which are indices, all at `position`.
+    """
+
+    kv_cache: KVCache
     position: int
     tokens: list[int]
     candidates: list[int] = field(default_factory=list)
 
     @property
-    def wanted(self) -> int:
-        """How many rows of logits it yields."""
-        return len(self.candidates) or int(self.position + len(self.tokens) == self.memory.prompt_length)
+    def is_decode(self) -> bool:
+        return bool(self.candidates)
+
+    @property
+    def logit_rows(self) -> int:
+        """How many rows of logits it yields. Of a prompt, only the last token yields one."""
+        if self.is_decode:
+            return len(self.candidates)
+        ends_prompt = self.position + len(self.tokens) == self.kv_cache.prompt_length
+        return 1 if ends_prompt else 0
 
     @property
     def positions(self) -> Sequence[int]:
-        if self.candidates:
+        if self.is_decode:
             return [self.position] * len(self.tokens)
         return range(self.position, self.position + len(self.tokens))
 
     @property
-    def said(self) -> int:
+    def reply_length(self) -> int:
         """How many tokens each candidate has, with this one."""
-        return self.position - self.memory.prompt_length + 1 if self.candidates else 0
+        return self.position - self.kv_cache.prompt_length + 1 if self.is_decode else 0
 
     @property
     def slots(self) -> Sequence[int]:
-        """Where the tokens' keys go: in the prompt's slab, or in that of the replies."""
-        return [c * self.memory.longest_reply + self.said - 1 for c in self.candidates] or self.positions
+        """Where the tokens' keys and values go: in `kv_cache.replies` for decode, and else in `kv_cache.prompt`."""
+        if not self.is_decode:
+            return self.positions
+        newest = self.reply_length - 1
+        return [candidate * self.kv_cache.max_output_tokens + newest for candidate in self.candidates]
 
 
-def wanted_first(pieces: Sequence[Piece]) -> list[Piece]:
-    """The same tokens, with the rows that yield logits first and in their order."""
-    wanted, others = [], []
-    for piece in pieces:
-        if piece.wanted == len(piece.tokens):
-            wanted.append(piece)
-        elif piece.wanted:
-            wanted.append(Piece(piece.memory, piece.memory.prompt_length - 1, piece.tokens[-1:]))
-            others.append(Piece(piece.memory, piece.position, piece.tokens[:-1]))
+def logit_rows_first(chunks: Sequence[Chunk]) -> list[Chunk]:
+    """Rearranges the same tokens so that the rows that yield logits come first, and keep their order."""
+    with_logits = []
+    without_logits = []
+    for chunk in chunks:
+        if chunk.logit_rows == len(chunk.tokens):
+            with_logits.append(chunk)
+        elif chunk.logit_rows:
+            with_logits.append(Chunk(chunk.kv_cache, chunk.kv_cache.prompt_length - 1, chunk.tokens[-1:]))
+            without_logits.append(Chunk(chunk.kv_cache, chunk.position, chunk.tokens[:-1]))
         else:
-            others.append(piece)
-    return wanted + others
-
-
-class Runner(Protocol):
-    description: str
-    reach: int
-    """The most positions on which it is exact."""
-    shares_prefixes: bool
-    """Whether it keeps a prompt as a slab, [layers, 2, key heads, tokens, head size], and can read it in pieces."""
-
-    def allocate(self, memory: Memory) -> None: ...
-
-    def run(self, pieces: Sequence[Piece]) -> Tensor:
-        """The wanted rows' logits, [rows, at least the vocabulary]."""
+            without_logits.append(chunk)
+    return with_logits + without_logits

@@ -11,88 +11,101 @@ import torch
 from torch import Tensor
 
 from tiltyard_predictor.candidates import Generation
-from tiltyard_predictor.engines.torch.batch import Piece, Runner
-from tiltyard_predictor.engines.torch.loader import Runners
-from tiltyard_predictor.engines.torch.prefix_cache import Prefixes
-from tiltyard_predictor.engines.torch.sampler import draws, next_tokens
+from tiltyard_predictor.engines.torch.batch import Chunk
+from tiltyard_predictor.engines.torch.loader import ModelRunners
+from tiltyard_predictor.engines.torch.prefix_cache import PrefixCache
+from tiltyard_predictor.engines.torch.runners.interface import ModelRunner
+from tiltyard_predictor.engines.torch.sampler import sample_tokens, uniform_draws
 from tiltyard_predictor.engines.torch.scheduler import Request, Scheduler
 
 
 @contextmanager
-def _failing(*requests: Request) -> Iterator[None]:
+def _fail_on_error(*requests: Request) -> Iterator[None]:
     """An error fails these requests, and no others."""
     try:
         yield
     except Exception as error:
         for request in requests:
-            with suppress(InvalidStateError):  # Given up by its caller.
+            with suppress(InvalidStateError):  # Its caller has cancelled it.
                 request.done.set_exception(error)
 
 
 class TorchEngine:
-    def __init__(self, runners: Runners, vocabulary: int, prefix_bytes: int) -> None:
+    def __init__(self, runners: ModelRunners, vocab_size: int, prefix_cache_bytes: int) -> None:
         self.device = runners.device.type
         self.description = runners.describe()
-        self.context_length = runners.stock.reach
+        self.context_length = runners.stock.max_positions
         self._runners = runners
-        self._vocabulary = vocabulary
-        self._prefixes = Prefixes(prefix_bytes)
-        self._scheduler = Scheduler(runners.step_tokens, self._begin)
-        self._arrivals: queue.SimpleQueue[Request] = queue.SimpleQueue()
-        threading.Thread(target=self._work, daemon=True).start()
+        self._vocab_size = vocab_size
+        self._prefix_cache = PrefixCache(prefix_cache_bytes)
+        self._scheduler = Scheduler(runners.step_tokens, on_admit=self._allocate)
+        self._new_requests: queue.SimpleQueue[Request] = queue.SimpleQueue()
+        threading.Thread(target=self._run_forever, daemon=True).start()
 
     async def generate(self, generation: Generation) -> None:
-        request = Request(generation, in_pieces=self._runner_of(generation).shares_prefixes)
-        self._arrivals.put(request)
+        request = Request(generation, shares_prefix=self._runner_for(generation).shares_prefixes)
+        self._new_requests.put(request)
         await asyncio.wrap_future(request.done)
 
-    def _runner_of(self, generation: Generation) -> Runner:
-        return self._runners.reaching(len(generation.prompt) + generation.params.max_output_tokens)
+    def _runner_for(self, generation: Generation) -> ModelRunner:
+        return self._runners.for_positions(len(generation.prompt) + generation.params.max_output_tokens)
 
     @torch.inference_mode()
-    def _work(self) -> None:
-        requests = self._scheduler
+    def _run_forever(self) -> None:
+        scheduler = self._scheduler
         while True:
-            while not (requests.requests and self._arrivals.empty()):
-                requests.requests.append(self._arrivals.get())
-            with _failing(*requests.requests):
+            # Take every new request, and block only when there is nothing to do.
+            while not scheduler.requests or not self._new_requests.empty():
+                scheduler.requests.append(self._new_requests.get())
+            with _fail_on_error(*scheduler.requests):
                 self._step()
 
     def _step(self) -> None:
-        scheduled = self._scheduler.schedule()
-        for runner in {self._runner_of(request.generation) for request in scheduled}:
-            pieces = {request: p for request, p in scheduled.items() if self._runner_of(request.generation) is runner}
-            with _failing(*pieces):
-                logits = runner.run(list(pieces.values())).split([piece.wanted for piece in pieces.values()])
-                for (request, piece), own in zip(pieces.items(), logits, strict=True):
-                    with _failing(request):
-                        self._record(request, piece, own)
+        batches: dict[ModelRunner, dict[Request, Chunk]] = {}
+        for request, chunk in self._scheduler.schedule().items():
+            batches.setdefault(self._runner_for(request.generation), {})[request] = chunk
+        for runner, batch in batches.items():
+            with _fail_on_error(*batch):
+                self._run_batch(runner, batch)
 
-    def _begin(self, request: Request) -> None:
-        with _failing(request):
-            generation, memory = request.generation, request.memory
-            self._runner_of(generation).allocate(memory)
-            if request.in_pieces:
-                known, slab = self._prefixes.find(generation.prompt)
-                if known:
-                    memory.prompt[:, :, :, :known] = slab[:, :, :, :known]
-                request.read = generation.cached_tokens = known
+    def _run_batch(self, runner: ModelRunner, batch: dict[Request, Chunk]) -> None:
+        chunks = list(batch.values())
+        logits = runner.run(chunks).split([chunk.logit_rows for chunk in chunks])
+        for request, chunk, chunk_logits in zip(batch, chunks, logits, strict=True):
+            with _fail_on_error(request):
+                if not chunk.is_decode:
+                    self._record_prefill(request, chunk)
+                if chunk.logit_rows:
+                    self._sample(request, chunk_logits)
 
-    def _record(self, request: Request, piece: Piece, logits: Tensor) -> None:
-        generation, numbers = request.generation, request.unfinished
-        if not piece.candidates:
-            request.read += len(piece.tokens)
-            if not piece.wanted:
-                return
-            if request.in_pieces:
-                self._prefixes.keep(generation.prompt, request.memory.prompt)
-        candidates = [generation.candidates[number] for number in numbers]
-        said = [candidate.tokens for candidate in candidates]
-        chances = draws(generation.seed, len(said[0]), len(generation.candidates))[numbers]
-        rows = logits.expand(len(candidates), -1)
-        tokens = next_tokens(rows, self._vocabulary, generation.prompt, said, generation.params, chances)
-        for candidate, (token, log_probability) in zip(candidates, tokens, strict=True):
-            candidate.add(token, log_probability)
+    def _allocate(self, request: Request) -> None:
+        """Allocates a request's KV cache, and copies into it what the prefix cache has of its prompt."""
+        generation = request.generation
+        with _fail_on_error(request):
+            self._runner_for(generation).allocate(request.kv_cache)
+            if request.shares_prefix:
+                length, cached = self._prefix_cache.find(generation.prompt)
+                if length:
+                    request.kv_cache.prompt[:, :, :, :length] = cached[:, :, :, :length]
+                request.prefilled_tokens = length
+                generation.cached_tokens = length
+
+    def _record_prefill(self, request: Request, chunk: Chunk) -> None:
+        request.prefilled_tokens += len(chunk.tokens)
+        if request.is_prefilled and request.shares_prefix:
+            self._prefix_cache.add(request.generation.prompt, request.kv_cache.prompt)
+
+    def _sample(self, request: Request, logits: Tensor) -> None:
+        """Adds a token to each unfinished candidate. At the end of prefill, they all share one row of logits."""
+        generation = request.generation
+        unfinished = request.unfinished
+        candidates = [generation.candidates[index] for index in unfinished]
+        outputs = [candidate.tokens for candidate in candidates]
+        draws = uniform_draws(generation.seed, len(outputs[0]), len(generation.candidates))[unfinished]
+        logits = logits.expand(len(candidates), -1)
+        sampled = sample_tokens(logits, self._vocab_size, generation.prompt, outputs, generation.params, draws)
+        for candidate, (token, log_probability) in zip(candidates, sampled, strict=True):
+            candidate.add_token(token, log_probability)
         generation.on_progress()
         if not request.unfinished:
             request.done.set_result(None)

@@ -1,53 +1,66 @@
-"""The keys and values of recent prompts, so that a conversation's next turn reads only what is new."""
+"""The keys and values of recent prompts, so that a conversation's next turn prefills only what is new."""
 
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
-SHORTEST = 8
+MIN_MATCH_TOKENS = 8
+_TURN_END_TOKENS = MIN_MATCH_TOKENS // 2
+"""A prompt is an earlier turn of another if it differs from that one's beginning only in this many last tokens."""
+
+
+class PrefixMatch(NamedTuple):
+    length: int
+    kv: Any
+    """The keys and values of the whole cached prompt, of which only the first `length` tokens match."""
 
 
 @dataclass(eq=False)
-class _Kept:
+class _CachedPrompt:
     tokens: Any
-    slab: Any
+    kv: Any
 
 
-class Prefixes:
-    def __init__(self, most_bytes: int) -> None:
-        self._most_bytes = most_bytes
-        self._kept: list[_Kept] = []  # The least recently used first.
+class PrefixCache:
+    def __init__(self, max_bytes: int) -> None:
+        self._max_bytes = max_bytes
+        self._prompts: list[_CachedPrompt] = []  # The least recently used first.
 
     @property
     def bytes(self) -> int:
-        return sum(kept.slab.nbytes for kept in self._kept)
+        return sum(cached.kv.nbytes for cached in self._prompts)
 
-    def find(self, prompt: list[int]) -> tuple[int, Any]:
-        """The most tokens with which a kept prompt begins too, and its slab. The last token is always left to read."""
+    def find(self, prompt: list[int]) -> PrefixMatch:
+        """Finds the cached prompt that shares the longest prefix with this one. The last token is left to prefill."""
         tokens = np.array(prompt[:-1])
-        lengths = [_shared(kept.tokens, tokens) for kept in self._kept]
-        if (longest := max(lengths, default=0)) < SHORTEST:
-            return 0, None
-        best = self._kept[lengths.index(longest)]
+        lengths = [_common_prefix_length(cached.tokens, tokens) for cached in self._prompts]
+        longest = max(lengths, default=0)
+        if longest < MIN_MATCH_TOKENS:
+            return PrefixMatch(0, None)
+        best = self._prompts[lengths.index(longest)]
         if 2 * longest > len(best.tokens):  # A shared system prompt is no sign that this conversation goes on.
-            self._kept.remove(best)
-            self._kept.append(best)
-        return longest, best.slab
+            self._prompts.remove(best)
+            self._prompts.append(best)
+        return PrefixMatch(longest, best.kv)
 
-    def keep(self, prompt: list[int], slab: Any) -> None:
-        """It takes the place of the same conversation's earlier turns."""
-        if slab.nbytes > self._most_bytes or len(prompt) <= SHORTEST:
+    def add(self, prompt: list[int], kv: Any) -> None:
+        """Caches a prompt's keys and values, in place of the same conversation's earlier turns."""
+        if kv.nbytes > self._max_bytes or len(prompt) <= MIN_MATCH_TOKENS:
             return
         tokens = np.array(prompt)
-        self._kept = [kept for kept in self._kept if _shared(kept.tokens, tokens) < len(kept.tokens) - SHORTEST // 2]
-        self._kept.append(_Kept(tokens, slab))
-        excess = self.bytes - self._most_bytes
+        self._prompts = [cached for cached in self._prompts if not _is_earlier_turn(cached.tokens, tokens)]
+        self._prompts.append(_CachedPrompt(tokens, kv))
+        excess = self.bytes - self._max_bytes
         while excess > 0:
-            excess -= self._kept.pop(0).slab.nbytes
+            excess -= self._prompts.pop(0).kv.nbytes
 
 
-def _shared(a: Any, b: Any) -> int:
+def _is_earlier_turn(old: Any, new: Any) -> bool:
+    return _common_prefix_length(old, new) >= len(old) - _TURN_END_TOKENS
+
+
+def _common_prefix_length(a: Any, b: Any) -> int:
     length = min(len(a), len(b))
     differing = np.flatnonzero(a[:length] != b[:length])
     return int(differing[0]) if len(differing) else length

@@ -1,85 +1,112 @@
-"""Decides what each step works on. Knows no tensors."""
+"""Decides what each step works on. There are no tensors here."""
 
 from collections.abc import Callable
 from concurrent.futures import Future
 from dataclasses import dataclass, field
 
 from tiltyard_predictor.candidates import Generation
-from tiltyard_predictor.engines.torch.batch import Memory, Piece
-from tiltyard_protocols.predictor import BATCH_TOKENS
+from tiltyard_predictor.engines.torch.batch import Chunk, KVCache
+from tiltyard_protocols.predictor import MAX_KV_TOKENS
 
-MOST_CANDIDATES = 64
-BACKGROUND_SHARE = 8
+MAX_CANDIDATES = 64
+BACKGROUND_INTERVAL = 8
 """While live chats are under way, background work gets one step in this many."""
 
 
 @dataclass(eq=False)
 class Request:
+    """A generation, and how far the engine has got with it."""
+
     generation: Generation
-    in_pieces: bool
-    """Whether its prompt may be read over several steps."""
+    shares_prefix: bool
+    """Whether its candidates share one copy of the prompt's keys, which may be prefilled over several steps."""
     done: Future[None] = field(default_factory=Future)
-    read: int = 0
-    memory: Memory = field(init=False)
+    prefilled_tokens: int = 0
+    kv_cache: KVCache = field(init=False)
 
     def __post_init__(self) -> None:
         generation = self.generation
-        self.memory = Memory(len(generation.prompt), len(generation.candidates), generation.params.max_output_tokens)
+        self.kv_cache = KVCache(len(generation.prompt), len(generation.candidates), generation.params.max_output_tokens)
+
+    @property
+    def is_prefilled(self) -> bool:
+        return self.prefilled_tokens == self.kv_cache.prompt_length
 
     @property
     def unfinished(self) -> list[int]:
-        return [number for number, candidate in enumerate(self.generation.candidates) if not candidate.finish_reason]
+        """The indices of the candidates that are still decoding."""
+        return [index for index, candidate in enumerate(self.generation.candidates) if not candidate.finish_reason]
 
     @property
-    def tokens(self) -> int:
-        """How many keys it keeps at most."""
-        prompts = 1 if self.in_pieces else self.memory.candidates
-        return prompts * self.memory.prompt_length + self.memory.candidates * self.memory.longest_reply
+    def max_kv_tokens(self) -> int:
+        """How many tokens its KV cache holds at most."""
+        prompt_copies = 1 if self.shares_prefix else self.kv_cache.candidate_count
+        return prompt_copies * self.kv_cache.prompt_length + self.kv_cache.reply_slots
 
 
 class Scheduler:
-    def __init__(self, step_tokens: int, begin: Callable[[Request], None]) -> None:
-        """`begin` is called when a request's prompt is about to be read. It may set how much is `read` already."""
+    def __init__(self, step_tokens: int, on_admit: Callable[[Request], None]) -> None:
+        """`on_admit` is called before a request's first prefill. It may set `prefilled_tokens`, or fail the request."""
         self.requests: list[Request] = []
         self._running: set[Request] = set()
         self._step_tokens = step_tokens
-        self._begin = begin
+        self._on_admit = on_admit
         self._steps = 0
 
-    def schedule(self) -> dict[Request, Piece]:
-        """A token for each unfinished candidate, and as much of the oldest unread prompts as the step has room for."""
+    def schedule(self) -> dict[Request, Chunk]:
+        """Decodes a token for each unfinished candidate, and fills the rest of the step with the oldest prefills."""
         self.requests = [request for request in self.requests if not request.done.done()]
         self._running.intersection_update(self.requests)
         self._steps += 1
+        eligible = self._eligible_requests()
+        decodes = {request: _decode_chunk(request) for request in eligible if request.is_prefilled}
+        token_budget = self._step_tokens - sum(len(chunk.tokens) for chunk in decodes.values())
+        prefills = self._schedule_prefills([request for request in eligible if not request.is_prefilled], token_budget)
+        return decodes | prefills
+
+    def _eligible_requests(self) -> list[Request]:
         live = [request for request in self.requests if not request.generation.background]
-        chosen = live if live and self._steps % BACKGROUND_SHARE else self.requests
-        pieces = {request: _writing(request) for request in chosen if request.read == request.memory.prompt_length}
-        room = self._step_tokens - sum(len(piece.tokens) for piece in pieces.values())
-        queue_moves = True
-        for request in sorted(chosen, key=lambda request: request.generation.background):
-            if request in pieces or room <= 0:
-                continue
+        if not live or self._steps % BACKGROUND_INTERVAL == 0:
+            return self.requests
+        return live
+
+    def _schedule_prefills(self, requests: list[Request], token_budget: int) -> dict[Request, Chunk]:
+        """Live chats go first. Once a request has to wait for room, no later one is admitted ahead of it."""
+        chunks = {}
+        may_admit = True
+        for request in sorted(requests, key=lambda request: request.generation.background):
+            if token_budget <= 0:
+                break
             if request not in self._running:
-                if not (queue_moves := queue_moves and self._has_room_for(request)):
+                if not may_admit or not self._has_room_for(request):
+                    may_admit = False
                     continue
                 self._running.add(request)
-                self._begin(request)
+                self._on_admit(request)
             if not request.done.done():
-                end = request.read + room if request.in_pieces else None
-                pieces[request] = Piece(request.memory, request.read, request.generation.prompt[request.read : end])
-                room -= len(pieces[request].tokens)
-        return pieces
+                chunks[request] = _prefill_chunk(request, token_budget)
+                token_budget -= len(chunks[request].tokens)
+        return chunks
 
     def _has_room_for(self, request: Request) -> bool:
-        """One that is too large by itself runs alone. A live chat never waits for background work to end."""
+        """A request that is too large by itself runs alone. A live chat never waits for background work to end."""
         others = [other for other in self._running if request.generation.background or not other.generation.background]
-        return not others or (
-            sum(len(one.unfinished) for one in (*others, request)) <= MOST_CANDIDATES
-            and sum(one.tokens for one in (*others, request)) <= BATCH_TOKENS
-        )
+        if not others:
+            return True
+        batch = [*others, request]
+        candidates = sum(len(member.unfinished) for member in batch)
+        kv_tokens = sum(member.max_kv_tokens for member in batch)
+        return candidates <= MAX_CANDIDATES and kv_tokens <= MAX_KV_TOKENS
 
 
-def _writing(request: Request) -> Piece:
-    candidates = [request.generation.candidates[number] for number in request.unfinished]
-    position = request.memory.prompt_length + len(candidates[0].tokens) - 1
-    return Piece(request.memory, position, [candidate.tokens[-1] for candidate in candidates], request.unfinished)
+def _prefill_chunk(request: Request, token_budget: int) -> Chunk:
+    start = request.prefilled_tokens
+    end = start + token_budget if request.shares_prefix else None
+    return Chunk(request.kv_cache, start, request.generation.prompt[start:end])
+
+
+def _decode_chunk(request: Request) -> Chunk:
+    unfinished = request.unfinished
+    outputs = [request.generation.candidates[index].tokens for index in unfinished]
+    position = request.kv_cache.prompt_length + len(outputs[0]) - 1
+    return Chunk(request.kv_cache, position, [tokens[-1] for tokens in outputs], unfinished)

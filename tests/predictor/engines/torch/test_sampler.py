@@ -7,7 +7,7 @@ from hypothesis import strategies as st
 
 from tiltyard import GenerationParams
 from tiltyard.errors import PermanentError
-from tiltyard_predictor.engines.torch.sampler import distribution, draws, next_tokens, penalized
+from tiltyard_predictor.engines.torch.sampler import apply_penalties, distribution, sample_tokens, uniform_draws
 
 LOGITS = torch.tensor([[0.5, 0.3, 0.15, 0.05]]).log()
 
@@ -33,15 +33,18 @@ def test_each_parameter_shapes_the_distribution_in_vllms_order(params, weights):
 
 def test_penalties_follow_vllms_definitions():
     params = GenerationParams(repetition_penalty=2, frequency_penalty=0.25, presence_penalty=0.5)
-    logits = penalized(torch.tensor([[4.0, 4, -4, 4]]), [0], [[1, 1, 2]], params)
+    logits = apply_penalties(torch.tensor([[4.0, 4, -4, 4]]), [0], [[1, 1, 2]], params)
     assert logits.tolist() == [[2, 2 - 0.5 - 0.5, -8 - 0.25 - 0.5, 4]]
 
 
 @pytest.mark.parametrize("top_k", [3, 1000])
 def test_sampled_frequencies_match_the_distribution(top_k):
-    logits, params = torch.full((20_000, 400), -99.0), GenerationParams(top_k=top_k, top_p=0.9)
+    logits = torch.full((20_000, 400), -99.0)
+    params = GenerationParams(top_k=top_k, top_p=0.9)
     logits[:, :4] = LOGITS.flip(1)
-    tokens, scores = zip(*next_tokens(logits, 400, [0], [[]] * 20_000, params, draws(0, 0, 20_000)), strict=True)
+    tokens, scores = zip(
+        *sample_tokens(logits, 400, [0], [[]] * 20_000, params, uniform_draws(0, 0, 20_000)), strict=True
+    )
     shares = (torch.tensor(tokens).bincount() / 20_000).tolist()
     assert shares == pytest.approx([0, 0.15 / 0.95, 0.3 / 0.95, 0.5 / 0.95], abs=0.012)
     assert scores[:50] == pytest.approx([float(logits[0, token]) for token in tokens[:50]], abs=1e-5)
@@ -49,8 +52,13 @@ def test_sampled_frequencies_match_the_distribution(top_k):
 
 def test_a_nan_is_the_models_fault():
     with pytest.raises(PermanentError, match="not a number"):
-        next_tokens(
-            torch.tensor([[0.0] * 20 + [torch.nan] + [1] * 20]), 41, [0], [[]], GenerationParams(), draws(0, 0, 1)
+        sample_tokens(
+            torch.tensor([[0.0] * 20 + [torch.nan] + [1] * 20]),
+            41,
+            [0],
+            [[]],
+            GenerationParams(),
+            uniform_draws(0, 0, 1),
         )
 
 
@@ -65,5 +73,5 @@ def test_a_nan_is_the_models_fault():
     )
 )
 def test_any_allowed_parameters_give_a_token_and_its_own_log_probability(params):
-    [(token, score)] = next_tokens(torch.tensor([[3.0, 0, -3, 1]]), 4, [0, 1], [[2]], params, draws(0, 0, 1))
+    [(token, score)] = sample_tokens(torch.tensor([[3.0, 0, -3, 1]]), 4, [0, 1], [[2]], params, uniform_draws(0, 0, 1))
     assert score == pytest.approx(torch.tensor([3.0, 0, -3, 1]).log_softmax(0)[token].item(), abs=1e-5)

@@ -7,84 +7,129 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from tiltyard_kernels.attention import HEADS, partial_floats
+from tiltyard_kernels.attention import ATTENTION_CONFIG, partial_result_floats
 from tiltyard_kernels.llama import llama_step
-from tiltyard_kernels.matmul import SMALLEST_BLOCK
+from tiltyard_kernels.matmul import MIN_BLOCK_SIZE
 from tiltyard_kernels.microkernels import PANEL
-from tiltyard_kernels.thread_pool import aligned, the_crew
+from tiltyard_kernels.thread_pool import aligned_zeros, shared_pool
 from tiltyard_kernels.torch_layers import PackedLinear
-from tiltyard_predictor.engines.torch.batch import Memory, Piece, wanted_first
+from tiltyard_predictor.engines.torch.batch import Chunk, KVCache, logit_rows_first
 from tiltyard_predictor.engines.torch.runners.attention import KernelAttention
-from tiltyard_predictor.engines.torch.runners.shared_prefix import SharedRunner, Unsupported
+from tiltyard_predictor.engines.torch.runners.interface import Unsupported
+from tiltyard_predictor.engines.torch.runners.shared_prefix import SharedPrefixRunner
 
-FAMILY = {"llama", "mistral", "qwen2", "qwen3"}
+FUSED_MODEL_TYPES = {"llama", "mistral", "qwen2", "qwen3"}
+# Both are in the order that `llama_step` expects.
 _PROJECTIONS = (
-    *(f"self_attn.{name}_proj" for name in "qkvo"),
-    *(f"mlp.{name}_proj" for name in ("gate", "up", "down")),
+    "self_attn.q_proj",
+    "self_attn.k_proj",
+    "self_attn.v_proj",
+    "self_attn.o_proj",
+    "mlp.gate_proj",
+    "mlp.up_proj",
+    "mlp.down_proj",
 )
 _NORMS = ("input_layernorm", "post_attention_layernorm", "self_attn.q_norm", "self_attn.k_norm")
+_NO_NORM = 0
+"""The address that stands for a norm that a model does not have."""
 
 
 class FusedRunner:
+    """It builds on a shared-prefix runner, whose packed weights and form of KV cache it uses."""
+
     description = "shared prefixes and a fused, compiled step"
     shares_prefixes = True
 
-    def __init__(self, shared: SharedRunner) -> None:
-        model, self._shared, self.reach = shared.model, shared, shared.reach
+    def __init__(self, shared: SharedPrefixRunner) -> None:
+        model = shared.model
         layers = [dict(layer.named_modules()) for layer in model.model.layers]
-        linear = [*(layer[name] for layer in layers for name in _PROJECTIONS), model.lm_head]
-        _require_fit(shared, linear)
-        gains = [*(layer.get(name) for layer in layers for name in _NORMS), model.model.norm]
-        self._matrices = np.concatenate([module.matrix.layout for module in linear])
-        self._norms = np.array([0 if norm is None else norm.weight.data_ptr() for norm in gains])
-        self._heads = np.array(shared.layers, HEADS)
-        self._widest = max(max(module.matrix.width, module.matrix.outputs) for module in linear[:-1])
-        self._outputs = model.lm_head.matrix.outputs
-        self._turns = np.empty((0, 0), np.float32)
-        self._capacity = 0
+        projections = [layer[name] for layer in layers for name in _PROJECTIONS]
+        _require_supported(shared, projections)
+        norms = [layer.get(name) for layer in layers for name in _NORMS]
+        norms.append(model.model.norm)
 
-    def allocate(self, memory: Memory) -> None:
-        self._shared.allocate(memory)
-        if (length := memory.prompt_length + memory.longest_reply) > len(self._turns):
-            angles = self._shared.model.model.rotary_emb(torch.empty(0), torch.arange(length)[None])
-            self._turns = torch.cat([part[0].chunk(2, 1)[0] for part in angles], 1).numpy()
+        self.max_positions = shared.max_positions
+        self._shared = shared
+        self._layouts = np.concatenate([linear.matrix.layout for linear in (*projections, model.lm_head)])
+        self._norm_addresses = np.array([_NO_NORM if norm is None else norm.weight.data_ptr() for norm in norms])
+        self._attention_configs = np.array(shared.attention_configs, ATTENTION_CONFIG)
+        self._max_width = max(max(linear.matrix.width, linear.matrix.outputs) for linear in projections)
+        self._lm_head = model.lm_head.matrix
+        self._rope_table = np.empty((0, 0), np.float32)
+        self._buffer_rows = 0
 
-    def run(self, pieces: Sequence[Piece]) -> Tensor:
-        pieces, model, heads = wanted_first(pieces), self._shared.model, self._shared.layers[0]
-        attention, wanted = KernelAttention(pieces), sum(piece.wanted for piece in pieces)
-        rows, tiles = attention.rows, attention.tiles(heads)
-        self._make_room(len(rows))
-        states = model.model.embed_tokens(torch.tensor([token for piece in pieces for token in piece.tokens])).numpy()
-        logits = torch.empty(wanted, int(self._matrices[-1]["panels"]) * PANEL)
-        wanted_tiles = int((tiles["first"] < wanted * heads.queries // heads.keys).sum())
-        weights = self._matrices, self._norms, self._heads, self._turns, float(model.config.rms_norm_eps)
-        the_crew().run(
-            llama_step, weights, self._addresses, self._codes, rows, tiles, wanted_tiles, states, logits.numpy()
+    def allocate(self, kv_cache: KVCache) -> None:
+        self._shared.allocate(kv_cache)
+        positions = kv_cache.prompt_length + kv_cache.max_output_tokens
+        if positions > len(self._rope_table):
+            self._rope_table = self._build_rope_table(positions)
+
+    def run(self, chunks: Sequence[Chunk]) -> Tensor:
+        chunks = logit_rows_first(chunks)
+        model = self._shared.model
+        config = self._shared.attention_configs[0]
+        attention = KernelAttention(chunks)
+        tiles = attention.tiles(config)
+        logit_rows = sum(chunk.logit_rows for chunk in chunks)
+        logit_tiles = int(np.count_nonzero(tiles["first_query"] < logit_rows * config.group_size))
+        self._grow_buffers(len(attention.rows))
+        embeddings = model.model.embed_tokens(torch.tensor([token for chunk in chunks for token in chunk.tokens]))
+        logits = torch.empty(logit_rows, self._lm_head.padded_outputs)
+        epsilon = float(model.config.rms_norm_eps)
+        shared_pool().run(
+            llama_step,
+            (self._layouts, self._norm_addresses, self._attention_configs, self._rope_table, epsilon),
+            self._buffer_addresses,
+            self._int16_buffer,
+            attention.rows,
+            tiles,
+            logit_tiles,
+            embeddings.numpy(),
+            logits.numpy(),
         )
-        return logits[:, : self._outputs]
+        return logits[:, : self._lm_head.outputs]
 
-    def _make_room(self, rows: int) -> None:
-        if rows > self._capacity:
-            heads, floats = self._shared.layers[0], rows * self._widest
-            sizes = [floats] * 4 + [floats // SMALLEST_BLOCK, partial_floats(rows, heads.queries, heads.size)]
-            self._buffers = [aligned(size) for size in sizes]  # In the order of the kernel's BUFFERS.
-            self._addresses = np.array([buffer.ctypes.data for buffer in self._buffers])
-            self._codes, self._capacity = aligned(floats, np.int16), rows
+    def _build_rope_table(self, positions: int) -> Any:
+        """The table is [positions, head size]: half a head of cosines, and then as many sines."""
+        cos, sin = self._shared.model.model.rotary_emb(torch.empty(0), torch.arange(positions)[None])
+        half = cos.shape[2] // 2  # transformers repeats each angle in the second half.
+        return torch.cat([cos[0, :, :half], sin[0, :, :half]], 1).numpy()
+
+    def _grow_buffers(self, rows: int) -> None:
+        if rows <= self._buffer_rows:
+            return
+        config = self._shared.attention_configs[0]
+        floats = rows * self._max_width
+        sizes = [  # In the order that `llama_step` expects.
+            floats,  # A matrix's input.
+            floats,  # The queries.
+            floats,  # The keys.
+            floats,  # The values.
+            floats // MIN_BLOCK_SIZE,  # The scales of the rounded input.
+            partial_result_floats(rows, config.query_heads, config.head_size),
+        ]
+        self._buffers = [aligned_zeros(size) for size in sizes]
+        self._buffer_addresses = np.array([buffer.ctypes.data for buffer in self._buffers])
+        self._int16_buffer = aligned_zeros(floats, np.int16)
+        self._buffer_rows = rows
 
 
-def _require_fit(shared: SharedRunner, linear: list[Any]) -> None:
+def _require_supported(shared: SharedPrefixRunner, projections: list[Any]) -> None:
     """The kernel checks no bounds, so all that it assumes of shapes is checked here."""
-    if not (shared.kernels and all(isinstance(module, PackedLinear) for module in linear)):
+    model = shared.model
+    linears = [*projections, model.lm_head]
+    if not (shared.uses_attention_kernel and all(isinstance(linear, PackedLinear) for linear in linears)):
         raise Unsupported("its heads or layers are of another kind")
-    if shared.model.config.hidden_act != "silu":
-        raise Unsupported(f"its activation is {shared.model.config.hidden_act}")
-    if shared.model.model.rotary_emb.inv_freq.numel() * 2 != shared.layers[0].size:
+    if model.config.hidden_act != "silu":
+        raise Unsupported(f"its activation is {model.config.hidden_act}")
+    if model.model.rotary_emb.inv_freq.numel() * 2 != shared.attention_configs[0].head_size:
         raise Unsupported("it rotates only a part of each head")
-    if any(module.in_features % SMALLEST_BLOCK for module in linear) or any(
-        m.out_features % PANEL for m in linear[:-1]
-    ):
-        raise Unsupported(f"its widths are not multiples of {SMALLEST_BLOCK}")
-    for first in range(0, len(linear) - 1, len(_PROJECTIONS)):
-        query, key, value, _, gate, up, _ = (module.matrix.rounding for module in linear[first:][: len(_PROJECTIONS)])
+    has_padded_inputs = any(linear.in_features % MIN_BLOCK_SIZE for linear in linears)
+    has_padded_outputs = any(linear.out_features % PANEL for linear in projections)
+    if has_padded_inputs or has_padded_outputs:
+        raise Unsupported(f"its widths are not multiples of {MIN_BLOCK_SIZE}")
+    for first in range(0, len(projections), len(_PROJECTIONS)):
+        layer = projections[first : first + len(_PROJECTIONS)]
+        query, key, value, _, gate, up, _ = (linear.matrix.rounding_block_size for linear in layer)
         if not (query == key == value and gate == up):
             raise Unsupported("layers that read one input are quantized differently")

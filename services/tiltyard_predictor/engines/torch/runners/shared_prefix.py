@@ -1,6 +1,6 @@
-"""Runs a transformers model on all of a step's tokens as one row, with our attention in place of its own.
+"""Runs a transformers model on all of a step's tokens as one sequence, with our attention in place of its own.
 
-That needs no code for each architecture. It is silently wrong for some, so `choosing` checks it before it is used.
+That needs no code for each architecture. It is silently wrong for some, so the loader checks it before it is used.
 """
 
 from collections.abc import Callable, Sequence
@@ -11,94 +11,119 @@ import torch
 from torch import Tensor
 from transformers import AttentionInterface
 
-from tiltyard_kernels.attention import SLACK, takes
-from tiltyard_kernels.thread_pool import SCRATCH_FLOATS, aligned
-from tiltyard_predictor.engines.torch.batch import Memory, Piece, wanted_first
-from tiltyard_predictor.engines.torch.runners.attention import NO_WINDOW, Heads, KernelAttention, TorchAttention
+from tiltyard_kernels.attention import KV_CACHE_PADDING, supports_head_size
+from tiltyard_kernels.thread_pool import SCRATCH_FLOATS, aligned_zeros
+from tiltyard_predictor.engines.torch.batch import Chunk, KVCache, logit_rows_first
+from tiltyard_predictor.engines.torch.runners.attention import (
+    NO_WINDOW,
+    AttentionConfig,
+    KernelAttention,
+    TorchAttention,
+)
+from tiltyard_predictor.engines.torch.runners.interface import Unsupported
 
-NAME = "tiltyard"
+_MAX_KERNEL_POSITIONS = SCRATCH_FLOATS - 64
+"""The attention kernel holds a score for each token of a reply in a thread's scratch, and needs a few floats more."""
 
 
-class Unsupported(Exception):
-    """Why a model cannot take a faster path."""
-
-
-class SharedRunner:
+class SharedPrefixRunner:
     shares_prefixes = True
 
     def __init__(self, model: Any, *, kernels: bool) -> None:
         self.model = model
-        self.layers: list[Heads] = []
-        self._forward([0], [0], 1, self._survey)
-        if not self.layers:
+        self.attention_configs: list[AttentionConfig] = []
+        """One for each layer."""
+        self._forward(tokens=[0], positions=[0], logit_rows=1, attend=self._record_attention_config)
+        if not self.attention_configs:
             raise Unsupported("its attention cannot be replaced")
-        if len({(heads.keys, heads.size) for heads in self.layers}) > 1:
+        if len({(config.kv_heads, config.head_size) for config in self.attention_configs}) > 1:
             raise Unsupported("its layers' keys differ in shape")
-        self.kernels = kernels and takes(self.layers[0].size)
-        self.description = "shared prefixes" + " and compiled kernels" * kernels
-        self.reach = _reach(model.config.get_text_config(), self.layers)
+        self.uses_attention_kernel = kernels and supports_head_size(self.attention_configs[0].head_size)
+        self.description = "shared prefixes and compiled kernels" if kernels else "shared prefixes"
+        self.max_positions = _max_exact_positions(model.config.get_text_config(), self.attention_configs)
 
-    def allocate(self, memory: Memory) -> None:
-        memory.prompt = self._slab(memory.prompt_length)
-        memory.replies = self._slab(memory.candidates * memory.longest_reply)
+    def allocate(self, kv_cache: KVCache) -> None:
+        kv_cache.prompt = self._allocate_slots(kv_cache.prompt_length)
+        kv_cache.replies = self._allocate_slots(kv_cache.reply_slots)
 
-    def run(self, pieces: Sequence[Piece]) -> Tensor:
-        pieces, layers = wanted_first(pieces), count()
-        attention = (KernelAttention if self.kernels else TorchAttention)(pieces)
+    def run(self, chunks: Sequence[Chunk]) -> Tensor:
+        chunks = logit_rows_first(chunks)
+        attention = KernelAttention(chunks) if self.uses_attention_kernel else TorchAttention(chunks)
+        layers = count()
 
         def attend(_: Any, query: Tensor, key: Tensor, value: Tensor, *_mask: Any, **_options: Any) -> Any:
-            rows = (states[0].transpose(0, 1) for states in (query, key, value))  # [tokens, heads, head size]
-            return attention(layer := next(layers), self.layers[layer], *rows)[None], None
+            layer = next(layers)
+            qkv = [states[0].transpose(0, 1) for states in (query, key, value)]  # [tokens, heads, head size]
+            out = attention(layer, self.attention_configs[layer], *qkv)
+            return out[None], None
 
-        tokens = [token for piece in pieces for token in piece.tokens]
-        positions = [position for piece in pieces for position in piece.positions]
-        return self._forward(tokens, positions, sum(piece.wanted for piece in pieces), attend)
+        tokens = [token for chunk in chunks for token in chunk.tokens]
+        positions = [position for chunk in chunks for position in chunk.positions]
+        return self._forward(tokens, positions, sum(chunk.logit_rows for chunk in chunks), attend)
 
-    def _slab(self, slots: int) -> Tensor:
-        shape = torch.Size([len(self.layers), 2, self.layers[0].keys, slots, self.layers[0].size])
-        if self.kernels:
-            return torch.from_numpy(aligned(shape.numel() + SLACK))[:-SLACK].view(shape)
+    def _allocate_slots(self, slots: int) -> Tensor:
+        config = self.attention_configs[0]
+        shape = torch.Size([len(self.attention_configs), 2, config.kv_heads, slots, config.head_size])
+        if self.uses_attention_kernel:
+            padded = torch.from_numpy(aligned_zeros(shape.numel() + KV_CACHE_PADDING))
+            return padded[:-KV_CACHE_PADDING].view(shape)
         return torch.empty(shape, dtype=self.model.dtype, device=self.model.device)
 
-    def _forward(self, tokens: list[int], positions: list[int], wanted: int, attend: Callable[..., Any]) -> Tensor:
-        config, device = self.model.config.get_text_config(), self.model.device
-        ids, position_ids = torch.tensor([[tokens], [positions]], device=device)
-        rows, usual = torch.arange(max(wanted, 1), device=device), config._attn_implementation
-        AttentionInterface.register(name := f"{NAME}{id(self)}", attend)
+    def _forward(self, tokens: list[int], positions: list[int], logit_rows: int, attend: Callable[..., Any]) -> Tensor:
+        """Calls the model with `attend` as its attention, for the logits of the first `logit_rows` tokens."""
+        config = self.model.config.get_text_config()
+        ids, position_ids = torch.tensor([[tokens], [positions]], device=self.model.device)
+        rows = torch.arange(max(logit_rows, 1), device=self.model.device)
+        own_implementation = config._attn_implementation
+        name = f"tiltyard{id(self)}"
+        AttentionInterface.register(name, attend)
         config._attn_implementation = name
         try:
             logits: Tensor = self.model(ids, position_ids=position_ids, use_cache=False, logits_to_keep=rows).logits
         finally:
-            config._attn_implementation = usual
-            AttentionInterface.register(name, _not_running)
-        return logits[0, :wanted]
+            config._attn_implementation = own_implementation
+            AttentionInterface.register(name, _placeholder_attention)
+        return logits[0, :logit_rows]
 
-    def _survey(
+    def _record_attention_config(
         self, _: Any, query: Tensor, key: Tensor, value: Tensor, attention_mask: Any = None, **options: Any
     ) -> Any:
-        """Notes what each layer asks of its attention."""
-        extras = [name for name, part in options.items() if isinstance(part, Tensor) and name != "position_ids"]
-        if extras or attention_mask is not None:
-            raise Unsupported(f"its attention takes {extras[0] if extras else 'a mask of its own'}")
+        """Stands in for attention in a first call of the model, and notes what each layer asks of it."""
+        extras = [name for name, option in options.items() if isinstance(option, Tensor) and name != "position_ids"]
+        if extras:
+            raise Unsupported(f"its attention takes {extras[0]}")
+        if attention_mask is not None:
+            raise Unsupported("its attention takes a mask of its own")
         if key.shape != value.shape:
             raise Unsupported("its keys and values differ in size")
-        size, scaling = query.shape[3], options.get("scaling")
-        window, softcap = min(options.get("sliding_window") or NO_WINDOW, NO_WINDOW), options.get("softcap") or 0.0
-        self.layers.append(Heads(query.shape[1], key.shape[1], size, window, scaling or size**-0.5, softcap))
+        head_size = query.shape[3]
+        config = AttentionConfig(
+            query_heads=query.shape[1],
+            kv_heads=key.shape[1],
+            head_size=head_size,
+            window=min(options.get("sliding_window") or NO_WINDOW, NO_WINDOW),
+            scaling=options.get("scaling") or head_size**-0.5,
+            softcap=options.get("softcap") or 0.0,
+        )
+        self.attention_configs.append(config)
         return torch.zeros_like(query).transpose(1, 2), None
 
 
-def _not_running(*_: Any, **_options: Any) -> None:
+def _placeholder_attention(*_: Any, **_options: Any) -> None:
     """Stands in between steps, so that transformers' registry does not keep a step's memory alive."""
 
 
-def _reach(config: Any, layers: list[Heads]) -> int:
-    """A short check cannot see what changes only far into a text: a window that is in the mask alone, or new angles."""
-    limits = [SCRATCH_FLOATS - 64, getattr(config, "attention_chunk_size", None)]
-    if all(heads.window == NO_WINDOW for heads in layers):
+def _max_exact_positions(config: Any, layers: list[AttentionConfig]) -> int:
+    """Finds how far into a text the runner stays exact, which a short check cannot see.
+
+    It ends at a window that the model keeps only in its mask, or where the rotary angles begin to change.
+    """
+    limits = [_MAX_KERNEL_POSITIONS, getattr(config, "attention_chunk_size", None)]
+    if all(layer.window == NO_WINDOW for layer in layers):
         limits += [getattr(config, name, None) for name in ("sliding_window", "window_size")]
-    rope = getattr(config, "rope_parameters", None) or {}
-    for angles in (rope, *(part for part in rope.values() if isinstance(part, dict))):
-        if angles.get("rope_type") in ("dynamic", "longrope"):
-            limits.append(angles.get("original_max_position_embeddings") or config.max_position_embeddings)
+    rope_parameters = getattr(config, "rope_parameters", None) or {}
+    by_layer_type = [value for value in rope_parameters.values() if isinstance(value, dict)]
+    for rope in (rope_parameters, *by_layer_type):
+        if rope.get("rope_type") in ("dynamic", "longrope"):
+            limits.append(rope.get("original_max_position_embeddings") or config.max_position_embeddings)
     return min(limit for limit in limits if limit)

@@ -2,13 +2,27 @@
 
 import inspect
 from collections.abc import Sequence
-from typing import Any
+from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor
 
 from tiltyard_modeling.loader import context_length
-from tiltyard_predictor.engines.torch.batch import Memory, Piece
+from tiltyard_predictor.engines.torch.batch import Chunk, KVCache
+
+
+class _LastStep(NamedTuple):
+    """What this runner keeps in `KVCache.replies`."""
+
+    ids: Tensor
+    """[rows, all the tokens so far]"""
+    cache: Any
+    """transformers' own cache, or None if the model returns none."""
+    candidates: list[int]
+    """The candidate of each row. It is empty after prefill, whose one row all the candidates continue."""
+
+    def row_of(self, candidate: int) -> int:
+        return self.candidates.index(candidate) if self.candidates else 0
 
 
 class StockRunner:
@@ -16,37 +30,38 @@ class StockRunner:
     shares_prefixes = False
 
     def __init__(self, model: Any) -> None:
-        self.reach = context_length(model.config)
+        self.max_positions = context_length(model.config)
         self._model = model
-        self._accepted = set(inspect.signature(model.forward).parameters)
+        self._forward_parameters = set(inspect.signature(model.forward).parameters)
 
-    def allocate(self, memory: Memory) -> None:
-        """Its cache grows by itself."""
+    def allocate(self, kv_cache: KVCache) -> None:
+        """There is nothing to allocate, since transformers' cache grows by itself."""
 
-    def run(self, pieces: Sequence[Piece]) -> Tensor:
-        return torch.cat([self._run(piece) for piece in pieces])
+    def run(self, chunks: Sequence[Chunk]) -> Tensor:
+        return torch.cat([self._run_chunk(chunk) for chunk in chunks])
 
-    def _run(self, piece: Piece) -> Tensor:
-        memory, device = piece.memory, self._model.device
-        ids, cache = torch.tensor([piece.tokens], device=device), None
-        if piece.candidates:
-            earlier, cache, candidates = memory.replies
-            rows = [candidates.index(number) if candidates else 0 for number in piece.candidates]
-            if cache is not None and rows != list(range(len(earlier))):
+    def _run_chunk(self, chunk: Chunk) -> Tensor:
+        device = self._model.device
+        ids = torch.tensor([chunk.tokens], device=device)
+        cache = None
+        if chunk.is_decode:
+            last: _LastStep = chunk.kv_cache.replies
+            cache = last.cache
+            rows = [last.row_of(candidate) for candidate in chunk.candidates]
+            if cache is not None and rows != list(range(len(last.ids))):
                 cache.reorder_cache(torch.tensor(rows, device=device))
-            ids = torch.cat([earlier[rows], ids.T], 1)
-        first = 0 if cache is None else piece.position  # A model that returns no cache reads everything again.
-        offered = {
+            ids = torch.cat([last.ids[rows], ids.T], 1)
+        start = 0 if cache is None else chunk.position  # A model that returns no cache is given all its tokens again.
+        options = {
             # A state-space model takes no mask with its cache.
-            "attention_mask": torch.ones_like(ids) if "position_ids" in self._accepted else None,
-            "position_ids": torch.arange(first, ids.shape[1], device=device).expand(len(ids), -1),
+            "attention_mask": torch.ones_like(ids) if "position_ids" in self._forward_parameters else None,
+            "position_ids": torch.arange(start, ids.shape[1], device=device).expand(len(ids), -1),
             "cache": cache,
             "use_cache": True,
             "logits_to_keep": 1,
         }
-        output = self._model(
-            ids[:, first:], **{name: value for name, value in offered.items() if name in self._accepted}
-        )
-        memory.replies = ids, getattr(output, "cache", None), piece.candidates
+        accepted = {name: value for name, value in options.items() if name in self._forward_parameters}
+        output = self._model(ids[:, start:], **accepted)
+        chunk.kv_cache.replies = _LastStep(ids, getattr(output, "cache", None), chunk.candidates)
         logits: Tensor = output.logits[:, -1]
         return logits

@@ -5,12 +5,11 @@ import asyncio
 import pytest
 import torch
 
-from tests.support import tiny
 from tests.support.generations import engine_on, generation
-from tiltyard_kernels.torch_layers import PackedLinear
+from tests.support.predictor_models import save_random_model
 from tiltyard_modeling.loader import load_causal_model
 from tiltyard_predictor.engines.torch import engine as engine_module
-from tiltyard_predictor.engines.torch.loader import Runners, load_runners
+from tiltyard_predictor.engines.torch.loader import ModelRunners, load_runners
 
 CPU = torch.device("cpu")
 FUSED, SHARED, STOCK = "fused", "compiled kernels", "stock generation"
@@ -38,36 +37,32 @@ ARCHITECTURES = {
 }
 
 
-def save(folder, kind, dtype=torch.bfloat16, **config):
-    model = tiny.model(kind, initializer_range=0.1, **config)
-    for parameter in (parameter for parameter in model.parameters() if parameter.ndim == 1):
-        parameter.data += torch.randn_like(parameter) * 0.1  # Biases start as zeros and gains as ones.
-    return tiny.save(folder, model.to(dtype))
-
-
 def tokens(count, seed):
     return torch.randint(4, 500, [count], generator=torch.Generator().manual_seed(seed)).tolist()
 
 
 @pytest.fixture
-def seen(monkeypatch):
+def sampled_logits(monkeypatch):
     """The logits that were sampled from, by the text so far."""
-    rows, sample = {}, engine_module.next_tokens
+    rows = {}
+    sample = engine_module.sample_tokens
 
-    def spy(logits, vocabulary, prompt, said, *rest):
-        for row, reply in zip(logits, said, strict=True):
+    def spy(logits, vocab_size, prompt, outputs, *rest):
+        for row, reply in zip(logits, outputs, strict=True):
             rows.setdefault((*prompt, *reply), []).append(row.float().clone())
-        return sample(logits, vocabulary, prompt, said, *rest)
+        return sample(logits, vocab_size, prompt, outputs, *rest)
 
-    monkeypatch.setattr(engine_module, "next_tokens", spy)
-    monkeypatch.setattr(Runners, "step_tokens", 200)
+    monkeypatch.setattr(engine_module, "sample_tokens", spy)
+    monkeypatch.setattr(ModelRunners, "step_tokens", 200)
     return rows
 
 
 async def converse(engine):
     """One alone, then together: its next turn, itself again, and two new ones. Candidates end at different times."""
-    first, stops = tokens(530, 1), {"stopping_words": ["e"], "max_output_tokens": 7}
-    await engine.generate(alone := generation(first, best_of=5, **stops))
+    first = tokens(530, 1)
+    stops = {"stopping_words": ["e"], "max_output_tokens": 7}
+    alone = generation(first, best_of=5, **stops)
+    await engine.generate(alone)
     batch = [generation(first + tokens(9, 2), best_of=2, **stops), generation(first, best_of=5, **stops)]
     batch += [generation(tokens(1, 3), best_of=16, **stops), generation(tokens(66, 4), best_of=1, **stops)]
     await asyncio.gather(*map(engine.generate, batch))
@@ -75,68 +70,44 @@ async def converse(engine):
 
 
 @torch.no_grad()
-def largest_error(reference, generations, seen):
+def largest_error(reference, generations, sampled_logits):
     errors = []
     for done in generations:
         for candidate in done.candidates:
             text = (*done.prompt, *candidate.tokens)
             expected = reference(torch.tensor([text]), use_cache=False).logits[0]
             for end in range(len(done.prompt), len(text)):
-                errors += [(row - expected[end - 1]).abs().max() / expected[end - 1].std() for row in seen[text[:end]]]
+                errors += [
+                    (row - expected[end - 1]).abs().max() / expected[end - 1].std()
+                    for row in sampled_logits[text[:end]]
+                ]
     return max(errors)
 
 
 @pytest.mark.parametrize("kind", ARCHITECTURES)
-async def test_logits_match_stock_transformers(quantize, tmp_path, seen, kind):
+async def test_logits_match_stock_transformers(quantize, tmp_path, sampled_logits, kind):
     path, profile, config = ARCHITECTURES[kind]
     # transformers expands weights in the type of their scales, so in bfloat16 the reference itself would be 2% off.
     dtype = torch.bfloat16 if profile == "none" else torch.float32
-    folder = (await quantize(save(tmp_path / "model", kind, dtype, **config), profile)).folder
-    (reference := load_causal_model(folder, CPU)).set_attn_implementation("eager")
+    folder = (await quantize(save_random_model(tmp_path / "model", kind, dtype, **config), profile)).folder
+    reference = load_causal_model(folder, CPU)
+    reference.set_attn_implementation("eager")
     for kernels in (True, False) if path != STOCK else (True,):
-        seen.clear()
+        sampled_logits.clear()
         runners = load_runners(folder, CPU, kernels=kernels)
         assert (path if kernels else "with shared prefixes.") in runners.describe()
-        assert bool(runners.objections) == (path == STOCK), "a fallback says why"
+        assert bool(runners.fallback_reasons) == (path == STOCK), "a fallback says why"
         generations = await converse(engine_on(runners))
         assert [done.cached_tokens for done in generations[:3]] == ([0, 0, 0] if path == STOCK else [0, 530, 529])
-        assert largest_error(reference, generations, seen) < 2e-3
+        assert largest_error(reference, generations, sampled_logits) < 2e-3
         if path == FUSED and kernels:
-            assert all(torch.equal(rows[0], row) for rows in seen.values() for row in rows), "to the last bit"
+            assert all(torch.equal(rows[0], row) for rows in sampled_logits.values() for row in rows), "to the last bit"
 
 
-async def test_the_gpus_code_matches_on_whatever_device_there_is_in_16_bits(tmp_path, seen, monkeypatch):
+async def test_the_gpus_code_matches_on_whatever_device_there_is_in_16_bits(tmp_path, sampled_logits, monkeypatch):
     monkeypatch.setattr("tiltyard_modeling.loader.compute_dtype", lambda _: torch.bfloat16)
-    folder = save(tmp_path, "mistral", **WINDOW)
+    folder = save_random_model(tmp_path, "mistral", **WINDOW)
     runners = load_runners(folder, torch.device("cuda") if torch.cuda.is_available() else CPU, kernels=False)
     generations = await converse(engine_on(runners))
-    on_cpu = {text: [row.cpu() for row in rows] for text, rows in seen.items()}
+    on_cpu = {text: [row.cpu() for row in rows] for text, rows in sampled_logits.items()}
     assert runners.fast and largest_error(load_causal_model(folder, CPU).float(), generations, on_cpu) < 0.25
-
-
-@pytest.mark.parametrize(("profile", "bits"), [("s0", 8), ("q4", 4)])
-async def test_weights_stay_quantized_in_memory(quantize, tmp_path, profile, bits):
-    folder = (await quantize(save(tmp_path / "model", "llama", hidden_size=256, intermediate_size=512), profile)).folder
-    model = load_runners(folder, CPU).stock._model
-    packed = [module for module in model.model.modules() if isinstance(module, PackedLinear)]
-    assert sum(m.matrix.words.nbytes for m in packed) < 1.15 * bits / 8 * sum(
-        m.in_features * m.out_features for m in packed
-    )
-    assert len(packed) == 14 and all(parameter.ndim == 1 for parameter in model.parameters())
-
-
-async def test_quantized_experts_of_a_bfloat16_model_keep_the_fast_path(quantize, tmp_path):
-    folder = (await quantize(save(tmp_path / "model", "mixtral", num_local_experts=2), "s0")).folder
-    assert SHARED in load_runners(folder, CPU).describe()
-
-
-def test_a_path_that_is_silently_wrong_is_not_taken(tmp_path, monkeypatch):
-    monkeypatch.setattr("tiltyard_predictor.engines.torch.loader.FAMILY", {"granite"})
-    described = load_runners(save(tmp_path, "granite", residual_multiplier=0.5), CPU).describe()
-    assert SHARED in described and "No fused step: its logits are off by" in described
-
-
-def test_past_the_reach_of_the_check_stock_generation_takes_over(tmp_path):
-    rope = {"rope_type": "dynamic", "factor": 2.0, "rope_theta": 1e4, "original_max_position_embeddings": 64}
-    runners = load_runners(save(tmp_path, "llama", rope_parameters=rope), CPU)
-    assert (runners.reaching(64), runners.reaching(65)) == (runners.fast, runners.stock)

@@ -1,0 +1,55 @@
+import asyncio
+
+import pytest
+import torch
+
+from tests.support import tiny
+from tests.support.generations import CHAT, ENCODER, STOP_CONDITIONS, engine_on, generation, prediction
+from tiltyard import Conversation, Message
+from tiltyard.errors import PermanentError
+from tiltyard_modeling.reward_model import RewardModel
+from tiltyard_modeling.tokenization import PromptEncoder
+from tiltyard_predictor.engines.torch.loader import load_runners
+from tiltyard_predictor.predictor import Predictor
+from tiltyard_predictor.stop_words import StopConditions
+
+
+async def test_a_seed_repeats_a_reply_and_one_bad_request_fails_alone(engine):
+    predictor = Predictor(STOP_CONDITIONS, engine, None)
+    alone = await predictor.predict(prediction())
+    requests = prediction(), prediction(seed=200), prediction(max_input_tokens=1)
+    same, other, bad = await asyncio.gather(*map(predictor.predict, requests), return_exceptions=True)
+    assert alone.model_output == same.model_output != other.model_output
+    assert isinstance(bad, PermanentError)
+    assert alone.usage.prompt_tokens == len(ENCODER.encode(alone.model_input, add_bos=False))
+    assert 8 < alone.usage.completion_tokens <= 64
+
+
+async def test_one_candidate_streams_as_it_is_decoded_and_several_after_the_choice(engine):
+    for best_of in (1, 4):
+        pieces = []
+        request = prediction(best_of=best_of, max_output_tokens=30).model_copy(update={"ignore_eos": True})
+        reply = await Predictor(STOP_CONDITIONS, engine, None).predict(request, pieces.append)
+        assert "".join(pieces) == reply.model_output and (len(pieces) > 3) == (best_of == 1)
+
+
+@pytest.mark.parametrize("with_reward", [False, True])
+async def test_the_best_candidate_with_text_is_chosen(engine, tmp_path, with_reward):
+    reward = RewardModel(tiny.classifier(tmp_path), "cpu") if with_reward else None
+    done = generation([300], best_of=16, stopping_words=list(" aeiost"), max_output_tokens=5)
+    await engine.generate(done)
+    with_text = [candidate for candidate in done.candidates if candidate.text]
+    assert 2 < len(with_text) < 16 and len({candidate.mean_log_probability for candidate in with_text}) > 2
+    best = max(with_text, key=lambda c: reward.score(CHAT, [c.text])[0] if reward else c.mean_log_probability)
+    assert Predictor(STOP_CONDITIONS, engine, reward).choose(prediction(), done.candidates).text == best.text
+
+
+async def test_a_long_history_fits_a_model_with_few_positions(tmp_path):
+    engine = engine_on(
+        load_runners(tiny.save(tmp_path, tiny.model("gpt2", max_position_embeddings=64)), torch.device("cpu"))
+    )
+    long = Conversation(chat_history=[Message(sender="user", message="and so on " * 99)])
+    predictor = Predictor(StopConditions(PromptEncoder(tiny.tokenizer()), []), engine, None)
+    assert (
+        50 < (await predictor.predict(prediction().model_copy(update={"conversation": long}))).usage.prompt_tokens <= 56
+    )
