@@ -38,6 +38,8 @@ _IN_ORDER = (
 STAGES = {spec.stage: spec for spec in _IN_ORDER}
 PIPELINE = tuple(spec.stage for spec in _IN_ORDER if spec.in_pipeline)
 WORKERS = {spec.stage: spec.worker for spec in _IN_ORDER if spec.worker}
+SCORERS = tuple(stage for stage in WORKERS if stage not in PIPELINE and stage is not Stage.EVALUATE)
+"""The stages that start on `submission.deployed`. An evaluation starts only when it is asked for."""
 STAGE_OF_RESULT = {spec.result: spec.stage for spec in _IN_ORDER if spec.result}
 
 

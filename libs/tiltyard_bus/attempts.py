@@ -18,7 +18,7 @@ log = structlog.get_logger()
 
 
 @dataclass(frozen=True)
-class Outcome:
+class AttemptOutcome:
     retry_in: float | None = None
     dead_because: str | None = None
 
@@ -30,7 +30,7 @@ class Outcome:
         return "settled" if self.retry_in is None else "retried"
 
 
-async def attempt(reaction: Reaction[Any], job: Job, ended: EndedRuns, policy: RetryPolicy) -> Outcome:
+async def attempt(reaction: Reaction[Any], job: Job, ended: EndedRuns, policy: RetryPolicy) -> AttemptOutcome:
     """Run the handler once, and cancel it if its run ends meanwhile."""
     data = job.event.data
     if await ended.has_ended(data):
@@ -50,24 +50,24 @@ async def attempt(reaction: Reaction[Any], job: Job, ended: EndedRuns, policy: R
         if not isinstance(error, TiltyardError):
             log.exception("A handler failed unexpectedly")
         return await _failed(reaction, job, policy, error)
-    return await _abandon(reaction, job) if ended.seen_to_end(data) else Outcome()
+    return await _abandon(reaction, job) if ended.seen_to_end(data) else AttemptOutcome()
 
 
-async def _failed(reaction: Reaction[Any], job: Job, policy: RetryPolicy, error: Exception) -> Outcome:
+async def _failed(reaction: Reaction[Any], job: Job, policy: RetryPolicy, error: Exception) -> AttemptOutcome:
     cause = one_line(error)
     failures = job.entry.failures + 1
     permanent = isinstance(error, PermanentError)
     if not permanent and failures < policy.attempts:
         await job.log(policy.notice(cause, failures), "WARNING")
         await job.record(running=False, failures=failures)
-        return Outcome(retry_in=policy.delay(failures))
+        return AttemptOutcome(retry_in=policy.delay(failures))
     reason = cause if permanent else f"{cause.rstrip('.')}. Gave up after {failures} attempts: redeploy to try again."
     await job.emit(StageFailed(**job.event.data.same_run(), stage=job.stage, reason=reason))
     await _abandon(reaction, job)
-    return Outcome(dead_because=None if permanent else reason)
+    return AttemptOutcome(dead_because=None if permanent else reason)
 
 
-async def _abandon(reaction: Reaction[Any], job: Job) -> Outcome:
+async def _abandon(reaction: Reaction[Any], job: Job) -> AttemptOutcome:
     if reaction.abandon:
         await reaction.abandon(job.event.data)
-    return Outcome()
+    return AttemptOutcome()

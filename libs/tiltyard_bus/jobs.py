@@ -38,7 +38,7 @@ class LedgerEntry(BaseModel):
     """A job's state across deliveries. JetStream's own count would not do: a clean hand-back uses one up."""
 
     sequence: int
-    """Of the message that owns the job. It is stored, so its form cannot change: see `owner_of`."""
+    """Of the message that owns the job. It is stored, so its form cannot change: see `ledger_sequence`."""
     running: bool = False
     done: bool = False
     failures: int = 0
@@ -47,7 +47,7 @@ class LedgerEntry(BaseModel):
     saved: dict[str, Any] = {}
 
 
-def owner_of(message: StoredMessage) -> int:
+def ledger_sequence(message: StoredMessage) -> int:
     """What the ledger knows a message by. Redos have a stream of their own, whose sequences are negated to differ."""
     return -message.sequence if message.stream == REDO.name else message.sequence
 

@@ -22,12 +22,12 @@ from nats.js.errors import NotFoundError
 from tiltyard.errors import PermanentError, TransientError, one_line
 from tiltyard.events import Event, RunEvent
 from tiltyard.retrying import RetryPolicy
-from tiltyard_bus.attempts import Outcome, attempt
+from tiltyard_bus.attempts import AttemptOutcome, attempt
 from tiltyard_bus.buckets import Bucket
 from tiltyard_bus.connection import Bus, nats_errors
 from tiltyard_bus.ended_runs import EndedRuns
 from tiltyard_bus.heartbeats import send_heartbeat
-from tiltyard_bus.jobs import Job, LedgerEntry, Reaction, owner_of
+from tiltyard_bus.jobs import Job, LedgerEntry, Reaction, ledger_sequence
 from tiltyard_bus.messages import DeadLetter, StoredMessage
 from tiltyard_bus.redo import decode_any
 from tiltyard_bus.streams import stream_of
@@ -38,7 +38,7 @@ log = structlog.get_logger()
 
 
 async def _raw_bytes(message: StreamMessage[Any]) -> bytes:
-    """FastStream's own decoder would keep an invalid message from the handler, and it would return for ever."""
+    """Leaves decoding to us. FastStream's would hold an invalid message back, to be redelivered for ever."""
     return bytes(message.body)
 
 
@@ -90,13 +90,13 @@ class Runner:
         return f"{self._bus.service}-{reaction.to.TYPE.replace('.', '-')}"
 
     async def check(self) -> None:
-        """A deleted consumer stalls in silence, while the connection looks healthy."""
+        """Fails readiness if a consumer is missing, since a deleted one stalls in silence."""
         for durable in self._durables:
             if not await self._exists(durable):
                 raise TransientError(f"The consumer {durable.name} is missing")
 
     async def _declare(self, durable: _Durable) -> None:
-        """FastStream would keep an existing durable's old configuration."""
+        """Creates or updates the consumer. FastStream would keep an existing one's old configuration."""
         config = api.ConsumerConfig(
             durable_name=durable.name,
             filter_subject=durable.subject,
@@ -190,18 +190,18 @@ class Runner:
         if reaction is None:
             return None
         job = Job(self._bus, self._ledger, event, reaction.stage)
-        outcome = Outcome()
+        outcome = AttemptOutcome()
 
         async def work() -> None:
             nonlocal outcome
-            if await job.claim(owner_of(message)):
+            if await job.claim(ledger_sequence(message)):
                 outcome = await self._attempt(reaction, job, message)
 
         with structlog.contextvars.bound_contextvars(submission_id=event.data.submission_id):
             await until_first_ends(work(), self._send_heartbeats(raw, job))
         return outcome.retry_in
 
-    async def _attempt(self, reaction: Reaction[Any], job: Job, message: StoredMessage) -> Outcome:
+    async def _attempt(self, reaction: Reaction[Any], job: Job, message: StoredMessage) -> AttemptOutcome:
         started = time.monotonic()
         outcome = await attempt(reaction, job, self._ended, self._policy)
         seconds = time.monotonic() - started

@@ -22,7 +22,7 @@ metadata = MetaData()
 Serial = BigInteger().with_variant(Integer, "sqlite")  # SQLite counts up only in a column that is INTEGER exactly.
 
 
-class UtcTime(TypeDecorator[datetime]):
+class UtcDateTime(TypeDecorator[datetime]):
     """SQLite drops the time zone."""
 
     impl = DateTime(timezone=True)
@@ -55,7 +55,7 @@ def _cursor(name: str, *more: Column[Any]) -> Table:
         metadata,
         Column("position", BigInteger, nullable=False),
         Column("base", BigInteger, nullable=False, server_default="0"),
-        Column("mark", UtcTime),
+        Column("mark", UtcDateTime),
         *more,
     )
 
@@ -79,7 +79,7 @@ logs = Table(
     metadata,
     Column("submission_id", Text, primary_key=True),
     Column("line", Integer, primary_key=True),
-    Column("timestamp", UtcTime, nullable=False),
+    Column("timestamp", UtcDateTime, nullable=False),
     Column("level", Text, nullable=False),
     Column("entry", Text, nullable=False),
 )
@@ -110,7 +110,7 @@ battles = Table(
     metadata,
     Column("battle_id", Text, primary_key=True),
     Column("kind", Text, nullable=False),
-    Column("created", UtcTime, nullable=False, index=True),
+    Column("created", UtcDateTime, nullable=False, index=True),
     Column("conversation", Text, nullable=False),
     Column("replies", Text, nullable=False),
     Column("sides", Text, nullable=False),
@@ -122,7 +122,7 @@ conversation_sets = Table(
     metadata,
     Column("digest", Text, primary_key=True),
     Column("conversations", Text, nullable=False),
-    Column("created", UtcTime),
+    Column("created", UtcDateTime),
 )
 api_keys = Table(
     "api_keys",

@@ -147,5 +147,5 @@ def _list_repository(repo: str, revision: str | None, timeout: float) -> _Listin
 
 
 def _set_hub_timeout(timeout: float) -> None:
-    """The hub's client has no timeout of its own."""
+    """Give the hub's client a timeout, since it has none of its own."""
     huggingface_hub.get_session().timeout = httpx2.Timeout(timeout)

@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 
 from tiltyard_kernels import simd
-from tiltyard_kernels.jit import Pointer, Record, data_pointer, float_pointer, kernel, prefetch, routine
+from tiltyard_kernels.jit import Pointer, Struct, data_pointer, float_pointer, kernel, prefetch, routine
 from tiltyard_kernels.microkernels import OUTER_ROWS, TILE_QUERIES, add_outer
 from tiltyard_kernels.simd import LANES, LOG2_E
 from tiltyard_kernels.thread_pool import TASK, barrier, finish, next_task
@@ -82,14 +82,14 @@ def partial_result_floats(rows: int, heads: int, head_size: int) -> int:
 
 
 @routine
-def _cache_pointer(address: int, slots: int, config: Record, layer: int, keys_or_values: int, kv_head: int) -> Pointer:
+def _cache_pointer(address: int, slots: int, config: Struct, layer: int, keys_or_values: int, kv_head: int) -> Pointer:
     """Points at one head's keys or values in a KV cache: [slots, head size]."""
     heads_before = (2 * layer + keys_or_values) * config.kv_heads + kv_head
     return float_pointer(address) + heads_before * slots * config.head_size
 
 
 @routine
-def store_kv(config: Record, layer: int, row: Record, keys: Pointer, values: Pointer) -> None:
+def store_kv(config: Struct, layer: int, row: Struct, keys: Pointer, values: Pointer) -> None:
     """Copies a row's keys and values, each [KV heads, head size], into its slot of the KV cache."""
     head_size = config.head_size
     for kv_head in range(config.kv_heads):
@@ -140,10 +140,10 @@ def _online_softmax(scores: Pointer, first_key: int, key_count: int, state: Poin
 
 @routine
 def attend_tile(
-    config: Record,
+    config: Struct,
     layer: int,
     kv_head: int,
-    tile: Record,
+    tile: Struct,
     rows: Any,
     queries: Pointer,
     partial_results: Pointer,
@@ -229,7 +229,7 @@ def _add_scaled(out: Pointer, source: Pointer, factor: Any, size: int) -> None:
 
 @routine
 def merge_row(
-    config: Record,
+    config: Struct,
     layer: int,
     rows: Any,
     row_index: int,

@@ -16,7 +16,7 @@ from numba.core import cgutils
 Function = TypeVar("Function", bound=Callable[..., Any])
 Pointer = Any
 """Indexed like a C pointer. Adding a number moves it by that many elements."""
-Record = Any
+Struct = Any
 """One element of a structured NumPy array. A kernel reads its fields as attributes."""
 
 I32 = ir.IntType(32)

@@ -6,7 +6,7 @@ import numpy as np
 
 from tiltyard_kernels import simd
 from tiltyard_kernels.attention import attend_tile, merge_row, store_kv
-from tiltyard_kernels.jit import Pointer, Record, data_pointer, float_pointer, kernel, routine
+from tiltyard_kernels.jit import Pointer, Struct, data_pointer, float_pointer, kernel, routine
 from tiltyard_kernels.matmul import multiply_rows, round_row
 from tiltyard_kernels.simd import LANES, LOG2_E
 from tiltyard_kernels.thread_pool import TASK, ThreadState, barrier, finish, next_task
@@ -74,7 +74,7 @@ def _first_row(task: int, rows: int) -> int:
 @routine
 def _normalize_rows(
     thread: ThreadState,
-    matrix: Record,
+    matrix: Struct,
     gain_address: int,
     epsilon: float,
     rows: int,

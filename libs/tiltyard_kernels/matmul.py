@@ -13,7 +13,7 @@ from torch import Tensor
 from torch.nn.functional import pad
 
 from tiltyard_kernels import simd
-from tiltyard_kernels.jit import Pointer, Record, data_pointer, float_pointer, kernel, routine
+from tiltyard_kernels.jit import Pointer, Struct, data_pointer, float_pointer, kernel, routine
 from tiltyard_kernels.microkernels import BFLOAT16, FLOAT32, HEIGHTS, INT4, INT8, PANEL, WORD_BITS, add_panel
 from tiltyard_kernels.simd import LANES
 from tiltyard_kernels.thread_pool import TASK, ThreadState, aligned_zeros, barrier, finish, next_task, shared_pool
@@ -135,7 +135,7 @@ def _pack(panels: Tensor, bits: int, scales: Tensor, bias: Tensor | None) -> Pac
 
 
 @routine
-def round_row(matrix: Record, row: int, x: Pointer, x_int16: Pointer, x_scales: Pointer) -> None:
+def round_row(matrix: Struct, row: int, x: Pointer, x_int16: Pointer, x_scales: Pointer) -> None:
     """Rounds a row of x to 16 bits, if the weights are integers.
 
     x, x_int16: [rows, width]; x_scales: [rows, blocks].
@@ -162,7 +162,7 @@ def round_row(matrix: Record, row: int, x: Pointer, x_int16: Pointer, x_scales: 
 @routine
 def multiply_rows(
     thread: ThreadState,
-    matrix: Record,
+    matrix: Struct,
     rows: int,
     x: Pointer,
     x_int16: Pointer,

@@ -17,7 +17,7 @@ def when_orphaned(react: Callable[[], object] = lambda: os._exit(1)) -> None:
     threading.Thread(target=watch, daemon=True).start()
 
 
-def _tether(command: list[str]) -> int:
+def _run_with_lifeline(command: list[str]) -> int:
     program = subprocess.Popen(command, stdin=subprocess.DEVNULL)
 
     def stop() -> None:
@@ -32,4 +32,4 @@ def _tether(command: list[str]) -> int:
 
 
 if __name__ == "__main__":
-    sys.exit(_tether(sys.argv[1:]))
+    sys.exit(_run_with_lifeline(sys.argv[1:]))

@@ -25,6 +25,7 @@ _STATUSES: dict[type[errors.GatewayError], int] = {
     errors.ModelRefused: 422,
     errors.RateLimited: 429,
     errors.ModelBusy: 429,
+    errors.GatewayError: 500,
     errors.ModelFailed: 502,
     errors.Unavailable: 503,
     errors.ModelStarting: 503,
@@ -44,7 +45,8 @@ def as_http(error: Exception) -> HTTPException:
         case HTTPException():
             return error
         case errors.GatewayError():
-            return HTTPException(_STATUSES[type(error)], str(error), _headers(error))
+            status = next(_STATUSES[kind] for kind in type(error).__mro__ if kind in _STATUSES)
+            return HTTPException(status, str(error), _headers(error))
         case RequestValidationError():
             return HTTPException(422, describe_invalid(map(_without_source, error.errors())))
         case PermanentError():

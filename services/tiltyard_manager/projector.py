@@ -138,7 +138,7 @@ def _decode(message: StoredMessage) -> Event[EventData] | _Unreadable:
         return _Unreadable(str(error))
 
 
-def _subject_of(data: EventData) -> str | None:
+def _submission_id_of(data: EventData) -> str | None:
     # Asking a model for an attribute that it lacks is slow, and a replay does this for every event.
     return vars(data).get("submission_id")
 
@@ -153,14 +153,14 @@ async def _prefetch(work: UnitOfWork, batch: list[_Decoded]) -> None:
         event_ids.add(event.id)
         if isinstance(event.data, _REQUESTS):
             request_ids.add(event.data.request_id)
-        if submission_id := _subject_of(event.data):
+        if submission_id := _submission_id_of(event.data):
             submission_ids.add(submission_id)
     await work.prefetch(event_ids, request_ids, submission_ids)
 
 
 async def _records_touched_by(work: UnitOfWork, data: EventData) -> dict[str, Record]:
     """The records that the event names, and those that they name. Requests and deployments see all live ones."""
-    names = [_subject_of(data)]
+    names = [_submission_id_of(data)]
     if isinstance(data, SubmissionRequested):
         names.append(data.replaces)
         if isinstance(data.submission, BlendSubmission):

@@ -77,7 +77,7 @@ class UnitOfWork:
         return {name: self.records[name] for name in sorted(self.records) if self.records[name].status in LIVE}
 
     async def deployed_among(self, names: Collection[str]) -> set[str]:
-        """It parses no record that has not been loaded already."""
+        """Finds which of these submissions are deployed, without loading their records."""
         if self._deployed_ids is None:
             self._deployed_ids = set(await all_statuses(self._connection, Status.DEPLOYED))
         loaded = self.records.keys() & names

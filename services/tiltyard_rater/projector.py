@@ -20,7 +20,7 @@ from tiltyard_rater.pair_counts import Pair, PairCount, VoterCount, count_vote, 
 log = structlog.get_logger()
 
 Count = TypeVar("Count", PairCount, VoterCount)
-Key = tuple[Any, ...]
+PrimaryKey = tuple[Any, ...]
 
 
 class CountChange(NamedTuple):
@@ -115,8 +115,8 @@ async def _update_counts(connection: AsyncConnection, changes: list[CountChange]
 
 
 async def _load(
-    connection: AsyncConnection, table: Table, count_type: type[Count], keys: Collection[Key]
-) -> dict[Key, Count]:
+    connection: AsyncConnection, table: Table, count_type: type[Count], keys: Collection[PrimaryKey]
+) -> dict[PrimaryKey, Count]:
     if not keys:
         return {}
     key_names = [column.name for column in table.primary_key]
@@ -146,7 +146,7 @@ def _select_by_keys(dialect: str, table: Table, column_names: list[str]) -> Text
     return text(f"SELECT {columns} FROM {keys} AS k CROSS JOIN {table.name} AS t WHERE {matches}")
 
 
-async def _save(connection: AsyncConnection, table: Table, counts: dict[Key, Count]) -> None:
+async def _save(connection: AsyncConnection, table: Table, counts: dict[PrimaryKey, Count]) -> None:
     if not counts:
         return
     key_names = [column.name for column in table.primary_key]

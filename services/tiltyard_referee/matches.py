@@ -20,7 +20,7 @@ TOLERATED_UNREADABLE = 4
 ALREADY_VOTED = 409
 NO_LONGER_DEPLOYED = 410
 
-Outcome = Literal["won", "lost", "tied", "repeated", "failed", "unreadable", "undeployed"]
+BattleOutcome = Literal["won", "lost", "tied", "repeated", "failed", "unreadable", "undeployed"]
 """What came of one conversation, for the submission that is evaluated."""
 
 
@@ -31,7 +31,7 @@ class Match:
     judge_name: str
     submission_id: str
     rival: str
-    outcomes: Counter[Outcome] = field(default_factory=Counter)
+    outcomes: Counter[BattleOutcome] = field(default_factory=Counter)
 
     @property
     def votes(self) -> int:
@@ -70,19 +70,19 @@ class Match:
         outcomes = await all_of(self._judge_and_vote(conversation, battle) for conversation, battle in battles)
         self.outcomes.update(outcomes)
 
-    async def _open_battles(self, conversations: list[Conversation]) -> list[Battle | Outcome]:
+    async def _open_battles(self, conversations: list[Conversation]) -> list[Battle | BattleOutcome]:
         return await all_of(self._open_battle(conversation) for conversation in conversations)
 
-    async def _open_battle(self, conversation: Conversation) -> Battle | Outcome:
+    async def _open_battle(self, conversation: Conversation) -> Battle | BattleOutcome:
         """Has both sides reply. Returns the battle, or the outcome that says why there is none."""
         request = JudgedBattleRequest(conversation=conversation, submissions=(self.submission_id, self.rival))
-        refusals: dict[int, Outcome] = {ALREADY_VOTED: "repeated", NO_LONGER_DEPLOYED: "undeployed"}
+        refusals: dict[int, BattleOutcome] = {ALREADY_VOTED: "repeated", NO_LONGER_DEPLOYED: "undeployed"}
         response = await self.gateway.send("POST", "/battles/judged", json=request.model_dump(), expected=refusals)
         if response.is_success:
             return Battle.model_validate(response.json())
         return refusals.get(response.status_code, "failed")
 
-    async def _judge_and_vote(self, conversation: Conversation, battle: Battle) -> Outcome:
+    async def _judge_and_vote(self, conversation: Conversation, battle: Battle) -> BattleOutcome:
         winner = await self.judge.decide(conversation, battle.replies)
         if winner is None:
             return "unreadable"

@@ -26,9 +26,10 @@ ADMIN_HEADERS = {"Authorization": f"Bearer {ADMIN_TOKEN}"}
 
 
 def inference_service_crd():
-    """Reads KServe's real CustomResourceDefinition if OUTSIDE_TEST_DATA is set, and otherwise our minimal one."""
-    if folder := os.environ.get("OUTSIDE_TEST_DATA"):
-        return gzip.decompress(Path(folder, "kserve_inferenceservice_crd.yaml.gz").read_bytes())
+    """Reads KServe's real CustomResourceDefinition if OUTSIDE_TEST_DATA has it, and otherwise our minimal one."""
+    real = Path(os.environ.get("OUTSIDE_TEST_DATA", ""), "kserve_inferenceservice_crd.yaml.gz")
+    if real.exists():
+        return gzip.decompress(real.read_bytes())
     return Path(__file__).with_name("inference_service_crd.yaml").read_bytes()
 
 

@@ -23,7 +23,7 @@ if TYPE_CHECKING:
 
 app = typer.Typer(help="Read, export and replay the event stream.")
 
-Submission = Annotated[str | None, typer.Option(metavar="ID", help="Only this submission's.")]
+SubmissionOption = Annotated[str | None, typer.Option(metavar="ID", help="Only this submission's.")]
 Types = Annotated[list[str] | None, typer.Option("--type", help="As submission.failed, or stage.*. Repeatable.")]
 Until = Annotated[datetime | None, typer.Option(parser=parse_time, metavar="TIME", help="Only up to this time.")]
 AlwaysJson = Annotated[bool, typer.Option("--json", hidden=True)]
@@ -51,7 +51,11 @@ def _write_json_lines(events: list[dict[str, object]]) -> None:
 
 @app.command()
 def tail(
-    submission: Submission = None, types: Types = None, since: Since = None, until: Until = None, _: AlwaysJson = False
+    submission: SubmissionOption = None,
+    types: Types = None,
+    since: Since = None,
+    until: Until = None,
+    _: AlwaysJson = False,
 ) -> None:
     """Print events as they come, one on each line. With --since or --submission, the earlier ones come first."""
     _print_events(submission, types, since, until, follow=True)
@@ -59,7 +63,11 @@ def tail(
 
 @app.command()
 def export(
-    submission: Submission = None, types: Types = None, since: Since = None, until: Until = None, _: AlwaysJson = False
+    submission: SubmissionOption = None,
+    types: Types = None,
+    since: Since = None,
+    until: Until = None,
+    _: AlwaysJson = False,
 ) -> None:
     """Print the stored events as JSON Lines. Only an export without filters can be replayed."""
     _print_events(submission, types, since, until, follow=False)
@@ -86,7 +94,7 @@ def dead(as_json: Json = False) -> None:
                 ]
                 for letter in letters
             )
-            terminal.print_table(["#", "Time", "Service", "Type", "Submission", "Cause"], rows)
+            terminal.print_table(["#", "Time", "Service", "Type", "SubmissionOption", "Cause"], rows)
         else:
             terminal.out.print("There are no dead letters.")
 
@@ -152,12 +160,12 @@ def _rescore(service: str, submission_id: str, as_json: bool) -> None:
 
 
 def _replay_into(into: str, file: Path | None, partial: bool, as_json: bool) -> None:
-    from tiltyard_cli.operations.replay import Source, from_file, from_stream, replay, target_settings
+    from tiltyard_cli.operations.replay import EventBatches, from_file, from_stream, replay, target_settings
 
     gc.set_threshold(100_000)  # A batch is many objects, and none of them garbage until it is done.
     target = target_settings(into, load_settings())
 
-    async def replay_from(source: Source) -> None:
+    async def replay_from(source: EventBatches) -> None:
         report = await replay(source, target, partial=partial)
         if as_json:
             terminal.print_json(report)

@@ -20,7 +20,7 @@ Port = Annotated[int | None, typer.Option(help="The gateway's port; 8470 by defa
 @app.command(rich_help_panel=PANEL)
 def demo(keep: Annotated[bool, typer.Option("--keep", help="Stay up afterwards, until Ctrl-C.")] = False) -> None:
     """Show the whole life cycle on small real models, in a temporary home."""
-    from tiltyard_cli.demo.runner import run_demo
+    from tiltyard_cli.demo.launcher import run_demo
 
     run_demo(keep)
 

@@ -14,16 +14,16 @@ from tiltyard_cli.files.spreadsheets import read_columns
 COLUMNS = {"left": ["model_a"], "right": ["model_b"], "winner": []}
 
 
-class Winner(Enum):
+class WinnerCell(Enum):
     LEFT = auto()
     RIGHT = auto()
     TIE = auto()
 
 
 _WINNER_WORDS = (
-    dict.fromkeys(["left", "modela", "a"], Winner.LEFT)
-    | dict.fromkeys(["right", "modelb", "b"], Winner.RIGHT)
-    | dict.fromkeys(["tie", "draw", "tiebothbad", "bothbad"], Winner.TIE)
+    dict.fromkeys(["left", "modela", "a"], WinnerCell.LEFT)
+    | dict.fromkeys(["right", "modelb", "b"], WinnerCell.RIGHT)
+    | dict.fromkeys(["tie", "draw", "tiebothbad", "bothbad"], WinnerCell.TIE)
 )
 
 
@@ -44,7 +44,7 @@ class Votes:
 
 def read_votes(path: Path) -> Votes:
     """Count a file's votes. Names that differ only in letter case or spacing are one model."""
-    tallies: dict[tuple[str, str], Counter[Winner]] = defaultdict(Counter)
+    tallies: dict[tuple[str, str], Counter[WinnerCell]] = defaultdict(Counter)
     spellings: Counter[str] = Counter()
     against_itself = 0
     for line, (left, right, winner) in read_columns(path, COLUMNS):
@@ -60,7 +60,7 @@ def read_votes(path: Path) -> Votes:
         raise PermanentError(f"{path} has no votes between two different models.")
     names = _display_names(spellings)
     counts: dict[tuple[str, str], tuple[float, float, float]] = {
-        (names[left], names[right]): (tally[Winner.LEFT], tally[Winner.RIGHT], tally[Winner.TIE])
+        (names[left], names[right]): (tally[WinnerCell.LEFT], tally[WinnerCell.RIGHT], tally[WinnerCell.TIE])
         for (left, right), tally in tallies.items()
     }
     return Votes(counts, against_itself)
@@ -77,9 +77,9 @@ def _normalize(name: str) -> str:
     return " ".join(unicodedata.normalize("NFKC", name).casefold().split())
 
 
-def _parse_winner(left: str, right: str, winner: str, place: str) -> Winner:
+def _parse_winner(left: str, right: str, winner: str, place: str) -> WinnerCell:
     by_word = _WINNER_WORDS.get(re.sub(r"[\W_]+", "", _normalize(winner)))
-    by_name = {_normalize(left): Winner.LEFT, _normalize(right): Winner.RIGHT}.get(_normalize(winner))
+    by_name = {_normalize(left): WinnerCell.LEFT, _normalize(right): WinnerCell.RIGHT}.get(_normalize(winner))
     if by_word and by_name and by_word is not by_name:
         raise PermanentError(
             f"{place}: the winner {winner!r} names both a side and the other model. Write left or right."

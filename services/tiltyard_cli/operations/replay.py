@@ -40,7 +40,7 @@ class Batch(NamedTuple):
     expected_total: int | None
 
 
-Source = AsyncIterator[Batch]
+EventBatches = AsyncIterator[Batch]
 
 
 class ReplayReport(BaseModel):
@@ -67,7 +67,7 @@ def target_settings(into: str, settings: Settings) -> Settings:
     return target
 
 
-async def from_stream(bus: Bus) -> Source:
+async def from_stream(bus: Bus) -> EventBatches:
     ends = {stream: await last_sequence(bus, stream) for stream in PERMANENT_STREAMS}
     total = sum(ends.values())
     yield Batch([], total)  # So that the total is known even if the streams yield nothing.
@@ -76,7 +76,7 @@ async def from_stream(bus: Bus) -> Source:
             yield Batch(messages, total)
 
 
-async def from_file(path: Path) -> Source:
+async def from_file(path: Path) -> EventBatches:
     entries = _parse_export(path)
     empty = True
     while chunk := list(islice(entries, BULK)):
@@ -99,7 +99,7 @@ def _parse_export(path: Path) -> Iterator[tuple[StoredMessage, int | None]]:
                 raise PermanentError(f"{path}, line {number}: {error}. The file is truncated or damaged.") from error
 
 
-async def replay(source: Source, target: Settings, *, partial: bool = False) -> ReplayReport:
+async def replay(source: EventBatches, target: Settings, *, partial: bool = False) -> ReplayReport:
     """Fill an empty database from a history. Unless `partial` is set, one with a part missing writes nothing."""
     if target.database_url is None:
         target.home.mkdir(parents=True, exist_ok=True, mode=0o700)
@@ -114,7 +114,7 @@ async def replay(source: Source, target: Settings, *, partial: bool = False) -> 
     return ReplayReport(events=events, submissions=submissions, votes=counted - voided)
 
 
-async def _apply_history(connection: AsyncConnection, source: Source, target: Settings, partial: bool) -> int:
+async def _apply_history(connection: AsyncConnection, source: EventBatches, target: Settings, partial: bool) -> int:
     """Give each batch to its stream's projector, and return the number of events that were applied."""
     projector = Projector(target, None)
     completeness = CompletenessCheck()

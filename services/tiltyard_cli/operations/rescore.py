@@ -6,6 +6,7 @@ from datetime import UTC, datetime
 
 from tiltyard.errors import PermanentError
 from tiltyard.events import Event, EventData, SubmissionDeployed
+from tiltyard.stages import SCORERS, WORKERS
 from tiltyard_bus import Bus
 from tiltyard_bus.ended_runs import EndedRuns
 from tiltyard_bus.history import EventFilter, read_batches
@@ -13,14 +14,16 @@ from tiltyard_bus.messages import decode
 from tiltyard_bus.redo import redo_message
 from tiltyard_bus.streams import LIFE_CYCLE
 
-SCORERS = ("ff-scorer", "profiler")
+SCORING_SERVICES = [WORKERS[stage] for stage in SCORERS]
 
 
 async def request_rescore(bus: Bus, service: str, submission_id: str) -> int:
     """Send a scorer the submission's latest deployment again, and return the number of that run."""
     service = service.strip().lower().replace("_", "-")
-    if service not in SCORERS:
-        raise PermanentError(f"--to takes {' or '.join(SCORERS)}. For other stages, use `redeploy` or `evaluate`.")
+    if service not in SCORING_SERVICES:
+        raise PermanentError(
+            f"--to takes {' or '.join(SCORING_SERVICES)}. For other stages, use `redeploy` or `evaluate`."
+        )
     latest = await _latest_deployment(bus, submission_id)
     if latest is None or not isinstance(latest.data, SubmissionDeployed):
         raise PermanentError(f"The stream has no deployment of {submission_id}. `tiltyard list` shows the ids.")

@@ -33,7 +33,7 @@ class CastVote(NamedTuple):
     time: datetime
 
 
-class _Battle(NamedTuple):
+class _VoteBySide(NamedTuple):
     """A vote, as one of its two sides sees it."""
 
     rival: str
@@ -85,10 +85,10 @@ async def void_votes(bus: Bus, votes: list[CastVote]) -> None:
 
 
 async def find_affected_retirements(bus: Bus, votes: list[CastVote]) -> list[AffectedRetirement]:
-    battles_by_run: dict[tuple[str | None, int | None], list[_Battle]] = defaultdict(list)
+    battles_by_run: dict[tuple[str | None, int | None], list[_VoteBySide]] = defaultdict(list)
     for vote, time in votes:
         for own, rival in ((vote.a, vote.b), (vote.b, vote.a)):
-            battles_by_run[own.submission_id, own.run].append(_Battle(rival.submission_id, time))
+            battles_by_run[own.submission_id, own.run].append(_VoteBySide(rival.submission_id, time))
     votes_behind_request: dict[tuple[str | None, str | None], int] = {}
     affected = []
     async for event in _read_events(bus, LIFE_CYCLE, ActionRequested, SubmissionDeactivated):
@@ -105,7 +105,7 @@ async def find_affected_retirements(bus: Bus, votes: list[CastVote]) -> list[Aff
     return affected
 
 
-def _votes_behind(retirement: Retirement, requested_at: datetime, battles: list[_Battle]) -> int:
+def _votes_behind(retirement: Retirement, requested_at: datetime, battles: list[_VoteBySide]) -> int:
     """The evidence rule rests on the votes between the two models, and the budget on all of a model's votes."""
     earlier = [battle for battle in battles if battle.time <= requested_at]
     if retirement.rule == "budget":

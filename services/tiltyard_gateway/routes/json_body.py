@@ -15,7 +15,7 @@ LARGEST_EVALUATION = 16 * 2**20
 
 
 class _JsonRequest(Request):
-    """It raises HTTPException, since FastAPI turns any other error in reading a body into a bare 400."""
+    """Reads a body within its limits. It raises HTTPException, since FastAPI turns any other error into a bare 400."""
 
     async def body(self) -> bytes:
         if not hasattr(self, "_body"):

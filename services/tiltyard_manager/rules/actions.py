@@ -47,12 +47,12 @@ def act(step: Step, request: ActionRequested) -> None:
             stalls.give_up(step, record, request.stage, reason)
 
 
-def _evict(step: Step, record: Record, waiting: Record | None, reason: str) -> None:
+def _evict(step: Step, record: Record, queued: Record | None, reason: str) -> None:
     """The sweep decided on a view that may be a moment old, so its grounds are checked again here."""
-    if not (waiting and waiting.waiting and waiting.waiting.needs_room):
+    if not (queued and queued.waiting and queued.waiting.needs_room):
         return
     if may_yield(record, step.records.values(), retiring=not step.paused):
-        waiting.waiting.needs_room = False  # The deployer asks again if this is not enough.
-        step.log(waiting, f"{record.submission_id} is torn down to make room.")
+        queued.waiting.needs_room = False  # The deployer asks again if this is not enough.
+        step.log(queued, f"{record.submission_id} is torn down to make room.")
         statuses.deactivate(step, record, reason)
         statuses.tear_down(step, record, reason)

@@ -66,9 +66,8 @@ def deactivate(step: Step, record: Record, reason: str) -> None:
 def tear_down(step: Step, record: Record, reason: str) -> None:
     if record.status is Status.TORNDOWN:
         return
-    _set_status(
-        step, record, Status.TORNDOWN, record.status_reason or reason
-    )  # Why it failed or was retired matters more.
+    # Why it failed or was retired matters more than why it was torn down.
+    _set_status(step, record, Status.TORNDOWN, record.status_reason or reason)
     step.log(record, f"Torn down. {reason}")
     step.announce(SubmissionTorndown(**record.this_run(), reason=reason), ends_run=_end_run(step, record))
 

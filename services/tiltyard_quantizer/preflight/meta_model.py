@@ -13,7 +13,7 @@ from transformers.core_model_loading import WeightConverter, WeightRenaming, dot
 from tiltyard_quantizer.tensor_files.headers import Header
 
 
-class _Match(NamedTuple):
+class _MappedName(NamedTuple):
     parameter: str
     converter_pattern: str | None
     """The pattern of the converter that takes the tensor, or None if the tensor is the parameter as it stands."""
@@ -63,9 +63,9 @@ class MetaModel:
         """Run `assemble` on meta tensors, to learn its result's names and shapes without reading a weight."""
         return self.assemble(parameter, {name: torch.empty(header[name].shape, device="meta") for name in names})
 
-    def _match(self, name: str) -> _Match:
+    def _match(self, name: str) -> _MappedName:
         prefix = self.model.base_model_prefix
-        match = _Match(*rename_source_key(name, self._renamings, self._converters, prefix, self.state))
+        match = _MappedName(*rename_source_key(name, self._renamings, self._converters, prefix, self.state))
         if match.parameter not in self.state and name in self.state:
-            return _Match(name, None)
+            return _MappedName(name, None)
         return match
