@@ -2,11 +2,14 @@ PYTHON ?= $(shell for p in python3 python3.14 python3.13 python3.12 python3.11; 
 	$$p -c 'import sys; sys.exit(sys.version_info < (3, 11))' 2>/dev/null && echo $$p && break; done)
 BIN := .venv/bin
 
-.PHONY: demo test chaos lint bench install install-dev
+.PHONY: demo test-quick test chaos lint bench install install-dev
 
 demo: ## The whole life cycle, on real models
 	@$(MAKE) --no-print-directory install NEXT="1.1 GB of models"
 	@exec $(BIN)/tiltyard demo
+
+test-quick: install-dev ## The tests that need no server, download or compiling
+	$(BIN)/pytest -n 2 --dist worksteal -m "not slow" $(ARGS)
 
 test: ## Every test, on real servers. Pass pytest's arguments as ARGS="-k gateway".
 	@$(MAKE) --no-print-directory install-dev NEXT="500 MB of servers and 1.1 GB of models"

@@ -34,8 +34,16 @@ os.environ |= {
 }
 
 
+SLOW_FIXTURES = {"nats_program", "postgres_server", "s3_server", "outside_data", "quantize"}
+"""Each needs a server, a download or compiled kernels."""
+
+
+@pytest.hookimpl(tryfirst=True)  # Before `-m` reads the marks.
 def pytest_collection_modifyitems(items):
-    """The longest test starts first, so that the other worker is not left waiting for it."""
+    for item in items:
+        if SLOW_FIXTURES.intersection(item.fixturenames):
+            item.add_marker(pytest.mark.slow)
+    # The longest test starts first, so that the other worker is not left waiting for it.
     items.sort(key=lambda item: "runs_from_a_wheel" not in item.name)
 
 

@@ -1,8 +1,11 @@
 import json
 
+import pytest
+
 from tests.support.commands import TILTYARD, environment, finished
 
 
+@pytest.mark.slow
 async def test_a_fitted_threshold_is_saved_for_its_judge_alone(tmp_path, endpoints):
     """These labellers find the controversial replies fine."""
 

@@ -17,6 +17,7 @@ def layer(bits, outputs, inputs, groups=1):
 
 
 @given(st.sampled_from([4, 8, 16, 32]), st.integers(1, 70), st.integers(1, 200), st.integers(1, 600), st.booleans())
+@pytest.mark.slow
 def test_a_product_of_any_shape_matches_torch_and_a_row_does_not_depend_on_its_batch(
     bits, rows, outputs, inputs, grouped
 ):
@@ -33,12 +34,14 @@ def test_a_product_of_any_shape_matches_torch_and_a_row_does_not_depend_on_its_b
     assert matrix.layout["bits"] == bits or outputs * inputs < 4
 
 
+@pytest.mark.slow
 def test_the_largest_weights_and_activations_do_not_overflow():
     matrix = pack_integers(torch.full((16, 1024), -128, dtype=torch.int8), 8, torch.ones(16, 1), None)
     x = torch.tensor([[-1e6], [0], [1e-36]]).expand(3, 1024)
     assert matrix.multiply(x)[:, 0].tolist() == pytest.approx([1024 * 128e6, 0, 0], rel=1e-4, abs=1e-20)
 
 
+@pytest.mark.slow
 def test_a_nan_is_not_rounded_away():
     x = torch.ones(2, 64)
     x[1, 5] = torch.nan

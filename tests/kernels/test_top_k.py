@@ -8,6 +8,7 @@ from tiltyard_kernels.top_k import top_k
 
 
 @given(st.integers(1, 300), st.integers(1, 50))
+@pytest.mark.slow
 def test_top_k_matches_torch(vocab_size, k):
     logits = torch.randn(3, 320, generator=torch.Generator().manual_seed(k)) * 9
     k = min(k, vocab_size)

@@ -89,6 +89,7 @@ def test_persona_newest_message_and_reply_header_survive_any_limit(limit, format
 
 
 @pytest.mark.parametrize("formatter", [None, Formatter(), Formatter(truncate_by_message=True)])
+@pytest.mark.slow
 def test_a_full_context_keeps_its_beginning_for_several_turns(formatter):
     prompts = [
         build_prompt(ENCODER, chat(*(LONG * 4)[:end], memory="kind"), formatter, 1024).ids for end in range(80, 160, 2)

@@ -55,6 +55,7 @@ async def test_a_full_disk_leaves_nothing(quantize, tiny_model, tmp_path, monkey
     assert list(tmp_path.glob("*out-*")) == []
 
 
+@pytest.mark.slow
 async def test_a_kill_leaves_nothing_that_looks_complete_and_the_next_run_finishes(hub, sharded, tmp_path):
     hub.faults[sharded[-1].name] = ["stall"]
     env = environment(home=tmp_path, cache_dir=tmp_path / "cache")

@@ -32,6 +32,7 @@ async def installed(tmp_path):
 
 
 @pytest.mark.timeout(900)
+@pytest.mark.slow
 async def test_the_demo_runs_from_a_wheel_and_ends_by_itself(installed, tmp_path):
     (scratch := tmp_path / "scratch").mkdir()
     result = await finished(installed, "demo", cwd=scratch, env=os.environ | {"TMPDIR": str(scratch)})

@@ -13,6 +13,7 @@ from tiltyard_cli.embedded import nats_download
 
 
 @pytest.mark.skipif(not shutil.which("apt-get"), reason="needs a system with apt")
+@pytest.mark.slow
 async def test_debians_build_is_fetched_into_a_private_folder(tmp_path):
     program = await nats_download.from_debian(tmp_path)
     assert subprocess.check_output([program, "-v"], text=True).startswith("nats-server")

@@ -151,6 +151,7 @@ async def test_from_event_to_teardown_through_restarts_of_the_api_and_the_deploy
 
 
 @pytest.mark.parametrize("overlay", ["dev", "production"])
+@pytest.mark.slow
 async def test_an_overlay_passes_a_strict_dry_run_in_a_restricted_namespace(cluster, overlay):
     """Pod security only warns about a Deployment, so its warnings are errors here."""
     strict = ["--dry-run=server", "--validate=strict", "--warnings-as-errors", "--server-side", "--force-conflicts"]

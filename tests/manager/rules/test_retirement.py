@@ -79,6 +79,7 @@ def test_whatever_the_votes_the_pinned_and_as_many_as_are_kept_stay(scores, pinn
     assert not pinned & set(gone) and len(gone) <= 5 - keep_best
 
 
+@pytest.mark.slow
 def test_the_real_matchmaker_and_policy_keep_the_best_two():
     for seed in range(3):
         played = simulate([0, 100, 200, 300], np.random.default_rng(seed), Settings(keep_best=2))

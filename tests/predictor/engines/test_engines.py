@@ -48,6 +48,7 @@ async def test_any_declared_end_of_turn_token_ends_a_reply(engine, monkeypatch):
     assert done.candidates[0].text == "i you"
 
 
+@pytest.mark.slow
 async def test_sampled_frequencies_match_the_exact_distribution(engine):
     prompt = [300, 301, 302]
     shape = {"temperature": 0.6, "top_k": 12, "top_p": 0.9, "min_p": 0.1}

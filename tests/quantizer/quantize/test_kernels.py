@@ -33,6 +33,7 @@ def run(kernel, weights, profile, groups):
     st.integers(-9, 3),
     st.integers(0, 99),
 )
+@pytest.mark.slow
 def test_both_kernels_give_the_same_bytes_and_round_to_the_nearest_level(dtype, profile, groups, exponent, seed):
     weights = (torch.randn(5, 96, generator=torch.Generator().manual_seed(seed)) * 10.0**exponent).to(dtype)
     weights[0] = 0
@@ -52,6 +53,7 @@ def test_both_kernels_give_the_same_bytes_and_round_to_the_nearest_level(dtype, 
 
 @pytest.mark.parametrize("dtype", DTYPES)
 @pytest.mark.parametrize("value", [float("nan"), float("inf"), -float("inf"), 60000.0])
+@pytest.mark.slow
 def test_nan_and_infinity_are_found(dtype, value):
     weights = torch.ones(3, 64, dtype=dtype)
     weights[2, 63] = value

@@ -35,6 +35,7 @@ def test_a_path_that_is_silently_wrong_is_not_taken(tmp_path, monkeypatch):
     assert SHARED in described and "No fused step: its logits are off by" in described
 
 
+@pytest.mark.slow
 def test_past_the_fast_runners_max_positions_stock_generation_takes_over(tmp_path):
     rope = {"rope_type": "dynamic", "factor": 2.0, "rope_theta": 1e4, "original_max_position_embeddings": 64}
     runners = load_runners(save_random_model(tmp_path, "llama", rope_parameters=rope), CPU)

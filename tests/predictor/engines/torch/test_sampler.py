@@ -38,6 +38,7 @@ def test_penalties_follow_vllms_definitions():
 
 
 @pytest.mark.parametrize("top_k", [3, 1000])
+@pytest.mark.slow
 def test_sampled_frequencies_match_the_distribution(top_k):
     logits = torch.full((20_000, 400), -99.0)
     params = GenerationParams(top_k=top_k, top_p=0.9)
