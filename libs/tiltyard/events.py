@@ -255,6 +255,8 @@ class ActionRequested(EventData):
     stage: Stage | None = Field(default=None, description="The one to reissue or give up")
     room_for: SubmissionId | None = Field(default=None, description="The waiting submission that a teardown is for")
     max_live: int | None = None
+    by_admin: bool | None = Field(default=None, description="Set by the gateway. Only an admin undoes an admin's stop")
+    only_if_failed: bool = Field(default=False, description="Refuse the redeploy unless the submission has failed")
 
 
 class Configured(EventData):
@@ -271,6 +273,8 @@ class Configured(EventData):
     ff_hold: bool
     evaluate_on_deploy: bool
     evaluation_rivals: int
+    rules: int = Field(default=1, description="The version of the manager's rules that applies from here on")
+    scorers: list[Stage] = Field(default=[], description="The stages that should follow each deployment")
 
 
 class HistoryLost(EventData):

@@ -75,6 +75,12 @@ class Waiting(BaseModel):
     needs_room: bool = Field(description="It is first in the queue, and nothing has been torn down for it yet")
 
 
+class RequestedEvaluation(BaseModel, frozen=True):
+    event_id: str
+    rivals: list[str]
+    conversations: str | None
+
+
 class Record(BaseModel):
     submission_id: str
     submission: Submission
@@ -90,6 +96,8 @@ class Record(BaseModel):
     stage: Stage | None = None
     stages: dict[Stage, StageTiming] = {}
     waiting: Waiting | None = Field(default=None, description="Set while it waits for a place to be served in")
+    queued_stages: list[Stage] = Field(default=[], description="Scorers and evaluations that are yet to start")
+    evaluation: RequestedEvaluation | None = Field(default=None, description="The latest, kept to be sent again")
     reissues: dict[Stage, int] = Field(default={}, description="How often stalled work has been sent again")
     access: Access | None = None
     replaces: str | None = None
@@ -123,6 +131,8 @@ class Record(BaseModel):
     rank: int | None = Field(default=None, description="Within its group, and only on the leaderboard")
     champion: bool = False
     pinned: bool = False
+    under_floor: bool = Field(default=False, description="The safety floor retired this run, so no blend may use it")
+    stopped_by_admin: bool = Field(default=False, description="Only an admin may redeploy it")
     would_retire: str | None = Field(default=None, description="In a dry run, why the policy would have retired it")
 
     logs: list[LogEntry] = []
@@ -163,6 +173,10 @@ class Record(BaseModel):
     @property
     def serving(self) -> bool:
         return self.status in (Status.DEPLOYED, Status.INACTIVE) and not self.run_ended
+
+    @property
+    def may_answer_in_blend(self) -> bool:
+        return self.serving and not self.under_floor
 
     @property
     def members(self) -> list[str]:

@@ -9,6 +9,7 @@ STAGE_SECONDS = Histogram("tiltyard_stage_seconds", "A stage, from start to end"
 ATTEMPT_SECONDS = Histogram("tiltyard_attempt_seconds", "A worker's attempt", ["service", "outcome"], buckets=_WORK)
 QUEUE_DEPTH = Gauge("tiltyard_queue_depth", "Events that a service has yet to take", ["service", "queue"])
 OUTBOX_AGE = Gauge("tiltyard_outbox_blocked_seconds", "How long an outbox has been unable to publish", ["service"])
+FOLD_AGE = Gauge("tiltyard_fold_blocked_seconds", "How long a fold has been unable to apply events", ["service"])
 DEAD_LETTERS = Gauge("tiltyard_dead_letters", "Dead letters that have not been retried")
 SUBMISSIONS = Gauge("tiltyard_submissions", "Live submissions", ["state"])
 REISSUES = Counter("tiltyard_reissues", "Stalled work that was sent again", ["stage"])

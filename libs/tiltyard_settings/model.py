@@ -68,6 +68,7 @@ class Settings(BaseSettings):
     attempts: PositiveInt = _setting(5, "Tries of a stage before a transient failure becomes final")
     retry_delay: PositiveFloat = _setting(2.0, "Seconds before the first retry; each later one waits twice as long")
     ack_wait: PositiveFloat = _setting(30.0, "Seconds without a heartbeat before work goes to another worker")
+    job_timeout: PositiveFloat = _setting(43_200.0, "Seconds that a worker may spend on one attempt at a stage")
     stall_timeout: PositiveFloat = _setting(600.0, "Seconds without a sign of life before work is sent again")
     answer_timeout: PositiveFloat = _setting(10.0, "Seconds that the gateway waits for the manager")
     teardown_after: float = _setting(600.0, "Seconds from `inactive` to `torndown`", ge=0)
@@ -103,6 +104,8 @@ class Settings(BaseSettings):
     worker_gpu_gb: float = _setting(4.0, "What is left free on the first GPU, for the judges and the quantizer", ge=0)
     predictor_host: str = _setting("127.0.0.1", "The address on which predictors listen and the gateway finds them")
     startup_timeout: PositiveFloat = _setting(900.0, "Seconds for a predictor to become ready")
+    liveness_timeout: PositiveFloat = _setting(10.0, "Seconds that a liveness probe may go unanswered")
+    failing_timeout: PositiveFloat = _setting(1800.0, "Seconds that a model may keep failing chats before it fails")
     crash_limit: PositiveInt = _setting(4, "Crashes in a row that fail a submission; ten healthy minutes end a row")
 
     runtime: Literal["processes", "kserve"] = _setting("processes", "What the deployer runs services as")
@@ -140,6 +143,7 @@ class Settings(BaseSettings):
     function_hosts: str | None = _setting(None, "Comma-separated hosts, or `host:port`, that a function may point at")
     function_keys: SecretStr | None = _setting(None, "Comma-separated `host=key`: the keys sent to functions")
 
+    vote_window: PositiveFloat = _setting(604_800.0, "Seconds that a battle waits for its vote before it is forgotten")
     voter_cap: PositiveInt = _setting(20, "Most votes' worth of weight that one voter has on one pair")
     rating_interval: PositiveFloat = _setting(1.0, "Seconds between fits of the ratings, while votes arrive")
     rank_after: int = _setting(30, "Battles before a model gets a rank on the leaderboard", ge=0)

@@ -182,7 +182,12 @@ async def act(
         caller.require_role("admin")
     name = (await gateway.find_record(submission_id, caller)).submission_id
     request = ActionRequested(
-        request_id=key.request_id, action=action, submission_id=name, requested_by=caller.name, max_live=caller.max_live
+        request_id=key.request_id,
+        action=action,
+        submission_id=name,
+        requested_by=caller.name,
+        max_live=caller.max_live,
+        by_admin=caller.role == "admin",
     )
     await gateway.manager.send(request, key)
     return await record(name, gateway, caller)
