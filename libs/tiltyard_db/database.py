@@ -3,17 +3,18 @@
 import asyncio
 import sqlite3
 from collections.abc import AsyncIterator, Iterator
-from contextlib import AbstractAsyncContextManager, asynccontextmanager, contextmanager, nullcontext
+from contextlib import AbstractAsyncContextManager, asynccontextmanager, closing, contextmanager, nullcontext
 from pathlib import Path
 from typing import Any
 
 import asyncpg
 from filelock import AsyncFileLock
-from sqlalchemy import URL, Table, event, exc, make_url, text
+from sqlalchemy import URL, Table, event, exc, make_url
 from sqlalchemy.dialects import postgresql, sqlite
 from sqlalchemy.ext.asyncio import AsyncConnection, AsyncEngine, create_async_engine
 
 from tiltyard.errors import PermanentError, TransientError, one_line
+from tiltyard_db.tables import metadata
 from tiltyard_db.upgrade import migrate
 from tiltyard_settings import Settings
 from tiltyard_tasks import honouring_cancellation
@@ -21,32 +22,69 @@ from tiltyard_tasks import honouring_cancellation
 _DRIVERS = {"sqlite": "sqlite+aiosqlite", "postgresql": "postgresql+asyncpg", "postgres": "postgresql+asyncpg"}
 
 
+PATIENCE = 30.0
+"""Seconds that background work waits for a lock."""
+PROBE_PATIENCE = 2.0
+
+
 class Database:
-    def __init__(self, engine: AsyncEngine) -> None:
+    def __init__(self, engine: AsyncEngine, patience: float = PATIENCE) -> None:
         self._engine = engine
+        self._patience = patience
         self._reader = engine.execution_options(isolation_level="AUTOCOMMIT")
         # SQLite has one writer at a time, and waits for its turn by sleeping. Queueing here is quicker.
-        self._writing: AbstractAsyncContextManager[Any] = asyncio.Lock() if engine.name == "sqlite" else nullcontext()
+        self._writing = asyncio.Lock() if engine.name == "sqlite" else None
 
     @asynccontextmanager
     async def read(self) -> AsyncIterator[AsyncConnection]:
         with self._translated():
-            async with self._reader.connect() as connection:
+            async with _connect(self._reader) as connection:
+                yield connection
+
+    @asynccontextmanager
+    async def snapshot(self) -> AsyncIterator[AsyncConnection]:
+        """For several queries that must all see the same moment."""
+        with self._translated():
+            async with _connect(self._engine) as connection, connection.begin():
+                is_sqlite = self._engine.name == "sqlite"
+                begin = "BEGIN" if is_sqlite else "SET TRANSACTION ISOLATION LEVEL REPEATABLE READ"
+                await connection.exec_driver_sql(begin)
                 yield connection
 
     @asynccontextmanager
     async def write(self) -> AsyncIterator[AsyncConnection]:
         """One transaction, committed when the block ends."""
         with self._translated():
-            async with self._writing, self._engine.begin() as connection:
+            async with self._turn_to_write(), _connect(self._engine) as connection, connection.begin():
                 if self._engine.name == "sqlite":
                     # A deferred transaction that reads and then writes would lose other processes' updates.
                     await connection.exec_driver_sql("BEGIN IMMEDIATE")
                 yield connection
 
     async def check(self) -> None:
-        async with self.read() as connection:
-            await connection.execute(text("SELECT 1"))
+        """Fails unless the database could be written now. It writes nothing."""
+        if self._engine.name == "sqlite":
+            with self._translated():
+                await asyncio.to_thread(_try_write_lock, str(self._engine.url.database))
+            return
+        async with self.write() as connection:
+            await connection.exec_driver_sql(f"SET LOCAL lock_timeout = '{PROBE_PATIENCE:g}s'")
+            await connection.exec_driver_sql(f"LOCK TABLE {', '.join(metadata.tables)} IN ROW EXCLUSIVE MODE")
+
+    @asynccontextmanager
+    async def _turn_to_write(self) -> AsyncIterator[None]:
+        if self._writing is None:
+            yield
+            return
+        try:
+            async with asyncio.timeout(self._patience):
+                await self._writing.acquire()
+        except TimeoutError:
+            raise sqlite3.OperationalError("database is locked") from None
+        try:
+            yield
+        finally:
+            self._writing.release()
 
     @contextmanager
     def _translated(self) -> Iterator[None]:
@@ -69,22 +107,61 @@ class Database:
 
 
 @asynccontextmanager
-async def open_database(settings: Settings, *, migrating: bool = True) -> AsyncIterator[Database]:
+async def _connect(engine: AsyncEngine) -> AsyncIterator[AsyncConnection]:
+    """Like `engine.connect()`, which loses its connection to the garbage collector if it is cancelled halfway."""
+    connection = engine.connect()
+    starting = asyncio.ensure_future(connection.start())
+    try:
+        await asyncio.shield(starting)
+        yield connection
+    finally:
+        await asyncio.shield(_close_once_started(starting))
+
+
+async def _close_once_started(starting: asyncio.Future[AsyncConnection]) -> None:
+    await asyncio.wait([starting])
+    if not starting.cancelled() and starting.exception() is None:
+        await starting.result().close()
+
+
+def _try_write_lock(file: str) -> None:
+    with closing(sqlite3.connect(file, timeout=PROBE_PATIENCE, isolation_level=None)) as connection:
+        connection.execute("BEGIN IMMEDIATE")
+        connection.execute("ROLLBACK")
+
+
+@asynccontextmanager
+async def open_database(
+    settings: Settings, *, migrating: bool = True, patience: float = PATIENCE
+) -> AsyncIterator[Database]:
+    """A write waits `patience` seconds for a lock, and at most twice that in all. Then it raises TransientError."""
     url = _url(settings)
-    one_opener: AbstractAsyncContextManager[Any] = nullcontext()
     if url.get_backend_name() == "sqlite":
         Path(str(url.database)).parent.mkdir(parents=True, exist_ok=True)
-        engine = create_async_engine(url, connect_args={"timeout": 30, "isolation_level": None})
-        event.listen(engine.sync_engine, "connect", _use_write_ahead_log)
-        one_opener = AsyncFileLock(f"{url.database}.lock")  # The switch to WAL ignores the busy timeout.
-    else:
-        engine = create_async_engine(url, pool_pre_ping=True, connect_args={"timeout": 10, "command_timeout": 60})
-    try:
-        database = Database(engine)
-        if migrating:
-            async with one_opener, database.write() as connection:
-                await connection.run_sync(migrate)
+    if migrating:
+        await _migrate(url)
+    async with _open(url, patience) as database:
         yield database
+
+
+async def _migrate(url: URL) -> None:
+    one_opener: AbstractAsyncContextManager[Any] = nullcontext()
+    if url.get_backend_name() == "sqlite":
+        one_opener = AsyncFileLock(f"{url.database}.lock")  # The switch to WAL ignores the busy timeout.
+    async with one_opener, _open(url, PATIENCE) as database, database.write() as connection:
+        await connection.run_sync(migrate)
+
+
+@asynccontextmanager
+async def _open(url: URL, patience: float) -> AsyncIterator[Database]:
+    if url.get_backend_name() == "sqlite":
+        engine = create_async_engine(url, connect_args={"timeout": patience, "isolation_level": None})
+        event.listen(engine.sync_engine, "connect", _use_write_ahead_log)
+    else:
+        timeouts = {"timeout": 10, "command_timeout": 2 * patience}
+        engine = create_async_engine(url, pool_pre_ping=True, pool_timeout=2 * patience, connect_args=timeouts)
+    try:
+        yield Database(engine, patience)
     finally:
         await engine.dispose()
 

@@ -2,6 +2,10 @@
 
 from sqlalchemy import select
 
+from tests.support.waiting import eventually
+from tiltyard_bus.history import last_sequence
+from tiltyard_bus.streams import LIFE_CYCLE, VOTES
+from tiltyard_cli.operations.replay import from_stream, replay
 from tiltyard_db import open_database, tables
 
 
@@ -17,3 +21,25 @@ async def contents(settings):
     }
     async with open_database(settings) as database, database.read() as connection:
         return {name: sorted(map(tuple, await connection.execute(query))) for name, query in queries.items()}
+
+
+async def assert_replay_equals_database(yard, settings, home):
+    """The comparison is made again if an event, such as a late rating, arrives in the middle of it."""
+
+    async def ends():
+        return [await last_sequence(yard.bus, stream) for stream in (LIFE_CYCLE, VOTES)]
+
+    async def is_caught_up():
+        async with open_database(settings, migrating=False) as database, database.read() as connection:
+            cursors = (tables.manager_cursor, tables.rater_cursor)
+            positions = [(await connection.execute(cursor.select())).one().position for cursor in cursors]
+        return positions if positions == await ends() else None
+
+    for attempt in range(10):
+        before = await eventually(is_caught_up)
+        target = settings.model_copy(update={"home": home / str(attempt), "database_url": None})
+        await replay(from_stream(yard.bus), target, partial=True)
+        live = await contents(settings)
+        if before == await ends():
+            break
+    assert await contents(target) == live
