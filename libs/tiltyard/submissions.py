@@ -11,6 +11,8 @@ from pydantic import AfterValidator, BeforeValidator, Field, ValidationInfo, fie
 from tiltyard.generation import Formatter, GenerationParams
 from tiltyard.validation import ID, ONE_LINE, Input
 
+LONGEST_URL = 1024
+
 _HUB_URL = re.compile(
     r"(?:https?://)?(?:www\.)?(?:huggingface\.co|hf\.co)/(?P<repo>[^/?#]+(?:/[^/?#]+)?)"
     r"(?:/(?:tree|blob|commit|resolve)/(?P<revision>refs/pr/\d+|[^/?#]+))?(?:[/?#].*)?",
@@ -96,13 +98,15 @@ def _normalize_base_url(text: str) -> str:
         )
     if url.scheme not in ("http", "https") or not url.host or not str(url).endswith("/v1") or url.fragment:
         raise ValueError("should be an OpenAI-compatible base that ends in /v1, such as https://llm.example.com/v1")
+    if len(str(url)) > LONGEST_URL:  # This form is the one that is stored, and it must be read back.
+        raise ValueError(f"should have at most {LONGEST_URL} characters once it is percent-encoded")
     return str(url)
 
 
 class FunctionSubmission(Input):
     """An outside OpenAI-compatible chat endpoint, on a host that the operator allows."""
 
-    url: Annotated[str, Field(max_length=1024), AfterValidator(_normalize_base_url)]
+    url: Annotated[str, Field(max_length=LONGEST_URL), AfterValidator(_normalize_base_url)]
     model: Name
     model_name: Name | None = None
     generation_params: GenerationParams = GenerationParams(best_of=1)

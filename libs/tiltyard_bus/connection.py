@@ -10,7 +10,7 @@ import structlog
 from faststream.nats import NatsBroker
 from nats.js.errors import NotFoundError
 
-from tiltyard.errors import TransientError, one_line
+from tiltyard.errors import PermanentError, TransientError, one_line
 from tiltyard.events import Event, EventData, new_event
 from tiltyard.secrecy import redacted
 from tiltyard_bus.streams import LIFE_CYCLE, STREAMS, stream_of
@@ -19,6 +19,7 @@ from tiltyard_tasks import honouring_cancellation
 log = structlog.get_logger()
 
 TIMEOUT = 5.0
+HEADER_ROOM = 512
 
 
 @contextmanager
@@ -85,6 +86,10 @@ class Bus:
         self.require_connection()
         if subject.startswith(("stage.", "dead.")):  # They quote errors and child processes.
             body = redacted(body.decode("latin-1")).encode("latin-1")
+        # nats-py leaves the headers out of its own check, and the server hangs up on a message that they tip over.
+        limit = self.nats.max_payload - HEADER_ROOM
+        if len(body) > limit:
+            raise PermanentError(f"The event {subject} has {len(body):,} bytes, and NATS takes {limit:,}. Send less.")
         with nats_errors():
             headers = {"Nats-Msg-Id": message_id, "content-type": "application/cloudevents+json"}
             await self.broker.publish(body, subject, headers=headers, stream=stream_of(subject).name, timeout=TIMEOUT)

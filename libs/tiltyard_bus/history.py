@@ -62,7 +62,12 @@ async def read_batches(
                     yield within
 
 
-async def message_at(bus: Bus, stream: Stream, sequence: int) -> StoredMessage | None:
-    async with open_ordered_consumer(bus, stream.name, after=sequence - 1) as consumer:
+async def first_message_after(bus: Bus, stream: Stream, sequence: int) -> StoredMessage | None:
+    async with open_ordered_consumer(bus, stream.name, after=sequence) as consumer:
         found = await consumer.next_batch(most=1) if consumer.backlog else []
-    return found[0] if found and found[0].sequence == sequence else None
+    return found[0] if found else None
+
+
+async def message_at(bus: Bus, stream: Stream, sequence: int) -> StoredMessage | None:
+    found = await first_message_after(bus, stream, sequence - 1)
+    return found if found and found.sequence == sequence else None

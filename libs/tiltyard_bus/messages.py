@@ -10,9 +10,13 @@ from typing import Any, NamedTuple, Self, cast
 from nats.aio.msg import Msg
 from pydantic import BaseModel
 
-from tiltyard.errors import PermanentError
+from tiltyard.errors import PermanentError, one_line
 from tiltyard.events import TYPES, Event, EventData, SubmissionRequested, derived_id
 from tiltyard.validation import LENIENT, parse_json, validate
+from tiltyard_bus.number_limits import require_usable_numbers
+
+LONGEST_CAUSE = 8000
+"""A cause may quote its message, and the dead letter must fit where the message barely did."""
 
 
 @dataclass(frozen=True)
@@ -70,7 +74,7 @@ class DeadLetter(BaseModel):
             stream=message.stream,
             sequence=message.sequence,
             subject=message.subject,
-            cause=cause,
+            cause=cause[:LONGEST_CAUSE],
             submission_id=named[1].decode() if named else None,
         )
 
@@ -81,6 +85,15 @@ class DeadLetter(BaseModel):
 
 def decode(message: StoredMessage) -> Event[EventData]:
     """Reads the message as an event of its subject's type, or raises PermanentError with the cause."""
+    try:
+        event = _parse(message)
+    except (ArithmeticError, RecursionError, TypeError) as error:  # pydantic lets these out of a validator.
+        raise PermanentError(f"The message cannot be read ({one_line(error)})") from error
+    require_usable_numbers(event.data, "data")
+    return event
+
+
+def _parse(message: StoredMessage) -> Event[EventData]:
     if message.subject not in TYPES:
         raise PermanentError(f"{message.subject} is not a type of event")
     if message.subject != SubmissionRequested.TYPE:

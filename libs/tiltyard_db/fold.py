@@ -15,8 +15,9 @@ from tiltyard_bus import Bus
 from tiltyard_bus.messages import StoredMessage
 from tiltyard_bus.ordered_consumer import StreamTruncated, open_ordered_consumer
 from tiltyard_bus.streams import VOTES, Stream
+from tiltyard_db.blockage import Blockage
 from tiltyard_db.database import Database
-from tiltyard_metrics import QUEUE_DEPTH
+from tiltyard_metrics import FOLD_AGE, QUEUE_DEPTH
 from tiltyard_tasks import keep_doing
 
 log = structlog.get_logger()
@@ -32,11 +33,17 @@ async def fold(
     apply: Apply,
     committed: Callable[[], None],
     gather: float = 0.0,
+    checks: list[Callable[[], Awaitable[object]]] | None = None,
 ) -> NoReturn:
     """The cursor moves by compare-and-set, in the same transaction as the changes that `apply` makes.
 
     Once it has caught up, it lets messages gather for `gather` seconds, so that they share a transaction.
+    It adds a readiness check to `checks`, which fails while the fold is stuck.
     """
+    blockage = Blockage(f"apply the events of {stream.name}")
+    if checks is not None:
+        checks.append(blockage.check)
+        FOLD_AGE.labels(bus.service).set_function(blockage.seconds)
 
     async def read_on(at: Row[Any]) -> None:
         position = at.position
@@ -53,13 +60,16 @@ async def fold(
                     messages = _without_last_read(messages, last_read, at.mark)
                     verified = True
                 if not messages:
+                    if not consumer.backlog:
+                        blockage.clear()  # Another copy has applied what this one could not.
                     continue
                 if at.base:
                     messages = [replace(message, base=at.base) for message in messages]
-                async with database.write() as connection:
-                    if not await advance(connection, cursor, position, messages[-1]):
-                        return  # Another copy got there first: start again from where it is.
-                    await apply(connection, messages)
+                with blockage.step():
+                    async with database.write() as connection:
+                        if not await advance(connection, cursor, position, messages[-1]):
+                            return  # Another copy got there first: start again from where it is.
+                        await apply(connection, messages)
                 position = messages[-1].position
                 committed()
                 if gather and not consumer.backlog:

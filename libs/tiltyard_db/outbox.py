@@ -1,19 +1,24 @@
 """A change and the event that announces it are written in one transaction. The relay publishes them."""
 
-import time
 from collections.abc import Sequence
 from dataclasses import asdict, dataclass
 from typing import Any, NoReturn, Self
 
-from sqlalchemy import Table, delete, insert, select
+import structlog
+from sqlalchemy import Row, Table, delete, insert, select
 from sqlalchemy.ext.asyncio import AsyncConnection
 
+from tiltyard.errors import PermanentError
 from tiltyard.events import Event, EventData
 from tiltyard_bus import Bus
 from tiltyard_bus.ended_runs import EndedRuns
+from tiltyard_bus.messages import DeadLetter
+from tiltyard_db.blockage import Blockage
 from tiltyard_db.database import Database
 from tiltyard_metrics import OUTBOX_AGE
 from tiltyard_tasks import Wakeup, all_of, keep_doing
+
+log = structlog.get_logger()
 
 BATCH = 256
 GATHER = 0.05
@@ -40,7 +45,7 @@ class Outbox:
         self.wakeup = Wakeup()
         self._database = database
         self._table = table
-        self._sending_since: float | None = None
+        self.blockage = Blockage(f"publish the events in {table.name}")
 
     async def add(self, connection: AsyncConnection, messages: Sequence[OutboxMessage]) -> None:
         """Ring `wakeup` once the transaction has been committed."""
@@ -49,30 +54,37 @@ class Outbox:
 
     async def relay(self, bus: Bus) -> NoReturn:
         ended = await EndedRuns.open(bus)
-        OUTBOX_AGE.labels(bus.service).set_function(self._seconds_blocked)
+        OUTBOX_AGE.labels(bus.service).set_function(self.blockage.seconds)
         await keep_doing("publish the outbox", lambda: self._publish(bus, ended), pause=0 if self._in_order else GATHER)
 
-    def _seconds_blocked(self) -> float:
-        return time.monotonic() - self._sending_since if self._sending_since else 0.0
-
     async def _publish(self, bus: Bus, ended: EndedRuns) -> None:
-        async with self._database.read() as connection:
-            rows = (await connection.execute(select(self._table).order_by(self._table.c.id).limit(BATCH))).all()
-
-        async def send(row: Any) -> None:
-            if row.ends_run:
-                await ended.mark(row.submission_id, row.ends_run)
-            await bus.publish_raw(row.subject, row.body, row.message_id)
-
-        self._sending_since = self._sending_since or time.monotonic()
-        if self._in_order:
-            for row in rows:
-                await send(row)
-        else:
-            await all_of(map(send, rows))
-        self._sending_since = None
-        if rows:
-            async with self._database.write() as connection:
-                await connection.execute(delete(self._table).where(self._table.c.id.in_([row.id for row in rows])))
-        else:
+        with self.blockage.step():
+            async with self._database.read() as connection:
+                rows = (await connection.execute(select(self._table).order_by(self._table.c.id).limit(BATCH))).all()
+            if self._in_order:
+                for row in rows:
+                    await self._send(bus, ended, row)
+            else:
+                await all_of(self._send(bus, ended, row) for row in rows)
+            if rows:
+                async with self._database.write() as connection:
+                    await connection.execute(delete(self._table).where(self._table.c.id.in_([row.id for row in rows])))
+        if not rows:
             await self.wakeup.wait(at_most=1.0)
+
+    async def _send(self, bus: Bus, ended: EndedRuns, row: Row[Any]) -> None:
+        if row.ends_run:
+            await ended.mark(row.submission_id, row.ends_run)
+        try:
+            await bus.publish_raw(row.subject, row.body, row.message_id)
+        except PermanentError as error:  # It can never be published, and must not hold up those behind it.
+            log.error("Dead letter", subject=row.subject, cause=str(error))
+            letter = DeadLetter(
+                service=bus.service,
+                stream=self._table.name,
+                sequence=row.id,
+                subject=row.subject,
+                cause=str(error),
+                submission_id=row.submission_id,
+            )
+            await bus.publish_raw(*letter.as_message())

@@ -27,6 +27,7 @@ async def run(context: Context) -> None:
                 count_votes,
                 publisher.wakeup.ring,
                 gather=context.settings.rating_interval / 4,
+                checks=context.checks,
             ),
             keep_doing("announce the ratings", publisher.step),
         )
