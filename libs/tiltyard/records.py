@@ -96,7 +96,7 @@ class Record(BaseModel):
     stage: Stage | None = None
     stages: dict[Stage, StageTiming] = {}
     waiting: Waiting | None = Field(default=None, description="Set while it waits for a place to be served in")
-    queued_stages: list[Stage] = Field(default=[], description="Scorers and evaluations that are yet to start")
+    expected_stages: list[Stage] = Field(default=[], description="The scorers and the evaluation that this run is due")
     evaluation: RequestedEvaluation | None = Field(default=None, description="The latest, kept to be sent again")
     reissues: dict[Stage, int] = Field(default={}, description="How often stalled work has been sent again")
     access: Access | None = None

@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from sqlalchemy import ColumnElement, select
 from sqlalchemy.ext.asyncio import AsyncConnection
 
-from tiltyard.events import EventData
+from tiltyard.events import Configured, EventData
 from tiltyard.ratings import RatingPoint
 from tiltyard.records import LogEntry, Record, Status
 from tiltyard.validation import LENIENT
@@ -66,6 +66,12 @@ async def records_changed(connection: AsyncConnection, after: int) -> dict[str, 
 async def manager_position(connection: AsyncConnection) -> int:
     """Nothing that the manager writes changes while this stays the same."""
     return int((await connection.execute(select(manager_cursor.c.position))).scalar_one())
+
+
+async def stored_configuration(connection: AsyncConnection) -> Configured | None:
+    """The settings under which the manager decides now."""
+    stored = await connection.scalar(select(manager_cursor.c.configured))
+    return Configured.model_validate_json(stored) if stored else None
 
 
 async def retirement_paused(connection: AsyncConnection) -> bool:

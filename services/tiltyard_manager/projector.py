@@ -1,22 +1,25 @@
 """Applies events to the manager's tables: loads what an event touches, lets the rules decide, and stores their Step."""
 
-from datetime import date
+from collections.abc import Iterator
+from contextlib import contextmanager
+from datetime import date, datetime, timedelta
 from typing import NamedTuple
 
 import structlog
 from sqlalchemy.ext.asyncio import AsyncConnection
 
 from tiltyard import events
-from tiltyard.errors import PermanentError
+from tiltyard.errors import PermanentError, one_line
 from tiltyard.events import ActionRequested, Event, EventData, SubmissionRejected, SubmissionRequested, new_event
 from tiltyard.records import Record
 from tiltyard.submissions import BlendSubmission, Submission
-from tiltyard_bus.messages import DeadLetter, StoredMessage, decode, request_id_of
+from tiltyard_bus.messages import StoredMessage, decode, request_id_of
 from tiltyard_db.outbox import Outbox, OutboxMessage
 from tiltyard_db.queries import Answer, fingerprint
 from tiltyard_manager.rules import actions, admission, ids, ratings
 from tiltyard_manager.rules.reports import REPORTS, apply_report
 from tiltyard_manager.rules.step import SOURCE, Step, printable
+from tiltyard_manager.rules.upgrade import upgrade_records
 from tiltyard_manager.unit_of_work import UnitOfWork
 from tiltyard_metrics import STAGE_SECONDS
 from tiltyard_settings import Settings
@@ -27,6 +30,8 @@ _REQUESTS = (SubmissionRequested, ActionRequested)
 _KINDS: tuple[type[EventData], ...] = (*_REQUESTS, events.Configured, events.Rated, events.RatingWithdrawn, *REPORTS)
 _SUBJECTS = {kind.TYPE for kind in _KINDS}
 _NEED_ALL_LIVE_RECORDS = (*_REQUESTS, events.StressPassed, events.FamilyFriendlyScored)
+CLOCK_TOLERANCE = timedelta(minutes=1)
+"""How far a publisher's clock may be ahead of the stream's. Past that, the stream's time is taken."""
 
 
 class _Unreadable(NamedTuple):
@@ -36,6 +41,10 @@ class _Unreadable(NamedTuple):
 _Decoded = tuple[StoredMessage, Event[EventData] | _Unreadable]
 
 
+class _RuleFailed(Exception):
+    """A rule raised an error that it was not written to raise. It would do so again, and in a replay."""
+
+
 class Projector:
     def __init__(self, settings: Settings, outbox: Outbox | None) -> None:
         """Without an outbox nothing is announced or logged, as in a replay."""
@@ -43,92 +52,128 @@ class Projector:
         self._outbox = outbox
 
     async def apply(self, connection: AsyncConnection, messages: list[StoredMessage]) -> None:
+        """An event that a rule cannot apply costs only itself. Any other error is an outage, and skips nothing."""
         batch = [(message, _decode(message)) for message in messages if message.subject in _SUBJECTS]
         if not batch:
             return
+        work = None
+        while work is None:
+            work = await self._try_batch(connection, batch)
+        await work.save(messages[-1].position)
+        if self._outbox:
+            await self._outbox.add(connection, work.outgoing)
+            _observe(work)
+
+    async def _try_batch(self, connection: AsyncConnection, batch: list[_Decoded]) -> UnitOfWork | None:
+        """Applies the batch in memory. If a rule fails, its event is marked in `batch`, and the work is thrown away."""
         work = UnitOfWork(connection)
         await _prefetch(work, batch)
-        settings = self._settings_under(await work.configured())
-        outgoing = []
-        for message, event in batch:
+        settings = self._settings_under(work.configured)
+        for place, (message, event) in enumerate(batch):
             if isinstance(event, _Unreadable):
-                outgoing += self._refuse_unreadable(work, message, event.cause)
+                _refuse_unreadable(work, message, event.cause)
             elif not work.mark_applied(event.id):
                 continue
             elif isinstance(event.data, events.Configured):
-                await work.configure(event.data)
+                await _configure(work, event.data, message.time)
                 settings = self._settings_under(event.data)
             else:
-                outgoing += await self._apply_event(work, message, event, settings)
-        await work.save(messages[-1].position)
-        if self._outbox:
-            await self._outbox.add(connection, outgoing)
+                try:
+                    await _apply_event(work, message, event, settings)
+                except _RuleFailed as failure:
+                    batch[place] = message, _Unreadable(str(failure))
+                    return None
+        return work
 
     def _settings_under(self, configured: events.Configured | None) -> Settings:
-        return self._settings.model_copy(update=dict(configured)) if configured else self._settings
+        if configured is None:
+            return self._settings
+        return self._settings.model_copy(update=configured.model_dump(include=set(Settings.model_fields)))
 
-    async def _apply_event(
-        self, work: UnitOfWork, message: StoredMessage, event: Event[EventData], settings: Settings
-    ) -> list[OutboxMessage]:
-        records = await _records_touched_by(work, event.data)
-        step = Step(event.id, event.time, settings, records, stage_inputs=work.stage_inputs)
-        match event.data:
-            case SubmissionRequested() | ActionRequested() as request:
-                await self._answer(work, step, request)
-            case events.Rated(submission_id=name) as rated if name in records:
-                old = records[name].ratings.get(rated.kind)
-                old_rivals = old.rivals if old else {}
-                deployed = await work.deployed_among([*rated.rating.rivals, *old_rivals])
+
+@contextmanager
+def _running_rules(*, may_refuse: bool = False) -> Iterator[None]:
+    """Wraps the calls of rules, and never a query, so that an outage is not taken for a bad event."""
+    try:
+        yield
+    except MemoryError:
+        raise
+    except Exception as error:
+        if may_refuse and isinstance(error, PermanentError):
+            raise
+        raise _RuleFailed(f"The manager's rules cannot apply this event ({one_line(error)})") from error
+
+
+async def _configure(work: UnitOfWork, configured: events.Configured, time: datetime) -> None:
+    if work.rules < 2 <= configured.rules:
+        upgrade_records((await work.live_records()).values(), time)
+    work.configured = configured
+
+
+async def _apply_event(work: UnitOfWork, message: StoredMessage, event: Event[EventData], settings: Settings) -> None:
+    records = await _records_touched_by(work, event.data)
+    is_from_the_future = work.rules >= 2 and event.time > message.time + CLOCK_TOLERANCE
+    step = Step(
+        cause=event.id,
+        time=message.time if is_from_the_future else event.time,
+        settings=settings,
+        records=records,
+        rules=work.rules,
+        scorers=work.configured.scorers if work.configured else (),
+        stage_inputs=work.stage_inputs,
+    )
+    match event.data:
+        case SubmissionRequested() | ActionRequested() as request:
+            await _answer(work, step, request)
+        case events.Rated(submission_id=name) as rated if name in records:
+            old = records[name].ratings.get(rated.kind)
+            old_rivals = old.rivals if old else {}
+            deployed = await work.deployed_among([*rated.rating.rivals, *old_rivals])
+            with _running_rules():
                 ratings.apply_rating(step, records[name], rated, deployed)
-            case events.RatingWithdrawn(submission_id=name) as withdrawn if name in records:
+        case events.RatingWithdrawn(submission_id=name) as withdrawn if name in records:
+            with _running_rules():
                 ratings.withdraw_rating(step, records[name], withdrawn)
-            case events.RunEvent(submission_id=name) as report if name in records:
-                stage_before = records[name].stage
+        case events.RunEvent(submission_id=name) as report if name in records:
+            stage_before = records[name].stage
+            with _running_rules():
                 apply_report(step, records[name], report)
                 if records[name].stage not in (None, stage_before):
                     step.stage_inputs[name] = event.encode().decode()
-            case _:
-                return self._dead_letter(message, "The event is about a submission that does not exist")
-        work.log_entries += step.log_entries
-        work.rating_points += step.rating_points
-        if self._outbox:
-            _observe(step)
-        return step.outgoing
+        case _:
+            work.dead_letter(message, "The event is about a submission that does not exist")
+    work.take(step)
 
-    async def _answer(self, work: UnitOfWork, step: Step, request: SubmissionRequested | ActionRequested) -> None:
-        if work.is_answered(request.request_id):
-            return
-        try:
-            if isinstance(request, SubmissionRequested):
-                submission_id = await _admit(work, step, request)
-            else:
-                submission_id = await _act(work, step, request)
-            work.answer(Answer(request.request_id, fingerprint(request), submission_id))
-        except PermanentError as refusal:
-            self._refuse(work, Answer(request.request_id, fingerprint(request), refusal=str(refusal)))
-            if isinstance(request, SubmissionRequested):
-                step.announce(SubmissionRejected(request_id=request.request_id, reason=str(refusal)))
 
-    def _refuse(self, work: UnitOfWork, answer: Answer) -> None:
-        work.answer(answer)
-        if self._outbox:
-            log.info("Refused a request", request_id=answer.request_id, reason=answer.refusal)
+async def _answer(work: UnitOfWork, step: Step, request: SubmissionRequested | ActionRequested) -> None:
+    if work.is_answered(request.request_id):
+        return
+    with _running_rules():
+        digest = fingerprint(request)
+    try:
+        if isinstance(request, SubmissionRequested):
+            submission_id = await _admit(work, step, request)
+        else:
+            submission_id = _act(work, step, request)
+        work.answer(Answer(request.request_id, digest, submission_id))
+    except PermanentError as refusal:
+        work.answer(Answer(request.request_id, digest, refusal=str(refusal)))
+        if isinstance(request, SubmissionRequested):
+            step.announce(SubmissionRejected(request_id=request.request_id, reason=str(refusal)))
 
-    def _refuse_unreadable(self, work: UnitOfWork, message: StoredMessage, cause: str) -> list[OutboxMessage]:
-        """Whoever submits over the bus is told why. Any other unreadable message becomes a dead letter."""
-        if message.subject != SubmissionRequested.TYPE:
-            return self._dead_letter(message, cause)
-        request_id = request_id_of(message)
-        if work.is_answered(request_id):
-            return []
-        self._refuse(work, Answer(request_id, fingerprint="", refusal=printable(cause)))
-        rejected = SubmissionRejected(request_id=request_id, reason=cause)
-        return [OutboxMessage.of(new_event(rejected, SOURCE, cause=message.fallback_id, time=message.time))]
 
-    def _dead_letter(self, message: StoredMessage, cause: str) -> list[OutboxMessage]:
-        if self._outbox:
-            log.error("Dead letter", subject=message.subject, sequence=message.sequence, cause=cause)
-        return [OutboxMessage(*DeadLetter.of(message, SOURCE, cause).as_message())]
+def _refuse_unreadable(work: UnitOfWork, message: StoredMessage, cause: str) -> None:
+    """Whoever submits over the bus is told why. Any other unreadable message becomes a dead letter."""
+    if message.subject != SubmissionRequested.TYPE:
+        work.dead_letter(message, cause)
+        return
+    request_id = request_id_of(message)
+    if not work.is_answered(request_id):
+        work.answer(Answer(request_id, fingerprint="", refusal=printable(cause)))
+        rejected = SubmissionRejected(request_id=request_id, reason=printable(cause))
+        work.outgoing.append(
+            OutboxMessage.of(new_event(rejected, SOURCE, cause=message.fallback_id, time=message.time))
+        )
 
 
 def _decode(message: StoredMessage) -> Event[EventData] | _Unreadable:
@@ -144,7 +189,7 @@ def _submission_id_of(data: EventData) -> str | None:
 
 
 async def _prefetch(work: UnitOfWork, batch: list[_Decoded]) -> None:
-    """Reads what the whole batch needs in three queries."""
+    """Reads what the whole batch needs in a few queries."""
     event_ids, request_ids, submission_ids = set(), set(), set()
     for message, event in batch:
         if isinstance(event, _Unreadable):
@@ -175,17 +220,17 @@ async def _records_touched_by(work: UnitOfWork, data: EventData) -> dict[str, Re
 async def _admit(work: UnitOfWork, step: Step, request: SubmissionRequested) -> str:
     day = step.time.date()
     submission_id = await _next_id(work, request.submission, day)
-    admission.admit(step, request, submission_id)
+    with _running_rules(may_refuse=True):
+        admission.admit(step, request, submission_id)
     work.add(step.records[submission_id], ids.slug_of(request.submission, day))
     return submission_id
 
 
-async def _act(work: UnitOfWork, step: Step, request: ActionRequested) -> str:
-    was_paused = await work.is_paused()
-    step.paused = was_paused
-    actions.act(step, request)
-    if step.paused != was_paused:
-        await work.set_paused(step.paused)
+def _act(work: UnitOfWork, step: Step, request: ActionRequested) -> str:
+    step.paused = work.paused
+    with _running_rules(may_refuse=True):
+        actions.act(step, request)
+    work.paused = step.paused
     return request.submission_id or ""
 
 
@@ -197,10 +242,15 @@ async def _next_id(work: UnitOfWork, submission: Submission, day: date) -> str:
     return ids.versioned_id(submission, version, day)
 
 
-def _observe(step: Step) -> None:
+def _observe(work: UnitOfWork) -> None:
     """Feeds the metrics and the operator's log."""
-    for stage, timing in step.ended_stages:
+    for stage, timing in work.ended_stages:
         STAGE_SECONDS.labels(stage, timing.state).observe(timing.seconds or 0)
-    for submission_id, entry in step.log_entries:
+    for submission_id, entry in work.log_entries:
         if entry.level != "INFO":
             log.warning(entry.entry, submission_id=submission_id)
+    for answer in work.new_answers:
+        if answer.refusal:
+            log.info("Refused a request", request_id=answer.request_id, reason=answer.refusal)
+    for letter in work.dead_letters:
+        log.error("Dead letter", subject=letter.subject, sequence=letter.sequence, cause=letter.cause)

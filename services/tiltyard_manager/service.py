@@ -1,33 +1,51 @@
 """Takes the life-cycle stream. Emits `submission.*`, `evaluation.requested`, `action.*` and `redo.*`."""
 
-from tiltyard.events import Configured
+from functools import partial
+
+from tiltyard_bus import manager_answers
+from tiltyard_bus.manager_answers import AnswerQuery, AnswerReply
+from tiltyard_bus.request_reply import serve_requests
 from tiltyard_bus.streams import LIFE_CYCLE
-from tiltyard_db import open_database
+from tiltyard_db import Database, open_database
 from tiltyard_db.fold import fold
 from tiltyard_db.outbox import Outbox
+from tiltyard_db.queries import find_answer
 from tiltyard_db.tables import manager_cursor, manager_outbox
+from tiltyard_manager.configuration import ConfigurationKeeper
 from tiltyard_manager.projector import Projector
+from tiltyard_manager.repair import repair_records
 from tiltyard_manager.sweep import Sweep
 from tiltyard_service import Context
 from tiltyard_tasks import keep_doing, until_first_ends
 
 
 async def run(context: Context) -> None:
+    bus = context.bus
     async with open_database(context.settings) as database:
+        await repair_records(context, database)
         outbox = Outbox(database, manager_outbox)
         projector = Projector(context.settings, outbox)
         sweep = Sweep(context, database)
+        configuration = ConfigurationKeeper(bus, database, context.settings)
 
         def committed() -> None:
             outbox.wakeup.ring()
             sweep.wakeup.ring()
 
         await sweep.subscribe_to_heartbeats()
-        await context.bus.emit(Configured(**context.settings.model_dump(include=set(Configured.model_fields))))
-        context.checks.append(database.check)
+        await serve_requests(bus, manager_answers.SUBJECT, AnswerQuery, partial(_look_up_answer, database))
+        await configuration.announce()
+        context.checks.extend([database.check, outbox.blockage.check, sweep.blockage.check])
         context.started.set()
         await until_first_ends(
-            fold(context.bus, LIFE_CYCLE, database, manager_cursor, projector.apply, committed),
-            outbox.relay(context.bus),
+            fold(bus, LIFE_CYCLE, database, manager_cursor, projector.apply, committed, checks=context.checks),
+            outbox.relay(bus),
             keep_doing("sweep", sweep.once, pause=0.1),
+            keep_doing("check the settings in force", configuration.restore_if_orphaned, pause=1),
         )
+
+
+async def _look_up_answer(database: Database, query: AnswerQuery) -> dict[str, object]:
+    async with database.read() as connection:
+        answer = await find_answer(connection, query.request_id)
+    return AnswerReply(answered=answer is not None, refusal=answer.refusal if answer else None).model_dump()

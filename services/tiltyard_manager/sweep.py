@@ -15,8 +15,10 @@ from tiltyard_arena.standings import standings_of
 from tiltyard_bus import heartbeats, streams
 from tiltyard_bus.connection import nats_errors
 from tiltyard_db import Database
+from tiltyard_db.blockage import Blockage
 from tiltyard_db.queries import live_records, manager_position, retirement_paused
-from tiltyard_manager.rules.capacity import blends_needing, plan_eviction
+from tiltyard_manager.rules.blends import blends_needing, inactive_under_floor
+from tiltyard_manager.rules.capacity import plan_eviction
 from tiltyard_manager.rules.champion import new_champion
 from tiltyard_manager.rules.retirement import retirements
 from tiltyard_manager.rules.stalls import MOST_REISSUES, StallDetector
@@ -45,7 +47,10 @@ def due_actions(
         yield request(succession.name, "crown", "policy", succession.reason)
 
     if not paused:
-        for decision in retirements(standings, settings):
+        decisions = list(retirements(standings, settings))
+        if not settings.retirement_dry_run:
+            decisions += inactive_under_floor(records.values(), settings)
+        for decision in decisions:
             if not (settings.retirement_dry_run and records[decision.name].would_retire):
                 grounds = Retirement(rule=decision.rule, rivals=decision.rivals, dry_run=settings.retirement_dry_run)
                 yield request(decision.name, Action.DEACTIVATE, "policy", decision.reason, retirement=grounds)
@@ -72,9 +77,12 @@ def _request_for_stall(record: Record, stage: Stage, timeout: float) -> ActionRe
     if exhausted:
         reason += f" It was sent again {count} times. Check that the {worker} runs (`tiltyard doctor`), then redeploy."
     started = record.stages[stage].started if stage in record.stages else None
+    attempt = f"{record.run}/{count}/{started}"
+    if stage is Stage.EVALUATE and record.evaluation:  # One run can have many evaluations that never start.
+        attempt += f"/{record.evaluation.event_id}"
     return ActionRequested(
         **record.this_run(),
-        request_id=derived_id(record.submission_id, stage, f"{record.run}/{count}/{started}"),
+        request_id=derived_id(record.submission_id, stage, attempt),
         action="give_up" if exhausted else "reissue",
         stage=stage,
         requested_by="sweep",
@@ -85,6 +93,7 @@ def _request_for_stall(record: Record, stage: Stage, timeout: float) -> ActionRe
 class Sweep:
     def __init__(self, context: Context, database: Database) -> None:
         self.wakeup = Wakeup()
+        self.blockage = Blockage("sweep")
         self._context = context
         self._database = database
         self._stall_detector = StallDetector()
@@ -101,6 +110,11 @@ class Sweep:
             await self._context.bus.nats.subscribe(heartbeats.SUBJECT, cb=on_heartbeat)
 
     async def once(self) -> None:
+        with self.blockage.step():
+            await self._request_due_actions()
+        await self.wakeup.wait(at_most=1.0)
+
+    async def _request_due_actions(self) -> None:
         bus, settings = self._context.bus, self._context.settings
         try:
             await self._reload()
@@ -115,7 +129,6 @@ class Sweep:
             request = _request_for_stall(record, stage, settings.stall_timeout)
             await bus.emit(request, cause=request.request_id)
             REISSUES.labels(stage).inc()
-        await self.wakeup.wait(at_most=1.0)
 
     async def _reload(self) -> None:
         async with self._database.read() as connection:

@@ -9,12 +9,25 @@ from sqlalchemy.ext.asyncio import AsyncConnection
 
 from tiltyard.events import Configured
 from tiltyard.ratings import RatingPoint
-from tiltyard.records import LogEntry, Record, Status
+from tiltyard.records import LogEntry, Record, Stage, StageTiming, Status
 from tiltyard.validation import LENIENT
-from tiltyard_db.queries import Answer, all_statuses, retirement_paused
+from tiltyard_bus.messages import DeadLetter, StoredMessage
+from tiltyard_db.outbox import OutboxMessage
+from tiltyard_db.queries import Answer, all_statuses, retirement_paused, stored_configuration
 from tiltyard_db.tables import answers, folded_events, logs, manager_cursor, rating_history, retirement, submissions
+from tiltyard_manager.rules.step import SOURCE, Step
 
 LIVE = (Status.PENDING, Status.DEPLOYED, Status.INACTIVE)
+_LATER_FIELDS = {
+    name: Record.model_fields[name].default
+    for name in ("expected_stages", "evaluation", "under_floor", "stopped_by_admin")
+}
+"""Those that schema 3 did not have. They are stored only when set, so that its history replays byte for byte."""
+
+
+def as_stored(record: Record) -> str:
+    unset = {name for name, default in _LATER_FIELDS.items() if getattr(record, name) == default}
+    return record.model_dump_json(exclude=unset, exclude_computed_fields=True)
 
 
 class _StoredRow(NamedTuple):
@@ -29,6 +42,11 @@ class UnitOfWork:
         self.stage_inputs: dict[str, str | None] = {}
         self.log_entries: list[tuple[str, LogEntry]] = []
         self.rating_points: list[tuple[str, RatingPoint]] = []
+        self.ended_stages: list[tuple[Stage, StageTiming]] = []
+        self.dead_letters: list[DeadLetter] = []
+        self.outgoing: list[OutboxMessage] = []
+        self.paused = False
+        self.configured: Configured | None = None
         self._connection = connection
         self._as_loaded: dict[str, _StoredRow] = {}
         self._looked_up: set[str] = set()
@@ -39,7 +57,7 @@ class UnitOfWork:
         self._new_slugs: dict[str, str] = {}
         """By the id of each submission that this batch creates."""
         self._new_events: list[str] = []
-        self._new_answers: list[Answer] = []
+        self.new_answers: list[Answer] = []
 
     async def prefetch(
         self, event_ids: Collection[str], request_ids: Collection[str], submission_ids: Collection[str]
@@ -47,6 +65,8 @@ class UnitOfWork:
         self._applied_events = await self._existing_keys(folded_events, event_ids)
         self._answered_requests = await self._existing_keys(answers, request_ids)
         await self.records_named(submission_ids)
+        self.paused = self._paused_as_loaded = await retirement_paused(self._connection)
+        self.configured = self._configured_as_loaded = await stored_configuration(self._connection)
 
     def mark_applied(self, event_id: str) -> bool:
         """False if the event has been applied before. The stream itself forgets ids after two minutes."""
@@ -61,7 +81,7 @@ class UnitOfWork:
 
     def answer(self, answer: Answer) -> None:
         self._answered_requests.add(answer.request_id)
-        self._new_answers.append(answer)
+        self.new_answers.append(answer)
 
     async def records_named(self, names: Iterable[str | None]) -> dict[str, Record]:
         ids = [name for name in names if name]
@@ -92,31 +112,37 @@ class UnitOfWork:
         self.records[record.submission_id] = record
         self._new_slugs[record.submission_id] = slug
 
-    async def is_paused(self) -> bool:
-        return await retirement_paused(self._connection)
+    @property
+    def rules(self) -> int:
+        return self.configured.rules if self.configured else 1
 
-    async def set_paused(self, paused: bool) -> None:
-        await self._connection.execute(update(retirement).values(paused=paused))
+    def take(self, step: Step) -> None:
+        self.log_entries += step.log_entries
+        self.rating_points += step.rating_points
+        self.ended_stages += step.ended_stages
+        self.outgoing += step.outgoing
 
-    async def configured(self) -> Configured | None:
-        stored = await self._connection.scalar(select(manager_cursor.c.configured))
-        return Configured.model_validate_json(stored) if stored else None
-
-    async def configure(self, configured: Configured) -> None:
-        await self._connection.execute(update(manager_cursor).values(configured=configured.model_dump_json()))
+    def dead_letter(self, message: StoredMessage, cause: str) -> None:
+        letter = DeadLetter.of(message, SOURCE, cause)
+        self.dead_letters.append(letter)
+        self.outgoing.append(OutboxMessage(*letter.as_message()))
 
     async def save(self, position: int) -> None:
         await self._write(insert(folded_events), [{"event_id": event_id} for event_id in self._new_events])
-        await self._write(insert(answers), [vars(answer) for answer in self._new_answers])
+        await self._write(insert(answers), [vars(answer) for answer in self.new_answers])
         await self._save_records(position)
         points = [{"submission_id": name, "point": point.model_dump_json()} for name, point in self.rating_points]
         await self._write(insert(rating_history), points)
         await self._save_log_entries()
+        if self.paused != self._paused_as_loaded:
+            await self._connection.execute(update(retirement).values(paused=self.paused))
+        if self.configured and self.configured != self._configured_as_loaded:
+            await self._connection.execute(update(manager_cursor).values(configured=self.configured.model_dump_json()))
 
     async def _save_records(self, position: int) -> None:
         new, changed = [], []
         for name, record in self.records.items():
-            stored = _StoredRow(record.model_dump_json(exclude_computed_fields=True), self.stage_inputs.get(name))
+            stored = _StoredRow(as_stored(record), self.stage_inputs.get(name))
             row = stored._asdict() | {"status": record.status.value, "changed": position}
             if name in self._new_slugs:
                 new.append(row | {"submission_id": name, "slug": self._new_slugs[name], "owner": record.developer_uid})

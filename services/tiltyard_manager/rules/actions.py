@@ -1,12 +1,13 @@
 """What each action does to a submission. A refusal is a PermanentError, raised before any change."""
 
 from tiltyard.errors import PermanentError
-from tiltyard.events import ActionRequested
+from tiltyard.events import ActionRequested, Retirement
 from tiltyard.records import Action, Record, Status
 from tiltyard_manager.rules import champion, evaluations, retirement, stalls, statuses
 from tiltyard_manager.rules.admission import require_deployable, require_record, require_within_max_live
-from tiltyard_manager.rules.capacity import blends_needing, may_yield
-from tiltyard_manager.rules.step import Step
+from tiltyard_manager.rules.blends import bar_from_blends, blends_needing
+from tiltyard_manager.rules.capacity import may_yield
+from tiltyard_manager.rules.step import LONGEST_ENTRY, Step
 
 
 def act(step: Step, request: ActionRequested) -> None:
@@ -17,24 +18,25 @@ def act(step: Step, request: ActionRequested) -> None:
     record = require_record(step, request.submission_id)
     if request.run not in (None, record.run):
         raise PermanentError(f"{record.submission_id} has been redeployed since run {request.run}")
-    reason = request.reason or f"Asked for by {request.requested_by}."
+    reason = (request.reason or f"Asked for by {request.requested_by}.")[:LONGEST_ENTRY]
     match request.action:
         case Action.DEACTIVATE if request.retirement:
-            retirement.retire(step, record, request.retirement, reason)
+            _retire(step, record, request.retirement, reason)
         case Action.DEACTIVATE:
             statuses.deactivate(step, record, reason)
+            record.stopped_by_admin |= bool(request.by_admin)
         case Action.TEARDOWN if request.room_for:
             _evict(step, record, step.records.get(request.room_for), reason)
         case Action.TEARDOWN:
             blends = blends_needing(record, step.records.values())
             if record.serving and blends:
-                raise PermanentError(f"The blend {blends[0]} needs {record.submission_id}. Tear the blend down first.")
+                raise PermanentError(
+                    f"The blend {blends[0].submission_id} needs {record.submission_id}. Tear the blend down first."
+                )
             statuses.tear_down(step, record, reason)
+            record.stopped_by_admin |= bool(request.by_admin)
         case Action.REDEPLOY:
-            require_deployable(step, record.submission)
-            if record.status not in (Status.PENDING, Status.DEPLOYED):
-                require_within_max_live(step, record.developer_uid, request.max_live, None)
-            statuses.redeploy(step, record, request.request_id, f"Redeploying. {reason}")
+            _redeploy(step, record, request, reason)
         case Action.PIN | Action.UNPIN:
             retirement.pin(step, record, request.action is Action.PIN, reason)
         case Action.EVALUATE:
@@ -47,11 +49,36 @@ def act(step: Step, request: ActionRequested) -> None:
             stalls.give_up(step, record, request.stage, reason)
 
 
+def _retire(step: Step, record: Record, grounds: Retirement, reason: str) -> None:
+    retirement.retire(step, record, grounds, reason)
+    by_floor = grounds.rule == "floor" and not (grounds.dry_run or step.paused)
+    if step.rules >= 2 and by_floor and record.status is Status.INACTIVE:
+        bar_from_blends(step, record, reason)
+
+
+def _redeploy(step: Step, record: Record, request: ActionRequested, reason: str) -> None:
+    if request.only_if_failed and record.status is not Status.FAILED:
+        raise PermanentError(f"{record.submission_id} is {record.status} now, and only a failed one is redeployed.")
+    if record.stopped_by_admin and request.by_admin is False:
+        raise PermanentError(f"An admin stopped {record.submission_id}, so only an admin may redeploy it.")
+    require_deployable(step, record.submission)
+    if record.status not in (Status.PENDING, Status.DEPLOYED):
+        require_within_max_live(step, record.submission, record.developer_uid, request.max_live, redeploys=record)
+    statuses.redeploy(step, record, request.request_id, f"Redeploying. {reason}")
+
+
 def _evict(step: Step, record: Record, queued: Record | None, reason: str) -> None:
     """The sweep decided on a view that may be a moment old, so its grounds are checked again here."""
     if not (queued and queued.waiting and queued.waiting.needs_room):
         return
+    blends = blends_needing(record, step.records.values())
+    if blends and step.rules < 2:
+        return
     if may_yield(record, step.records.values(), retiring=not step.paused):
+        for blend in blends:
+            because = f"Its member {record.submission_id} made room for {queued.submission_id}."
+            statuses.deactivate(step, blend, because)
+            statuses.tear_down(step, blend, because)
         queued.waiting.needs_room = False  # The deployer asks again if this is not enough.
         step.log(queued, f"{record.submission_id} is torn down to make room.")
         statuses.deactivate(step, record, reason)

@@ -11,7 +11,7 @@ from tiltyard_manager.rules.step import Step
 
 def admit(step: Step, request: SubmissionRequested, submission_id: str) -> None:
     require_deployable(step, request.submission)
-    require_within_max_live(step, request.developer_uid, request.max_live, request.replaces)
+    require_within_max_live(step, request.submission, request.developer_uid, request.max_live, request.replaces)
     if request.replaces:
         require_record(step, request.replaces)
     record = step.records[submission_id] = Record(
@@ -30,18 +30,34 @@ def admit(step: Step, request: SubmissionRequested, submission_id: str) -> None:
     statuses.start_run(step, record, request.request_id)
 
 
-def require_within_max_live(step: Step, owner: str, most: int | None, replaces: str | None) -> None:
+def require_within_max_live(
+    step: Step,
+    submission: Submission,
+    owner: str,
+    most: int | None,
+    replaces: str | None = None,
+    redeploys: Record | None = None,
+) -> None:
     if not most:
         return
-    active = (record for record in step.records.values() if record.status in (Status.PENDING, Status.DEPLOYED))
-    own = [record for record in active if record.developer_uid == owner]
-    staying = own
+    own = [record for record in step.records.values() if record.developer_uid == owner]
+    active = [record for record in own if record.status in (Status.PENDING, Status.DEPLOYED)]
+    staying = active
     # Only one submission can take the place of the one that it replaces.
-    if all(record.replaces != replaces for record in own):
-        staying = [record for record in own if record.submission_id != replaces]
-    if len(staying) >= most:
+    if all(record.replaces != replaces for record in active):
+        staying = [record for record in active if record.submission_id != replaces]
+    counted = {record.submission_id for record in staying}
+    in_blends: set[str] = set()
+    if step.rules >= 2:  # A blend keeps its members serving, even after they are deactivated.
+        members = {name for record in staying for name in record.members}
+        if isinstance(submission, BlendSubmission):
+            members.update(submission.submissions)
+        in_blends = {record.submission_id for record in own if record.submission_id in members and record.serving}
+        in_blends -= counted | {redeploys.submission_id if redeploys else None}
+    if len(counted) + len(in_blends) >= most:
+        held = f", and {len(in_blends)} more that blends keep serving" if in_blends else ""
         raise PermanentError(
-            f"This key's limit is {most} live submissions, and {owner} has {len(own)}. Deactivate one first."
+            f"This key's limit is {most} live submissions, and {owner} has {len(active)}{held}. Deactivate one first."
         )
 
 
@@ -50,6 +66,8 @@ def require_deployable(step: Step, submission: Submission) -> None:
         for member in (require_record(step, name) for name in submission.submissions):
             if member.members:
                 raise PermanentError(f"{member.submission_id} is itself a blend. Name its members instead.")
+            if member.under_floor:
+                raise PermanentError(f"The safety floor retired {member.submission_id}, so no blend may use it.")
             if not member.serving:
                 fix = "Wait until it is deployed" if member.status is Status.PENDING else "Redeploy it first"
                 raise PermanentError(f"A blend's members must be serving, and {member.submission_id} is not. {fix}.")

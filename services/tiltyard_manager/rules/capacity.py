@@ -5,6 +5,7 @@ from datetime import datetime
 from typing import NamedTuple
 
 from tiltyard.records import Record, Stage, Status
+from tiltyard_manager.rules.blends import blends_needing
 from tiltyard_settings import Settings
 
 SHORTEST_WAIT = 10
@@ -18,14 +19,22 @@ class Eviction(NamedTuple):
     reason: str
 
 
-def blends_needing(member: Record, records: Iterable[Record]) -> list[str]:
-    return [blend.submission_id for blend in records if member.submission_id in blend.members and not blend.run_ended]
-
-
 def may_yield(record: Record, records: Iterable[Record], *, retiring: bool) -> bool:
-    if not (record.serving and record.submission_type == "basic") or record.waiting or blends_needing(record, records):
+    """A member yields only if each of its blends could, since they go with it."""
+    if not (record.serving and record.submission_type == "basic") or record.waiting:
         return False
-    return record.status is Status.INACTIVE or (retiring and not (record.champion or record.pinned))
+    return all(_may_go(one, retiring) for one in (record, *blends_needing(record, records)))
+
+
+def _may_go(record: Record, retiring: bool) -> bool:
+    if record.status is Status.INACTIVE:
+        return True
+    return record.status is Status.DEPLOYED and retiring and not (record.champion or record.pinned)
+
+
+def _is_competing(record: Record, records: Iterable[Record]) -> bool:
+    """Whether it still battles, by itself or in a blend, and so is owed a challenger's time."""
+    return any(one.status is Status.DEPLOYED for one in (record, *blends_needing(record, records)))
 
 
 def plan_eviction(records: Collection[Record], paused: bool, now: datetime, settings: Settings) -> Eviction | None:
@@ -35,7 +44,7 @@ def plan_eviction(records: Collection[Record], paused: bool, now: datetime, sett
         return None
     retiring = not (paused or settings.retirement_dry_run)
     candidates = [record for record in records if may_yield(record, records, retiring=retiring)]
-    inactive = [record for record in candidates if record.status is Status.INACTIVE]
+    inactive = [record for record in candidates if not _is_competing(record, records)]
     if inactive:
         reason = f"{first.submission_id} needs its place, and it is the oldest inactive model."
         return Eviction(first, _oldest(inactive), reason)
@@ -63,7 +72,7 @@ def _give_up(first: Record, now: datetime, limit: float, retiring: bool) -> Evic
     assert first.waiting
     if (now - first.waiting.since).total_seconds() < limit:
         return None
-    holders = "the champion, pinned models or members of blends"
+    holders = "the champion, pinned models or their members"
     if not retiring:
         holders += ", or by challengers while retirement is off"
     reason = (

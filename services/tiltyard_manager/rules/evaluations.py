@@ -2,7 +2,7 @@
 
 from tiltyard.errors import PermanentError
 from tiltyard.events import EvaluationRequested
-from tiltyard.records import Record, Stage, Status
+from tiltyard.records import Record, RequestedEvaluation, Stage, Status
 from tiltyard_arena.standings import is_held, standings_of
 from tiltyard_manager.rules.step import Step
 
@@ -25,7 +25,7 @@ def enter_arena(step: Step, record: Record) -> None:
     elif step.settings.evaluate_on_deploy:
         evaluation = evaluation_of(step, record)
         if evaluation:
-            step.announce(evaluation)
+            _send_to_referee(step, record, evaluation)
 
 
 def evaluate(step: Step, record: Record, conversations: str | None, reason: str) -> None:
@@ -38,4 +38,17 @@ def evaluate(step: Step, record: Record, conversations: str | None, reason: str)
         raise PermanentError(f"{record.submission_id} is the only deployed model. Submit another for it to battle.")
     record.stages.pop(Stage.EVALUATE, None)
     step.log(record, f"An evaluation is queued. {reason}")
-    step.announce(evaluation)
+    _send_to_referee(step, record, evaluation)
+
+
+def _send_to_referee(step: Step, record: Record, evaluation: EvaluationRequested) -> None:
+    event_id = step.announce(evaluation)
+    if step.rules < 2:
+        return
+    record.evaluation = RequestedEvaluation(
+        event_id=event_id, rivals=evaluation.rivals, conversations=evaluation.conversations
+    )
+    record.stages.pop(Stage.EVALUATE, None)
+    record.reissues.pop(Stage.EVALUATE, None)
+    if Stage.EVALUATE not in record.expected_stages:
+        record.expected_stages.append(Stage.EVALUATE)

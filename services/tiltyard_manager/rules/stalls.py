@@ -3,13 +3,13 @@
 from collections.abc import Iterable, Iterator
 from typing import NamedTuple
 
-from tiltyard.events import ServiceReleased
+from tiltyard.events import EvaluationRequested, Event, EventData, ServiceReleased, new_event
 from tiltyard.records import Record, Stage, Status
 from tiltyard.stages import STAGES, WORKERS
 from tiltyard_bus.redo import decode_copy, redo_message
 from tiltyard_db.outbox import OutboxMessage
 from tiltyard_manager.rules.reports import fail_stage
-from tiltyard_manager.rules.step import Step
+from tiltyard_manager.rules.step import SOURCE, Step
 
 MOST_REISSUES = 3
 
@@ -18,7 +18,8 @@ def open_stages(record: Record) -> list[Stage]:
     if record.stage:
         return [record.stage]
     running = [stage for stage, timing in record.stages.items() if timing.state == "running" and stage in WORKERS]
-    return running if record.status in (Status.DEPLOYED, Status.INACTIVE) else []
+    unstarted = [stage for stage in record.expected_stages if stage not in record.stages and stage in WORKERS]
+    return running + unstarted if record.status in (Status.DEPLOYED, Status.INACTIVE) else []
 
 
 class _Attempt(NamedTuple):
@@ -67,10 +68,20 @@ def reissue(step: Step, record: Record, stage: Stage | None, reason: str) -> Non
     record.reissues[stage] = count
     notice = f"{STAGES[stage].title} has stalled. {reason} Sending it again ({count} of {MOST_REISSUES})."
     step.log(record, notice, "WARNING")
-    stage_input = step.stage_inputs.get(record.submission_id)
-    if stage_input and stage is not Stage.EVALUATE:
-        event = decode_copy(stage_input.encode(), step.time)
+    if event := _input_of(step, record, stage):
         step.outgoing.append(OutboxMessage(*redo_message(event, WORKERS[stage], step.cause, step.time)))
+
+
+def _input_of(step: Step, record: Record, stage: Stage) -> Event[EventData] | None:
+    """The event that the stage's worker works from."""
+    if stage is not Stage.EVALUATE:
+        stage_input = step.stage_inputs.get(record.submission_id)
+        return decode_copy(stage_input.encode(), step.time) if stage_input else None
+    asked = record.evaluation
+    if asked is None:
+        return None
+    evaluation = EvaluationRequested(**record.this_run(), rivals=asked.rivals, conversations=asked.conversations)
+    return new_event(evaluation, SOURCE).model_copy(update={"id": asked.event_id})
 
 
 def give_up(step: Step, record: Record, stage: Stage | None, reason: str) -> None:

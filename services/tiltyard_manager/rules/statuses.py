@@ -38,6 +38,10 @@ def redeploy(step: Step, record: Record, request_id: str, reason: str) -> None:
     record.run_ended = False
     record.stages = {}
     record.reissues = {}
+    record.expected_stages = []
+    record.evaluation = None
+    record.under_floor = False
+    record.stopped_by_admin = False
     on_commit = f", on commit {record.commit[:7]}" if record.commit else ""
     step.log(record, f"{reason} Run {record.run} begins{on_commit}.")
     start_run(step, record, request_id)
@@ -48,6 +52,10 @@ def deploy(step: Step, record: Record) -> None:
     _set_status(step, record, Status.DEPLOYED, None)
     step.log(record, f"Deployed, {max(seconds, 0):.1f} s after it was accepted.")
     step.announce(SubmissionDeployed(**record.this_run(), submission_type=record.submission_type))
+    # A blend or a function has no replica to profile.
+    record.expected_stages = [
+        stage for stage in step.scorers if stage is not Stage.PROFILE or record.submission_type == "basic"
+    ]
     if record.replaces in step.records:
         deactivate(step, step.records[record.replaces], f"Replaced by {record.submission_id}.")
     record.replaces = None
@@ -90,6 +98,7 @@ def _set_status(step: Step, record: Record, status: Status, reason: str | None) 
 
 def _end_run(step: Step, record: Record) -> int:
     record.run_ended = True
+    record.expected_stages = []
     for timing in record.stages.values():
         if timing.state == "running":
             timing.end("cancelled", step.time)

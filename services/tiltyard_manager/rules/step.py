@@ -1,6 +1,7 @@
 """One event's effect on the records. The rules fill a Step without any I/O, and take the time from the event."""
 
 import re
+from collections.abc import Sequence
 from dataclasses import dataclass, field
 from datetime import datetime
 
@@ -12,6 +13,12 @@ from tiltyard_settings import Settings
 
 SOURCE = "deployment-manager"
 LONGEST_ENTRY = 8000
+RULES = 2
+"""The version of the rules. History replays under the version that its last `action.configured` named.
+
+2: times from the future are not believed, blends shield no member from the floor or from limits, and queued scorers
+and evaluations are watched for stalls.
+"""
 
 
 def printable(text: str) -> str:
@@ -26,6 +33,9 @@ class Step:
     settings: Settings
     records: dict[str, Record] = field(default_factory=dict)
     """The records that the event may touch. The rules change them in place, and add new ones."""
+    rules: int = RULES
+    scorers: Sequence[Stage] = ()
+    """The stages that should follow each deployment."""
     paused: bool = False
     """Whether automatic retirement is paused."""
     stage_inputs: dict[str, str | None] = field(default_factory=dict)
@@ -40,9 +50,11 @@ class Step:
             (record.submission_id, LogEntry(timestamp=self.time, level=level, entry=printable(entry)))
         )
 
-    def announce(self, data: EventData, *, ends_run: int | None = None) -> None:
+    def announce(self, data: EventData, *, ends_run: int | None = None) -> str:
+        """Puts an event in the outbox, and returns its id."""
         event = new_event(data, SOURCE, cause=self.cause, ordinal=len(self.outgoing), time=self.time)
         message = OutboxMessage.of(event, ends_run)
         self.outgoing.append(message)
         if isinstance(data, SubmissionAccepted | SubmissionDeployed):
             self.stage_inputs[data.submission_id] = message.body.decode()
+        return event.id

@@ -31,7 +31,8 @@ BLEND = record("blend", submission=BlendSubmission(submissions=["a"]))
         ([record("a", minute=5), record("b", minute=1)], 61, "b"),
         ([record("a", pinned=True)], 59, "waits"),
         ([record("a", pinned=True)], 60, "fails"),
-        ([record("a", Status.INACTIVE), BLEND], 60, "fails"),
+        ([record("a", Status.INACTIVE), BLEND], 59, "waits"),
+        ([record("a", Status.INACTIVE), BLEND], 60, "a"),
         ([record("a", Status.PENDING, stage=Stage.STRESS)], 600, "waits"),
     ],
 )
