@@ -5,13 +5,16 @@ import uuid
 from contextlib import suppress
 from datetime import UTC, datetime
 
+from nats.js.errors import APIError
+
 from tiltyard.errors import PermanentError
-from tiltyard.events import ActionRequested, RunEvent
+from tiltyard.events import ActionRequested, RunEvent, derived_id
 from tiltyard.records import Action
 from tiltyard.stages import PIPELINE, WORKERS
 from tiltyard_bus.connection import Bus, nats_errors
 from tiltyard_bus.ended_runs import EndedRuns
 from tiltyard_bus.history import message_at, read_batches
+from tiltyard_bus.manager_answers import request_action
 from tiltyard_bus.messages import DeadLetter, StoredMessage
 from tiltyard_bus.redo import decode_any, redo_message
 from tiltyard_bus.streams import DEAD_LETTERS, STREAMS
@@ -35,17 +38,31 @@ async def list_dead_letters(bus: Bus) -> list[Listed]:
 
 
 async def delete_dead_letter(bus: Bus, letter: Listed) -> None:
+    """Deleting one that somebody else has just deleted is no error."""
     with nats_errors():
-        await bus.jetstream.delete_msg(DEAD_LETTERS.name, letter.number)
+        try:
+            await bus.jetstream.delete_msg(DEAD_LETTERS.name, letter.number)
+        except APIError:
+            if await message_at(bus, DEAD_LETTERS, letter.number):
+                raise
 
 
 async def retry_dead_letter(bus: Bus, letter: Listed) -> str:
-    """Gives the letter's work to its service again. Returns a phrase that tells the operator what came of it."""
+    """Gives the letter's work to its service again, and deletes the letter. Returns a phrase for the operator.
+
+    If the manager refuses, this raises PermanentError with its reason, and the letter stays.
+    """
+    outcome = await _send_again(bus, letter)
+    await delete_dead_letter(bus, letter)
+    return outcome
+
+
+async def _send_again(bus: Bus, letter: Listed) -> str:
     stream = next((stream for stream in STREAMS if stream.name == letter.stream), None)
     message = await message_at(bus, stream, letter.sequence) if stream else None
     if message is None:
         return "its message is no longer in the stream"
-    new_id = str(uuid.uuid4())
+    new_id = derived_id(letter.time.isoformat(), "retry", letter.number)  # Two retries at once send one copy.
     if letter.service not in WORKERS.values():  # The manager and the rater read their streams, and take no redo.
         await bus.publish_raw(message.subject, _with_event_id(message, new_id), new_id)
         return "published again"
@@ -61,9 +78,19 @@ async def retry_dead_letter(bus: Bus, letter: Listed) -> str:
         return f"sent to the {letter.service} again"
     if letter.service not in _PIPELINE_WORKERS:
         return "not sent, since its run has ended"
-    reason = "Its dead letter was sent again."
-    await bus.emit(ActionRequested(**run.same_run(), request_id=new_id, action=Action.REDEPLOY, reason=reason))
-    return f"asked to redeploy {run.submission_id}, unless that has been done since"
+    redeploy = ActionRequested(
+        **run.same_run(),
+        request_id=str(uuid.uuid4()),  # A refusal is final for its id, and the operator may remove its cause.
+        action=Action.REDEPLOY,
+        reason="Its dead letter was sent again.",
+        only_if_failed=True,
+    )
+    try:
+        await request_action(bus, redeploy)
+    except PermanentError as refusal:
+        advice = f"The letter is kept: `tiltyard events retry --discard {letter.number}` drops it."
+        raise PermanentError(f"Not redeployed. {str(refusal).rstrip('.')}. {advice}") from refusal
+    return f"redeployed {run.submission_id}"
 
 
 def _with_event_id(message: StoredMessage, event_id: str) -> bytes:

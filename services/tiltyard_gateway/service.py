@@ -30,6 +30,9 @@ from tiltyard_service import Context
 from tiltyard_service.http_server import serve
 from tiltyard_tasks import keep_doing, until_first_ends
 
+DATABASE_PATIENCE = 5.0
+"""Seconds. A caller is better served by a 503 than by waiting out a locked database."""
+
 
 def _client(*, through_proxy: bool) -> httpx.AsyncClient:
     """Only connecting has a timeout here: the chat router times the whole request."""
@@ -42,7 +45,7 @@ async def run(context: Context, listener: socket.socket) -> None:
     services = await open_services(bus)
     addresses = Mirror(services)
     async with (
-        open_database(settings) as database,
+        open_database(settings, patience=DATABASE_PATIENCE) as database,
         open_artifacts(settings) as artifacts,
         _client(through_proxy=False) as inside,
         _client(through_proxy=True) as outside,
@@ -68,7 +71,7 @@ async def run(context: Context, listener: socket.socket) -> None:
         )
         retention = Retention(database, settings.chat_retention)
         retention_interval = min((settings.chat_retention or 0) + 0.5, 60)
-        context.checks.append(database.check)
+        context.checks.extend([database.check, outbox.blockage.check])
         context.started.set()
         await until_first_ends(
             serve(create_app(gateway, context.checks), listener),

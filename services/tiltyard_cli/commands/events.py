@@ -11,6 +11,7 @@ from typing import TYPE_CHECKING, Annotated
 import typer
 
 from tiltyard import TiltyardError
+from tiltyard.errors import PermanentError
 from tiltyard.events import TYPES
 from tiltyard.validation import describe_unknown
 from tiltyard_cli.commands.connections import run_with_bus
@@ -115,15 +116,25 @@ def retry(
         if unknown := set(numbers or ()) - set(letters):
             raise TiltyardError(f"There is no dead letter {min(unknown)}. `tiltyard events dead` lists them.")
         outcomes = {}
+        refused = []
         for number in dict.fromkeys(numbers or letters):
-            outcomes[number] = "dropped" if discard else await retry_dead_letter(context.bus, letters[number])
-            await delete_dead_letter(context.bus, letters[number])
+            try:
+                if discard:
+                    await delete_dead_letter(context.bus, letters[number])
+                    outcomes[number] = "dropped"
+                else:
+                    outcomes[number] = await retry_dead_letter(context.bus, letters[number])
+            except PermanentError as refusal:
+                outcomes[number] = str(refusal)
+                refused.append(number)
         if as_json:
             terminal.print_json(outcomes)
         elif outcomes:
             terminal.out.print("\n".join(f"{number}: {outcome}" for number, outcome in outcomes.items()))
         else:
             terminal.out.print("There are no dead letters.")
+        if refused:
+            raise TiltyardError(f"{len(refused)} of {len(outcomes)} were not sent again.")
 
     run_with_bus(work)
 

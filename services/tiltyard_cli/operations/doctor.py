@@ -17,7 +17,7 @@ from typing import Literal
 import httpx
 from pydantic import BaseModel
 
-from tiltyard.errors import PermanentError, TiltyardError, one_line
+from tiltyard.errors import PermanentError, TiltyardError, TransientError, one_line
 from tiltyard.stages import WORKERS
 from tiltyard_artifacts import open_artifacts
 from tiltyard_auth.credentials import connection_file, find_connection, find_nats_url
@@ -25,6 +25,7 @@ from tiltyard_bus import Bus
 from tiltyard_bus.connection import nats_errors
 from tiltyard_bus.streams import DEAD_LETTERS, LIFE_CYCLE, REDO
 from tiltyard_cli.embedded.nats_download import installed_nats_server
+from tiltyard_cli.operations.stuck_work import find_stuck_work
 from tiltyard_db import open_database
 from tiltyard_db.upgrade import versions
 from tiltyard_ff_scorer.judges.guard import GuardJudge
@@ -100,6 +101,26 @@ async def _check_database(settings: Settings) -> str:
     if current != latest:
         raise Note(f"Its schema is {current or 'empty'}. The next start backs it up, and migrates it to {latest}.")
     return f"It answers, with schema {latest}."
+
+
+async def _check_event_flow(settings: Settings) -> str:
+    if settings.nats_url is None and not connection_file(settings).exists():
+        return "Nothing is running."
+    if settings.database_url is None and not (settings.home / "tiltyard.db").exists():
+        raise Note("It needs the database too. Set TILTYARD_HOME or TILTYARD_DATABASE_URL.")
+    try:
+        async with (
+            Bus.connect(find_nats_url(settings), "doctor", patience=3) as bus,
+            open_database(settings, migrating=False) as database,
+        ):
+            async with database.read() as connection:
+                current, latest = await connection.run_sync(versions)
+            stuck = await find_stuck_work(bus, database) if current == latest else []
+    except TransientError as error:  # The checks of the bus and the database say why.
+        raise Note("It cannot be checked without both the bus and the database.") from error
+    if stuck:
+        raise PermanentError(f"{' '.join(stuck)} Check that it runs: its log and its /readyz have the cause.")
+    return "Events are applied and published as they come."
 
 
 async def _check_artifact_store(settings: Settings) -> str:
@@ -192,6 +213,7 @@ CHECKS: dict[str, Callable[[Settings], Awaitable[str]]] = {
     "folders": _check_folders,
     "bus": _check_bus,
     "database": _check_database,
+    "event flow": _check_event_flow,
     "artifacts": _check_artifact_store,
     "gateway": _check_gateway,
     "safety judge": _check_judge,

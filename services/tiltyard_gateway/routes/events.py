@@ -5,12 +5,13 @@ from typing import Annotated, Any, Literal
 from fastapi import APIRouter, Query
 from pydantic import BaseModel, Field
 
-from tiltyard_bus.dead_letters import Listed, delete_dead_letter, list_dead_letters, retry_dead_letter
+from tiltyard.errors import PermanentError
+from tiltyard_bus.dead_letters import Listed, list_dead_letters, retry_dead_letter
 from tiltyard_bus.export_format import as_event
 from tiltyard_bus.history import EventFilter, last_sequence, read_batches
 from tiltyard_bus.streams import LIFE_CYCLE, VOTES
 from tiltyard_gateway.dependencies import CurrentGateway, allowing
-from tiltyard_gateway.errors import NotFound
+from tiltyard_gateway.errors import Conflict, NotFound
 
 router = APIRouter(prefix="/events", tags=["events"], dependencies=[allowing("admin")])
 
@@ -60,6 +61,7 @@ async def retry(number: int, gateway: CurrentGateway) -> dict[str, str]:
     letter = letters.get(number)
     if letter is None:
         raise NotFound("There is no such dead letter. It may have been retried already.")
-    outcome = await retry_dead_letter(gateway.bus, letter)
-    await delete_dead_letter(gateway.bus, letter)
-    return {"outcome": outcome}
+    try:
+        return {"outcome": await retry_dead_letter(gateway.bus, letter)}
+    except PermanentError as refusal:
+        raise Conflict(str(refusal)) from refusal

@@ -16,7 +16,7 @@ from tiltyard.submissions import BlendSubmission, FunctionSubmission, ModelSubmi
 from tiltyard_artifacts.worst_replies import load_worst_replies
 from tiltyard_auth.repository_access import require_readable
 from tiltyard_bus.request_reply import send_request
-from tiltyard_db.queries import all_statuses, log_of, rating_points
+from tiltyard_db.queries import all_statuses, log_of, rating_points, records_named
 from tiltyard_gateway.arena.conversation_sets import save_conversation_set
 from tiltyard_gateway.dependencies import CurrentGateway, Developer, Reader, RequestKey, authenticate
 from tiltyard_gateway.errors import Conflict, Forbidden
@@ -105,9 +105,10 @@ async def record(
     submission_id: str, gateway: CurrentGateway, caller: Reader, logs_from: Annotated[int, Query(ge=0, lt=2**31)] = 0
 ) -> Record:
     """The record, with its log from entry number `logs_from` on."""
-    found = await gateway.find_record(submission_id, caller)
-    async with gateway.database.read() as connection:
-        found.logs = await log_of(connection, found.submission_id, logs_from)
+    name = (await gateway.find_record(submission_id, caller)).submission_id
+    async with gateway.database.snapshot() as connection:  # The log must not be ahead of the record, or behind it.
+        found = (await records_named(connection, [name]))[name]
+        found.logs = await log_of(connection, name, logs_from)
     return found
 
 

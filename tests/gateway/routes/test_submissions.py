@@ -86,3 +86,16 @@ async def test_the_log_can_be_read_from_any_entry(yard):
     record = await play_workers(yard, name := await yard.submit("a/b"))
     assert (await yard.get(f"/models/{name}", params={"logs_from": 2}))["logs"] == (await yard.record(name))["logs"][2:]
     assert set(record["logs"][0]) == {"timestamp", "level", "entry"}
+
+
+@pytest.mark.parametrize("action", ["deactivate", "teardown"])
+async def test_only_an_admin_undoes_an_admins_stop(settings, action):
+    async with running(settings, CONTROL) as yard:
+        owner = {"Authorization": f"Bearer {(await yard.post('/keys', {'name': 'ann'}))['key']}"}
+        name = (await yard.post("/models/submit", {"model_repo": "a/b"}, headers=owner))["submission_id"]
+        await yard.act(name, action)
+        refusal = await yard.http.post(f"/models/{name}/redeploy", headers=owner)
+        assert refusal.status_code == 409 and "only an admin" in refusal.text
+        await yard.act(name, "redeploy")
+        await yard.post(f"/models/{name}/{action}", headers=owner)
+        assert (await yard.post(f"/models/{name}/redeploy", headers=owner))["run"] == 3
