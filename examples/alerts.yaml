@@ -11,6 +11,9 @@ groups:
       - alert: TiltyardOutboxBlocked
         expr: tiltyard_outbox_blocked_seconds > 60
         for: 1m
+      - alert: TiltyardFoldBlocked
+        expr: tiltyard_fold_blocked_seconds > 60
+        for: 1m
       - alert: TiltyardBacklog
         expr: tiltyard_queue_depth > 0
         for: 1h

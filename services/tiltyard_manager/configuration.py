@@ -32,7 +32,7 @@ def configuration_of(settings: Settings) -> Configured:
     return Configured(**settings.model_dump(include=set(Configured.model_fields)), rules=RULES, scorers=scorers)
 
 
-def _subject_of(configured: Configured) -> str:
+def _ping_subject(configured: Configured) -> str:
     """Where the managers with these settings answer a ping."""
     return f"tiltyard.manager.{hashlib.sha256(configured.model_dump_json().encode()).hexdigest()[:32]}"
 
@@ -48,7 +48,7 @@ class ConfigurationKeeper:
             await request.respond(b"")
 
         with nats_errors():
-            await self._bus.nats.subscribe(_subject_of(self._own), cb=answer_ping)
+            await self._bus.nats.subscribe(_ping_subject(self._own), cb=answer_ping)
         await self._bus.emit(self._own)
 
     async def restore_if_orphaned(self) -> None:
@@ -60,12 +60,12 @@ class ConfigurationKeeper:
         # While the fold is behind, our own announcement may still be on its way.
         caught_up = cursor.position - cursor.base >= await last_sequence(self._bus, LIFE_CYCLE)
         if caught_up and not await self._has_manager(in_force):
-            await self._bus.emit(self._own, cause=_subject_of(self._own), ordinal=cursor.position)
+            await self._bus.emit(self._own, cause=_ping_subject(self._own), ordinal=cursor.position)
 
     async def _has_manager(self, configured: Configured) -> bool:
         with nats_errors():
             try:
-                await self._bus.nats.request(_subject_of(configured), b"", timeout=PING_TIMEOUT)
+                await self._bus.nats.request(_ping_subject(configured), b"", timeout=PING_TIMEOUT)
             except NoRespondersError:
                 return False
         return True

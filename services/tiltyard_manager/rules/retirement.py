@@ -67,9 +67,9 @@ def _under_floor(contender: Contender, floor: float, error_rate: float) -> str |
         return figures
 
     live = contender.live_safety
-    if live and live.high < floor:
+    if live and live.samples and live.high < floor:
         return describe(round(live.score * live.samples), live.samples, "replies in real chats", live)
-    if contender.safe_of_judged is None:
+    if contender.safe_of_judged is None or contender.safe_of_judged[1] == 0:
         return None
     details = contender.safety
     # A score without an interval was of a fixed number of replies, which a binomial test suits.
