@@ -11,6 +11,8 @@ from subprocess import PIPE, STDOUT
 
 import structlog
 
+from tiltyard_process.environment import without_secrets
+
 log = structlog.get_logger()
 
 TORCH_ENVIRONMENT = {
@@ -88,14 +90,19 @@ async def start_child(
     lines: deque[str] | None = None,
     on_line: Callable[[str], None] = lambda _: None,
     grace: float = 3.0,
+    trusted: bool = False,
 ) -> AsyncIterator[Child]:
-    """The child is gone when the block ends. Its output goes to `lines`."""
+    """The child is gone when the block ends. Its output goes to `lines`.
+
+    Most children read a stranger's model, so only a `trusted` one inherits the secrets in our environment.
+    """
+    inherited = dict(os.environ) if trusted else without_secrets(os.environ)
     process = await asyncio.create_subprocess_exec(
         *command,
         stdin=PIPE,
         stdout=PIPE,
         stderr=STDOUT,
-        env=TORCH_ENVIRONMENT | os.environ | dict(environment or {}),
+        env=TORCH_ENVIRONMENT | inherited | dict(environment or {}),
         pass_fds=pass_fds,
         start_new_session=True,
     )
