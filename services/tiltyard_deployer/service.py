@@ -64,7 +64,8 @@ async def _open_runtime(context: Context, artifacts: Artifacts) -> AsyncIterator
     if settings.runtime == "processes":
         if await _another_deployer_answers(context.bus):
             raise PermanentError("Another deployer is running on this bus, and there can be only one. Stop it first.")
-        yield ProcessRuntime(settings, artifacts, DeviceAllocator(settings, find_gpus(settings)))
+        gpus = await asyncio.to_thread(find_gpus, settings)  # nvidia-smi can take seconds.
+        yield ProcessRuntime(settings, artifacts, DeviceAllocator(settings, gpus))
         return
     from tiltyard_deployer.runtimes.kserve.api_client import open_cluster  # Importing lightkube takes a while.
     from tiltyard_deployer.runtimes.kserve.runtime import KServeRuntime
