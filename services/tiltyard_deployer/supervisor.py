@@ -1,4 +1,4 @@
-"""Keeps one service running: announces it once, restarts it when it dies, and gives up when it keeps dying."""
+"""Keeps one service running: announces it once, restarts it when it dies or hangs, and gives up if that goes on."""
 
 import asyncio
 import time

@@ -20,7 +20,7 @@ class RunningService:
     address: str
     device: str
     wait: Callable[[], Awaitable[str]]
-    """Waits until the service has died, and says how."""
+    """Waits until the service has died or hangs, and says how."""
 
 
 class Runtime(Protocol):

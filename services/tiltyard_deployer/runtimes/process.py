@@ -24,6 +24,7 @@ from tiltyard_deployer.runtimes.interface import LogCallback, RunningService
 from tiltyard_hardware.engines import uses_completions_server
 from tiltyard_hub import open_classifier
 from tiltyard_process.child import Child, start_child, with_lifeline
+from tiltyard_protocols.liveness import Probe, wait_for_hang
 from tiltyard_protocols.predictor import CANNOT_LOAD, TOKEN_VARIABLE, Readiness
 from tiltyard_protocols.service_registry import Service, with_log_lines
 from tiltyard_service.http_server import listen, url_of
@@ -82,7 +83,11 @@ class ProcessRuntime:
                 await log(f"Started the predictor of {service.name}.")
                 readiness = await self._wait_until_ready(service, address, children)
             await log(f"It runs on {readiness.engine}")
-            yield RunningService(address, self._generating_device(readiness), partial(_wait_for_first_exit, children))
+            probes = {"predictor": Probe.of_predictor(address, service.token)}
+            if server_url:  # The predictor answers its own probe even while the server behind it hangs.
+                probes["completions server"] = Probe("GET", f"{server_url}/models", service.token)
+            wait = partial(_wait_for_exit_or_hang, children, probes, settings.liveness_timeout)
+            yield RunningService(address, self._generating_device(readiness), wait)
 
     def hardware(self, service: Service) -> Hardware:
         """A profiler's replica that has no placement of its own is given the serving replica's hardware."""
@@ -162,6 +167,22 @@ class ProcessRuntime:
             raise PermanentError(predictor.lines[-1])
         exit_reason = await _wait_for_first_exit(children)
         raise TransientError(f"{exit_reason} before it was ready")
+
+
+async def _wait_for_exit_or_hang(children: dict[str, Child], probes: dict[str, Probe], timeout: float) -> str:
+    """Waits until one of the processes exits or stops answering its probe, and says which one and how."""
+    reasons = []
+
+    async def watch_exits() -> None:
+        reasons.append(await _wait_for_first_exit(children))
+
+    async def watch_probe(name: str) -> None:
+        await wait_for_hang(http, probes[name], timeout)
+        reasons.append(f"The {name} hung: it left a liveness probe unanswered for {timeout:g} s")
+
+    async with httpx.AsyncClient(trust_env=False) as http:
+        await until_first_ends(watch_exits(), *(watch_probe(name) for name in probes))
+    return reasons[0]
 
 
 async def _wait_for_first_exit(children: dict[str, Child]) -> str:

@@ -7,13 +7,14 @@ import sys
 from contextlib import AsyncExitStack
 
 import httpx
+import psutil
 import pytest
 import yaml
 
 from benchmarks.llama_cpp import write_gguf
 from tests.support import servers, tiny
 from tests.support.cluster import PODS, SERVICES, Controller, api_server, inference_service_crd
-from tests.support.commands import TILTYARD, environment, finished
+from tests.support.commands import TILTYARD, environment, finished, is_alive
 from tests.support.installation import HELLO, predictors, running
 from tests.support.waiting import eventually
 from tiltyard.errors import PermanentError
@@ -93,6 +94,26 @@ async def check_contract(runtime, artifacts, model):
 async def test_the_contract_on_child_processes(settings, model):
     async with open_artifacts(settings) as artifacts:
         await check_contract(ProcessRuntime(settings, artifacts, DeviceAllocator(settings, [])), artifacts, model)
+
+
+async def test_a_completions_server_that_hangs_behind_a_live_predictor_is_noticed(settings, tiny_model, tmp_path):
+    """A file server stands in for it, and lists one model."""
+    (tmp_path / "v1").mkdir()
+    (tmp_path / "v1" / "models").write_text('{"data": [{"id": "tiny"}]}')
+    command = f"{sys.executable} -m http.server --bind 127.0.0.1 --directory {tmp_path} {{port}}"
+    settings = settings.model_copy(update={"engine": "server", "server_command": command, "liveness_timeout": 2})
+    facts = ModelFacts(artifact="tiny", architecture="Llama", num_parameters=10**5, size_bytes=10**6, profile="none")
+    service = Service(submission_id="a_v1", run=1, model=facts, cause="test")
+    lines = asyncio.Queue()
+    async with open_artifacts(settings) as artifacts:
+        await artifacts.store("tiny", tiny_model)
+        runtime = ProcessRuntime(settings, artifacts, DeviceAllocator(settings, []))
+        async with runtime.start(service, lines.put, lines.put) as started:
+            children = psutil.Process().children(recursive=True)
+            [server] = [child for child in children if child.cmdline()[1:3] == ["-m", "http.server"]]
+            server.suspend()
+            assert (await started.wait()).startswith("The completions server hung")
+    await eventually(lambda: not is_alive(server))
 
 
 async def test_the_contract_on_kserve(kserve, model):

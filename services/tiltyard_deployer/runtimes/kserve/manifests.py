@@ -1,6 +1,7 @@
 """Renders a service for KServe. Pure functions; the manifest holds no secret."""
 
 import hashlib
+import math
 from typing import Any
 
 from tiltyard.errors import PermanentError
@@ -22,6 +23,9 @@ PREDICTOR_PORT = 8080
 SECRET_NAME = "tiltyard"
 SERVICE_ACCOUNT = "tiltyard-predictor"
 MAX_DNS_LABEL_LENGTH = 63
+PROBE_PERIOD_SECONDS = 5
+MISSED_PROBES = 2
+"""So many in a row restart a container. One is not enough, since a busy node can fail to run the probe itself."""
 
 
 def resource_name(service: Service, namespace: str) -> str:
@@ -92,6 +96,27 @@ def _secret_variable(variable: str, key: str, *, optional: bool = False) -> Kube
     return {"name": variable, "valueFrom": {"secretKeyRef": {"name": SECRET_NAME, "key": key, "optional": optional}}}
 
 
+def _http_check(url: str, token_variable: str, settings: Settings) -> str:
+    """Python code that fails unless `url` answers. An `httpGet` probe would need the token in the manifest."""
+    headers = f"{{'Authorization': 'Bearer ' + os.environ['{token_variable}']}}"
+    request = f"u.Request('{url}', headers={headers})"
+    return f"import os, urllib.request as u; u.urlopen({request}, timeout={settings.liveness_timeout:g})"
+
+
+def _liveness_probes(check: str, settings: Settings) -> KubeObject:
+    """Has the kubelet restart a container that stops passing `check`, which is Python code, once it has loaded."""
+    probe = {
+        "exec": {"command": ["python3", "-c", check]},
+        "periodSeconds": PROBE_PERIOD_SECONDS,
+        "timeoutSeconds": math.ceil(settings.liveness_timeout),
+    }
+    startup_probes = math.ceil(settings.startup_timeout / PROBE_PERIOD_SECONDS)
+    return {
+        "startupProbe": probe | {"failureThreshold": startup_probes},
+        "livenessProbe": probe | {"failureThreshold": MISSED_PROBES},
+    }
+
+
 def _server_container(
     service: Service, name: str, config: dict[str, Any], gpus: GpuRow, settings: Settings
 ) -> KubeObject:
@@ -115,7 +140,7 @@ def _server_container(
     ]
     memory_and_gpus = {"memory": f"{8 + 8 * gpus.count}Gi", "nvidia.com/gpu": str(gpus.count)}
     # It listens on loopback, where the kubelet's own probes cannot reach it.
-    health_check = f"import urllib.request as u; u.urlopen('http://127.0.0.1:{SERVER_PORT}/health', timeout=4)"
+    health_check = _http_check(f"http://127.0.0.1:{SERVER_PORT}/health", "VLLM_API_KEY", settings)
     return _container(
         "kserve-container",
         settings.vllm_image,
@@ -127,6 +152,7 @@ def _server_container(
         },
         readinessProbe={"exec": {"command": ["python3", "-c", health_check]}, "periodSeconds": 10, "timeoutSeconds": 5},
         volumeMounts=[{"name": "shm", "mountPath": "/dev/shm"}],
+        **_liveness_probes(health_check, settings),
     )
 
 
@@ -152,6 +178,7 @@ def _predictor_container(model: ModelFacts, settings: Settings) -> KubeObject:
     if model.reward_repo:
         env.append(_secret_variable("HF_TOKEN", "HF_TOKEN", optional=True))
     memory = {"memory": "8Gi" if model.reward_repo else "2Gi"}
+    liveness_check = _http_check(f"http://127.0.0.1:{PREDICTOR_PORT}/readyz", TOKEN_VARIABLE, settings)
     return _container(
         "transformer-container",
         settings.predictor_image,
@@ -160,4 +187,5 @@ def _predictor_container(model: ModelFacts, settings: Settings) -> KubeObject:
         ports=[{"containerPort": PREDICTOR_PORT, "protocol": "TCP"}],
         resources={"requests": memory | {"cpu": "1"}, "limits": memory | {"cpu": "4"}},
         readinessProbe={"tcpSocket": {"port": PREDICTOR_PORT}, "periodSeconds": 5},  # It listens once it has loaded.
+        **_liveness_probes(liveness_check, settings),
     )

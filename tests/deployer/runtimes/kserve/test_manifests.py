@@ -1,11 +1,15 @@
 import re
+import sys
 
 import pytest
+from aiohttp import test_utils, web
 from hypothesis import given
 from hypothesis import strategies as st
 
 from tiltyard.events import ModelFacts
-from tiltyard_deployer.runtimes.kserve.manifests import render_manifest, resource_name
+from tiltyard_deployer.runtimes.kserve.manifests import PREDICTOR_PORT, render_manifest, resource_name
+from tiltyard_process.child import start_child
+from tiltyard_protocols.predictor import TOKEN_VARIABLE
 from tiltyard_protocols.service_registry import Service
 from tiltyard_settings import Settings
 
@@ -35,3 +39,28 @@ def test_gpus_follow_size_and_profile(billions, profile, expected):
     assert predictor["nodeSelector"]["nvidia.com/gpu.product"].split("-")[1] == kind
     assert server["resources"]["limits"]["nvidia.com/gpu"] == str(count)
     assert f"--tensor-parallel-size {count} " in " ".join(server["command"])
+
+
+def test_the_kubelet_restarts_a_container_that_stops_answering_but_not_one_that_is_loading():
+    settings = Settings(liveness_timeout=7, startup_timeout=600)
+    for container in render_manifest(service(), CONFIG, settings)["spec"]["predictor"]["containers"]:
+        startup = container["startupProbe"]
+        assert container["livenessProbe"]["timeoutSeconds"] == 7
+        assert startup["periodSeconds"] * startup["failureThreshold"] >= 600
+
+
+async def test_the_liveness_probe_passes_only_with_an_answer_to_its_token():
+    async def ready(request):
+        return web.Response(status=200 if request.headers["Authorization"] == "Bearer right" else 401)
+
+    async def passes(token):
+        async with start_child([sys.executable, "-c", check], environment={TOKEN_VARIABLE: token}) as child:
+            await child.wait()
+        return child.status == 0
+
+    app = web.Application()
+    app.router.add_get("/readyz", ready)
+    predictor = render_manifest(service(), CONFIG, Settings())["spec"]["predictor"]["containers"][1]
+    async with test_utils.TestServer(app) as server:
+        check = predictor["livenessProbe"]["exec"]["command"][-1].replace(f":{PREDICTOR_PORT}", f":{server.port}")
+        assert [await passes("right"), await passes("wrong")] == [True, False]
