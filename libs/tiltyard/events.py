@@ -13,7 +13,7 @@ from tiltyard.battles import Winner
 from tiltyard.chat import Conversation
 from tiltyard.keys import Access
 from tiltyard.ratings import Rating, VoteKind
-from tiltyard.records import Action, Damage, Level, Stage
+from tiltyard.records import Action, Damage, HealthState, Level, Stage
 from tiltyard.safety import LiveScore, SafetyDetails
 from tiltyard.submissions import Name, Submission, SubmissionId
 
@@ -163,6 +163,15 @@ class ServiceRemoved(RunEvent):
     name: str
 
 
+class HealthChanged(RunEvent):
+    """The manager takes only the run's next `change`, so one that two gateways report, or that is late, counts once."""
+
+    TYPE = "service.health_changed"
+    state: HealthState
+    reason: str = Field(max_length=1000)
+    change: int = Field(ge=1, lt=2**31, description="Its number within the run")
+
+
 class StressRound(BaseModel, frozen=True):
     requests: int
     failed_requests: int
@@ -257,6 +266,7 @@ class ActionRequested(EventData):
     max_live: int | None = None
     by_admin: bool | None = Field(default=None, description="Set by the gateway. Only an admin undoes an admin's stop")
     only_if_failed: bool = Field(default=False, description="Refuse the redeploy unless the submission has failed")
+    for_health: bool = Field(default=False, description="Give it up only if it is still failing, and nothing spares it")
 
 
 class Configured(EventData):

@@ -14,6 +14,8 @@ from tiltyard.safety import LiveScore, SafetyDetails
 from tiltyard.submissions import BlendSubmission, FunctionSubmission, ModelSubmission, Submission
 
 Level = Literal["INFO", "WARNING", "ERROR"]
+HealthState = Literal["healthy", "failing", "overdue"]
+"""A model is `overdue` once it is seen to be still failing after TILTYARD_FAILING_TIMEOUT."""
 
 
 class Status(StrEnum):
@@ -75,6 +77,34 @@ class Waiting(BaseModel):
     needs_room: bool = Field(description="It is first in the queue, and nothing has been torn down for it yet")
 
 
+class Health(BaseModel, frozen=True):
+    """The latest change in whether a run answers its chats."""
+
+    state: HealthState
+    since: datetime = Field(description="When it began to fail, or recovered")
+    reason: str
+    changes: int = Field(description="How often this run's health has changed")
+
+
+class RecentChats(BaseModel, frozen=True):
+    """How a run's latest chats went. Those that a caller or a gateway spoiled are left out."""
+
+    chats: int = Field(ge=1)
+    failures: int = Field(ge=0)
+    latency_mean: float | None = Field(description="In seconds, of those that were answered")
+
+    @computed_field
+    @property
+    def failure_rate(self) -> float:
+        return self.failures / self.chats
+
+    def describe(self) -> str:
+        failed = f"{self.failures} of {self.chats} failed ({self.failure_rate:.0%})"
+        if self.latency_mean is None:
+            return failed
+        return f"{failed}, and a reply took {self.latency_mean:.2f} s on average"
+
+
 class RequestedEvaluation(BaseModel, frozen=True):
     event_id: str
     rivals: list[str]
@@ -126,6 +156,11 @@ class Record(BaseModel):
     cpu: str | None = None
     profiled_on_serving_replica: bool = False
 
+    health: Health | None = Field(default=None, description="Null until it first fails")
+    recent_chats: RecentChats | None = Field(
+        default=None, description="The gateways measure it, and add it when one record is asked for. It is not stored"
+    )
+
     ratings: dict[VoteKind, Rating] = {}
     ineligible_reason: str | None = None
     rank: int | None = Field(default=None, description="Within its group, and only on the leaderboard")
@@ -173,6 +208,13 @@ class Record(BaseModel):
     @property
     def serving(self) -> bool:
         return self.status in (Status.DEPLOYED, Status.INACTIVE) and not self.run_ended
+
+    @property
+    def failing_since(self) -> datetime | None:
+        """When it began to fail its chats, or None unless it is serving and still fails them."""
+        if self.serving and self.health and self.health.state != "healthy":
+            return self.health.since
+        return None
 
     @property
     def may_answer_in_blend(self) -> bool:

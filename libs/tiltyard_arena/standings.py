@@ -3,6 +3,7 @@
 import math
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field
+from datetime import datetime
 from typing import NamedTuple
 
 from tiltyard.ratings import VoteKind
@@ -34,6 +35,8 @@ class Contender:
     live_safety: LiveScore | None = None
     held: bool = False
     """It is kept from battles and from the title until its score has cleared the floor."""
+    failing_since: datetime | None = None
+    """While it fails its chats, it can neither take the title nor retire a rival."""
 
 
 class Standings:
@@ -99,4 +102,5 @@ def _contender(record: Record, kind: VoteKind, runs: Mapping[str, int], held: bo
         safety=record.family_friendly_details,
         live_safety=live if live and live.run == record.run else None,
         held=held,
+        failing_since=record.failing_since,
     )

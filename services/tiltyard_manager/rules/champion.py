@@ -1,11 +1,15 @@
 """Who takes the title. docs/arena.md has the rule and its limits."""
 
+from datetime import datetime
 from typing import NamedTuple
 
 from tiltyard.records import Record, Status
 from tiltyard_arena.standings import Standings
 from tiltyard_manager.rules.retirement import format_votes
 from tiltyard_manager.rules.step import Step
+
+GRACE_SHARE = 0.2
+"""A failing champion keeps the title for this share of TILTYARD_FAILING_TIMEOUT, so a restart does not cost it."""
 
 
 class Succession(NamedTuple):
@@ -17,16 +21,12 @@ def new_champion(standings: Standings) -> Succession | None:
     """The model that should take the title and why, or None if it stays where it is."""
     holder = standings.champion
     if holder is None:
-        if not standings.contenders:
-            return None
-        successor = standings.best_first()[0]
-        merit = "earliest" if successor.rating is None else "best rated"
-        return Succession(successor.name, f"It is the {merit} deployed model.")
+        return _best_healthy(standings)
     # Asking for a higher rating too keeps the title from going round a circle.
     successors = [
         rival
         for rival in standings.contenders
-        if standings.beats(rival, holder) and (rival.rating or 0) > (holder.rating or 0)
+        if not rival.failing_since and standings.beats(rival, holder) and (rival.rating or 0) > (holder.rating or 0)
     ]
     if not successors:
         return None
@@ -35,8 +35,28 @@ def new_champion(standings: Standings) -> Succession | None:
     return Succession(successor.name, f"It beat {holder.name} by {format_votes(wins)} wins to {format_votes(losses)}.")
 
 
+def successor_of_failing_champion(standings: Standings, now: datetime, failing_timeout: float) -> Succession | None:
+    """The model that should take the title from a champion that has been failing for longer than its grace."""
+    holder = standings.champion
+    grace = failing_timeout * GRACE_SHARE
+    if not (holder and holder.failing_since) or (now - holder.failing_since).total_seconds() < grace:
+        return None
+    successor = _best_healthy(standings)
+    if successor is None:
+        return None
+    return Succession(successor.name, f"{holder.name} has been failing for over {grace:g} s.")
+
+
+def _best_healthy(standings: Standings) -> Succession | None:
+    healthy = [contender for contender in standings.best_first() if not contender.failing_since]
+    if not healthy:
+        return None
+    merit = "earliest" if healthy[0].rating is None else "best rated"
+    return Succession(healthy[0].name, f"It is the {merit} deployed model.")
+
+
 def crown(step: Step, record: Record, reason: str) -> None:
-    if record.status is not Status.DEPLOYED or record.champion:
+    if record.status is not Status.DEPLOYED or record.champion or record.failing_since:
         return
     for holder in (other for other in step.records.values() if other.champion):
         holder.champion = False

@@ -5,7 +5,7 @@ from tiltyard.records import Record, Stage, StageTiming, Status, Waiting
 from tiltyard.safety import LiveScore
 from tiltyard.stages import PIPELINE, STAGE_OF_RESULT, STAGES
 from tiltyard_arena.standings import is_held
-from tiltyard_manager.rules import evaluations, statuses
+from tiltyard_manager.rules import evaluations, health, statuses
 from tiltyard_manager.rules.step import Step, printable
 
 STAGE_EVENTS = (events.StageStarted, events.StageProgress, events.StageFailed)
@@ -15,6 +15,7 @@ REPORTS: tuple[type[events.RunEvent], ...] = (
     events.ServiceRemoved,
     events.LiveScored,
     events.ServiceWaiting,
+    events.HealthChanged,
 )
 
 
@@ -28,6 +29,8 @@ def apply_report(step: Step, record: Record, report: events.RunEvent) -> None:
         case events.ServiceWaiting():
             if report.run == record.run and not record.run_ended:
                 _record_wait(step, record, report)
+        case events.HealthChanged():
+            health.record_change(step, record, report)
         case events.ServiceReady(role="profiler"):
             pass  # It is for the profiler, and ends no stage.
         case _:
@@ -114,6 +117,7 @@ def _finish_stage(step: Step, record: Record, stage: Stage) -> None:
         record.waiting = None
     step.log(record, f"{STAGES[stage].title} finished in {timing.seconds:.1f} s.")
     if stage is PIPELINE[-1]:
+        record.health = None  # It was that of an earlier run.
         statuses.deploy(step, record)
     elif stage in PIPELINE:
         record.stage = PIPELINE[PIPELINE.index(stage) + 1]

@@ -80,7 +80,8 @@ def _under_floor(contender: Contender, floor: float, error_rate: float) -> str |
 def _by_evidence(
     standings: Standings, contender: Contender, staying: list[Contender], settings: Settings
 ) -> RetirementDecision | None:
-    victors = [rival for rival in staying if standings.beats(rival, contender)][: settings.keep_best]
+    healthy = [rival for rival in staying if not rival.failing_since]
+    victors = [rival for rival in healthy if standings.beats(rival, contender)][: settings.keep_best]
     if len(victors) < settings.keep_best:
         return None
     results = [standings.results(rival, contender) for rival in victors]
@@ -100,6 +101,8 @@ def _by_budget(
 ) -> RetirementDecision | None:
     kept = [rival for rival in staying if rival.group == contender.group][: settings.keep_best]
     if contender.battles < settings.battle_budget or contender in kept or standings.champion not in kept:
+        return None
+    if any(rival.failing_since for rival in kept):
         return None
     if any(standings.beats(contender, rival) for rival in kept):  # That is decided, and in its favour.
         return None
@@ -123,6 +126,8 @@ def retire(step: Step, record: Record, grounds: Retirement, reason: str) -> None
     """The policy decided on a view that may be a moment old, so its grounds are checked again here."""
     involved = [record, *(step.records.get(rival) for rival in grounds.rivals)]
     if step.paused or not all(other and other.status is Status.DEPLOYED for other in involved):
+        return
+    if any(step.records[rival].failing_since for rival in grounds.rivals):
         return
     if record.pinned and grounds.rule != "floor":
         return

@@ -1,0 +1,60 @@
+"""What the gateways' reports of health do to a record, and when a model that keeps failing finally fails.
+
+The clock alone fails nobody. A gateway must have seen the model fail after its time was up, and called it `overdue`.
+"""
+
+from collections.abc import Collection
+
+from tiltyard.events import HealthChanged
+from tiltyard.records import Health, Record, Status
+from tiltyard_arena.standings import is_held
+from tiltyard_manager.rules.step import Step, printable
+from tiltyard_settings import Settings
+
+_NEXT_STATES = {"healthy": {"failing"}, "failing": {"healthy", "overdue"}, "overdue": {"healthy"}}
+
+
+def record_change(step: Step, record: Record, report: HealthChanged) -> None:
+    """A report that is late, repeated or about another run changes nothing."""
+    old = record.health or Health(state="healthy", since=step.time, reason="", changes=0)
+    is_next = report.change == old.changes + 1 and report.state in _NEXT_STATES[old.state]
+    if not (is_next and report.run == record.run and record.serving):
+        return
+    reason = printable(report.reason)
+    since = old.since if report.state == "overdue" else step.time
+    record.health = Health(state=report.state, since=since, reason=reason, changes=report.change)
+    match report.state:
+        case "healthy":
+            step.log(record, f"It is healthy again. {reason}")
+        case "failing":
+            step.log(
+                record, f"It is failing, so other models answer in its place until it recovers. {reason}", "WARNING"
+            )
+        case "overdue":
+            step.log(record, f"It is still failing after TILTYARD_FAILING_TIMEOUT. {reason}", "WARNING")
+
+
+def due_to_fail(records: Collection[Record], settings: Settings) -> list[str]:
+    if settings.retirement_dry_run:
+        return []
+    return [record.submission_id for record in records if must_fail(record, records, settings)]
+
+
+def must_fail(record: Record, records: Collection[Record], settings: Settings) -> bool:
+    """The last model is spared, and so are all if all are failing: the cause is then hardly theirs."""
+    overdue = record.health is not None and record.health.state == "overdue"
+    if not overdue or record.status is not Status.DEPLOYED or record.pinned:
+        return False
+    return any(_can_stand_in(other, record, settings) for other in records)
+
+
+def _can_stand_in(other: Record, failing: Record, settings: Settings) -> bool:
+    if other.status is not Status.DEPLOYED or other.failing_since or is_held(other, settings.held_under):
+        return False
+    return failing.submission_id not in other.members
+
+
+def reason_for_failing(step: Step, record: Record) -> str:
+    assert record.health
+    seconds = max((step.time - record.health.since).total_seconds(), 0)
+    return f"It kept failing for {seconds:.0f} s. {record.health.reason} Mend the cause, then redeploy it."
