@@ -19,7 +19,8 @@ from tiltyard_db.blockage import Blockage
 from tiltyard_db.queries import live_records, manager_position, retirement_paused
 from tiltyard_manager.rules.blends import blends_needing, inactive_under_floor
 from tiltyard_manager.rules.capacity import plan_eviction
-from tiltyard_manager.rules.champion import new_champion
+from tiltyard_manager.rules.champion import new_champion, successor_of_failing_champion
+from tiltyard_manager.rules.health import due_to_fail
 from tiltyard_manager.rules.retirement import retirements
 from tiltyard_manager.rules.stalls import MOST_REISSUES, StallDetector
 from tiltyard_metrics import DEAD_LETTERS, REISSUES, SUBMISSIONS
@@ -43,10 +44,12 @@ def due_actions(
             yield request(name, Action.TEARDOWN, "sweep", f"Its grace period of {settings.teardown_after:g} s is over.")
 
     standings = standings_of(records.values(), settings.retire_on, settings.error_rate, settings.held_under)
-    if succession := new_champion(standings):
+    if succession := new_champion(standings) or successor_of_failing_champion(standings, now, settings.failing_timeout):
         yield request(succession.name, "crown", "policy", succession.reason)
 
     if not paused:
+        for name in due_to_fail(records.values(), settings):
+            yield request(name, "give_up", "policy", "It keeps failing.", stage=Stage.SERVE, for_health=True)
         decisions = list(retirements(standings, settings))
         if not settings.retirement_dry_run:
             decisions += inactive_under_floor(records.values(), settings)

@@ -2,8 +2,8 @@
 
 from tiltyard.errors import PermanentError
 from tiltyard.events import ActionRequested, Retirement
-from tiltyard.records import Action, Record, Status
-from tiltyard_manager.rules import champion, evaluations, retirement, stalls, statuses
+from tiltyard.records import Action, Record, Stage, Status
+from tiltyard_manager.rules import champion, evaluations, health, reports, retirement, stalls, statuses
 from tiltyard_manager.rules.admission import require_deployable, require_record, require_within_max_live
 from tiltyard_manager.rules.blends import bar_from_blends, blends_needing
 from tiltyard_manager.rules.capacity import may_yield
@@ -45,6 +45,9 @@ def act(step: Step, request: ActionRequested) -> None:
             champion.crown(step, record, reason)
         case "reissue":
             stalls.reissue(step, record, request.stage, reason)
+        case "give_up" if request.for_health:
+            if not step.paused and health.must_fail(record, step.records.values(), step.settings):
+                reports.fail_stage(step, record, Stage.SERVE, health.reason_for_failing(step, record))
         case "give_up":
             stalls.give_up(step, record, request.stage, reason)
 

@@ -1,0 +1,103 @@
+from datetime import timedelta
+
+import pytest
+
+from tests.support.arena import field
+from tests.support.manager import START, Story
+from tiltyard import Action, BlendSubmission, Stage, Status, events
+from tiltyard_manager.rules import actions
+from tiltyard_manager.rules.champion import new_champion, successor_of_failing_champion
+from tiltyard_manager.rules.retirement import retirements
+from tiltyard_manager.sweep import due_actions
+from tiltyard_settings import Settings
+
+FAILING = {"failing_since": START}
+
+
+def deployed(*states):
+    """A deployed model with these changes of health, beside a healthy rival."""
+    story = Story().reach(Status.DEPLOYED)
+    story.step.records["b_v1"] = story.record.model_copy(update={"submission_id": "b_v1"})
+    for number, state in enumerate(states, 1):
+        report(story, state, number)
+    return story
+
+
+def report(story, state, change, run=None):
+    story.report(events.HealthChanged, {"state": state, "reason": "It answered 500.", "change": change}, run)
+
+
+def request(story, action, name="a_v1", **more):
+    actions.act(story.step, events.ActionRequested(request_id="r", action=action, submission_id=name, **more))
+
+
+def is_asked_to_fail(story, **settings):
+    now = START + timedelta(days=1)
+    due = due_actions(story.step.records, story.step.paused, 1, now, Settings(**settings))
+    return any(action.for_health and action.submission_id == "a_v1" for action in due)
+
+
+def test_a_change_that_is_repeated_late_or_of_another_run_counts_for_nothing():
+    story = deployed("failing", "healthy")
+    lines = len(story.log)
+    for state, change, run in [("failing", 1, 1), ("healthy", 3, 1), ("overdue", 3, 1), ("failing", 3, 2)]:
+        report(story, state, change, run)
+    assert (story.record.health.changes, story.record.failing_since, len(story.log)) == (2, None, lines)
+
+
+def test_a_failing_model_cannot_take_the_title():
+    assert new_champion(field({"a": 900, "b": 1100}, [("b", "a", 90, 10)], b=FAILING)) is None
+    assert new_champion(field({"a": 1100, "b": 900}, a=FAILING | {"champion": False})).name == "b"
+    story = deployed("failing")
+    request(story, "crown")
+    assert not story.record.champion
+
+
+def test_a_failing_champion_loses_the_title_after_its_grace_and_only_to_a_healthy_model():
+    def successor(seconds, **traits):
+        standings = field({"a": 1100, "b": 1000, "c": 900}, a=FAILING, **traits)
+        succession = successor_of_failing_champion(standings, START + timedelta(seconds=seconds), failing_timeout=1800)
+        return succession and succession.name
+
+    assert [successor(359), successor(360), successor(360, b=FAILING)] == [None, "b", "c"]
+    assert successor(360, b=FAILING, c=FAILING) is None
+
+
+def test_a_failing_model_retires_nobody():
+    standings = field({"a": 1100, "b": 900}, [("a", "b", 90, 10)], a=FAILING)
+    assert list(retirements(standings, Settings(battle_budget=10))) == []
+    story = deployed("failing")
+    request(story, Action.DEACTIVATE, "b_v1", retirement=events.Retirement(rule="evidence", rivals=["a_v1"]))
+    assert story.step.records["b_v1"].status is Status.DEPLOYED
+
+
+def test_a_model_fails_only_once_a_gateway_has_seen_it_fail_after_its_time():
+    story = deployed("failing")
+    assert not is_asked_to_fail(story)
+    report(story, "overdue", 2)
+    assert is_asked_to_fail(story) and not is_asked_to_fail(story, retirement_dry_run=True)
+    request(story, "give_up", stage=Stage.SERVE, for_health=True)
+    assert story.record.status is Status.FAILED
+    assert story.record.status_reason.startswith("It kept failing for 1 s. It answered 500.")
+
+
+@pytest.mark.parametrize("spared", ["pinned", "paused", "last", "all failing", "only its blend", "recovered"])
+def test_what_spares_a_model_that_keeps_failing(spared):
+    story = deployed("failing", "overdue")
+    rival = story.step.records["b_v1"]
+    match spared:
+        case "pinned":
+            story.act(Action.PIN)
+        case "paused":
+            story.step.paused = True
+        case "last":
+            rival.status = Status.INACTIVE
+        case "all failing":
+            rival.health = story.record.health
+        case "only its blend":
+            rival.submission = BlendSubmission(submissions=["a_v1", "c_v1"])
+        case "recovered":
+            report(story, "healthy", 3)
+    assert not is_asked_to_fail(story)
+    request(story, "give_up", stage=Stage.SERVE, for_health=True)  # The sweep's view may be a moment old.
+    assert story.record.status is Status.DEPLOYED
