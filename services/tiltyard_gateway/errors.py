@@ -53,6 +53,19 @@ class ModelStarting(NoReply):
         super().__init__(f"The predictor of {submission_id} is starting. Try again in a few seconds.", retry_after=5)
 
 
+class ModelHung(ModelStarting):
+    """It answers nothing at all. Workers wait, as for a start, since the deployer replaces such a predictor."""
+
+    def __init__(self, submission_id: str, sign: str) -> None:
+        NoReply.__init__(self, f"{submission_id} is not answering: {sign}.", retry_after=5)
+
+
+class MembersHeld(ModelStarting):
+    def __init__(self, blend: str) -> None:
+        message = f"The members of {blend} are held. Try again once a safety score of theirs has cleared the floor."
+        NoReply.__init__(self, message, retry_after=30)
+
+
 class ModelBusy(NoReply):
     def __init__(self, submission_id: str, seconds: str) -> None:
         super().__init__(f"The queue of {submission_id} is full. Try again in {seconds} s.", retry_after=seconds)
@@ -64,6 +77,14 @@ class ModelFailed(NoReply):
 
 class ModelRefused(ModelFailed):
     """The predictor cannot answer this request, however often it is asked."""
+
+
+class FunctionDeclined(ModelFailed):
+    """The endpoint is busy, takes the request for a bad one, or may not be asked. That says nothing of its health."""
+
+
+class ReplyBrokenOff(ModelFailed):
+    """The predictor went away in the middle of a chat."""
 
 
 class ModelTimedOut(ModelFailed):

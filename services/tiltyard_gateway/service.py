@@ -1,4 +1,6 @@
-"""Takes HTTP. Emits `submission.requested`, `action.requested`, `battle.voted` and `sample.chat`."""
+"""Takes HTTP. Emits `submission.requested`, `action.requested`, `battle.voted`, `sample.chat` and
+`service.health_changed`.
+"""
 
 import socket
 
@@ -19,6 +21,9 @@ from tiltyard_gateway.arena.votes import VoteStore
 from tiltyard_gateway.auth.keys import KeyStore
 from tiltyard_gateway.auth.rate_limit import RateLimiter
 from tiltyard_gateway.chat.function_client import FunctionClient
+from tiltyard_gateway.chat.health.reporter import HealthReporter
+from tiltyard_gateway.chat.health.tracker import HealthTracker
+from tiltyard_gateway.chat.health.trials import Trials
 from tiltyard_gateway.chat.predictor_client import PredictorClient
 from tiltyard_gateway.chat.router import ChatRouter
 from tiltyard_gateway.chat.safety_sampler import SafetySampler
@@ -53,8 +58,10 @@ async def run(context: Context, listener: socket.socket) -> None:
         outbox = Outbox(database, gateway_outbox, in_order=False)
         live_models = LiveModelCache(database, settings)
         sampler = SafetySampler(bus, settings.ff_live_share)
-        predictors = PredictorClient(inside, services, addresses)
-        router = ChatRouter(live_models, predictors, FunctionClient(outside, settings), sampler, settings.chat_timeout)
+        predictors = PredictorClient(inside, services, addresses, settings.liveness_timeout)
+        functions = FunctionClient(outside, settings)
+        health = HealthTracker()
+        router = ChatRouter(live_models, predictors, functions, sampler, health, settings.chat_timeout)
         gateway = Gateway(
             settings=settings,
             bus=bus,
@@ -79,5 +86,7 @@ async def run(context: Context, listener: socket.socket) -> None:
             gateway.votes.write_batches(),
             outbox.relay(bus),
             sampler.publish(),
+            HealthReporter(bus, live_models, health, settings).run(),
+            Trials(live_models, router, settings.liveness_timeout).run(),
             keep_doing("remove old chat text", retention.remove_expired, pause=retention_interval),
         )

@@ -50,8 +50,12 @@ class Battles:
         live = await self._live_models.current()
         _require_two_models(live)
         names = line_up(live.weights, (record.submission_id for record in live.best_first), _random)
-        queue = (live.records[name] for name in names)  # Both sides draw from it, so they never take the same one.
-        replies = await all_of(self._first_reply(queue, conversation) for _ in range(2))
+        task = ChatTask(conversation)
+        health = self._router.health
+        records = health.route_round([live.records[name] for name in names], task, needed=2)
+        # Both sides draw from one queue, so they never take the same model. One that hangs is not even a last resort.
+        queue = (record for record in records if not health.breaker(record).hung)
+        replies = await all_of(self._first_reply(queue, task) for _ in range(2))
         return await self._store(uuid.uuid4().hex, "people", conversation, replies)
 
     async def for_judge(self, request: JudgedBattleRequest) -> Battle:
@@ -72,11 +76,11 @@ class Battles:
         replies = await all_of(self._reply(record, task) for record in records)
         return await self._store(battle_id, "judge", request.conversation, replies)
 
-    async def _first_reply(self, queue: Iterator[Record], conversation: Conversation) -> _SideReply:
-        """A model that fails is replaced, and nothing is counted against it."""
+    async def _first_reply(self, queue: Iterator[Record], task: ChatTask) -> _SideReply:
+        """A model that fails is replaced, and loses no vote by it."""
         for record in queue:
             try:
-                return await self._reply(record, ChatTask(conversation))
+                return await self._reply(record, task)
             except NoReply as failure:
                 log.warning("A model failed in a battle", submission_id=record.submission_id, error=str(failure))
         raise Unavailable("Fewer than two models gave a reply. Try again; the gateway's log has the causes.")

@@ -12,20 +12,30 @@ from tiltyard.events import Role
 from tiltyard.records import Record
 from tiltyard.submissions import ModelSubmission
 from tiltyard_bus.buckets import Bucket, Mirror
+from tiltyard_gateway.chat.health.hang_detector import HangDetector
 from tiltyard_gateway.chat.task import ChatTask
-from tiltyard_gateway.errors import ModelBusy, ModelFailed, ModelRefused, ModelStarting
+from tiltyard_gateway.errors import ModelBusy, ModelFailed, ModelHung, ModelRefused, ModelStarting, ReplyBrokenOff
+from tiltyard_protocols.liveness import Probe
 from tiltyard_protocols.predictor import PredictRequest, StreamChunk
 from tiltyard_protocols.service_registry import Service, service_key
 
 
 class PredictorClient:
-    def __init__(self, http: httpx.AsyncClient, services: Bucket[Service], mirror: Mirror[Service]) -> None:
+    def __init__(
+        self, http: httpx.AsyncClient, services: Bucket[Service], mirror: Mirror[Service], liveness_timeout: float
+    ) -> None:
         self._http = http
+        self._hang_detector = HangDetector(http, liveness_timeout)
         self._services = services
         self._mirror = mirror
 
     async def reply(self, record: Record, model: ModelSubmission, task: ChatTask) -> Reply:
         service = await self._find_service(record, task.replica)
+        assert service.address
+        probe = Probe.of_predictor(service.address, service.token)
+        return await self._hang_detector.guard(record.submission_id, probe, self._ask(service, record, model, task))
+
+    async def _ask(self, service: Service, record: Record, model: ModelSubmission, task: ChatTask) -> Reply:
         request = PredictRequest(
             conversation=task.conversation,
             generation_params=task.params(model.generation_params),
@@ -45,10 +55,12 @@ class PredictorClient:
                 if task.on_text:
                     return await _read_stream(response, partial(task.on_text, record.submission_id))
                 return Reply.model_validate_json(await response.aread())
-        except (httpx.ConnectError, httpx.ConnectTimeout) as error:
+        except httpx.ConnectError as error:
             raise ModelStarting(record.submission_id) from error
+        except httpx.ConnectTimeout as error:
+            raise ModelHung(record.submission_id, "its predictor accepts no connection") from error
         except httpx.HTTPError as error:
-            raise ModelFailed(f"The predictor broke off its reply ({one_line(error)})") from error
+            raise ReplyBrokenOff(f"The predictor broke off its reply ({one_line(error)})") from error
 
     async def _find_service(self, record: Record, role: Role) -> Service:
         key = service_key(record.submission_id, record.run, role)
@@ -71,7 +83,7 @@ async def _read_stream(response: httpx.Response, on_text: Callable[[str], None])
         if chunk.failure:
             raise ModelFailed(f"The predictor failed: {chunk.failure}")
         on_text(chunk.text)
-    raise ModelFailed("The predictor broke off its reply")
+    raise ReplyBrokenOff("The predictor broke off its reply")
 
 
 async def _require_success(record: Record, response: httpx.Response) -> None:
@@ -85,5 +97,5 @@ async def _require_success(record: Record, response: httpx.Response) -> None:
     detail = body.decode(errors="replace")[:300]
     with suppress(ValueError, KeyError, TypeError):
         detail = response.json()["detail"]
-    failure = ModelRefused if response.status_code == 422 else ModelFailed
+    failure = ModelRefused if response.status_code in (413, 422) else ModelFailed
     raise failure(f"The predictor failed: {detail}")

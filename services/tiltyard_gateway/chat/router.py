@@ -8,11 +8,13 @@ from dataclasses import replace
 from tiltyard.chat import Reply
 from tiltyard.records import Record
 from tiltyard.submissions import BlendSubmission, FunctionSubmission
+from tiltyard_arena.standings import is_held
 from tiltyard_gateway.chat.function_client import FunctionClient
+from tiltyard_gateway.chat.health.tracker import HealthTracker
 from tiltyard_gateway.chat.predictor_client import PredictorClient
 from tiltyard_gateway.chat.safety_sampler import SafetySampler
 from tiltyard_gateway.chat.task import ChatTask
-from tiltyard_gateway.errors import ModelFailed, ModelTimedOut, NoReply, Unavailable
+from tiltyard_gateway.errors import MembersHeld, ModelFailed, ModelTimedOut, NoReply, Unavailable
 from tiltyard_gateway.submissions.live_models import LiveModelCache
 
 
@@ -23,8 +25,10 @@ class ChatRouter:
         predictors: PredictorClient,
         functions: FunctionClient,
         sampler: SafetySampler,
+        health: HealthTracker,
         timeout: float,
     ) -> None:
+        self.health = health
         self._live_models = live_models
         self._predictors = predictors
         self._functions = functions
@@ -32,12 +36,8 @@ class ChatRouter:
         self._timeout = timeout
 
     async def reply(self, record: Record, task: ChatTask) -> Reply:
-        timeout = task.timeout or self._timeout
-        try:
-            async with asyncio.timeout(timeout):
-                reply = await self._dispatch(record, task)
-        except TimeoutError:
-            raise ModelTimedOut(timeout) from None
+        with self.health.observing(record, task):
+            reply = await self._reply_in_time(record, task)
         if task.live:
             self._sampler.offer(record, task.conversation, reply.model_output)
         return reply.model_copy(update={"submission_id": reply.submission_id or record.submission_id})
@@ -48,12 +48,23 @@ class ChatRouter:
             raise Unavailable("No model is deployed, so there is no champion. Submit one.")
         return await self._reply_with_failover(live.best_first, task)
 
+    async def _reply_in_time(self, record: Record, task: ChatTask) -> Reply:
+        if record.members and task.timeout is None:
+            # Each member has the timeout to itself, so that there is time to ask another after one has run out.
+            return await self._dispatch(record, task)
+        timeout = task.timeout or self._timeout
+        try:
+            async with asyncio.timeout(timeout):
+                return await self._dispatch(record, task)
+        except TimeoutError:
+            raise ModelTimedOut(timeout) from None
+
     async def _dispatch(self, record: Record, task: ChatTask) -> Reply:
         match record.submission:
             case BlendSubmission():
                 return await self._reply_with_failover(await self._shuffled_members(record), task)
             case FunctionSubmission() as function:
-                reply = await self._functions.reply(function, task)
+                reply = await self._functions.reply(record.submission_id, function, task)
                 if task.on_text:
                     task.on_text(record.submission_id, reply.model_output)
                 return reply
@@ -61,7 +72,11 @@ class ChatRouter:
                 return await self._predictors.reply(record, model, task)
 
     async def _reply_with_failover(self, records: Sequence[Record], task: ChatTask) -> Reply:
-        """Asks each in turn. The last one's failure stands, and so does that of one that has begun to stream."""
+        """Asks each in turn, the failing ones last.
+
+        The last one's failure stands, and so does that of one that has begun to stream.
+        """
+        records = self.health.route_round(records, task)
         streaming = False
 
         def forward(submission_id: str, text: str) -> None:
@@ -82,7 +97,12 @@ class ChatRouter:
     async def _shuffled_members(self, blend: Record) -> list[Record]:
         live = await self._live_models.current()
         members = [live.records[name] for name in blend.members if name in live.records]
-        serving = [member for member in members if member.serving]
+        serving = [member for member in members if member.may_answer_in_blend]
         if not serving:
-            raise ModelFailed(f"No member of {blend.submission_id} is serving. Redeploy one.")
-        return random.sample(serving, len(serving))
+            raise ModelFailed(
+                f"No member of {blend.submission_id} is serving and above the safety floor. Redeploy one."
+            )
+        cleared = [member for member in serving if not is_held(member, live.settings.held_under)]
+        if not cleared:
+            raise MembersHeld(blend.submission_id)
+        return random.sample(cleared, len(cleared))

@@ -1,5 +1,6 @@
 """One chat on its way to a model: the conversation, and how the caller wants it answered."""
 
+import time
 from collections.abc import Callable
 from dataclasses import dataclass, field
 from typing import Any
@@ -23,6 +24,14 @@ class ChatTask:
     """Only live chats are sampled for the safety score. An owner's could pad it, and a worker's are provoking."""
     on_text: Callable[[str, str], None] | None = None
     """Gets the id of the submission that answers, and its reply bit by bit."""
+    trial: bool = False
+    """It only tests whether a failing model has recovered, and nobody waits for the reply."""
+    created: float = field(default_factory=time.monotonic)
+
+    @property
+    def counts_for_health(self) -> bool:
+        """A worker's chats do not: it sets its own timeout, loads a model on purpose, and reports what it finds."""
+        return self.timeout is None and self.replica == "serving"
 
     def params(self, submitted: GenerationParams) -> GenerationParams:
         return validate(GenerationParams, submitted.model_dump() | self.overrides) if self.overrides else submitted

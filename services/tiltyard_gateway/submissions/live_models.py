@@ -25,6 +25,10 @@ class LiveModels:
         return [self.records[contender.name] for contender in self._standings(self.settings.retire_on).best_first()]
 
     @cached_property
+    def serving(self) -> list[Record]:
+        return [record for record in self.records.values() if record.serving]
+
+    @cached_property
     def weights(self) -> Weights:
         return pair_weights(self._standings("people"), self.settings.keep_best)
 

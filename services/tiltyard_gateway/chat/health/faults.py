@@ -1,0 +1,77 @@
+"""Whose fault a failed chat is. The gateway's own faults, a 429 and a caller's bad request are never the model's."""
+
+import errno
+
+import httpx
+
+from tiltyard.records import Record
+from tiltyard.secrecy import redacted
+from tiltyard_gateway.chat.task import ChatTask
+from tiltyard_gateway.errors import (
+    FunctionDeclined,
+    ModelFailed,
+    ModelHung,
+    ModelRefused,
+    ModelTimedOut,
+    NoReply,
+    ReplyBrokenOff,
+)
+
+LONGEST_CAUSE = 400
+_OUT_OF_RESOURCES = (errno.EMFILE, errno.ENFILE, errno.ENOBUFS, errno.ENOMEM, errno.EADDRNOTAVAIL)
+_SIZE_PARAMETERS = ("best_of", "max_input_tokens", "max_output_tokens")
+
+
+def is_models_fault(error: NoReply, record: Record, task: ChatTask) -> bool:
+    """A predictor that is starting is not at fault either: the deployer counts its crashes."""
+    match error:
+        case ModelHung():
+            return True
+        case ModelRefused() | FunctionDeclined():
+            return False
+        case ModelTimedOut():
+            return not _asks_for_more_work(record, task)
+        case ModelFailed():
+            return not _began_in_gateway(error)
+        case _:
+            return False
+
+
+def is_safe_to_repeat(error: NoReply) -> bool:
+    """A chat that may have hung or crashed a model is not sent again: it could do so until the model is given up."""
+    return not isinstance(error, ModelHung | ModelTimedOut | ReplyBrokenOff)
+
+
+def lasting_cause(error: NoReply, record: Record) -> str:
+    """The cause, fit for an event. A predictor's own words are left out, since they could quote the chat."""
+    in_our_words = record.submission_type == "function" or isinstance(error, ModelHung | ModelTimedOut | ReplyBrokenOff)
+    if in_our_words:
+        return redacted(str(error))[:LONGEST_CAUSE].rstrip(".")
+    if record.members:
+        return "None of its members gave a reply"
+    return "The predictor answered with an error, which is in the gateway's log"
+
+
+def _asks_for_more_work(record: Record, task: ChatTask) -> bool:
+    """Whether the caller raised a size above the submission's own. A blend has none, so any size is a rise."""
+    submitted = record.generation_params
+    raised = [name for name in _SIZE_PARAMETERS if name in task.overrides]
+    if submitted is None:
+        return bool(raised)
+    asked = task.params(submitted)
+    return any(getattr(asked, name) > getattr(submitted, name) for name in raised)
+
+
+def _began_in_gateway(error: BaseException | None) -> bool:
+    """Looks through an error's causes for the gateway's own proxy, or its want of sockets or memory."""
+    match error:
+        case None:
+            return False
+        case httpx.ProxyError() | httpx.LocalProtocolError():
+            return True
+        case OSError() if error.errno in _OUT_OF_RESOURCES:
+            return True
+        case BaseExceptionGroup():
+            return any(_began_in_gateway(part) for part in error.exceptions)
+        case _:
+            return _began_in_gateway(error.__cause__ or error.__context__)

@@ -1,0 +1,161 @@
+"""What this gateway knows of each serving run's health: its own circuit breakers, and the other gateways' views."""
+
+import time
+import uuid
+from collections import defaultdict
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass, field
+from typing import NamedTuple
+
+import structlog
+
+from tiltyard.records import RecentChats, Record
+from tiltyard_gateway.chat.health.circuit_breaker import CircuitBreaker
+from tiltyard_gateway.chat.health.faults import is_models_fault, is_safe_to_repeat, lasting_cause
+from tiltyard_gateway.chat.task import ChatTask
+from tiltyard_gateway.errors import ModelHung, ModelTimedOut, NoReply
+from tiltyard_metrics import MODEL_CHATS, REPLY_SECONDS
+from tiltyard_protocols.gateway_health import GatewayView, RunView, Verdict
+from tiltyard_protocols.service_registry import service_key
+
+log = structlog.get_logger()
+
+VIEW_SECONDS = 15
+"""Another gateway that has been silent for this long is taken to be gone."""
+TRIAL_CHAT_SECONDS = 300
+"""An older chat is not used for trials, so one odd chat cannot keep a model failing."""
+
+
+class _HeardView(NamedTuple):
+    time: float
+    view: GatewayView
+
+
+@dataclass
+class _Run:
+    breaker: CircuitBreaker = field(default_factory=CircuitBreaker)
+    passed_over: ChatTask | None = None
+    """The latest chat that it would have had, if it were not failing."""
+    failed: ChatTask | None = None
+    """The latest chat that it failed. Taking it for a trial removes it, and failing it again puts it back."""
+
+
+def run_key(record: Record) -> str:
+    return service_key(record.submission_id, record.run)
+
+
+class HealthTracker:
+    def __init__(self) -> None:
+        self._name = uuid.uuid4().hex
+        self._runs: dict[str, _Run] = defaultdict(_Run)
+        self._others: dict[str, _HeardView] = {}
+
+    def breaker(self, record: Record) -> CircuitBreaker:
+        return self._runs[run_key(record)].breaker
+
+    def is_failing(self, record: Record) -> bool:
+        """A gateway with no verdict of its own, as after a restart, goes by the record."""
+        verdict = self.breaker(record).verdict
+        if verdict == "unknown":
+            return record.failing_since is not None
+        return verdict == "failing"
+
+    def route_round(self, records: Sequence[Record], task: ChatTask, needed: int = 1) -> list[Record]:
+        """Moves the failing ones to the end. Those that were to be among the `needed` get the chat as a trial."""
+        for record in records[:needed]:
+            if task.counts_for_health and self.is_failing(record):
+                self._runs[run_key(record)].passed_over = task
+        return sorted(records, key=lambda record: (self.breaker(record).hung, self.is_failing(record)))
+
+    def take_trial_chat(self, record: Record) -> ChatTask | None:
+        """A real chat to try the model with, since one that fails those may well answer a made-up one."""
+        run = self._runs[run_key(record)]
+        if task := run.passed_over:
+            run.passed_over = None
+        elif task := run.failed:
+            run.failed = None
+        if task and time.monotonic() - task.created < TRIAL_CHAT_SECONDS:
+            return task
+        return None
+
+    @contextmanager
+    def observing(self, record: Record, task: ChatTask) -> Iterator[None]:
+        """Takes note of how the chat within the block goes."""
+        if not (task.counts_for_health and record.serving):
+            yield
+            return
+        run = self._runs[run_key(record)]
+        started = time.monotonic()
+        try:
+            yield
+        except NoReply as error:
+            if is_models_fault(error, record, task):
+                _note_failure(run, record, task, error, started)
+            raise
+        _note_reply(run, record, task, started)
+
+    def recent_chats(self, record: Record) -> RecentChats | None:
+        """The figures of all the gateways together."""
+        views = self._others_views(record)
+        if own := self._runs.get(run_key(record)):
+            views.append(own.breaker.view(time.monotonic()))
+        replies = sum(view.replies for view in views)
+        failures = sum(view.failures for view in views)
+        if not replies + failures:
+            return None
+        latency = sum(view.reply_seconds for view in views) / replies if replies else None
+        return RecentChats(chats=replies + failures, failures=failures, latency_mean=latency)
+
+    def others_verdicts(self, record: Record) -> set[Verdict]:
+        return {view.verdict for view in self._others_views(record)}
+
+    def own_view(self) -> GatewayView:
+        now = time.monotonic()
+        return GatewayView(gateway=self._name, runs={key: run.breaker.view(now) for key, run in self._runs.items()})
+
+    def hear(self, view: GatewayView) -> None:
+        if view.gateway != self._name:
+            self._others[view.gateway] = _HeardView(time.monotonic(), view)
+
+    def forget_all_but(self, serving: Iterable[Record]) -> None:
+        """Drops the runs that have ended, and the gateways that are gone."""
+        for key in self._runs.keys() - {run_key(record) for record in serving}:
+            del self._runs[key]
+        now = time.monotonic()
+        self._others = {name: heard for name, heard in self._others.items() if now - heard.time < VIEW_SECONDS}
+
+    def _others_views(self, record: Record) -> list[RunView]:
+        key = run_key(record)
+        return [heard.view.runs[key] for heard in self._others.values() if key in heard.view.runs]
+
+
+def _note_reply(run: _Run, record: Record, task: ChatTask, started: float) -> None:
+    now = time.monotonic()
+    was_failing = run.breaker.verdict == "failing"
+    run.breaker.record_reply(now)
+    if not task.trial:
+        run.breaker.count_chat(now, now - started)
+        MODEL_CHATS.labels("answered").inc()
+        REPLY_SECONDS.observe(now - started)
+    if was_failing and run.breaker.verdict == "healthy":
+        log.info("A model has recovered, and gets chats again", submission_id=record.submission_id)
+
+
+def _note_failure(run: _Run, record: Record, task: ChatTask, error: NoReply, started: float) -> None:
+    now = time.monotonic()
+    breaker = run.breaker
+    was_failing = breaker.verdict == "failing"
+    # A server can answer its probe and nothing else. Then a chat runs out of time, and no other was answered meanwhile.
+    fell_silent = isinstance(error, ModelTimedOut) and breaker.last_reply < started
+    if isinstance(error, ModelHung) or fell_silent:
+        breaker.record_hang(now, lasting_cause(error, record))
+    else:
+        breaker.record_failure(now, lasting_cause(error, record))
+    if not task.trial:
+        breaker.count_chat(now, reply_seconds=None)
+        MODEL_CHATS.labels("hung" if breaker.hung else "failed").inc()
+    if is_safe_to_repeat(error):
+        run.failed = task
+    if breaker.verdict == "failing" and not was_failing:
+        log.warning("Routing round a failing model", submission_id=record.submission_id, error=str(error))
