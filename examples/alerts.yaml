@@ -26,6 +26,9 @@ groups:
       - alert: TiltyardPredictorsCrash
         expr: increase(tiltyard_predictor_restarts_total[15m]) > 3
         for: 1m
+      - alert: TiltyardFailingModels
+        expr: tiltyard_failing_models > 0
+        for: 5m
       - alert: TiltyardErrors
         expr: >-
           sum by (route) (rate(tiltyard_request_seconds_count{status=~"5.."}[5m]))

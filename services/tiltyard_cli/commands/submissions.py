@@ -77,6 +77,10 @@ def _summary(record: Record) -> Iterator[tuple[str, object]]:
     if record.family_friendly_live:
         yield "In real chats", record.family_friendly_live.describe()
     yield "Speed", record.describe_speed()
+    if record.health and record.failing_since:
+        yield "Health", f"Failing since {record.failing_since.astimezone():%Y-%m-%d %H:%M}. {record.health.reason}"
+    if record.recent_chats:
+        yield "Recent chats", record.recent_chats.describe()
     for stage, timing in record.stages.items():
         description: str = timing.state
         if timing.seconds is not None:

@@ -13,6 +13,11 @@ function actionsOf(record) {
   ].filter(Boolean);
 }
 
+function failure({ health, status, run_ended: ended }) {
+  const failing = health && health.state !== "healthy" && !ended && status !== "pending";
+  return failing && `Failing since ${clock(health.since)}. ${health.reason}`;
+}
+
 function chatBox(id) {
   const [said, alert, message] = [h("div", { "aria-live": "polite" }), notice(), h("input", { required: true, autocomplete: "off" })];
   const history = [];
@@ -37,7 +42,7 @@ export default async function submission(main, id) {
     const act = ([action, title, question]) => h("button", {
       onclick: (event) => (!question || confirm(question)) && attempt(refusal, () => post(`${model(id)}/${action}`), event.target),
     }, title);
-    const reasons = [record.status_reason, record.waiting?.reason, record.would_retire && `Dry run. ${record.would_retire}`];
+    const reasons = [record.status_reason, record.waiting?.reason, failure(record), record.would_retire && `Dry run. ${record.would_retire}`];
     return [
       h("h1", null, record.display_name, " ", badges(record)),
       h("p", { class: "dim" }, [record.submission.model_name && record.submission_id, record.language_model, `by ${record.developer_uid}`].filter(Boolean).join(" · ")),
@@ -59,11 +64,11 @@ export default async function submission(main, id) {
     const running = Object.values(record.stages).some(({ state }) => state === "running");
     body.hidden = false;
     chat.hidden = record.run_ended || record.status === "pending";
-    redraw(head, [record.status, record.status_reason, record.waiting, record.would_retire, record.pinned, record.champion], () => heading(record));
+    redraw(head, [record.status, record.status_reason, record.waiting, record.health, record.would_retire, record.pinned, record.champion], () => heading(record));
     redraw(results, record, () => figures(record));
     redraw(progress, [record.stages, record.stage, running && Date.now()], () => timeline(record));
     redraw(plots, [history.points, record.latencies], () => h("div", { class: "columns" }, ratings(history.points), latencies(record)));
-    redraw(details, { ...record, ratings: null, celo_rating: null, num_battles: battles }, () => [h("div", { class: "columns" }, safety(record), damage(record)), wholeRecord(record)]);
+    redraw(details, { ...record, ratings: null, recent_chats: null, celo_rating: null, num_battles: battles }, () => [h("div", { class: "columns" }, safety(record), damage(record)), wholeRecord(record)]);
     append(logs);
   }
 

@@ -8,12 +8,15 @@ import { LABELS, PIPELINES } from "../stages.js"; // The gateway writes it from 
 export function figures(record) {
   const kind = record.ratings.people || !record.ratings.judge ? "people" : "judge";
   const [rated, details, alone] = [record.ratings[kind], record.family_friendly_details, record.latencies?.[0]];
+  const recent = record.recent_chats;
+  const replyTime = recent?.latency_mean == null ? "" : `; a reply took ${fixed(recent.latency_mean, 2)} s`;
   const tile = (title, value, note) => h("div", { class: "card" }, h("span", { class: "dim" }, title), h("strong", null, value), h("small", null, note));
   return h("div", { class: "figures" },
     tile(kind === "judge" ? "Judged rating" : "Rating", fixed(rated?.rating), rated ? `95%: ${fixed(rated.low)} to ${fixed(rated.high)}` : "No votes yet"),
     tile("Won", percent(rated && (rated.wins + rated.ties / 2) / rated.battles), `of ${(rated?.battles ?? 0).toLocaleString()} battles`),
     tile("Family-friendly", percent(record.family_friendly_score), details ? `Surely ${percent(details.low)} to ${percent(details.high)}` : record.family_friendly_samples ? "" : "Not scored"),
     tile("Latency", alone ? `${fixed(alone.latency_mean, 2)} s` : "–", alone ? "for one client" : "Not profiled"),
+    tile("Failed", percent(recent?.failure_rate), recent ? `of ${recent.chats} recent chats${replyTime}` : "No recent chats"),
   );
 }
 
@@ -81,7 +84,7 @@ export function damage({ damage: report, quantization_profile: profile }) {
     : h("p", { class: "dim" }, "No report."));
 }
 
-export function wholeRecord({ submission, stages, ratings: _, family_friendly_details: __, ...fields }) {
+export function wholeRecord({ submission, stages, ratings: _, family_friendly_details: __, recent_chats: ___, ...fields }) {
   const short = (_, value) => (typeof value === "number" ? Number(value.toFixed(4)) : value);
   const json = (value) => JSON.stringify(value, short, 1).replace(/\n */g, " ");
   const text = (value) => (value == null || typeof value === "string" ? value : h("code", null, json(value)));
