@@ -51,6 +51,7 @@ def examples(name, rival, settings):
         events.ServiceReady(**run, name="n", device="cuda", gpu_counts={"L4": 1}),
         events.ServiceWaiting(**run, reason="Full.", needs_room=True),
         events.ServiceRemoved(**run, name="n"),
+        events.HealthChanged(**run, state="failing", reason="No.", change=1),
         events.StressPassed(
             **run, rounds=[events.StressRound(requests=5, failed_requests=0, mean=1, percentiles={70: 1})]
         ),

@@ -56,7 +56,7 @@ async def from_debian(scratch: Path) -> Path:
     (scratch / "lists" / "partial").mkdir(parents=True)
     own_apt = 'apt() { apt-get -qq -o Dir::State::Lists="$PWD/lists" -o Dir::Cache="$PWD" -o Debug::NoLocking=1 "$@"; }'
     script = f'cd "$0" || exit; {own_apt}; apt update; apt download nats-server && dpkg-deb -x nats-server*.deb files'
-    async with start_child(with_lifeline(["sh", "-c", script, str(scratch)])) as child:
+    async with start_child(with_lifeline(["sh", "-c", script, str(scratch)]), trusted=True) as child:
         await child.wait()
     programs = sorted(scratch.glob("files/usr/*bin/nats-server"))
     if not programs:

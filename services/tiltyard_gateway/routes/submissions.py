@@ -109,6 +109,7 @@ async def record(
     async with gateway.database.snapshot() as connection:  # The log must not be ahead of the record, or behind it.
         found = (await records_named(connection, [name]))[name]
         found.logs = await log_of(connection, name, logs_from)
+    found.recent_chats = gateway.router.health.recent_chats(found)
     return found
 
 
