@@ -11,7 +11,7 @@ from tiltyard.errors import PermanentError, TiltyardError, TransientError, one_l
 from tiltyard.events import StageFailed, StageStarted
 from tiltyard.retrying import RetryPolicy
 from tiltyard_bus.ended_runs import EndedRuns
-from tiltyard_bus.jobs import Job, Reaction
+from tiltyard_bus.jobs import Job, JobLost, Reaction
 from tiltyard_tasks import until_first_ends
 
 log = structlog.get_logger()
@@ -31,19 +31,22 @@ class AttemptOutcome:
 
 
 async def attempt(reaction: Reaction[Any], job: Job, ended: EndedRuns, policy: RetryPolicy) -> AttemptOutcome:
-    """Run the handler once, and cancel it if its run ends meanwhile."""
+    """Run the handler once. It is cancelled if its run ends, or if another worker takes the job, which raises JobLost."""
     data = job.event.data
     if await ended.has_ended(data):
         return await _abandon(reaction, job)
     if job.entry.running:
-        return await _failed(reaction, job, policy, TransientError("The worker died, perhaps for lack of memory"))
+        cause = TransientError("The worker died, perhaps for lack of memory, or was cut off")
+        return await _failed(reaction, job, policy, cause)
     await job.record(running=True)
     try:
         if reaction.starts_stage:
             await job.emit(StageStarted(**data.same_run(), stage=job.stage))
-        await until_first_ends(reaction.handler(data, job), ended.wait_for_end(data))
+        await until_first_ends(reaction.handler(data, job), ended.wait_for_end(data), job.watch_ownership())
+    except JobLost:
+        raise
     except asyncio.CancelledError:
-        with suppress(TransientError):
+        with suppress(TransientError, JobLost):
             await job.record(running=False)
         raise
     except Exception as error:

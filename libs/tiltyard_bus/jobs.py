@@ -1,14 +1,18 @@
 """What a handler is, and what it is given. Handlers never see an acknowledgement."""
 
+import asyncio
 import hashlib
 import time
+import uuid
 from collections import Counter
 from collections.abc import Awaitable, Callable, Coroutine
+from contextlib import suppress
 from dataclasses import dataclass
-from typing import Any, Generic, TypeVar
+from typing import Any, Generic, NoReturn, TypeVar
 
 from pydantic import BaseModel
 
+from tiltyard.errors import TransientError
 from tiltyard.events import Event, EventData, RunEvent, StageProgress
 from tiltyard.records import Level, Stage
 from tiltyard_bus.buckets import Bucket
@@ -17,6 +21,12 @@ from tiltyard_bus.messages import StoredMessage
 from tiltyard_bus.streams import REDO
 
 Data = TypeVar("Data", bound=RunEvent)
+
+OWNERSHIP_CHECK_SECONDS = 1.0
+
+
+class JobLost(Exception):
+    """Another worker has the job. This one must stop, and neither report, clean up nor settle the message."""
 
 
 @dataclass(frozen=True)
@@ -39,6 +49,10 @@ class LedgerEntry(BaseModel):
 
     sequence: int
     """Of the message that owns the job. It is stored, so its form cannot change: see `ledger_sequence`."""
+    owner: str | None = None
+    """The attempt that claimed the job last. No other may write this entry, or publish for the job."""
+    delivery: int = 0
+    """Which delivery of the message the owner has, counted from 1."""
     running: bool = False
     done: bool = False
     failures: int = 0
@@ -61,6 +75,7 @@ class Job:
         original_id = event.redoof or event.id
         self.key = f"{bus.service}.{hashlib.sha256(original_id.encode()).hexdigest()[:32]}"
         self.entry = LedgerEntry(sequence=0)
+        self._owner = uuid.uuid4().hex
         self._bus = bus
         self._ledger = ledger
         self._emitted: Counter[str] = Counter()
@@ -74,18 +89,21 @@ class Job:
         await self.record(saved=self.saved | values)
 
     async def emit(self, data: EventData) -> None:
+        await self.require_ownership()
         await self._bus.emit(data, cause=self.event.id, ordinal=f"{self.stage}:{self._emitted[data.TYPE]}")
         self._emitted[data.TYPE] += 1
 
     async def log(self, message: str, level: Level = "INFO", **facts: Any) -> None:
         """Add a line to the submission's log. A line that an earlier attempt wrote is not written again."""
         line = StageProgress(**self.event.data.same_run(), stage=self.stage, message=message, level=level, **facts)
+        await self.require_ownership()
         await self._bus.emit(line, cause=self.event.id, ordinal=f"{self.stage}:{message}")
 
-    async def claim(self, sequence: int) -> bool:
-        """Whether the message at `sequence` is the one to work on. Of two copies of an event, the first is.
+    async def claim(self, sequence: int, delivery: int = 1) -> bool:
+        """Become the job's owner, if the message at `sequence` is the one to work on.
 
-        A redo takes the work over, unless someone has touched it since the redo was sent.
+        Of two copies of an event, the first is. A redo takes the work over, unless someone has touched it since the
+        redo was sent. Raises JobLost if a later delivery of the same message is being worked on.
         """
         sent = self.event.time.timestamp()
         is_redo = bool(self.event.redoof)
@@ -94,14 +112,38 @@ class Job:
 
         def take(entry: LedgerEntry | None) -> LedgerEntry:
             if entry is None:
-                return LedgerEntry(sequence=sequence, touched=now)
-            if is_redo and entry.sequence != sequence and entry.touched < sent:
-                return LedgerEntry(sequence=sequence, touched=now, saved=entry.saved)
-            return entry
+                entry = LedgerEntry(sequence=sequence, touched=now)
+            elif is_redo and entry.sequence != sequence and entry.touched < sent:
+                entry = LedgerEntry(sequence=sequence, touched=now, saved=entry.saved)
+            elif entry.sequence != sequence or entry.done:
+                return entry
+            elif entry.running and entry.delivery > delivery:
+                raise JobLost  # This delivery lay in a socket while the worker was paused.
+            return entry.model_copy(update={"owner": self._owner, "delivery": delivery})
 
         self.entry = await self._ledger.change(self.key, take)
-        return self.entry.sequence == sequence and not self.entry.done
+        return self.entry.owner == self._owner
 
     async def record(self, **changes: Any) -> None:
-        self.entry = self.entry.model_copy(update=changes | {"touched": time.time()})
-        await self._ledger.put(self.key, self.entry)
+        """Change the ledger's entry by compare-and-set, or raise JobLost."""
+
+        def apply_changes(stored: LedgerEntry | None) -> LedgerEntry:
+            return self._owned(stored).model_copy(update=changes | {"touched": time.time()})
+
+        self.entry = await self._ledger.change(self.key, apply_changes)
+
+    async def require_ownership(self) -> None:
+        """Raise JobLost if the job has gone to another worker. Call it before a step that could undo that one's work."""
+        self._owned(await self._ledger.get(self.key))
+
+    async def watch_ownership(self) -> NoReturn:
+        """Raise JobLost soon after the job has gone. An outage alone stops nothing, since nobody can claim in one."""
+        while True:
+            await asyncio.sleep(OWNERSHIP_CHECK_SECONDS)
+            with suppress(TransientError):
+                await self.require_ownership()
+
+    def _owned(self, stored: LedgerEntry | None) -> LedgerEntry:
+        if stored is None or stored.owner != self._owner:
+            raise JobLost
+        return stored

@@ -1,7 +1,8 @@
 """Delivers events to a service's handlers, at least once, and settles every message.
 
 A message is acknowledged only when its work is done, has failed for good, or is no longer wanted. While the work runs,
-heartbeats keep it from other workers. On shutdown it is handed back at once.
+heartbeats keep it from other workers. On shutdown it is handed back at once. If the heartbeats stop and the message
+goes to another worker, that one takes the job in the ledger by compare-and-set, and the first stops when it comes back.
 """
 
 import asyncio
@@ -27,7 +28,7 @@ from tiltyard_bus.buckets import Bucket
 from tiltyard_bus.connection import Bus, nats_errors
 from tiltyard_bus.ended_runs import EndedRuns
 from tiltyard_bus.heartbeats import send_heartbeat
-from tiltyard_bus.jobs import Job, LedgerEntry, Reaction, ledger_sequence
+from tiltyard_bus.jobs import Job, JobLost, LedgerEntry, Reaction, ledger_sequence
 from tiltyard_bus.messages import DeadLetter, StoredMessage
 from tiltyard_bus.redo import decode_any
 from tiltyard_bus.streams import stream_of
@@ -40,6 +41,11 @@ log = structlog.get_logger()
 async def _raw_bytes(message: StreamMessage[Any]) -> bytes:
     """Leaves decoding to us. FastStream's would hold an invalid message back, to be redelivered for ever."""
     return bytes(message.body)
+
+
+async def _settle(message: Msg, retry_in: float | None) -> None:
+    with suppress(TransientError), nats_errors():
+        await (message.ack() if retry_in is None else message.nak(delay=retry_in))
 
 
 @dataclass(frozen=True)
@@ -168,15 +174,19 @@ class Runner:
         await cancel_and_wait(*self._working.values())
 
     async def _deliver(self, durable: _Durable, message: Msg) -> None:
-        retry_in: float | None = 0
         try:
             retry_in = await self._work(durable, message)
+        except JobLost:
+            # An ack would drop the message if the new owner died, and a nak would take it away from that one.
+            log.warning("Another worker has taken this job over, so this one has stopped", subject=message.subject)
+            return
+        except asyncio.CancelledError:
+            await _settle(message, retry_in=0)
+            raise
         except Exception as error:
             log.warning("Cannot settle a message; it will come again", error=one_line(error))
             retry_in = self._policy.first_delay
-        finally:
-            with suppress(TransientError), nats_errors():
-                await (message.ack() if retry_in is None else message.nak(delay=retry_in))
+        await _settle(message, retry_in)
 
     async def _work(self, durable: _Durable, raw: Msg) -> float | None:
         """Makes one attempt at a message. Returns the seconds until the next, or None when there will be none."""
@@ -194,7 +204,7 @@ class Runner:
 
         async def work() -> None:
             nonlocal outcome
-            if await job.claim(ledger_sequence(message)):
+            if await job.claim(ledger_sequence(message), raw.metadata.num_delivered):
                 outcome = await self._attempt(reaction, job, message)
 
         with structlog.contextvars.bound_contextvars(submission_id=event.data.submission_id):

@@ -2,70 +2,18 @@
 
 import asyncio
 import json
-from contextlib import asynccontextmanager
 
 import pytest
 
 from tests.support.installation import bodies, stored
 from tests.support.waiting import eventually
+from tests.support.workers import DURABLE, Handler, deployed, settled, worker
 from tiltyard.errors import PermanentError, TransientError
-from tiltyard.events import ServiceReady, StressPassed, SubmissionDeployed, new_event
+from tiltyard.events import ServiceReady, SubmissionDeployed, new_event
 from tiltyard.records import Stage
-from tiltyard.retrying import RetryPolicy
-from tiltyard_bus import Bus, Reaction, Runner
+from tiltyard_bus import Bus, Reaction
 from tiltyard_bus.ended_runs import EndedRuns
 from tiltyard_bus.streams import DEAD_LETTERS, LIFE_CYCLE
-from tiltyard_tasks import cancel_and_wait
-
-DURABLE = "worker-submission-deployed"
-
-
-def deployed(name="a_v1", run=1):
-    return SubmissionDeployed(submission_id=name, run=run)
-
-
-@asynccontextmanager
-async def worker(url, handler, *more, attempts=3, delay=0.02, ack_wait=30, **options):
-    reactions = [Reaction(SubmissionDeployed, Stage.STRESS, handler, **options), *more]
-    async with Bus.connect(url, "worker") as bus:
-        started = asyncio.Event()
-        task = asyncio.create_task(Runner(bus, reactions, RetryPolicy(attempts, delay), ack_wait).run(started.set))
-        try:
-            await eventually(lambda: started.is_set() or (task.done() and task.result()))
-            yield bus
-        finally:
-            await cancel_and_wait(task)
-
-
-async def settled(bus):
-    async def nothing_pending():
-        info = await bus.jetstream.consumer_info(LIFE_CYCLE.name, DURABLE)
-        return info if not info.num_pending and not info.num_ack_pending else None
-
-    return await eventually(nothing_pending, timeout=20)
-
-
-class Handler:
-    """Raises the given errors in turn, then waits for `go`, then succeeds."""
-
-    def __init__(self, *errors, blocked=False):
-        self.errors = list(errors)
-        self.calls = []
-        self.cancelled = 0
-        self.go = asyncio.Event()
-        if not blocked:
-            self.go.set()
-
-    async def __call__(self, data, job):
-        self.calls.append(data)
-        if self.errors:
-            raise self.errors.pop(0)
-        try:
-            await self.go.wait()
-        except asyncio.CancelledError:
-            self.cancelled += 1
-            raise
-        await job.emit(StressPassed(**data.same_run(), rounds=[]))
 
 
 async def test_an_exception_is_retried_with_growing_delays_and_one_plain_line_each(bus, nats_url):
