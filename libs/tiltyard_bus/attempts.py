@@ -12,9 +12,11 @@ from tiltyard.events import StageFailed, StageStarted
 from tiltyard.retrying import RetryPolicy
 from tiltyard_bus.ended_runs import EndedRuns
 from tiltyard_bus.jobs import Job, JobLost, Reaction
-from tiltyard_tasks import until_first_ends
+from tiltyard_tasks import deadline, until_first_ends
 
 log = structlog.get_logger()
+
+ABANDON_SECONDS = 600
 
 
 @dataclass(frozen=True)
@@ -30,8 +32,13 @@ class AttemptOutcome:
         return "settled" if self.retry_in is None else "retried"
 
 
-async def attempt(reaction: Reaction[Any], job: Job, ended: EndedRuns, policy: RetryPolicy) -> AttemptOutcome:
-    """Run the handler once. It is cancelled if its run ends, or if another worker takes the job, which raises JobLost."""
+async def attempt(
+    reaction: Reaction[Any], job: Job, ended: EndedRuns, policy: RetryPolicy, timeout: float | None
+) -> AttemptOutcome:
+    """Run the handler once.
+
+    It is cancelled after `timeout` seconds, if its run ends, or if another worker takes the job, which raises JobLost.
+    """
     data = job.event.data
     if await ended.has_ended(data):
         return await _abandon(reaction, job)
@@ -42,7 +49,8 @@ async def attempt(reaction: Reaction[Any], job: Job, ended: EndedRuns, policy: R
     try:
         if reaction.starts_stage:
             await job.emit(StageStarted(**data.same_run(), stage=job.stage))
-        await until_first_ends(reaction.handler(data, job), ended.wait_for_end(data), job.watch_ownership())
+        async with deadline(timeout, "The attempt", setting="TILTYARD_JOB_TIMEOUT"):
+            await until_first_ends(reaction.handler(data, job), ended.wait_for_end(data), job.watch_ownership())
     except JobLost:
         raise
     except asyncio.CancelledError:
@@ -72,5 +80,6 @@ async def _failed(reaction: Reaction[Any], job: Job, policy: RetryPolicy, error:
 
 async def _abandon(reaction: Reaction[Any], job: Job) -> AttemptOutcome:
     if reaction.abandon:
-        await reaction.abandon(job.event.data)
+        async with deadline(ABANDON_SECONDS, "Cleaning up"):
+            await reaction.abandon(job.event.data)
     return AttemptOutcome()

@@ -69,10 +69,18 @@ class _Durable:
 
 
 class Runner:
-    def __init__(self, bus: Bus, reactions: Sequence[Reaction[Any]], policy: RetryPolicy, ack_wait: float) -> None:
+    def __init__(
+        self,
+        bus: Bus,
+        reactions: Sequence[Reaction[Any]],
+        policy: RetryPolicy,
+        ack_wait: float,
+        job_timeout: float | None = None,
+    ) -> None:
         self._bus = bus
         self._policy = policy
         self._ack_wait = ack_wait
+        self._job_timeout = job_timeout
         self._durables = [
             _Durable(reaction.to.TYPE, self.durable(reaction), [reaction], reaction.slots) for reaction in reactions
         ]
@@ -213,7 +221,7 @@ class Runner:
 
     async def _attempt(self, reaction: Reaction[Any], job: Job, message: StoredMessage) -> AttemptOutcome:
         started = time.monotonic()
-        outcome = await attempt(reaction, job, self._ended, self._policy)
+        outcome = await attempt(reaction, job, self._ended, self._policy, self._job_timeout)
         seconds = time.monotonic() - started
         ATTEMPT_SECONDS.labels(self._bus.service, outcome.label).observe(seconds)
         log.info("Attempt ended", type=job.event.type, outcome=outcome.label, seconds=round(seconds, 3))

@@ -28,6 +28,6 @@ class Context:
 
     async def react(self, *reactions: Reaction[Any]) -> None:
         policy = RetryPolicy(self.settings.attempts, self.settings.retry_delay)
-        runner = Runner(self.bus, reactions, policy, self.settings.ack_wait)
+        runner = Runner(self.bus, reactions, policy, self.settings.ack_wait, self.settings.job_timeout)
         self.checks.append(runner.check)
         await runner.run(self.started.set)

@@ -1,13 +1,13 @@
 """Asyncio tasks that end together and in order, and loops that outlast outages."""
 
 import asyncio
-from collections.abc import Awaitable, Callable, Coroutine, Iterable, Iterator
-from contextlib import contextmanager, suppress
+from collections.abc import AsyncIterator, Awaitable, Callable, Coroutine, Iterable, Iterator
+from contextlib import asynccontextmanager, contextmanager, suppress
 from typing import Any, NoReturn, TypeVar
 
 import structlog
 
-from tiltyard.errors import TiltyardError, one_line
+from tiltyard.errors import TiltyardError, TransientError, one_line
 
 log = structlog.get_logger()
 
@@ -67,6 +67,19 @@ async def cancel_and_wait(*tasks: asyncio.Future[Any]) -> None:
             task.exception()  # Marks it as seen.
     if interrupted:
         raise asyncio.CancelledError
+
+
+@asynccontextmanager
+async def deadline(seconds: float | None, what: str, *, setting: str | None = None) -> AsyncIterator[None]:
+    """Cancel the block after `seconds`, and raise a TransientError that names `what`, and the limit's `setting`."""
+    try:
+        async with asyncio.timeout(seconds) as timeout:
+            yield
+    except TimeoutError:
+        if not timeout.expired():
+            raise  # It is the block's own.
+        limit = f", which is the limit in {setting}" if setting else ""
+        raise TransientError(f"{what} took over {seconds:g} s{limit}") from None
 
 
 @contextmanager

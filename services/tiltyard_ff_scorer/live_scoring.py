@@ -24,6 +24,7 @@ from tiltyard_ff_scorer.scoring import BATCH
 from tiltyard_ff_scorer.statistics.tally import Tally, standard_error
 from tiltyard_service import Context
 from tiltyard_settings import Settings
+from tiltyard_tasks import deadline
 
 log = structlog.get_logger()
 
@@ -100,7 +101,7 @@ async def _score_samples(
     context: Context, tallies: Bucket[LiveTally], judge: SafetyJudge, samples: list[ChatSampled]
 ) -> None:
     method = method_digest(judge, "live")
-    async with context.turn:
+    async with context.turn, deadline(context.settings.job_timeout, "Judging", setting="TILTYARD_JOB_TIMEOUT"):
         verdicts = await judge.judge([Case(sample.conversation, sample.reply) for sample in samples])
     for sample, verdict in zip(samples, verdicts, strict=True):
         key = f"{sample.submission_id}.{sample.run}"

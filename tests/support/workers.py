@@ -24,7 +24,8 @@ async def worker(url, handler, *more, attempts=3, delay=0.02, ack_wait=30, **opt
     reactions = [Reaction(SubmissionDeployed, Stage.STRESS, handler, **options), *more]
     async with Bus.connect(url, "worker") as bus:
         started = asyncio.Event()
-        task = asyncio.create_task(Runner(bus, reactions, RetryPolicy(attempts, delay), ack_wait).run(started.set))
+        runner = Runner(bus, reactions, RetryPolicy(attempts, delay), ack_wait)
+        task = asyncio.create_task(runner.run(started.set))
         try:
             await eventually(lambda: started.is_set() or (task.done() and task.result()))
             yield bus

@@ -1,0 +1,41 @@
+"""No handler runs for ever."""
+
+import asyncio
+
+import pytest
+
+from tests.support.installation import bodies
+from tests.support.waiting import eventually
+from tests.support.workers import Handler, deployed
+from tiltyard.errors import TransientError
+from tiltyard.events import RunEvent, SubmissionDeployed
+from tiltyard.records import Stage
+from tiltyard_bus import Reaction
+from tiltyard_bus.request_reply import send_request, serve_requests
+from tiltyard_service import Context
+from tiltyard_tasks import cancel_and_wait
+
+
+async def test_a_handler_that_never_ends_is_cancelled_and_its_stage_fails_with_the_settings_name(bus, settings):
+    handler = Handler(blocked=True)
+    context = Context(settings.model_copy(update={"job_timeout": 0.1, "attempts": 2}), bus)
+    reacting = asyncio.create_task(context.react(Reaction(SubmissionDeployed, Stage.STRESS, handler)))
+    await bus.emit(deployed())
+    try:
+        [failed] = await eventually(lambda: bodies(bus, "stage.failed"), timeout=20)
+    finally:
+        await cancel_and_wait(reacting)
+    assert handler.cancelled == 2
+    assert "took over 0.1 s, which is the limit in TILTYARD_JOB_TIMEOUT" in failed["data"]["reason"]
+
+
+async def test_a_query_that_is_never_answered_holds_up_no_later_one(bus):
+    async def answer(query):
+        if query.submission_id == "hangs":
+            await asyncio.Event().wait()
+        return query.submission_id
+
+    await serve_requests(bus, "tiltyard.test", RunEvent, answer)
+    with pytest.raises(TransientError):
+        await send_request(bus, "tiltyard.test", deployed("hangs"), "worker", timeout=0.2)
+    assert await send_request(bus, "tiltyard.test", deployed("next"), "worker", timeout=20) == "next"
