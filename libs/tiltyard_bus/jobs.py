@@ -133,7 +133,7 @@ class Job:
         self.entry = await self._ledger.change(self.key, apply_changes)
 
     async def require_ownership(self) -> None:
-        """Raise JobLost if the job has gone to another worker. Call it before a step that could undo that one's work."""
+        """Raise JobLost if the job has gone to another worker. Call it before a step that could undo its work."""
         self._owned(await self._ledger.get(self.key))
 
     async def watch_ownership(self) -> NoReturn:
