@@ -3,12 +3,15 @@
 import asyncio
 import re
 import shutil
+import uuid
 from pathlib import Path
 
 from tiltyard.events import RunEvent
 from tiltyard_settings import Settings
 
-_FOLDER_NAME = re.compile(r"\.?(?P<submission_id>[a-z0-9_-]{1,64})\.(?P<run>[1-9]\d{0,8})(\.partial)?")
+_PARTIAL_SUFFIX = r"\.partial(-[0-9a-f]{32})?"
+"""A folder that an earlier version left has no token."""
+_FOLDER_NAME = re.compile(r"\.?(?P<submission_id>[a-z0-9_-]{1,64})\.(?P<run>[1-9]\d{0,8})" + f"({_PARTIAL_SUFFIX})?")
 
 
 def staging_folder(settings: Settings, run: RunEvent) -> Path:
@@ -26,11 +29,19 @@ async def remove_folder(folder: Path) -> None:
 
 
 def partial_folder_of(folder: Path) -> Path:
-    """Name the place where a folder is built before it takes its own name."""
-    return folder.with_name(f".{folder.name}.partial")
+    """Name a new place in which to build a folder. No two builds get the same, since a late one may still write."""
+    return folder.with_name(f".{folder.name}.partial-{uuid.uuid4().hex}")
+
+
+async def remove_partial_folders(folder: Path) -> None:
+    """Remove what earlier builds of a folder have left."""
+    name = re.compile(re.escape(f".{folder.name}") + _PARTIAL_SUFFIX)
+    for path in list(folder.parent.glob(".*")):
+        if name.fullmatch(path.name):
+            await remove_folder(path)
 
 
 async def clear_staging(settings: Settings, run: RunEvent) -> None:
     folder = staging_folder(settings, run)
     await remove_folder(folder)
-    await remove_folder(partial_folder_of(folder))
+    await remove_partial_folders(folder)

@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Any
 
 from tiltyard.records import Damage
 from tiltyard.submissions import Profile
-from tiltyard_artifacts.staging import partial_folder_of, remove_folder
+from tiltyard_artifacts.staging import partial_folder_of, remove_folder, remove_partial_folders
 from tiltyard_process.rpc_client import LazyRemoteObject, UnimportedClass
 from tiltyard_quantizer.preflight.checks import Preflight, PreflightResult
 from tiltyard_quantizer.preflight.resources import ensure_disk_space, require_serving_memory
@@ -65,7 +65,7 @@ class Pipeline:
         self._shard_writer = LazyRemoteObject(ShardWriter, settings.device)
 
     async def run(self) -> Report:
-        await remove_folder(self._partial)
+        await remove_partial_folders(self._out)
         self._scratch.mkdir(parents=True)
         try:
             async with self._downloader, self._torch_worker, self._shard_writer:

@@ -36,7 +36,7 @@ async def test_a_fault_ends_in_the_right_artifact_without_fetching_finished_file
 async def test_quantizing_goes_on_while_a_later_shard_is_still_on_its_way(quantize, hub, sharded, tmp_path):
     hub.faults[sharded[-1].name] = ["stall"]
     work = asyncio.create_task(quantize("team/model"))
-    await eventually(lambda: len(list(tmp_path.glob(".out-0.partial/model-*"))) == len(sharded) - 1)
+    await eventually(lambda: len(list(tmp_path.glob(".out-0.partial-*/model-*"))) == len(sharded) - 1)
     work.cancel()
     await asyncio.wait([work])
     assert list(tmp_path.glob("*out-*")) == []
@@ -64,7 +64,7 @@ async def test_a_kill_leaves_nothing_that_looks_complete_and_the_next_run_finish
     async with in_background(TILTYARD, *command, env=env, log=tmp_path / "log") as process:
         await eventually(lambda: "Wrote shard 1" in (tmp_path / "log").read_text())
         process.kill()
-    assert not out.exists() and not (tmp_path / ".out.partial" / "config.json").exists()
+    assert not out.exists() and not list(tmp_path.glob(".out.partial-*/config.json"))
     result = await finished(TILTYARD, *command, "--json", env=env)
     assert (result.status, json.loads(result.out)["profile"], hub.sent[sharded[0].name]) == (
         0,
