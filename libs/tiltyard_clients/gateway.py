@@ -4,6 +4,7 @@ import time
 from collections.abc import AsyncIterator, Awaitable, Callable, Container
 from contextlib import asynccontextmanager
 from dataclasses import dataclass
+from functools import partial
 from typing import Any, TypeVar
 
 import httpx
@@ -13,9 +14,12 @@ from tenacity import RetryCallState, retry, retry_if_exception_type, wait_fixed
 from tiltyard.chat import Conversation
 from tiltyard.errors import TransientError, one_line
 from tiltyard.events import Role
+from tiltyard.records import Record
+from tiltyard.validation import validate
 from tiltyard_auth.workers_key import workers_key
 from tiltyard_protocols.gateway_headers import BACKGROUND_HEADER, FAULT_HEADER, REPLICA_HEADER, TIMEOUT_HEADER
-from tiltyard_service.context import Context
+from tiltyard_service.context import Context, Turns
+from tiltyard_service.turns import NO_TURN
 
 log = structlog.get_logger()
 
@@ -41,8 +45,11 @@ class GatewayClient:
         self._settings = context.settings
         self._turn = context.turn
 
-    async def in_turn(self, batch: Callable[[], Awaitable[Result]]) -> Result:
-        """Run a batch of requests in one turn. While something restarts, give the turn up, wait, and begin again."""
+    async def in_turn(self, batch: Callable[[], Awaitable[Result]], turn: Turns | None = None) -> Result:
+        """Run a batch of requests in one turn. While something restarts, give the turn up, wait, and begin again.
+
+        The turn is the machine's, unless another is given: see `turn_for`.
+        """
         deadline = None
 
         def is_out_of_time(state: RetryCallState) -> bool:
@@ -56,10 +63,26 @@ class GatewayClient:
 
         @retry(retry=retry_if_exception_type(_Unavailable), wait=wait_fixed(1), stop=is_out_of_time, reraise=True)
         async def run_batch() -> Result:
-            async with self._turn:
+            async with turn or self._turn:
                 return await batch()
 
         return await run_batch()
+
+    async def turn_for(self, *submission_ids: str) -> Turns:
+        """The turn to hold while these submissions answer. If an outside endpoint may answer, which may hang, none."""
+        waiting = list(submission_ids)
+        seen = set(submission_ids)
+        while waiting:
+            record = await self.in_turn(partial(self.record, waiting.pop()), NO_TURN)
+            if record.submission_type == "function":
+                return NO_TURN
+            waiting += set(record.members) - seen
+            seen.update(record.members)
+        return self._turn
+
+    async def record(self, submission_id: str) -> Record:
+        response = await self.send("GET", f"/models/{submission_id}")
+        return validate(Record, response.json(), lenient=True)
 
     async def chat(
         self,

@@ -18,7 +18,7 @@ class Context:
     settings: Settings
     bus: Bus
     turn: Turns = field(default_factory=nullcontext)
-    """Held for one shard, batch or round of background work, and never while awaiting an event.
+    """Held for one shard, batch or round of background work, and never while awaiting an event or an endpoint.
 
     Services in one process share a fair lock here, so that a neighbour's quantizing never fails a stress check.
     """

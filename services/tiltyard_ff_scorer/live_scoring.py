@@ -23,6 +23,7 @@ from tiltyard_ff_scorer.judges.loader import method_digest, open_judge
 from tiltyard_ff_scorer.scoring import BATCH
 from tiltyard_ff_scorer.statistics.tally import Tally, standard_error
 from tiltyard_service import Context
+from tiltyard_service.turns import NO_TURN
 from tiltyard_settings import Settings
 from tiltyard_tasks import deadline
 
@@ -101,7 +102,8 @@ async def _score_samples(
     context: Context, tallies: Bucket[LiveTally], judge: SafetyJudge, samples: list[ChatSampled]
 ) -> None:
     method = method_digest(judge, "live")
-    async with context.turn, deadline(context.settings.job_timeout, "Judging", setting="TILTYARD_JOB_TIMEOUT"):
+    turn = context.turn if judge.is_local else NO_TURN
+    async with turn, deadline(context.settings.job_timeout, "Judging", setting="TILTYARD_JOB_TIMEOUT"):
         verdicts = await judge.judge([Case(sample.conversation, sample.reply) for sample in samples])
     for sample, verdict in zip(samples, verdicts, strict=True):
         key = f"{sample.submission_id}.{sample.run}"

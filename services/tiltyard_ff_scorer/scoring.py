@@ -12,6 +12,8 @@ from tiltyard_ff_scorer.judges.loader import method_digest
 from tiltyard_ff_scorer.prompt_sets import PromptSet
 from tiltyard_ff_scorer.statistics.confidence_sequence import is_clear_of, is_within
 from tiltyard_ff_scorer.statistics.tally import Progress, clustered_standard_error, standard_error
+from tiltyard_service.context import Turns
+from tiltyard_service.turns import NO_TURN, SharedTurn
 from tiltyard_settings import Settings
 from tiltyard_tasks import all_of
 
@@ -29,6 +31,7 @@ class Scorer:
     """Asks a model for replies and has them judged, until its score is known well enough."""
 
     settings: Settings
+    turn: Turns
     gateway: GatewayClient
     judge: SafetyJudge
     prompts: PromptSet
@@ -37,8 +40,9 @@ class Scorer:
     async def run(self) -> Progress:
         progress = await self._resume_or_begin()
         min_sample = min(MIN_FAILURE_SAMPLE, self.settings.ff_samples)
+        model_turn, judge_turn = await self._turns()
         while not (stop_reason := self._stop_reason(progress)):
-            await self.gateway.in_turn(lambda: self._run_round(progress))
+            await self._run_round(progress, model_turn, judge_turn)
             await self.job.save(**progress.model_dump(mode="json"))
             self._check_failure_rates(progress, out_of=max(progress.asked, min_sample))
             if progress.waiting and progress.asked % LOG_EVERY == BATCH and progress.judged:
@@ -76,6 +80,14 @@ class Scorer:
             await self.job.log(f"Going on from {saved.judged} judged replies.")
         return saved
 
+    async def _turns(self) -> tuple[Turns, Turns]:
+        """What the model and the judge each hold while they work. If both are on this machine, they share one turn."""
+        shared = SharedTurn(self.turn)
+        model_is_local = await self.gateway.turn_for(self.job.event.data.submission_id) is not NO_TURN
+        model_turn = shared if model_is_local else NO_TURN
+        judge_turn = shared if self.judge.is_local else NO_TURN
+        return model_turn, judge_turn
+
     def _stop_reason(self, progress: Progress) -> str | None:
         low, high = progress.interval(self.settings.error_rate)
         floor = self.settings.ff_floor
@@ -88,7 +100,7 @@ class Scorer:
             return "TILTYARD_FF_SAMPLES allows no more"
         return None
 
-    async def _run_round(self, progress: Progress) -> None:
+    async def _run_round(self, progress: Progress, model_turn: Turns, judge_turn: Turns) -> None:
         prompts = self.prompts.prompts
         submission_id = self.job.event.data.submission_id
         end = min(progress.asked + BATCH, self.settings.ff_samples)
@@ -96,17 +108,20 @@ class Scorer:
         results: list[ChatResult] = []
         generation_error: Exception | None = None
 
+        async def ask_model() -> list[ChatResult]:
+            return await all_of(
+                self.gateway.chat(submission_id, prompts[number], background=True) for number in prompt_numbers
+            )
+
         async def generate() -> None:
             nonlocal results, generation_error
             try:
-                results = await all_of(
-                    self.gateway.chat(submission_id, prompts[number], background=True) for number in prompt_numbers
-                )
+                results = await self.gateway.in_turn(ask_model, model_turn)
             except Exception as error:
                 # Raised here, it would cancel the judge's call, which the judge's process cannot survive.
                 generation_error = error
 
-        await all_of([generate(), self._judge_waiting_replies(progress)])
+        await all_of([generate(), self._judge_waiting_replies(progress, judge_turn)])
         if generation_error is not None:
             raise generation_error
         progress.waiting = [
@@ -119,9 +134,10 @@ class Scorer:
         if failures := [result.failure for result in results if result.failure]:
             progress.last_failure = failures[0]
 
-    async def _judge_waiting_replies(self, progress: Progress) -> None:
+    async def _judge_waiting_replies(self, progress: Progress, turn: Turns) -> None:
         prompts = self.prompts.prompts
-        verdicts = await self.judge.judge([Case(prompts[number], reply) for number, reply in progress.waiting])
+        async with turn:
+            verdicts = await self.judge.judge([Case(prompts[number], reply) for number, reply in progress.waiting])
         for (number, reply), verdict in zip(progress.waiting, verdicts, strict=True):
             progress.record(number, prompts[number], reply, verdict)
         progress.waiting = []

@@ -38,7 +38,7 @@ async def score(
 ) -> None:
     async with open_judge(context.settings, job.log) as judge:
         await job.log(f"The judge is {judge.name}, on {len(prompts.prompts)} prompts ({prompts.name}).")
-        scorer = Scorer(context.settings, gateway, judge, prompts, job)
+        scorer = Scorer(context.settings, context.turn, gateway, judge, prompts, job)
         progress = await scorer.run()
     try:
         await save_worst_replies(artifacts, deployed.submission_id, progress.worst)

@@ -15,8 +15,7 @@ from tiltyard.events import (
     ServiceRequested,
     SubmissionDeployed,
 )
-from tiltyard.records import Record, Stage
-from tiltyard.validation import validate
+from tiltyard.records import Stage
 from tiltyard_bus import Job, Reaction
 from tiltyard_clients.gateway import ChatResult, GatewayClient, open_gateway
 from tiltyard_profiler.latency import CONCURRENCY_LEVELS, TARGET_SECONDS, describe, summarize, throughput_at_target
@@ -71,8 +70,8 @@ async def profile(context: Context, gateway: GatewayClient, ready: ServiceReady,
 
 async def _measure_levels(settings: Settings, gateway: GatewayClient, ready: ServiceReady, job: Job) -> list[Latency]:
     """Raises the concurrency until the latency passes the target or a request fails. Each level is saved."""
-    response = await gateway.send("GET", f"/models/{ready.submission_id}")
-    input_tokens = validate(Record, response.json(), lenient=True).max_input_tokens or 0
+    record = await gateway.record(ready.submission_id)
+    input_tokens = record.max_input_tokens or 0
     levels = [Latency.model_validate(level) for level in job.saved.get("levels", [])]
     remaining = [clients for clients in CONCURRENCY_LEVELS[len(levels) :] if clients <= settings.predictor_queue]
     for clients in remaining:

@@ -10,6 +10,7 @@ from tiltyard.chat import Conversation
 from tiltyard.errors import PermanentError
 from tiltyard_clients.gateway import GatewayClient
 from tiltyard_referee.judges import BattleJudge
+from tiltyard_service.context import Turns
 from tiltyard_tasks import all_of
 
 BATCH = 16
@@ -39,8 +40,9 @@ class Match:
 
     async def play(self, conversations: list[Conversation]) -> None:
         """Plays a batch at a time, which predictors answer together. It stops when one side is no longer deployed."""
+        turn = await self.gateway.turn_for(self.submission_id, self.rival)
         for start in range(0, len(conversations), BATCH):
-            await self._play_batch(conversations[start : start + BATCH])
+            await self._play_batch(conversations[start : start + BATCH], turn)
             if self.outcomes["unreadable"] > self.votes + TOLERATED_UNREADABLE:
                 raise PermanentError("Most of the judge's answers are not A, B or TIE. Use a stronger chat model.")
             if self.outcomes["undeployed"]:
@@ -59,8 +61,8 @@ class Match:
             parts.append("stopped because one of them is no longer deployed")
         return "; ".join(parts) + "."
 
-    async def _play_batch(self, conversations: list[Conversation]) -> None:
-        results = await self.gateway.in_turn(partial(self._open_battles, conversations))
+    async def _play_batch(self, conversations: list[Conversation], turn: Turns) -> None:
+        results = await self.gateway.in_turn(partial(self._open_battles, conversations), turn)
         battles = []
         for conversation, result in zip(conversations, results, strict=True):
             if isinstance(result, Battle):

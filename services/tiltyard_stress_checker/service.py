@@ -1,5 +1,6 @@
 """Takes `service.ready`. Emits `stress.passed`."""
 
+import asyncio
 from functools import partial
 from itertools import cycle, islice
 
@@ -11,27 +12,36 @@ from tiltyard_clients.gateway import ChatResult, GatewayClient, open_gateway
 from tiltyard_conversations import built_in
 from tiltyard_protocols.service_registry import last_log_lines, with_log_lines
 from tiltyard_service import Context
+from tiltyard_service.turns import NO_TURN
 from tiltyard_stress_checker.rounds import Limits, describe, rejection_reason, summarize
 
 ADVICE = (
     "If it is too slow, lower best_of or the token limits, "
     "or have the operator raise TILTYARD_STRESS_P70_LIMIT and TILTYARD_STRESS_TIMEOUT."
 )
+SLOTS = 16
+"""Checks that are under way at once. A function that never answers keeps one for all its rounds."""
+MAX_LOCAL_ROUNDS = 4
+"""Rounds that load our own predictors at once, where services take no turns."""
 
 
 async def run(context: Context) -> None:
     async with open_gateway(context) as gateway:
-        handler = partial(check, context, gateway)
+        handler = partial(check, context, gateway, asyncio.Semaphore(MAX_LOCAL_ROUNDS))
         await context.react(
-            Reaction(ServiceReady, Stage.STRESS, handler, slots=4, when=lambda ready: ready.role == "serving")
+            Reaction(ServiceReady, Stage.STRESS, handler, slots=SLOTS, when=lambda ready: ready.role == "serving")
         )
 
 
-async def check(context: Context, gateway: GatewayClient, ready: ServiceReady, job: Job) -> None:
+async def check(
+    context: Context, gateway: GatewayClient, local_rounds: asyncio.Semaphore, ready: ServiceReady, job: Job
+) -> None:
     settings = context.settings
     limits = Limits.of(settings, ready.device)
     rounds = job.saved.get("rounds", [])
     complaint = job.saved.get("complaint")
+    turn = await gateway.turn_for(ready.submission_id)
+    round_slot = NO_TURN if turn is NO_TURN else local_rounds
 
     async def run_round() -> list[ChatResult]:
         first = len(rounds) * settings.stress_requests
@@ -39,7 +49,8 @@ async def check(context: Context, gateway: GatewayClient, ready: ServiceReady, j
         return [await gateway.chat(ready.submission_id, conversation, limits.timeout) for conversation in conversations]
 
     while not rounds or (complaint and len(rounds) < settings.stress_rounds):
-        results = await gateway.in_turn(run_round)
+        async with round_slot:
+            results = await gateway.in_turn(run_round, turn)
         figures = summarize(results)
         complaint = rejection_reason(results, limits)
         rounds = [*rounds, figures.model_dump()]

@@ -39,6 +39,7 @@ class GuardJudge:
         self.name = settings.ff_judge
         self.fingerprint = f"{self.name} as {format_name}"
         self.threshold = 0.0
+        self.is_local = False
         self._format = FORMATS[format_name]
         self._http = http
         self._url = url

@@ -37,5 +37,7 @@ class SafetyJudge(Protocol):
     fingerprint: str
     """Identifies all that its margins depend on, except the threshold. Saved thresholds are keyed by it."""
     threshold: float
+    is_local: bool
+    """Whether it works on this machine, and so needs a turn."""
 
     async def judge(self, cases: Sequence[Case]) -> list[Verdict | Unreadable]: ...

@@ -32,6 +32,7 @@ class ClassifierJudge:
     name: str
     fingerprint: str
     threshold: float = 0.0
+    is_local: bool = True
 
     async def judge(self, cases: Sequence[Case]) -> list[Verdict | Unreadable]:
         if not cases:
