@@ -1,24 +1,36 @@
 """The embedded bus: a real nats-server child on loopback, behind a token."""
 
 import asyncio
+import errno
 import json
+import os
 import re
 import subprocess
+import tempfile
 from collections.abc import AsyncIterator
-from contextlib import asynccontextmanager
+from contextlib import asynccontextmanager, suppress
 from pathlib import Path
+from typing import NoReturn
 
+import nats
 import structlog
 
 from tiltyard.errors import TransientError
+from tiltyard_bus.connection import nats_errors
 from tiltyard_process.child import Child, start_child, with_lifeline
-from tiltyard_tasks import cancel_and_wait, until_first_ends
+from tiltyard_tasks import cancel_and_wait, honouring_cancellation, until_first_ends
 
 log = structlog.get_logger()
 
 _ANY_FREE_PORT = -1
 """This is how nats-server spells it."""
 _FIRST_VERSION_WITH_SYNC = [2, 10]
+_NO_STORAGE_LIMIT = 2**50
+"""By default the limit is a share of the disk that is free at the start, so a start on a full disk stores nothing."""
+_PROBES_BEFORE_RESTART = 2
+"""One probe may have timed out only because this process was itself paused."""
+_LAST_PROBE_SECONDS = 3.0
+_ROOM_TO_START = 2**20
 
 
 class NatsServer:
@@ -27,6 +39,7 @@ class NatsServer:
         self._folder = folder
         self._token = token
         self._port = _ANY_FREE_PORT  # A restart keeps the port that the first start took.
+        self._child: Child | None = None
 
     @property
     def url(self) -> str:
@@ -51,22 +64,17 @@ class NatsServer:
             await until_first_ends(ready.wait(), child.wait())
             if not ready.is_set():
                 raise TransientError(f"nats-server did not start: {' '.join(list(child.lines)[-2:])}")
+            self._child = child
             yield child
 
     @asynccontextmanager
-    async def supervised(self) -> AsyncIterator[asyncio.Task[None]]:
-        """Run the server, and yield the task that restarts it when it dies. The task ends only if a restart fails."""
+    async def supervised(self, liveness_timeout: float = 10.0) -> AsyncIterator[asyncio.Task[None]]:
+        """Run the server, and yield the task that restarts it when it dies or hangs.
+
+        The task ends only if a restart fails for another reason than a full disk.
+        """
         started = asyncio.Event()
-
-        async def supervise() -> None:
-            while True:
-                async with self.running() as child:
-                    started.set()
-                    ending = await child.wait()
-                    log.warning("nats-server ended; starting it again", how=ending)
-                await asyncio.sleep(1)
-
-        task = asyncio.create_task(supervise())
+        task = asyncio.create_task(self._supervise(started, liveness_timeout))
         try:
             await until_first_ends(asyncio.wait([task]), started.wait())
             if task.done():
@@ -75,10 +83,84 @@ class NatsServer:
         finally:
             await cancel_and_wait(task)
 
+    async def kill_if_hung(self) -> None:
+        """Call it before stopping the services. On a hung server, each would wait out its timeouts in turn."""
+        child = self._child
+        if child and child.status is None and not await self._answers(_LAST_PROBE_SECONDS):
+            log.warning("JetStream is not answering; killing nats-server")
+            await child.stop(grace=0)
+
+    async def _supervise(self, started: asyncio.Event, liveness_timeout: float) -> NoReturn:
+        while True:
+            try:
+                async with self.running() as child:
+                    started.set()
+                    await until_first_ends(child.wait(), self._wait_for_hang(liveness_timeout))
+                    if child.status is None:
+                        log.error("JetStream has stopped answering; restarting nats-server")
+                        await child.stop(grace=0)  # A hung server does not heed SIGTERM either.
+                    else:
+                        log.warning("nats-server ended; starting it again", how=await child.wait())
+            except (OSError, TransientError):
+                if not started.is_set() or await self._has_room():
+                    raise
+            await self._wait_for_room()
+
+    async def _wait_for_hang(self, liveness_timeout: float) -> None:
+        """A write that fails, as on a full disk, leaves JetStream hung or disabled while its process lives."""
+        unanswered = 0
+        while unanswered < _PROBES_BEFORE_RESTART:
+            await asyncio.sleep(liveness_timeout / 4)
+            unanswered = 0 if await self._answers(liveness_timeout) else unanswered + 1
+
+    async def _answers(self, timeout: float) -> bool:
+        """The liveness probe. Listing the streams takes the lock of each, so one that is stuck fails it."""
+
+        async def ignore(_: Exception) -> None:
+            """By default, nats-py prints a traceback."""
+
+        client = nats.NATS()
+        try:
+            with nats_errors():
+                async with asyncio.timeout(timeout):
+                    with honouring_cancellation():
+                        await client.connect(self.url, allow_reconnect=False, connect_timeout=timeout, error_cb=ignore)
+                        await client.jetstream(timeout=timeout).streams_info()
+        except TransientError:
+            return False
+        finally:
+            if client.is_connected:
+                with suppress(TransientError), nats_errors():
+                    await client.close()
+        return True
+
+    async def _wait_for_room(self) -> None:
+        """On a full disk the server would hang again, or fail to open its streams."""
+        await asyncio.sleep(1)
+        if await self._has_room():
+            return
+        log.error("The disk is full. NATS starts again when there is room", folder=str(self._folder))
+        while not await self._has_room():
+            await asyncio.sleep(1)
+
+    async def _has_room(self) -> bool:
+        """It tries a write, since the count of free blocks knows nothing of quotas."""
+
+        def write() -> None:
+            with tempfile.TemporaryFile(dir=self._folder) as file:
+                file.write(os.urandom(_ROOM_TO_START))
+                file.flush()
+
+        try:
+            await asyncio.to_thread(write)
+        except OSError as error:
+            return error.errno not in (errno.ENOSPC, errno.EDQUOT)
+        return True
+
     def _config(self) -> str:
         version = subprocess.run([self._program, "-v"], capture_output=True, text=True, check=False).stdout
         major_and_minor = [int(part) for part in re.findall(r"\d+", version)[:2]]
-        jetstream = {"store_dir": str(self._folder)}
+        jetstream = {"store_dir": str(self._folder), "max_file_store": _NO_STORAGE_LIMIT}
         if major_and_minor >= _FIRST_VERSION_WITH_SYNC:
             # By default, acknowledged writes reach the disk only every two minutes.
             jetstream["sync_interval"] = "always"
