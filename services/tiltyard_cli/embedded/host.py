@@ -62,10 +62,12 @@ async def run_services(settings: Settings, names: Collection[str] = SERVICES) ->
         if "gateway" in names:
             listener = stack.enter_context(listen(settings.host, settings.port))
             settings = settings.model_copy(update={"url": url_of(listener)})
+        nats_server = None
         if settings.nats_url:
             nats_url = settings.nats_url.get_secret_value()
         else:
-            nats_url = await _start_nats(stack, installation, settings)
+            nats_server = await _start_nats(stack, installation, settings)
+            nats_url = nats_server.url
         for name in SERVICES:
             if name in names:
                 bus = await stack.enter_async_context(Bus.connect(nats_url, name))
@@ -76,16 +78,18 @@ async def run_services(settings: Settings, names: Collection[str] = SERVICES) ->
             stack.enter_context(connection_file_written(settings, installation.connection))
         else:
             installation.probes = _start_probes(stack, settings, checks)
+        if nats_server:
+            stack.push_async_callback(nats_server.kill_if_hung)  # It is pushed last, so that it runs first.
         yield installation
 
 
-async def _start_nats(stack: AsyncExitStack, installation: Installation, settings: Settings) -> str:
-    """Start the embedded NATS server, and return its URL."""
+async def _start_nats(stack: AsyncExitStack, installation: Installation, settings: Settings) -> NatsServer:
+    """Start the embedded NATS server."""
     program = await find_nats_server(settings.cache_dir, err.print)
     server = NatsServer(program, settings.home / "nats", generated_secret(settings, "nats_token"))
-    supervisor = await stack.enter_async_context(server.supervised())
+    supervisor = await stack.enter_async_context(server.supervised(settings.liveness_timeout))
     installation.tasks.append(supervisor)
-    return server.url
+    return server
 
 
 async def _start_service(
