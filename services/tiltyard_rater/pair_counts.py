@@ -96,6 +96,11 @@ def count_vote(vote: BattleVoted, pair: PairCount, voter: VoterCount, amount: in
     pair.second_characters += amount * second.reply_length
 
 
+def has_negative_count(count: OutcomeCount) -> bool:
+    """No set of votes gives one, and no rating can be fitted to it."""
+    return bool(min(vars(count).values()) < 0)
+
+
 def _outcome(vote: BattleVoted, first_side: Literal["a", "b"]) -> Outcome:
     if vote.winner == "tie":
         return "tie"

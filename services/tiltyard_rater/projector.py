@@ -2,7 +2,7 @@
 
 import json
 from collections.abc import Collection
-from dataclasses import fields
+from dataclasses import dataclass, fields
 from typing import Any, NamedTuple, TypeVar
 
 import structlog
@@ -15,7 +15,7 @@ from tiltyard_bus import Bus
 from tiltyard_bus.messages import DeadLetter, StoredMessage, decode
 from tiltyard_db.database import insert_or_update
 from tiltyard_db.tables import counted_battles, pair_counts, voided_battles, voter_counts
-from tiltyard_rater.pair_counts import Pair, PairCount, VoterCount, count_vote, pair_of
+from tiltyard_rater.pair_counts import Pair, PairCount, VoterCount, count_vote, has_negative_count, pair_of
 
 log = structlog.get_logger()
 
@@ -23,33 +23,92 @@ Count = TypeVar("Count", PairCount, VoterCount)
 PrimaryKey = tuple[Any, ...]
 
 
-class CountChange(NamedTuple):
-    """A vote to add to its pair's counts, or to take out of them."""
+class _VoteEvent(NamedTuple):
+    """A vote, with the message that casts or voids it."""
 
+    message: StoredMessage
+    vote: BattleVoted
     pair: Pair
-    vote: BattleVoted
-    position: int
-    amount: int
+    voids: bool
 
 
-class PositionedVote(NamedTuple):
-    """A vote, with the position in the stream of the message that cast or voided it."""
+@dataclass
+class _Tables:
+    """The rows that one batch may touch."""
 
-    vote: BattleVoted
-    position: int
+    voter_cap: int
+    counted: set[str]
+    voided: set[str]
+    pairs: dict[PrimaryKey, PairCount]
+    voters: dict[PrimaryKey, VoterCount]
+
+    def apply(self, event: _VoteEvent) -> None:
+        """Change the rows, or raise PermanentError and leave them as they were."""
+        battle_id = event.vote.battle_id
+        is_new = battle_id not in self.counted
+        is_newly_voided = event.voids and battle_id not in self.voided
+        if not (is_new or is_newly_voided):
+            return
+        # A void that comes without its vote stands for both, and so changes no count.
+        self._count(event, amount=int(is_new) - int(is_newly_voided))
+        self.counted.add(battle_id)
+        if event.voids:
+            self.voided.add(battle_id)
+
+    def _count(self, event: _VoteEvent, amount: int) -> None:
+        vote = event.vote
+        voter_key = (*event.pair, vote.voter)
+        pair = self.pairs.get(event.pair) or PairCount()
+        voter = self.voters.get(voter_key) or VoterCount(cap=self.voter_cap)
+        count_vote(vote, pair, voter, amount)
+        if has_negative_count(pair) or (vote.voter and has_negative_count(voter)):
+            count_vote(vote, pair, voter, -amount)
+            raise PermanentError(
+                "It would make a count of votes negative. A void must repeat its battle's vote exactly, "
+                "as `tiltyard votes void` does"
+            )
+        pair.position = max(pair.position, event.message.position)
+        self.pairs[event.pair] = pair
+        if vote.voter:
+            self.voters[voter_key] = voter
 
 
 async def apply_votes(
     bus: Bus | None, voter_cap: int, connection: AsyncConnection, messages: list[StoredMessage]
 ) -> None:
-    """Count a batch of the votes' stream. Without a bus, as in a replay, no dead letter is sent."""
-    cast, voided = await _decode_votes(bus, messages)
-    # A void that comes without its vote stands for both.
-    added = await _record_new_battles(connection, counted_battles, cast + voided)
-    removed = await _record_new_battles(connection, voided_battles, voided)
-    changes = [CountChange(pair_of(vote), vote, position, amount=1) for vote, position in added]
-    changes += [CountChange(pair_of(vote), vote, position, amount=-1) for vote, position in removed]
-    await _update_counts(connection, changes, voter_cap)
+    """Count a batch of the votes' stream. Without a bus, as in a replay, no dead letter is sent.
+
+    Messages are applied one by one, in order, so what becomes of each does not depend on where batches begin.
+    """
+    events = []
+    for message in messages:
+        if message.subject in (BattleVoted.TYPE, BattleVoided.TYPE):
+            try:
+                events.append(_decode_vote_event(message))
+            except PermanentError as error:
+                await _dead_letter(bus, message, str(error))
+
+    counted_before = await _known_battles(connection, counted_battles, events)
+    voided_before = await _known_battles(connection, voided_battles, [event for event in events if event.voids])
+    pair_keys = {event.pair for event in events}
+    voter_keys = {(*event.pair, event.vote.voter) for event in events if event.vote.voter}
+    tables = _Tables(
+        voter_cap,
+        counted=set(counted_before),
+        voided=set(voided_before),
+        pairs=await _load(connection, pair_counts, PairCount, pair_keys),
+        voters=await _load(connection, voter_counts, VoterCount, voter_keys),
+    )
+    for event in events:
+        try:
+            tables.apply(event)
+        except PermanentError as error:
+            await _dead_letter(bus, event.message, str(error))
+
+    await _insert_battles(connection, counted_battles, tables.counted - counted_before)
+    await _insert_battles(connection, voided_battles, tables.voided - voided_before)
+    await _save(connection, pair_counts, tables.pairs)
+    await _save(connection, voter_counts, tables.voters)
 
 
 async def all_pairs(connection: AsyncConnection) -> dict[Pair, PairCount]:
@@ -59,59 +118,30 @@ async def all_pairs(connection: AsyncConnection) -> dict[Pair, PairCount]:
     return {Pair(*row[:key_length]): PairCount(*row[key_length:]) for row in rows}
 
 
-async def _decode_votes(
-    bus: Bus | None, messages: list[StoredMessage]
-) -> tuple[list[PositionedVote], list[PositionedVote]]:
-    """Sort a batch into the votes that it casts and those that it voids."""
-    by_type: dict[str, list[PositionedVote]] = {BattleVoted.TYPE: [], BattleVoided.TYPE: []}
-    for message in messages:
-        if message.subject not in by_type:
-            continue
-        try:
-            by_type[message.subject].append(PositionedVote(_decode_vote(message), message.position))
-        except PermanentError as error:
-            if bus:
-                log.error("Dead letter", sequence=message.sequence, cause=str(error))
-                await bus.publish_raw(*DeadLetter.of(message, bus.service, str(error)).as_message())
-    return by_type[BattleVoted.TYPE], by_type[BattleVoided.TYPE]
-
-
-def _decode_vote(message: StoredMessage) -> BattleVoted:
+def _decode_vote_event(message: StoredMessage) -> _VoteEvent:
     data = decode(message).data
     vote = data.vote if isinstance(data, BattleVoided) else data
     if not isinstance(vote, BattleVoted) or vote.a.submission_id == vote.b.submission_id:
         raise PermanentError("A battle needs two different submissions")
-    return vote
+    return _VoteEvent(message, vote, pair_of(vote), voids=isinstance(data, BattleVoided))
 
 
-async def _record_new_battles(
-    connection: AsyncConnection, table: Table, votes: list[PositionedVote]
-) -> list[PositionedVote]:
-    """Insert the battles that `table` does not have yet, and return the first vote on each of them."""
-    if not votes:
-        return []
-    first_votes = {positioned.vote.battle_id: positioned for positioned in reversed(votes)}
-    for known_id in await connection.scalars(select(table.c.battle_id).where(table.c.battle_id.in_(first_votes))):
-        del first_votes[known_id]
-    if first_votes:
-        await connection.execute(insert(table), [{"battle_id": battle_id} for battle_id in first_votes])
-    return list(first_votes.values())
+async def _dead_letter(bus: Bus | None, message: StoredMessage, cause: str) -> None:
+    if bus:
+        log.error("Dead letter", sequence=message.sequence, cause=cause)
+        await bus.publish_raw(*DeadLetter.of(message, bus.service, cause).as_message())
 
 
-async def _update_counts(connection: AsyncConnection, changes: list[CountChange], voter_cap: int) -> None:
-    pair_keys = {change.pair for change in changes}
-    voter_keys = {(*change.pair, change.vote.voter) for change in changes if change.vote.voter}
-    pairs = await _load(connection, pair_counts, PairCount, pair_keys)
-    voters = await _load(connection, voter_counts, VoterCount, voter_keys)
-    for pair, vote, position, amount in changes:
-        pair_count = pairs.setdefault(pair, PairCount())
-        voter_count = VoterCount(cap=voter_cap)
-        if vote.voter:
-            voter_count = voters.setdefault((*pair, vote.voter), voter_count)
-        count_vote(vote, pair_count, voter_count, amount)
-        pair_count.position = max(pair_count.position, position)
-    await _save(connection, pair_counts, pairs)
-    await _save(connection, voter_counts, voters)
+async def _known_battles(connection: AsyncConnection, table: Table, events: list[_VoteEvent]) -> set[str]:
+    if not events:
+        return set()
+    battle_ids = [event.vote.battle_id for event in events]
+    return set(await connection.scalars(select(table.c.battle_id).where(table.c.battle_id.in_(battle_ids))))
+
+
+async def _insert_battles(connection: AsyncConnection, table: Table, battle_ids: set[str]) -> None:
+    if battle_ids:
+        await connection.execute(insert(table), [{"battle_id": battle_id} for battle_id in sorted(battle_ids)])
 
 
 async def _load(

@@ -1,10 +1,12 @@
 """Counts all the votes again, in place. The old ratings stand until the new ones are complete."""
 
 import asyncio
+from dataclasses import fields
 from functools import partial
 from typing import get_args
 
-from sqlalchemy import delete, select, update
+import structlog
+from sqlalchemy import delete, or_, select, update
 
 from tiltyard.ratings import VoteKind
 from tiltyard_bus.history import last_sequence
@@ -12,21 +14,18 @@ from tiltyard_bus.streams import VOTES
 from tiltyard_db import Database
 from tiltyard_db.fold import fold, rewind
 from tiltyard_db.tables import counted_battles, pair_counts, rater_cursor, voided_battles, voter_counts
+from tiltyard_rater.pair_counts import PairCount, VoterCount
 from tiltyard_rater.projector import apply_votes
 from tiltyard_rater.publisher import RatingPublisher
 from tiltyard_service import Context
 from tiltyard_tasks import until_first_ends
 
+log = structlog.get_logger()
+
 
 async def recount(context: Context, database: Database) -> None:
     """Count the votes again, beside a running rater or without one. If this is interrupted, the rater finishes it."""
-    end = await last_sequence(context.bus, VOTES)
-    async with database.write() as connection:
-        position = (await connection.execute(select(rater_cursor.c.position).with_for_update())).scalar_one()
-        for table in (pair_counts, voter_counts, counted_battles, voided_battles):
-            await connection.execute(delete(table))
-        await rewind(connection, rater_cursor, position)
-        await connection.execute(update(rater_cursor).values(recounted=rater_cursor.c.base + end))
+    await _start_recount(context, database)
 
     async def wait_until_counted() -> None:
         while True:
@@ -41,3 +40,26 @@ async def recount(context: Context, database: Database) -> None:
     )
     for kind in get_args(VoteKind):
         await RatingPublisher(context, database).announce(kind, everything=True)
+
+
+async def repair_negative_counts(context: Context, database: Database) -> None:
+    """Have the fold count again if an earlier version applied a void that this one refuses. Its ratings had stopped."""
+    async with database.read() as connection:
+        found = False
+        for table, count_type in ((pair_counts, PairCount), (voter_counts, VoterCount)):
+            is_negative = or_(*(table.c[field.name] < 0 for field in fields(count_type)))
+            if await connection.scalar(select(1).select_from(table).where(is_negative).limit(1)):
+                found = True
+    if found:
+        log.warning("A count of votes is negative, so all the votes are counted again")
+        await _start_recount(context, database)
+
+
+async def _start_recount(context: Context, database: Database) -> None:
+    end = await last_sequence(context.bus, VOTES)
+    async with database.write() as connection:
+        position = (await connection.execute(select(rater_cursor.c.position).with_for_update())).scalar_one()
+        for table in (pair_counts, voter_counts, counted_battles, voided_battles):
+            await connection.execute(delete(table))
+        await rewind(connection, rater_cursor, position)
+        await connection.execute(update(rater_cursor).values(recounted=rater_cursor.c.base + end))

@@ -8,12 +8,14 @@ from tiltyard_db.fold import fold
 from tiltyard_db.tables import rater_cursor
 from tiltyard_rater.projector import apply_votes
 from tiltyard_rater.publisher import RatingPublisher
+from tiltyard_rater.rebuild import repair_negative_counts
 from tiltyard_service import Context
 from tiltyard_tasks import keep_doing, until_first_ends
 
 
 async def run(context: Context) -> None:
     async with open_database(context.settings) as database:
+        await repair_negative_counts(context, database)
         publisher = RatingPublisher(context, database)
         count_votes = partial(apply_votes, context.bus, context.settings.voter_cap)
         context.checks.append(database.check)
