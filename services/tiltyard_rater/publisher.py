@@ -11,13 +11,11 @@ from tiltyard.ratings import Rating, VoteKind
 from tiltyard_db import Database
 from tiltyard_db.database import insert_or_update
 from tiltyard_db.tables import announced_ratings, rater_cursor
+from tiltyard_rater.pacing import Pacer, Scope
 from tiltyard_rater.projector import all_pairs
-from tiltyard_rater.ratings import announced_row, compute_ratings, has_changed, is_urgent
+from tiltyard_rater.ratings import announced_row, compute_ratings, has_changed, is_due
 from tiltyard_service import Context
 from tiltyard_tasks import Wakeup
-
-MAX_DELAY_INTERVALS = 10
-"""A change that is not urgent waits at most this many intervals."""
 
 
 class RatingPublisher:
@@ -25,27 +23,33 @@ class RatingPublisher:
         self.wakeup = Wakeup()
         self._context = context
         self._database = database
-        # The position and the time at which every change had last been announced.
-        self._announced_position: int | None = None
-        self._announced_time = 0.0
+        self._pacer = Pacer()
+        # The position of the last fit, and the widest scope that has nothing left to announce at that position.
+        self._fitted_position: int | None = None
+        self._finished_scope: Scope | None = None
 
     async def step(self) -> None:
-        """Announce what new votes have changed, or wait for new votes."""
+        """Announce the changes that are due, or wait for new votes."""
         async with self._database.read() as connection:
             cursor = (await connection.execute(select(rater_cursor))).one()
-        if cursor.position == self._announced_position or cursor.position < cursor.recounted:
+        interval = self._context.settings.rating_interval
+        now = time.monotonic() / interval
+        if cursor.position != self._fitted_position:
+            self._pacer.note_votes(now)
+            self._fitted_position = cursor.position
+            self._finished_scope = None
+        if self._finished_scope is Scope.EVERYTHING or cursor.position < cursor.recounted:
             await self.wakeup.wait(at_most=1.0)
             return
-        interval = self._context.settings.rating_interval
-        overdue = time.monotonic() - self._announced_time >= MAX_DELAY_INTERVALS * interval
-        complete = [await self.announce(kind, everything=overdue) for kind in get_args(VoteKind)]
-        if all(complete):
-            self._announced_position = cursor.position
-            self._announced_time = time.monotonic()
+        scope = self._pacer.scope(now)
+        if self._finished_scope is None or scope > self._finished_scope:
+            complete = [await self.announce(kind, scope) for kind in get_args(VoteKind)]
+            self._pacer.note_announced(scope, now)
+            self._finished_scope = Scope.EVERYTHING if all(complete) else scope
         await asyncio.sleep(interval)
 
-    async def announce(self, kind: VoteKind, everything: bool) -> bool:
-        """Fit the ratings, and announce the urgent changes or all of them. Return whether none is left for later."""
+    async def announce(self, kind: VoteKind, scope: Scope) -> bool:
+        """Fit the ratings, and announce the changes in the scope. Return whether none is left for later."""
         async with self._database.read() as connection:
             cursor = (await connection.execute(select(rater_cursor))).one()
             pairs = {pair: count for pair, count in (await all_pairs(connection)).items() if pair.kind == kind}
@@ -64,7 +68,7 @@ class RatingPublisher:
         ]
         for name in old.keys() - new.keys():
             await self._withdraw(kind, name, cursor.position)
-        due = {name: new[name] for name in changed if everything or is_urgent(new[name], old.get(name))}
+        due = {name: new[name] for name in changed if is_due(new[name], old.get(name), scope)}
         if due:
             await self._publish(kind, due)
         return len(due) == len(changed)

@@ -7,12 +7,15 @@ from typing import NamedTuple
 
 from tiltyard.ratings import HeadToHead, Rating, VoteKind
 from tiltyard_rater.bradley_terry import Counts, Estimate, fit
+from tiltyard_rater.pacing import Scope
 from tiltyard_rater.pair_counts import UNIT, Pair, PairCount
 
 URGENT_GROWTH = 0.02
 """A rating is announced at once when its run's battles have grown by this share."""
 VISIBLE_DRIFT = 0.5
 """The least move, in Elo, that is announced for a model without new battles."""
+NOTABLE_MOVE = 3.0
+"""A rating that has moved by this many Elo has only a short wait, since it may now rank otherwise."""
 
 
 class _Side(NamedTuple):
@@ -108,3 +111,10 @@ def is_urgent(new: Rating, old: Rating | None) -> bool:
     if old is None or (new.run, new.group) != (old.run, old.group) or new.battles < old.battles:
         return True
     return new.run_battles >= old.run_battles * (1 + URGENT_GROWTH)
+
+
+def is_due(new: Rating, old: Rating | None, scope: Scope) -> bool:
+    """Whether an announcement of this scope takes a rating that has changed."""
+    if old is None or scope is Scope.EVERYTHING or is_urgent(new, old):
+        return True
+    return scope is Scope.MOVED and abs(new.rating - old.rating) >= NOTABLE_MOVE

@@ -14,6 +14,7 @@ from tiltyard_bus.streams import VOTES
 from tiltyard_db import Database
 from tiltyard_db.fold import fold, rewind
 from tiltyard_db.tables import counted_battles, pair_counts, rater_cursor, voided_battles, voter_counts
+from tiltyard_rater.pacing import Scope
 from tiltyard_rater.pair_counts import PairCount, VoterCount
 from tiltyard_rater.projector import apply_votes
 from tiltyard_rater.publisher import RatingPublisher
@@ -39,7 +40,7 @@ async def recount(context: Context, database: Database) -> None:
         wait_until_counted(), fold(context.bus, VOTES, database, rater_cursor, count_votes, lambda: None)
     )
     for kind in get_args(VoteKind):
-        await RatingPublisher(context, database).announce(kind, everything=True)
+        await RatingPublisher(context, database).announce(kind, Scope.EVERYTHING)
 
 
 async def repair_negative_counts(context: Context, database: Database) -> None:

@@ -1,0 +1,54 @@
+"""When changes of ratings are announced. An announcement is kept for ever, so small changes wait and go together.
+
+Times are counted in rating intervals.
+"""
+
+import math
+from enum import IntEnum, auto
+
+SHORT_WAIT = 10
+"""How long a rating that has moved may wait, and the silence that counts as a pause in the voting."""
+LONG_WAIT = 600
+"""How long any change may wait."""
+PAUSE_BUDGET = 10
+"""How many pauses in a row are answered at once. One more is earned in each LONG_WAIT."""
+
+
+class Scope(IntEnum):
+    """Which changes an announcement takes. Each includes those before it."""
+
+    URGENT = auto()
+    MOVED = auto()
+    EVERYTHING = auto()
+
+
+class Pacer:
+    """Whoever casts some votes and then looks should see them all counted, so a pause brings the ratings up to date.
+
+    Votes that trickle in make a pause after every one, which is why pauses have a budget.
+    """
+
+    def __init__(self) -> None:
+        self._last_vote = -math.inf
+        self._last_moved = -math.inf
+        self._last_everything = -math.inf
+        self._budget = float(PAUSE_BUDGET)
+
+    def note_votes(self, now: float) -> None:
+        self._last_vote = now
+
+    def scope(self, now: float) -> Scope:
+        is_paused = now - self._last_vote >= SHORT_WAIT
+        if now - self._last_everything >= LONG_WAIT or (is_paused and self._budget_at(now) >= 1):
+            return Scope.EVERYTHING
+        return Scope.MOVED if now - self._last_moved >= SHORT_WAIT else Scope.URGENT
+
+    def note_announced(self, scope: Scope, now: float) -> None:
+        if scope is Scope.EVERYTHING:
+            self._budget = max(self._budget_at(now) - 1, 0)
+            self._last_everything = now
+        if scope is not Scope.URGENT:
+            self._last_moved = now
+
+    def _budget_at(self, now: float) -> float:
+        return min(self._budget + (now - self._last_everything) / LONG_WAIT, PAUSE_BUDGET)
