@@ -1,31 +1,40 @@
 """Key-value buckets of typed values: the memory of the services that have no database."""
 
 import asyncio
-from collections.abc import Callable
+from collections.abc import Awaitable, Callable
 from contextlib import suppress
+from datetime import datetime
 from typing import Generic, NoReturn, Self, TypeVar
 
-from nats.js.errors import BucketNotFoundError, KeyNotFoundError, KeyWrongLastSequenceError
+from nats.js.errors import APIError, BucketNotFoundError, KeyNotFoundError, KeyWrongLastSequenceError
 from nats.js.kv import KeyValue
 from pydantic import BaseModel
 
 from tiltyard_bus.connection import Bus, nats_errors
-from tiltyard_bus.ordered_consumer import open_ordered_consumer
+from tiltyard_bus.history import read_batches
+from tiltyard_bus.messages import StoredMessage
+from tiltyard_bus.ordered_consumer import StreamTruncated, open_ordered_consumer
+from tiltyard_bus.streams import Stream
 from tiltyard_tasks import keep_doing
 
 Value = TypeVar("Value", bound=BaseModel)
+
+_NAME_PREFIX = "tiltyard_"
+_WRONG_LAST_SEQUENCE = 10071
+"""JetStream's code for a compare-and-set that has lost."""
 
 
 class Bucket(Generic[Value]):
     def __init__(self, bus: Bus, name: str, model: type[Value], store: KeyValue) -> None:
         self.bus = bus
         self.name = name
+        self.stream = f"KV_{name}"
         self.model = model
         self._store = store
 
     @classmethod
     async def open(cls, bus: Bus, name: str, model: type[Value]) -> Self:
-        name = f"tiltyard_{name}"
+        name = _NAME_PREFIX + name
         with nats_errors():
             try:
                 store = await bus.jetstream.key_value(name)
@@ -62,6 +71,44 @@ class Bucket(Generic[Value]):
                     await self._store.create(key, body)
                 return updated
 
+    async def replace(self, key: str, expected: Value | None, value: Value) -> bool:
+        """Store `value` if the key still has the `expected` one, and return whether it has `value` now."""
+        return value == await self.change(key, lambda stored: value if stored in (expected, None) else stored)
+
+    async def read_all(self) -> dict[str, Value]:
+        values: dict[str, Value] = {}
+        # A key that is written meanwhile moves to the stream's end, so the reading has no fixed end.
+        async with open_ordered_consumer(self.bus, self.stream, after=0) as consumer:
+            while consumer.backlog:
+                for message in await consumer.next_batch():
+                    self.apply(message, values)
+        return values
+
+    async def prune(self, is_obsolete: Callable[[str, Value], Awaitable[bool]], *, before: datetime) -> None:
+        """Delete the obsolete keys that were last written before a time. A key that is written meanwhile stays."""
+        for message in await _written_before(self.bus, self.stream, before):
+            key = self.key_of(message)
+            if message.body and await is_obsolete(key, self.model.model_validate_json(message.body)):
+                await self._delete_revision(key, message.sequence)
+
+    def key_of(self, message: StoredMessage) -> str:
+        return message.subject.removeprefix(f"$KV.{self.name}.")
+
+    def apply(self, message: StoredMessage, values: dict[str, Value]) -> None:
+        """Enter a message of the bucket's stream into a copy of the bucket. One without a body is a tombstone."""
+        if message.body:
+            values[self.key_of(message)] = self.model.model_validate_json(message.body)
+        else:
+            values.pop(self.key_of(message), None)
+
+    async def _delete_revision(self, key: str, revision: int) -> None:
+        with nats_errors():
+            try:
+                await self._store.delete(key, last=revision)
+            except APIError as error:
+                if error.err_code != _WRONG_LAST_SEQUENCE:
+                    raise
+
     async def _read(self, key: str) -> tuple[Value | None, int | None]:
         self.bus.require_connection()
         with nats_errors():
@@ -70,6 +117,27 @@ class Bucket(Generic[Value]):
             except KeyNotFoundError:
                 return None, None
         return self.model.model_validate_json(entry.value or b""), entry.revision
+
+
+async def purge_tombstones(bus: Bus, *, before: datetime) -> None:
+    """A deleted key leaves a tombstone, by which mirrors learn of it. Remove the old ones from all our buckets."""
+    with nats_errors():
+        streams = [info.config.name or "" for info in await bus.jetstream.streams_info()]
+    for stream in streams:
+        if not stream.startswith(f"KV_{_NAME_PREFIX}"):
+            continue
+        for message in await _written_before(bus, stream, before):
+            if not message.body:
+                # nats-py's `purge_deletes` names no sequence, and so would also purge a key that has just come back.
+                with nats_errors():
+                    await bus.jetstream.purge_stream(stream, subject=message.subject, seq=message.sequence + 1)
+
+
+async def _written_before(bus: Bus, stream: str, time: datetime) -> list[StoredMessage]:
+    old = []
+    async for messages in read_batches(bus, Stream(stream, prefixes=())):
+        old += [message for message in messages if message.time < time]
+    return old
 
 
 class Mirror(Generic[Value]):
@@ -91,17 +159,25 @@ class Mirror(Generic[Value]):
             await self._changed.wait_for(condition)
 
     async def _watch(self) -> None:
-        async with open_ordered_consumer(self._bucket.bus, f"KV_{self._bucket.name}", after=self._position) as consumer:
+        """Reads the whole bucket each time, since the tombstones of keys deleted in a long outage may be gone."""
+        async with open_ordered_consumer(self._bucket.bus, self._bucket.stream, after=0) as consumer:
+            if consumer.last < self._position:
+                raise StreamTruncated(f"The bucket {self._bucket.name} has lost data. Restart this service.")
+            unconfirmed = set(self.values)
             while True:
                 if not consumer.backlog:
+                    self._forget(unconfirmed)
+                    unconfirmed.clear()
                     self.loaded.set()
                 for message in await consumer.next_batch():
-                    key = message.subject.removeprefix(f"$KV.{self._bucket.name}.")
-                    self._position = message.sequence
-                    if message.body:
-                        self.values[key] = self._bucket.model.model_validate_json(message.body)
-                    else:
-                        self.values.pop(key, None)
+                    self._position = max(self._position, message.sequence)
+                    self._bucket.apply(message, self.values)
+                    unconfirmed.discard(self._bucket.key_of(message))
                     self._on_change()
                 async with self._changed:
                     self._changed.notify_all()
+
+    def _forget(self, keys: set[str]) -> None:
+        for key in keys:
+            del self.values[key]
+            self._on_change()

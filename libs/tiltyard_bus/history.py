@@ -50,10 +50,10 @@ async def last_sequence(bus: Bus, stream: Stream) -> int:
 
 
 async def read_batches(
-    bus: Bus, stream: Stream, *, after: int = 0, through: int | None = None
+    bus: Bus, stream: Stream, *, after: int = 0, through: int | None = None, subject: str | None = None
 ) -> AsyncIterator[list[StoredMessage]]:
     """Reads in order up to the sequence `through`, by default the stream's end at this moment."""
-    async with open_ordered_consumer(bus, stream.name, after=after) as consumer:
+    async with open_ordered_consumer(bus, stream.name, after=after, subject=subject) as consumer:
         end = consumer.last if through is None else through
         while consumer.backlog and after < end:
             if messages := await consumer.next_batch(most=BULK):

@@ -18,6 +18,7 @@ from tiltyard.records import Level, Stage
 from tiltyard_bus.buckets import Bucket
 from tiltyard_bus.connection import Bus
 from tiltyard_bus.messages import StoredMessage
+from tiltyard_bus.run_history import RunId
 from tiltyard_bus.streams import REDO
 
 Data = TypeVar("Data", bound=RunEvent)
@@ -49,6 +50,8 @@ class LedgerEntry(BaseModel):
 
     sequence: int
     """Of the message that owns the job. It is stored, so its form cannot change: see `ledger_sequence`."""
+    run: RunId | None = None
+    """The entry is pruned some time after this run has ended. An earlier version's entries have none."""
     owner: str | None = None
     """The attempt that claimed the job last. No other may write this entry, or publish for the job."""
     delivery: int = 0
@@ -66,14 +69,17 @@ def ledger_sequence(message: StoredMessage) -> int:
     return -message.sequence if message.stream == REDO.name else message.sequence
 
 
+def job_key(service: str, event_id: str) -> str:
+    return f"{service}.{hashlib.sha256(event_id.encode()).hexdigest()[:32]}"
+
+
 class Job:
     """One attempt at one event."""
 
     def __init__(self, bus: Bus, ledger: Bucket[LedgerEntry], event: Event[RunEvent], stage: Stage) -> None:
         self.event = event
         self.stage = stage
-        original_id = event.redoof or event.id
-        self.key = f"{bus.service}.{hashlib.sha256(original_id.encode()).hexdigest()[:32]}"
+        self.key = job_key(bus.service, event.redoof or event.id)
         self.entry = LedgerEntry(sequence=0)
         self._owner = uuid.uuid4().hex
         self._bus = bus
@@ -106,6 +112,7 @@ class Job:
         redo was sent. Raises JobLost if a later delivery of the same message is being worked on.
         """
         sent = self.event.time.timestamp()
+        run = RunId.of(self.event.data)
         is_redo = bool(self.event.redoof)
         # The sender's clock may be ahead of ours, and the same redo must not take over twice.
         now = max(time.time(), sent) if is_redo else time.time()
@@ -119,7 +126,7 @@ class Job:
                 return entry
             elif entry.running and entry.delivery > delivery:
                 raise JobLost  # This delivery lay in a socket while the worker was paused.
-            return entry.model_copy(update={"owner": self._owner, "delivery": delivery})
+            return entry.model_copy(update={"owner": self._owner, "delivery": delivery, "run": run})
 
         self.entry = await self._ledger.change(self.key, take)
         return self.entry.owner == self._owner

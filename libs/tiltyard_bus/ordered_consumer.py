@@ -54,11 +54,14 @@ class OrderedConsumer:
 
 
 @asynccontextmanager
-async def open_ordered_consumer(bus: Bus, stream: str, *, after: int) -> AsyncIterator[OrderedConsumer]:
+async def open_ordered_consumer(
+    bus: Bus, stream: str, *, after: int, subject: str | None = None
+) -> AsyncIterator[OrderedConsumer]:
     config = ConsumerConfig(
         name=f"{bus.service}-{uuid.uuid4().hex}",
         deliver_policy=DeliverPolicy.BY_START_SEQUENCE,
         opt_start_seq=after + 1,
+        filter_subject=subject,
         ack_policy=AckPolicy.NONE,
         inactive_threshold=60,
         mem_storage=True,

@@ -212,6 +212,8 @@ class Runner:
 
         async def work() -> None:
             nonlocal outcome
+            if await self._ended.is_long_past(event.data, message.time):
+                return  # A consumer that was created again begins at the stream's first message.
             if await job.claim(ledger_sequence(message), raw.metadata.num_delivered):
                 outcome = await self._attempt(reaction, job, message)
 

@@ -8,9 +8,10 @@ from tiltyard.records import Stage
 from tiltyard_artifacts import Artifacts, open_artifacts
 from tiltyard_artifacts.worst_replies import save_worst_replies
 from tiltyard_bus import Job, Reaction
+from tiltyard_bus.pruning import PRUNE_EVERY_SECONDS
 from tiltyard_clients.gateway import GatewayClient, open_gateway
 from tiltyard_ff_scorer.judges.loader import open_judge
-from tiltyard_ff_scorer.live_scoring import score_live_chats
+from tiltyard_ff_scorer.live_scoring import prune_live_scores, score_live_chats
 from tiltyard_ff_scorer.prompt_sets import PromptSet, load_prompts
 from tiltyard_ff_scorer.scoring import Scorer
 from tiltyard_service import Context
@@ -25,6 +26,7 @@ async def run(context: Context) -> None:
         await until_first_ends(
             context.react(Reaction(SubmissionDeployed, Stage.FAMILY_FRIENDLY, handler, when=lambda _: is_enabled)),
             keep_doing("score live chats", partial(score_live_chats, context), pause=2),
+            keep_doing("prune the live scores", partial(prune_live_scores, context.bus), pause=PRUNE_EVERY_SECONDS),
         )
 
 

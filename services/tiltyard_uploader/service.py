@@ -1,4 +1,4 @@
-"""Takes `model.quantized`. Emits `model.uploaded`. Removes artifacts that are no longer needed."""
+"""Takes `model.quantized`. Emits `model.uploaded`. Removes unused artifacts, and prunes the buckets."""
 
 from functools import partial
 
@@ -10,6 +10,7 @@ from tiltyard_artifacts.staging import clear_staging, remove_folder, staging_fol
 from tiltyard_bus import Job, Reaction
 from tiltyard_service import Context
 from tiltyard_tasks import until_first_ends
+from tiltyard_uploader.bucket_pruner import keep_buckets_pruned
 from tiltyard_uploader.garbage_collector import collect_garbage
 
 
@@ -18,7 +19,9 @@ async def run(context: Context) -> None:
         handler = partial(upload, context, artifacts)
         clear = partial(clear_staging, context.settings)
         reaction = Reaction(ModelQuantized, Stage.UPLOAD, handler, slots=2, abandon=clear)
-        await until_first_ends(context.react(reaction), collect_garbage(context, artifacts))
+        await until_first_ends(
+            context.react(reaction), collect_garbage(context, artifacts), keep_buckets_pruned(context)
+        )
 
 
 async def upload(context: Context, artifacts: Artifacts, quantized: ModelQuantized, job: Job) -> None:

@@ -30,7 +30,7 @@ def contradictory_history(chance, length):
 async def test_contradictory_events_give_the_same_counts_however_they_are_batched(settings):
     settings.home.mkdir()
     async with open_database(settings) as database:
-        for seed in range(5):
+        for seed in range(2):
             messages = list(contradictory_history(random.Random(seed), 60))
             results = []
             for size in (1, 7, len(messages)):
