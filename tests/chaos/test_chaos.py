@@ -1,4 +1,5 @@
-"""Submissions and votes through separate processes on PostgreSQL and S3, while everything is killed with SIGKILL.
+"""Submissions and votes through separate processes on PostgreSQL and S3, while everything is killed with SIGKILL,
+paused with SIGSTOP for longer than `ack_wait`, and the disk of NATS fills up.
 
 `make chaos` sets CHAOS=full. CHAOS_SEED picks the victims' order and the votes; the timing is the machine's.
 """
@@ -16,14 +17,16 @@ import pytest
 from pydantic import SecretStr
 
 from tests.support import servers, tiny
-from tests.support.chaos import Killer, Supervised
+from tests.support.chaos import EmbeddedNats, RestartedServer, Saboteur, Supervised
 from tests.support.commands import TILTYARD, environment, finished
 from tests.support.databases import contents
+from tests.support.disks import fillable_disk
 from tests.support.installation import HELLO, QUICK, stored
 from tests.support.waiting import eventually
 from tiltyard_artifacts import open_artifacts
 from tiltyard_bus import Bus
 from tiltyard_bus.streams import DEAD_LETTERS
+from tiltyard_cli.embedded.nats_server import NatsServer
 from tiltyard_cli.embedded.services import SERVICES
 
 FULL = os.environ.get("CHAOS") == "full"
@@ -97,13 +100,17 @@ def processes_of(folder):
 
 
 @pytest.mark.timeout(3600 if FULL else 420)
-async def test_kill_anything_and_lose_nothing(settings, tmp_path, nats_program, endpoints, monkeypatch):
+async def test_kill_or_pause_anything_or_fill_the_disk_and_lose_nothing(
+    settings, tmp_path, nats_program, endpoints, monkeypatch
+):
     chance, victims = random.Random(int(os.environ.get("CHAOS_SEED", 2026))), {}
     endpoints.behaviour["llama-guard"] = "safe"
     async with AsyncExitStack() as stack:
-        for name in ("nats", "s3"):
-            (tmp_path / name).mkdir()
-        nats_url = stack.enter_context(servers.nats(nats_program, tmp_path / "nats", lambda s: victims.update(nats=s)))
+        (tmp_path / "s3").mkdir()
+        disk = stack.enter_context(fillable_disk(tmp_path / "nats"))
+        nats_server = NatsServer(nats_program, tmp_path / "nats", "nats-token")
+        await stack.enter_async_context(nats_server.supervised(liveness_timeout=2))
+        nats_url = nats_server.url
         database_url = stack.enter_context(servers.postgres(lambda s: victims.update(postgres=s))) + "/postgres"
         for name, value in stack.enter_context(
             servers.seaweedfs(tmp_path / "s3", lambda s: victims.update(s3=s))
@@ -130,12 +137,15 @@ async def test_kill_anything_and_lose_nothing(settings, tmp_path, nats_program, 
         await eventually(lambda: all(service.ready for service in services))
         await users.insist("POST", "/retirement/pause")  # Luck must not decide what the right state is.
 
-        killer = Killer(services, victims, chance, PAUSE)
+        named_victims = [(service.name, service) for service in services]
+        named_victims += [(name, RestartedServer(server)) for name, server in victims.items()]
+        nats = EmbeddedNats(tmp_path / "nats", disk)
+        saboteur = Saboteur(named_victims, nats, chance, gap=PAUSE / 2, outage=1.5 * TUNING["ack_wait"])
         work = asyncio.gather(
             *(users.submit(n, *entry) for n, entry in enumerate(entries)), *(users.vote(VOTES // 10) for _ in range(10))
         )
         stack.callback(work.cancel)
-        await killer.run(
+        await saboteur.run(
             until=lambda: not FULL or work.done() or (users.voted == VOTES and len(users.expected) == len(entries))
         )
         await asyncio.wait_for(work, PATIENCE)
@@ -165,7 +175,7 @@ async def test_kill_anything_and_lose_nothing(settings, tmp_path, nats_program, 
             settings.model_copy(update={"database_url": SecretStr(database_url)})
         )
     assert processes_of(tmp_path) == []
-    print(f"{len(entries)} submissions, {users.voted} votes, {killer.kills.total()} kills: {dict(killer.kills)}")
+    print(f"{len(entries)} submissions, {users.voted} votes, faults: {dict(saboteur.done)}, disk: {disk.kind}")
 
 
 def check_announcements(messages, expected):

@@ -1,4 +1,4 @@
-"""Services as processes that are started again when they die, and a seeded killer."""
+"""Services as processes that are started again when they die, and a seeded saboteur."""
 
 import asyncio
 import time
@@ -6,7 +6,10 @@ from collections import Counter
 from contextlib import suppress
 from subprocess import STDOUT
 
+import psutil
+
 from tests.support.commands import TILTYARD
+from tests.support.waiting import eventually
 
 
 class Supervised:
@@ -28,7 +31,10 @@ class Supervised:
     def ready(self):
         return self._log.exists() and b'"Ready"' in self._log.read_bytes()[self._offset :]
 
-    def kill(self):
+    def processes(self):
+        return [psutil.Process(self.process.pid)]
+
+    async def kill(self):
         self._offset = 2**62  # It is not ready until its next life says so.
         with suppress(ProcessLookupError):
             self.process.kill()
@@ -40,26 +46,91 @@ class Supervised:
             self.process.terminate()
         with suppress(TimeoutError):
             return await asyncio.wait_for(self.process.wait(), 10)
-        self.kill()
+        await self.kill()
         return None
 
 
-class Killer:
-    """It goes through all its victims in a shuffled order, again and again."""
+class RestartedServer:
+    """One of `servers.py`, which is started again as soon as it has been killed."""
 
-    def __init__(self, services, servers, chance, pause):
-        self.kills = Counter()
-        self._victims = [(service.name, service) for service in services] + list(servers.items())
-        self._servers, self._chance, self._pause = servers, chance, pause
+    def __init__(self, server):
+        self._server = server
+
+    def processes(self):
+        main = psutil.Process(self._server.process.pid)
+        return [main, *main.children(recursive=True)]
+
+    async def kill(self):
+        await asyncio.to_thread(self._server.kill)
+        await asyncio.to_thread(self._server.start)
+
+
+class EmbeddedNats:
+    """A server that the supervisor of `tiltyard up` keeps running, in this process, on a disk that can be filled."""
+
+    def __init__(self, folder, disk):
+        self._folder, self._disk = folder, disk
+
+    def processes(self):
+        found = []
+        for child in psutil.Process().children(recursive=True):
+            with suppress(psutil.Error):
+                if child.name() == "nats-server" and str(self._folder) in " ".join(child.cmdline()):
+                    found.append(child)
+        return found
+
+    async def kill(self):
+        for process in await eventually(self.processes):
+            with suppress(psutil.NoSuchProcess):
+                process.kill()
+
+    async def fill_disk(self, seconds):
+        [process, *_] = await eventually(self.processes)
+        with suppress(psutil.NoSuchProcess):
+            self._disk.fill(process.pid)
+            try:
+                await asyncio.sleep(seconds)
+            finally:
+                self._disk.free()
+
+
+async def pause(victim, seconds):
+    """A service's children run on, as they do when only their parent is stopped."""
+    paused = []
+    try:
+        with suppress(psutil.NoSuchProcess):
+            for process in victim.processes():
+                process.suspend()
+                paused.append(process)
+        await asyncio.sleep(seconds)
+    finally:
+        for process in paused:
+            with suppress(psutil.NoSuchProcess):
+                process.resume()
+
+
+class Saboteur:
+    """In each round, in a shuffled order, it kills and pauses every victim once, and fills the disk of NATS once.
+
+    A pause or a full disk lasts for `outage` seconds, while the round goes on.
+    """
+
+    def __init__(self, victims, nats, chance, gap, outage):
+        self.done = Counter()
+        self._faults = [(fault, *victim) for victim in [*victims, ("nats", nats)] for fault in ("kill", "pause")]
+        self._faults.append(("fill", "nats", nats))
+        self._chance, self._gap, self._outage = chance, gap, outage
 
     async def run(self, until):
-        while not self.kills or not until():
-            for name, victim in self._chance.sample(self._victims, len(self._victims)):
-                await asyncio.sleep(self._pause * self._chance.uniform(0.3, 1.7))
-                print(f"{time.strftime('%X')} killing {name}")
-                self.kills[name] += 1
-                if name in self._servers:
-                    await asyncio.to_thread(victim.kill)
-                    await asyncio.to_thread(victim.start)
-                else:
-                    victim.kill()
+        while not self.done or not until():
+            async with asyncio.TaskGroup() as outages:
+                for fault, name, victim in self._chance.sample(self._faults, len(self._faults)):
+                    await asyncio.sleep(self._gap * self._chance.uniform(0.3, 1.7))
+                    print(f"{time.strftime('%X')} {fault} {name}")
+                    self.done[fault] += 1
+                    if fault == "kill":
+                        await victim.kill()
+                    elif fault == "pause":
+                        outages.create_task(pause(victim, self._outage))
+                    else:
+                        outages.create_task(victim.fill_disk(self._outage))

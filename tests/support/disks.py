@@ -38,7 +38,7 @@ class FileSizeLimit:
 
 
 @contextmanager
-def fillable_disk(folder, megabytes=128):
+def fillable_disk(folder, megabytes=64):
     """Makes `folder`, and yields what fills and frees its disk."""
     folder.mkdir(parents=True)
     mount = ["mount", "-t", "tmpfs", "-o", f"size={megabytes}m,mode=700", "tmpfs", folder]
