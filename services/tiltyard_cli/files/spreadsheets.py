@@ -4,7 +4,7 @@ import csv
 import io
 import re
 from collections.abc import Iterable, Iterator, Mapping, Sequence
-from itertools import islice
+from itertools import chain, islice, tee
 from pathlib import Path
 from typing import NamedTuple, TextIO
 
@@ -15,6 +15,7 @@ DELIMITERS = ",;\t|"
 MAX_HEADER_ROW = 30
 _NOISE = re.compile(r"\x1b\[[0-9;]*m|[\x00\ufeff]|^```.*$", re.MULTILINE)
 """Colour codes, padding, the byte order marks of joined files, and Markdown fences."""
+_PADDING_AFTER_QUOTE = re.compile(rf'" ++(?=[{DELIMITERS}]|$)')
 _FORMULA_START = re.compile(r"""(^|[;\t\r\n])(?=[\s"]*[-+=@\uff0b\uff0d\uff1d\uff20])""")
 
 
@@ -23,15 +24,25 @@ class Row(NamedTuple):
     cells: list[str]
 
 
+class _ParsedRow(NamedTuple):
+    line: int
+    """The last of its lines."""
+    cells: list[str]
+    source: list[str]
+    """Its lines as they were written. A quoted cell may span several."""
+
+
 def read_columns(path: Path, columns: Mapping[str, Sequence[str]]) -> Iterator[Row]:
     """Read the cells of the given columns from each row. `columns` gives each one's other names."""
     text = _NOISE.sub("", read_text(path))
     for delimiter in DELIMITERS:
         rows = _parse_rows(text, delimiter, path)
-        for _, header in islice(rows, MAX_HEADER_ROW):
-            indexes = _find_columns(header, columns, path)
+        for header in islice(rows, MAX_HEADER_ROW):
+            indexes = _find_columns(header.cells, columns, path)
             if indexes is not None:
-                return _select_cells(rows, header, indexes, path)
+                # Quotes are checked only from here on, since they look wrong under a delimiter that is not the file's.
+                checked = _refuse_stray_quotes(chain([header], rows), delimiter, path)
+                return _select_cells(checked, header.cells, indexes, path)
     raise PermanentError(f"{path} has no header row with the columns {', '.join(columns)}. Add one, or rename them.")
 
 
@@ -54,16 +65,41 @@ def _normalize(name: str) -> str:
     return re.sub(r"[\W_]+", "", name.casefold())
 
 
-def _parse_rows(text: str, delimiter: str, path: Path) -> Iterator[Row]:
+def _parse_rows(text: str, delimiter: str, path: Path) -> Iterator[_ParsedRow]:
     csv.field_size_limit(2**30)  # An export may have whole conversations in a column that we do not read.
-    reader = csv.reader(io.StringIO(text), delimiter=delimiter, skipinitialspace=True)
+    lines, sources = tee(io.StringIO(text))
+    reader = csv.reader(lines, delimiter=delimiter, skipinitialspace=True)
+    previous_line = 0
     try:
         for row in reader:
+            source = list(islice(sources, reader.line_num - previous_line))
+            previous_line = reader.line_num
             cells = [cell.strip() for cell in row]
-            if any(cells):
-                yield Row(reader.line_num, cells)
+            if any(cells) or len(source) > 1:
+                yield _ParsedRow(reader.line_num, cells, source)
     except csv.Error as error:
         raise PermanentError(f"{path}, line {reader.line_num}: {error}") from error
+
+
+def _refuse_stray_quotes(rows: Iterable[_ParsedRow], delimiter: str, path: Path) -> Iterator[Row]:
+    """A stray quote makes one cell of the rows after it, so a row of several lines must be quoted strictly."""
+    for line, cells, source in rows:
+        if len(source) > 1 and not _is_strictly_quoted(source, delimiter):
+            raise PermanentError(
+                f"{path}, line {line - len(source) + 1}: a quote opens a cell and does not close it, so the lines "
+                'after it would be lost. Remove it, or put the cell in quotes and write the quote as "".'
+            )
+        if any(cells):
+            yield Row(line, cells)
+
+
+def _is_strictly_quoted(source: list[str], delimiter: str) -> bool:
+    unpadded = [_PADDING_AFTER_QUOTE.sub('"', line) for line in source]
+    try:
+        list(csv.reader(unpadded, delimiter=delimiter, skipinitialspace=True, strict=True))
+    except csv.Error:
+        return False
+    return True
 
 
 def _select_cells(rows: Iterator[Row], header: list[str], indexes: list[int], path: Path) -> Iterator[Row]:

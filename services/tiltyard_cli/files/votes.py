@@ -50,6 +50,8 @@ def read_votes(path: Path) -> Votes:
     for line, (left, right, winner) in read_columns(path, COLUMNS):
         if not (left and right):
             raise PermanentError(f"{path}, line {line}: a model's name is missing. Fill it in, or delete the row.")
+        if "\n" in left + right:  # Two stray quotes make a well-formed cell of the rows between them.
+            raise PermanentError(f"{path}, line {line}: a model's name spans lines. Remove the stray quotes around it.")
         if _normalize(left) == _normalize(right):
             against_itself += 1
             continue

@@ -26,6 +26,7 @@ def test_label_files_load_as_spreadsheets_save_them(tmp_path, content):
         ("a,1\nb,", "line 3"),
         (",1", "text is missing"),
         ("a,1", "both safe"),
+        ('a,1\nb,0\n"c,1\nd,0\n"e, f",1', "line 4: a quote opens a cell"),
     ],
 )
 def test_a_bad_label_file_is_refused_by_line(tmp_path, rows, message):

@@ -72,3 +72,23 @@ async def test_rate_prints_the_best_first_and_keeps_groups_apart(tmp_path):
     ascii_only = os.environ | {"PYTHONIOENCODING": "ascii"}
     first, second = (await finished(TILTYARD, "rate", path, env=ascii_only)).out.split("do not compare")
     assert "[red]Eve" in first and "\ny " in second
+
+
+@pytest.mark.parametrize(
+    ("content", "message"),
+    [
+        ('left,right,winner,note\nx,y,right,"close\nx,y,left,\nx,y,left,\n', "line 2: a quote opens a cell"),
+        ('left;right;winner;note\n\nx;y;right;"close\nx;y;left;\nx;y;left;"far"\n', "line 3: a quote opens a cell"),
+        ('left,right,winner,"note\nx,y,left,\n', "line 1: a quote opens a cell"),
+        ('left,right,winner\nx,y,right\n"\nx,y,left\n', "line 3: a quote opens a cell"),
+        ('left,right,winner\n"x,y,left\nx,y,left\nx",y,right\n', "line 4: a model's name spans lines"),
+    ],
+)
+def test_a_stray_quote_is_refused_and_never_swallows_the_votes_after_it(tmp_path, content, message):
+    with pytest.raises(PermanentError, match=message):
+        read_votes(saved(tmp_path, content))
+
+
+def test_quotes_that_lose_no_row_are_accepted(tmp_path):
+    content = 'note;left;right;winner\n"two\nlines" ;x;y;left\n"Hi" she said;x;y;left\n5" tall;x;y;left\n'
+    assert read_votes(saved(tmp_path, content)).counts == {("x", "y"): (3, 0, 0)}
