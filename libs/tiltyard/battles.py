@@ -12,6 +12,8 @@ from tiltyard.validation import Input
 
 Winner = Literal["a", "b", "tie"]
 
+MAX_CONVERSATIONS = 20_000
+
 
 class BattleRequest(Conversation):
     """A conversation, in Tiltyard's fields or as OpenAI's `messages`. Each side keeps its own parameters."""
@@ -65,8 +67,15 @@ class JudgedBattleRequest(Input):
 
 class Evaluation(Input):
     conversations: list[BattleRequest] | None = Field(
-        default=None, min_length=1, description="By default the built-in ones"
+        default=None, min_length=1, fail_fast=True, description="By default the built-in ones"
     )
+
+    @field_validator("conversations", mode="before")
+    @classmethod
+    def _count_before_validating(cls, value: Any) -> Any:
+        if isinstance(value, list) and len(value) > MAX_CONVERSATIONS:
+            raise ValueError(f"should be at most {MAX_CONVERSATIONS:,}, not {len(value):,}. Send a sample of them")
+        return value
 
 
 def voter_digest(name: str) -> str:

@@ -1,7 +1,11 @@
-"""A conversation, and a model's reply to it."""
+"""A conversation, and a model's reply to it.
+
+Each list stops at its first invalid item, since an error takes hundreds of times the memory of the `{}` that caused it.
+"""
 
 from collections.abc import Sequence
-from typing import Any, Literal
+from itertools import groupby
+from typing import Annotated, Any, Literal
 
 from pydantic import BaseModel, Field, field_validator, model_validator
 
@@ -29,7 +33,7 @@ class _TextPart(BaseModel):
 
 class _OpenAiMessage(BaseModel):
     role: Literal["system", "developer", "user", "assistant"]
-    content: str | list[_TextPart]
+    content: str | Annotated[list[_TextPart], Field(fail_fast=True)]
 
     @field_validator("role", mode="before")
     @classmethod
@@ -42,13 +46,13 @@ class _OpenAiMessage(BaseModel):
 
 
 class _OpenAiChat(BaseModel):
-    messages: list[_OpenAiMessage] = Field(min_length=1)
+    messages: list[_OpenAiMessage] = Field(min_length=1, fail_fast=True)
 
 
 class Conversation(Input):
     memory: str = Field(default="", description="The bot's persona")
     prompt: str = Field(default="", description="The scene")
-    chat_history: list[Message] = []
+    chat_history: Annotated[list[Message], Field(fail_fast=True)] = []
     bot_name: str = "Bot"
     user_name: str = "User"
 
@@ -75,13 +79,10 @@ class Conversation(Input):
 
     def turns(self) -> list[dict[str, str]]:
         """The history as `role` and `content` pairs, with neighbours of one role merged."""
-        turns: list[dict[str, str]] = []
-        for message in self.chat_history:
-            role = "user" if message.from_user else "assistant"
-            if turns and turns[-1]["role"] == role:
-                turns[-1]["content"] += "\n" + message.message
-            else:
-                turns.append({"role": role, "content": message.message})
+        turns = []
+        for from_user, neighbours in groupby(self.chat_history, key=lambda message: message.from_user):
+            content = "\n".join(message.message for message in neighbours)
+            turns.append({"role": "user" if from_user else "assistant", "content": content})
         return turns
 
 

@@ -11,6 +11,8 @@ KeyRole = Literal["admin", "developer", "app"]
 KeyName = Annotated[str, Field(pattern=r"^\w[\w.@+-]{0,63}$")]
 Limit = Annotated[int, Field(ge=1, lt=2**31)]
 
+MAX_NAMESPACES = 1000
+
 
 class Access(BaseModel, frozen=True):
     """What a submission from a developer's key may read. Of folders, only those that the operator allows."""
@@ -24,7 +26,9 @@ class KeyRequest(Input):
     owner: KeyName | None = Field(default=None, description="Whose submissions are its own; by default its name")
     max_live: Limit | None = Field(default=None, description="Most pending and deployed submissions of its owner")
     requests_per_minute: Limit | None = None
-    namespaces: list[KeyName] | None = Field(default=None, description="The hub's users and organizations it may read")
+    namespaces: list[KeyName] | None = Field(
+        default=None, max_length=MAX_NAMESPACES, description="The hub's users and organizations it may read"
+    )
 
     @field_validator("name", "owner")
     @classmethod

@@ -13,14 +13,17 @@ _ZIP_SIGNATURE = b"PK\x03\x04"
 logging.getLogger("bs4.dammit").setLevel(logging.ERROR)  # It warns of lost characters even for an empty file.
 
 
-def read_text(path: Path) -> str:
+def read_text(path: Path, *, max_bytes: int | None = None) -> str:
     """Read UTF-8, UTF-16 or Windows-1252, and return the text without a byte order mark and with `\\n` line ends."""
     from bs4.dammit import UnicodeDammit  # It is slow to import, and most commands read no file.
 
     try:
-        raw = path.read_bytes()
+        with path.open("rb") as file:
+            raw = file.read(-1 if max_bytes is None else max_bytes + 1)  # A pipe or a device has no size to ask for.
     except OSError as error:
         raise PermanentError(f"Cannot read {path}: {error.strerror}") from error
+    if max_bytes is not None and len(raw) > max_bytes:
+        raise PermanentError(f"{path} is larger than {max_bytes:,} bytes. Check that it is the right file.")
     if raw.startswith(_ZIP_SIGNATURE):
         raise PermanentError(f"{path} is a workbook or an archive. Save it as plain text, such as CSV.")
     # UnicodeDammit knows UTF-16 only by its byte order mark. The json module also knows it without one.

@@ -3,6 +3,7 @@
 import json
 from collections.abc import Iterable, Mapping
 from difflib import get_close_matches
+from itertools import islice
 from typing import Any, TypeVar
 
 from pydantic import BaseModel, ConfigDict, ValidationError, model_validator
@@ -19,6 +20,7 @@ ID = r"^[a-z0-9_-]{1,64}$"
 _MAX_REPORTED = 5
 _MAX_CHOICES = 16
 _MAX_QUOTED_LENGTH = 80
+_MAX_QUOTED_NUMBER = 10**_MAX_QUOTED_LENGTH
 _PATTERN_MESSAGES = {
     ONE_LINE: "should be one line, without tabs or control characters",
     ID: "should be a submission id, as `tiltyard list` shows it",
@@ -48,7 +50,8 @@ class Input(BaseModel):
 def describe_unknown(kind: str, name: str, known: Iterable[str]) -> str:
     """Say that `name` is unknown, with the nearest known name, or all of them when none is near."""
     by_leaf = {candidate.rpartition(".")[2].lower(): candidate for candidate in known}
-    message = f"unknown {kind} {name[:_MAX_QUOTED_LENGTH]!r}"
+    name = name[:_MAX_QUOTED_LENGTH]
+    message = f"unknown {kind} {name!r}"
     if nearest := get_close_matches(name.lower(), by_leaf, n=1):
         return f"{message}: did you mean {by_leaf[nearest[0]]!r}?"
     choices = [candidate for candidate in by_leaf.values() if "." not in candidate]
@@ -60,7 +63,7 @@ def describe_unknown(kind: str, name: str, known: Iterable[str]) -> str:
 def describe_invalid(errors: Iterable[Mapping[str, Any]]) -> str:
     """Join pydantic's findings. Only numbers are echoed: any other value may be a secret or chat text."""
     findings = []
-    for error in list(errors)[:_MAX_REPORTED]:
+    for error in islice(errors, _MAX_REPORTED):
         message = error["msg"].removeprefix("Value error, ").replace("Input should", "should")
         if error["type"] == "missing":
             message = "is required"
@@ -68,11 +71,15 @@ def describe_invalid(errors: Iterable[Mapping[str, Any]]) -> str:
             message = "should be a JSON object"
         elif error["type"] == "string_pattern_mismatch":
             message = _PATTERN_MESSAGES.get(error["ctx"]["pattern"], message)
-        elif type(error.get("input")) in (int, float):
+        elif _is_quotable_number(error.get("input")):
             message += f", not {error['input']}"
         place = ".".join(str(part) for part in error["loc"])
         findings.append(f"{place}: {message}" if place else message)
     return "; ".join(findings)
+
+
+def _is_quotable_number(value: Any) -> bool:
+    return type(value) is float or (type(value) is int and abs(value) < _MAX_QUOTED_NUMBER)
 
 
 def validate(model: type[Model], value: object, *, lenient: bool = False) -> Model:

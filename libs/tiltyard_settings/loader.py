@@ -1,19 +1,26 @@
 """Reads the settings, and refuses by name any that is unknown or invalid."""
 
 import os
+import re
 import tomllib
 from pathlib import Path
 from typing import Any
 
 from pydantic import ValidationError
+from pydantic_settings import SettingsError
 
 from tiltyard.errors import PermanentError
+from tiltyard.json_limits import MAX_DEPTH, nested_too_deeply, require_shallow
 from tiltyard.secrecy import keep_secret
 from tiltyard.textfiles import read_text
 from tiltyard.validation import describe_invalid, describe_unknown
 from tiltyard_settings.model import Settings
 
 PREFIX = "TILTYARD_"
+MAX_FILE_BYTES = 2**17
+_KEY_PART = r"""(?:[\w-]++|"(?:[^"\\\n]|\\.)*+"|'[^'\n]*+')"""
+_DEEP_KEY = re.compile(rf"(?:\.[ \t]*+{_KEY_PART}[ \t]*+){{{MAX_DEPTH}}}")
+"""A dotted key such as `a.b.c`, with too many parts. tomllib's memory grows with the square of their number."""
 
 
 def load_settings(**overrides: Any) -> Settings:
@@ -37,6 +44,8 @@ def load_settings(**overrides: Any) -> Settings:
                 source = PREFIX + name.upper()
             findings.append({**finding, "loc": (source,)})
         raise PermanentError(f"Invalid setting {describe_invalid(findings)}") from error
+    except (SettingsError, RecursionError) as error:  # Only this setting's variable is read as JSON.
+        raise PermanentError(f"Invalid setting {PREFIX}GPU_TABLE: should be a JSON list of objects") from error
     keep_secret(settings.secrets())
     return settings
 
@@ -54,13 +63,27 @@ def _names_in_environment() -> set[str]:
 def _read_file(file: Path) -> dict[str, Any]:
     if not file.exists():
         return {}
-    try:
-        values = {name.lower(): value for name, value in tomllib.loads(read_text(file)).items()}
-    except tomllib.TOMLDecodeError as error:
-        raise PermanentError(f"{file} is not valid TOML: {error}") from error
+    values = {name.lower(): value for name, value in _parse_toml(file).items()}
     for name in values:
         if name == "home":
             raise PermanentError(f"{file} cannot move the home that it lies in: set {PREFIX}HOME instead")
         if name not in Settings.model_fields:
             raise PermanentError(f"{file} has an {describe_unknown('setting', name, Settings.model_fields)}")
+    return values
+
+
+def _parse_toml(file: Path) -> dict[str, Any]:
+    text = read_text(file, max_bytes=MAX_FILE_BYTES)
+    if _DEEP_KEY.search(text):
+        raise nested_too_deeply(str(file))
+    try:
+        values = tomllib.loads(text)
+        require_shallow(values, str(file))
+        repr(values)  # A hexadecimal number of any length parses, and would fail wherever it is printed.
+    except tomllib.TOMLDecodeError as error:
+        raise PermanentError(f"{file} is not valid TOML: {error}") from error
+    except RecursionError:
+        raise nested_too_deeply(str(file)) from None
+    except ValueError as error:
+        raise PermanentError(f"{file} has a number with too many digits. Shorten it.") from error
     return values

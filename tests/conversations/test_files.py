@@ -38,3 +38,9 @@ def test_roles_are_read_in_any_letter_case(tmp_path):
     messages = [{"role": "SYSTEM", "content": "Be brief."}, {"role": "User ", "content": "Hi"}]
     (chat,) = read_conversations(saved(tmp_path, json.dumps({"messages": messages})))
     assert (chat.memory, chat.turns()) == ("Be brief.", [{"role": "user", "content": "Hi"}])
+
+
+def test_a_deep_conversation_is_refused_by_its_line(tmp_path):
+    (tmp_path / "deep.jsonl").write_text('{"a":' * 600 + "1" + "}" * 600)
+    with pytest.raises(PermanentError, match="line 1 is nested too deeply"):
+        read_conversations(tmp_path / "deep.jsonl")

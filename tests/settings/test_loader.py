@@ -41,3 +41,27 @@ def test_a_bad_line_in_the_file_is_refused_by_name(home, line, message):
     (home / "tiltyard.toml").write_text(line)
     with pytest.raises(PermanentError, match=message):
         load_settings()
+
+
+UNBOUNDED_FILES = {
+    "deep lists": ("port = " + "[" * 5000 + "]" * 5000, "nested too deeply"),
+    "a deep key": ("a." * 5000 + "a = 1", "nested too deeply"),
+    "a deep quoted key": ('"a" . ' * 5000 + "a = 1", "nested too deeply"),
+    "a long number": ("port = " + "9" * 5000, "too many digits"),
+    "a long hexadecimal number": ("attempts = 0x" + "f" * 5000, "too many digits"),
+    "a large file": ("#" * 2**18, "larger than 131,072 bytes"),
+}
+
+
+@pytest.mark.parametrize(("text", "message"), UNBOUNDED_FILES.values(), ids=UNBOUNDED_FILES)
+def test_a_file_that_would_take_unbounded_work_is_refused(home, text, message):
+    (home / "tiltyard.toml").write_text(text)
+    with pytest.raises(PermanentError, match=message):
+        load_settings()
+
+
+@pytest.mark.parametrize("depth", [1, 5000])
+def test_a_variable_that_is_not_json_is_refused_by_name(monkeypatch, depth):
+    monkeypatch.setenv("TILTYARD_GPU_TABLE", "[" * depth)
+    with pytest.raises(PermanentError, match="TILTYARD_GPU_TABLE"):
+        load_settings()

@@ -5,16 +5,17 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
-import yaml
-
 from tiltyard import Formatter, GenerationParams
 from tiltyard.errors import PermanentError
+from tiltyard.json_limits import nested_too_deeply, require_shallow
 from tiltyard.textfiles import read_text
 from tiltyard.validation import parse_json, with_plain_keys
+from tiltyard_cli.files.yaml_documents import parse_yaml
 
 SubmissionFields = dict[str, Any]
 """A submission that has not been validated yet."""
 
+MAX_FILE_BYTES = 2**20
 _FILE_SUFFIXES = (".json", ".yaml", ".yml")
 
 
@@ -67,7 +68,11 @@ def _parse_value(field: str, text: str) -> Any:
         return _resolve_folder(text, Path.cwd())
     try:
         if text == "null" or text.startswith(("[", "{", '"')):
-            return json.loads(text)
+            value = json.loads(text)
+            require_shallow(value, f"The value of {field}")
+            return value
+    except RecursionError:
+        raise nested_too_deeply(f"The value of {field}") from None
     except ValueError:
         pass
     return text.replace("\\n", "\n") if field.endswith("_template") else text
@@ -82,20 +87,9 @@ def _resolve_folder(repo: str, base: Path) -> str:
 
 
 def _read_file(path: Path) -> SubmissionFields:
-    text = read_text(path)
-    try:
-        is_json = path.suffix.lower() == ".json"
-        fields = parse_json(text, str(path)) if is_json else yaml.load(text, _TextLoader)
-    except yaml.YAMLError as error:
-        raise PermanentError(f"{path} is not valid YAML: {' '.join(str(error).split())}") from error
+    parse = parse_json if path.suffix.lower() == ".json" else parse_yaml
+    fields = parse(read_text(path, max_bytes=MAX_FILE_BYTES), str(path))
+    require_shallow(fields, str(path))
     if not isinstance(fields, dict):
         raise PermanentError(f'{path} should hold a submission, such as {{"model_repo": "owner/model"}}')
     return dict(with_plain_keys(fields))
-
-
-class _TextLoader(yaml.SafeLoader):
-    """Leaves scalars as text, so that the revision 0123456 and the name `no` stay what they are."""
-
-
-for _tag in ("bool", "int", "float", "timestamp"):
-    _TextLoader.add_constructor(f"tag:yaml.org,2002:{_tag}", lambda _, node: node.value)

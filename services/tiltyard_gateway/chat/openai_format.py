@@ -22,7 +22,7 @@ class CompletionRequest(Input):
     """Beside OpenAI's sampling parameters, any of Tiltyard's generation parameters may be given by its name."""
 
     model: str = Field(description="A submission id, or `champion`")
-    messages: list[dict[str, Any]]
+    messages: list[dict[str, Any]] = Field(fail_fast=True)
     stream: bool = False
     stream_options: StreamOptions = StreamOptions()
     seed: int | None = None

@@ -1,0 +1,40 @@
+"""Bounds the work that a JSON document can cause. Its size in bytes does not: `[],` takes three, and 70 once parsed."""
+
+import json
+from typing import Any
+
+from tiltyard.errors import PermanentError
+
+MAX_DEPTH = 32
+_STRINGS_PER_VALUE = 2
+"""A key, and the value itself."""
+
+
+def has_more_values_than(limit: int, raw: bytes) -> bool:
+    """Count a document's values by its punctuation, without building them. An empty list or object counts twice."""
+    encoding = json.detect_encoding(raw)
+    if not encoding.startswith("utf-8"):
+        raw = raw.decode(encoding, errors="replace").encode()
+    unescaped = raw.replace(b"\\\\", b"").replace(b'\\"', b"")
+    strings = unescaped.count(b'"') // 2
+    if strings > limit * _STRINGS_PER_VALUE:  # Splitting would build each of them.
+        return True
+    outside_strings = b"".join(unescaped.split(b'"')[::2])
+    return sum(outside_strings.count(mark) for mark in (b",", b"[", b"{")) > limit
+
+
+def require_shallow(value: Any, what: str) -> None:
+    """Refuse a parsed document that is too deep for code that recurses into it."""
+    level = [value]
+    for _ in range(MAX_DEPTH + 1):
+        containers = [part for part in level if isinstance(part, dict | list)]
+        if not containers:
+            return
+        level = []
+        for container in containers:
+            level += container.values() if isinstance(container, dict) else container
+    raise nested_too_deeply(what)
+
+
+def nested_too_deeply(what: str) -> PermanentError:
+    return PermanentError(f"{what} is nested too deeply: at most {MAX_DEPTH} levels are read.")
