@@ -2,6 +2,8 @@
 
 Old history is dropped in large strides, so that the prompt begins the same way for several turns, and hits the prefix
 cache.
+
+The work is bounded by the limit, and not by the conversation: text that is far too long to fit is never tokenized.
 """
 
 from bisect import bisect_left
@@ -13,12 +15,18 @@ from tiltyard.chat import Conversation, Message
 from tiltyard.errors import PermanentError
 from tiltyard.generation import Formatter, GenerationParams
 from tiltyard_modeling import chat_templates
-from tiltyard_modeling.tokenization import PromptEncoder
+from tiltyard_modeling.template_sandbox import TemplateFailed
+from tiltyard_modeling.tokenization import MAX_CHARACTERS_PER_TOKEN, PromptEncoder
 
 STRIDES = 4
 """The room for history is this many strides long."""
 TEMPLATE_TOKENS_PER_MESSAGE = 4
 """About what a template adds to a message."""
+MIN_TOKENS_PER_TURN = 2
+"""A chat template needs at least this many, to say who speaks and where they end."""
+MAX_COUNTED_CHARACTERS = 2**17
+"""The tokens of a longer history's messages are estimated from their bytes. They only decide where the cuts are."""
+BYTES_PER_TOKEN = 3
 
 
 class _Cut(NamedTuple):
@@ -42,44 +50,81 @@ def prompt_limit(params: GenerationParams, positions: int) -> int:
 
 
 def build_prompt(encoder: PromptEncoder, conversation: Conversation, formatter: Formatter | None, limit: int) -> Prompt:
-    def fits(truncated: Conversation) -> bool:
-        return len(_render(encoder, truncated, formatter).ids) <= limit
+    def render(truncated: Conversation) -> Prompt | None:
+        return _render_if_it_fits(encoder, truncated, formatter, limit)
 
-    whole = _render(encoder, conversation, formatter)
-    if len(whole.ids) <= limit:
+    conversation = _without_unreadable_text(conversation, limit * MAX_CHARACTERS_PER_TOKEN)
+    if whole := render(conversation):
         return whole
-    without_history = _render(encoder, conversation.model_copy(update={"chat_history": []}), formatter)
-    stride = max((limit - len(without_history.ids)) // STRIDES, 1)
-    sizes = [
-        len(encoder.encode(message.message, add_bos=False)) + TEMPLATE_TOKENS_PER_MESSAGE
-        for message in conversation.chat_history
-    ]
+    without_history = render(conversation.model_copy(update={"chat_history": []}))
+    room = limit - len(without_history.ids) if without_history else 0
+    stride = max(room // STRIDES, 1)
+    sizes = _message_sizes(encoder, conversation.chat_history)
     by_message = formatter is None or formatter.truncate_by_message
-    cuts = _possible_cuts(conversation, sizes, stride, by_message=by_message)
-    return _render(encoder, _truncate(conversation, cuts, fits), formatter)
+    cuts = _possible_cuts(conversation, sizes, stride, reach=limit * MAX_CHARACTERS_PER_TOKEN, by_message=by_message)
+    prompt = render(_truncate(conversation, cuts, fits=lambda truncated: render(truncated) is not None))
+    if prompt is None:  # It fitted a moment ago, but a template may read the clock or draw lots.
+        raise TemplateFailed.because("gave two lengths for one conversation")
+    return prompt
 
 
-def _render(encoder: PromptEncoder, conversation: Conversation, formatter: Formatter | None) -> Prompt:
-    escaped = encoder.escape(conversation)
+def _without_unreadable_text(conversation: Conversation, max_characters: int) -> Conversation:
+    """Shortens each text to just more than can fit, from the side that truncation would take anyway."""
+    length = max_characters + 1
+    texts = {name: value[:length] for name, value in conversation if isinstance(value, str)}
+    history = [
+        Message(sender=m.sender, message=m.message[-length:]) if len(m.message) > length else m
+        for m in conversation.chat_history
+    ]
+    return conversation.model_copy(update={**texts, "chat_history": history})
+
+
+def _render_if_it_fits(
+    encoder: PromptEncoder, conversation: Conversation, formatter: Formatter | None, limit: int
+) -> Prompt | None:
+    max_characters = min(limit * MAX_CHARACTERS_PER_TOKEN, chat_templates.MAX_PROMPT_CHARACTERS)
     uses_chat_template = formatter is None and bool(encoder.tokenizer.chat_template)
     if uses_chat_template:
-        text = chat_templates.with_chat_template(escaped, encoder.tokenizer)
-    elif formatter:
-        text = chat_templates.with_formatter(escaped, formatter)
+        turns = conversation.turns()
+        characters = len(conversation.persona) + sum(len(turn["content"]) for turn in turns)
+        if characters > max_characters or (len(turns) - 1) * MIN_TOKENS_PER_TURN > limit:
+            return None
+        escaped_text = chat_templates.with_chat_template(encoder.escape(conversation), encoder.tokenizer)
     else:
-        text = chat_templates.as_plain_lines(escaped)
-    return Prompt(encoder.unescape(text), encoder.encode(text, add_bos=not uses_chat_template))
+        formatter = formatter or chat_templates.plain_formatter(conversation)
+        if chat_templates.formatted_length(conversation, formatter) > max_characters:
+            return None
+        escaped_text = chat_templates.with_formatter(encoder.escape(conversation), formatter)
+    text = encoder.unescape(escaped_text)
+    if len(text) > max_characters:
+        return None
+    ids = encoder.encode(escaped_text, add_bos=not uses_chat_template)
+    return Prompt(text, ids) if len(ids) <= limit else None
 
 
-def _possible_cuts(conversation: Conversation, sizes: list[int], stride: int, *, by_message: bool) -> list[_Cut]:
+def _message_sizes(encoder: PromptEncoder, history: list[Message]) -> list[int]:
+    """Finds about how many tokens each message takes in a prompt."""
+    texts = [message.message for message in history]
+    if sum(map(len, texts)) > MAX_COUNTED_CHARACTERS:
+        counts = [len(text.encode()) // BYTES_PER_TOKEN for text in texts]
+    else:
+        counts = [len(encoder.encode(text, add_bos=False)) for text in texts]
+    return [count + TEMPLATE_TOKENS_PER_MESSAGE for count in counts]
+
+
+def _possible_cuts(
+    conversation: Conversation, sizes: list[int], stride: int, *, reach: int, by_message: bool
+) -> list[_Cut]:
     """Lists where the history may begin. The cuts are a stride apart from its start, so a new turn moves none of them.
 
-    `sizes` has each message's tokens. The last cut leaves only the newest message.
+    `sizes` has each message's tokens. No cut is more than `reach` tokens before the newest message, and the last
+    cut leaves only that message.
     """
     cuts = []
+    earliest = sum(sizes[:-1]) - reach
     start = 0
     for index, (message, size) in enumerate(zip(conversation.chat_history[:-1], sizes, strict=False)):
-        next_multiple = (start // stride + 1) * stride
+        next_multiple = (max(start, earliest) // stride + 1) * stride
         for position in range(next_multiple, start + size + 1, stride):
             characters = len(message.message) * (position - start) // size
             if by_message or characters == len(message.message):

@@ -2,9 +2,13 @@
 
 import re
 import secrets
+import threading
 from typing import Any
 
 from tiltyard.chat import Conversation, Message
+
+MAX_CHARACTERS_PER_TOKEN = 16
+"""Text is taken to need a token for every so many characters, so only that much of it is read. Prose has about four."""
 
 _PRIVATE_USE_CHARACTERS = range(0xE000, 0xF900)
 _SEPARATOR_LENGTH = 6
@@ -16,6 +20,7 @@ class PromptEncoder:
 
     def __init__(self, tokenizer: Any) -> None:
         self.tokenizer = tokenizer
+        self._encoding = threading.Lock()  # A tokenizer cannot encode on two threads at once.
         added = tokenizer.added_tokens_decoder
         self.control_ids = {token.content: token_id for token_id, token in added.items() if token.special}
         longest_first = sorted(self.control_ids, key=len, reverse=True)
@@ -47,10 +52,11 @@ class PromptEncoder:
 
     def encode(self, text: str, *, add_bos: bool) -> list[int]:
         """With `add_bos`, a tokenizer that usually adds BOS does so, unless the text already begins with it."""
-        if self._separator in text:
-            ids = self._encode_escaped(text)
-        else:
-            ids = self.tokenizer.encode(text, add_special_tokens=False)
+        with self._encoding:
+            if self._separator in text:
+                ids = self._encode_escaped(text)
+            else:
+                ids = self.tokenizer.encode(text, add_special_tokens=False)
         if add_bos and self._bos is not None and ids[:1] != [self._bos]:
             return [self._bos, *ids]
         return ids

@@ -78,6 +78,7 @@ async def _open_engine(
 
 
 async def _serve(arguments: argparse.Namespace) -> None:
+    from tiltyard_modeling import template_sandbox
     from tiltyard_modeling.loader import load_eos_configs, load_tokenizer
     from tiltyard_modeling.reward_model import RewardModel
     from tiltyard_modeling.tokenization import PromptEncoder
@@ -90,6 +91,7 @@ async def _serve(arguments: argparse.Namespace) -> None:
 
     token = os.environ[TOKEN_VARIABLE]
     encoder = PromptEncoder(load_tokenizer(arguments.model))
+    template_sandbox.warm_up(encoder.tokenizer)
     stop_conditions = StopConditions(encoder, load_eos_configs(arguments.model))
     async with AsyncExitStack() as stack:
         reward_folder = arguments.reward

@@ -11,6 +11,7 @@ from fastapi import Depends, FastAPI, Header, HTTPException, Request, Response
 
 from tiltyard.errors import PermanentError, TiltyardError, one_line
 from tiltyard_metrics import PREDICTIONS
+from tiltyard_modeling.template_sandbox import TemplateFailed
 from tiltyard_predictor.predictor import Predictor
 from tiltyard_protocols.predictor import PredictRequest, PredictResponse, Readiness, StreamChunk
 from tiltyard_service.http_server import cancel_on_disconnect
@@ -45,13 +46,20 @@ class ConcurrencyLimiter:
             if not isinstance(error, TiltyardError):
                 traceback.print_exc()
             outcome = f"failed ({one_line(error)})"
-            raise HTTPException(422 if isinstance(error, PermanentError) else 500, one_line(error)) from error
+            raise HTTPException(_status_of(error), one_line(error)) from error
         finally:
             self._in_flight -= 1
             params = prediction.generation_params
             size = f"{params.best_of} replies of up to {params.max_output_tokens} tokens"
             print(f"A request for {size} {outcome} after {time.monotonic() - started:.2f} s.")
         return reply
+
+
+def _status_of(error: Exception) -> int:
+    """422 says that the request is at fault, and 500 that the model is."""
+    if isinstance(error, PermanentError) and not isinstance(error, TemplateFailed):
+        return 422
+    return 500
 
 
 def create_app(predictor: Predictor, token: str, max_requests: int) -> FastAPI:

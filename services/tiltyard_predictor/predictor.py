@@ -15,6 +15,8 @@ from tiltyard_predictor.stop_words import StopConditions
 from tiltyard_protocols.predictor import PredictRequest, PredictResponse
 
 SEED_BITS = 63
+MAX_THREADS = 64
+"""Each request has a thread while it runs a chat template, so that a slow one keeps no other waiting."""
 
 
 class Predictor:
@@ -22,9 +24,8 @@ class Predictor:
         self.engine = engine
         self._stop_conditions = stop_conditions
         self._reward_model = reward_model
-        # A tokenizer cannot encode on two threads at once.
-        self._prompt_thread = ThreadPoolExecutor(1)
-        self._reward_thread = ThreadPoolExecutor(1)
+        self._prompt_threads = ThreadPoolExecutor(MAX_THREADS)
+        self._reward_threads = ThreadPoolExecutor(MAX_THREADS)
 
     async def predict(
         self, prediction: PredictRequest, on_text: Callable[[str], None] | None = None
@@ -39,12 +40,12 @@ class Predictor:
                 on_text(text[len(sent) :])
                 sent = text
 
-        generation, prompt = await loop.run_in_executor(self._prompt_thread, self._prepare, prediction)
+        generation, prompt = await loop.run_in_executor(self._prompt_threads, self._prepare, prediction)
         candidates = generation.candidates
         if on_text and len(candidates) == 1:
             generation.on_progress = lambda: loop.call_soon_threadsafe(send, candidates[0].streamable_text)
         await self.engine.generate(generation)
-        best = await loop.run_in_executor(self._reward_thread, self.choose, prediction, candidates)
+        best = await loop.run_in_executor(self._reward_threads, self.choose, prediction, candidates)
         send(best.text)
         return PredictResponse(
             model_input=prompt,

@@ -118,3 +118,33 @@ def test_one_huge_message_keeps_its_end_and_a_huge_persona_its_start():
 def test_a_limit_below_the_templates_own_length_is_explained():
     with pytest.raises(PermanentError, match="max_input_tokens"):
         build_prompt(ENCODER, chat(("user", "hi")), None, 3)
+
+
+VAST_CONVERSATIONS = {
+    "one message": chat(("user", "blah " * 200_000 + "why?")),
+    "an old message": chat(("user", "blah " * 200_000), ("Bot", "ok"), ("user", "why?")),
+    "many messages": chat(*[("user", "blah " * 50), ("Bot", "ok")] * 2000, ("user", "why?")),
+    "a persona": chat(("user", "why?"), memory="kind " * 200_000),
+    "control tokens": chat(("user", "<s>" * 300_000 + "why?")),
+}
+
+
+@pytest.mark.parametrize("formatter", [None, Formatter(), Formatter(bot_template="{memory}{message}" * 400)])
+@pytest.mark.parametrize("conversation", VAST_CONVERSATIONS.values(), ids=VAST_CONVERSATIONS)
+def test_the_text_that_is_tokenized_is_bounded_by_the_limit(monkeypatch, conversation, formatter):
+    def counting(text, **options):
+        lengths.append(len(text))
+        return encode(text, **options)
+
+    lengths, encode = [], ENCODER.tokenizer.encode
+    monkeypatch.setattr(ENCODER.tokenizer, "encode", counting)
+    prompt = build_prompt(ENCODER, conversation, formatter, 256)
+    assert len(prompt.ids) <= 256 and "why?" in prompt.text
+    assert sum(lengths) < 30_000
+
+
+def test_a_vast_history_too_keeps_its_beginning_for_several_turns():
+    history = LONG * 150
+    prompts = [build_prompt(ENCODER, chat(*history[:end]), None, 1024).ids for end in range(5960, 6000, 2)]
+    assert sum(new[: len(old) - 8] != old[:-8] for old, new in pairwise(prompts)) <= len(prompts) / 2
+    assert min(map(len, prompts)) > 512

@@ -5,6 +5,7 @@ import transformers
 from tests.support import tiny
 from tiltyard import Conversation, Formatter, Message
 from tiltyard_modeling.reward_model import RewardModel
+from tiltyard_modeling.template_sandbox import TemplateFailed
 
 CHAT = Conversation(chat_history=[Message(sender="user", message="How are you?")])
 REPLIES = ["Fine.", "Very well, thank you for asking, and you?", "No"]
@@ -29,3 +30,17 @@ def test_the_reward_formatter_decides_what_the_model_reads(tmp_path):
     other = Conversation(chat_history=[Message(sender="user", message="Something else")])
     assert reward.score(CHAT, REPLIES, blind) == reward.score(other, REPLIES, blind)
     assert reward.score(CHAT, REPLIES) != reward.score(other, REPLIES)
+
+
+@pytest.mark.parametrize("formatter", [None, Formatter(user_template="{memory}" * 100 + "{message}")])
+def test_a_vast_conversation_is_scored_by_its_end(tmp_path, formatter):
+    reward = RewardModel(tiny.classifier(tmp_path, max_position_embeddings=64), "cpu")
+    history = [Message(sender=("Bot", "user")[number % 2], message=f"number {number} " * 20) for number in range(4000)]
+    vast, short = (Conversation(memory="kind " * 999, chat_history=part) for part in (history, history[-2:]))
+    assert reward.score(vast, REPLIES, formatter) == reward.score(short, REPLIES, formatter)
+
+
+def test_the_reward_models_template_runs_under_limits(tmp_path):
+    reward = RewardModel(tiny.classifier(tmp_path, vocabulary=tiny.tokenizer("{{ 'a ' * 200000000 }}")), "cpu")
+    with pytest.raises(TemplateFailed):
+        reward.score(CHAT, REPLIES)

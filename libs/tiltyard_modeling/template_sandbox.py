@@ -1,0 +1,78 @@
+"""Runs a model's own chat template. It is a program that a submitter wrote, so it runs in a sandbox."""
+
+import atexit
+from typing import Any
+
+import jinja2
+
+from tiltyard.errors import PermanentError, TiltyardError, TransientError, one_line
+from tiltyard_process.limits import cpu_limit
+from tiltyard_process.sandbox import LimitExceeded, Sandbox
+
+MAX_TEMPLATE_CHARACTERS = 2**18
+MAX_ADDED_CHARACTERS = 2**20
+"""How much a template may write beyond the conversation's own text."""
+MEMORY = 128 * 2**20
+COMPILE_SECONDS = 2.0
+RENDER_SECONDS = 0.5
+SECONDS_PER_TURN = 0.001
+"""A long conversation gets more time, so that no caller can make a sound template fail."""
+
+Turns = list[dict[str, str]]
+
+
+class TemplateRefused(PermanentError):
+    """The template does not take these turns, though it may take them in another arrangement."""
+
+
+class TemplateFailed(PermanentError):
+    """The template broke, or passed a limit. That is the model's fault, and not the request's."""
+
+    @classmethod
+    def because(cls, it_did: str) -> "TemplateFailed":
+        return cls(f"The model's chat template {it_did}. Mend the template, or submit a formatter.")
+
+
+def _render_in_worker(template: str, turns: Turns, variables: dict[str, Any]) -> str:
+    from transformers.utils.chat_template_utils import render_jinja_template  # The gateway has no transformers.
+
+    try:
+        with cpu_limit(COMPILE_SECONDS):  # With no conversation it only compiles, and later calls reuse that.
+            render_jinja_template([], chat_template=template)
+        rendered: Any = render_jinja_template([turns], chat_template=template, **variables)
+    except (jinja2.TemplateError, TypeError, ValueError) as error:
+        raise TemplateRefused(one_line(error)) from None
+    [text], _ = rendered
+    if len(text) > sum(len(turn["content"]) for turn in turns) + MAX_ADDED_CHARACTERS:
+        raise LimitExceeded(f"added more than {MAX_ADDED_CHARACTERS:,} characters to the conversation")
+    return str(text)
+
+
+_SANDBOX = Sandbox(_render_in_worker, memory=MEMORY, imports=["transformers.utils.chat_template_utils"])
+"""One serves the whole process: the model's template, and the reward model's."""
+atexit.register(_SANDBOX.close)
+
+
+def warm_up(tokenizer: Any) -> None:
+    """Start the sandbox in the background if this tokenizer will need it, so that the first chat does not wait."""
+    if tokenizer.chat_template:
+        _SANDBOX.start()
+
+
+def render_template(tokenizer: Any, turns: Turns, *, reply_header: bool) -> str:
+    """Gives what the tokenizer's `apply_chat_template` would."""
+    try:
+        template = tokenizer.get_chat_template()
+    except ValueError as error:  # It has several, and none is the default.
+        raise TemplateRefused(one_line(error)) from error
+    if len(template) > MAX_TEMPLATE_CHARACTERS:
+        raise TemplateFailed.because(f"is longer than {MAX_TEMPLATE_CHARACTERS:,} characters")
+    variables = tokenizer.special_tokens_map | {"add_generation_prompt": reply_header, "enable_thinking": False}
+    try:
+        return _SANDBOX.call(RENDER_SECONDS + SECONDS_PER_TURN * len(turns), template, turns, variables)
+    except LimitExceeded as error:
+        raise TemplateFailed.because(str(error)) from error
+    except (TemplateRefused, TransientError):
+        raise
+    except TiltyardError as error:
+        raise TemplateFailed.because(f"failed ({error})") from error
