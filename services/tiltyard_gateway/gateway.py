@@ -22,6 +22,8 @@ from tiltyard_gateway.submissions.manager_client import ManagerClient
 from tiltyard_settings import Settings
 
 CHAMPION = "champion"
+MAX_NAME_CHARACTERS = 1000
+"""Of the two speakers' names, which a formatter repeats with every message."""
 
 
 @dataclass(frozen=True)
@@ -59,6 +61,9 @@ class Gateway:
         count = len(conversation.chat_history)
         if count > self.settings.max_history:
             raise TooLarge(f"The chat has {count:,} messages. Send the last {self.settings.max_history:,}.")
+        for field, name in (("bot_name", conversation.bot_name), ("user_name", conversation.user_name)):
+            if len(name) > MAX_NAME_CHARACTERS:
+                raise TooLarge(f"{field} has {len(name):,} characters. Send at most {MAX_NAME_CHARACTERS:,}.")
 
     def chat_task(self, request: ChatRequest) -> ChatTask:
         """Holds the request to the operator's ceilings."""

@@ -1,62 +1,95 @@
-"""Reads every request body as JSON, whatever its Content-Type says and however an editor encoded it."""
+"""Reads every request body as JSON, whatever its Content-Type says and however an editor encoded it.
+
+The key is checked before the first byte is read, and the body's size before it is parsed.
+"""
 
 from collections.abc import Callable, Coroutine
-from typing import Any
+from typing import Any, NamedTuple
 
 from fastapi import HTTPException, Request, Response
+from fastapi.dependencies.models import Dependant
 from fastapi.routing import APIRoute
+from fastapi.security import HTTPBearer
 
 from tiltyard.errors import PermanentError
+from tiltyard.json_limits import has_more_values_than, require_shallow
 from tiltyard.validation import parse_json
+from tiltyard_gateway.dependencies import authenticate
+from tiltyard_gateway.gateway import Gateway
 
-DEEPEST = 32
-LARGEST_BODY = 2**20
-LARGEST_EVALUATION = 16 * 2**20
+
+class BodyLimit(NamedTuple):
+    size: int
+    """In bytes."""
+    values: int
+
+
+WITHOUT_KEY = BodyLimit(size=16 * 2**10, values=100)
+ORDINARY = BodyLimit(size=2**20, values=65_536)
+EVALUATION = BodyLimit(size=16 * 2**20, values=500_000)
+VALUES_PER_MESSAGE = 16
+"""The room for values grows by this much with each message that the operator allows in a chat."""
+
+_read_bearer = HTTPBearer(auto_error=False)
 
 
 class _JsonRequest(Request):
     """Reads a body within its limits. It raises HTTPException, since FastAPI turns any other error into a bare 400."""
 
+    limit = WITHOUT_KEY
+
     async def body(self) -> bytes:
         if not hasattr(self, "_body"):
-            limit = LARGEST_EVALUATION if self.scope["path"].endswith("/evaluate") else LARGEST_BODY
+            self._require_size(int(self.headers.get("Content-Length", 0)))
             received = bytearray()
             async for chunk in self.stream():
                 received += chunk
-                if len(received) > limit:
-                    raise HTTPException(413, f"The body is larger than {limit:,} bytes. Send less.")
+                self._require_size(len(received))
             self._body = bytes(received)
         return self._body
 
     async def json(self) -> Any:
+        body = await self.body()
+        if has_more_values_than(self.limit.values, body):
+            raise HTTPException(
+                413, f"The body has more than {self.limit.values:,} values, or is nested too deeply. Send less."
+            )
         try:
-            value = parse_json(await self.body(), "The body")
+            value = parse_json(body, "The body")
+            require_shallow(value, "The body")
         except PermanentError as error:
             raise HTTPException(422, str(error)) from error
-        if _is_deeper_than(DEEPEST, value):
-            raise HTTPException(422, f"The body is nested too deeply: at most {DEEPEST} levels are read.")
         return value
 
-
-def _is_deeper_than(levels: int, value: Any) -> bool:
-    level = [value]
-    for _ in range(levels + 1):
-        containers = [part for part in level if isinstance(part, dict | list)]
-        if not containers:
-            return False
-        level = []
-        for container in containers:
-            level += container.values() if isinstance(container, dict) else container
-    return True
+    def _require_size(self, size: int) -> None:
+        if size > self.limit.size:
+            raise HTTPException(413, f"The body is larger than {self.limit.size:,} bytes. Send less.")
 
 
 class JsonRoute(APIRoute):
     def get_route_handler(self) -> Callable[[Request], Coroutine[Any, Any, Response]]:
         handle = super().get_route_handler()
+        reads_body_with_key = self.body_field is not None and _needs_key(self.dependant)
 
         async def handle_as_json(request: Request) -> Response:
             others = [header for header in request.scope["headers"] if header[0] != b"content-type"]
             request.scope["headers"] = [*others, (b"content-type", b"application/json")]
-            return await handle(_JsonRequest(request.scope, request.receive))
+            json_request = _JsonRequest(request.scope, request.receive)
+            if reads_body_with_key:  # FastAPI would read the body first, and only then run the dependencies.
+                json_request.limit = await _limit_for_caller(json_request)
+            return await handle(json_request)
 
         return handle_as_json
+
+
+def _needs_key(dependant: Dependant) -> bool:
+    return dependant.call is authenticate or any(map(_needs_key, dependant.dependencies))
+
+
+async def _limit_for_caller(request: Request) -> BodyLimit:
+    """Check the request's key, and find how much its holder may send to this route."""
+    gateway: Gateway = request.app.state.gateway
+    caller = await authenticate(request, gateway, await _read_bearer(request), request.headers.get("developer_key"))
+    if caller.role == "admin" and request.scope["path"].endswith("/evaluate"):  # Only an admin brings conversations.
+        return EVALUATION
+    return ORDINARY._replace(values=max(ORDINARY.values, gateway.settings.max_history * VALUES_PER_MESSAGE))

@@ -17,8 +17,9 @@ from tiltyard_auth.repository_access import require_readable
 from tiltyard_bus.request_reply import send_request
 from tiltyard_gateway.auth.keys import Caller
 from tiltyard_gateway.dependencies import CurrentGateway, Developer
+from tiltyard_gateway.errors import TooLarge
 from tiltyard_gateway.routes.json_body import JsonRoute
-from tiltyard_modeling.chat_templates import with_formatter
+from tiltyard_modeling.chat_templates import PromptTooLong, with_formatter
 from tiltyard_protocols.preview import SECONDS, SUBJECT, PreviewQuery
 from tiltyard_settings import Settings
 
@@ -77,6 +78,8 @@ def _path(location: tuple[int | str, ...]) -> str:
 def _by_formatter(body: PreviewRequest) -> str | None:
     try:
         return with_formatter(body.conversation, validate(Formatter, body.submission.get("formatter")))
+    except PromptTooLong as error:
+        raise TooLarge(str(error)) from error
     except PermanentError:
         return None
 
