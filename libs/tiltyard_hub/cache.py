@@ -34,7 +34,10 @@ async def hold_in_cache(folder: Path) -> AsyncIterator[None]:
 
 
 def trim_cache(settings: Settings, incoming: int = 0) -> None:
-    """Evict the snapshots that were used longest ago, until `incoming` more bytes fit the limit and the disk."""
+    """Evict the snapshots that were used longest ago, until `incoming` more bytes fit the limit and the disk.
+
+    Deleting gigabytes takes seconds, so call it in a thread.
+    """
     locks = sorted(settings.cache_dir.glob("hub/*/*.use"), key=lambda lock: lock.stat().st_mtime)
     folders = [lock.with_suffix("") for lock in locks]
     sizes = {folder: _folder_size(folder) for folder in folders}

@@ -4,9 +4,13 @@ from collections.abc import AsyncIterator, Awaitable, Callable
 from contextlib import asynccontextmanager
 from fnmatch import fnmatchcase
 from pathlib import Path
+from typing import Any
+
+import anyio.to_thread
 
 from tiltyard.errors import PermanentError
 from tiltyard_hub.cache import require_disk, trim_cache
+from tiltyard_hub.config_limits import require_modest_counts
 from tiltyard_hub.snapshots import Snapshot, open_snapshot
 from tiltyard_settings import Settings
 
@@ -26,11 +30,25 @@ _SMALL_FILES = (
     "*.model",
 )
 _WEIGHT_FILES = ("model.safetensors", "pytorch_model.bin")
+MAX_SMALL_FILES_BYTES = 500 * 10**6
 
 
 def small_files(snapshot: Snapshot) -> list[str]:
     """List the files of the configuration and the tokenizer."""
-    return [name for name in snapshot.files if any(fnmatchcase(name, pattern) for pattern in _SMALL_FILES)]
+    names = [name for name in snapshot.files if any(fnmatchcase(name, pattern) for pattern in _SMALL_FILES)]
+    if sum(snapshot.files[name].size for name in names) > MAX_SMALL_FILES_BYTES:
+        raise PermanentError(
+            f"The configuration and tokenizer files of {snapshot.repo} are over {MAX_SMALL_FILES_BYTES // 10**6} MB "
+            "together. Remove those that the model does not use."
+        )
+    return names
+
+
+async def read_config(snapshot: Snapshot) -> dict[str, Any]:
+    """Read config.json, and refuse one that transformers could not build a model from in bounded time."""
+    config = await snapshot.read_json("config.json")
+    require_modest_counts(config, snapshot.repo)
+    return config
 
 
 def require_size(repo: str, size: int, settings: Settings) -> None:
@@ -75,7 +93,7 @@ async def _shards_in_index(snapshot: Snapshot, index: str) -> list[str]:
 
 async def check_classifier(snapshot: Snapshot) -> list[str]:
     """Refuse what is not a sequence classifier, before any large download, and return its weight files."""
-    config = await snapshot.read_json("config.json") if "config.json" in snapshot.files else {}
+    config = await read_config(snapshot) if "config.json" in snapshot.files else {}
     architectures = [str(name) for name in config.get("architectures") or []]
     architecture = architectures[0] if architectures else "model without a config"
     if not architecture.endswith("ForSequenceClassification"):
@@ -96,7 +114,7 @@ async def open_classifier(
     async with open_snapshot(repo, revision, settings) as snapshot:
         weights = await check_classifier(snapshot)
         if size := sum(map(snapshot.missing_bytes, weights)):
-            trim_cache(settings, incoming=size)
+            await anyio.to_thread.run_sync(trim_cache, settings, size)
             require_disk(snapshot.folder, size, settings)
             await say(f"Fetching {snapshot.repo} ({size / 1e6:,.0f} MB).")
         for name in (*small_files(snapshot), *weights):

@@ -13,6 +13,7 @@ import huggingface_hub
 from pydantic import TypeAdapter
 
 from tiltyard.errors import PermanentError
+from tiltyard.json_limits import has_more_values_than, require_shallow
 from tiltyard.submissions import is_folder
 from tiltyard.validation import parse_json
 from tiltyard_hub.cache import hold_in_cache, trim_cache
@@ -22,6 +23,10 @@ from tiltyard_hub.errors import translate_hub_errors
 from tiltyard_settings import Settings
 
 MAX_SMALL_FILE_BYTES = 200 * 10**6
+MAX_CONFIG_BYTES = 16 * 10**6
+MAX_INDEX_BYTES = 64 * 10**6
+"""An index names every tensor, and a large mixture of experts has 200,000."""
+MAX_JSON_VALUES = 1_000_000
 _FILES_JSON = TypeAdapter(dict[str, RepoFile])
 
 
@@ -75,15 +80,27 @@ class Snapshot:
         return await anyio.to_thread.run_sync(cached_sha256, path, self.settings.cache_dir, abandon_on_cancel=True)
 
     async def read_json(self, name: str) -> dict[str, Any]:
-        path = await self.fetch(name)
-        value = parse_json(path.read_bytes(), f"{name} of {self.repo}")
-        if not isinstance(value, dict):
-            raise PermanentError(f"{name} of {self.repo} should hold a JSON object")
-        return value
+        """Read a configuration file, or an index of shards."""
+        what = f"{name} of {self.repo}"
+        ceiling = MAX_INDEX_BYTES if name.endswith(".index.json") else MAX_CONFIG_BYTES
+        if self.files[name].size > ceiling:
+            raise PermanentError(f"{what} is over {ceiling // 10**6} MB. Save the model again.")
+        return await anyio.to_thread.run_sync(_read_json_object, await self.fetch(name), what)
 
     def _remote(self, name: str) -> RemoteFile:
         url = huggingface_hub.hf_hub_url(self.repo, name, revision=self.commit, endpoint=_endpoint())
         return RemoteFile(url, self.repo, self.commit or "", name, self.settings.hub_timeout)
+
+
+def _read_json_object(path: Path, what: str) -> dict[str, Any]:
+    raw = path.read_bytes()
+    if has_more_values_than(MAX_JSON_VALUES, raw):
+        raise PermanentError(f"{what} has more than {MAX_JSON_VALUES:,} values. Save the model again.")
+    value = parse_json(raw, what)
+    require_shallow(value, what)
+    if not isinstance(value, dict):
+        raise PermanentError(f"{what} should hold a JSON object")
+    return value
 
 
 @asynccontextmanager
@@ -98,7 +115,7 @@ async def open_snapshot(repo: str, revision: str | None, settings: Settings) -> 
         async with hold_in_cache(repo_cache / commit):
             yield Snapshot(repo, commit, files, repo_cache / commit, settings)
     finally:
-        trim_cache(settings)
+        await anyio.to_thread.run_sync(trim_cache, settings)
 
 
 async def _cached_listing(repo: str, revision: str | None, repo_cache: Path, timeout: float) -> _Listing:

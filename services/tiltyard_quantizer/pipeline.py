@@ -82,7 +82,7 @@ class Pipeline:
         scheme = choose_scheme(self._profile, model_info, preflight.header)
         output_size = total_size(scheme.output_header(preflight.header))
         merged_size = total_size(preflight.header) if preflight.merge_plan else 0
-        self._require_resources(model_info.num_parameters, output_size + merged_size)
+        await self._require_resources(model_info.num_parameters, output_size + merged_size)
         for line in describe_plan(scheme, preflight):
             await self._log(line)
         await self._downloader.start()
@@ -110,7 +110,7 @@ class Pipeline:
         preflight = Preflight(self._source, self._partial, self._torch_worker, self._settings.cache_dir)
         if pickled := [file for file in self._source.weight_files if not file.name.endswith(".safetensors")]:
             model_info = await preflight.check_without_weights()
-            self._require_resources(model_info.num_parameters, sum(file.size for file in pickled))
+            await self._require_resources(model_info.num_parameters, sum(file.size for file in pickled))
             for file in pickled:
                 await self._unpickle(file)
         return await preflight.check_with_headers(self._unpickled)
@@ -124,10 +124,11 @@ class Pipeline:
         async with self._take_turn():
             await self._torch_worker.call(TorchWorker.unpickle, path, self._unpickled[file.name])
 
-    def _require_resources(self, num_parameters: int, bytes_to_write: int) -> None:
+    async def _require_resources(self, num_parameters: int, bytes_to_write: int) -> None:
+        """Both checks block: one asks the GPU's driver, and the other evicts from the cache."""
         if self._will_serve:
-            require_serving_memory(num_parameters, self._settings, self._profile)
-        ensure_disk_space(self._source, self._partial, bytes_to_write, self._settings)
+            await asyncio.to_thread(require_serving_memory, num_parameters, self._settings, self._profile)
+        await asyncio.to_thread(ensure_disk_space, self._source, self._partial, bytes_to_write, self._settings)
 
     async def _write_shards(self, preflight: PreflightResult, scheme: Scheme) -> dict[Path, Path]:
         """Quantize each shard as it arrives, and return the quantized file of each input file."""

@@ -21,7 +21,7 @@ class TorchWorker:
         unpickle(source, target)
 
     def plan_merge(self, config: dict[str, Any], adapter: Header, base: Header, model_info: ModelInfo) -> MergePlan:
-        """It needs no torch, but runs the adapter's own regular expressions, which may never end."""
+        """It needs no torch, but it blocks while the adapter's own regular expressions run."""
         return plan_merge(config, adapter, base, model_info)
 
     def merge_shard(self, shard: Path, adapter_file: Path, plan: MergePlan, target: Path) -> None:

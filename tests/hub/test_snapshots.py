@@ -1,3 +1,5 @@
+import threading
+
 import pytest
 
 import tiltyard_hub
@@ -78,3 +80,15 @@ async def test_the_cache_evicts_what_was_used_longest_ago_and_never_what_is_in_u
             async with tiltyard_hub.open_snapshot(f"team/{name}", None, settings) as snapshot:
                 paths[name] = await snapshot.fetch(WEIGHTS)
     assert {name: path.exists() for name, path in paths.items()} == {"held": True, "old": False, "new": True}
+
+
+async def test_the_cache_is_trimmed_off_the_event_loop(hub, settings, tiny_judge, monkeypatch):
+    async def say(_):
+        pass
+
+    threads = []
+    monkeypatch.setattr("tiltyard_hub.cache._folder_size", lambda _: threads.append(threading.current_thread()) or 0)
+    hub.push("team/judge", tiny_judge)
+    async with open_classifier("team/judge", None, settings, say):
+        pass
+    assert len(threads) == 2 and threading.current_thread() not in threads

@@ -12,12 +12,15 @@ from transformers.quantizers.base import MODULES_TO_PATCH_FOR_QUANTIZATION
 
 from tiltyard.errors import PermanentError
 from tiltyard_modeling.loader import load_config, load_tokenizer, translate_load_errors
+from tiltyard_process.limits import memory_limit
 from tiltyard_quantizer.preflight.meta_model import MetaModel
 from tiltyard_quantizer.preflight.model_info import CheckpointTensor, ModelInfo, TensorKind
 from tiltyard_quantizer.tensor_files.headers import FLOAT_DTYPES, Header
 
 MIN_OUT_FEATURES = 16
 """A layer with fewer outputs is a gate, and too small to be worth the risk."""
+MAX_BUILD_MEMORY = 2**30
+"""For a model without its weights. The largest take a few tens of megabytes."""
 _MAX_NAMES_SHOWN = 3
 _CONVOLUTIONS = (torch.nn.Conv1d, torch.nn.ConvTranspose1d)
 """Their weights have three dimensions, as a stack of experts has."""
@@ -28,9 +31,7 @@ def inspect_model(folder: Path, header: Header | None) -> ModelInfo:
 
     Without a header, as for a pickled checkpoint before its download, the weights are not checked.
     """
-    config = _load_causal_config(folder)
-    with translate_load_errors("the model's configuration"):
-        meta_model = MetaModel(config)
+    config, meta_model = _build_within_limit(folder)
     model = meta_model.model
     _require_causal_class(config, type(model).__name__)
     tokenizer = load_tokenizer(folder)
@@ -46,6 +47,23 @@ def inspect_model(folder: Path, header: Header | None) -> ModelInfo:
         tensors={} if header is None else _match_checkpoint(meta_model, header),
         reads_weights=_reads_weights(model),  # Last, since it takes the model apart.
     )
+
+
+def _build_within_limit(folder: Path) -> tuple[Any, MetaModel]:
+    """The usual counts in a config have ceilings of their own. This catches whichever other one is vast."""
+    try:
+        with memory_limit(MAX_BUILD_MEMORY):
+            config = _load_causal_config(folder)
+        with translate_load_errors("the model's configuration"):
+            # Looking the class up imports its libraries, which reserve far more memory than they use.
+            transformers.MODEL_FOR_CAUSAL_LM_MAPPING.get(type(config), None)
+            with memory_limit(MAX_BUILD_MEMORY):
+                return config, MetaModel(config)
+    except MemoryError:
+        raise PermanentError(
+            f"config.json describes a model that takes over {MAX_BUILD_MEMORY // 2**30} GiB even without its weights. "
+            "Check its sizes against the weights."
+        ) from None
 
 
 def _tokenizer_size(tokenizer: Any) -> int:

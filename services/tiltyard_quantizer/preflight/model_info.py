@@ -1,5 +1,6 @@
 """What inspecting a model finds out about its checkpoint. Fine-tunes of one base share it, so it is cached."""
 
+import asyncio
 import hashlib
 import json
 import uuid
@@ -49,7 +50,8 @@ async def cached_model_info(
     cache_dir: Path, folder: Path, header: Header | None, inspect: Callable[[], Awaitable[ModelInfo]]
 ) -> ModelInfo:
     """Call `inspect` only on a miss: it imports torch and transformers, which takes longer than quantizing a few GB."""
-    path = cache_dir / "model_info" / f"{_cache_key(folder, header)}.json"
+    key = await asyncio.to_thread(_cache_key, folder, header)
+    path = cache_dir / "model_info" / f"{key}.json"
     try:
         return ModelInfo.model_validate_json(path.read_bytes())
     except (OSError, ValueError):

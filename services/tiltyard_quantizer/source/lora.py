@@ -9,6 +9,7 @@ from typing import Any, NamedTuple
 from tiltyard.errors import PermanentError
 from tiltyard_hub import Snapshot
 from tiltyard_quantizer.preflight.model_info import ModelInfo
+from tiltyard_quantizer.source.alpha_patterns import alphas_of
 from tiltyard_quantizer.tensor_files.headers import Header, TensorInfo
 
 _UNMERGEABLE_OPTIONS = (
@@ -22,7 +23,6 @@ _UNMERGEABLE_OPTIONS = (
     "use_bdlora",
 )
 _INITIALIZATIONS_THAT_CHANGE_THE_BASE = ("pissa", "olora", "corda", "loftq", "lora_ga")
-_DEFAULT_ALPHA = 8
 _ADAPTER_TENSOR_NAME = re.compile(
     r"(?:base_model\.model\.)?(?P<module>.+?)\."
     r"(?:(?:(?P<a>lora_A|lora_embedding_A)|(?P<b>lora_B|lora_embedding_B)|(?P<magnitude>lora_magnitude_vector))"
@@ -112,6 +112,7 @@ def plan_merge(config: dict[str, Any], adapter: Header, base: Header, model_info
 
     plan = MergePlan()
     adapted = _group_by_parameter(adapter)
+    alphas = alphas_of([parameter.removesuffix(".weight") for parameter in adapted], config)
     for parameter, tensors in adapted.items():
         if parameter not in base_tensors:
             raise PermanentError(
@@ -119,7 +120,8 @@ def plan_merge(config: dict[str, Any], adapter: Header, base: Header, model_info
             )
         base_tensor = base_tensors[parameter]
         transposed = parameter == model_info.embedding or _is_stored_transposed(base_tensor, model_info)
-        update = _plan_update(config, parameter, base_tensor, tensors, adapter, transposed)
+        alpha = alphas[parameter.removesuffix(".weight")]
+        update = _plan_update(config, alpha, parameter, base_tensor, tensors, adapter, transposed)
         shape = adapter[update.replacement].shape if update.replacement else base[base_tensor].shape
         _require_applicable(update, parameter, shape, adapter)
         name = parameter if parameter in tied else base_tensor
@@ -171,6 +173,7 @@ def _group_by_parameter(adapter: Header) -> dict[str, _AdapterTensors]:
 
 def _plan_update(
     config: dict[str, Any],
+    alpha: float,
     parameter: str,
     base_tensor: str,
     tensors: _AdapterTensors,
@@ -183,17 +186,8 @@ def _plan_update(
     if factors is None or any(len(adapter[name].shape) != 2 for name in factors):
         raise PermanentError(f"The adapter lacks one of the two LoRA matrices of {parameter}. Save it again.")
     rank = adapter[factors.a].shape[0]
-    alpha = _alpha_of(parameter.removesuffix(".weight"), config)
     scale = alpha / (math.sqrt(rank) if config.get("use_rslora") else rank)
     return TensorUpdate(base_tensor, tensors.replacement, factors, scale, transposed, tensors.magnitude)
-
-
-def _alpha_of(module: str, config: dict[str, Any]) -> Any:
-    alpha_by_pattern = config.get("alpha_pattern") or {}
-    for pattern in alpha_by_pattern:
-        if re.fullmatch(rf"(.*\.)?({pattern})", module):
-            return alpha_by_pattern[pattern]
-    return config.get("lora_alpha", _DEFAULT_ALPHA)
 
 
 def _require_applicable(update: TensorUpdate, parameter: str, shape: tuple[int, ...], adapter: Header) -> None:

@@ -1,5 +1,6 @@
 """What is to be quantized: a whole model, or a LoRA adapter and its base. Cheap refusals are made here."""
 
+import asyncio
 import codecs
 import hashlib
 import json
@@ -15,7 +16,7 @@ from tiltyard.submissions import ModelSubmission, Profile, is_folder
 from tiltyard.validation import validate
 from tiltyard_auth.repository_access import require_readable
 from tiltyard_hub import Snapshot, open_snapshot
-from tiltyard_hub.model_files import CONFIG_FILES, has_weights, require_size, small_files, weight_files
+from tiltyard_hub.model_files import CONFIG_FILES, has_weights, read_config, require_size, small_files, weight_files
 from tiltyard_quantizer.preflight.model_info import FORMAT_VERSION
 from tiltyard_quantizer.source.lora import Adapter, require_mergeable
 from tiltyard_settings import Settings
@@ -84,10 +85,17 @@ class Source:
         """Copy them without the byte order mark that some editors add, on which transformers fails."""
         for name, snapshot in self.small_files.items():
             if name.endswith("config.json"):
-                (folder / name).write_text(json.dumps(await snapshot.read_json(name), indent=2))
+                await asyncio.to_thread(_write_json, await snapshot.read_json(name), folder / name)
             else:
-                path = await snapshot.fetch(name)
-                (folder / name).write_bytes(path.read_bytes().removeprefix(codecs.BOM_UTF8))
+                await asyncio.to_thread(_copy_without_mark, await snapshot.fetch(name), folder / name)
+
+
+def _write_json(value: dict[str, Any], target: Path) -> None:
+    target.write_text(json.dumps(value, indent=2))
+
+
+def _copy_without_mark(source: Path, target: Path) -> None:
+    target.write_bytes(source.read_bytes().removeprefix(codecs.BOM_UTF8))
 
 
 def _describe_snapshot(snapshot: Snapshot) -> str:
@@ -148,7 +156,7 @@ def _base_model_of(adapter: Adapter) -> tuple[str, str | None]:
 async def _read_config(snapshot: Snapshot, adapter: Adapter | None) -> dict[str, Any]:
     if "config.json" not in snapshot.files:
         raise PermanentError(f"{snapshot.repo} has no config.json. Submit what transformers' save_pretrained writes.")
-    config = await snapshot.read_json("config.json")
+    config = await read_config(snapshot)
     if config.get("quantization_config") or config.get("quantization"):
         advice = (
             "Name its 16-bit weights in the adapter's base_model_name_or_path"

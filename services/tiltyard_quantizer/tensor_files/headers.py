@@ -4,6 +4,7 @@ The `safetensors` library cannot stand in here. It needs the whole file, while p
 one. It does not give the offsets that the shard writer needs, and its errors do not tell a submitter what to do.
 """
 
+import asyncio
 import json
 import math
 from collections.abc import Mapping
@@ -11,12 +12,16 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 from tiltyard.errors import PermanentError
+from tiltyard.json_limits import has_more_values_than
 
 if TYPE_CHECKING:  # The process that writes shards starts sooner without it.
     from tiltyard_hub import Snapshot
 
 FLOAT_DTYPES = ("BF16", "F16", "F32")
 MAX_HEADER_BYTES = 100 * 2**20
+MAX_HEADER_VALUES = 2_000_000
+"""A tensor takes about nine."""
+_MAX_DIMENSIONS = 16
 _MIN_HEADER_BYTES = len("{}")
 _PREFIX_BYTES = 8
 """A file starts with the length of its header, as a little-endian integer of this size."""
@@ -85,7 +90,7 @@ async def fetch_header(snapshot: "Snapshot", file_name: str) -> Header:
     prefix = await snapshot.read_range(file_name, 0, min(_PREFIX_BYTES, file_size))
     length = _header_length(prefix, file_name, file_size)
     text = await snapshot.read_range(file_name, _PREFIX_BYTES, length)
-    return _parse_header(text, file_name, file_size)
+    return await asyncio.to_thread(_parse_header, text, file_name, file_size)
 
 
 def _header_length(prefix: bytes, file_name: str, file_size: int) -> int:
@@ -98,6 +103,8 @@ def _header_length(prefix: bytes, file_name: str, file_size: int) -> int:
 
 
 def _parse_header(text: bytes, file_name: str, file_size: int) -> Header:
+    if has_more_values_than(MAX_HEADER_VALUES, text):
+        raise PermanentError(f"{file_name} has over {MAX_HEADER_VALUES:,} values in its header. Save smaller shards.")
     data_start = _PREFIX_BYTES + len(text)
     header = {}
     try:
@@ -114,6 +121,8 @@ def _parse_header(text: bytes, file_name: str, file_size: int) -> Header:
 
 def _parse_tensor(name: str, fields: Any, data_start: int) -> tuple[TensorInfo, int]:
     """Check one tensor's fields, and return it with the offset at which the header says that it ends."""
+    if len(fields["shape"]) > _MAX_DIMENSIONS:
+        raise ValueError(name)
     start, end = (data_start + int(offset) for offset in fields["data_offsets"])
     info = TensorInfo(str(fields["dtype"]), tuple(map(int, fields["shape"])), start)
     is_negative = start < data_start or any(length < 0 for length in info.shape)

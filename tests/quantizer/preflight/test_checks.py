@@ -1,5 +1,6 @@
 """What is refused before the weights are downloaded."""
 
+import json
 import os
 
 import pytest
@@ -45,6 +46,12 @@ REFUSALS = [
     (edit_tensors(lambda state: state.pop(UP_PROJ)), f"lacks {UP_PROJ}"),
     (without_an_expert, r"experts.down_proj have the shape \[3, "),
     (edit_config(intermediate_size=256), r"shape \[.*128.*\], but config.json implies \[.*256"),
+    (edit_config(num_hidden_layers=10**9), "num_hidden_layers in config.json of team/model is over the ceiling"),
+    (edit_config(vision_config={"depth": 10**9}), "depth in config.json of team/model is over the ceiling"),
+    (edit_config(model_type="gpt_neo", attention_types=[[["global"] * 10**5, 10**9]]), "even without its weights"),
+    (edit_config(notes=json.loads("[" * 40 + "]" * 40)), "config.json of team/model is nested too deeply"),
+    (edit_config(notes=[0] * 1_000_001), "more than 1,000,000 values"),
+    (lambda folder: os.truncate(folder / "config.json", 17 * 10**6), "config.json of team/model is over 16 MB"),
     (with_more_tokens, "513 tokens, but the embedding table has only 512 rows"),
     (lambda folder: [path.unlink() for path in folder.glob("tokenizer*")], "tokenizer"),
     (lambda folder: (folder / "config.json").write_text("{,}"), "config.json of team/model is not JSON"),
