@@ -9,12 +9,14 @@ from sqlalchemy import (
     Column,
     DateTime,
     Dialect,
+    Index,
     Integer,
     LargeBinary,
     MetaData,
     Table,
     Text,
     TypeDecorator,
+    text,
 )
 
 metadata = MetaData()
@@ -57,6 +59,18 @@ def _cursor(name: str, *more: Column[Any]) -> Table:
         Column("base", BigInteger, nullable=False, server_default="0"),
         Column("mark", UtcDateTime),
         *more,
+    )
+
+
+def _tokens(name: str) -> Table:
+    """Tokens that stand for a key. `key_proof` ties one to the key's secret, and can be checked only with the token."""
+    return Table(
+        name,
+        metadata,
+        Column("sha256", Text, primary_key=True),
+        Column("key_name", Text, nullable=False, index=True),
+        Column("key_proof", Text, nullable=False),
+        Column("expires", UtcDateTime, nullable=False),
     )
 
 
@@ -105,6 +119,8 @@ retirement = Table("retirement", metadata, Column("paused", Boolean, nullable=Fa
 
 # The gateway's
 
+_UNVOTED = text("winner IS NULL")
+
 battles = Table(
     "battles",
     metadata,
@@ -116,6 +132,9 @@ battles = Table(
     Column("sides", Text, nullable=False),
     Column("winner", Text),
     Column("voter", Text),
+    Column("owner", Text),  # Of the key that opened it.
+    Column("vote_request_id", Text),
+    Index("ix_battles_unvoted", "created", sqlite_where=_UNVOTED, postgresql_where=_UNVOTED),
 )
 conversation_sets = Table(
     "conversation_sets",
@@ -131,6 +150,8 @@ api_keys = Table(
     Column("sha256", Text, nullable=False, unique=True),
     Column("terms", Text, nullable=False),
 )
+sessions = _tokens("sessions")
+sign_in_tickets = _tokens("sign_in_tickets")
 gateway_outbox = _outbox("gateway_outbox")
 
 # The rater's. A pair is two runs, in the order of their ids.
