@@ -9,9 +9,9 @@ from typing import NamedTuple
 
 from tiltyard.ratings import VoteKind
 from tiltyard.records import Record, Stage
-from tiltyard.submissions import FunctionSubmission, ModelSubmission, is_folder
 from tiltyard_db import Database
 from tiltyard_db.queries import manager_position, records_changed
+from tiltyard_gateway.arena.rival_view import as_rivals_see
 from tiltyard_gateway.auth.keys import Caller
 
 YIELD_EVERY = 500
@@ -44,19 +44,6 @@ def ranked(records: Iterable[Record], kind: VoteKind, rank_after: int) -> list[R
             ranks_given[rating.group] += 1
             record.rank = ranks_given[rating.group]
     return rated + unrated
-
-
-def as_rivals_see(record: Record) -> Record:
-    """The record as another developer sees it: without its recipe, its location and its failures' text."""
-    submission = record.submission
-    if isinstance(submission, ModelSubmission):
-        repo = submission.model_repo
-        hidden = dict.fromkeys(("formatter", "reward_formatter", "reward_repo", "revision"))
-        submission = submission.model_copy(update=hidden | {"model_repo": "/folder" if is_folder(repo) else repo})
-    elif isinstance(submission, FunctionSubmission):
-        submission = submission.model_copy(update={"url": "https://hidden.invalid/v1"})
-    blanked = dict.fromkeys(("status_reason", "would_retire", "access", "artifact"))
-    return record.model_copy(update=blanked | {"submission": submission, "stages": {}})
 
 
 def _mark_comparable(records: list[Record]) -> None:
