@@ -77,6 +77,7 @@ def connection_file_written(settings: Settings, connection: Connection) -> Itera
 
 def generated_secret(settings: Settings, name: str) -> str:
     """Read a secret from the home, generating it on first use. Of two processes that race, both get the winner's."""
+    settings.home.mkdir(parents=True, exist_ok=True, mode=0o700)  # As a mere parent, it would get the usual mode.
     file = settings.home / "secrets" / name
     with _private_temporary_file(file, f"ty{secrets.token_hex(24)}") as temporary, suppress(FileExistsError):
         os.link(temporary, file)

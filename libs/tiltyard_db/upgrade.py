@@ -12,6 +12,7 @@ from alembic.script import ScriptDirectory
 from sqlalchemy import Connection, inspect, text
 
 from tiltyard.errors import PermanentError
+from tiltyard.private_files import create_private_file
 from tiltyard_db.tables import metadata
 
 log = structlog.get_logger()
@@ -50,9 +51,10 @@ def _copy_file(connection: Connection, name: str) -> str:
     file = Path(str(connection.engine.url.database))
     backup = file.with_name(f"{file.name}.{name}")
     try:
+        create_private_file(backup)
         with closing(sqlite3.connect(file)) as source, closing(sqlite3.connect(backup)) as target:
             source.backup(target)
-    except sqlite3.Error as error:
+    except (OSError, sqlite3.Error) as error:
         raise PermanentError(f"Cannot back up the database to {backup} ({error}), so it was not migrated.") from error
     return str(backup)
 

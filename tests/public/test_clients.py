@@ -49,6 +49,7 @@ async def test_the_manuals_first_submission_and_app_run_as_written(settings, tin
                 assert ran.status == 0, code + ran.err
         assert (await yard.get("/models/"))["tiny-llama_v2"] == "deployed"
     [preference] = map(json.loads, (tmp_path / "preferences.jsonl").read_text().splitlines())
+    assert (tmp_path / "preferences.jsonl").stat().st_mode & 0o777 == 0o600
     assert set(preference) == {"prompt", "chosen", "rejected"}
 
 

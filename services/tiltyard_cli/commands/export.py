@@ -8,6 +8,7 @@ from typing import Annotated
 
 import typer
 
+from tiltyard.private_files import create_private_file
 from tiltyard.ratings import VoteKind
 from tiltyard_cli.commands.connections import connect
 from tiltyard_cli.commands.options import Since
@@ -27,6 +28,8 @@ def preferences(
     with connect() as client:
         stream = client.preferences(votes, since=since)
         first = list(islice(stream, 1))  # A refusal comes before the file is touched.
+        if file:
+            create_private_file(file)  # It holds people's chats.
         with file.open("w") if file else nullcontext(sys.stdout) as out:
             for preference in chain(first, stream):
                 print(preference.model_dump_json(ensure_ascii=True), file=out)

@@ -12,6 +12,7 @@ import filelock
 import structlog
 
 from tiltyard.errors import PermanentError
+from tiltyard.private_files import create_private_folder
 from tiltyard.secrecy import keep_secret
 from tiltyard_auth.credentials import Connection, admin_key, connection_file, connection_file_written, generated_secret
 from tiltyard_auth.sign_in_links import sign_in_link
@@ -115,7 +116,7 @@ def _start_probes(stack: AsyncExitStack, settings: Settings, checks: list[Check]
 
 @contextmanager
 def _lock_home(settings: Settings) -> Iterator[None]:
-    settings.home.mkdir(parents=True, exist_ok=True, mode=0o700)
+    create_private_folder(settings.home)
     try:
         lock = filelock.FileLock(settings.home / "up.lock").acquire(blocking=False)
     except filelock.Timeout:

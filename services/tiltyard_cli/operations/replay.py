@@ -12,6 +12,7 @@ from sqlalchemy import Table, func, insert, inspect, select, update
 from sqlalchemy.ext.asyncio import AsyncConnection
 
 from tiltyard.errors import PermanentError
+from tiltyard.private_files import create_private_folder
 from tiltyard.records import Record
 from tiltyard.secrecy import keep_secret
 from tiltyard.textfiles import read_lines
@@ -102,7 +103,7 @@ def _parse_export(path: Path) -> Iterator[tuple[StoredMessage, int | None]]:
 async def replay(source: EventBatches, target: Settings, *, partial: bool = False) -> ReplayReport:
     """Fill an empty database from a history. Unless `partial` is set, one with a part missing writes nothing."""
     if target.database_url is None:
-        target.home.mkdir(parents=True, exist_ok=True, mode=0o700)
+        create_private_folder(target.home)
     async with open_database(target, migrating=False) as database, database.read() as connection:
         await _require_empty(connection)
     async with open_database(target) as database, database.write() as connection:
