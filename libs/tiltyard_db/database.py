@@ -14,6 +14,7 @@ from sqlalchemy.dialects import postgresql, sqlite
 from sqlalchemy.ext.asyncio import AsyncConnection, AsyncEngine, create_async_engine
 
 from tiltyard.errors import PermanentError, TransientError, one_line
+from tiltyard_db.sqlite_files import prepare_database_file
 from tiltyard_db.tables import metadata
 from tiltyard_db.upgrade import migrate
 from tiltyard_settings import Settings
@@ -137,7 +138,7 @@ async def open_database(
     """A write waits `patience` seconds for a lock, and at most twice that in all. Then it raises TransientError."""
     url = _url(settings)
     if url.get_backend_name() == "sqlite":
-        Path(str(url.database)).parent.mkdir(parents=True, exist_ok=True)
+        prepare_database_file(Path(str(url.database)))
     if migrating:
         await _migrate(url)
     async with _open(url, patience) as database:
