@@ -8,8 +8,9 @@ from tiltyard.errors import PermanentError, TransientError, one_line
 from tiltyard.events import ActionRequested, SubmissionRequested
 from tiltyard_bus import Bus
 from tiltyard_db import Database
-from tiltyard_db.queries import Answer, find_answer, fingerprint
+from tiltyard_db.queries import Answer, fingerprint
 from tiltyard_gateway.errors import Conflict, Unavailable
+from tiltyard_gateway.submissions.answer_reader import AnswerReader
 
 FIRST_POLL = 0.015
 LONGEST_POLL = 0.25
@@ -24,15 +25,16 @@ class IdempotencyKey(NamedTuple):
 class ManagerClient:
     def __init__(self, bus: Bus, database: Database, timeout: float) -> None:
         self._bus = bus
-        self._database = database
+        self._answers = AnswerReader(database)
         self._timeout = timeout
 
     async def send(self, request: SubmissionRequested | ActionRequested, key: IdempotencyKey) -> str:
         """Returns the id of the submission that was created or acted on. A repeat gets the first answer."""
-        answer = await self._find_answer(request.request_id)
+        answer = await self._answers.find(request.request_id)
         if answer is None:
-            await self._publish(request)
-            answer = await self._wait_for_answer(key)
+            answer = await self._ask(request, key)
+        if not answer.fingerprint:  # The manager could not read the request, so it has only a refusal.
+            raise PermanentError(answer.refusal)
         if answer.fingerprint != fingerprint(request):
             raise Conflict("This Idempotency-Key was used for another request. Send a new one.")
         if answer.refusal:
@@ -40,26 +42,38 @@ class ManagerClient:
             raise refusal(answer.refusal)
         return answer.submission_id or ""
 
-    async def _publish(self, request: SubmissionRequested | ActionRequested) -> None:
+    async def _ask(self, request: SubmissionRequested | ActionRequested, key: IdempotencyKey) -> Answer:
+        """Once the request may have left, no error says only to try again: a new request would be a second one."""
         try:
-            await self._bus.emit(request, cause=request.request_id)
+            self._bus.require_connection()
         except TransientError as error:
             raise Unavailable(f"{one_line(error)}. Try again shortly.", retry_after=5) from error
+        problem = (
+            f"The deployment manager did not answer within {self._timeout:g} s. The request is queued, "
+            "and takes effect when the manager is back."
+        )
+        try:
+            await self._bus.emit(request, cause=request.request_id)
+        except TransientError as error:  # A publish that timed out has often arrived, so its answer is awaited too.
+            problem = _unconfirmed(error)
+        try:
+            if answer := await self._wait_for_answer(request.request_id):
+                return answer
+        except TransientError as error:
+            problem = _unconfirmed(error)
+        advice = f"To learn the answer, send it again with `Idempotency-Key: {key.header}`."
+        raise Unavailable(f"{problem} {advice}", retry_after=1)
 
-    async def _wait_for_answer(self, key: IdempotencyKey) -> Answer:
+    async def _wait_for_answer(self, request_id: str) -> Answer | None:
         deadline = time.monotonic() + self._timeout
         pause = FIRST_POLL
-        while (answer := await self._find_answer(key.request_id)) is None:
-            if time.monotonic() > deadline:
-                raise Unavailable(
-                    f"The deployment manager did not answer within {self._timeout:g} s. The request is queued, "
-                    "and takes effect when the manager is back. "
-                    f"To learn the answer, send it again with `Idempotency-Key: {key.header}`."
-                )
+        while True:
+            answer = await self._answers.find(request_id)
+            if answer or time.monotonic() > deadline:
+                return answer
             await asyncio.sleep(pause)
             pause = min(pause * 1.5, LONGEST_POLL)
-        return answer
 
-    async def _find_answer(self, request_id: str) -> Answer | None:
-        async with self._database.read() as connection:
-            return await find_answer(connection, request_id)
+
+def _unconfirmed(error: TransientError) -> str:
+    return f"{one_line(error)}. The request may still take effect."
