@@ -19,6 +19,7 @@ from tiltyard.events import (
     Retirement,
     SubmissionDeactivated,
 )
+from tiltyard_auth.voter_digests import salted_digest, voter_salt
 from tiltyard_bus import Bus
 from tiltyard_bus.history import read_batches
 from tiltyard_bus.messages import decode
@@ -48,14 +49,16 @@ class VoteFilter:
     key: str | None = None
     since: datetime | None = None
 
-    def matches(self, vote: BattleVoted, time: datetime) -> bool:
+    def matches(self, vote: BattleVoted, time: datetime, salt: str) -> bool:
         if self.key is not None and vote.key != self.key:
             return False
         if self.since and time < self.since:
             return False
         if not self.voter:
             return True
-        return vote.voter in (voter_digest(self.voter), self.voter) or vote.judge == self.voter
+        # Version 0.1.0 wrote the unsalted digest, and the operator may give a digest in place of the name.
+        digests = (salted_digest(self.voter, salt), voter_digest(self.voter), self.voter)
+        return vote.voter in digests or vote.judge == self.voter
 
 
 class AffectedRetirement(BaseModel):
@@ -68,12 +71,13 @@ class AffectedRetirement(BaseModel):
 
 async def find_votes(bus: Bus, vote_filter: VoteFilter) -> list[CastVote]:
     """Find the matching votes that have not been voided yet."""
+    salt = await voter_salt(bus)
     by_battle: dict[str, CastVote] = {}
     async for event in _read_events(bus, VOTES, BattleVoted, BattleVoided):
         data = event.data
         if isinstance(data, BattleVoided):
             by_battle.pop(data.vote.battle_id, None)
-        elif isinstance(data, BattleVoted) and vote_filter.matches(data, event.time):
+        elif isinstance(data, BattleVoted) and vote_filter.matches(data, event.time, salt):
             by_battle.setdefault(data.battle_id, CastVote(data, event.time))
     return list(by_battle.values())
 

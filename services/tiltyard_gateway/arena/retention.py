@@ -1,36 +1,66 @@
-"""Removes stored chat text once it is older than the operator allows. Votes and ratings do not need it."""
+"""Removes from the gateway's tables what has had its time. Votes and ratings need none of it.
+
+That is battles that got no vote, chat text that is older than the operator allows, conversations of past evaluations,
+and expired sessions and tickets.
+"""
 
 from datetime import UTC, datetime, timedelta
 
-from sqlalchemy import delete, select, update
+from sqlalchemy import Column, ColumnElement, delete, select, update
 
 from tiltyard.battles import Sides
 from tiltyard_db import Database
-from tiltyard_db.tables import battles, conversation_sets
+from tiltyard_db.tables import battles, conversation_sets, sessions, sign_in_tickets
+from tiltyard_settings import Settings
 
 BATCH = 2000
+SHORTEST_PAUSE = 0.5
+LONGEST_PAUSE = 60.0
 EVALUATION_TIME = timedelta(days=1)
 """A set of conversations is needed until its evaluation has been played."""
 
 
 class Retention:
-    def __init__(self, database: Database, seconds: float | None) -> None:
+    def __init__(self, database: Database, settings: Settings) -> None:
         self._database = database
-        self._seconds = seconds
-        self._done_before = datetime.fromtimestamp(0, UTC)
+        self._vote_window = settings.vote_window
+        self._chat_retention = settings.chat_retention
+        self._blanked_before = datetime.fromtimestamp(0, UTC)
+
+    @property
+    def pause(self) -> float:
+        """Seconds between passes."""
+        return min(self._shortest_period + SHORTEST_PAUSE, LONGEST_PAUSE)
+
+    @property
+    def _shortest_period(self) -> float:
+        if self._chat_retention is None:
+            return self._vote_window
+        return min(self._vote_window, self._chat_retention)
 
     async def remove_expired(self) -> None:
-        if self._seconds is None:
-            return
         now = datetime.now(UTC)
-        cutoff = now - timedelta(seconds=min(self._seconds, now.timestamp()))
-        await self._blank_battles(cutoff)
-        await self._delete_conversation_sets(now, cutoff)
-        # A battle that was being stored during this pass is caught by the next.
-        self._done_before = cutoff - timedelta(minutes=5)
+        for tokens in (sessions, sign_in_tickets):
+            await self._delete(tokens.c.sha256, tokens.c.expires < now)
+        too_old_to_vote = battles.c.created < _before(now, self._vote_window)
+        await self._delete(battles.c.battle_id, too_old_to_vote & battles.c.winner.is_(None))
+        await self._delete_conversation_sets(now)
+        if self._chat_retention is not None:
+            await self._blank_battles(_before(now, self._chat_retention))
+
+    async def _delete(self, key: Column[str], due: ColumnElement[bool]) -> None:
+        """Delete in batches, so that no other writer waits long."""
+        while True:
+            async with self._database.read() as connection:
+                names = list(await connection.scalars(select(key).where(due).limit(BATCH)))
+            if not names:
+                return
+            async with self._database.write() as connection:
+                # The condition is checked again, since a vote may have come meanwhile.
+                await connection.execute(delete(key.table).where(key.in_(names), due))
 
     async def _blank_battles(self, cutoff: datetime) -> None:
-        due = battles.c.created.between(self._done_before, cutoff), battles.c.conversation != ""
+        due = battles.c.created.between(self._blanked_before, cutoff), battles.c.conversation != ""
         blank = {"conversation": "", "replies": Sides(a="", b="").model_dump_json(), "voter": None}
         while True:
             async with self._database.write() as connection:
@@ -41,9 +71,17 @@ class Retention:
                 await connection.execute(update(battles).where(named).values(blank))
             if len(names) < BATCH:
                 break
+        # A battle that was being stored during this pass is caught by the next.
+        self._blanked_before = cutoff - timedelta(minutes=5)
 
-    async def _delete_conversation_sets(self, now: datetime, cutoff: datetime) -> None:
+    async def _delete_conversation_sets(self, now: datetime) -> None:
         created = conversation_sets.c.created
+        cutoff = min(_before(now, self._shortest_period), now - EVALUATION_TIME)
         async with self._database.write() as connection:
             await connection.execute(update(conversation_sets).where(created.is_(None)).values(created=now))
-            await connection.execute(delete(conversation_sets).where(created < min(cutoff, now - EVALUATION_TIME)))
+            await connection.execute(delete(conversation_sets).where(created < cutoff))
+
+
+def _before(now: datetime, seconds: float) -> datetime:
+    """The time so many seconds earlier. A setting may be too large for a date, so it stops at 1970."""
+    return now - timedelta(seconds=min(seconds, now.timestamp()))

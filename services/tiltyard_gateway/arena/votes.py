@@ -4,27 +4,40 @@ Votes that arrive together share a transaction. Each is acknowledged only after 
 """
 
 import asyncio
+from collections.abc import Collection
 from dataclasses import dataclass
-from typing import Any, NoReturn
+from typing import NamedTuple, NoReturn
 
 from pydantic import TypeAdapter
-from sqlalchemy import Row, bindparam, select, update
+from sqlalchemy import bindparam, select, update
 from sqlalchemy.ext.asyncio import AsyncConnection
 
-from tiltyard.battles import Sides, Vote, voter_digest
+from tiltyard.battles import Sides, Vote
 from tiltyard.events import BattleSide, BattleVoted, new_event
 from tiltyard.ratings import VoteKind
 from tiltyard_db import Database
 from tiltyard_db.outbox import Outbox, OutboxMessage
 from tiltyard_db.tables import battles
+from tiltyard_gateway.arena.voters import Pair, PairVoter, digests_of
 from tiltyard_gateway.auth.keys import Caller
-from tiltyard_gateway.errors import Conflict, NotFound
+from tiltyard_gateway.errors import Conflict, Forbidden, NotFound
 from tiltyard_metrics import VOTES
 
 ALREADY_VOTED = "This battle has its vote already"
+NO_SUCH_BATTLE = "There is no such battle. Use the battle_id from POST /battles, within TILTYARD_VOTE_WINDOW."
 LARGEST_BATCH = 256
 STORED_SIDES = TypeAdapter(tuple[BattleSide, BattleSide])
 """The column `sides`: the runs behind the replies a and b."""
+
+
+@dataclass
+class _Battle:
+    kind: VoteKind
+    owner: str | None
+    a: BattleSide
+    b: BattleSide
+    winner: str | None
+    vote_request_id: str | None
 
 
 @dataclass(frozen=True)
@@ -32,24 +45,23 @@ class _PendingVote:
     battle_id: str
     vote: Vote
     caller: Caller
+    request_id: str
     outcome: asyncio.Future[Sides]
 
     @property
     def kind(self) -> VoteKind:
         return "judge" if self.caller.role == "worker" else "people"
 
-    def as_event(self, a: BattleSide, b: BattleSide) -> BattleVoted:
-        name = self.vote.voter
-        return BattleVoted(
-            battle_id=self.battle_id,
-            kind=self.kind,
-            a=a,
-            b=b,
-            winner=self.vote.winner,
-            voter=voter_digest(name) if name and self.kind == "people" else None,
-            judge=name if self.kind == "judge" else None,
-            key=self.caller.name,
-        )
+    def refusal(self, battle: _Battle) -> Exception | None:
+        if battle.kind != self.kind:
+            return NotFound(NO_SUCH_BATTLE)
+        # A judge's battles have no owner, and nor have those from before schema 4.
+        if battle.owner not in (None, self.caller.owner) and self.caller.role != "admin":
+            return Forbidden("Another app opened this battle. Vote with the key that opened it, or one of its owner's.")
+        is_repeat = battle.vote_request_id == self.request_id and battle.winner == self.vote.winner
+        if battle.winner and not is_repeat:
+            return Conflict(ALREADY_VOTED)
+        return None
 
     def settle(self, outcome: Sides | Exception) -> None:
         if self.outcome.cancelled():
@@ -57,19 +69,48 @@ class _PendingVote:
         if isinstance(outcome, Exception):
             self.outcome.set_exception(outcome)
         else:
-            VOTES.labels(self.kind).inc()
             self.outcome.set_result(outcome)
 
 
+class _NewVote(NamedTuple):
+    pending: _PendingVote
+    battle: _Battle
+
+    @property
+    def voter(self) -> PairVoter | None:
+        """Whose cap the vote counts against, if anybody's."""
+        name = self.pending.vote.voter
+        if name is None or self.pending.kind == "judge":
+            return None
+        return PairVoter(Pair.of(self.battle.a, self.battle.b), name)
+
+    def as_event(self, digests: dict[PairVoter, str]) -> BattleVoted:
+        pending, voter = self.pending, self.voter
+        return BattleVoted(
+            battle_id=pending.battle_id,
+            kind=pending.kind,
+            a=self.battle.a,
+            b=self.battle.b,
+            winner=pending.vote.winner,
+            voter=digests[voter] if voter else None,
+            judge=pending.vote.voter if pending.kind == "judge" else None,
+            key=pending.caller.name,
+        )
+
+
 class VoteStore:
-    def __init__(self, database: Database, outbox: Outbox) -> None:
+    def __init__(self, database: Database, outbox: Outbox, voter_salt: str) -> None:
         self._database = database
         self._outbox = outbox
+        self._voter_salt = voter_salt
         self._pending: asyncio.Queue[_PendingVote] = asyncio.Queue()
 
-    async def cast(self, battle_id: str, vote: Vote, caller: Caller) -> Sides:
-        """Waits until the vote is stored, and returns the submissions behind the two replies."""
-        pending = _PendingVote(battle_id, vote, caller, asyncio.get_running_loop().create_future())
+    async def cast(self, battle_id: str, vote: Vote, caller: Caller, request_id: str) -> Sides:
+        """Waits until the vote is stored, and returns the submissions behind the two replies.
+
+        A repeat under the same `request_id` gets the same answer, and changes nothing.
+        """
+        pending = _PendingVote(battle_id, vote, caller, request_id, asyncio.get_running_loop().create_future())
         self._pending.put_nowait(pending)
         return await pending.outcome
 
@@ -88,35 +129,55 @@ class VoteStore:
 
     async def _store(self, batch: list[_PendingVote]) -> list[Sides | Exception]:
         outcomes: list[Sides | Exception] = []
-        accepted: dict[str, Vote] = {}
-        messages = []
+        new_votes = []
         async with self._database.write() as connection:
-            rows = await _lock_battles(connection, batch)
+            locked = await _lock_battles(connection, {pending.battle_id for pending in batch})
             for pending in batch:
-                row = rows.get(pending.battle_id)
-                if row is None or row.kind != pending.kind:
-                    outcomes.append(NotFound("There is no such battle. Use the battle_id from POST /battles."))
-                elif row.winner or row.battle_id in accepted:
-                    outcomes.append(Conflict(ALREADY_VOTED))
+                battle = locked.get(pending.battle_id)
+                if battle is None:
+                    outcomes.append(NotFound(NO_SUCH_BATTLE))
+                elif refusal := pending.refusal(battle):
+                    outcomes.append(refusal)
                 else:
-                    a, b = STORED_SIDES.validate_json(row.sides)
-                    accepted[row.battle_id] = pending.vote
-                    messages.append(OutboxMessage.of(new_event(pending.as_event(a, b), "gateway", cause=row.battle_id)))
-                    outcomes.append(Sides(a=a.submission_id, b=b.submission_id))
-            if accepted:
-                changes = [{"id": id_, "winner": vote.winner, "voter": vote.voter} for id_, vote in accepted.items()]
-                await connection.execute(update(battles).where(battles.c.battle_id == bindparam("id")), changes)
-            await self._outbox.add(connection, messages)
+                    outcomes.append(Sides(a=battle.a.submission_id, b=battle.b.submission_id))
+                    if battle.winner is None:
+                        # The rest of the batch must see the battle as voted on.
+                        battle.winner = pending.vote.winner
+                        battle.vote_request_id = pending.request_id
+                        new_votes.append(_NewVote(pending, battle))
+            if new_votes:
+                await self._write(connection, new_votes)
+        for vote in new_votes:
+            VOTES.labels(vote.pending.kind).inc()
         return outcomes
 
+    async def _write(self, connection: AsyncConnection, votes: list[_NewVote]) -> None:
+        changes = [
+            {
+                "id": pending.battle_id,
+                "winner": pending.vote.winner,
+                "voter": pending.vote.voter,
+                "vote_request_id": pending.request_id,
+            }
+            for pending, _ in votes
+        ]
+        await connection.execute(update(battles).where(battles.c.battle_id == bindparam("id")), changes)
+        digests = await digests_of(connection, [vote.voter for vote in votes if vote.voter], self._voter_salt)
+        events = [new_event(vote.as_event(digests), "gateway", cause=vote.pending.battle_id) for vote in votes]
+        await self._outbox.add(connection, [OutboxMessage.of(event) for event in events])
 
-async def _lock_battles(connection: AsyncConnection, batch: list[_PendingVote]) -> dict[str, Row[Any]]:
+
+async def _lock_battles(connection: AsyncConnection, battle_ids: Collection[str]) -> dict[str, _Battle]:
     # An id that the database would refuse, such as one with a NUL, must not fail its neighbours' votes.
-    ids = {pending.battle_id for pending in batch if pending.battle_id.isalnum()}
+    ids = [battle_id for battle_id in battle_ids if battle_id.isalnum()]
     query = (
-        select(*battles.c["battle_id", "kind", "sides", "winner"])
+        select(*battles.c["battle_id", "kind", "owner", "sides", "winner", "vote_request_id"])
         .where(battles.c.battle_id.in_(ids))
         .order_by(battles.c.battle_id)  # Every gateway locks rows in one order, so none deadlocks.
         .with_for_update()
     )
-    return {row.battle_id: row for row in await connection.execute(query)}
+    locked = {}
+    for row in await connection.execute(query):
+        a, b = STORED_SIDES.validate_json(row.sides)
+        locked[row.battle_id] = _Battle(row.kind, row.owner, a, b, row.winner, row.vote_request_id)
+    return locked

@@ -22,16 +22,16 @@ _POLICY_SETTINGS = {"keep_best", "error_rate", "battle_budget", "ff_floor", "ret
 
 
 @router.post("/battles/{battle_id}/vote")
-async def vote(battle_id: str, vote: Vote, gateway: CurrentGateway, caller: Voter) -> Sides:
+async def vote(battle_id: str, vote: Vote, gateway: CurrentGateway, caller: Voter, key: RequestKey) -> Sides:
     """Cast the battle's one vote, and learn which submission gave each reply. It counts even if one is retired."""
-    return await gateway.votes.cast(battle_id, vote, caller)
+    return await gateway.votes.cast(battle_id, vote, caller, key.request_id)
 
 
 @router.post("/battles")
-async def battle(conversation: BattleRequest, request: Request, gateway: CurrentGateway, _: App) -> Battle:
+async def battle(conversation: BattleRequest, request: Request, gateway: CurrentGateway, caller: App) -> Battle:
     """Two deployed models' replies, in random order. The body may have OpenAI's `messages` in place of the history."""
     gateway.check_history(conversation)
-    return await cancel_on_disconnect(request, gateway.battles.for_people(conversation))
+    return await cancel_on_disconnect(request, gateway.battles.for_people(conversation, caller.owner))
 
 
 @router.post("/battles/judged", include_in_schema=False)

@@ -1,0 +1,54 @@
+"""Decides which digest stands for a vote's voter. The rater caps the weight of each digest on each pair."""
+
+from collections import defaultdict
+from collections.abc import Collection, Sequence
+from typing import NamedTuple
+
+from sqlalchemy import select
+from sqlalchemy.ext.asyncio import AsyncConnection
+
+from tiltyard.battles import voter_digest
+from tiltyard.events import BattleSide
+from tiltyard_auth.voter_digests import salted_digest
+from tiltyard_db.tables import voter_counts
+
+
+class Pair(NamedTuple):
+    """Two runs in the order of their submission ids, as the rater's tables have them."""
+
+    first: str
+    first_run: int
+    second: str
+    second_run: int
+
+    @classmethod
+    def of(cls, a: BattleSide, b: BattleSide) -> "Pair":
+        first, second = sorted((a, b), key=lambda side: side.submission_id)
+        return cls(first.submission_id, first.run, second.submission_id, second.run)
+
+
+class PairVoter(NamedTuple):
+    pair: Pair
+    name: str
+
+
+async def digests_of(connection: AsyncConnection, voters: Sequence[PairVoter], salt: str) -> dict[PairVoter, str]:
+    """Each voter's salted digest, except on a pair where their votes are already counted under the unsalted one.
+
+    Version 0.1.0 wrote those. A second digest on the same pair would give the voter a second cap.
+    """
+    names_by_pair: dict[Pair, set[str]] = defaultdict(set)
+    for pair, name in voters:
+        names_by_pair[pair].add(name)
+    digests = {}
+    for pair, names in names_by_pair.items():
+        unsalted = {name: voter_digest(name) for name in names}
+        counted = await _counted_among(connection, pair, unsalted.values())
+        for name, digest in unsalted.items():
+            digests[PairVoter(pair, name)] = digest if digest in counted else salted_digest(name, salt)
+    return digests
+
+
+async def _counted_among(connection: AsyncConnection, pair: Pair, digests: Collection[str]) -> set[str]:
+    on_pair = select(voter_counts.c.voter).filter_by(kind="people", **pair._asdict())
+    return set(await connection.scalars(on_pair.where(voter_counts.c.voter.in_(digests))))
