@@ -8,6 +8,7 @@ import httpx
 
 from tiltyard_artifacts import open_artifacts
 from tiltyard_auth.credentials import admin_key
+from tiltyard_auth.voter_digests import voter_salt
 from tiltyard_auth.workers_key import workers_key
 from tiltyard_bus.buckets import Mirror
 from tiltyard_db import open_database
@@ -73,11 +74,10 @@ async def run(context: Context, listener: socket.socket) -> None:
             live_models=live_models,
             router=router,
             battles=Battles(database, live_models, router),
-            votes=VoteStore(database, outbox),
+            votes=VoteStore(database, outbox, await voter_salt(bus)),
             leaderboard=LeaderboardCache(database, settings.rank_after),
         )
-        retention = Retention(database, settings.chat_retention)
-        retention_interval = min((settings.chat_retention or 0) + 0.5, 60)
+        retention = Retention(database, settings)
         context.checks.extend([database.check, outbox.blockage.check])
         context.started.set()
         await until_first_ends(
@@ -88,5 +88,5 @@ async def run(context: Context, listener: socket.socket) -> None:
             sampler.publish(),
             HealthReporter(bus, live_models, health, settings).run(),
             Trials(live_models, router, settings.liveness_timeout).run(),
-            keep_doing("remove old chat text", retention.remove_expired, pause=retention_interval),
+            keep_doing("remove what has expired", retention.remove_expired, pause=retention.pause),
         )

@@ -46,7 +46,7 @@ class Battles:
         self._live_models = live_models
         self._router = router
 
-    async def for_people(self, conversation: Conversation) -> Battle:
+    async def for_people(self, conversation: Conversation, owner: str) -> Battle:
         live = await self._live_models.current()
         _require_two_models(live)
         names = line_up(live.weights, (record.submission_id for record in live.best_first), _random)
@@ -56,7 +56,7 @@ class Battles:
         # Both sides draw from one queue, so they never take the same model. One that hangs is not even a last resort.
         queue = (record for record in records if not health.breaker(record).hung)
         replies = await all_of(self._first_reply(queue, task) for _ in range(2))
-        return await self._store(uuid.uuid4().hex, "people", conversation, replies)
+        return await self._store(uuid.uuid4().hex, "people", conversation, replies, owner)
 
     async def for_judge(self, request: JudgedBattleRequest) -> Battle:
         """One battle for each conversation and pair of runs: a repeated prompt would not be fresh evidence."""
@@ -92,7 +92,12 @@ class Battles:
         return _SideReply(BattleSide(**record.this_run(), reply_length=len(reply.model_output)), reply.model_output)
 
     async def _store(
-        self, battle_id: str, kind: VoteKind, conversation: Conversation, replies: list[_SideReply]
+        self,
+        battle_id: str,
+        kind: VoteKind,
+        conversation: Conversation,
+        replies: list[_SideReply],
+        owner: str | None = None,
     ) -> Battle:
         """Returns the battle as it is stored, which is another request's if that one took the id first."""
         a, b = _random.sample(replies, 2)
@@ -100,6 +105,7 @@ class Battles:
         row = {
             "battle_id": battle_id,
             "kind": kind,
+            "owner": owner,
             "created": datetime.now(UTC),
             "conversation": conversation.model_dump_json(),
             "replies": battle.replies.model_dump_json(),
