@@ -1,8 +1,11 @@
 """The Python client of the gateway."""
 
+import re
 import time
+import uuid
 from collections.abc import Iterator, Mapping, Sequence
 from datetime import datetime
+from functools import partial
 from typing import Any, Literal, Self
 from urllib.parse import quote
 
@@ -11,6 +14,7 @@ import httpx
 from tiltyard.battles import Battle, Preference, PreferencePage, Sides, Winner
 from tiltyard.chat import ChatRequest, Conversation, Reply
 from tiltyard.errors import ApiError, TiltyardError, one_line
+from tiltyard.idempotency import until_decided
 from tiltyard.keys import Key, KeyRequest, KeyRole, NewKey
 from tiltyard.ratings import VoteKind
 from tiltyard.records import Action, LogEntry, Record, Status
@@ -23,15 +27,23 @@ _SUBMIT_ROUTES = {
     BlendSubmission: "/models/submit_blend",
     FunctionSubmission: "/models/submit_function",
 }
+_HEADER_WORD = re.compile(r"[!-~]{1,200}")
 
 
 class Client:
-    """Every failure is a `TiltyardError`; an answer of the gateway that is not a success is an `ApiError`."""
+    """Every failure is a `TiltyardError`; an answer of the gateway that is not a success is an `ApiError`.
 
-    def __init__(self, url: str, api_key: str, *, timeout: float = 330.0) -> None:
+    Submissions, actions and votes take effect once. While the outcome of one is unknown, it is sent again under the
+    same idempotency key for up to `retry_for` seconds. Pass an `idempotency_key` of your own to repeat it later too.
+    """
+
+    def __init__(self, url: str, api_key: str, *, timeout: float = 330.0, retry_for: float = 120.0) -> None:
         self.url = url.rstrip("/")
+        self._retry_for = retry_for
         headers = {b"Authorization": f"Bearer {api_key.strip()}".encode()}
-        self._http = httpx.Client(headers=headers, timeout=httpx.Timeout(timeout, connect=10))
+        # At its limits, httpx's pool closes connections that it has just handed to other threads.
+        limits = httpx.Limits(max_connections=None, max_keepalive_connections=None)
+        self._http = httpx.Client(headers=headers, timeout=httpx.Timeout(timeout, connect=10), limits=limits)
 
     def __enter__(self) -> Self:
         return self
@@ -42,14 +54,20 @@ class Client:
     def close(self) -> None:
         self._http.close()
 
-    def submit(self, submission: Submission | Mapping[str, Any], *, replaces: str | None = None) -> str:
+    def submit(
+        self,
+        submission: Submission | Mapping[str, Any],
+        *,
+        replaces: str | None = None,
+        idempotency_key: str | None = None,
+    ) -> str:
         """Submit a model, a blend or a function, and return its id. Once it is deployed, `replaces` is deactivated."""
         if isinstance(submission, Mapping):
             submission = validate(kind_of(submission), submission)
         path = _SUBMIT_ROUTES[type(submission)]
         body = submission.model_dump(mode="json")
         params = {"replaces": replaces} if replaces else {}
-        return str(self._send("POST", path, json=body, params=params)["submission_id"])
+        return str(self._post_once(path, idempotency_key, json=body, params=params)["submission_id"])
 
     def statuses(self) -> dict[str, Status]:
         return {name: Status(status) for name, status in self._send("GET", "/models/").items()}
@@ -85,8 +103,8 @@ class Client:
                 raise TiltyardError(f"{submission_id} is still at its {record.stage} stage after {timeout:g} s.")
         return self.record(submission_id)
 
-    def act(self, submission_id: str, action: Action | str) -> Record:
-        return _parse_record(self._send("POST", f"{_model_path(submission_id)}/{Action(action)}"))
+    def act(self, submission_id: str, action: Action | str, *, idempotency_key: str | None = None) -> Record:
+        return _parse_record(self._post_once(f"{_model_path(submission_id)}/{Action(action)}", idempotency_key))
 
     def chat(
         self,
@@ -106,15 +124,23 @@ class Client:
         body = conversation.model_dump(mode="json") if isinstance(conversation, Conversation) else dict(conversation)
         return Battle.model_validate(self._send("POST", "/battles", json=body))
 
-    def vote(self, battle_id: str, winner: Winner, *, voter: str | None = None) -> Sides:
+    def vote(
+        self, battle_id: str, winner: Winner, *, voter: str | None = None, idempotency_key: str | None = None
+    ) -> Sides:
         """Vote on a battle, and learn which submission gave each reply."""
         path = f"/battles/{quote(battle_id, safe='')}/vote"
-        return Sides.model_validate(self._send("POST", path, json={"winner": winner, "voter": voter}))
+        return Sides.model_validate(self._post_once(path, idempotency_key, json={"winner": winner, "voter": voter}))
 
-    def evaluate(self, submission_id: str, conversations: Sequence[Conversation] | None = None) -> Record:
+    def evaluate(
+        self,
+        submission_id: str,
+        conversations: Sequence[Conversation] | None = None,
+        *,
+        idempotency_key: str | None = None,
+    ) -> Record:
         """Have the model judge vote on battles against the other deployed models. It returns before they are played."""
         body = {"conversations": None if conversations is None else [chat.model_dump() for chat in conversations]}
-        return _parse_record(self._send("POST", f"{_model_path(submission_id)}/evaluate", json=body))
+        return _parse_record(self._post_once(f"{_model_path(submission_id)}/evaluate", idempotency_key, json=body))
 
     def worst_replies(self, submission_id: str) -> list[Example]:
         """Fetch the replies that the safety judge liked least, worst first."""
@@ -145,7 +171,7 @@ class Client:
     def retirement(self, change: Literal["pause", "resume"] | None = None) -> dict[str, Any]:
         """The retirement policy's state and settings, after the change if one is given."""
         if change:
-            return dict(self._send("POST", f"/retirement/{change}"))
+            return dict(self._post_once(f"/retirement/{change}"))
         return dict(self._send("GET", "/retirement"))
 
     def create_key(self, name: str, role: KeyRole = "developer", **limits: Any) -> NewKey:
@@ -158,6 +184,13 @@ class Client:
 
     def revoke_key(self, name: str) -> Key:
         return Key.model_validate(self._send("POST", f"/keys/{quote(name, safe='')}/revoke"))
+
+    def _post_once(self, path: str, idempotency_key: str | None = None, **request: Any) -> Any:
+        key = str(uuid.uuid4()) if idempotency_key is None else idempotency_key
+        if not _HEADER_WORD.fullmatch(key):
+            raise TiltyardError("An idempotency key should be 1 to 200 ASCII characters, without spaces.")
+        send = partial(self._send, "POST", path, headers={"Idempotency-Key": key}, **request)
+        return until_decided(send, key, self._retry_for)
 
     def _send(self, method: str, path: str, **request: Any) -> Any:
         try:

@@ -7,7 +7,7 @@ import typer
 from tiltyard import Client
 from tiltyard_cli.commands.connections import connect
 from tiltyard_cli.commands.options import Id, Json, Wait
-from tiltyard_cli.files.submissions import SubmissionFields, apply_changes, load_submission_fields
+from tiltyard_cli.files.submissions import apply_changes, load_submission_fields
 from tiltyard_cli.output import terminal
 from tiltyard_cli.output.progress import wait_until_deployed
 
@@ -18,6 +18,10 @@ Changes = Annotated[
     list[str] | None,
     typer.Option("--set", metavar="NAME=VALUE", help="Set a field, as in temperature=0.8. Repeatable."),
 ]
+IdempotencyKey = Annotated[
+    str | None,
+    typer.Option(metavar="KEY", help="Commands with the same key make one submission; by default a random one."),
+]
 
 
 @app.command(rich_help_panel=PANEL)
@@ -25,6 +29,7 @@ def submit(
     source: Annotated[str, typer.Argument(metavar="REPO|FOLDER|FILE", help="FILE is a submission in JSON or YAML.")],
     profile: Annotated[str | None, typer.Option(help="s0 (the default), q4, fp8 or none.")] = None,
     changes: Changes = None,
+    idempotency_key: IdempotencyKey = None,
     wait: Wait = False,
     as_json: Json = False,
 ) -> None:
@@ -33,7 +38,7 @@ def submit(
     if profile:
         fields["quantization_profile"] = profile
     with connect() as client:
-        _submit(client, fields, None, wait, as_json)
+        _report(client, client.submit(fields, idempotency_key=idempotency_key), wait, as_json)
 
 
 @app.command(rich_help_panel=PANEL)
@@ -43,6 +48,7 @@ def resubmit(
     replace: Annotated[
         bool, typer.Option("--replace", help="Deactivate the old one once the new is deployed.")
     ] = False,
+    idempotency_key: IdempotencyKey = None,
     wait: Wait = False,
     as_json: Json = False,
 ) -> None:
@@ -57,11 +63,11 @@ def resubmit(
             elif old.commit:
                 fields["revision"] = old.commit
         replaces = old.submission_id if replace else None
-        _submit(client, apply_changes(fields, changes or []), replaces, wait, as_json)
+        fields = apply_changes(fields, changes or [])
+        _report(client, client.submit(fields, replaces=replaces, idempotency_key=idempotency_key), wait, as_json)
 
 
-def _submit(client: Client, fields: SubmissionFields, replaces: str | None, wait: bool, as_json: bool) -> None:
-    submission_id = client.submit(fields, replaces=replaces)
+def _report(client: Client, submission_id: str, wait: bool, as_json: bool) -> None:
     if wait:
         wait_until_deployed(client, submission_id, as_json)
     elif as_json:
