@@ -185,6 +185,11 @@ class Client:
     def revoke_key(self, name: str) -> Key:
         return Key.model_validate(self._send("POST", f"/keys/{quote(name, safe='')}/revoke"))
 
+    def sign_in_link(self) -> str:
+        """A link that signs one browser in to the web pages, within an hour. It needs an admin's key."""
+        ticket = self._send("POST", "/sign-in/tickets")["ticket"]
+        return f"{self.url}/sign-in?ticket={ticket}"
+
     def _post_once(self, path: str, idempotency_key: str | None = None, **request: Any) -> Any:
         key = str(uuid.uuid4()) if idempotency_key is None else idempotency_key
         if not _HEADER_WORD.fullmatch(key):

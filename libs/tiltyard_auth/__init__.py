@@ -1,1 +1,1 @@
-"""Who may do what, where more than one service must agree: credentials, sign-in links, and allow-lists."""
+"""Who may do what, where more than one service must agree: credentials, voters' digests, and allow-lists."""

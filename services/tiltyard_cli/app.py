@@ -13,6 +13,7 @@ from tiltyard_cli.commands import (
     quantize,
     safety,
     server,
+    sign_in,
     submissions,
     submit,
 )
@@ -23,7 +24,7 @@ app = typer.Typer(
     add_completion=False,
     pretty_exceptions_enable=False,
 )
-for commands in (server, submit, quantize, submissions, chat, actions, arena, safety, maintenance):
+for commands in (server, sign_in, submit, quantize, submissions, chat, actions, arena, safety, maintenance):
     app.add_typer(commands.app)
 app.add_typer(events.app, name="events", no_args_is_help=True, rich_help_panel=maintenance.PANEL)
 app.add_typer(keys.app, name="keys", no_args_is_help=True, rich_help_panel=maintenance.PANEL)

@@ -9,7 +9,7 @@ from fastapi.security import HTTPAuthorizationCredentials, HTTPBearer
 
 from tiltyard.submissions import Name
 from tiltyard_gateway.auth.keys import Caller, CallerRole
-from tiltyard_gateway.auth.sessions import session_key
+from tiltyard_gateway.auth.sessions import identify_session, session_token
 from tiltyard_gateway.gateway import Gateway
 from tiltyard_gateway.submissions.manager_client import IdempotencyKey
 
@@ -29,9 +29,19 @@ _ChaiverseKey = Annotated[str | None, Header(convert_underscores=False, include_
 async def authenticate(
     request: Request, gateway: CurrentGateway, bearer: _Bearer, developer_key: _ChaiverseKey = None
 ) -> Caller:
-    secret = bearer.credentials if bearer else developer_key or session_key(request)
-    caller = await gateway.keys.identify(secret)
+    """Identify the caller and count the request against their rate, once for a request however often it is called."""
+    caller: Caller | None = getattr(request.state, "caller", None)
+    if caller is not None:
+        return caller
+    secret = bearer.credentials if bearer else developer_key
+    session = None if secret else session_token(request)
+    if session:
+        caller = await identify_session(request, session, gateway.keys)
+    else:
+        caller = await gateway.keys.identify(secret)
     gateway.rate_limiter.count_request(caller)
+    request.state.caller = caller
+    request.state.by_session = session is not None
     return caller
 
 

@@ -9,9 +9,9 @@ from pathlib import Path
 import anyio.to_thread
 
 from tiltyard import Client
-from tiltyard_auth.sign_in_links import sign_in_link
 from tiltyard_cli.demo.walkthrough import Walkthrough, print_heading
 from tiltyard_cli.embedded.host import run_services
+from tiltyard_cli.embedded.sign_in import sign_in_advice
 from tiltyard_cli.output.terminal import out
 from tiltyard_cli.signals import EXIT_INTERRUPTED, run_until_signalled
 from tiltyard_service.logs import configure_logging
@@ -69,8 +69,9 @@ async def _run(settings: Settings, keep: bool) -> None:
             await until_first_ends(walkthrough, installation.wait_for_failure())
         print_heading(f"Done in {time.monotonic() - started:.0f} s")
         if keep:
-            out.print(f"Its pages are at {sign_in_link(connection.url, connection.api_key)}")
+            out.print(await sign_in_advice(connection))
             out.print("It stays up until Ctrl-C. In another terminal, try:")
             out.print(f"  TILTYARD_HOME={settings.home} {program} list")
+            out.print(f"  TILTYARD_HOME={settings.home} {program} open")
             await installation.wait_for_failure()
     out.print(f"For an installation that lasts, run: {program} up")

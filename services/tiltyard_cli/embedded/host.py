@@ -15,11 +15,11 @@ from tiltyard.errors import PermanentError
 from tiltyard.private_files import create_private_folder
 from tiltyard.secrecy import keep_secret
 from tiltyard_auth.credentials import Connection, admin_key, connection_file, connection_file_written, generated_secret
-from tiltyard_auth.sign_in_links import sign_in_link
 from tiltyard_bus import Bus
 from tiltyard_cli.embedded.nats_download import find_nats_server
 from tiltyard_cli.embedded.nats_server import NatsServer
 from tiltyard_cli.embedded.services import SERVICES
+from tiltyard_cli.embedded.sign_in import sign_in_advice
 from tiltyard_cli.output.terminal import err, out
 from tiltyard_cli.signals import run_until_signalled
 from tiltyard_service import Context
@@ -132,8 +132,7 @@ def run_all_services(settings: Settings) -> None:
         async with run_services(settings) as installation:
             assert installation.connection
             out.print(f"Tiltyard is up at {installation.connection.url}. Ctrl-C stops it.")
-            link = sign_in_link(installation.connection.url, installation.connection.api_key)
-            out.print(f"For the next hour, this link signs you in to its pages: {link}")
+            out.print(await sign_in_advice(installation.connection))
             out.print(f"The admin key and the NATS address are in {connection_file(settings)}.")
             out.print("In another terminal, try: tiltyard submit HuggingFaceTB/SmolLM2-135M-Instruct --wait")
             await installation.wait_for_failure()

@@ -6,7 +6,7 @@ from dataclasses import dataclass, field
 from datetime import UTC, datetime
 from typing import Literal
 
-from sqlalchemy import select, update
+from sqlalchemy import ColumnElement, select, update
 
 from tiltyard.errors import PermanentError
 from tiltyard.keys import Access, Key, KeyRequest, KeyRole, NewKey
@@ -23,12 +23,17 @@ CallerRole = KeyRole | Literal["worker"]
 class Caller:
     name: str
     role: CallerRole
+    key_hash: str = field(repr=False)
     key: Key | None = None
     """Its owner and limits. None for the two built-in keys."""
 
     @property
     def owner(self) -> str:
         return self.key.owner if self.key else self.name
+
+    @property
+    def revoked(self) -> bool:
+        return self.key is not None and self.key.revoked is not None
 
     @property
     def max_live(self) -> int | None:
@@ -47,7 +52,7 @@ class Caller:
             raise Forbidden(f"This needs a key with the role {named}, and this one's is {self.role}.")
 
 
-def _hashed(secret: str) -> str:
+def hashed(secret: str) -> str:
     return hashlib.sha256(secret.encode(errors="replace")).hexdigest()
 
 
@@ -66,19 +71,35 @@ class KeyStore:
     async def identify(self, secret: str | None) -> Caller:
         if not secret:
             raise _unauthenticated("Send a key, as `Authorization: Bearer KEY`")
-        digest = _hashed(secret)
-        if secrets.compare_digest(digest, _hashed(self.admin)):
-            return Caller("admin", "admin")
-        if secrets.compare_digest(digest, _hashed(self.workers)):
-            return Caller("worker", "worker")
-        async with self.database.read() as connection:
-            stored = await connection.scalar(select(api_keys.c.terms).where(api_keys.c.sha256 == digest))
-        if not stored:
+        key_hash = hashed(secret)
+        for built_in in self._built_in_callers():
+            if secrets.compare_digest(key_hash, built_in.key_hash):
+                return built_in
+        caller = await self._find(api_keys.c.sha256 == key_hash)
+        if caller is None:
             raise _unauthenticated("The key is not valid")
-        key = Key.model_validate_json(stored)
-        if key.revoked:
+        if caller.revoked:
             raise _unauthenticated("The key has been revoked")
-        return Caller(key.name, key.role, key)
+        return caller
+
+    async def named(self, name: str) -> Caller | None:
+        """The holder of the key with this name, unless it has been revoked. A name is no proof of who is calling."""
+        for built_in in self._built_in_callers():
+            if built_in.name == name:
+                return built_in
+        caller = await self._find(api_keys.c.name == name)
+        return None if caller is None or caller.revoked else caller
+
+    def _built_in_callers(self) -> list[Caller]:
+        return [Caller("admin", "admin", hashed(self.admin)), Caller("worker", "worker", hashed(self.workers))]
+
+    async def _find(self, condition: ColumnElement[bool]) -> Caller | None:
+        async with self.database.read() as connection:
+            row = (await connection.execute(select(api_keys).where(condition))).first()
+        if row is None:
+            return None
+        key = Key.model_validate_json(row.terms)
+        return Caller(key.name, key.role, row.sha256, key)
 
     async def create(self, request: KeyRequest) -> NewKey:
         if request.namespaces is not None and request.role != "developer":
@@ -86,7 +107,7 @@ class KeyStore:
         limits = request.model_dump(exclude={"owner"})
         key = Key(**limits, owner=request.owner or request.name, created=datetime.now(UTC))
         secret = f"ty{secrets.token_hex(24)}"
-        row = {"name": key.name, "sha256": _hashed(secret), "terms": key.model_dump_json()}
+        row = {"name": key.name, "sha256": hashed(secret), "terms": key.model_dump_json()}
         async with self.database.write() as connection:
             inserted = await connection.execute(insert_if_new(connection, api_keys), row)
         if not inserted.rowcount:

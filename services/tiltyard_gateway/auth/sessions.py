@@ -1,39 +1,62 @@
-"""A browser's key, in a cookie that scripts cannot read.
+"""A browser's session: a random token, in a cookie that scripts cannot read.
 
-It counts only beside a token in a header, even on GET, since some GET routes act. Another site can neither read
-the token nor send the header.
+It counts only beside a CSRF token in a header, even on GET, since some GET routes act. Another site can neither read
+that token nor send the header.
 """
 
 import hmac
-from urllib.parse import quote, unquote
 
 from fastapi import Request, Response
 
-from tiltyard_auth.sign_in_links import signature
-from tiltyard_gateway.errors import Forbidden
+from tiltyard_gateway.auth.keys import Caller, KeyStore
+from tiltyard_gateway.auth.tokens import SESSION_LIFETIME, session_store
+from tiltyard_gateway.errors import Forbidden, Unauthenticated
 
-COOKIE = "tiltyard_key"
+COOKIE = "tiltyard_session"
 CSRF_HEADER = "Tiltyard-Csrf"
-LIFETIME = 30 * 86400
+_KEY_COOKIE = "tiltyard_key"
+"""Version 0.1.0 kept the key itself in this cookie. It counts for nothing, and browsers are told to drop it."""
 
 
-def csrf_token(key: str) -> str:
-    return signature(key, "csrf")
+def session_token(request: Request) -> str | None:
+    return request.cookies.get(COOKIE) or None
 
 
-def key_in_cookie(request: Request) -> str | None:
-    return unquote(request.cookies.get(COOKIE, "")) or None
+def csrf_token(session: str) -> str:
+    return hmac.new(session.encode(errors="replace"), b"csrf", "sha256").hexdigest()
 
 
-def session_key(request: Request) -> str | None:
-    """The cookie's key, if the request proves that it comes from our own page."""
-    key = key_in_cookie(request)
-    token = request.headers.get(CSRF_HEADER, "")
-    if key and not hmac.compare_digest(token.encode(), csrf_token(key).encode()):
+async def identify_session(request: Request, session: str, keys: KeyStore) -> Caller:
+    """The session's caller, if the request proves that it comes from our own page."""
+    presented = request.headers.get(CSRF_HEADER, "")
+    if not hmac.compare_digest(presented.encode(), csrf_token(session).encode()):
         raise Forbidden("This request did not come from Tiltyard's own page. If it did, reload the page.")
-    return key
+    caller = await session_store(keys).holder(session)
+    if caller is None:
+        raise Unauthenticated("This session has ended. Reload the page, and sign in again.")
+    return caller
 
 
-def set_session_cookie(request: Request, response: Response, key: str) -> None:
+async def start_session(request: Request, response: Response, keys: KeyStore, caller: Caller) -> None:
+    """Sign the browser in. A session that it had ends, since it could no longer sign out of that one."""
+    await _end_stored_session(request, keys)
+    session = await session_store(keys).issue(caller)
     secure = "https" in (request.scope["scheme"], request.headers.get("X-Forwarded-Proto"))
-    response.set_cookie(COOKIE, quote(key, safe=""), LIFETIME, secure=secure, httponly=True, samesite="strict")
+    max_age = int(SESSION_LIFETIME.total_seconds())
+    response.set_cookie(COOKIE, session, max_age, secure=secure, httponly=True, samesite="strict")
+
+
+async def end_session(request: Request, response: Response, keys: KeyStore) -> None:
+    """Sign the browser out, and with it every copy of its cookie."""
+    await _end_stored_session(request, keys)
+    response.delete_cookie(COOKIE)
+
+
+def drop_key_cookie(request: Request, response: Response) -> None:
+    if _KEY_COOKIE in request.cookies:
+        response.delete_cookie(_KEY_COOKIE)
+
+
+async def _end_stored_session(request: Request, keys: KeyStore) -> None:
+    if session := session_token(request):
+        await session_store(keys).redeem(session)

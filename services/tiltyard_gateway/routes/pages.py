@@ -1,7 +1,6 @@
 """The web pages, and signing in to them. Every page is one shell, which its script fills from the API."""
 
 import json
-from contextlib import suppress
 from pathlib import Path
 
 from fastapi import APIRouter, Depends, Request, Response
@@ -9,10 +8,17 @@ from fastapi.responses import FileResponse, RedirectResponse
 from pydantic import BaseModel
 
 from tiltyard.stages import STAGES, pipeline_of
-from tiltyard_auth.sign_in_links import is_valid
-from tiltyard_gateway.auth.sessions import COOKIE, CSRF_HEADER, csrf_token, key_in_cookie, set_session_cookie
-from tiltyard_gateway.dependencies import CurrentGateway
-from tiltyard_gateway.errors import Forbidden, NotFound, Unauthenticated
+from tiltyard_gateway.auth.sessions import (
+    CSRF_HEADER,
+    csrf_token,
+    drop_key_cookie,
+    end_session,
+    session_token,
+    start_session,
+)
+from tiltyard_gateway.auth.tokens import session_store, ticket_store
+from tiltyard_gateway.dependencies import Admin, CurrentGateway
+from tiltyard_gateway.errors import Forbidden, NotFound
 from tiltyard_gateway.routes.json_body import JsonRoute
 
 router = APIRouter(route_class=JsonRoute, include_in_schema=False)
@@ -55,23 +61,34 @@ async def static_file(name: str) -> Response:
     return FileResponse(_FILES[name], headers=_HEADERS, media_type=_TYPES[_FILES[name].suffix])
 
 
+@router.post("/sign-in/tickets")
+async def create_ticket(request: Request, gateway: CurrentGateway, caller: Admin) -> dict[str, str]:
+    """The ticket for a sign-in link. Only an admin gets one: with a link, any site can sign its visitors in."""
+    if request.state.by_session:  # It could outlive its own sign-out.
+        raise Forbidden("A session cannot make a sign-in link. Use a key, as `tiltyard open` does.")
+    return {"ticket": await ticket_store(gateway.keys).issue(caller)}
+
+
 @router.get("/sign-in")
 async def follow_link(request: Request, gateway: CurrentGateway, ticket: str = "") -> Response:
-    if not is_valid(ticket, gateway.keys.admin):
+    caller = await ticket_store(gateway.keys).redeem(ticket)
+    if caller is None:
         return RedirectResponse("/?expired", 303)
     response = RedirectResponse("/", 303)
-    set_session_cookie(request, response, gateway.keys.admin)
+    await start_session(request, response, gateway.keys, caller)
     return response
 
 
 @router.get("/session")
 async def session(request: Request, response: Response, gateway: CurrentGateway) -> dict[str, str | None]:
+    """Who is signed in. Every page asks this first."""
     response.headers["Cache-Control"] = "no-store"
-    key = key_in_cookie(request)
-    with suppress(Unauthenticated):
-        caller = await gateway.keys.identify(key)
-        return {"name": caller.name, "owner": caller.owner, "role": caller.role, "csrf": csrf_token(key or "")}
-    return {"role": None}
+    drop_key_cookie(request, response)
+    token = session_token(request)
+    caller = await session_store(gateway.keys).holder(token) if token else None
+    if token is None or caller is None:
+        return {"role": None}
+    return {"name": caller.name, "owner": caller.owner, "role": caller.role, "csrf": csrf_token(token)}
 
 
 async def _from_our_page(request: Request) -> None:
@@ -83,11 +100,12 @@ async def _from_our_page(request: Request) -> None:
 @router.post("/session", dependencies=[Depends(_from_our_page)])
 async def sign_in(body: SignIn, request: Request, response: Response, gateway: CurrentGateway) -> dict[str, str]:
     caller = await gateway.keys.identify(body.key)
-    set_session_cookie(request, response, body.key)
+    gateway.rate_limiter.count_request(caller)
+    await start_session(request, response, gateway.keys, caller)
     return {"role": caller.role}
 
 
 @router.delete("/session", dependencies=[Depends(_from_our_page)])
-async def sign_out(response: Response) -> dict[str, None]:
-    response.delete_cookie(COOKIE)
+async def sign_out(request: Request, response: Response, gateway: CurrentGateway) -> dict[str, None]:
+    await end_session(request, response, gateway.keys)
     return {"role": None}

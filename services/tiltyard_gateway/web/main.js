@@ -15,7 +15,8 @@ const PAGES = [
 
 function showHeader(current, open) {
   const entry = (page) => h("a", { href: page.path, "aria-current": page === current && "page" }, page.title);
-  const signOut = () => api("DELETE", "/session").then(() => location.reload());
+  // A sign-out that failed must not look like one that worked: the session still stands.
+  const signOut = () => api("DELETE", "/session").then(() => location.reload(), (error) => showFailure(`You are still signed in. ${error.message}`));
   fill(document.querySelector("nav"), open.map(entry));
   fill(document.querySelector("#who"), session.role && [`${session.name} · `, h("button", { class: "plain", onclick: signOut }, "Sign out")]);
 }
@@ -34,4 +35,5 @@ async function show(main) {
 }
 
 const main = document.querySelector("main");
-show(main).catch((error) => fill(main, h("div", { class: "notice failed", role: "alert" }, error.message)));
+const showFailure = (message) => fill(main, h("div", { class: "notice failed", role: "alert" }, message));
+show(main).catch((error) => showFailure(error.message));

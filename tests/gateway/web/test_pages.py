@@ -4,21 +4,24 @@ import re
 import shutil
 from contextlib import asynccontextmanager
 
-import httpx
 import pytest
 from playwright.async_api import async_playwright, expect
 
 from tests.support.installation import CONTROL, running
 from tiltyard.events import StageProgress
-from tiltyard_auth import sign_in_links
 from tiltyard_gateway.routes.previews import SAMPLE
 
 MARKUP = '<img src=x onerror="alert(1)"><b>bold</b>'
 
 
+async def sign_in_link(yard):
+    return f"{yard.connection.url}/sign-in?ticket={(await yard.post('/sign-in/tickets'))['ticket']}"
+
+
 @asynccontextmanager
-async def browsing(connection):
-    """Any error in the console, or request to another host fails the test."""
+async def browsing(yard, expected=None):
+    """Any request to another host fails the test, as does an error in the console without the `expected` text."""
+    connection = yard.connection
     if not (program := shutil.which("chromium") or shutil.which("chromium-browser") or shutil.which("google-chrome")):
         pytest.skip("Chromium is not on the PATH. On Debian: sudo apt install chromium")
     troubles = []
@@ -29,9 +32,9 @@ async def browsing(connection):
         page.on("request", lambda request: request.url.startswith(connection.url) or troubles.append(request.url))
         page.set_default_timeout(120_000)
         expect.set_options(timeout=120_000)
-        await page.goto(sign_in_links.sign_in_link(connection.url, connection.api_key))
+        await page.goto(await sign_in_link(yard))
         yield page
-    assert troubles == []
+    assert [trouble for trouble in troubles if not expected or expected not in str(trouble)] == []
 
 
 async def test_submit_watch_chat_vote_and_find_it_on_the_leaderboard(settings, tiny_model, endpoints):
@@ -45,7 +48,7 @@ async def test_submit_watch_chat_vote_and_find_it_on_the_leaderboard(settings, t
     endpoints.behaviour["rival"] = MARKUP
     async with (
         running(settings, function_hosts="127.0.0.1", rating_interval=0.05, rank_after=1) as yard,
-        browsing(yard.connection) as page,
+        browsing(yard) as page,
     ):
         await page.get_by_role("link", name="Submit one").click()
         await page.get_by_label("Repository").fill(str(tiny_model))
@@ -112,22 +115,24 @@ async def test_submit_watch_chat_vote_and_find_it_on_the_leaderboard(settings, t
         )
 
 
-async def test_a_cookie_counts_only_beside_its_token(settings, monkeypatch):
-    async with (
-        running(settings, CONTROL) as yard,
-        httpx.AsyncClient(base_url=yard.connection.url, trust_env=False) as browser,
-    ):
-        teardown, key = f"/models/{await yard.submit('a/b')}/teardown", yard.connection.api_key
-        link = sign_in_links.sign_in_link("", key)
-        monkeypatch.setattr(sign_in_links, "LIFETIME", -1)
-        for bad in (link.replace("ticket=", "ticket=9"), sign_in_links.sign_in_link("", key), "/sign-in?ticket=é"):
-            assert "set-cookie" not in (await browser.get(bad)).headers
-        assert (await browser.post("/session", json={"key": key})).status_code == 403
-        cookie = (await browser.get(link)).headers["set-cookie"]
-        assert "HttpOnly" in cookie and "SameSite=strict" in cookie and key not in link
-        token = (await browser.get("/session")).json()["csrf"]
-        answers = [
-            await browser.get(teardown, headers=headers)
-            for headers in ({}, {"Tiltyard-Csrf": "x"}, {"Tiltyard-Csrf": token})
-        ]
-        assert [answer.status_code for answer in answers] == [403, 403, 200]
+async def test_a_page_submits_once_when_its_answer_is_lost_and_sign_out_ends_the_session(settings):
+    async def lose_the_answer(route):
+        await route.fetch()
+        await route.abort()
+
+    async with running(settings, CONTROL) as yard, browsing(yard, expected="net::ERR_FAILED") as page:
+        await page.route("**/models/submit", lose_the_answer, times=2)
+        await page.get_by_role("link", name="Submit one").click()
+        await page.get_by_label("Repository").fill("a/b")
+        await page.get_by_label("Repository").press("Enter")
+        await page.wait_for_url("**/ui/submissions/a-b_v1")
+        assert list(await yard.get("/models/")) == ["a-b_v1"]
+
+        await page.goto(link := await sign_in_link(yard))
+        await expect(page.get_by_text("No model is deployed yet")).to_be_visible()
+        stolen = await page.context.cookies()
+        await page.get_by_role("button", name="Sign out").click()
+        await expect(page.get_by_role("heading", name="Sign in")).to_be_visible()
+        await page.context.add_cookies(stolen)
+        await page.goto(link)
+        await expect(page.get_by_role("alert")).to_contain_text("That link has been used")

@@ -1,0 +1,135 @@
+"""Sessions and sign-in links: what starts one, and all that ends one."""
+
+import asyncio
+from dataclasses import replace
+from datetime import timedelta
+from types import SimpleNamespace
+
+import httpx
+import pytest
+from fastapi import Request
+from fastapi.security import HTTPAuthorizationCredentials
+from pydantic import SecretStr
+from sqlalchemy import select
+
+from tests.support.installation import running
+from tiltyard.keys import KeyRequest
+from tiltyard_db import open_database
+from tiltyard_gateway.arena.retention import Retention
+from tiltyard_gateway.auth import tokens
+from tiltyard_gateway.auth.keys import KeyStore
+from tiltyard_gateway.auth.rate_limit import RateLimiter
+from tiltyard_gateway.auth.sessions import COOKIE
+from tiltyard_gateway.dependencies import authenticate
+from tiltyard_gateway.errors import RateLimited
+
+FROM_OUR_PAGE = {"Tiltyard-Csrf": "none"}
+
+
+async def call(yard, method, path, headers=None, **options):
+    """A request with no key, and no cookies but those in `headers`."""
+    request = httpx.Request(method, yard.connection.url + path, headers=headers, **options)
+    return await yard.http.send(request)
+
+
+async def session_headers(yard, response):
+    """What a page sends, once `response` has signed its browser in."""
+    cookie = {"Cookie": f"{COOKIE}={response.cookies[COOKIE]}"}
+    return cookie | {"Tiltyard-Csrf": (await call(yard, "GET", "/session", cookie)).json()["csrf"]}
+
+
+async def signed_in(yard, key, headers=FROM_OUR_PAGE):
+    return await session_headers(yard, await call(yard, "POST", "/session", headers, json={"key": key}))
+
+
+async def status_with(yard, headers):
+    return (await call(yard, "GET", "/models/", headers)).status_code
+
+
+async def new_link(yard):
+    return f"/sign-in?ticket={(await yard.post('/sign-in/tickets'))['ticket']}"
+
+
+async def test_a_link_works_once_and_a_session_ends_at_every_gateway(on_each_database, nats_url):
+    shared = on_each_database.model_copy(update={"nats_url": SecretStr(nats_url)})
+    async with running(shared, ["gateway"]) as one, running(shared, ["gateway"]) as other:
+        key, link = one.connection.api_key, await new_link(one)
+        for bad in (link + "x", "/sign-in", "/sign-in?ticket=é%00", f"/sign-in?ticket={key}"):
+            assert "set-cookie" not in (await call(one, "GET", bad)).headers
+        followed = await asyncio.gather(*(call(yard, "GET", link) for yard in (one, other) * 3))
+        assert sorted(response.headers["location"] for response in followed) == ["/"] + ["/?expired"] * 5
+        [winner] = [response for response in followed if "set-cookie" in response.headers]
+        cookie = winner.headers["set-cookie"]
+        assert "HttpOnly" in cookie and "SameSite=strict" in cookie and key not in cookie + link
+
+        session = await session_headers(one, winner)
+        assert await status_with(other, session) == 200
+        assert await status_with(one, {"Cookie": session["Cookie"]}) == 403
+        assert await status_with(one, session | {"Tiltyard-Csrf": "x"}) == 403
+        assert await status_with(one, {"Authorization": f"Bearer {winner.cookies[COOKIE]}"}) == 401
+        assert (await call(one, "POST", "/sign-in/tickets", session)).status_code == 403
+
+        kept = await signed_in(one, key)
+        await call(other, "DELETE", "/session", session)
+        assert [await status_with(one, headers) for headers in (session, kept)] == [401, 200]
+        assert (await call(one, "GET", "/session", session)).json() == {"role": None}
+        replacement = await signed_in(one, key, kept)
+        assert [await status_with(one, headers) for headers in (kept, replacement)] == [401, 200]
+
+        anns_key = (await one.post("/keys", {"name": "ann"}))["key"]
+        assert (await call(one, "POST", "/session", json={"key": anns_key})).status_code == 403
+        assert (await call(one, "POST", "/sign-in/tickets", {"Authorization": f"Bearer {anns_key}"})).status_code == 403
+        ann = await signed_in(one, anns_key)
+        assert (await status_with(other, ann), (await call(one, "GET", "/keys", ann)).status_code) == (200, 403)
+        await one.post("/keys/ann/revoke")
+        assert await status_with(other, ann) == 401
+
+        released_cookie = await call(one, "GET", "/session", {"Cookie": f"tiltyard_key={key}"})
+        assert released_cookie.json() == {"role": None}
+        assert released_cookie.headers["set-cookie"].startswith('tiltyard_key=""')
+
+
+@pytest.mark.parametrize("store_of", [tokens.session_store, tokens.ticket_store])
+async def test_a_token_ends_with_its_key_its_time_or_too_many_newer_ones(on_each_database, store_of, monkeypatch):
+    async def rows():
+        async with database.read() as connection:
+            return (await connection.execute(select(store.table))).all()
+
+    async with open_database(on_each_database) as database:
+        keys = KeyStore(admin="first key", workers="workers' key", database=database)
+        store, admin = store_of(keys), await keys.identify("first key")
+        token = await store.issue(admin)
+        assert await store.holder(token) == admin
+        stored = str(await rows())
+        assert not any(secret in stored for secret in (token, "first key", admin.key_hash))
+        assert await store_of(replace(keys, admin="second key")).holder(token) is None
+
+        expired = await replace(store, lifetime=timedelta(seconds=-1)).issue(admin)
+        assert (await store.holder(expired), len(await rows())) == (None, 2)
+        await Retention(database, on_each_database).remove_expired()
+        assert (await store.holder(token), len(await rows())) == (admin, 1)
+
+        monkeypatch.setattr(tokens, "MOST_FOR_ONE_KEY", 2)
+        anothers = await store.issue(await keys.identify("workers' key"))
+        newer = [await store.issue(admin) for _ in range(2)]
+        assert [bool(await store.holder(one)) for one in (token, *newer, anothers)] == [False, True, True, True]
+
+
+async def test_a_ticket_is_no_session(settings):
+    async with open_database(settings) as database:
+        keys = KeyStore(admin="key", workers="workers' key", database=database)
+        ticket = await tokens.ticket_store(keys).issue(await keys.identify("key"))
+        assert await tokens.session_store(keys).holder(ticket) is None
+
+
+async def test_a_request_is_identified_and_counted_once(settings):
+    async with open_database(settings) as database:
+        keys = KeyStore(admin="key", workers="workers' key", database=database)
+        gateway = SimpleNamespace(keys=keys, rate_limiter=RateLimiter())
+        made = await keys.create(KeyRequest(name="slow", requests_per_minute=1))
+        bearer = HTTPAuthorizationCredentials(scheme="Bearer", credentials=made.key)
+        request = Request({"type": "http", "headers": []})
+        caller = await authenticate(request, gateway, bearer)
+        assert await authenticate(request, gateway, bearer) is caller is request.state.caller
+        with pytest.raises(RateLimited):
+            await authenticate(Request({"type": "http", "headers": []}), gateway, bearer)
