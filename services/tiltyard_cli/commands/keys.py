@@ -25,6 +25,9 @@ def create(
     namespace: Annotated[
         list[str] | None, typer.Option(help="A hub user or organization it may read. Repeatable.")
     ] = None,
+    one_voter: Annotated[
+        bool, typer.Option("--one-voter", help="Count an app's votes as one person's, too few to retire a model.")
+    ] = False,
     as_json: Json = False,
 ) -> None:
     """Make a key. It is shown only this once."""
@@ -37,6 +40,7 @@ def create(
             max_live=max_live,
             requests_per_minute=rate,
             namespaces=namespaces,
+            one_voter=one_voter,
         )
     if as_json:
         terminal.print_json(new_key)
@@ -45,6 +49,10 @@ def create(
         terminal.err.print(
             f"That is the {new_key.role} key {new_key.name}. Keep it now: it is not shown again.", style="dim"
         )
+        if new_key.role == "app" and not one_voter:
+            terminal.err.print(
+                "Its votes can retire any model. For someone you trust less, use --one-voter.", style="dim"
+            )
 
 
 @app.command("list")
@@ -61,7 +69,7 @@ def list_keys(as_json: Json = False) -> None:
 def _key_row(key: Key) -> list[object]:
     return [
         key.name,
-        key.role,
+        f"{key.role}, one voter" if key.one_voter else key.role,
         key.owner,
         key.max_live or "any",
         key.requests_per_minute or "any",

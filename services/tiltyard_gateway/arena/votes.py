@@ -79,7 +79,9 @@ class _NewVote(NamedTuple):
     @property
     def voter(self) -> PairVoter | None:
         """Whose cap the vote counts against, if anybody's."""
-        name = self.pending.vote.voter
+        caller = self.pending.caller
+        # No name that an app sends has a line break, so none can share the cap of such a key.
+        name = f"owner\n{caller.owner}" if caller.one_voter else self.pending.vote.voter
         if name is None or self.pending.kind == "judge":
             return None
         return PairVoter(Pair.of(self.battle.a, self.battle.b), name)

@@ -40,6 +40,10 @@ class Caller:
         return self.key.max_live if self.key else None
 
     @property
+    def one_voter(self) -> bool:
+        return self.key is not None and self.key.one_voter
+
+    @property
     def access(self) -> Access | None:
         return Access(namespaces=self.key.namespaces) if self.key and self.role != "admin" else None
 
@@ -104,6 +108,8 @@ class KeyStore:
     async def create(self, request: KeyRequest) -> NewKey:
         if request.namespaces is not None and request.role != "developer":
             raise PermanentError("namespaces: only a developer's key can be held to namespaces")
+        if request.one_voter and request.role != "app":
+            raise PermanentError("one_voter: only an app's key can be held to one voter")
         limits = request.model_dump(exclude={"owner"})
         key = Key(**limits, owner=request.owner or request.name, created=datetime.now(UTC))
         secret = f"ty{secrets.token_hex(24)}"

@@ -87,3 +87,21 @@ async def test_a_voters_digest_is_salted_and_the_upgrade_gives_nobody_a_second_c
             return await votes_of("17") == expected
 
         await eventually(found_under_both_digests)
+
+
+async def test_only_an_app_that_is_not_held_to_one_voter_can_retire_the_champion(settings, endpoints):
+    async with arena(settings, endpoints) as (yard, (a, b)):
+        assert (await yard.http.post("/keys", json={"name": "ann", "one_voter": True})).status_code == 422
+        tester = await key_of(yard, "tester", one_voter=True)
+        for number in range(30):
+            await vote_for_b(yard, tester, voter=f"invented {number}" if number % 2 else None)
+        assert await weighed_losses(yard, a, b, battles=30) == 20
+        assert (await yard.record(a))["champion"]
+
+        shop = await key_of(yard, "shop")  # As in the release, its votes count in full without a voter.
+        await yard.post("/retirement/pause")
+        for _ in range(21):
+            await vote_for_b(yard, shop)
+        assert await weighed_losses(yard, a, b, battles=51) == 41
+        await yard.post("/retirement/resume")
+        await yard.until(a, lambda record: record["status"] == "inactive")
