@@ -29,6 +29,7 @@ class KeyRequest(Input):
     namespaces: list[KeyName] | None = Field(
         default=None, max_length=MAX_NAMESPACES, description="The hub's users and organizations it may read"
     )
+    one_voter: bool = Field(default=False, description="All its owner's votes count as one voter's, whatever they name")
 
     @field_validator("name", "owner")
     @classmethod
@@ -50,6 +51,7 @@ class Key(BaseModel, frozen=True):
     max_live: int | None = None
     requests_per_minute: int | None = None
     namespaces: list[str] | None = None
+    one_voter: bool = False
     created: datetime
     revoked: datetime | None = None
 

@@ -27,6 +27,7 @@ TUNING = {
     "ff_samples": 0,
     "profile_requests": 0,
     "stress_requests": 1,
+    "cpu_kernels": False,  # The release would compile its own.
 }
 
 
