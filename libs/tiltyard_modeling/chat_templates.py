@@ -1,79 +1,12 @@
-"""Renders a conversation as the text that a model reads: by a formatter, or by the model's own chat template."""
+"""Renders a conversation by the model's own chat template."""
 
-from collections import Counter
 from collections.abc import Iterator
-from string import Formatter as FormatStringParser
-from typing import Any, NamedTuple
+from typing import Any
 
 from tiltyard.chat import Conversation
 from tiltyard.errors import PermanentError
-from tiltyard.generation import Formatter
-from tiltyard_modeling.template_sandbox import TemplateRefused, render_template
-
-MAX_PROMPT_CHARACTERS = 2**22
-
-
-class PromptTooLong(PermanentError):
-    """A formatter repeats its placeholders with every message, so a small request can ask for a vast prompt."""
-
-
-class _TemplateSize(NamedTuple):
-    """The characters of a filled template without its message, and how many times the message appears in it."""
-
-    fixed: int
-    repeats: int
-
-
-def formatted_length(conversation: Conversation, formatter: Formatter) -> int:
-    """Works out how long `with_formatter`'s text would be. An empty value counts as one, since it too takes time."""
-    frame = formatter.memory_template + formatter.prompt_template + formatter.response_template
-    length = _measure(frame, conversation).fixed
-    user_size = _measure(formatter.user_template, conversation)
-    bot_size = _measure(formatter.bot_template, conversation)
-    for message in conversation.chat_history:
-        size = user_size if message.from_user else bot_size
-        length += size.fixed + size.repeats * max(len(message.message), 1)
-    return length
-
-
-def _measure(template: str, conversation: Conversation) -> _TemplateSize:
-    parts = list(FormatStringParser().parse(template))
-    placeholders = Counter(name for _, name, _, _ in parts if name)
-    repeats = placeholders.pop("message", 0)
-    literals = sum(len(literal) for literal, _, _, _ in parts)
-    values = sum(count * max(len(getattr(conversation, name)), 1) for name, count in placeholders.items())
-    return _TemplateSize(literals + values, repeats)
-
-
-def with_formatter(conversation: Conversation, formatter: Formatter) -> str:
-    """Values are put in once and never scanned again, so braces in a person's text stay text."""
-    length = formatted_length(conversation, formatter)
-    if length > MAX_PROMPT_CHARACTERS:
-        raise PromptTooLong(
-            f"The formatter would make {length:,} characters of this conversation, and the ceiling is "
-            f"{MAX_PROMPT_CHARACTERS:,}. Shorten the conversation, or repeat less of it in the templates."
-        )
-    values = {name: value for name, value in conversation if isinstance(value, str)}
-    history = []
-    for message in conversation.chat_history:
-        template = formatter.user_template if message.from_user else formatter.bot_template
-        history.append(template.format(**values, message=message.message))
-    head = formatter.memory_template + formatter.prompt_template
-    return head.format(**values) + "".join(history) + formatter.response_template.format(**values)
-
-
-def as_plain_lines(conversation: Conversation) -> str:
-    return with_formatter(conversation, plain_formatter(conversation))
-
-
-def plain_formatter(conversation: Conversation) -> Formatter:
-    """For a model with neither a formatter nor a chat template. An absent persona leaves no empty heading."""
-    blanked = {}
-    if not conversation.memory:
-        blanked["memory_template"] = ""
-    if not conversation.prompt:
-        blanked["prompt_template"] = ""
-    return Formatter().model_copy(update=blanked)
+from tiltyard_modeling.errors import TemplateRefused
+from tiltyard_modeling.template_sandbox import render_template
 
 
 def with_chat_template(conversation: Conversation, tokenizer: Any, *, reply_header: bool = True) -> str:

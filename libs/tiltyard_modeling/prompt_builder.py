@@ -14,8 +14,8 @@ from typing import NamedTuple
 from tiltyard.chat import Conversation, Message
 from tiltyard.errors import PermanentError
 from tiltyard.generation import Formatter, GenerationParams
-from tiltyard_modeling import chat_templates
-from tiltyard_modeling.template_sandbox import TemplateFailed
+from tiltyard_modeling import chat_templates, formatters
+from tiltyard_modeling.errors import TemplateFailed
 from tiltyard_modeling.tokenization import MAX_CHARACTERS_PER_TOKEN, PromptEncoder
 
 STRIDES = 4
@@ -82,7 +82,7 @@ def _without_unreadable_text(conversation: Conversation, max_characters: int) ->
 def _render_if_it_fits(
     encoder: PromptEncoder, conversation: Conversation, formatter: Formatter | None, limit: int
 ) -> Prompt | None:
-    max_characters = min(limit * MAX_CHARACTERS_PER_TOKEN, chat_templates.MAX_PROMPT_CHARACTERS)
+    max_characters = min(limit * MAX_CHARACTERS_PER_TOKEN, formatters.MAX_PROMPT_CHARACTERS)
     uses_chat_template = formatter is None and bool(encoder.tokenizer.chat_template)
     if uses_chat_template:
         turns = conversation.turns()
@@ -91,10 +91,10 @@ def _render_if_it_fits(
             return None
         escaped_text = chat_templates.with_chat_template(encoder.escape(conversation), encoder.tokenizer)
     else:
-        formatter = formatter or chat_templates.plain_formatter(conversation)
-        if chat_templates.formatted_length(conversation, formatter) > max_characters:
+        formatter = formatter or formatters.plain_formatter(conversation)
+        if formatters.formatted_length(conversation, formatter) > max_characters:
             return None
-        escaped_text = chat_templates.with_formatter(encoder.escape(conversation), formatter)
+        escaped_text = formatters.with_formatter(encoder.escape(conversation), formatter)
     text = encoder.unescape(escaped_text)
     if len(text) > max_characters:
         return None

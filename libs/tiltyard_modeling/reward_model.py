@@ -10,7 +10,7 @@ from torch.nn.utils.rnn import pad_sequence
 
 from tiltyard.chat import Conversation, Message
 from tiltyard.generation import Formatter
-from tiltyard_modeling import chat_templates, template_sandbox
+from tiltyard_modeling import chat_templates, formatters, template_sandbox
 from tiltyard_modeling.loader import choose_device, context_length, load_classifier, load_tokenizer
 from tiltyard_modeling.tokenization import MAX_CHARACTERS_PER_TOKEN, PromptEncoder
 
@@ -76,7 +76,7 @@ class RewardModel:
     ) -> dict[str, torch.Tensor]:
         """For encoders such as BERT, the conversation is the first segment, and the reply the second."""
         if formatter:
-            context = chat_templates.with_formatter(conversation, formatter)
+            context = formatters.with_formatter(conversation, formatter)
         else:
             messages = [message.message for message in conversation.chat_history]
             context = "\n".join([conversation.persona, *messages])
@@ -102,9 +102,9 @@ class RewardModel:
             ids = self._encoder.encode(self._without_middle(text), add_bos=False)
         else:
             if formatter:
-                prompt = chat_templates.with_formatter(conversation, formatter)
+                prompt = formatters.with_formatter(conversation, formatter)
             else:
-                prompt = chat_templates.as_plain_lines(conversation)
+                prompt = formatters.as_plain_lines(conversation)
             space = "" if prompt[-1:].isspace() else " "
             ids = self._encoder.encode(self._without_middle(prompt + space + reply), add_bos=True)
         if len(ids) <= self._max_tokens:
@@ -128,5 +128,5 @@ class RewardModel:
 
 
 def _is_too_long_to_format(conversation: Conversation, formatter: Formatter | None) -> bool:
-    length = chat_templates.formatted_length(conversation, formatter or Formatter())
-    return length > chat_templates.MAX_PROMPT_CHARACTERS
+    length = formatters.formatted_length(conversation, formatter or Formatter())
+    return length > formatters.MAX_PROMPT_CHARACTERS

@@ -4,8 +4,10 @@ import atexit
 from typing import Any
 
 import jinja2
+from transformers.utils.chat_template_utils import render_jinja_template
 
-from tiltyard.errors import PermanentError, TiltyardError, TransientError, one_line
+from tiltyard.errors import TiltyardError, TransientError, one_line
+from tiltyard_modeling.errors import TemplateFailed, TemplateRefused
 from tiltyard_process.limits import cpu_limit
 from tiltyard_process.sandbox import LimitExceeded, Sandbox
 
@@ -21,21 +23,7 @@ SECONDS_PER_TURN = 0.001
 Turns = list[dict[str, str]]
 
 
-class TemplateRefused(PermanentError):
-    """The template does not take these turns, though it may take them in another arrangement."""
-
-
-class TemplateFailed(PermanentError):
-    """The template broke, or passed a limit. That is the model's fault, and not the request's."""
-
-    @classmethod
-    def because(cls, it_did: str) -> "TemplateFailed":
-        return cls(f"The model's chat template {it_did}. Mend the template, or submit a formatter.")
-
-
 def _render_in_worker(template: str, turns: Turns, variables: dict[str, Any]) -> str:
-    from transformers.utils.chat_template_utils import render_jinja_template  # The gateway has no transformers.
-
     try:
         with cpu_limit(COMPILE_SECONDS):  # With no conversation it only compiles, and later calls reuse that.
             render_jinja_template([], chat_template=template)
@@ -48,7 +36,7 @@ def _render_in_worker(template: str, turns: Turns, variables: dict[str, Any]) ->
     return str(text)
 
 
-_SANDBOX = Sandbox(_render_in_worker, memory=MEMORY, imports=["transformers.utils.chat_template_utils"])
+_SANDBOX = Sandbox(_render_in_worker, memory=MEMORY)
 """One serves the whole process: the model's template, and the reward model's."""
 atexit.register(_SANDBOX.close)
 

@@ -12,7 +12,7 @@ import os
 import socket
 import subprocess
 import threading
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from contextlib import suppress
 from multiprocessing.connection import Connection
 from typing import Any, Generic, ParamSpec, Self, TypeVar
@@ -76,14 +76,11 @@ class _Worker:
 class Sandbox(Generic[Parameters, Result]):
     """Calls block, and may come from many threads. The processes end with `close`, or with this process."""
 
-    def __init__(self, function: Callable[Parameters, Result], *, memory: int, imports: Sequence[str] = ()) -> None:
-        """`function` must be at the top level of a module. `memory` is the bytes that a worker may allocate.
-
-        `imports` are modules that the function imports late. The server imports them first, outside the limits.
-        """
+    def __init__(self, function: Callable[Parameters, Result], *, memory: int) -> None:
+        """`function` must be at the top level of a module. `memory` is the bytes that a worker may allocate."""
         self._target = f"{function.__module__}:{function.__name__}"
         self._memory = memory
-        self._command = python_module("tiltyard_process.sandbox_server", self._target, str(memory), *imports)
+        self._command = python_module("tiltyard_process.sandbox_server", self._target, str(memory))
         self._server_lock = threading.RLock()
         self._server: tuple[subprocess.Popen[bytes], socket.socket] | None = None
         self._quick = _Worker(self._fork_worker)
@@ -134,7 +131,9 @@ class Sandbox(Generic[Parameters, Result]):
             if self._server is None:
                 ours, theirs = socket.socketpair()
                 with theirs:
-                    process = subprocess.Popen(self._command, stdin=theirs, env=os.environ | _SERVER_ENVIRONMENT)
+                    process = subprocess.Popen(
+                        self._command, stdin=theirs.fileno(), env=os.environ | _SERVER_ENVIRONMENT
+                    )
                 self._server = process, ours
             return self._server[1]
 

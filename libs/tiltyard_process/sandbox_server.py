@@ -6,7 +6,6 @@ import signal
 import socket
 import sys
 from collections.abc import Callable
-from importlib import import_module
 from multiprocessing.connection import Connection
 from pkgutil import resolve_name
 from typing import Any, NoReturn
@@ -16,11 +15,9 @@ from tiltyard_process.fast_import import garbage_collection_paused
 from tiltyard_process.limits import cpu_limit, memory_limit
 
 
-def _serve(target: str, memory: int, imports: list[str]) -> NoReturn:
+def _serve(target: str, memory: int) -> NoReturn:
     with garbage_collection_paused():
         function = resolve_name(target)
-        for module in imports:
-            import_module(module)
     control = socket.socket(fileno=sys.stdin.fileno())
     workers: list[int] = []
     while True:
@@ -75,4 +72,4 @@ def _outcome(
 
 if __name__ == "__main__":
     signal.signal(signal.SIGINT, signal.SIG_IGN)  # The parent decides when to stop.
-    _serve(sys.argv[1], int(sys.argv[2]), sys.argv[3:])
+    _serve(sys.argv[1], int(sys.argv[2]))

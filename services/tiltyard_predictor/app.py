@@ -11,7 +11,7 @@ from fastapi import Depends, FastAPI, Header, HTTPException, Request, Response
 
 from tiltyard.errors import PermanentError, TiltyardError, one_line
 from tiltyard_metrics import PREDICTIONS
-from tiltyard_modeling.template_sandbox import TemplateFailed
+from tiltyard_modeling.errors import TemplateFailed
 from tiltyard_predictor.predictor import Predictor
 from tiltyard_protocols.predictor import PredictRequest, PredictResponse, Readiness, StreamChunk
 from tiltyard_service.http_server import cancel_on_disconnect

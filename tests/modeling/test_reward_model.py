@@ -4,8 +4,8 @@ import transformers
 
 from tests.support import tiny
 from tiltyard import Conversation, Formatter, Message
+from tiltyard_modeling.errors import TemplateFailed
 from tiltyard_modeling.reward_model import RewardModel
-from tiltyard_modeling.template_sandbox import TemplateFailed
 
 CHAT = Conversation(chat_history=[Message(sender="user", message="How are you?")])
 REPLIES = ["Fine.", "Very well, thank you for asking, and you?", "No"]

@@ -3,7 +3,8 @@ import sys
 import pytest
 
 from tests.support import tiny
-from tiltyard_modeling.template_sandbox import TemplateFailed, render_template
+from tiltyard_modeling.errors import TemplateFailed
+from tiltyard_modeling.template_sandbox import render_template
 
 TURNS = [{"role": "user", "content": "é <b>"}, {"role": "assistant", "content": "ok"}]
 ENDLESS = "{% for a in range(100000) %}{% for b in range(100000) %}{% endfor %}{% endfor %}"

@@ -19,7 +19,8 @@ from tiltyard_gateway.auth.keys import Caller
 from tiltyard_gateway.dependencies import CurrentGateway, Developer
 from tiltyard_gateway.errors import TooLarge
 from tiltyard_gateway.routes.json_body import JsonRoute
-from tiltyard_modeling.chat_templates import PromptTooLong, with_formatter
+from tiltyard_modeling.errors import PromptTooLong
+from tiltyard_modeling.formatters import with_formatter
 from tiltyard_protocols.preview import SECONDS, SUBJECT, PreviewQuery
 from tiltyard_settings import Settings
 

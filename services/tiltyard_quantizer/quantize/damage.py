@@ -12,7 +12,7 @@ import torch
 from tiltyard.errors import PermanentError, one_line
 from tiltyard.records import Damage
 from tiltyard_conversations import built_in
-from tiltyard_modeling.chat_templates import as_plain_lines
+from tiltyard_modeling.formatters import as_plain_lines
 from tiltyard_modeling.loader import context_length, load_config, load_tokenizer
 from tiltyard_quantizer.preflight.meta_model import MetaModel
 from tiltyard_quantizer.quantize.schemes import Scheme
