@@ -6,6 +6,7 @@ from typing import Any
 from tiltyard.errors import PermanentError
 
 MAX_DEPTH = 32
+_CONTAINERS = (dict, list)
 _STRINGS_PER_VALUE = 2
 """A key, and the value itself."""
 
@@ -27,7 +28,7 @@ def require_shallow(value: Any, what: str) -> None:
     """Refuse a parsed document that is too deep for code that recurses into it."""
     level = [value]
     for _ in range(MAX_DEPTH + 1):
-        containers = [part for part in level if isinstance(part, dict | list)]
+        containers = [part for part in level if isinstance(part, _CONTAINERS)]
         if not containers:
             return
         level = []

@@ -1,7 +1,6 @@
 """The quantizer's torch work, for a child process. One child does it all, since importing torch takes seconds."""
 
 from pathlib import Path
-from typing import Any
 
 from tiltyard.records import Damage
 from tiltyard_quantizer.preflight.inspection import inspect_model
@@ -9,7 +8,7 @@ from tiltyard_quantizer.preflight.model_info import ModelInfo
 from tiltyard_quantizer.quantize.damage import measure_damage
 from tiltyard_quantizer.quantize.schemes import Scheme
 from tiltyard_quantizer.source.conversion import merge_shard, unpickle
-from tiltyard_quantizer.source.lora import MergePlan, plan_merge
+from tiltyard_quantizer.source.lora import MergePlan
 from tiltyard_quantizer.tensor_files.headers import Header
 
 
@@ -19,10 +18,6 @@ class TorchWorker:
 
     def unpickle(self, source: Path, target: Path) -> None:
         unpickle(source, target)
-
-    def plan_merge(self, config: dict[str, Any], adapter: Header, base: Header, model_info: ModelInfo) -> MergePlan:
-        """It needs no torch, but it blocks while the adapter's own regular expressions run."""
-        return plan_merge(config, adapter, base, model_info)
 
     def merge_shard(self, shard: Path, adapter_file: Path, plan: MergePlan, target: Path) -> None:
         merge_shard(shard, adapter_file, plan, target)

@@ -5,11 +5,13 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
+import anyio.to_thread
+
 from tiltyard.errors import PermanentError
 from tiltyard_hub import Snapshot
 from tiltyard_process.rpc_client import LazyRemoteObject, UnimportedClass
 from tiltyard_quantizer.preflight.model_info import ModelInfo, cached_model_info
-from tiltyard_quantizer.source.lora import MergePlan
+from tiltyard_quantizer.source.lora import MergePlan, find_alphas, plan_merge
 from tiltyard_quantizer.source.repository import Source
 from tiltyard_quantizer.tensor_files.headers import Header, fetch_header, read_header
 
@@ -59,16 +61,19 @@ class Preflight:
 
         config = self.source.config
         shards = {name: await header_of(self.source.base, name) for name in self.source.shards}
-        model_info = await self._inspect(config, _join_headers(shards))
         merge_plan = None
         if adapter := self.source.adapter:
             adapter_header = await header_of(adapter.snapshot, adapter.weight_file)
-            merge_plan = await self.torch_worker.call(
-                TorchWorker.plan_merge, adapter.config, adapter_header, _join_headers(shards), model_info
+            # The patterns come first, since their refusal need not wait for torch.
+            alphas = await anyio.to_thread.run_sync(find_alphas, adapter.config, adapter_header, abandon_on_cancel=True)
+            base_header = _join_headers(shards)
+            base_info = await self._inspect(config, base_header)
+            merge_plan = await anyio.to_thread.run_sync(
+                plan_merge, adapter.config, alphas, adapter_header, base_header, base_info
             )
             shards = {name: merge_plan.merged_header(header) for name, header in shards.items()}
-            config = _merged_config(config, merge_plan, model_info)
-            model_info = await self._inspect(config, _join_headers(shards))
+            config = _merged_config(config, merge_plan, base_info)
+        model_info = await self._inspect(config, _join_headers(shards))
         _require_tokenizer_fits(model_info)
         return PreflightResult(config, model_info, _drop_unused_tensors(shards, model_info), merge_plan)
 

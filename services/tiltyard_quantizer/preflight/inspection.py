@@ -61,7 +61,7 @@ def _build_within_limit(folder: Path) -> tuple[Any, MetaModel]:
                 return config, MetaModel(config)
     except MemoryError:
         raise PermanentError(
-            f"config.json describes a model that takes over {MAX_BUILD_MEMORY // 2**30} GiB even without its weights. "
+            f"config.json describes a model that takes over {MAX_BUILD_MEMORY // 2**20} MiB even without its weights. "
             "Check its sizes against the weights."
         ) from None
 

@@ -23,6 +23,7 @@ _UNMERGEABLE_OPTIONS = (
     "use_bdlora",
 )
 _INITIALIZATIONS_THAT_CHANGE_THE_BASE = ("pissa", "olora", "corda", "loftq", "lora_ga")
+_MAX_NAME_LENGTH = 500
 _ADAPTER_TENSOR_NAME = re.compile(
     r"(?:base_model\.model\.)?(?P<module>.+?)\."
     r"(?:(?:(?P<a>lora_A|lora_embedding_A)|(?P<b>lora_B|lora_embedding_B)|(?P<magnitude>lora_magnitude_vector))"
@@ -98,7 +99,14 @@ def require_mergeable(config: dict[str, Any]) -> None:
         )
 
 
-def plan_merge(config: dict[str, Any], adapter: Header, base: Header, model_info: ModelInfo) -> MergePlan:
+def find_alphas(config: dict[str, Any], adapter: Header) -> dict[str, float]:
+    """Find the alpha of each module that the adapter changes. It blocks while the adapter's patterns run."""
+    return alphas_of([parameter.removesuffix(".weight") for parameter in _group_by_parameter(adapter)], config)
+
+
+def plan_merge(
+    config: dict[str, Any], alphas: dict[str, float], adapter: Header, base: Header, model_info: ModelInfo
+) -> MergePlan:
     """Match the adapter's tensors to the base's, and refuse an adapter that does not fit.
 
     An adapter has the model's names, or an older transformers', which are the checkpoint's.
@@ -112,7 +120,6 @@ def plan_merge(config: dict[str, Any], adapter: Header, base: Header, model_info
 
     plan = MergePlan()
     adapted = _group_by_parameter(adapter)
-    alphas = alphas_of([parameter.removesuffix(".weight") for parameter in adapted], config)
     for parameter, tensors in adapted.items():
         if parameter not in base_tensors:
             raise PermanentError(
@@ -154,9 +161,11 @@ def _untie(plan: MergePlan, parameter: str, shared_tensor: str, base_shape: tupl
 def _group_by_parameter(adapter: Header) -> dict[str, _AdapterTensors]:
     groups: dict[str, _AdapterTensors] = defaultdict(_AdapterTensors)
     for name in adapter:
-        match = _ADAPTER_TENSOR_NAME.fullmatch(name)
+        match = _ADAPTER_TENSOR_NAME.fullmatch(name) if len(name) <= _MAX_NAME_LENGTH else None
         if not match:
-            raise PermanentError(f"The adapter's {name} is not LoRA's. Merge it yourself, and submit the result.")
+            raise PermanentError(
+                f"The adapter's {name[:_MAX_NAME_LENGTH]} is not LoRA's. Merge it yourself, and submit the result."
+            )
         tensors = groups[f"{match['module']}.{match['attribute'] or 'weight'}"]
         if match["a"]:
             tensors.a = name
@@ -186,6 +195,8 @@ def _plan_update(
     if factors is None or any(len(adapter[name].shape) != 2 for name in factors):
         raise PermanentError(f"The adapter lacks one of the two LoRA matrices of {parameter}. Save it again.")
     rank = adapter[factors.a].shape[0]
+    if rank == 0:
+        raise PermanentError(f"The adapter's LoRA matrices of {parameter} are empty. Save it again.")
     scale = alpha / (math.sqrt(rank) if config.get("use_rslora") else rank)
     return TensorUpdate(base_tensor, tensors.replacement, factors, scale, transposed, tensors.magnitude)
 

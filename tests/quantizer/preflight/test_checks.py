@@ -2,6 +2,7 @@
 
 import json
 import os
+import sys
 
 import pytest
 import torch
@@ -48,7 +49,6 @@ REFUSALS = [
     (edit_config(intermediate_size=256), r"shape \[.*128.*\], but config.json implies \[.*256"),
     (edit_config(num_hidden_layers=10**9), "num_hidden_layers in config.json of team/model is over the ceiling"),
     (edit_config(vision_config={"depth": 10**9}), "depth in config.json of team/model is over the ceiling"),
-    (edit_config(model_type="gpt_neo", attention_types=[[["global"] * 10**5, 10**9]]), "even without its weights"),
     (edit_config(notes=json.loads("[" * 40 + "]" * 40)), "config.json of team/model is nested too deeply"),
     (edit_config(notes=[0] * 1_000_001), "more than 1,000,000 values"),
     (lambda folder: os.truncate(folder / "config.json", 17 * 10**6), "config.json of team/model is over 16 MB"),
@@ -80,3 +80,11 @@ async def test_a_model_is_refused_when_the_disk_or_the_serving_device_is_too_sma
     require_serving_memory(8 * 10**9, on_gpu)
     with pytest.raises(PermanentError, match=r"takes about 26\.4 GB, and there are 24 GB"):
         require_serving_memory(12 * 10**9, on_gpu)
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="Only Linux enforces a limit of memory")
+async def test_a_vast_count_that_has_no_ceiling_of_its_own_runs_into_the_limit_of_memory(quantize, folder, monkeypatch):
+    monkeypatch.setattr("tiltyard_quantizer.preflight.inspection.MAX_BUILD_MEMORY", 2**28)
+    edit_config(model_type="gpt_neo", attention_types=[[["global"] * 10**5, 10**9]])(folder)
+    with pytest.raises(PermanentError, match="even without its weights"):
+        await quantize(folder)
