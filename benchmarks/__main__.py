@@ -7,7 +7,18 @@ from importlib import import_module
 from benchmarks.reporting import describe_machine
 from tiltyard_service.logs import configure_logging
 
-NAMES = ("ratings", "retirement", "votes", "quantizing", "damage", "predictor", "judging", "stopping", "operations")
+NAMES = (
+    "ratings",
+    "retirement",
+    "votes",
+    "quantizing",
+    "damage",
+    "predictor",
+    "judging",
+    "stopping",
+    "operations",
+    "ceilings",
+)
 
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(prog="python -m benchmarks", description=__doc__)
