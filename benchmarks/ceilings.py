@@ -138,12 +138,12 @@ async def _tiltyard_up(home: Path) -> AsyncIterator[tuple[httpx.AsyncClient, Wat
         async with httpx.AsyncClient(base_url=connection["url"], headers=headers, timeout=300, trust_env=False) as http:
             yield http, watchdog
     finally:
+        await cancel_and_wait(watching)
         with suppress(ProcessLookupError):
             process.terminate()
         await process.wait()
-        if watching.done():
-            watching.result()
-        await cancel_and_wait(watching)
+        if not watching.cancelled():
+            watching.result()  # It says why the installation was killed.
 
 
 @asynccontextmanager
