@@ -3,6 +3,7 @@
 import asyncio
 import errno
 import json
+import math
 import os
 import re
 import subprocess
@@ -12,8 +13,8 @@ from contextlib import asynccontextmanager, suppress
 from pathlib import Path
 from typing import NoReturn
 
-import nats
 import structlog
+from nats.aio.client import Client
 
 from tiltyard.errors import TransientError
 from tiltyard_bus.connection import nats_errors
@@ -119,12 +120,14 @@ class NatsServer:
         async def ignore(_: Exception) -> None:
             """By default, nats-py prints a traceback."""
 
-        client = nats.NATS()
+        client = Client()
         try:
             with nats_errors():
                 async with asyncio.timeout(timeout):
                     with honouring_cancellation():
-                        await client.connect(self.url, allow_reconnect=False, connect_timeout=timeout, error_cb=ignore)
+                        await client.connect(
+                            self.url, allow_reconnect=False, connect_timeout=math.ceil(timeout), error_cb=ignore
+                        )
                         await client.jetstream(timeout=timeout).streams_info()
         except TransientError:
             return False
