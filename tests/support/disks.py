@@ -23,14 +23,19 @@ class SmallFilesystem:
 
 
 class FileSizeLimit:
-    """Where nothing may be mounted: no file of the process `writer` can grow."""
+    """Where nothing may be mounted: no file of the process `writer` can grow past the largest file of a stream."""
 
     kind = "a file-size limit"
 
+    def __init__(self, folder):
+        self._folder = folder
+
     def fill(self, writer):
+        # JetStream hangs only when a write fails halfway, as one does on a disk, so there is room for one more byte.
+        limit = max(path.stat().st_size for path in self._folder.rglob("*.blk")) + 1
         self._writer = psutil.Process(writer)
         self._before = self._writer.rlimit(resource.RLIMIT_FSIZE)
-        self._writer.rlimit(resource.RLIMIT_FSIZE, (0, self._before[1]))
+        self._writer.rlimit(resource.RLIMIT_FSIZE, (limit, self._before[1]))
 
     def free(self):
         with suppress(psutil.NoSuchProcess):
@@ -43,7 +48,7 @@ def fillable_disk(folder, megabytes=64):
     folder.mkdir(parents=True)
     mount = ["mount", "-t", "tmpfs", "-o", f"size={megabytes}m,mode=700", "tmpfs", folder]
     if subprocess.run(mount, capture_output=True, check=False).returncode:
-        yield FileSizeLimit()
+        yield FileSizeLimit(folder)
         return
     try:
         yield SmallFilesystem(folder)
