@@ -19,6 +19,7 @@ from typing import Any, Generic, ParamSpec, Self, TypeVar
 
 from tiltyard.errors import TiltyardError, TransientError
 from tiltyard_process.child import python_module
+from tiltyard_process.environment import without_secrets
 
 Result = TypeVar("Result")
 Parameters = ParamSpec("Parameters")
@@ -131,9 +132,8 @@ class Sandbox(Generic[Parameters, Result]):
             if self._server is None:
                 ours, theirs = socket.socketpair()
                 with theirs:
-                    process = subprocess.Popen(
-                        self._command, stdin=theirs.fileno(), env=os.environ | _SERVER_ENVIRONMENT
-                    )
+                    environment = without_secrets(os.environ) | _SERVER_ENVIRONMENT
+                    process = subprocess.Popen(self._command, stdin=theirs.fileno(), env=environment)
                 self._server = process, ours
             return self._server[1]
 

@@ -54,6 +54,14 @@ async def released(release, settings):
             yield yard
 
 
+def deactivation_that_just_fits(name):
+    """NATS takes this request, but not the event that announces its result."""
+    data = {"request_id": "r", "action": "deactivate", "submission_id": name, "reason": ""}
+    event = {"specversion": "1.0", "id": "w", "source": "t", "type": "action.requested", "data": data}
+    event["time"] = datetime.now(UTC).isoformat()
+    return mutated(event, ("data", "reason"), "x" * (2**20 - len(json.dumps(event))))
+
+
 async def test_a_released_home_opens_whole(release, settings, tiny_model, endpoints, tmp_path):
     settings = settings.model_copy(update=TUNING)
     async with released(release, settings) as yard:
@@ -94,7 +102,7 @@ async def test_a_home_that_bad_events_had_stopped_heals(release, settings, endpo
     async with released(release, settings) as yard:
         rated, future, wordy, timed = await endpoints.deploy(yard, "rated", "future", "wordy", "timed")
         await spoil("action.requested", future, ("time",), "2999-01-01T00:00:00Z")
-        await spoil("action.requested", wordy, ("data", "reason"), "x" * (2**20 - 480))
+        await yard.bus.jetstream.publish("action.requested", deactivation_that_just_fits(wordy))
         await spoil("score.rating", rated, ("data", "rating", "battles"), 10**400)
         await yard.until(wordy, lambda record: record["status"] == "inactive")
         function = {"url": f"http://127.0.0.1/{'é' * 200}/v1", "model": "long"}
