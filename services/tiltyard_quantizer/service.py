@@ -63,6 +63,7 @@ async def quantize(
         profile = submission.quantization_profile
         key = await source.key(profile)
         await usage_registry.claim(key, accepted)
+        await job.require_ownership()  # A quantizer that was cut off must not clear its successor's folder.
         await clear_staging(settings, accepted)
         report = await _reuse_artifact(artifacts, key, job)
         if report is None:

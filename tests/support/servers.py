@@ -74,14 +74,6 @@ def listens(port):
 
 
 @contextmanager
-def nats(server, folder, note=None):
-    [port] = free_ports(1)
-    command = [server, "-a", "127.0.0.1", "-p", str(port), "-js", "-sd", folder, "--auth", "nats-token"]
-    with running(command, folder, lambda: listens(port), note=note):
-        yield f"nats://nats-token@127.0.0.1:{port}"
-
-
-@contextmanager
 def postgres(note=None):
     """Yields the server's URL, without a database's name."""
     programs = program("initdb").parent
