@@ -26,7 +26,9 @@ class Answer:
 
 def fingerprint(request: EventData) -> str:
     """Tells a repeat of a request from another request under the same id."""
-    return hashlib.sha256(request.model_dump_json(exclude_defaults=True).encode()).hexdigest()
+    # Older gateways did not set `by_admin`, and a repeat may come after an upgrade.
+    text = request.model_dump_json(exclude_defaults=True, exclude={"by_admin"})
+    return hashlib.sha256(text.encode()).hexdigest()
 
 
 async def find_answer(connection: AsyncConnection, request_id: str) -> Answer | None:

@@ -20,7 +20,7 @@ from tiltyard_db.queries import live_records, manager_position, retirement_pause
 from tiltyard_manager.rules.blends import blends_needing, inactive_under_floor
 from tiltyard_manager.rules.capacity import plan_eviction
 from tiltyard_manager.rules.champion import new_champion, successor_of_failing_champion
-from tiltyard_manager.rules.health import due_to_fail
+from tiltyard_manager.rules.health import due_to_fail, grace
 from tiltyard_manager.rules.retirement import retirements
 from tiltyard_manager.rules.stalls import MOST_REISSUES, StallDetector
 from tiltyard_metrics import DEAD_LETTERS, REISSUES, SUBMISSIONS
@@ -30,9 +30,17 @@ from tiltyard_tasks import Wakeup
 
 
 def due_actions(
-    records: Mapping[str, Record], paused: bool, position: int, now: datetime, settings: Settings
+    records: Mapping[str, Record],
+    paused: bool,
+    position: int,
+    now: datetime,
+    settings: Settings,
+    started: datetime | None = None,
 ) -> Iterator[ActionRequested]:
-    """The same records at the same position give the same request ids, so two managers ask once."""
+    """The same records at the same position give the same request ids, so two managers ask once.
+
+    `started` is when this sweep began. The time before that may have been downtime, in which no model could recover.
+    """
 
     def request(name: str, action: Any, by: str, reason: str, **more: Any) -> ActionRequested:
         request_id = derived_id(name, action, position)
@@ -44,11 +52,14 @@ def due_actions(
             yield request(name, Action.TEARDOWN, "sweep", f"Its grace period of {settings.teardown_after:g} s is over.")
 
     standings = standings_of(records.values(), settings.retire_on, settings.error_rate, settings.held_under)
-    if succession := new_champion(standings) or successor_of_failing_champion(standings, now, settings.failing_timeout):
+    succession = new_champion(standings)
+    if succession is None and (started is None or now - started >= grace(settings)):
+        succession = successor_of_failing_champion(standings, records, now, settings)
+    if succession:
         yield request(succession.name, "crown", "policy", succession.reason)
 
     if not paused:
-        for name in due_to_fail(records.values(), settings):
+        for name in due_to_fail(records.values(), now, settings):
             yield request(name, "give_up", "policy", "It keeps failing.", stage=Stage.SERVE, for_health=True)
         decisions = list(retirements(standings, settings))
         if not settings.retirement_dry_run:
@@ -100,6 +111,7 @@ class Sweep:
         self._context = context
         self._database = database
         self._stall_detector = StallDetector()
+        self._started = datetime.now(UTC)
         self._position = -1
         self._records: dict[str, Record] = {}
         self._paused = False
@@ -125,7 +137,8 @@ class Sweep:
         except Exception:
             self._stall_detector.reset()
             raise
-        for request in due_actions(self._records, self._paused, self._position, datetime.now(UTC), settings):
+        now = datetime.now(UTC)
+        for request in due_actions(self._records, self._paused, self._position, now, settings, self._started):
             await bus.emit(request, cause=request.request_id)
         stalled = list(self._stall_detector.stalled(self._records.values(), time.monotonic(), settings.stall_timeout))
         for record, stage in stalled:

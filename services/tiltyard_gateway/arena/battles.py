@@ -72,7 +72,8 @@ class Battles:
             if stored.voted:
                 raise Conflict(ALREADY_VOTED)
             return stored.battle
-        task = ChatTask(request.conversation, live=False)
+        # The referee sends many at once. With a timeout of their own, its chats do not count towards health.
+        task = ChatTask(request.conversation, live=False, timeout=self._router.timeout)
         replies = await all_of(self._reply(record, task) for record in records)
         return await self._store(battle_id, "judge", request.conversation, replies)
 

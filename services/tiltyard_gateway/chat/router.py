@@ -33,7 +33,7 @@ class ChatRouter:
         self._predictors = predictors
         self._functions = functions
         self._sampler = sampler
-        self._timeout = timeout
+        self.timeout = timeout
 
     async def reply(self, record: Record, task: ChatTask) -> Reply:
         with self.health.observing(record, task):
@@ -52,7 +52,7 @@ class ChatRouter:
         if record.members and task.timeout is None:
             # Each member has the timeout to itself, so that there is time to ask another after one has run out.
             return await self._dispatch(record, task)
-        timeout = task.timeout or self._timeout
+        timeout = task.timeout or self.timeout
         try:
             async with asyncio.timeout(timeout):
                 return await self._dispatch(record, task)

@@ -46,7 +46,7 @@ def act(step: Step, request: ActionRequested) -> None:
         case "reissue":
             stalls.reissue(step, record, request.stage, reason)
         case "give_up" if request.for_health:
-            if not step.paused and health.must_fail(record, step.records.values(), step.settings):
+            if not step.paused and health.must_fail(record, step.records.values(), step.time, step.settings):
                 reports.fail_stage(step, record, Stage.SERVE, health.reason_for_failing(step, record))
         case "give_up":
             stalls.give_up(step, record, request.stage, reason)
@@ -64,7 +64,7 @@ def _redeploy(step: Step, record: Record, request: ActionRequested, reason: str)
         raise PermanentError(f"{record.submission_id} is {record.status} now, and only a failed one is redeployed.")
     if record.stopped_by_admin and request.by_admin is False:
         raise PermanentError(f"An admin stopped {record.submission_id}, so only an admin may redeploy it.")
-    require_deployable(step, record.submission)
+    require_deployable(step, record.submission, by_developer=request.by_admin is False)
     if record.status not in (Status.PENDING, Status.DEPLOYED):
         require_within_max_live(step, record.submission, record.developer_uid, request.max_live, redeploys=record)
     statuses.redeploy(step, record, request.request_id, f"Redeploying. {reason}")

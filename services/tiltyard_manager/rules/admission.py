@@ -10,7 +10,7 @@ from tiltyard_manager.rules.step import Step
 
 
 def admit(step: Step, request: SubmissionRequested, submission_id: str) -> None:
-    require_deployable(step, request.submission)
+    require_deployable(step, request.submission, by_developer=request.access is not None)
     require_within_max_live(step, request.submission, request.developer_uid, request.max_live, request.replaces)
     if request.replaces:
         require_record(step, request.replaces)
@@ -61,13 +61,15 @@ def require_within_max_live(
         )
 
 
-def require_deployable(step: Step, submission: Submission) -> None:
+def require_deployable(step: Step, submission: Submission, *, by_developer: bool) -> None:
     if isinstance(submission, BlendSubmission):
         for member in (require_record(step, name) for name in submission.submissions):
             if member.members:
                 raise PermanentError(f"{member.submission_id} is itself a blend. Name its members instead.")
             if member.under_floor:
                 raise PermanentError(f"The safety floor retired {member.submission_id}, so no blend may use it.")
+            if member.stopped_by_admin and by_developer:
+                raise PermanentError(f"An admin stopped {member.submission_id}, so only an admin may blend it.")
             if not member.serving:
                 fix = "Wait until it is deployed" if member.status is Status.PENDING else "Redeploy it first"
                 raise PermanentError(f"A blend's members must be serving, and {member.submission_id} is not. {fix}.")

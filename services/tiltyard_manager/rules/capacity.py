@@ -33,7 +33,7 @@ def _may_go(record: Record, retiring: bool) -> bool:
 
 
 def _is_competing(record: Record, records: Iterable[Record]) -> bool:
-    """Whether it still battles, by itself or in a blend, and so is owed a challenger's time."""
+    """Whether it still battles, by itself or in a blend."""
     return any(one.status is Status.DEPLOYED for one in (record, *blends_needing(record, records)))
 
 

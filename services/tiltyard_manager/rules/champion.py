@@ -1,15 +1,15 @@
 """Who takes the title. docs/arena.md has the rule and its limits."""
 
+from collections.abc import Mapping
 from datetime import datetime
 from typing import NamedTuple
 
 from tiltyard.records import Record, Status
 from tiltyard_arena.standings import Standings
+from tiltyard_manager.rules.health import grace, is_steady
 from tiltyard_manager.rules.retirement import format_votes
 from tiltyard_manager.rules.step import Step
-
-GRACE_SHARE = 0.2
-"""A failing champion keeps the title for this share of TILTYARD_FAILING_TIMEOUT, so a restart does not cost it."""
+from tiltyard_settings import Settings
 
 
 class Succession(NamedTuple):
@@ -35,16 +35,19 @@ def new_champion(standings: Standings) -> Succession | None:
     return Succession(successor.name, f"It beat {holder.name} by {format_votes(wins)} wins to {format_votes(losses)}.")
 
 
-def successor_of_failing_champion(standings: Standings, now: datetime, failing_timeout: float) -> Succession | None:
+def successor_of_failing_champion(
+    standings: Standings, records: Mapping[str, Record], now: datetime, settings: Settings
+) -> Succession | None:
     """The model that should take the title from a champion that has been failing for longer than its grace."""
     holder = standings.champion
-    grace = failing_timeout * GRACE_SHARE
-    if not (holder and holder.failing_since) or (now - holder.failing_since).total_seconds() < grace:
+    if not (holder and holder.failing_since) or now - holder.failing_since < grace(settings):
         return None
-    successor = _best_healthy(standings)
-    if successor is None:
-        return None
-    return Succession(successor.name, f"{holder.name} has been failing for over {grace:g} s.")
+    for rival in standings.best_first():
+        if is_steady(records[rival.name], now, settings):
+            return Succession(
+                rival.name, f"{holder.name} has been failing for over {grace(settings).total_seconds():g} s."
+            )
+    return None
 
 
 def _best_healthy(standings: Standings) -> Succession | None:

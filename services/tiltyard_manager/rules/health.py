@@ -4,6 +4,7 @@ The clock alone fails nobody. A gateway must have seen the model fail after its 
 """
 
 from collections.abc import Collection
+from datetime import datetime, timedelta
 
 from tiltyard.events import HealthChanged
 from tiltyard.records import Health, Record, Status
@@ -11,6 +12,8 @@ from tiltyard_arena.standings import is_held
 from tiltyard_manager.rules.step import Step, printable
 from tiltyard_settings import Settings
 
+GRACE_SHARE = 0.2
+"""The share of TILTYARD_FAILING_TIMEOUT that a model has to recover in, after a restart or a shared outage."""
 _NEXT_STATES = {"healthy": {"failing"}, "failing": {"healthy", "overdue"}, "overdue": {"healthy"}}
 
 
@@ -34,22 +37,31 @@ def record_change(step: Step, record: Record, report: HealthChanged) -> None:
             step.log(record, f"It is still failing after TILTYARD_FAILING_TIMEOUT. {reason}", "WARNING")
 
 
-def due_to_fail(records: Collection[Record], settings: Settings) -> list[str]:
+def grace(settings: Settings) -> timedelta:
+    return timedelta(seconds=settings.failing_timeout * GRACE_SHARE)
+
+
+def is_steady(record: Record, now: datetime, settings: Settings) -> bool:
+    """Whether it is healthy, and not merely the first to recover from an outage."""
+    return record.health is None or (not record.failing_since and now - record.health.since >= grace(settings))
+
+
+def due_to_fail(records: Collection[Record], now: datetime, settings: Settings) -> list[str]:
     if settings.retirement_dry_run:
         return []
-    return [record.submission_id for record in records if must_fail(record, records, settings)]
+    return [record.submission_id for record in records if must_fail(record, records, now, settings)]
 
 
-def must_fail(record: Record, records: Collection[Record], settings: Settings) -> bool:
+def must_fail(record: Record, records: Collection[Record], now: datetime, settings: Settings) -> bool:
     """The last model is spared, and so are all if all are failing: the cause is then hardly theirs."""
     overdue = record.health is not None and record.health.state == "overdue"
     if not overdue or record.status is not Status.DEPLOYED or record.pinned:
         return False
-    return any(_can_stand_in(other, record, settings) for other in records)
+    return any(_can_stand_in(other, record, settings) and is_steady(other, now, settings) for other in records)
 
 
 def _can_stand_in(other: Record, failing: Record, settings: Settings) -> bool:
-    if other.status is not Status.DEPLOYED or other.failing_since or is_held(other, settings.held_under):
+    if other.status is not Status.DEPLOYED or is_held(other, settings.held_under):
         return False
     return failing.submission_id not in other.members
 

@@ -7,6 +7,7 @@ import pytest
 from tests.support.manager import PIPELINE, START
 from tiltyard import BlendSubmission, ModelSubmission, Stage, Status, events
 from tiltyard.errors import PermanentError
+from tiltyard.keys import Access
 from tiltyard_manager.rules import actions, admission
 from tiltyard_manager.rules.reports import apply_report
 from tiltyard_manager.rules.step import Step
@@ -25,10 +26,10 @@ class Arena:
         self.act("best", "crown")
         self.max_live = max_live
 
-    def submit(self, name, *members, owner="ann"):
+    def submit(self, name, *members, owner="ann", access=None):
         submission = BlendSubmission(submissions=members) if members else ModelSubmission(model_repo="a/b")
         request = events.SubmissionRequested(
-            request_id=name, submission=submission, developer_uid=owner, max_live=self.max_live
+            request_id=name, submission=submission, developer_uid=owner, max_live=self.max_live, access=access
         )
         admission.admit(self.step, request, name)
 
@@ -116,3 +117,13 @@ def test_a_challenging_blend_yields_with_its_member_after_its_time(pinned, expec
     assert arena.statuses("a", "blend", "new") == ["inactive", "deployed", "pending"]
     arena.sweep(minutes=2)
     assert arena.statuses("a", "blend", "new") == expected
+
+
+def test_only_an_admin_may_blend_a_model_that_an_admin_stopped():
+    arena = Arena()
+    arena.deploy("stopped")
+    arena.act("stopped", "deactivate", by_admin=True)
+    with pytest.raises(PermanentError, match="only an admin may blend it"):
+        arena.submit("developers", "stopped", access=Access())
+    arena.submit("admins", "stopped")
+    assert arena.statuses("admins") == [Status.PENDING]

@@ -5,8 +5,9 @@ import pytest
 from tests.support.arena import field
 from tests.support.manager import START, Story
 from tiltyard import Action, BlendSubmission, Stage, Status, events
+from tiltyard.records import Health
 from tiltyard_manager.rules import actions
-from tiltyard_manager.rules.champion import new_champion, successor_of_failing_champion
+from tiltyard_manager.rules.champion import new_champion
 from tiltyard_manager.rules.retirement import retirements
 from tiltyard_manager.sweep import due_actions
 from tiltyard_settings import Settings
@@ -54,13 +55,34 @@ def test_a_failing_model_cannot_take_the_title():
 
 
 def test_a_failing_champion_loses_the_title_after_its_grace_and_only_to_a_healthy_model():
-    def successor(seconds, **traits):
-        standings = field({"a": 1100, "b": 1000, "c": 900}, a=FAILING, **traits)
-        succession = successor_of_failing_champion(standings, START + timedelta(seconds=seconds), failing_timeout=1800)
-        return succession and succession.name
+    story = deployed("failing")
+    story.record.champion = True
+    rival = story.step.records["b_v1"]
 
-    assert [successor(359), successor(360), successor(360, b=FAILING)] == [None, "b", "c"]
-    assert successor(360, b=FAILING, c=FAILING) is None
+    def successor(seconds, started=None):
+        now = story.record.failing_since + timedelta(seconds=seconds)
+        due = due_actions(story.step.records, False, 1, now, Settings(), started)
+        return next((action.submission_id for action in due if action.action == "crown"), None)
+
+    assert [successor(359), successor(360)] == [None, "b_v1"]
+
+    an_hour_on = story.record.failing_since + timedelta(hours=1)
+    assert [successor(3959, started=an_hour_on), successor(3960, started=an_hour_on)] == [None, "b_v1"]
+
+    rival.health = story.record.health
+    assert successor(3600) is None
+    rival.health = Health(state="healthy", since=an_hour_on, reason="", changes=2)
+    assert [successor(3959), successor(3960)] == [None, "b_v1"]
+
+
+def test_the_first_to_recover_from_a_shared_outage_fails_nobody_at_once():
+    story = deployed("failing", "overdue")
+    story.step.records["b_v1"].health = Health(state="healthy", since=story.step.time, reason="", changes=3)
+    request(story, "give_up", stage=Stage.SERVE, for_health=True)
+    assert story.record.status is Status.DEPLOYED
+    story.step.time += timedelta(minutes=6)
+    request(story, "give_up", stage=Stage.SERVE, for_health=True)
+    assert story.record.status is Status.FAILED
 
 
 def test_a_failing_model_retires_nobody():
