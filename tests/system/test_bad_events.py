@@ -97,7 +97,7 @@ async def test_the_events_that_stopped_the_release(settings, tmp_path):
         causes = [letter.cause.partition(":")[0] for letter in await list_dead_letters(yard.bus)]
         assert causes == ["data.model.damage.kl_divergence", "data.latencies.batch_size", "data.rating.battles"]
 
-        record = await spoil(events.ActionRequested, ("data", "reason"), "x" * (2**20 - 480))
+        record = await spoil(events.ActionRequested, ("data", "reason"), "x" * (2**20 - 700))
         assert record["status"] == "inactive" and await yard.until_events("submission.deactivated")
         record = await spoil(events.ActionRequested, ("time",), "2999-01-01T00:00:00Z")
         assert datetime.fromisoformat(record["status_since"]) < datetime.now(UTC) + timedelta(minutes=1)

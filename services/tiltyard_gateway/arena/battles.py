@@ -46,7 +46,7 @@ class Battles:
         self._live_models = live_models
         self._router = router
 
-    async def for_people(self, conversation: Conversation, owner: str) -> Battle:
+    async def for_people(self, conversation: Conversation, owner: str | None) -> Battle:
         live = await self._live_models.current()
         _require_two_models(live)
         names = line_up(live.weights, (record.submission_id for record in live.best_first), _random)

@@ -55,7 +55,7 @@ class _PendingVote:
     def refusal(self, battle: _Battle) -> Exception | None:
         if battle.kind != self.kind:
             return NotFound(NO_SUCH_BATTLE)
-        # A judge's battles have no owner, and nor have those from before schema 4.
+        # An admin's and a judge's battles have no owner, and nor have those from before schema 4.
         if battle.owner not in (None, self.caller.owner) and self.caller.role != "admin":
             return Forbidden("Another app opened this battle. Vote with the key that opened it, or one of its owner's.")
         is_repeat = battle.vote_request_id == self.request_id and battle.winner == self.vote.winner

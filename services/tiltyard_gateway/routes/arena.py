@@ -31,7 +31,8 @@ async def vote(battle_id: str, vote: Vote, gateway: CurrentGateway, caller: Vote
 async def battle(conversation: BattleRequest, request: Request, gateway: CurrentGateway, caller: App) -> Battle:
     """Two deployed models' replies, in random order. The body may have OpenAI's `messages` in place of the history."""
     gateway.check_history(conversation)
-    return await cancel_on_disconnect(request, gateway.battles.for_people(conversation, caller.owner))
+    owner = None if caller.role == "admin" else caller.owner  # An admin may open battles for any app to vote on.
+    return await cancel_on_disconnect(request, gateway.battles.for_people(conversation, owner))
 
 
 @router.post("/battles/judged", include_in_schema=False)

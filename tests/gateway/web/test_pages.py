@@ -20,7 +20,7 @@ async def sign_in_link(yard):
 
 @asynccontextmanager
 async def browsing(yard, expected=None):
-    """Any request to another host fails the test, as does an error in the console without the `expected` text."""
+    """Any request to another host fails the test, as does a console error that the pattern `expected` misses."""
     connection = yard.connection
     if not (program := shutil.which("chromium") or shutil.which("chromium-browser") or shutil.which("google-chrome")):
         pytest.skip("Chromium is not on the PATH. On Debian: sudo apt install chromium")
@@ -34,7 +34,7 @@ async def browsing(yard, expected=None):
         expect.set_options(timeout=120_000)
         await page.goto(await sign_in_link(yard))
         yield page
-    assert [trouble for trouble in troubles if not expected or expected not in str(trouble)] == []
+    assert [trouble for trouble in troubles if not expected or not re.search(expected, str(trouble))] == []
 
 
 async def test_submit_watch_chat_vote_and_find_it_on_the_leaderboard(settings, tiny_model, endpoints):
@@ -120,7 +120,8 @@ async def test_a_page_submits_once_when_its_answer_is_lost_and_sign_out_ends_the
         await route.fetch()
         await route.abort()
 
-    async with running(settings, CONTROL) as yard, browsing(yard, expected="net::ERR_FAILED") as page:
+    # A poll that is under way at the sign-out gets 401.
+    async with running(settings, CONTROL) as yard, browsing(yard, expected="net::ERR_FAILED|status of 401") as page:
         await page.route("**/models/submit", lose_the_answer, times=2)
         await page.get_by_role("link", name="Submit one").click()
         await page.get_by_label("Repository").fill("a/b")
