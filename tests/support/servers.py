@@ -2,13 +2,15 @@
 
 import json
 import os
+import random
 import shutil
 import signal
 import socket
 import subprocess
 import tempfile
 import time
-from contextlib import ExitStack, contextmanager, suppress
+from contextlib import contextmanager, suppress
+from itertools import islice
 from pathlib import Path
 
 import psutil
@@ -19,8 +21,15 @@ NOBODY = 65534
 
 
 def free_ports(count):
-    with ExitStack() as stack:
-        return [stack.enter_context(socket.create_server(("127.0.0.1", 0))).getsockname()[1] for _ in range(count)]
+    """They are below the range of outgoing connections, which could take one before its server does."""
+    candidates = random.SystemRandom().sample(range(15_000, 22_000), 200)
+    return list(islice(filter(_can_bind, candidates), count))
+
+
+def _can_bind(port):
+    with suppress(OSError), socket.create_server(("127.0.0.1", port)):
+        return True
+    return False
 
 
 def program(name):
