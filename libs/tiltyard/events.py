@@ -9,6 +9,7 @@ from typing import Annotated, Any, ClassVar, Generic, Literal, TypeVar
 
 from pydantic import AfterValidator, BaseModel, ConfigDict, Field, SerializeAsAny
 
+from tiltyard.arenas import ArenaName
 from tiltyard.battles import Winner
 from tiltyard.chat import Conversation
 from tiltyard.keys import Access
@@ -94,6 +95,24 @@ class SubmissionDeactivated(RunEvent):
 
 class SubmissionTorndown(RunEvent):
     TYPE = "submission.torndown"
+    reason: str
+
+
+class SubmissionPromoted(RunEvent):
+    """It is now its arena's champion. `previous` held the title last, if any model has."""
+
+    TYPE = "submission.promoted"
+    arena: ArenaName
+    previous: SubmissionId | None = None
+    reason: str
+
+
+class SubmissionProposed(RunEvent):
+    """It would take the title from `champion`, but its arena waits for an admin to promote it."""
+
+    TYPE = "submission.proposed"
+    arena: ArenaName
+    champion: SubmissionId
     reason: str
 
 

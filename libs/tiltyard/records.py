@@ -7,6 +7,7 @@ from zoneinfo import ZoneInfo
 
 from pydantic import BaseModel, Field, computed_field
 
+from tiltyard.arenas import MAIN
 from tiltyard.generation import Formatter, GenerationParams
 from tiltyard.keys import Access
 from tiltyard.ratings import Rating, VoteKind
@@ -117,6 +118,7 @@ class Record(BaseModel):
     developer_uid: str
     is_internal_developer: bool
     timestamp: datetime
+    arena: str = MAIN
 
     status: Status = Status.PENDING
     status_since: datetime

@@ -6,7 +6,7 @@ from difflib import get_close_matches
 from itertools import islice
 from typing import Any, TypeVar
 
-from pydantic import BaseModel, ConfigDict, ValidationError, model_validator
+from pydantic import BaseModel, ConfigDict, Field, ValidationError, model_validator
 
 from tiltyard.errors import PermanentError
 
@@ -17,6 +17,7 @@ LENIENT = {"ignore_unknown": True}
 
 ONE_LINE = r"^[^\x00-\x1f\x7f]+$"
 ID = r"^[a-z0-9_-]{1,64}$"
+ARENA_NAME = r"^[a-z0-9][a-z0-9_-]{0,39}$"
 _MAX_REPORTED = 5
 _MAX_CHOICES = 16
 _MAX_QUOTED_LENGTH = 80
@@ -24,7 +25,17 @@ _MAX_QUOTED_NUMBER = 10**_MAX_QUOTED_LENGTH
 _PATTERN_MESSAGES = {
     ONE_LINE: "should be one line, without tabs or control characters",
     ID: "should be a submission id, as `tiltyard list` shows it",
+    ARENA_NAME: "should be an arena's name: up to 40 lower-case letters, digits, dashes and underscores",
 }
+
+
+def sparse(*, default: Any, **constraints: Any) -> Any:
+    """A field that is left out of the JSON while it has its default.
+
+    What does not use the field is then written as before it existed: an older gateway takes it, and history replays
+    byte for byte.
+    """
+    return Field(default=default, exclude_if=lambda value: value == default, **constraints)
 
 
 class Input(BaseModel):

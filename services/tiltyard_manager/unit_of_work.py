@@ -20,7 +20,10 @@ from tiltyard_manager.rules.step import SOURCE, Step
 LIVE = (Status.PENDING, Status.DEPLOYED, Status.INACTIVE)
 _LATER_FIELDS = {
     name: Record.model_fields[name].default
-    for name in ("expected_stages", "evaluation", "under_floor", "stopped_by_admin", "health", "recent_chats")
+    for name in (
+        *("expected_stages", "evaluation", "under_floor", "stopped_by_admin", "health", "recent_chats"),
+        *("arena",),
+    )
 }
 """Those that schema 3 did not have. They are stored only when set, so that its history replays byte for byte."""
 

@@ -44,6 +44,8 @@ def examples(name, rival, settings):
         events.SubmissionFailed(**run, stage=Stage.STRESS, reason="No."),
         events.SubmissionDeactivated(**run, reason="No."),
         events.SubmissionTorndown(**run, reason="No."),
+        events.SubmissionPromoted(**run, arena="main", previous=rival, reason="Yes."),
+        events.SubmissionProposed(**run, arena="main", champion=rival, reason="Yes."),
         events.ModelQuantized(**run, model=model),
         events.ModelUploaded(**run, model=model),
         events.ServiceRequested(**run),
