@@ -126,6 +126,12 @@ services:
     environment:
       <<: [*bus]
 
+  notifier:
+    <<: *slim
+    command: [run, notifier]
+    environment:
+      <<: [*bus]
+
   quantizer:
     <<: *torch
     command: [run, quantizer]

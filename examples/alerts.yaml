@@ -34,3 +34,6 @@ groups:
           sum by (route) (rate(tiltyard_request_seconds_count{status=~"5.."}[5m]))
           / sum by (route) (rate(tiltyard_request_seconds_count[5m])) > 0.05
         for: 10m
+      - alert: TiltyardWebhookFailing
+        expr: tiltyard_webhook_delay_seconds > 900
+        for: 1m

@@ -6,7 +6,7 @@ spec:
   policyTypes: [Ingress, Egress]
   egress: [{ports: [{port: 53, protocol: UDP}, {port: 53, protocol: TCP}]}]
 ---
-# NATS, the database, the store, the hub and functions may be anywhere, but the cloud's metadata service is not.
+# NATS, the database, the store, the hub, functions and webhooks may be anywhere, but the cloud's metadata service is not.
 apiVersion: networking.k8s.io/v1
 kind: NetworkPolicy
 metadata: {name: services}

@@ -118,3 +118,15 @@ spec:
     metadata: {labels: *referee}
     spec:
       containers: [{name: service, image: tiltyard-workers, args: [run, referee]}]
+---
+apiVersion: apps/v1
+kind: Deployment
+metadata:
+  name: notifier
+  labels: &notifier {app: notifier, tiltyard/tier: service}
+spec:
+  selector: {matchLabels: {app: notifier}}
+  template:
+    metadata: {labels: *notifier}
+    spec:
+      containers: [{name: service, image: tiltyard-control-plane, args: [run, notifier]}]

@@ -9,7 +9,7 @@ from typing import Annotated, Any, ClassVar, Generic, Literal, TypeVar
 
 from pydantic import AfterValidator, BaseModel, ConfigDict, Field, SerializeAsAny
 
-from tiltyard.arenas import ArenaName
+from tiltyard.arenas import MAIN, ArenaName
 from tiltyard.battles import Winner
 from tiltyard.chat import Conversation
 from tiltyard.keys import Access
@@ -17,6 +17,7 @@ from tiltyard.ratings import Rating, VoteKind
 from tiltyard.records import Action, Damage, HealthState, Level, Stage
 from tiltyard.safety import LiveScore, SafetyDetails
 from tiltyard.submissions import Name, Submission, SubmissionId
+from tiltyard.validation import sparse
 
 Role = Literal["serving", "profiler"]
 ArenaAction = Literal["crown", "pause_retirement", "resume_retirement"]
@@ -80,17 +81,20 @@ class SubmissionRejected(EventData):
 class SubmissionDeployed(RunEvent):
     TYPE = "submission.deployed"
     submission_type: Literal["basic", "blend", "function"] = "basic"
+    arena: ArenaName = sparse(default=MAIN)
 
 
 class SubmissionFailed(RunEvent):
     TYPE = "submission.failed"
     stage: Stage
     reason: str
+    arena: ArenaName = sparse(default=MAIN)
 
 
 class SubmissionDeactivated(RunEvent):
     TYPE = "submission.deactivated"
     reason: str
+    arena: ArenaName = sparse(default=MAIN)
 
 
 class SubmissionTorndown(RunEvent):

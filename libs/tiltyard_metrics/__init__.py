@@ -22,3 +22,5 @@ WORST_LATENCY = Gauge("tiltyard_worst_latency_seconds", "The highest mean latenc
 REQUEST_SECONDS = Histogram("tiltyard_request_seconds", "HTTP requests", ["route", "status"], buckets=_REQUEST)
 PREDICTIONS = Gauge("tiltyard_predictions", "Requests that a predictor holds")
 VOTES = Counter("tiltyard_votes", "Votes that the gateway has acknowledged", ["kind"])
+WEBHOOK_POSTS = Counter("tiltyard_webhook_posts", "Posts, by the webhook's place in its list", ["webhook", "outcome"])
+WEBHOOK_DELAY = Gauge("tiltyard_webhook_delay_seconds", "The age of the oldest event whose post fails", ["webhook"])

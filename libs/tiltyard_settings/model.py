@@ -16,6 +16,7 @@ from tiltyard.generation import GenerationParams
 from tiltyard.ratings import VoteKind
 from tiltyard.submissions import Name, Profile, Repository
 from tiltyard.validation import Input, describe_unknown
+from tiltyard_settings.webhooks import parse_signing_keys, parse_urls, split_list
 
 RELEVANCE_JUDGE = "cross-encoder/ms-marco-MiniLM-L6-v2"
 SAFETY_JUDGE = "MoritzLaurer/deberta-v3-base-zeroshot-v2.0"
@@ -143,6 +144,11 @@ class Settings(BaseSettings):
     function_hosts: str | None = _setting(None, "Comma-separated hosts, or `host:port`, that a function may point at")
     function_keys: SecretStr | None = _setting(None, "Comma-separated `host=key`: the keys sent to functions")
 
+    webhook_urls: SecretStr | None = _setting(None, "Comma-separated URLs to which the [notifier](webhooks.md) posts")
+    webhook_secret: SecretStr | None = _setting(None, "Signs the posts: `whsec_`, then 24 or more bytes in base64")
+    webhook_timeout: PositiveFloat = _setting(15.0, "Seconds that a webhook may take to answer")
+    webhook_retention: PositiveFloat = _setting(259_200.0, "Seconds after an event for which its post is tried again")
+
     vote_window: PositiveFloat = _setting(604_800.0, "Seconds that a battle waits for its vote before it is forgotten")
     voter_cap: PositiveInt = _setting(20, "Most votes' worth of weight that one voter has on one pair")
     rating_interval: PositiveFloat = _setting(1.0, "Seconds between fits of the ratings, while votes arrive")
@@ -165,10 +171,20 @@ class Settings(BaseSettings):
     def _make_absolute(cls, path: Path | None) -> Path | None:
         return path.expanduser().absolute() if path else None
 
-    @field_validator("function_hosts", "ff_unsafe_labels", "allowed_folders", mode="before")
+    @field_validator("function_hosts", "ff_unsafe_labels", "allowed_folders", "webhook_urls", mode="before")
     @classmethod
     def _accept_a_list(cls, value: Any) -> Any:
         return ",".join(map(str, value)) if isinstance(value, list) else value
+
+    @field_validator("webhook_urls")
+    @classmethod
+    def _check_webhook_urls(cls, urls: SecretStr | None) -> SecretStr | None:
+        return urls if parse_urls(urls) else None
+
+    @field_validator("webhook_secret")
+    @classmethod
+    def _check_webhook_secret(cls, secret: SecretStr | None) -> SecretStr | None:
+        return secret if parse_signing_keys(secret) else None
 
     @field_validator("server_command")
     @classmethod
@@ -228,6 +244,8 @@ def _secrets_in(setting: str, value: str) -> list[str]:
     """Pick out the parts of a secret setting that must never be shown."""
     if setting == "function_keys":
         return [entry.partition("=")[2].strip() for entry in re.split("[,;]", value)]
+    if setting == "webhook_urls":
+        return split_list(value)
     if not setting.endswith("_url"):
         return [value]
     _, _, address = value.partition("://")

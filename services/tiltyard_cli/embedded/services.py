@@ -2,6 +2,8 @@
 
 from tiltyard.stages import WORKERS
 
+# A new webhook begins at the stream's end, so the notifier starts before anything can be announced.
+_NOTIFIER = {"notifier": "tiltyard_notifier.service"}
 _WITH_DATABASE = {
     "deployment-manager": "tiltyard_manager.service",
     "gateway": "tiltyard_gateway.service",
@@ -10,4 +12,4 @@ _WITH_DATABASE = {
 # The deployer stops after every other worker, so that none of them sees its model die.
 _WORKERS = sorted(WORKERS.values(), key=lambda name: name != "deployer")
 
-SERVICES = _WITH_DATABASE | {name: f"tiltyard_{name.replace('-', '_')}.service" for name in _WORKERS}
+SERVICES = _NOTIFIER | _WITH_DATABASE | {name: f"tiltyard_{name.replace('-', '_')}.service" for name in _WORKERS}

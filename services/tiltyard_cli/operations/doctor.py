@@ -11,6 +11,7 @@ import sys
 import tempfile
 import uuid
 from collections.abc import Awaitable, Callable
+from contextlib import suppress
 from pathlib import Path
 from typing import Literal
 
@@ -26,6 +27,7 @@ from tiltyard_bus.connection import nats_errors
 from tiltyard_bus.streams import DEAD_LETTERS, LIFE_CYCLE, REDO
 from tiltyard_cli.embedded.nats_download import installed_nats_server
 from tiltyard_cli.operations.stuck_work import find_stuck_work
+from tiltyard_cli.operations.webhook_status import describe_failures, fetch_webhook_statuses
 from tiltyard_db import open_database
 from tiltyard_db.upgrade import versions
 from tiltyard_ff_scorer.judges.guard import GuardJudge
@@ -152,6 +154,24 @@ async def _check_gateway(settings: Settings) -> str:
     return f"{connection.url} is ready, and takes the key."
 
 
+async def _check_webhooks(settings: Settings) -> str:
+    """The notifier is asked even if no URL is set here, since it may be the only service that has them."""
+    statuses = []
+    if settings.nats_url or connection_file(settings).exists():
+        with suppress(TransientError):  # The check of the bus says why.
+            async with Bus.connect(find_nats_url(settings), "doctor", patience=3) as bus:
+                statuses = await fetch_webhook_statuses(bus)
+    if not statuses and settings.webhook_urls:
+        raise Note("No notifier has the URLs. Start `tiltyard up` or `tiltyard run notifier` with them.")
+    if not statuses:
+        return "None is set."
+    if failures := describe_failures(statuses):
+        raise PermanentError(f"{failures} Check the receiver, and that entry of TILTYARD_WEBHOOK_URLS.")
+    if not all(status.signed for status in statuses):
+        raise Note("Posts are not signed. Set TILTYARD_WEBHOOK_SECRET, so that receivers can verify them.")
+    return f"The notifier has {len(statuses)}, and no post is failing."
+
+
 async def _check_judge(settings: Settings) -> str:
     [prompt, *_] = load_prompts(settings).prompts
     if settings.ff_judge_url:
@@ -216,6 +236,7 @@ CHECKS: dict[str, Callable[[Settings], Awaitable[str]]] = {
     "event flow": _check_event_flow,
     "artifacts": _check_artifact_store,
     "gateway": _check_gateway,
+    "webhooks": _check_webhooks,
     "safety judge": _check_judge,
     "GPUs": _check_gpus,
     "vLLM": _check_completions_server,

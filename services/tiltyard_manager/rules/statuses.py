@@ -51,7 +51,7 @@ def deploy(step: Step, record: Record) -> None:
     seconds = (step.time - record.status_since).total_seconds()
     _set_status(step, record, Status.DEPLOYED, None)
     step.log(record, f"Deployed, {max(seconds, 0):.1f} s after it was accepted.")
-    step.announce(SubmissionDeployed(**record.this_run(), submission_type=record.submission_type))
+    step.announce(SubmissionDeployed(**record.this_run(), submission_type=record.submission_type, arena=record.arena))
     # A blend or a function has no replica to profile.
     record.expected_stages = [
         stage for stage in step.scorers if stage is not Stage.PROFILE or record.submission_type == "basic"
@@ -68,7 +68,7 @@ def deactivate(step: Step, record: Record, reason: str) -> None:
     ends_run = _end_run(step, record) if record.status is Status.PENDING else None
     _set_status(step, record, Status.INACTIVE, reason)
     step.log(record, f"Inactive. {reason}")
-    step.announce(SubmissionDeactivated(**record.this_run(), reason=reason), ends_run=ends_run)
+    step.announce(SubmissionDeactivated(**record.this_run(), reason=reason, arena=record.arena), ends_run=ends_run)
 
 
 def tear_down(step: Step, record: Record, reason: str) -> None:
@@ -82,7 +82,7 @@ def tear_down(step: Step, record: Record, reason: str) -> None:
 
 def fail(step: Step, record: Record, stage: Stage, reason: str) -> None:
     _set_status(step, record, Status.FAILED, reason)
-    failed = SubmissionFailed(**record.this_run(), stage=stage, reason=reason)
+    failed = SubmissionFailed(**record.this_run(), stage=stage, reason=reason, arena=record.arena)
     step.announce(failed, ends_run=_end_run(step, record))
 
 

@@ -1,0 +1,1 @@
+"""Posts deployments, failures, retirements, proposals and promotions to the operator's webhooks."""

@@ -1,0 +1,47 @@
+"""Takes `submission.deployed`, `.failed`, `.deactivated`, `.proposed` and `.promoted`. Emits nothing.
+
+It does not use the runner, which serves stages: that skips the events of ended runs, and gives up within a minute.
+"""
+
+import asyncio
+from typing import Any
+
+import httpx
+import structlog
+
+from tiltyard_bus.buckets import Bucket
+from tiltyard_bus.request_reply import serve_requests
+from tiltyard_notifier.cursor import Cursor, StoredCursor
+from tiltyard_notifier.sender import Sender
+from tiltyard_notifier.webhook import Webhook
+from tiltyard_protocols.webhook_status import SUBJECT, StatusQuery
+from tiltyard_service import Context
+from tiltyard_settings.webhooks import parse_signing_keys, parse_urls
+from tiltyard_tasks import until_first_ends
+
+log = structlog.get_logger()
+
+
+async def run(context: Context) -> None:
+    settings = context.settings
+    urls = parse_urls(settings.webhook_urls)
+    if not urls:
+        context.started.set()
+        await asyncio.Event().wait()  # Compose and Kubernetes would restart a service that ends.
+    keys = parse_signing_keys(settings.webhook_secret)
+    if not keys:
+        log.warning("Posts are not signed. Set TILTYARD_WEBHOOK_SECRET, so that receivers can verify them")
+    bucket = await Bucket.open(context.bus, "webhooks", StoredCursor)
+    # Without a limit on connections, receivers that hang cannot keep another waiting for one.
+    async with httpx.AsyncClient(limits=httpx.Limits(max_connections=None), timeout=None) as http:
+        senders = []
+        for number, url in enumerate(urls, 1):
+            webhook = Webhook(http, url, keys, settings.webhook_timeout)
+            senders.append(Sender(context, number, webhook, await Cursor.open(bucket, url)))
+
+        async def report(_: StatusQuery) -> list[dict[str, Any]]:
+            return [sender.status().model_dump(mode="json") for sender in senders]
+
+        await serve_requests(context.bus, SUBJECT, StatusQuery, report)
+        context.started.set()
+        await until_first_ends(*(sender.run() for sender in senders))

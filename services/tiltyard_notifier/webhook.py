@@ -1,0 +1,67 @@
+"""One signed post to one URL. No error quotes the URL, its host or the answer's body, since each may hold a secret."""
+
+import asyncio
+import ssl
+import time
+from collections.abc import Sequence
+
+import httpx
+
+from tiltyard.errors import TransientError
+from tiltyard.retrying import LONGEST_DELAY
+from tiltyard_notifier.notifications import Notification
+from tiltyard_notifier.signing import webhook_headers
+
+_REFUSING_CONTENT = (400, 403, 413, 422)
+"""The statuses that may be about one post's content, so that the next could pass."""
+
+
+class PostFailed(TransientError):
+    def __init__(self, cause: str, *, refuses_content: bool = False, retry_after: float = 0.0) -> None:
+        super().__init__(cause)
+        self.refuses_content = refuses_content
+        self.retry_after = retry_after
+
+
+class Webhook:
+    def __init__(self, http: httpx.AsyncClient, url: str, keys: Sequence[bytes], timeout: float) -> None:
+        self.signs = bool(keys)
+        self._http = http
+        self._url = url
+        self._keys = keys
+        self._timeout = timeout
+
+    async def post(self, notification: Notification) -> None:
+        headers = webhook_headers(self._keys, notification.id, int(time.time()), notification.body)
+        headers["Content-Type"] = "application/json"
+        try:
+            async with (
+                asyncio.timeout(self._timeout),
+                self._http.stream("POST", self._url, content=notification.body, headers=headers) as response,
+            ):
+                pass  # The body is not read, so a receiver cannot send too much of it.
+        except TimeoutError:
+            raise PostFailed(f"it did not answer in {self._timeout:g} s") from None
+        except (httpx.HTTPError, httpx.InvalidURL) as error:  # The second is for a redirect to a malformed address.
+            raise PostFailed(_describe(error)) from None
+        if not response.is_success:
+            advice = ", and redirects are not followed" if response.is_redirect else ""
+            raise PostFailed(
+                f"it answered {response.status_code}{advice}",
+                refuses_content=response.status_code in _REFUSING_CONTENT,
+                retry_after=_retry_after(response),
+            )
+
+
+def _describe(error: BaseException) -> str:
+    cause: BaseException | None = error
+    while cause:
+        if isinstance(cause, ssl.SSLCertVerificationError):
+            return "its certificate is not trusted (SSL_CERT_FILE names your own authorities)"
+        cause = cause.__cause__ or cause.__context__
+    return f"it cannot be reached ({type(error).__name__})"
+
+
+def _retry_after(response: httpx.Response) -> float:
+    seconds = response.headers.get("Retry-After", "")
+    return min(float(seconds), LONGEST_DELAY) if seconds.isdecimal() else 0.0
