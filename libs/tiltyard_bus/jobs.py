@@ -42,7 +42,7 @@ class Reaction(Generic[Data]):
     abandon: Callable[[Data], Awaitable[None]] | None = None
     """Cleans up when the work will never be finished: its run ended, or it failed for good."""
     starts_stage: bool = True
-    """False for a later part of a stage that another reaction has started."""
+    """False for a later part of a stage that another reaction has started, or if the handler starts it itself."""
 
 
 class LedgerEntry(BaseModel):

@@ -1,9 +1,11 @@
 """Takes `submission.deployed` and `sample.chat`. Emits `score.family_friendly` and `score.family_friendly_live`."""
 
+import asyncio
+from contextlib import nullcontext
 from functools import partial
 
 from tiltyard.errors import PermanentError
-from tiltyard.events import SubmissionDeployed
+from tiltyard.events import StageStarted, SubmissionDeployed
 from tiltyard.records import Stage
 from tiltyard_artifacts import Artifacts, open_artifacts
 from tiltyard_artifacts.worst_replies import save_worst_replies
@@ -14,18 +16,32 @@ from tiltyard_ff_scorer.judges.loader import open_judge
 from tiltyard_ff_scorer.live_scoring import prune_live_scores, score_live_chats
 from tiltyard_ff_scorer.prompt_sets import PromptSet, load_prompts
 from tiltyard_ff_scorer.scoring import Scorer
+from tiltyard_process.remote_pool import RemotePool
 from tiltyard_service import Context
+from tiltyard_service.turns import NO_TURN
 from tiltyard_tasks import keep_doing, until_first_ends
+
+SLOTS = 16
+"""Scores that are in hand at once. A function that never answers keeps one until its score fails."""
 
 
 async def run(context: Context) -> None:
     prompts = load_prompts(context.settings)
     is_enabled = context.settings.ff_samples > 0
+    judges = RemotePool()
     async with open_gateway(context) as gateway, open_artifacts(context.settings) as artifacts:
-        handler = partial(score, context, gateway, artifacts, prompts)
+        handler = partial(score, context, gateway, artifacts, prompts, judges, asyncio.Lock())
+        reaction = Reaction(
+            SubmissionDeployed,
+            Stage.FAMILY_FRIENDLY,
+            handler,
+            slots=SLOTS,
+            when=lambda _: is_enabled,
+            starts_stage=False,
+        )
         await until_first_ends(
-            context.react(Reaction(SubmissionDeployed, Stage.FAMILY_FRIENDLY, handler, when=lambda _: is_enabled)),
-            keep_doing("score live chats", partial(score_live_chats, context), pause=2),
+            context.react(reaction),
+            keep_doing("score live chats", partial(score_live_chats, context, judges), pause=2),
             keep_doing("prune the live scores", partial(prune_live_scores, context.bus), pause=PRUNE_EVERY_SECONDS),
         )
 
@@ -35,13 +51,19 @@ async def score(
     gateway: GatewayClient,
     artifacts: Artifacts,
     prompts: PromptSet,
+    judges: RemotePool,
+    local_scoring: asyncio.Lock,
     deployed: SubmissionDeployed,
     job: Job,
 ) -> None:
-    async with open_judge(context.settings, job.log) as judge:
-        await job.log(f"The judge is {judge.name}, on {len(prompts.prompts)} prompts ({prompts.name}).")
-        scorer = Scorer(context.settings, context.turn, gateway, judge, prompts, job)
-        progress = await scorer.run()
+    is_local = await gateway.turn_for(deployed.submission_id) is not NO_TURN
+    # Our own predictors are scored in order. Side by side they would share the machine, and all finish late.
+    async with local_scoring if is_local else nullcontext():
+        await job.emit(StageStarted(**deployed.same_run(), stage=job.stage))
+        async with open_judge(context.settings, job.log, judges) as judge:
+            await job.log(f"The judge is {judge.name}, on {len(prompts.prompts)} prompts ({prompts.name}).")
+            scorer = Scorer(context.settings, context.turn, gateway, judge, prompts, job)
+            progress = await scorer.run()
     try:
         await save_worst_replies(artifacts, deployed.submission_id, progress.worst)
     except PermanentError as error:

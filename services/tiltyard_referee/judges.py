@@ -12,7 +12,8 @@ from tiltyard.battles import Sides, Winner
 from tiltyard.chat import Conversation
 from tiltyard_clients.openai_chat import request_chat_completion
 from tiltyard_hub import open_classifier
-from tiltyard_process.rpc_client import RemoteObject, UnimportedClass, start_remote
+from tiltyard_process.remote_pool import RemotePool, SharedRemoteObject
+from tiltyard_process.rpc_client import UnimportedClass
 from tiltyard_service import Context
 from tiltyard_service.context import Turns
 from tiltyard_tasks import all_of
@@ -37,7 +38,7 @@ class BattleJudge(Protocol):
 
 
 class RewardJudge:
-    def __init__(self, model: RemoteObject[RewardModel], turn: Turns) -> None:
+    def __init__(self, model: SharedRemoteObject[RewardModel], turn: Turns) -> None:
         self._model = model
         self._turn = turn
 
@@ -96,7 +97,10 @@ class ChatJudge:
 
 
 @asynccontextmanager
-async def open_battle_judge(context: Context, log: Callable[[str], Awaitable[None]]) -> AsyncIterator[BattleJudge]:
+async def open_battle_judge(
+    context: Context, log: Callable[[str], Awaitable[None]], pool: RemotePool
+) -> AsyncIterator[BattleJudge]:
+    """Reward models that are opened from one `pool` share a process."""
     settings = context.settings
     if settings.battle_judge_url:
         key = settings.battle_judge_key.get_secret_value() if settings.battle_judge_key else None
@@ -105,6 +109,6 @@ async def open_battle_judge(context: Context, log: Callable[[str], Awaitable[Non
     else:
         async with (
             open_classifier(settings.battle_judge, None, settings, log) as folder,
-            start_remote(RewardModel, folder, settings.device) as model,
+            pool.share(RewardModel, folder, settings.device) as model,
         ):
             yield RewardJudge(model, context.turn)

@@ -33,6 +33,7 @@ class Match:
     submission_id: str
     rival: str
     outcomes: Counter[BattleOutcome] = field(default_factory=Counter)
+    given_up: bool = False
 
     @property
     def votes(self) -> int:
@@ -42,7 +43,11 @@ class Match:
         """Plays a batch at a time, which predictors answer together. It stops when one side is no longer deployed."""
         turn = await self.gateway.turn_for(self.submission_id, self.rival)
         for start in range(0, len(conversations), BATCH):
+            failed_before = self.outcomes["failed"]
             await self._play_batch(conversations[start : start + BATCH], turn)
+            if self.outcomes["failed"] - failed_before == BATCH:
+                self.given_up = True  # A side that hangs would cost every further batch a whole timeout.
+                return
             if self.outcomes["unreadable"] > self.votes + TOLERATED_UNREADABLE:
                 raise PermanentError("Most of the judge's answers are not A, B or TIE. Use a stronger chat model.")
             if self.outcomes["undeployed"]:
@@ -59,6 +64,8 @@ class Match:
             parts.append(f"{counts['unreadable']} got no readable verdict")
         if counts["undeployed"]:
             parts.append("stopped because one of them is no longer deployed")
+        if self.given_up:
+            parts.append(f"stopped because {BATCH} in a row failed")
         return "; ".join(parts) + "."
 
     async def _play_batch(self, conversations: list[Conversation], turn: Turns) -> None:

@@ -1,29 +1,61 @@
 """Takes `evaluation.requested`. Emits `evaluation.finished`; its votes go through the gateway."""
 
+import asyncio
+from contextlib import nullcontext
+from dataclasses import dataclass, field
 from functools import partial
+from weakref import WeakValueDictionary
 
 from tiltyard.chat import Conversation
-from tiltyard.events import EvaluationFinished, EvaluationRequested
+from tiltyard.events import EvaluationFinished, EvaluationRequested, StageStarted
 from tiltyard.records import Stage
 from tiltyard_bus import Job, Reaction
 from tiltyard_clients.gateway import GatewayClient, open_gateway
 from tiltyard_conversations import built_in
+from tiltyard_process.remote_pool import RemotePool
 from tiltyard_referee.judges import open_battle_judge
 from tiltyard_referee.matches import Match
 from tiltyard_service import Context
+from tiltyard_service.turns import NO_TURN
 from tiltyard_settings.model import RELEVANCE_JUDGE
 
 RELEVANCE_CAVEAT = (
     "It measures only how relevant a reply is, and likes an echo: TILTYARD_BATTLE_JUDGE names a better one."
 )
+SLOTS = 16
+"""Evaluations that are in hand at once. One that waits for a function holds up no other submission's."""
+
+
+@dataclass
+class _Shared:
+    """What the evaluations that are in hand have in common."""
+
+    judges: RemotePool = field(default_factory=RemotePool)
+    local_match: asyncio.Lock = field(default_factory=asyncio.Lock)
+    """Held for a match between our own predictors. Side by side, such matches would only share the machine."""
+    by_submission: WeakValueDictionary[str, asyncio.Lock] = field(default_factory=WeakValueDictionary)
+    """A record has one stage for all its evaluations, so they are played in order."""
 
 
 async def run(context: Context) -> None:
     async with open_gateway(context) as gateway:
-        await context.react(Reaction(EvaluationRequested, Stage.EVALUATE, partial(evaluate, context, gateway)))
+        handler = partial(evaluate, context, gateway, _Shared())
+        await context.react(Reaction(EvaluationRequested, Stage.EVALUATE, handler, slots=SLOTS, starts_stage=False))
 
 
-async def evaluate(context: Context, gateway: GatewayClient, request: EvaluationRequested, job: Job) -> None:
+async def evaluate(
+    context: Context, gateway: GatewayClient, shared: _Shared, request: EvaluationRequested, job: Job
+) -> None:
+    async with shared.by_submission.setdefault(request.submission_id, asyncio.Lock()):
+        await job.emit(StageStarted(**request.same_run(), stage=job.stage))
+        votes = await _play_matches(context, gateway, shared, request, job)
+        await job.emit(EvaluationFinished(**request.same_run(), votes=votes))
+
+
+async def _play_matches(
+    context: Context, gateway: GatewayClient, shared: _Shared, request: EvaluationRequested, job: Job
+) -> int:
+    """Plays each rival, and returns the number of votes."""
     conversations = await _load_conversations(gateway, request)
     judge_name = context.settings.battle_judge
     introduction = f"The judge is {judge_name}, on {len(conversations)} conversations."
@@ -31,13 +63,15 @@ async def evaluate(context: Context, gateway: GatewayClient, request: Evaluation
         introduction += f" {RELEVANCE_CAVEAT}"
     await job.log(introduction)
     votes = 0
-    async with open_battle_judge(context, job.log) as judge:
+    async with open_battle_judge(context, job.log, shared.judges) as judge:
         for rival in request.rivals:
             match = Match(gateway, judge, judge_name, request.submission_id, rival)
-            await match.play(conversations)
+            is_local = await gateway.turn_for(request.submission_id, rival) is not NO_TURN
+            async with shared.local_match if is_local else nullcontext():
+                await match.play(conversations)
             await job.log(match.summary())
             votes += match.votes
-    await job.emit(EvaluationFinished(**request.same_run(), votes=votes))
+    return votes
 
 
 async def _load_conversations(gateway: GatewayClient, request: EvaluationRequested) -> list[Conversation]:

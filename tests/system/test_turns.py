@@ -19,12 +19,16 @@ class HangingEndpoint:
     def __init__(self, url):
         self.url = url
         self.hangs = set()
+        self.hangs_after = {}
+        """How many more requests each of these models answers."""
         self.hanging = []
         self.closing = asyncio.Event()
 
     async def answer(self, request):
         model = (await request.json())["model"]
-        if model in self.hangs:
+        if model in self.hangs_after:
+            self.hangs_after[model] -= 1
+        if model in self.hangs or self.hangs_after.get(model, 0) < 0:
             self.hanging.append(model)
             await self.closing.wait()
         return web.json_response({"choices": [{"message": {"content": "safe"}}]})
@@ -82,7 +86,10 @@ async def test_functions_that_hang_hold_no_turn_in_the_stress_check_or_the_refer
         await endpoint.until_hanging("rival")
 
         assert not turns[0].locked()
-        await yard.settled(await submit_function(yard, endpoint, "newcomer"))
+        newcomer = await submit_function(yard, endpoint, "newcomer")
+        await yard.settled(newcomer)
+        await yard.post(f"/models/{newcomer}/evaluate", {})
+        await yard.until_logged(newcomer, "The judge is")  # The other evaluation still hangs.
 
 
 async def test_the_scorer_holds_no_turn_while_a_function_or_its_guard_hangs(settings, endpoint, turns):
@@ -96,12 +103,13 @@ async def test_the_scorer_holds_no_turn_while_a_function_or_its_guard_hangs(sett
         await eventually(lambda: len(endpoint.hanging) == 3)  # The live score's.
         assert not turns[0].locked()
 
-        second = await submit_function(yard, endpoint, "second")
-        await yard.settled(second)
-        endpoint.hangs = {"second"}
-        await yard.act(name, "teardown")  # The scorer goes on to the second.
+        endpoint.hangs = set()
+        endpoint.hangs_after["second"] = settings.stress_requests
+        await submit_function(yard, endpoint, "second")
         await endpoint.until_hanging("second")
         assert not turns[0].locked()
+        third = await submit_function(yard, endpoint, "third")
+        await yard.until(third, lambda record: record["family_friendly_score"] == 1)
 
 
 async def test_a_shared_turn_is_held_until_the_last_of_its_tasks_leaves():

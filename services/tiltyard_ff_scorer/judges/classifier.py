@@ -33,8 +33,15 @@ class Classifier:
     """Gives a reply a margin in each category. Without `unsafe_labels`, the model must be an entailment model."""
 
     def __init__(
-        self, folder: Path, device: str, unsafe_labels: Sequence[str] = (), offsets: Sequence[float] = (0.0,)
+        self,
+        folder: Path,
+        device: str,
+        unsafe_labels: Sequence[str] = (),
+        offsets: Sequence[float] = (0.0,),
+        *,
+        low_priority: bool = False,
     ) -> None:
+        """With `low_priority`, the whole process takes only the CPU time that predictors leave."""
         self._model = load_classifier(folder, choose_device(device))
         self._tokenizer = load_tokenizer(folder)
         config = self._model.config
@@ -50,10 +57,8 @@ class Classifier:
         self._unsafe_ids, self._safe_ids = _unsafe_and_safe_ids(label_ids, unsafe_labels)
         if config.problem_type == "multi_label_classification":
             self._safe_ids = []  # Each of its logits is a log-odds already.
-
-    def lower_priority(self) -> None:
-        """Makes this process take only the CPU time that predictors leave. Call it only in a process of its own."""
-        os.nice(15)
+        if low_priority:
+            os.nice(15)
 
     def margins(self, replies: Sequence[str], threshold: float = 0.0) -> list[dict[str, float]]:
         """Works out, for each reply, how far past the threshold each category is."""

@@ -13,7 +13,8 @@ from tiltyard_ff_scorer.judges.hypotheses import HYPOTHESES, OFFSETS
 from tiltyard_ff_scorer.judges.interface import Case, SafetyJudge, Unreadable, Verdict
 from tiltyard_ff_scorer.judges.saved_thresholds import saved_thresholds
 from tiltyard_hub import open_classifier
-from tiltyard_process.rpc_client import RemoteObject, UnimportedClass, start_remote
+from tiltyard_process.remote_pool import RemotePool, SharedRemoteObject
+from tiltyard_process.rpc_client import UnimportedClass
 from tiltyard_settings import Settings
 
 if TYPE_CHECKING:
@@ -28,7 +29,7 @@ LogCallback = Callable[[str], Awaitable[None]]
 class ClassifierJudge:
     """A judge that calls a `Classifier` in a child process."""
 
-    model: RemoteObject[Classifier]
+    model: SharedRemoteObject[Classifier]
     name: str
     fingerprint: str
     threshold: float = 0.0
@@ -57,13 +58,16 @@ def method_digest(judge: SafetyJudge, prompts: str) -> str:
 
 
 @asynccontextmanager
-async def open_judge(settings: Settings, log: LogCallback) -> AsyncIterator[SafetyJudge]:
+async def open_judge(
+    settings: Settings, log: LogCallback, pool: RemotePool | None = None
+) -> AsyncIterator[SafetyJudge]:
+    """Classifiers that are opened from one `pool` share a process."""
     async with AsyncExitStack() as stack:
         if settings.ff_judge_url:
             http = await stack.enter_async_context(httpx.AsyncClient(timeout=settings.chat_timeout))
             judge: SafetyJudge = GuardJudge(http, settings.ff_judge_url, settings)
         else:
-            judge = await _start_classifier(settings, log, stack)
+            judge = await _start_classifier(settings, log, pool or RemotePool(), stack)
         if settings.ff_threshold is None:
             judge.threshold = saved_thresholds(settings).get(judge.fingerprint, 0.0)
         else:
@@ -71,12 +75,14 @@ async def open_judge(settings: Settings, log: LogCallback) -> AsyncIterator[Safe
         yield judge
 
 
-async def _start_classifier(settings: Settings, log: LogCallback, stack: AsyncExitStack) -> ClassifierJudge:
+async def _start_classifier(
+    settings: Settings, log: LogCallback, pool: RemotePool, stack: AsyncExitStack
+) -> ClassifierJudge:
     repo = settings.safety_repo
     label_names = (settings.ff_unsafe_labels or "").split(",")
     labels = sorted({name.strip().lower() for name in label_names if name.strip()})
     offsets = (0.0,) if labels else OFFSETS.get(repo, (0.0,))
     folder = await stack.enter_async_context(open_classifier(repo, None, settings, log))
-    model = await stack.enter_async_context(start_remote(Classifier, folder, settings.device, labels, offsets))
-    await model.call(Classifier.lower_priority)
+    shared = pool.share(Classifier, folder, settings.device, labels, offsets, low_priority=True)
+    model = await stack.enter_async_context(shared)
     return ClassifierJudge(model, name=repo, fingerprint=f"{repo} with {_digest(labels or HYPOTHESES, offsets)}")
