@@ -17,6 +17,8 @@ from tiltyard_tasks import deadline, until_first_ends
 log = structlog.get_logger()
 
 ABANDON_SECONDS = 600
+LONGEST_CAUSE = 7500
+"""A cause may quote a submitted file. It must fit in an event, and with our advice in an entry of the log."""
 
 
 @dataclass(frozen=True)
@@ -65,7 +67,7 @@ async def attempt(
 
 
 async def _failed(reaction: Reaction[Any], job: Job, policy: RetryPolicy, error: Exception) -> AttemptOutcome:
-    cause = one_line(error)
+    cause = one_line(error)[:LONGEST_CAUSE]
     failures = job.entry.failures + 1
     permanent = isinstance(error, PermanentError)
     if not permanent and failures < policy.attempts:

@@ -6,8 +6,8 @@ import pytest
 
 from tests.support.installation import bodies
 from tests.support.waiting import eventually
-from tests.support.workers import Handler, deployed
-from tiltyard.errors import TransientError
+from tests.support.workers import Handler, deployed, settled, worker
+from tiltyard.errors import PermanentError, TransientError
 from tiltyard.events import RunEvent, SubmissionDeployed
 from tiltyard.records import Stage
 from tiltyard_bus import Reaction
@@ -27,6 +27,21 @@ async def test_a_handler_that_never_ends_is_cancelled_and_its_stage_fails_with_t
         await cancel_and_wait(reacting)
     assert handler.cancelled == 2
     assert "took over 0.1 s, which is the limit in TILTYARD_JOB_TIMEOUT" in failed["data"]["reason"]
+
+
+async def test_a_clean_up_that_never_ends_is_cancelled_and_tried_again(bus, nats_url, monkeypatch):
+    monkeypatch.setattr("tiltyard_bus.attempts.ABANDON_SECONDS", 0.05)
+    clean_ups = []
+
+    async def hang_once(data):
+        clean_ups.append(data)
+        if len(clean_ups) == 1:
+            await asyncio.Event().wait()
+
+    async with worker(nats_url, Handler(PermanentError("No")), attempts=2, abandon=hang_once):
+        await bus.emit(deployed())
+        await settled(bus)
+    assert len(clean_ups) == 2
 
 
 async def test_a_query_that_is_never_answered_holds_up_no_later_one(bus):

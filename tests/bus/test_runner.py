@@ -212,3 +212,12 @@ async def test_a_wrong_token_is_named_and_not_shown(nats_url):
         async with Bus.connect(nats_url.replace("token", "s3cret"), "test", patience=0.5):
             pass
     assert "s3cret" not in str(caught.value)
+
+
+async def test_a_cause_that_would_not_fit_in_an_event_is_cut_short(bus, nats_url):
+    vast = TransientError("x" * 2**21)
+    async with worker(nats_url, Handler(vast, vast), attempts=2):
+        await bus.emit(deployed())
+        await settled(bus)
+    [failed] = await bodies(bus, "stage.failed")
+    assert failed["data"]["reason"] == "x" * 7500 + ". Gave up after 2 attempts: redeploy to try again."
