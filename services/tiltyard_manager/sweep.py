@@ -53,13 +53,15 @@ def due_actions(
 
     standings = standings_of(records.values(), settings.retire_on, settings.error_rate, settings.held_under)
     succession = new_champion(standings)
-    if succession is None and (started is None or now - started >= grace(settings)):
+    had_time_to_recover = started is None or now - started >= grace(settings)
+    if succession is None and had_time_to_recover:
         succession = successor_of_failing_champion(standings, records, now, settings)
     if succession:
         yield request(succession.name, "crown", "policy", succession.reason)
 
     if not paused:
-        for name in due_to_fail(records.values(), now, settings):
+        overdue = due_to_fail(records.values(), now, settings) if had_time_to_recover else []
+        for name in overdue:
             yield request(name, "give_up", "policy", "It keeps failing.", stage=Stage.SERVE, for_health=True)
         decisions = list(retirements(standings, settings))
         if not settings.retirement_dry_run:

@@ -85,6 +85,17 @@ def test_the_first_to_recover_from_a_shared_outage_fails_nobody_at_once():
     assert story.record.status is Status.FAILED
 
 
+def test_downtime_does_not_use_up_a_failing_models_time():
+    def is_given_up(seconds):
+        now = restart + timedelta(seconds=seconds)
+        due = due_actions(story.step.records, False, 1, now, Settings(), restart)
+        return any(action.action == "give_up" for action in due)
+
+    story = deployed("failing", "overdue")
+    restart = story.record.failing_since + timedelta(hours=1)
+    assert [is_given_up(359), is_given_up(360)] == [False, True]
+
+
 def test_a_failing_model_retires_nobody():
     standings = field({"a": 1100, "b": 900}, [("a", "b", 90, 10)], a=FAILING)
     assert list(retirements(standings, Settings(battle_budget=10))) == []
