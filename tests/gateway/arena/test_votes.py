@@ -54,8 +54,10 @@ async def test_a_battle_takes_one_vote_from_the_app_that_opened_it(on_each_datab
         async with open_database(on_each_database) as database, database.write() as connection:
             await connection.execute(update(battles).filter_by(battle_id=released).values(owner=None))
         assert (await vote(released, other)).is_success
-        await yard.until(a, lambda record: record["num_battles"] == 4)
-        assert len(await bodies(yard.bus, "battle.voted", VOTES)) == 4
+        admins = (await yard.post("/battles", HELLO))["battle_id"]
+        assert (await vote(admins, other)).is_success
+        await yard.until(a, lambda record: record["num_battles"] == 5)
+        assert len(await bodies(yard.bus, "battle.voted", VOTES)) == 5
 
 
 async def test_a_voters_digest_is_salted_and_the_upgrade_gives_nobody_a_second_cap(on_each_database, endpoints):
