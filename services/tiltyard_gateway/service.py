@@ -17,7 +17,7 @@ from tiltyard_db.tables import gateway_outbox
 from tiltyard_gateway.app import create_app
 from tiltyard_gateway.arena.battles import Battles
 from tiltyard_gateway.arena.leaderboard import LeaderboardCache
-from tiltyard_gateway.arena.retention import Retention
+from tiltyard_gateway.arena.retention import Retention, first_start
 from tiltyard_gateway.arena.votes import VoteStore
 from tiltyard_gateway.auth.keys import KeyStore
 from tiltyard_gateway.auth.rate_limit import RateLimiter
@@ -77,7 +77,7 @@ async def run(context: Context, listener: socket.socket) -> None:
             votes=VoteStore(database, outbox, await voter_salt(bus)),
             leaderboard=LeaderboardCache(database, settings.rank_after),
         )
-        retention = Retention(database, settings)
+        retention = Retention(database, settings, since=await first_start(bus))
         context.checks.extend([database.check, outbox.blockage.check])
         context.started.set()
         await until_first_ends(

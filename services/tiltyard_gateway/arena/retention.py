@@ -2,13 +2,18 @@
 
 That is battles that got no vote, chat text that is older than the operator allows, conversations of past evaluations,
 and expired sessions and tickets.
+
+Version 0.1.0 had no vote window, so for what it stored the window begins at the upgrade.
 """
 
 from datetime import UTC, datetime, timedelta
 
+from pydantic import BaseModel
 from sqlalchemy import Column, ColumnElement, delete, select, update
 
 from tiltyard.battles import Sides
+from tiltyard_bus import Bus
+from tiltyard_bus.buckets import Bucket
 from tiltyard_db import Database
 from tiltyard_db.tables import battles, conversation_sets, sessions, sign_in_tickets
 from tiltyard_settings import Settings
@@ -18,14 +23,28 @@ SHORTEST_PAUSE = 0.5
 LONGEST_PAUSE = 60.0
 EVALUATION_TIME = timedelta(days=1)
 """A set of conversations is needed until its evaluation has been played."""
+_EPOCH = datetime.fromtimestamp(0, UTC)
+
+
+class _FirstStart(BaseModel):
+    time: datetime
+
+
+async def first_start(bus: Bus) -> datetime:
+    """When a gateway with a vote window first started. If the bus loses it, things are only kept for longer."""
+    bucket = await Bucket.open(bus, "retention", _FirstStart)
+    first = await bucket.change("first_start", lambda stored: stored or _FirstStart(time=datetime.now(UTC)))
+    return first.time
 
 
 class Retention:
-    def __init__(self, database: Database, settings: Settings) -> None:
+    def __init__(self, database: Database, settings: Settings, since: datetime = _EPOCH) -> None:
+        """No vote window begins before `since`."""
+        self._since = since
         self._database = database
         self._vote_window = settings.vote_window
         self._chat_retention = settings.chat_retention
-        self._blanked_before = datetime.fromtimestamp(0, UTC)
+        self._blanked_before = _EPOCH
 
     @property
     def pause(self) -> float:
@@ -42,11 +61,16 @@ class Retention:
         now = datetime.now(UTC)
         for tokens in (sessions, sign_in_tickets):
             await self._delete(tokens.c.sha256, tokens.c.expires < now)
-        too_old_to_vote = battles.c.created < _before(now, self._vote_window)
+        too_old_to_vote = battles.c.created < self._vote_cutoff(now)
         await self._delete(battles.c.battle_id, too_old_to_vote & battles.c.winner.is_(None))
         await self._delete_conversation_sets(now)
         if self._chat_retention is not None:
             await self._blank_battles(_before(now, self._chat_retention))
+
+    def _vote_cutoff(self, now: datetime) -> datetime:
+        """What was stored before this time has had its whole vote window."""
+        cutoff = _before(now, self._vote_window)
+        return cutoff if cutoff >= self._since else _EPOCH
 
     async def _delete(self, key: Column[str], due: ColumnElement[bool]) -> None:
         """Delete in batches, so that no other writer waits long."""
@@ -76,7 +100,10 @@ class Retention:
 
     async def _delete_conversation_sets(self, now: datetime) -> None:
         created = conversation_sets.c.created
-        cutoff = min(_before(now, self._shortest_period), now - EVALUATION_TIME)
+        cutoff = self._vote_cutoff(now)
+        if self._chat_retention is not None:
+            cutoff = max(cutoff, _before(now, self._chat_retention))
+        cutoff = min(cutoff, now - EVALUATION_TIME)
         async with self._database.write() as connection:
             await connection.execute(update(conversation_sets).where(created.is_(None)).values(created=now))
             await connection.execute(delete(conversation_sets).where(created < cutoff))
