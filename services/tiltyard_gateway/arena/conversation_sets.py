@@ -1,5 +1,6 @@
 """The conversations that people bring for an evaluation. Events carry only their digest, never chat text."""
 
+import asyncio
 import hashlib
 from collections.abc import Iterable
 from datetime import UTC, datetime
@@ -17,8 +18,7 @@ _CONVERSATIONS = TypeAdapter(list[Conversation])
 
 async def save_conversation_set(database: Database, conversations: Iterable[Conversation]) -> str:
     """Stores the conversations without repeats, and returns the digest that names them."""
-    distinct = {conversation.model_dump_json(): conversation for conversation in conversations}
-    content = _CONVERSATIONS.dump_json(list(distinct.values())).decode()
+    content = await asyncio.to_thread(_as_json_list, conversations)
     digest = hashlib.sha256(content.encode()).hexdigest()
     async with database.write() as connection:
         await connection.execute(
@@ -26,6 +26,11 @@ async def save_conversation_set(database: Database, conversations: Iterable[Conv
             {"digest": digest, "conversations": content, "created": datetime.now(UTC)},
         )
     return digest
+
+
+def _as_json_list(conversations: Iterable[Conversation]) -> str:
+    distinct = {conversation.model_dump_json(): conversation for conversation in conversations}
+    return _CONVERSATIONS.dump_json(list(distinct.values())).decode()
 
 
 async def load_conversation_set(database: Database, digest: str) -> str | None:

@@ -1,8 +1,10 @@
 """Reads every request body as JSON, whatever its Content-Type says and however an editor encoded it.
 
-The key is checked before the first byte is read, and the body's size before it is parsed.
+The key is checked before the first byte is read, and the body's size before it is parsed. An evaluation's body
+takes seconds to read, so that is done off the event loop.
 """
 
+import asyncio
 from collections.abc import Callable, Coroutine
 from typing import Any, NamedTuple
 
@@ -11,9 +13,10 @@ from fastapi.dependencies.models import Dependant
 from fastapi.routing import APIRoute
 from fastapi.security import HTTPBearer
 
+from tiltyard.battles import Evaluation
 from tiltyard.errors import PermanentError
 from tiltyard.json_limits import has_more_values_than, require_shallow
-from tiltyard.validation import parse_json
+from tiltyard.validation import parse_json, validate
 from tiltyard_gateway.dependencies import authenticate
 from tiltyard_gateway.gateway import Gateway
 
@@ -50,6 +53,19 @@ class _JsonRequest(Request):
 
     async def json(self) -> Any:
         body = await self.body()
+        if self.limit is EVALUATION:
+            return await asyncio.to_thread(self._read_evaluation, body)
+        return self._parse(body)
+
+    def _read_evaluation(self, body: bytes) -> Evaluation | None:
+        """FastAPI would validate on the event loop. It takes a finished model as it is."""
+        value = self._parse(body)
+        try:
+            return None if value is None else validate(Evaluation, value)
+        except PermanentError as error:
+            raise HTTPException(422, str(error)) from error
+
+    def _parse(self, body: bytes) -> Any:
         if has_more_values_than(self.limit.values, body):
             raise HTTPException(
                 413, f"The body has more than {self.limit.values:,} values, or is nested too deeply. Send less."

@@ -1,12 +1,14 @@
 """Small requests that would cause unbounded work in the gateway."""
 
 import asyncio
+import threading
 
 import httpx
 import pytest
 
 from benchmarks.oversized_inputs import requests_to_refuse
 from tests.support.installation import CONTROL, running
+from tiltyard.chat import Conversation
 from tiltyard_settings import Settings
 
 
@@ -70,3 +72,16 @@ async def test_what_real_users_bring_is_under_the_ceilings(yard):
     history = [{"sender": "user", "message": "word " * 40}] * 4096
     preview = {"submission": {"model_repo": "a/b", "formatter": {}}, "conversation": {"chat_history": history}}
     assert (await yard.post("/models/preview", preview))["prompt"].count("User: ") == 4096
+
+
+async def test_an_evaluation_is_validated_once_and_off_the_event_loop(yard, monkeypatch):
+    threads = []
+
+    def note_the_thread(fields):
+        threads.append(threading.current_thread())
+        return fields
+
+    monkeypatch.setattr(Conversation, "fields_from_openai", note_the_thread)
+    response = await yard.http.post("/models/nobody_v1/evaluate", json={"conversations": [{"memory": "A cat"}]})
+    assert response.status_code == 404
+    assert [thread is threading.main_thread() for thread in threads] == [False]
