@@ -13,6 +13,8 @@ from tiltyard.textfiles import read_text
 
 DELIMITERS = ",;\t|"
 MAX_HEADER_ROW = 30
+MAX_BYTES = 512 * 2**20
+"""An export may have whole conversations beside each vote."""
 _NOISE = re.compile(r"\x1b\[[0-9;]*m|[\x00\ufeff]|^```.*$", re.MULTILINE)
 """Colour codes, padding, the byte order marks of joined files, and Markdown fences."""
 _PADDING_AFTER_QUOTE = re.compile(rf'" ++(?=[{DELIMITERS}]|$)')
@@ -34,7 +36,7 @@ class _ParsedRow(NamedTuple):
 
 def read_columns(path: Path, columns: Mapping[str, Sequence[str]]) -> Iterator[Row]:
     """Read the cells of the given columns from each row. `columns` gives each one's other names."""
-    text = _NOISE.sub("", read_text(path))
+    text = _NOISE.sub("", read_text(path, max_bytes=MAX_BYTES))
     for delimiter in DELIMITERS:
         rows = _parse_rows(text, delimiter, path)
         for header in islice(rows, MAX_HEADER_ROW):
