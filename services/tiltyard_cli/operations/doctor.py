@@ -43,6 +43,8 @@ from tiltyard_settings import Settings
 
 TIMEOUT = 60
 """The seconds that each check may take."""
+LISTENING_LOOKS = 10
+LISTENING_PAUSE = 0.2
 
 
 class Finding(BaseModel):
@@ -69,6 +71,19 @@ async def _check_folders(settings: Settings) -> str:
     return f"The home, the cache and staging can be written, with {free:.0f} GB free."
 
 
+async def absent_workers(bus: Bus) -> list[str]:
+    """A worker shows only while it asks for work, and not before or between its requests, so this looks repeatedly."""
+    absent = list(WORKERS.values())
+    for _ in range(LISTENING_LOOKS):
+        consumers = await bus.jetstream.consumers_info(REDO.name)
+        listening = {consumer.name for consumer in consumers if consumer.num_waiting or consumer.num_ack_pending}
+        absent = [name for name in absent if f"{name}-redo" not in listening]
+        if not absent:
+            break
+        await asyncio.sleep(LISTENING_PAUSE)
+    return absent
+
+
 async def _check_bus(settings: Settings) -> str:
     if settings.nats_url is None and not connection_file(settings).exists():
         program = installed_nats_server(settings.cache_dir)
@@ -78,12 +93,11 @@ async def _check_bus(settings: Settings) -> str:
         with nats_errors():
             dead = (await bus.jetstream.stream_info(DEAD_LETTERS.name)).state.messages
             events = (await bus.jetstream.stream_info(LIFE_CYCLE.name)).state.messages
-            consumers = await bus.jetstream.consumers_info(REDO.name)
+            absent = await absent_workers(bus)
             bucket = await bus.jetstream.create_key_value(bucket="tiltyard_doctor")
             await bucket.put("written", b"yes")
         version = bus.nats.connected_server_version
-    listening = {consumer.name for consumer in consumers if consumer.num_waiting or consumer.num_ack_pending}
-    if absent := [name for name in WORKERS.values() if f"{name}-redo" not in listening]:
+    if absent:
         raise Note(f"NATS works, but no {', '.join(absent)} is listening. Start each with `tiltyard run NAME`.")
     if dead:
         raise Note(f"There are {dead} dead letters. See them with `tiltyard events dead`.")
