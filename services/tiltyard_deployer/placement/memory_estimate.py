@@ -10,12 +10,14 @@ from tiltyard_settings import Settings
 
 PROCESS_BYTES = 1e9
 """What a process takes for its code, a CUDA context, and activations."""
+SANDBOX_BYTES = 60e6
+"""What the processes that run a chat template take at rest. It is the host's memory, and never a GPU's."""
 
 
 @dataclass(frozen=True)
 class MemoryEstimate:
     model_bytes: float
-    """The weights and the KV cache. A completions server can spread them over several GPUs."""
+    """The weights and the KV cache, which a completions server can spread over several GPUs. On a CPU, the sandbox too."""
     reward_bytes: float = 0.0
     attention_heads: int = 1
     """The number of GPUs must divide it. It is 1 where the model cannot be spread."""
@@ -52,7 +54,10 @@ def estimate_memory(
     if reward_file_bytes and uses_server:  # It runs in the predictor, which is then a second process.
         reward_bytes += PROCESS_BYTES
 
-    return MemoryEstimate(weight_bytes + cache_bytes, reward_bytes, attention_heads if uses_server else 1)
+    sandbox_bytes = 0 if on_gpu else SANDBOX_BYTES
+    return MemoryEstimate(
+        weight_bytes + cache_bytes + sandbox_bytes, reward_bytes, attention_heads if uses_server else 1
+    )
 
 
 def _kv_cache_bytes(config: dict[str, Any], attention_heads: int, settings: Settings, on_gpu: bool) -> int:

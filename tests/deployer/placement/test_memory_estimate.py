@@ -1,3 +1,5 @@
+import pytest
+
 from tiltyard.events import ModelFacts
 from tiltyard_deployer.placement.memory_estimate import MemoryEstimate, estimate_memory
 from tiltyard_settings import Settings
@@ -21,3 +23,9 @@ def test_the_estimate_follows_the_engine_and_the_stated_head_size():
     assert estimate_memory(model, NEMO, 0, Settings(engine="torch"), True) == MemoryEstimate(
         24.5 * GB + kv_cache_bytes, 0, 1
     )
+
+
+def test_the_sandbox_counts_only_against_the_hosts_memory():
+    model = ModelFacts(artifact="a", architecture="M", num_parameters=1, size_bytes=GB)
+    on_gpu, on_cpu = (estimate_memory(model, {}, 0, Settings(engine="torch"), on_gpu) for on_gpu in (True, False))
+    assert on_cpu.total_bytes - on_gpu.total_bytes == pytest.approx(60e6, rel=0.01)
