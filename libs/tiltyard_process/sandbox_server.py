@@ -10,7 +10,6 @@ from multiprocessing.connection import Connection
 from pkgutil import resolve_name
 from typing import Any, NoReturn
 
-from tiltyard.errors import TiltyardError, one_line
 from tiltyard_process.fast_import import garbage_collection_paused
 from tiltyard_process.limits import cpu_limit, memory_limit
 
@@ -64,10 +63,15 @@ def _outcome(
             return function(*args, **kwargs), None
     except MemoryError:
         return None, MemoryError()
-    except TiltyardError as error:
-        return None, error
-    except Exception as error:  # Another library's error may not survive pickling.
-        return None, TiltyardError(one_line(error))
+    except Exception as error:
+        return None, _as_our_error(error)
+
+
+def _as_our_error(error: Exception) -> Exception:
+    """Another library's error may not survive pickling."""
+    from tiltyard.errors import TiltyardError, one_line  # The package takes far longer to import than all the rest.
+
+    return error if isinstance(error, TiltyardError) else TiltyardError(one_line(error))
 
 
 if __name__ == "__main__":

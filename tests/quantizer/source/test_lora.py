@@ -5,6 +5,7 @@ import json
 import peft
 import pytest
 import torch
+from safetensors.torch import save_file
 
 from tests.support import tiny
 from tests.support.quantizer import load_with_transformers
@@ -101,3 +102,12 @@ async def test_an_adapter_that_cannot_be_merged_is_refused_before_any_weights(
     with pytest.raises(PermanentError, match=message):
         await quantize("team/adapter")
     assert not any(name.endswith(".safetensors") for name in hub.sent)
+
+
+async def test_an_adapter_of_rank_0_is_refused(quantize, tiny_model, tmp_path):
+    save_adapter(tmp_path / "adapter", load_with_transformers(tiny_model), tiny_model)
+    module = "base_model.model.model.layers.0.self_attn.q_proj"
+    empty = {f"{module}.lora_A.weight": torch.zeros(0, 64), f"{module}.lora_B.weight": torch.zeros(64, 0)}
+    save_file(empty, tmp_path / "adapter" / "adapter_model.safetensors")
+    with pytest.raises(PermanentError, match=r"LoRA matrices of .*q_proj.weight are empty"):
+        await quantize(tmp_path / "adapter")
