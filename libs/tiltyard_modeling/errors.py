@@ -17,3 +17,11 @@ class TemplateFailed(PermanentError):
     @classmethod
     def because(cls, it_did: str) -> "TemplateFailed":
         return cls(f"The model's chat template {it_did}. Mend the template, or submit a formatter.")
+
+
+class TokenizerFailed(PermanentError):
+    """The tokenizer broke, or passed a limit. That too is the model's fault."""
+
+    @classmethod
+    def because(cls, it_did: str) -> "TokenizerFailed":
+        return cls(f"The model's tokenizer {it_did}. Mend the regular expressions in tokenizer.json.")

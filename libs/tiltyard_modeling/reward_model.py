@@ -12,7 +12,7 @@ from tiltyard.chat import Conversation, Message
 from tiltyard.generation import Formatter
 from tiltyard_modeling import chat_templates, formatters, template_sandbox
 from tiltyard_modeling.loader import choose_device, context_length, load_classifier, load_tokenizer
-from tiltyard_modeling.tokenization import MAX_CHARACTERS_PER_TOKEN, PromptEncoder
+from tiltyard_modeling.tokenization import MAX_CHARACTERS_PER_TOKEN, PromptEncoder, translate_panics
 
 MAX_INPUT_TOKENS = 2048
 _OPENING_CHARACTERS = 200
@@ -71,6 +71,7 @@ class RewardModel:
             part = part.model_copy(update={"chat_history": part.chat_history[len(part.chat_history) // 2 :]})
         return part
 
+    @translate_panics()
     def _encode_pairs(
         self, conversation: Conversation, replies: Sequence[str], formatter: Formatter | None
     ) -> dict[str, torch.Tensor]:

@@ -3,9 +3,12 @@
 import re
 import secrets
 import threading
+from collections.abc import Iterator
+from contextlib import contextmanager
 from typing import Any
 
 from tiltyard.chat import Conversation, Message
+from tiltyard_modeling.errors import TokenizerFailed
 
 MAX_CHARACTERS_PER_TOKEN = 16
 """Text is taken to need a token for every so many characters, so only that much of it is read. Prose has about four."""
@@ -13,6 +16,17 @@ MAX_CHARACTERS_PER_TOKEN = 16
 _PRIVATE_USE_CHARACTERS = range(0xE000, 0xF900)
 _SEPARATOR_LENGTH = 6
 _MATCH_NOTHING = "(?!)"
+
+
+@contextmanager
+def translate_panics() -> Iterator[None]:
+    """`tokenizers` panics when a pattern backtracks too far. That is no Exception, and would end the calling thread."""
+    try:
+        yield
+    except BaseException as error:
+        if type(error).__name__ != "PanicException":  # The class cannot be imported.
+            raise
+        raise TokenizerFailed.because("gave up on a text") from error
 
 
 class PromptEncoder:
@@ -52,7 +66,7 @@ class PromptEncoder:
 
     def encode(self, text: str, *, add_bos: bool) -> list[int]:
         """With `add_bos`, a tokenizer that usually adds BOS does so, unless the text already begins with it."""
-        with self._encoding:
+        with self._encoding, translate_panics():
             if self._separator in text:
                 ids = self._encode_escaped(text)
             else:

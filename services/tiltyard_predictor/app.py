@@ -11,7 +11,7 @@ from fastapi import Depends, FastAPI, Header, HTTPException, Request, Response
 
 from tiltyard.errors import PermanentError, TiltyardError, one_line
 from tiltyard_metrics import PREDICTIONS
-from tiltyard_modeling.errors import TemplateFailed
+from tiltyard_modeling.errors import TemplateFailed, TokenizerFailed
 from tiltyard_predictor.predictor import Predictor
 from tiltyard_protocols.predictor import PredictRequest, PredictResponse, Readiness, StreamChunk
 from tiltyard_service.http_server import cancel_on_disconnect
@@ -57,7 +57,7 @@ class ConcurrencyLimiter:
 
 def _status_of(error: Exception) -> int:
     """422 says that the request is at fault, and 500 that the model is."""
-    if isinstance(error, PermanentError) and not isinstance(error, TemplateFailed):
+    if isinstance(error, PermanentError) and not isinstance(error, TemplateFailed | TokenizerFailed):
         return 422
     return 500
 

@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 
 from tiltyard.chat import FinishReason, cut_at_stop
 from tiltyard.generation import GenerationParams
-from tiltyard_modeling.tokenization import PromptEncoder
+from tiltyard_modeling.tokenization import PromptEncoder, translate_panics
 
 _PARTIAL_CHARACTER = "\ufffd"
 """What the bytes of an unfinished character are detokenized as."""
@@ -32,9 +32,10 @@ class StopConditions:
     def detokenize(self, tokens: list[int]) -> str:
         """Turns tokens into raw text. Control tokens are kept, since one may be a stop word."""
         tokenizer = self.encoder.tokenizer
-        if backend := getattr(tokenizer, "backend_tokenizer", None):
-            return str(backend.decode(tokens, skip_special_tokens=False))
-        return str(tokenizer.decode(tokens, skip_special_tokens=False, clean_up_tokenization_spaces=False))
+        with translate_panics():
+            if backend := getattr(tokenizer, "backend_tokenizer", None):
+                return str(backend.decode(tokens, skip_special_tokens=False))
+            return str(tokenizer.decode(tokens, skip_special_tokens=False, clean_up_tokenization_spaces=False))
 
     def check_tokens(self, tokens: list[int], params: GenerationParams, *, ignore_eos: bool) -> FinishReason | None:
         """Finds whether the newest token ends the reply, as an end-of-turn token or as the last that is allowed."""

@@ -15,6 +15,7 @@ from tiltyard_modeling.loader import load_config, load_tokenizer, translate_load
 from tiltyard_process.limits import memory_limit
 from tiltyard_quantizer.preflight.meta_model import MetaModel
 from tiltyard_quantizer.preflight.model_info import CheckpointTensor, ModelInfo, TensorKind
+from tiltyard_quantizer.preflight.tokenizer_check import require_quick_tokenizer
 from tiltyard_quantizer.tensor_files.headers import FLOAT_DTYPES, Header
 
 MIN_OUT_FEATURES = 16
@@ -35,6 +36,7 @@ def inspect_model(folder: Path, header: Header | None) -> ModelInfo:
     model = meta_model.model
     _require_causal_class(config, type(model).__name__)
     tokenizer = load_tokenizer(folder)
+    require_quick_tokenizer(tokenizer)
     names = {module: name for name, module in model.named_modules()}
     return ModelInfo(
         architecture=type(model).__name__,

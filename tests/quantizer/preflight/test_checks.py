@@ -3,14 +3,18 @@
 import json
 import os
 import sys
+import threading
+from types import SimpleNamespace
 
 import pytest
 import torch
+from tokenizers import Regex, normalizers
 
 from tests.support import tiny
 from tests.support.quantizer import UP_PROJ, WEIGHTS, edit_config, edit_tensors
 from tiltyard.errors import PermanentError
 from tiltyard_quantizer.preflight.resources import require_serving_memory
+from tiltyard_quantizer.preflight.tokenizer_check import require_quick_tokenizer
 
 
 def without_a_shard(folder):
@@ -30,7 +34,14 @@ def with_more_tokens(folder):
     vocabulary.save_pretrained(folder)
 
 
+def with_an_endless_pattern(folder):
+    vocabulary = tiny.tokenizer()
+    vocabulary.backend_tokenizer.normalizer = normalizers.Replace(Regex(r"(.|.)*[\x00\x01]"), "")
+    vocabulary.save_pretrained(folder)
+
+
 REFUSALS = [
+    (with_an_endless_pattern, "tokenizer gave up on a text"),
     (without_a_shard, r"names model-00002-of-0000\d.safetensors, which team/model lacks"),
     (edit_config(model_type="mystery", auto_map={"AutoConfig": "code.Config"}), "needs remote code"),
     (edit_config(model_type="mystery"), "does not know the model_type 'mystery'"),
@@ -88,3 +99,19 @@ async def test_a_vast_count_that_has_no_ceiling_of_its_own_runs_into_the_limit_o
     edit_config(model_type="gpt_neo", attention_types=[[["global"] * 10**5, 10**9]])(folder)
     with pytest.raises(PermanentError, match="even without its weights"):
         await quantize(folder)
+
+
+def test_a_tokenizer_that_runs_on_and_on_is_refused(monkeypatch):
+    monkeypatch.setattr("tiltyard_quantizer.preflight.tokenizer_check.MAX_SECONDS", 0.02)
+    refused = threading.Event()
+
+    def encode(text):
+        while not refused.is_set():
+            pass
+        return [0]
+
+    try:
+        with pytest.raises(PermanentError, match=r"tokenizer took more than 0\.02 s"):
+            require_quick_tokenizer(SimpleNamespace(encode=encode))
+    finally:
+        refused.set()
