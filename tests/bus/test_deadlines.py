@@ -7,10 +7,11 @@ import pytest
 from tests.support.installation import bodies
 from tests.support.waiting import eventually
 from tests.support.workers import Handler, deployed, settled, worker
-from tiltyard.errors import PermanentError, TransientError
+from tiltyard.errors import TransientError
 from tiltyard.events import RunEvent, SubmissionDeployed
 from tiltyard.records import Stage
 from tiltyard_bus import Reaction
+from tiltyard_bus.ended_runs import EndedRuns
 from tiltyard_bus.request_reply import send_request, serve_requests
 from tiltyard_service import Context
 from tiltyard_tasks import cancel_and_wait
@@ -38,7 +39,8 @@ async def test_a_clean_up_that_never_ends_is_cancelled_and_tried_again(bus, nats
         if len(clean_ups) == 1:
             await asyncio.Event().wait()
 
-    async with worker(nats_url, Handler(PermanentError("No")), attempts=2, abandon=hang_once):
+    await (await EndedRuns.open(bus)).mark("a_v1", 1)
+    async with worker(nats_url, Handler(), abandon=hang_once):
         await bus.emit(deployed())
         await settled(bus)
     assert len(clean_ups) == 2

@@ -17,7 +17,7 @@ SANDBOX_BYTES = 60e6
 @dataclass(frozen=True)
 class MemoryEstimate:
     model_bytes: float
-    """The weights and the KV cache, which a completions server can spread over several GPUs. On a CPU, the sandbox too."""
+    """The weights, the KV cache and, on a CPU, the sandbox. A completions server can spread them over several GPUs."""
     reward_bytes: float = 0.0
     attention_heads: int = 1
     """The number of GPUs must divide it. It is 1 where the model cannot be spread."""

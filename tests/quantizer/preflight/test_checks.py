@@ -36,7 +36,7 @@ def with_more_tokens(folder):
 
 def with_an_endless_pattern(folder):
     vocabulary = tiny.tokenizer()
-    vocabulary.backend_tokenizer.normalizer = normalizers.Replace(Regex(r"(.|.)*[\x00\x01]"), "")
+    vocabulary.backend_tokenizer.normalizer = normalizers.Replace(Regex(r"(.|.)*\d{9}"), "")
     vocabulary.save_pretrained(folder)
 
 

@@ -111,3 +111,11 @@ async def test_an_adapter_of_rank_0_is_refused(quantize, tiny_model, tmp_path):
     save_file(empty, tmp_path / "adapter" / "adapter_model.safetensors")
     with pytest.raises(PermanentError, match=r"LoRA matrices of .*q_proj.weight are empty"):
         await quantize(tmp_path / "adapter")
+
+
+async def test_the_pattern_in_target_modules_is_never_run(quantize, tiny_model, tmp_path):
+    expected = save_adapter(tmp_path / "adapter", load_with_transformers(tiny_model), tiny_model)(IDS).logits
+    file = tmp_path / "adapter" / "adapter_config.json"
+    file.write_text(json.dumps(json.loads(file.read_text()) | {"target_modules": "(.*)*(.*)*!"}))
+    merged = await quantize(tmp_path / "adapter", "none")
+    assert torch.allclose(load_with_transformers(merged.folder)(IDS).logits, expected, atol=1e-4)
