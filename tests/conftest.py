@@ -16,6 +16,7 @@ from tests.support.quantizer import quantize  # noqa: F401
 from tiltyard_bus import Bus
 from tiltyard_cli.embedded.nats_download import find_nats_server
 from tiltyard_cli.embedded.nats_server import NatsServer
+from tiltyard_process.fork_client import forking_children
 from tiltyard_settings import Settings
 
 gc.set_threshold(50_000)  # With torch imported, every full collection takes half a second.
@@ -31,6 +32,7 @@ os.environ |= {
     "TRANSFORMERS_VERBOSITY": "error",
     "GOMP_SPINCOUNT": "1000",
     "TQDM_DISABLE": "1",
+    "TEST_SECRET": "not-for-predictors",  # It is set before the fork server starts, so a test can look for it there.
 }
 
 
@@ -45,6 +47,13 @@ def pytest_collection_modifyitems(items):
             item.add_marker(pytest.mark.slow)
     # The longest test starts first, so that the other worker is not left waiting for it.
     items.sort(key=lambda item: "runs_from_a_wheel" not in item.name)
+
+
+@pytest.fixture(scope="session", autouse=True)
+def one_fork_server():
+    """Each installation would otherwise start its own, and import torch again."""
+    with forking_children():
+        yield
 
 
 @pytest.fixture(scope="session")

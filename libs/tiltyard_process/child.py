@@ -3,7 +3,6 @@
 import asyncio
 import os
 import signal
-import sys
 from collections import deque
 from collections.abc import AsyncIterator, Callable, Mapping, Sequence
 from contextlib import asynccontextmanager, suppress
@@ -11,24 +10,11 @@ from subprocess import PIPE, STDOUT
 
 import structlog
 
-from tiltyard_process.environment import without_secrets
+from tiltyard_process.environment import child_environment
+from tiltyard_process.environment import python_module as python_module
+from tiltyard_process.fork_client import ForkedProcess, current_fork_server
 
 log = structlog.get_logger()
-
-TORCH_ENVIRONMENT = {
-    # Several torch processes may share few cores, and OpenMP's idle threads would otherwise spin on them.
-    "GOMP_SPINCOUNT": "1000",
-    "KMP_BLOCKTIME": "1",
-    "HF_HUB_DISABLE_PROGRESS_BARS": "1",
-    "TQDM_DISABLE": "1",
-    "TRANSFORMERS_VERBOSITY": "error",
-    "TOKENIZERS_PARALLELISM": "false",
-}
-
-
-def python_module(name: str, *arguments: str) -> list[str]:
-    """The command for a module of this installation, which files in the working folder cannot shadow."""
-    return [sys.executable, "-P", "-u", "-m", name, *arguments]
 
 
 def with_lifeline(command: Sequence[str]) -> list[str]:
@@ -37,7 +23,9 @@ def with_lifeline(command: Sequence[str]) -> list[str]:
 
 
 class Child:
-    def __init__(self, process: asyncio.subprocess.Process, lines: deque[str], on_line: Callable[[str], None]) -> None:
+    def __init__(
+        self, process: asyncio.subprocess.Process | ForkedProcess, lines: deque[str], on_line: Callable[[str], None]
+    ) -> None:
         self.lines = lines
         self._on_line = on_line
         self._process = process
@@ -91,21 +79,23 @@ async def start_child(
     on_line: Callable[[str], None] = lambda _: None,
     grace: float = 3.0,
     trusted: bool = False,
+    preload: str | None = None,
 ) -> AsyncIterator[Child]:
     """The child is gone when the block ends. Its output goes to `lines`.
 
     Most children read a stranger's model, so only a `trusted` one inherits the secrets in our environment.
+
+    A `python_module` command may name a module to `preload`, which holds its slow imports. Within `forking_children`,
+    only the first such child waits for them, and `environment` comes too late for what they read.
     """
-    inherited = dict(os.environ) if trusted else without_secrets(os.environ)
-    process = await asyncio.create_subprocess_exec(
-        *command,
-        stdin=PIPE,
-        stdout=PIPE,
-        stderr=STDOUT,
-        env=TORCH_ENVIRONMENT | inherited | dict(environment or {}),
-        pass_fds=pass_fds,
-        start_new_session=True,
-    )
+    variables = child_environment(trusted=trusted) | dict(environment or {})
+    process: asyncio.subprocess.Process | ForkedProcess | None = None
+    if preload and (server := current_fork_server()):
+        process = await server.fork(preload, command, variables, pass_fds)
+    if process is None:
+        process = await asyncio.create_subprocess_exec(
+            *command, stdin=PIPE, stdout=PIPE, stderr=STDOUT, env=variables, pass_fds=pass_fds, start_new_session=True
+        )
     child = Child(process, deque(maxlen=20) if lines is None else lines, on_line)
     try:
         yield child

@@ -81,8 +81,9 @@ async def start_remote(
     ours, theirs = socket.socketpair()
     target = f"{build.__module__}:{build.__name__}"
     command = python_module("tiltyard_process.rpc_server", target, str(theirs.fileno()))
+    preload = build.__module__ if isinstance(build, UnimportedClass) else None
     with ours, theirs:
-        async with start_child(command, pass_fds=[theirs.fileno()]) as child:
+        async with start_child(command, pass_fds=[theirs.fileno()], preload=preload) as child:
             theirs.close()
             reader, writer = await asyncio.open_connection(sock=ours)
             try:

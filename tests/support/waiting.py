@@ -7,12 +7,14 @@ import time
 
 async def eventually(condition, timeout=120):
     """The first truthy value of `condition()`, which may be async."""
-    deadline = time.monotonic() + timeout
+    began = time.monotonic()
     while True:
         value = condition()
         if inspect.isawaitable(value):
             value = await value
         if value:
             return value
-        assert time.monotonic() < deadline, f"still false after {timeout} s: {inspect.getsource(condition).strip()}"
-        await asyncio.sleep(0.02)
+        waited = time.monotonic() - began
+        assert waited < timeout, f"still false after {timeout} s: {inspect.getsource(condition).strip()}"
+        # Asking costs the processor time that the awaited work needs, so a long wait asks less often.
+        await asyncio.sleep(min(0.02 + waited / 10, 0.25))

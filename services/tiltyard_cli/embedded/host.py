@@ -22,6 +22,7 @@ from tiltyard_cli.embedded.services import SERVICES
 from tiltyard_cli.embedded.sign_in import sign_in_advice
 from tiltyard_cli.output.terminal import err, out
 from tiltyard_cli.signals import run_until_signalled
+from tiltyard_process.fork_client import forking_children
 from tiltyard_service import Context
 from tiltyard_service.context import Turns
 from tiltyard_service.http_server import listen, serve, url_of
@@ -59,6 +60,8 @@ async def run_services(settings: Settings, names: Collection[str] = SERVICES) ->
     async with AsyncExitStack() as stack:
         if len(names) > 1 or settings.nats_url is None:
             stack.enter_context(_lock_home(settings))
+        if len(names) > 1:  # A lone service starts too few children to be worth the server's memory.
+            stack.enter_context(forking_children())
         listener = None
         if "gateway" in names:
             listener = stack.enter_context(listen(settings.host, settings.port))

@@ -66,9 +66,9 @@ class ProcessRuntime:
             environment = self._environment(service, placement)
             children: dict[str, Child] = {}
 
-            async def launch(name: str, command: list[str], *sockets: int) -> None:
+            async def launch(name: str, command: list[str], *sockets: int, preload: str | None = None) -> None:
                 lines = self._log_lines[service.key]
-                child = start_child(command, environment=environment, lines=lines, pass_fds=sockets)
+                child = start_child(command, environment=environment, lines=lines, pass_fds=sockets, preload=preload)
                 children[name] = await stack.enter_async_context(child)
 
             async with self._startup_lock:
@@ -79,7 +79,7 @@ class ProcessRuntime:
                 with listen(settings.predictor_host, 0) as listener:  # Once we close ours, it dies with the child.
                     address = url_of(listener)
                     command = predictor_command(model_folder, reward_folder, listener.fileno(), server_url, settings)
-                    await launch("predictor", command, listener.fileno())
+                    await launch("predictor", command, listener.fileno(), preload="tiltyard_predictor.preload")
                 await log(f"Started the predictor of {service.name}.")
                 readiness = await self._wait_until_ready(service, address, children)
             await log(f"It runs on {readiness.engine}")

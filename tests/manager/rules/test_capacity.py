@@ -1,6 +1,7 @@
 """Who yields to a waiting submission, and what counts as stalled."""
 
-from datetime import timedelta
+import asyncio
+from datetime import UTC, datetime, timedelta
 
 import pytest
 
@@ -9,6 +10,7 @@ from tests.support.manager import START, Story
 from tests.support.waiting import eventually
 from tiltyard import BlendSubmission, Stage, Status
 from tiltyard.records import StageTiming, Waiting
+from tiltyard_deployer.runtimes.process import ProcessRuntime
 from tiltyard_manager.rules.capacity import plan_eviction
 from tiltyard_manager.rules.stalls import StallDetector
 from tiltyard_settings import Settings
@@ -57,13 +59,25 @@ def test_slow_and_queued_work_is_not_stalled():
     assert len(list(watch.stalled(records, 105, 10))) == 3
 
 
-async def test_the_queue_drains_in_order(settings, tiny_model):
+async def test_the_queue_drains_in_order(settings, tiny_model, monkeypatch):
+    async def start_when_all_have_queued(*arguments):
+        await queued.wait()
+        return await wait_until_ready(*arguments)
+
+    def has_outwaited_a_stall(record):
+        return datetime.now(UTC) - datetime.fromisoformat(record["waiting"]["since"]) > timedelta(seconds=6)
+
+    queued, wait_until_ready = asyncio.Event(), ProcessRuntime._wait_until_ready
     async with running(settings, max_served=2, challenger_timeout=0, stall_timeout=5, stress_requests=1) as yard:
         names = [await yard.submit(tiny_model)]
         await yard.until(names[0], lambda record: record["champion"])
+        monkeypatch.setattr(ProcessRuntime, "_wait_until_ready", start_when_all_have_queued)
         for _ in range(3):
             names.append(await yard.submit(tiny_model))
             await yard.until_logged(names[-1], "Deploying started")
+        await yard.until(names[3], lambda record: record["waiting"])
+        await yard.until(names[2], has_outwaited_a_stall)
+        queued.set()
         await yard.settled(names[3])
         records = [await yard.record(name) for name in names]
         await eventually(lambda: len(predictors()) == 2)

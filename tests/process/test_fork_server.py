@@ -1,0 +1,147 @@
+"""A forked child must behave as one that was started in the usual way, so most of these run on both."""
+
+import asyncio
+import os
+import socket
+import sys
+
+import psutil
+import pytest
+
+from tests.support.commands import is_alive
+from tests.support.waiting import eventually
+from tiltyard_process import fork_client
+from tiltyard_process.child import python_module, start_child
+
+pytestmark = pytest.mark.skipif(not fork_client.can_fork(), reason="children are forked only on Linux without a GPU")
+
+PROGRAM = """
+import os, sys, time
+import slow_import
+from tiltyard_process.lifeline import when_orphaned
+
+when_orphaned()
+exec(sys.argv[1])
+"""
+PARENT = """
+import asyncio
+from tiltyard_process.child import python_module, start_child
+from tiltyard_process.fork_client import forking_children
+
+async def main():
+    with forking_children():
+        async with start_child(python_module("program", "time.sleep(600)"), preload="slow_import"):
+            async with start_child(python_module("program", "pass"), preload="endless_import"):
+                pass
+
+asyncio.run(main())
+"""
+WAIT = "print(os.getpid(), slow_import.IMPORTER); time.sleep(600)"
+
+
+@pytest.fixture(autouse=True)
+def own_server(tmp_path, monkeypatch):
+    (tmp_path / "program.py").write_text(PROGRAM)
+    (tmp_path / "slow_import.py").write_text("import os\nIMPORTER = os.getpid()")
+    (tmp_path / "endless_import.py").write_text(f"import time\nopen({str(tmp_path / 'began')!r}, 'w')\ntime.sleep(600)")
+    monkeypatch.setenv("PYTHONPATH", str(tmp_path), prepend=os.pathsep)
+    monkeypatch.setattr(fork_client, "_in_use", [])
+    with fork_client.forking_children():
+        yield
+
+
+@pytest.fixture(params=["slow_import", None], ids=["forked", "not forked"])
+def preload(request):
+    return request.param
+
+
+def start(code, preload="slow_import", **options):
+    return start_child(python_module("program", code), preload=preload, **options)
+
+
+async def output_of(code, preload="slow_import", **options):
+    async with start(code, preload, **options) as child:
+        await child.wait()
+    return list(child.lines)
+
+
+async def child_and_importer(child):
+    [line] = await eventually(lambda: child.lines)
+    return [psutil.Process(int(pid)) for pid in line.split()]
+
+
+async def test_children_share_one_import_and_nothing_else():
+    code = "import numpy; print(slow_import.IMPORTER); print(numpy.random.random()); print(os.getenv('OWN'))"
+    await output_of("pass", "numpy.random")
+    first = await output_of(code, environment={"OWN": "first"})
+    second = await output_of(code)
+    assert first[0] == second[0] and first[1] != second[1]
+    assert (first[2], second[2]) == ("first", "None")
+
+
+async def test_a_child_has_its_command_its_session_its_sockets_and_no_secret(preload, monkeypatch):
+    monkeypatch.setenv("AWS_SECRET_ACCESS_KEY", "hidden")
+    ours, theirs = socket.socketpair()
+    code = f"os.write({theirs.fileno()}, os.getenv('AWS_SECRET_ACCESS_KEY', 'absent').encode()); {WAIT}"
+    with ours, theirs:
+        async with start(WAIT, preload), start(code, preload, pass_fds=[theirs.fileno()]) as child:
+            process, _ = await child_and_importer(child)
+            assert ours.recv(10) == b"absent" and "hidden" not in process.environ().values()
+            assert list(filter(None, process.cmdline())) == python_module("program", code)
+            assert os.getsid(process.pid) == process.pid
+            assert process.num_fds() == 4, "none of the server's, and none of another child's"
+    assert await child.wait() == "was ended by signal 15" and not is_alive(process)
+
+
+@pytest.mark.parametrize(
+    ("code", "ending", "last_line"),
+    [
+        ("print('bye'); sys.exit(7)", "exited with status 7", "bye"),
+        ("1 / 0", "exited with status 1", "ZeroDivisionError: division by zero"),
+        ("print('bye'); os.kill(os.getpid(), 9)", "was killed (SIGKILL), perhaps for lack of memory", "bye"),
+    ],
+)
+async def test_a_child_says_how_it_ended(preload, code, ending, last_line):
+    async with start(code, preload) as child:
+        assert (await child.wait(), child.lines[-1]) == (ending, last_line)
+
+
+async def test_a_stopped_child_is_killed():
+    async with start(WAIT, grace=0.1) as child:
+        process, _ = await child_and_importer(child)
+        process.suspend()
+        await eventually(lambda: process.status() == psutil.STATUS_STOPPED)
+    assert "SIGKILL" in await child.wait()
+
+
+async def test_an_import_that_fails_is_reported_by_the_child():
+    assert (await output_of("import missing", "missing"))[-1] == "ModuleNotFoundError: No module named 'missing'"
+
+
+async def test_children_outlive_a_killed_server_and_the_next_gets_a_new_one():
+    async with start(WAIT) as first:
+        process, server = await child_and_importer(first)
+        server.kill()
+        await eventually(lambda: not is_alive(server))
+        async with start(WAIT) as second:
+            forked, new_server = await child_and_importer(second)
+            assert new_server not in (server, forked)
+        assert is_alive(process) and first.status is None
+    assert not is_alive(process) and first.status == fork_client.UNKNOWN_STATUS
+
+
+async def test_a_child_starts_the_usual_way_if_the_server_hangs(monkeypatch):
+    monkeypatch.setattr(fork_client, "FORK_SECONDS", 0.1)
+    async with start(WAIT, "endless_import") as child:
+        process, importer = await child_and_importer(child)
+        assert process == importer
+
+
+async def test_the_server_and_its_children_end_with_a_killed_parent_even_during_an_import(tmp_path):
+    parent = await asyncio.create_subprocess_exec(sys.executable, "-c", PARENT)
+    await eventually((tmp_path / "began").exists)
+    children = psutil.Process(parent.pid).children(recursive=True)
+    parent.kill()
+    await parent.wait()
+    assert len(children) == 2
+    assert await eventually(lambda: not any(map(is_alive, children)), timeout=20)
