@@ -14,6 +14,7 @@ import httpx
 from tiltyard.battles import Battle, Preference, PreferencePage, Sides, Winner
 from tiltyard.chat import ChatRequest, Conversation, Reply
 from tiltyard.errors import ApiError, TiltyardError, one_line
+from tiltyard.event_feed import FeedPage, follow_feed
 from tiltyard.idempotency import until_decided
 from tiltyard.keys import Key, KeyRequest, KeyRole, NewKey
 from tiltyard.ratings import VoteKind
@@ -167,6 +168,24 @@ class Client:
             page = PreferencePage.model_validate(self._send("GET", "/preferences", params=params))
             yield from page.preferences
             after = page.next
+
+    def follow_events(
+        self,
+        submission_id: str | None = None,
+        types: Sequence[str] = (),
+        *,
+        since: datetime | None = None,
+        until: datetime | None = None,
+    ) -> Iterator[dict[str, Any]]:
+        """Yield events as they come, as `tiltyard events tail` prints them. It needs an admin's key."""
+        times = {name: at.astimezone().isoformat() for name, at in (("since", since), ("until", until)) if at}
+
+        def fetch(after: str | None) -> FeedPage:
+            params = {"after": after, "submission": submission_id, "type": list(types), **times}
+            given = {name: value for name, value in params.items() if value}
+            return validate(FeedPage, self._send("GET", "/events/feed", params=given))
+
+        return follow_feed(fetch)
 
     def retirement(self, change: Literal["pause", "resume"] | None = None) -> dict[str, Any]:
         """The retirement policy's state and settings, after the change if one is given."""

@@ -286,6 +286,14 @@ class Record(BaseModel):
     def generation_params(self) -> GenerationParams | None:
         return None if isinstance(self.submission, BlendSubmission) else self.submission.generation_params
 
+    @property
+    def system_prompt(self) -> str | None:
+        return None if isinstance(self.submission, BlendSubmission) else self.submission.system_prompt
+
+    @property
+    def preset(self) -> str | None:
+        return None if isinstance(self.submission, BlendSubmission) else self.submission.preset
+
     @computed_field
     @property
     def quantization_profile(self) -> str | None:

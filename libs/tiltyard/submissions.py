@@ -6,10 +6,21 @@ from typing import Annotated, Any, Literal
 from urllib.parse import unquote
 
 import httpx
-from pydantic import AfterValidator, BeforeValidator, Field, ValidationInfo, field_validator, model_validator
+from pydantic import (
+    AfterValidator,
+    BeforeValidator,
+    Field,
+    SerializerFunctionWrapHandler,
+    ValidationInfo,
+    field_serializer,
+    field_validator,
+    model_validator,
+)
 
 from tiltyard.generation import Formatter, GenerationParams
-from tiltyard.validation import ID, ONE_LINE, Input
+from tiltyard.presets import Ceilings, Preset, assistant_params
+from tiltyard.system_prompts import SystemPrompt, shows_system_prompt
+from tiltyard.validation import ID, ONE_LINE, Input, sparse
 
 LONGEST_URL = 1024
 
@@ -43,6 +54,17 @@ Name = Annotated[str, Field(min_length=1, max_length=200, pattern=ONE_LINE)]
 Profile = Literal["s0", "q4", "fp8", "none"]
 
 
+# Pydantic knows a method by the name `self`. With a return type, the JSON Schema would lose the parameters.
+def _dump_stated_params(  # type: ignore[no-untyped-def]
+    self: "ModelSubmission | FunctionSubmission", params: GenerationParams, dump: SerializerFunctionWrapHandler
+):
+    """Under a preset, a parameter that was left out must stay out, or the usual default would pass for a choice."""
+    dumped = dump(params)
+    if self.preset is None:
+        return dumped
+    return {name: value for name, value in dumped.items() if name in params.model_fields_set}
+
+
 class ModelSubmission(Input):
     """A model from the hub, or from a folder on the server."""
 
@@ -54,6 +76,18 @@ class ModelSubmission(Input):
     formatter: Formatter | None = None
     reward_repo: Repository | None = None
     reward_formatter: Formatter | None = None
+    system_prompt: SystemPrompt = sparse(default=None)
+    preset: Preset | None = sparse(default=None)
+
+    _dump_params = field_serializer("generation_params", mode="wrap")(_dump_stated_params)
+
+    @field_validator("system_prompt")
+    @classmethod
+    def _require_place_in_formatter(cls, system_prompt: str | None, info: ValidationInfo) -> str | None:
+        formatter = info.data.get("formatter")
+        if system_prompt and formatter and not shows_system_prompt(formatter):
+            raise ValueError("would be left out by this formatter. Put {memory} in its memory_template")
+        return system_prompt
 
     @model_validator(mode="before")
     @classmethod
@@ -110,6 +144,10 @@ class FunctionSubmission(Input):
     model: Name
     model_name: Name | None = None
     generation_params: GenerationParams = GenerationParams(best_of=1)
+    system_prompt: SystemPrompt = sparse(default=None)
+    preset: Preset | None = sparse(default=None)
+
+    _dump_params = field_serializer("generation_params", mode="wrap")(_dump_stated_params)
 
 
 def kind_of(fields: Mapping[str, Any]) -> type[ModelSubmission | BlendSubmission | FunctionSubmission]:
@@ -129,3 +167,10 @@ def _validate_by_kind(value: Any, info: ValidationInfo) -> Any:
 
 
 Submission = Annotated[ModelSubmission | BlendSubmission | FunctionSubmission, BeforeValidator(_validate_by_kind)]
+
+
+def with_preset_resolved(submission: Submission, ceilings: Ceilings) -> Submission:
+    if isinstance(submission, BlendSubmission) or submission.preset is None:
+        return submission
+    params = assistant_params(submission.generation_params, ceilings)
+    return submission.model_copy(update={"generation_params": params})

@@ -56,6 +56,16 @@ def find_nats_url(settings: Settings) -> str:
     )
 
 
+def reaches_only_gateway(settings: Settings) -> bool:
+    """Whether the settings name a gateway whose bus is out of reach. A home's bus does not stand in for another's."""
+    if settings.nats_url or not settings.url:
+        return False
+    local = _read_connection_file(settings)
+    if local is None or local.nats_url is None:
+        return True
+    return settings.api_key is not None and local.url != settings.url.rstrip("/")
+
+
 def _read_connection_file(settings: Settings) -> Connection | None:
     file = connection_file(settings)
     if not file.exists():

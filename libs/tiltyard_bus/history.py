@@ -23,6 +23,11 @@ class EventFilter:
     since: datetime | None = None
     until: datetime | None = None
 
+    @property
+    def reaches_back(self) -> bool:
+        """Whether a tail begins with the stored events."""
+        return bool(self.since or self.until or self.submission_id)
+
     def matches(self, message: StoredMessage) -> bool:
         if (self.since and message.time < self.since) or (self.until and message.time > self.until):
             return False

@@ -3,6 +3,8 @@
 Old history is dropped in large strides, so that the prompt begins the same way for several turns, and hits the prefix
 cache.
 
+A submission's system prompt is never cut. If it leaves no room for a chat, the prompt is refused.
+
 The work is bounded by the limit, and not by the conversation: text that is far too long to fit is never tokenized.
 """
 
@@ -14,8 +16,10 @@ from typing import NamedTuple
 from tiltyard.chat import Conversation, Message
 from tiltyard.errors import PermanentError
 from tiltyard.generation import Formatter, GenerationParams
+from tiltyard.system_prompts import with_system_prompt
 from tiltyard_modeling import chat_templates, formatters
 from tiltyard_modeling.errors import TemplateFailed
+from tiltyard_modeling.system_prompt_room import system_prompt_too_long
 from tiltyard_modeling.tokenization import MAX_CHARACTERS_PER_TOKEN, PromptEncoder
 
 STRIDES = 4
@@ -27,6 +31,8 @@ MIN_TOKENS_PER_TURN = 2
 MAX_COUNTED_CHARACTERS = 2**17
 """The tokens of a longer history's messages are estimated from their bytes. They only decide where the cuts are."""
 BYTES_PER_TOKEN = 3
+MIN_TOKENS_BESIDE_SYSTEM_PROMPT = 16
+"""With less room than this, a chat would be cut to a few letters."""
 
 
 class _Cut(NamedTuple):
@@ -42,20 +48,34 @@ class Prompt:
     ids: list[int]
 
 
-def prompt_limit(params: GenerationParams, positions: int) -> int:
+def prompt_limit(params: GenerationParams, positions: int, *, share_context: bool = False) -> int:
+    """With `share_context`, the prompt may have half of the positions however long the reply may be."""
     room = positions - params.max_output_tokens
+    if share_context:
+        room = max(room, positions // 2)
     if room < 1:
         raise PermanentError(f"The model has {positions} positions in all: lower max_output_tokens.")
     return min(params.max_input_tokens, room)
 
 
-def build_prompt(encoder: PromptEncoder, conversation: Conversation, formatter: Formatter | None, limit: int) -> Prompt:
+def build_prompt(
+    encoder: PromptEncoder,
+    conversation: Conversation,
+    formatter: Formatter | None,
+    limit: int,
+    system_prompt: str | None = None,
+) -> Prompt:
     def render(truncated: Conversation) -> Prompt | None:
-        return _render_if_it_fits(encoder, truncated, formatter, limit)
+        # It is added after every cut, so none reaches it.
+        return _render_if_it_fits(encoder, with_system_prompt(truncated, system_prompt), formatter, limit)
 
     conversation = _without_unreadable_text(conversation, limit * MAX_CHARACTERS_PER_TOKEN)
     if whole := render(conversation):
         return whole
+    if system_prompt:
+        alone = render(Conversation(chat_history=[Message(sender="user", message="")]))
+        if alone is None or limit - len(alone.ids) < MIN_TOKENS_BESIDE_SYSTEM_PROMPT:
+            raise system_prompt_too_long(limit)
     without_history = render(conversation.model_copy(update={"chat_history": []}))
     room = limit - len(without_history.ids) if without_history else 0
     stride = max(room // STRIDES, 1)

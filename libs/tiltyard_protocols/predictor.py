@@ -17,6 +17,9 @@ class PredictRequest(BaseModel, frozen=True):
     generation_params: GenerationParams = GenerationParams()
     formatter: Formatter | None = None
     reward_formatter: Formatter | None = None
+    system_prompt: str | None = None
+    share_context: bool = False
+    """A preset's limits are not chosen for the model. If its context cannot hold both, prompt and reply share it."""
     seed: int | None = None
     background: bool = False
     """It yields to live chats."""

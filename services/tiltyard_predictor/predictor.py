@@ -7,6 +7,7 @@ from concurrent.futures import ThreadPoolExecutor
 
 from tiltyard.chat import Usage
 from tiltyard.errors import PermanentError
+from tiltyard.system_prompts import with_system_prompt
 from tiltyard_modeling.prompt_builder import build_prompt, prompt_limit
 from tiltyard_modeling.reward_model import RewardModel
 from tiltyard_predictor.candidates import Candidate, Generation
@@ -57,10 +58,14 @@ class Predictor:
 
     def _prepare(self, prediction: PredictRequest) -> tuple[Generation, str]:
         params = prediction.generation_params
-        limit = prompt_limit(params, self.engine.context_length)
-        prompt = build_prompt(self._stop_conditions.encoder, prediction.conversation, prediction.formatter, limit)
+        positions = self.engine.context_length
+        limit = prompt_limit(params, positions, share_context=prediction.share_context)
+        encoder = self._stop_conditions.encoder
+        prompt = build_prompt(encoder, prediction.conversation, prediction.formatter, limit, prediction.system_prompt)
         if not prompt.ids:
             raise PermanentError("The prompt is empty. Send a message, or give the formatter a response_template.")
+        room_for_reply = positions - len(prompt.ids)
+        params = params.model_copy(update={"max_output_tokens": min(params.max_output_tokens, room_for_reply)})
         count = 1 if params.greedy else params.best_of
         candidates = [Candidate(self._stop_conditions, params, ignore_eos=prediction.ignore_eos) for _ in range(count)]
         seed = secrets.randbits(SEED_BITS) if prediction.seed is None else prediction.seed % 2**SEED_BITS
@@ -72,7 +77,9 @@ class Predictor:
         eligible = [candidate for candidate in candidates if candidate.text] or candidates[:1]
         if self._reward_model and len(eligible) > 1:
             replies = [candidate.text for candidate in eligible]
-            scores = self._reward_model.score(prediction.conversation, replies, prediction.reward_formatter)
+            # A reply that follows the system prompt may look wrong to a reader who has not seen it.
+            conversation = with_system_prompt(prediction.conversation, prediction.system_prompt)
+            scores = self._reward_model.score(conversation, replies, prediction.reward_formatter)
         else:
             scores = [candidate.mean_log_probability for candidate in eligible]
         return eligible[scores.index(max(scores))]

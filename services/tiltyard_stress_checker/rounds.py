@@ -8,11 +8,14 @@ from typing import Self
 import numpy as np
 
 from tiltyard.events import StressRound
+from tiltyard.generation import GenerationParams
+from tiltyard.records import Record
 from tiltyard_clients.gateway import ChatResult
 from tiltyard_settings import Settings
 
 PERCENTILES = (5, 10, 20, 30, 40, 50, 60, 70, 80, 90, 95, 99)
 GATED_PERCENTILE = 70
+MAX_ALLOWANCE = 8.0
 
 
 @dataclass(frozen=True)
@@ -23,9 +26,20 @@ class Limits:
     p70: float
 
     @classmethod
-    def of(cls, settings: Settings, device: str) -> Self:
+    def of(cls, settings: Settings, device: str, allowance: float = 1.0) -> Self:
+        """`allowance` stretches the defaults, but no limit that the operator has set."""
         default = cls(timeout=20.0, p70=3.5) if device == "cuda" else cls(timeout=120.0, p70=60.0)
-        return cls(settings.stress_timeout or default.timeout, settings.stress_p70_limit or default.p70)
+        return cls(
+            settings.stress_timeout or default.timeout * allowance, settings.stress_p70_limit or default.p70 * allowance
+        )
+
+
+def allowance_for(record: Record) -> float:
+    """The default limits suit replies of the default length. A preset's long answers get time in proportion."""
+    if not (record.preset and record.max_output_tokens):
+        return 1.0
+    ratio = record.max_output_tokens / GenerationParams().max_output_tokens
+    return min(max(ratio, 1.0), MAX_ALLOWANCE)
 
 
 def _failure_reason(result: ChatResult) -> str | None:

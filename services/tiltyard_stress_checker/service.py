@@ -13,7 +13,7 @@ from tiltyard_conversations import built_in
 from tiltyard_protocols.service_registry import last_log_lines, with_log_lines
 from tiltyard_service import Context
 from tiltyard_service.turns import NO_TURN
-from tiltyard_stress_checker.rounds import Limits, describe, rejection_reason, summarize
+from tiltyard_stress_checker.rounds import Limits, allowance_for, describe, rejection_reason, summarize
 
 ADVICE = (
     "If it is too slow, lower best_of or the token limits, "
@@ -37,7 +37,8 @@ async def check(
     context: Context, gateway: GatewayClient, local_rounds: asyncio.Semaphore, ready: ServiceReady, job: Job
 ) -> None:
     settings = context.settings
-    limits = Limits.of(settings, ready.device)
+    record = await gateway.in_turn(partial(gateway.record, ready.submission_id), NO_TURN)
+    limits = Limits.of(settings, ready.device, allowance_for(record))
     rounds = job.saved.get("rounds", [])
     complaint = job.saved.get("complaint")
     turn = await gateway.turn_for(ready.submission_id)

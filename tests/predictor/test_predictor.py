@@ -1,4 +1,5 @@
 import asyncio
+from unittest.mock import Mock
 
 import pytest
 import torch
@@ -53,3 +54,26 @@ async def test_a_long_history_fits_a_model_with_few_positions(tmp_path):
     assert (
         50 < (await predictor.predict(prediction().model_copy(update={"conversation": long}))).usage.prompt_tokens <= 56
     )
+
+
+async def test_a_presets_prompt_and_reply_share_a_context_that_is_smaller_than_its_limits(tmp_path):
+    folder = tiny.save(tmp_path, tiny.model("gpt2", max_position_embeddings=64))
+    predictor = Predictor(STOP_CONDITIONS, engine_on(load_runners(folder, torch.device("cpu"))), None)
+    request = prediction(best_of=1, max_input_tokens=4096, max_output_tokens=512)
+    with pytest.raises(PermanentError, match="lower max_output_tokens"):
+        await predictor.predict(request)
+    for words in (1, 999):
+        chat = Conversation(chat_history=[Message(sender="user", message="on " * words)])
+        changes = {"conversation": chat, "share_context": True, "ignore_eos": True}
+        usage = (await predictor.predict(request.model_copy(update=changes))).usage
+        assert usage.prompt_tokens <= 32 and usage.prompt_tokens + usage.completion_tokens == 64
+
+
+def test_the_reward_model_reads_the_system_prompt(tmp_path):
+    reward = Mock(wraps=RewardModel(tiny.classifier(tmp_path), "cpu"))
+    candidates = generation([300], best_of=2).candidates
+    for number, candidate in enumerate(candidates):
+        candidate.text = f"Reply {number}"
+    changes = {"conversation": CHAT.model_copy(update={"memory": "Kind."}), "system_prompt": "Answer in French."}
+    Predictor(STOP_CONDITIONS, None, reward).choose(prediction().model_copy(update=changes), candidates)
+    assert reward.score.call_args.args[0].memory == "Answer in French.\n\nKind."

@@ -1,4 +1,4 @@
-"""`tiltyard events`. These work on the bus itself, so they need its address and no key."""
+"""`tiltyard events`. These work on the bus itself, with its address and no key. `tail` can also use the gateway."""
 
 import asyncio
 import fnmatch
@@ -14,7 +14,8 @@ from tiltyard import TiltyardError
 from tiltyard.errors import PermanentError
 from tiltyard.events import TYPES
 from tiltyard.validation import describe_unknown
-from tiltyard_cli.commands.connections import run_with_bus
+from tiltyard_auth.credentials import reaches_only_gateway
+from tiltyard_cli.commands.connections import connect, run_with_bus
 from tiltyard_cli.commands.options import Json, Since, parse_time
 from tiltyard_cli.output import terminal
 from tiltyard_settings import load_settings
@@ -36,13 +37,17 @@ def _print_events(
     from tiltyard_bus.history import EventFilter
     from tiltyard_cli.operations.export_events import export_events, tail_events
 
+    event_filter = EventFilter(submission, _parse_patterns(types), since, until)
+    operation = tail_events if follow else export_events
+    run_with_bus(lambda context: operation(context.bus, event_filter, _write_json_lines))
+
+
+def _parse_patterns(types: list[str] | None) -> list[str]:
     patterns = [pattern.strip().lower() for option in types or () for pattern in option.split(",")]
     for pattern in patterns:
         if not fnmatch.filter(TYPES, pattern):
             raise TiltyardError(describe_unknown("type", pattern, TYPES))
-    event_filter = EventFilter(submission, patterns, since, until)
-    operation = tail_events if follow else export_events
-    run_with_bus(lambda context: operation(context.bus, event_filter, _write_json_lines))
+    return patterns
 
 
 def _write_json_lines(events: list[dict[str, object]]) -> None:
@@ -58,8 +63,16 @@ def tail(
     until: Until = None,
     _: AlwaysJson = False,
 ) -> None:
-    """Print events as they come, one on each line. With --since or --submission, the earlier ones come first."""
-    _print_events(submission, types, since, until, follow=True)
+    """Print events as they come, one on each line. With --since or --submission, the earlier ones come first.
+
+    Without access to NATS, it needs TILTYARD_URL and an admin's TILTYARD_API_KEY.
+    """
+    if reaches_only_gateway(load_settings()):
+        with connect() as client:
+            for event in client.follow_events(submission, _parse_patterns(types), since=since, until=until):
+                _write_json_lines([event])
+    else:
+        _print_events(submission, types, since, until, follow=True)
 
 
 @app.command()

@@ -47,6 +47,11 @@ def show(
         print(yaml.safe_dump(document, sort_keys=False), end="")
 
 
+def _summarize_text(text: str, width: int = 80) -> str:
+    line = " ".join(text.split())
+    return line if len(line) <= width else f"{line[:width]}… ({len(text):,} characters; --json has all)"
+
+
 def _summary(record: Record) -> Iterator[tuple[str, object]]:
     """Yield the rows of `tiltyard show`. Those with an empty value are not printed."""
     yield "Submission", record.submission_id
@@ -67,6 +72,9 @@ def _summary(record: Record) -> Iterator[tuple[str, object]]:
         yield "Damage", f"KL divergence {damage.kl_divergence:.4f}, top-1 agreement {damage.top1_agreement:.1%}"
     yield "Submitted", f"{record.timestamp.astimezone():%Y-%m-%d %H:%M} by {record.developer_uid}"
     yield "Parameters", ", ".join(f"{name}={value!r}" for name, value in record.generation_params or ())
+    yield "Preset", record.preset
+    if record.system_prompt:
+        yield "System prompt", _summarize_text(record.system_prompt)
     yield "Reward model", record.reward_model
     for kind, rating in record.ratings.items():
         yield (

@@ -7,7 +7,7 @@ import typer
 from tiltyard import Client
 from tiltyard_cli.commands.connections import connect
 from tiltyard_cli.commands.options import Id, Json, Wait
-from tiltyard_cli.files.submissions import apply_changes, load_submission_fields
+from tiltyard_cli.files.submissions import apply_changes, changes_to, load_submission_fields, make_way_for_preset
 from tiltyard_cli.output import terminal
 from tiltyard_cli.output.progress import wait_until_deployed
 
@@ -16,8 +16,9 @@ PANEL = "Submit"
 
 Changes = Annotated[
     list[str] | None,
-    typer.Option("--set", metavar="NAME=VALUE", help="Set a field, as in temperature=0.8. Repeatable."),
+    typer.Option("--set", metavar="NAME=VALUE", help="As in temperature=0.8, or system_prompt=@FILE. Repeatable."),
 ]
+PresetName = Annotated[str | None, typer.Option(metavar="NAME", help="assistant: defaults for long answers.")]
 IdempotencyKey = Annotated[
     str | None,
     typer.Option(metavar="KEY", help="Commands with the same key make one submission; by default a random one."),
@@ -29,12 +30,15 @@ def submit(
     source: Annotated[str, typer.Argument(metavar="REPO|FOLDER|FILE", help="FILE is a submission in JSON or YAML.")],
     profile: Annotated[str | None, typer.Option(help="s0 (the default), q4, fp8 or none.")] = None,
     changes: Changes = None,
+    preset: PresetName = None,
     idempotency_key: IdempotencyKey = None,
     wait: Wait = False,
     as_json: Json = False,
 ) -> None:
     """Submit a model. A file may also hold a blend or a function."""
     fields = apply_changes(load_submission_fields(source), changes or [])
+    if preset:
+        fields["preset"] = preset
     if profile:
         fields["quantization_profile"] = profile
     with connect() as client:
@@ -45,6 +49,7 @@ def submit(
 def resubmit(
     submission_id: Id,
     changes: Changes = None,
+    preset: PresetName = None,
     replace: Annotated[
         bool, typer.Option("--replace", help="Deactivate the old one once the new is deployed.")
     ] = False,
@@ -53,17 +58,20 @@ def resubmit(
     as_json: Json = False,
 ) -> None:
     """Make a new submission from an old one, on the same commit unless you set `revision`."""
+    changes = list(changes or [])
+    if preset:
+        changes.append(f"preset={preset}")
     with connect() as client:
         old = client.record(submission_id)
-        fields = old.submission.model_dump(mode="json")
+        fields = make_way_for_preset(old.submission.model_dump(mode="json"), changes)
         if "model_repo" in fields:
-            same_repo = apply_changes(fields, changes or [])["model_repo"] == fields["model_repo"]
+            same_repo = apply_changes(fields, changes_to("model_repo", changes))["model_repo"] == fields["model_repo"]
             if not same_repo:
                 fields["revision"] = None
             elif old.commit:
                 fields["revision"] = old.commit
         replaces = old.submission_id if replace else None
-        fields = apply_changes(fields, changes or [])
+        fields = apply_changes(fields, changes)
         _report(client, client.submit(fields, replaces=replaces, idempotency_key=idempotency_key), wait, as_json)
 
 

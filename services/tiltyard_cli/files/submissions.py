@@ -1,6 +1,7 @@
 """Builds a submission from what was typed: a repository, a folder or a file, and `--set` changes."""
 
 import json
+import os
 from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
@@ -49,6 +50,20 @@ def apply_changes(fields: SubmissionFields, changes: Sequence[str]) -> Submissio
     return fields
 
 
+def changes_to(field: str, changes: Sequence[str]) -> list[str]:
+    """Pick out one field's changes. Applying the others twice would read a piped file twice."""
+    return [change for change in changes if _split_name(change.partition("=")[0]) == (None, field)]
+
+
+def make_way_for_preset(fields: SubmissionFields, changes: Sequence[str]) -> SubmissionFields:
+    """A record has every parameter. If the changes give it a preset, those at their defaults count as not stated."""
+    gains_preset = not fields.get("preset") and apply_changes({}, changes_to("preset", changes)).get("preset")
+    if not gains_preset or "generation_params" not in fields:
+        return fields
+    chosen = GenerationParams(**fields["generation_params"]).model_dump(exclude_defaults=True)
+    return fields | {"generation_params": chosen}
+
+
 def _split_name(name: str) -> tuple[str | None, str]:
     """Split a name into the section that the field is nested in, if there is one, and the field."""
     name = name.strip().lower().replace("-", "_")
@@ -64,6 +79,8 @@ def _split_name(name: str) -> tuple[str | None, str]:
 
 def _parse_value(field: str, text: str) -> Any:
     """Read a list, an object, a quoted string or null as JSON. Numbers stay text, which validation reads."""
+    if field == "system_prompt" and text != "null":
+        return _text_or_file(text)
     if field.endswith("_repo") and text != "null":
         return _resolve_folder(text, Path.cwd())
     try:
@@ -76,6 +93,22 @@ def _parse_value(field: str, text: str) -> Any:
     except ValueError:
         pass
     return text.replace("\\n", "\n") if field.endswith("_template") else text
+
+
+def _text_or_file(text: str) -> str:
+    """Read the file that `@PATH` names. Any other text is taken as it is, and `@@` begins one with a literal `@`."""
+    if text.startswith("@@") or not text.startswith("@"):
+        return text.removeprefix("@")
+    advice = "@PATH names a file: for a text that begins with @, write @@."
+    if text == "@":
+        raise PermanentError(f"No path follows the @. {advice}")
+    path = Path(os.path.expanduser(text[1:]))  # noqa: PTH111 (Path's own raises for an unknown user.)
+    if not os.path.exists(path):  # noqa: PTH110 (Path's own raises for a name that is too long.)
+        raise PermanentError(f"There is no file {str(path)[:200]}. {advice}")
+    content = read_text(path, max_bytes=MAX_FILE_BYTES)
+    if not content.strip():
+        raise PermanentError(f"{path} is empty. For no system prompt, write system_prompt=null.")
+    return content
 
 
 def _resolve_folder(repo: str, base: Path) -> str:

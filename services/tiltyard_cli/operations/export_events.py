@@ -29,7 +29,7 @@ async def export_events(bus: Bus, event_filter: EventFilter, write: Write) -> di
 
 async def tail_events(bus: Bus, event_filter: EventFilter, write: Write) -> None:
     """Write events as they arrive. This outlasts an outage, and ends only once the filter's `until` has passed."""
-    if event_filter.since or event_filter.submission_id or event_filter.until:
+    if event_filter.reaches_back:
         positions = await export_events(bus, event_filter, write)
     else:
         positions = {stream: await last_sequence(bus, stream) for stream in PERMANENT_STREAMS}

@@ -24,9 +24,9 @@ _VISIBLE_FIELDS: dict[type[BaseModel], str] = {
         latencies throughput_3p7s gpu_counts cpu profiled_on_serving_replica
         ratings ineligible_reason rank champion pinned
     """,
-    ModelSubmission: "model_repo model_name quantization_profile generation_params",
+    ModelSubmission: "model_repo model_name quantization_profile generation_params preset",
     BlendSubmission: "submissions model_name",
-    FunctionSubmission: "model model_name generation_params",
+    FunctionSubmission: "model model_name generation_params preset",
     GenerationParams: """
         temperature top_p min_p top_k presence_penalty frequency_penalty repetition_penalty
         stopping_words best_of max_input_tokens max_output_tokens

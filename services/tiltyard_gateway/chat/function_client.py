@@ -8,6 +8,7 @@ from tiltyard.chat import Reply, cut_at_stop
 from tiltyard.errors import TiltyardError
 from tiltyard.generation import GenerationParams
 from tiltyard.submissions import FunctionSubmission
+from tiltyard.system_prompts import with_system_prompt
 from tiltyard_auth.function_hosts import function_key, require_allowed
 from tiltyard_clients.openai_chat import request_chat_completion
 from tiltyard_gateway.chat.health.hang_detector import HangDetector
@@ -52,7 +53,7 @@ class FunctionClient:
             key = function_key(self._settings, function.url)
         except TiltyardError as error:
             raise FunctionDeclined(str(error)) from error
-        asking = self._ask(function.url, key, _request(function.model, params, task))
+        asking = self._ask(function.url, key, _request(function, params, task))
         if task.counts_for_health:
             # OPTIONS needs no key and starts no work.
             probe = Probe("OPTIONS", f"{function.url.rstrip('/')}/chat/completions")
@@ -75,10 +76,11 @@ class FunctionClient:
             raise ModelFailed(str(error)) from error
 
 
-def _request(model: str, params: GenerationParams, task: ChatTask) -> dict[str, Any]:
+def _request(function: FunctionSubmission, params: GenerationParams, task: ChatTask) -> dict[str, Any]:
     """A sampling parameter that nobody has set is left to the endpoint's own default."""
     given = {*params.model_dump(exclude_defaults=True), *task.overrides}
-    request = {"model": model, "messages": as_messages(task.conversation), "max_tokens": params.max_output_tokens}
+    messages = as_messages(with_system_prompt(task.conversation, function.system_prompt))
+    request = {"model": function.model, "messages": messages, "max_tokens": params.max_output_tokens}
     request |= params.model_dump(include=given & _SAMPLING)
     if task.seed is not None:
         request["seed"] = task.seed

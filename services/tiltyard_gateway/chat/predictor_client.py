@@ -41,6 +41,8 @@ class PredictorClient:
             generation_params=task.params(model.generation_params),
             formatter=model.formatter,
             reward_formatter=model.reward_formatter,
+            system_prompt=model.system_prompt,
+            share_context=model.preset is not None,
             seed=task.seed,
             background=task.background,
         )

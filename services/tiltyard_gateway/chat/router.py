@@ -40,6 +40,9 @@ class ChatRouter:
             reply = await self._reply_in_time(record, task)
         if task.live:
             self._sampler.offer(record, task.conversation, reply.model_output)
+        if record.system_prompt and not task.shows_system_prompt:
+            # All of it goes, since a template may have changed the text past finding.
+            reply = reply.model_copy(update={"model_input": ""})
         return reply.model_copy(update={"submission_id": reply.submission_id or record.submission_id})
 
     async def reply_as_champion(self, task: ChatTask) -> Reply:

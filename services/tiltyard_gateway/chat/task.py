@@ -26,6 +26,8 @@ class ChatTask:
     """Gets the id of the submission that answers, and its reply bit by bit."""
     trial: bool = False
     """It only tests whether a failing model has recovered, and nobody waits for the reply."""
+    shows_system_prompt: bool = False
+    """Without it, the reply of a submission that has a system prompt comes with no `model_input`."""
     created: float = field(default_factory=time.monotonic)
 
     @property

@@ -27,7 +27,8 @@ async def chat(
     background: Annotated[bool, Header(alias=BACKGROUND_HEADER, include_in_schema=False)] = False,
 ) -> Reply:
     """A deployed model answers, and so does an inactive one until its teardown. `champion` is the best that is up."""
-    task = gateway.chat_task(body)
+    # A developer reaches only their own submissions.
+    task = replace(gateway.chat_task(body), shows_system_prompt=caller.role in ("admin", "developer"))
     if caller.role == "worker":
         task = replace(task, timeout=timeout, replica=replica, background=background)
     return await cancel_on_disconnect(request, gateway.chat(submission_id, task, caller))

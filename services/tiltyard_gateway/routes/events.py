@@ -12,6 +12,7 @@ from tiltyard_bus.history import EventFilter, last_sequence, read_batches
 from tiltyard_bus.streams import LIFE_CYCLE, VOTES
 from tiltyard_gateway.dependencies import CurrentGateway, allowing
 from tiltyard_gateway.errors import Conflict, NotFound
+from tiltyard_gateway.routes.event_feed import feed
 
 router = APIRouter(prefix="/events", tags=["events"], dependencies=[allowing("admin")])
 
@@ -48,6 +49,9 @@ async def events(
     elif start:
         older = start + 1
     return EventPage(events=[as_event(message) for message in reversed(found[-PAGE:])], older=older)
+
+
+router.add_api_route("/feed", feed)
 
 
 @router.get("/dead")

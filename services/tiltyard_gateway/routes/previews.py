@@ -10,7 +10,8 @@ from pydantic import BaseModel, Field, ValidationError
 from tiltyard.chat import Conversation, Message
 from tiltyard.errors import PermanentError, TiltyardError, one_line
 from tiltyard.generation import Formatter
-from tiltyard.submissions import BlendSubmission, FunctionSubmission, ModelSubmission, Submission
+from tiltyard.submissions import BlendSubmission, FunctionSubmission, ModelSubmission, Submission, with_preset_resolved
+from tiltyard.system_prompts import with_system_prompt
 from tiltyard.validation import Input, describe_invalid, validate
 from tiltyard_auth.function_hosts import require_allowed
 from tiltyard_auth.repository_access import require_readable
@@ -21,6 +22,7 @@ from tiltyard_gateway.errors import TooLarge
 from tiltyard_gateway.routes.json_body import JsonRoute
 from tiltyard_modeling.errors import PromptTooLong
 from tiltyard_modeling.formatters import with_formatter
+from tiltyard_modeling.system_prompt_room import require_room_for_system_prompt
 from tiltyard_protocols.preview import SECONDS, SUBJECT, PreviewQuery
 from tiltyard_settings import Settings
 
@@ -58,7 +60,7 @@ async def preview(body: PreviewRequest, gateway: CurrentGateway, caller: Develop
     """A submission's errors are the answer here, so they come with status 200."""
     gateway.check_history(body.conversation)
     try:
-        submission = _KINDS[body.kind].model_validate(body.submission)
+        submission = with_preset_resolved(_KINDS[body.kind].model_validate(body.submission), gateway.settings)
         errors = _admission_errors(submission, caller, gateway.settings)
     except ValidationError as invalid:
         errors = {_path(error["loc"]): describe_invalid([{**error, "loc": ()}]) for error in invalid.errors()}
@@ -77,8 +79,12 @@ def _path(location: tuple[int | str, ...]) -> str:
 
 
 def _by_formatter(body: PreviewRequest) -> str | None:
+    """The form may be half filled in, so this reads only the fields that it needs."""
+    conversation = body.conversation
+    if isinstance(system_prompt := body.submission.get("system_prompt"), str):
+        conversation = with_system_prompt(conversation, system_prompt.strip())
     try:
-        return with_formatter(body.conversation, validate(Formatter, body.submission.get("formatter")))
+        return with_formatter(conversation, validate(Formatter, body.submission.get("formatter")))
     except PromptTooLong as error:
         raise TooLarge(str(error)) from error
     except PermanentError:
@@ -91,6 +97,7 @@ def _admission_errors(submission: Submission, caller: Caller, settings: Settings
         checks["url"] = partial(require_allowed, settings, submission.url)
     if not isinstance(submission, BlendSubmission):
         checks["generation_params"] = partial(settings.check_ceilings, submission.generation_params)
+        checks["system_prompt"] = partial(require_room_for_system_prompt, submission)
     for name in ("model_repo", "reward_repo"):
         if repo := getattr(submission, name, None):
             checks[name] = partial(require_readable, repo, caller.access, settings)

@@ -3,13 +3,15 @@
 from tiltyard.errors import PermanentError
 from tiltyard.events import SubmissionRequested
 from tiltyard.records import Record, Status
-from tiltyard.submissions import BlendSubmission, FunctionSubmission, Submission
+from tiltyard.submissions import BlendSubmission, FunctionSubmission, Submission, with_preset_resolved
 from tiltyard_auth.function_hosts import require_allowed
-from tiltyard_manager.rules import ratings, statuses
+from tiltyard_manager.rules import ratings, statuses, system_prompts
 from tiltyard_manager.rules.step import Step
+from tiltyard_modeling.system_prompt_room import require_room_for_system_prompt
 
 
 def admit(step: Step, request: SubmissionRequested, submission_id: str) -> None:
+    request = request.model_copy(update={"submission": with_preset_resolved(request.submission, step.settings)})
     require_deployable(step, request.submission, by_developer=request.access is not None)
     require_within_max_live(step, request.submission, request.developer_uid, request.max_live, request.replaces)
     if request.replaces:
@@ -27,6 +29,7 @@ def admit(step: Step, request: SubmissionRequested, submission_id: str) -> None:
     ratings.update_eligibility(step, record)
     source = record.model_repo or f"the {record.submission_type}"
     step.log(record, f"Accepted {source} as {submission_id}.")
+    system_prompts.warn_if_long(step, record)
     statuses.start_run(step, record, request.request_id)
 
 
@@ -75,6 +78,7 @@ def require_deployable(step: Step, submission: Submission, *, by_developer: bool
                 raise PermanentError(f"A blend's members must be serving, and {member.submission_id} is not. {fix}.")
         return
     step.settings.check_ceilings(submission.generation_params)
+    require_room_for_system_prompt(submission)
     if isinstance(submission, FunctionSubmission):
         require_allowed(step.settings, submission.url)
 

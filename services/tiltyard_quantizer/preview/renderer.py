@@ -16,6 +16,7 @@ class PromptRenderer:
         self._context_length = context_length(load_config(folder))
 
     def preview(self, conversation: Conversation, submission: ModelSubmission) -> dict[str, Any]:
-        limit = prompt_limit(submission.generation_params, self._context_length)
-        prompt = build_prompt(self._encoder, conversation, submission.formatter, limit)
+        share_context = submission.preset is not None
+        limit = prompt_limit(submission.generation_params, self._context_length, share_context=share_context)
+        prompt = build_prompt(self._encoder, conversation, submission.formatter, limit, submission.system_prompt)
         return {"prompt": prompt.text, "tokens": len(prompt.ids)}

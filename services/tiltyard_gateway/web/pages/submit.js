@@ -5,6 +5,8 @@ import { PRESETS } from "./presets.js";
 const TEMPLATES = Object.keys(PRESETS.ChatML);
 const KINDS = { submit: "A model", submit_blend: "A blend of deployed models", submit_function: "An outside endpoint" };
 const PROFILES = { s0: "s0: 8 bits", q4: "q4: 4 bits", fp8: "fp8: 8-bit floats", none: "none" };
+const DEFAULTS = { "": "Short replies, which end at the first line break", assistant: "assistant: long answers" };
+const ASSISTANT = { stopping_words: "[]", best_of: "1", max_input_tokens: "The ceiling", max_output_tokens: "The ceiling" };
 
 const json = (text) => { try { return JSON.parse(text); } catch { return text; } };
 const READERS = { submissions: (text) => text.split(/[\s,]+/).filter(Boolean), "generation_params.stopping_words": json };
@@ -72,8 +74,11 @@ export default async function submit(main) {
         input("model_name", "Name", "By default its id"),
         old && field(`The old one, ${from}`, replace),
       ),
-      only("submit submit_function", card("Generation", h("div", { class: "fields" },
-        Object.entries(defaults).map(([name, schema]) => input(`generation_params.${name}`, name, JSON.stringify(schema.default)))))),
+      only("submit submit_function", card("Generation",
+        field("System prompt", h("textarea", { name: "system_prompt", rows: 4 }), "It goes before each chat's own persona."),
+        field("Defaults", select(DEFAULTS, { name: "preset" })),
+        h("div", { class: "fields" }, Object.keys(defaults).map((name) => input(`generation_params.${name}`, name))),
+      )),
     ),
     only("submit", card("Formatter", field("Preset", preset), templates), card("The prompt for a sample chat", prompt, note, exact)),
     h("div", { class: "across" }, alert, h("button", { class: "primary" }, "Submit")),
@@ -94,7 +99,18 @@ export default async function submit(main) {
     return !Object.keys(answer.errors).length;
   }
 
+  /** An old submission's form has every parameter filled in, so choosing a preset clears those that nobody chose. */
+  function showDefaults(chosenNow) {
+    const ofPreset = form.elements.preset.value ? ASSISTANT : {};
+    for (const [name, schema] of Object.entries(defaults)) {
+      const [control, usual] = [form.elements[`generation_params.${name}`], JSON.stringify(schema.default)];
+      control.placeholder = ofPreset[name] ?? usual;
+      if (old && chosenNow && name in ofPreset && control.value === usual) control.value = "";
+    }
+  }
+
   function changed(event) {
+    showDefaults(event?.target.name === "preset");
     if (event?.target === preset) write(form, PRESETS[preset.value] ?? (form.elements["formatter.bot_template"].value ? {} : PRESETS["Plain lines"]), "formatter.");
     else if (event?.target.name?.endsWith("_template")) preset.value = "own";
     // The old submission's commit is not another repository's.
