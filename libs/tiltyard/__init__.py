@@ -8,6 +8,7 @@ from tiltyard.generation import Formatter, GenerationParams
 from tiltyard.ratings import Rating
 from tiltyard.records import Action, LogEntry, Record, Stage, Status
 from tiltyard.submissions import BlendSubmission, FunctionSubmission, ModelSubmission
+from tiltyard.upload_transfer import UploadedFolder, UploadProgress
 
 __all__ = [
     "Action",
@@ -28,4 +29,6 @@ __all__ = [
     "Stage",
     "Status",
     "TiltyardError",
+    "UploadProgress",
+    "UploadedFolder",
 ]

@@ -6,6 +6,7 @@ import uuid
 from collections.abc import Iterator, Mapping, Sequence
 from datetime import datetime
 from functools import partial
+from pathlib import Path
 from typing import Any, Literal, Self
 from urllib.parse import quote
 
@@ -21,7 +22,9 @@ from tiltyard.ratings import VoteKind
 from tiltyard.records import Action, LogEntry, Record, Status
 from tiltyard.safety import Example
 from tiltyard.submissions import BlendSubmission, FunctionSubmission, ModelSubmission, Submission, kind_of
-from tiltyard.validation import validate
+from tiltyard.upload_transfer import FolderTransfer, OnProgress, UploadedFolder, with_upload
+from tiltyard.uploads import UploadUsage
+from tiltyard.validation import UPLOAD_ID, validate
 
 _SUBMIT_ROUTES = {
     ModelSubmission: "/models/submit",
@@ -61,14 +64,33 @@ class Client:
         *,
         replaces: str | None = None,
         idempotency_key: str | None = None,
+        upload: bool = False,
     ) -> str:
-        """Submit a model, a blend or a function, and return its id. Once it is deployed, `replaces` is deactivated."""
+        """Submit a model, a blend or a function, and return its id. Once it is deployed, `replaces` is deactivated.
+
+        With `upload`, `model_repo` is a folder on this machine, which is sent first.
+        """
+        if upload:
+            submission = with_upload(dict(submission), self.upload)
         if isinstance(submission, Mapping):
             submission = validate(kind_of(submission), submission)
         path = _SUBMIT_ROUTES[type(submission)]
         body = submission.model_dump(mode="json")
         params = {"replaces": replaces} if replaces else {}
         return str(self._post_once(path, idempotency_key, json=body, params=params)["submission_id"])
+
+    def upload(self, folder: str | Path, *, on_progress: OnProgress | None = None) -> UploadedFolder:
+        """Send the files that a model or an adapter needs. The result's `fields` go into a submission."""
+        return FolderTransfer(Path(folder), self._send, self._retry_for, on_progress).run()
+
+    def uploads(self) -> UploadUsage:
+        return UploadUsage.model_validate(self._send("GET", "/uploads"))
+
+    def remove_upload(self, upload_id: str) -> UploadUsage:
+        """Free the quota that an upload takes, and return what is left. A live submission's upload stays."""
+        if not re.fullmatch(UPLOAD_ID, upload_id):
+            raise TiltyardError(f"{upload_id[:80]!r} is not an upload's id. `tiltyard uploads list` shows the ids.")
+        return UploadUsage.model_validate(self._send("DELETE", f"/uploads/{upload_id}"))
 
     def statuses(self) -> dict[str, Status]:
         return {name: Status(status) for name, status in self._send("GET", "/models/").items()}

@@ -5,7 +5,7 @@ from typing import Annotated, Any, Literal
 
 from pydantic import BaseModel, Field, field_validator
 
-from tiltyard.validation import Input
+from tiltyard.validation import Input, sparse
 
 KeyRole = Literal["admin", "developer", "app"]
 KeyName = Annotated[str, Field(pattern=r"^\w[\w.@+-]{0,63}$")]
@@ -30,6 +30,9 @@ class KeyRequest(Input):
         default=None, max_length=MAX_NAMESPACES, description="The hub's users and organizations it may read"
     )
     one_voter: bool = Field(default=False, description="All its owner's votes count as one voter's, whatever they name")
+    upload_quota_gb: float | None = sparse(
+        default=None, ge=0, le=1e6, description="Most that its owner's uploads may take; by default the operator's"
+    )
 
     @field_validator("name", "owner")
     @classmethod
@@ -52,6 +55,7 @@ class Key(BaseModel, frozen=True):
     requests_per_minute: int | None = None
     namespaces: list[str] | None = None
     one_voter: bool = False
+    upload_quota_gb: float | None = sparse(default=None)
     created: datetime
     revoked: datetime | None = None
 

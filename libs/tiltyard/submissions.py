@@ -2,7 +2,7 @@
 
 import re
 from collections.abc import Mapping
-from typing import Annotated, Any, Literal
+from typing import Annotated, Any, Literal, Self
 from urllib.parse import unquote
 
 import httpx
@@ -20,6 +20,7 @@ from pydantic import (
 from tiltyard.generation import Formatter, GenerationParams
 from tiltyard.presets import Ceilings, Preset, assistant_params
 from tiltyard.system_prompts import SystemPrompt, shows_system_prompt
+from tiltyard.uploads import LABEL_PREFIX, UploadId, is_label
 from tiltyard.validation import ID, ONE_LINE, Input, sparse
 
 LONGEST_URL = 1024
@@ -66,9 +67,10 @@ def _dump_stated_params(  # type: ignore[no-untyped-def]
 
 
 class ModelSubmission(Input):
-    """A model from the hub, or from a folder on the server."""
+    """A model from the hub, from a folder on the server, or from an upload."""
 
     model_repo: Repository
+    upload: UploadId | None = sparse(default=None, description="With it, `model_repo` is only a label: /uploads/NAME")
     revision: Name | None = None
     model_name: Name | None = None
     quantization_profile: Profile = "s0"
@@ -97,6 +99,15 @@ class ModelSubmission(Input):
             if url and url["revision"] not in (None, "main"):
                 return value | {"revision": unquote(url["revision"])}
         return value
+
+    @model_validator(mode="after")
+    def _require_label_for_upload(self) -> Self:
+        """An upload must not pass for a repository on the leaderboard."""
+        if self.upload and not is_label(self.model_repo):
+            raise ValueError(f"model_repo: should be a label, as in {LABEL_PREFIX}my-model, since `upload` is set")
+        if self.upload and self.revision:
+            raise ValueError("revision: an upload has no revisions. Leave it out")
+        return self
 
     @field_validator("generation_params", "quantization_profile", mode="before")
     @classmethod

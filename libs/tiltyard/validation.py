@@ -18,6 +18,8 @@ LENIENT = {"ignore_unknown": True}
 ONE_LINE = r"^[^\x00-\x1f\x7f]+$"
 ID = r"^[a-z0-9_-]{1,64}$"
 ARENA_NAME = r"^[a-z0-9][a-z0-9_-]{0,39}$"
+UPLOAD_ID = r"^[0-9a-f]{32}$"
+SHA256 = r"^[0-9a-f]{64}$"
 _MAX_REPORTED = 5
 _MAX_CHOICES = 16
 _MAX_QUOTED_LENGTH = 80
@@ -26,6 +28,8 @@ _PATTERN_MESSAGES = {
     ONE_LINE: "should be one line, without tabs or control characters",
     ID: "should be a submission id, as `tiltyard list` shows it",
     ARENA_NAME: "should be an arena's name: up to 40 lower-case letters, digits, dashes and underscores",
+    UPLOAD_ID: "should be an upload's id, as `tiltyard uploads list` shows it",
+    SHA256: "should be 64 hexadecimal digits, in lower case",
 }
 
 

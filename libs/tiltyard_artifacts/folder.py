@@ -5,8 +5,8 @@ import os
 import shutil
 import time
 import uuid
-from collections.abc import Callable
-from contextlib import suppress
+from collections.abc import AsyncIterable, Callable, Iterator
+from contextlib import contextmanager, suppress
 from pathlib import Path
 
 from tiltyard.errors import TransientError
@@ -21,6 +21,7 @@ It is a little less than it takes, by default, for a dead worker's job to be han
 class FolderBackend:
     def __init__(self, root: Path) -> None:
         self.location = str(root)
+        self.local_root: Path | None = root
         self._root = root
 
     async def put_file(self, name: str, source: Path) -> None:
@@ -28,6 +29,30 @@ class FolderBackend:
 
     async def put_bytes(self, name: str, content: bytes) -> None:
         await asyncio.to_thread(self._write_atomically, name, lambda path: path.write_bytes(content))
+
+    async def put_stream(self, name: str, chunks: AsyncIterable[bytes], size: int) -> None:
+        try:
+            with self._temporary_file_for(name) as temporary:
+                with temporary.open("wb") as stream:
+                    async for chunk in chunks:
+                        await asyncio.to_thread(stream.write, chunk)
+                await asyncio.to_thread(_sync, temporary)
+        finally:
+            with suppress(OSError):  # It is empty only after a failure.
+                (self._root / name).parent.rmdir()
+
+    async def size_of(self, name: str) -> int | None:
+        try:
+            return (self._root / name).stat().st_size
+        except FileNotFoundError:
+            return None
+
+    async def get_range(self, name: str, start: int, length: int) -> bytes:
+        try:
+            with (self._root / name).open("rb") as stream:
+                return await asyncio.to_thread(os.pread, stream.fileno(), length, start)
+        except OSError as error:
+            raise TransientError(f"Cannot read {name} from {self._root}: {error.strerror}") from error
 
     async def get_bytes(self, name: str) -> bytes | None:
         try:
@@ -46,20 +71,31 @@ class FolderBackend:
             await asyncio.to_thread(shutil.rmtree, self._root / folder)
 
     def _write_atomically(self, name: str, write: Callable[[Path], object]) -> None:
+        with self._temporary_file_for(name) as temporary:
+            write(temporary)
+            _sync(temporary)
+
+    @contextmanager
+    def _temporary_file_for(self, name: str) -> Iterator[Path]:
+        """Yield a path to write to. The file takes the object's name if the block succeeds, and is removed if not."""
         target = self._root / name
         temporary = target.with_name(f".{uuid.uuid4().hex}.part")
         try:
             _remove_abandoned_files(target.parent)
             target.parent.mkdir(parents=True, exist_ok=True)
             try:
-                write(temporary)
-                with temporary.open("rb") as stream:
-                    os.fsync(stream.fileno())  # After a power cut, a manifest must not describe empty files.
+                yield temporary
                 temporary.replace(target)
             finally:
                 temporary.unlink(missing_ok=True)
         except OSError as error:
             raise TransientError(f"Cannot write {name} to {self._root}: {error.strerror}") from error
+
+
+def _sync(path: Path) -> None:
+    """After a power cut, a manifest must not describe empty files."""
+    with path.open("rb") as stream:
+        os.fsync(stream.fileno())
 
 
 def _remove_abandoned_files(folder: Path) -> None:

@@ -1,6 +1,7 @@
 """The artifact store's back end for S3. This is the only module that knows aioboto3."""
 
-from collections.abc import AsyncIterator, Iterator
+import math
+from collections.abc import AsyncIterable, AsyncIterator, Iterator
 from contextlib import asynccontextmanager, contextmanager, suppress
 from pathlib import Path
 from typing import Any
@@ -15,9 +16,11 @@ from botocore.exceptions import BotoCoreError, ClientError, NoCredentialsError
 from tiltyard.errors import PermanentError, TransientError, one_line
 
 PART_BYTES = 16 * 2**20
+MAX_PARTS = 10_000
 _TRANSFER = TransferConfig(
     multipart_threshold=PART_BYTES, multipart_chunksize=PART_BYTES, max_concurrency=4, max_io_queue=4
 )
+_FAILURES = (ClientError, BotoCoreError, aiohttp.ClientError, OSError)
 _REFUSAL_CODES = {"403", "AccessDenied", "InvalidAccessKeyId", "SignatureDoesNotMatch", "InvalidBucketName"}
 
 
@@ -31,9 +34,24 @@ def _is_refusal(error: Exception) -> bool:
     return isinstance(error, NoCredentialsError)
 
 
+async def _in_parts(chunks: AsyncIterable[bytes], part_size: int) -> AsyncIterator[bytearray]:
+    """All parts but the last have the same size, which some stores require."""
+    part = bytearray()
+    async for chunk in chunks:
+        part += chunk
+        while len(part) >= part_size:
+            rest = part[part_size:]
+            del part[part_size:]
+            yield part
+            part = rest
+    if part:
+        yield part
+
+
 class S3Backend:
     def __init__(self, client: Any, url: str) -> None:
         self.location = url
+        self.local_root: Path | None = None
         self._client = client
         self._bucket = urlsplit(url).netloc
         self._prefix = f"{urlsplit(url).path.strip('/')}/".lstrip("/")
@@ -48,6 +66,47 @@ class S3Backend:
         with self._translate_errors():
             await self._ensure_bucket()
             await self._client.put_object(Bucket=self._bucket, Key=self._prefix + name, Body=content)
+
+    async def put_stream(self, name: str, chunks: AsyncIterable[bytes], size: int) -> None:
+        """aioboto3's `upload_fileobj` would leave its parts if it were cancelled, and hang once the store is down."""
+        if size <= PART_BYTES:
+            await self.put_bytes(name, b"".join([chunk async for chunk in chunks]))
+            return
+        parts = _in_parts(chunks, max(PART_BYTES, math.ceil(size / MAX_PARTS)))
+        target = {"Bucket": self._bucket, "Key": self._prefix + name}
+        with self._translate_errors():
+            await self._ensure_bucket()
+            target["UploadId"] = (await self._client.create_multipart_upload(**target))["UploadId"]
+            try:
+                await self._put_parts(target, parts)
+            except BaseException:
+                with suppress(*_FAILURES):  # The first error is the one to report, and `delete_all` aborts it too.
+                    await self._client.abort_multipart_upload(**target)
+                raise
+
+    async def _put_parts(self, target: dict[str, str], parts: AsyncIterable[bytearray]) -> None:
+        receipts: list[dict[str, object]] = []
+        async for part in parts:
+            number = len(receipts) + 1
+            response = await self._client.upload_part(**target, PartNumber=number, Body=part)
+            receipts.append({"PartNumber": number, "ETag": response["ETag"]})
+        await self._client.complete_multipart_upload(**target, MultipartUpload={"Parts": receipts})
+
+    async def size_of(self, name: str) -> int | None:
+        with self._translate_errors():
+            try:
+                response = await self._client.head_object(Bucket=self._bucket, Key=self._prefix + name)
+            except ClientError as error:
+                if _error_code(error) in {"404", "NoSuchKey", "NoSuchBucket"}:
+                    return None
+                raise
+            return int(response["ContentLength"])
+
+    async def get_range(self, name: str, start: int, length: int) -> bytes:
+        byte_range = f"bytes={start}-{start + length - 1}"
+        with self._translate_errors():
+            response = await self._client.get_object(Bucket=self._bucket, Key=self._prefix + name, Range=byte_range)
+            return bytes(await response["Body"].read())
 
     async def get_bytes(self, name: str) -> bytes | None:
         with self._translate_errors():
@@ -121,7 +180,7 @@ class S3Backend:
     def _translate_errors(self) -> Iterator[None]:
         try:
             yield
-        except (ClientError, BotoCoreError, aiohttp.ClientError, OSError) as error:
+        except _FAILURES as error:
             if _is_refusal(error):
                 raise PermanentError(
                     f"{self.location} refuses Tiltyard ({one_line(error)}). "

@@ -2,7 +2,7 @@
 
 import asyncio
 import hashlib
-from collections.abc import AsyncIterator
+from collections.abc import AsyncIterable, AsyncIterator
 from contextlib import asynccontextmanager
 from pathlib import Path
 from typing import Annotated, Protocol
@@ -22,12 +22,22 @@ class Backend(Protocol):
     """What the store needs of a folder or a bucket. An object appears whole or not at all."""
 
     location: str
+    local_root: Path | None
+    """The folder that holds the objects, if they are on this machine."""
 
     async def put_file(self, name: str, source: Path) -> None: ...
 
     async def put_bytes(self, name: str, content: bytes) -> None: ...
 
+    async def put_stream(self, name: str, chunks: AsyncIterable[bytes], size: int) -> None:
+        """Store `size` bytes without holding them in memory. If `chunks` raises, even at its end, nothing is left."""
+
+    async def size_of(self, name: str) -> int | None: ...
+
     async def get_bytes(self, name: str) -> bytes | None: ...
+
+    async def get_range(self, name: str, start: int, length: int) -> bytes:
+        """The range must lie within the object, and not be empty."""
 
     async def get_file(self, name: str, download_path: Path) -> Path:
         """Return the object's own local path if it has one, or else download it. The file may be missing."""
@@ -51,7 +61,7 @@ class Manifest(BaseModel, frozen=True):
         return sum(file.size for file in self.files.values())
 
 
-def _checksum_of(path: Path) -> FileChecksum:
+def checksum_of(path: Path) -> FileChecksum:
     with path.open("rb") as stream:
         return FileChecksum(size=path.stat().st_size, sha256=hashlib.file_digest(stream, "sha256").hexdigest())
 
@@ -69,7 +79,7 @@ class Artifacts:
     async def store(self, key: str, folder: Path) -> Manifest:
         files = {}
         for path in sorted(folder.iterdir()):
-            files[path.name] = await asyncio.to_thread(_checksum_of, path)
+            files[path.name] = await asyncio.to_thread(checksum_of, path)
             await self.backend.put_file(f"{key}/{path.name}", path)
         manifest = Manifest(files=files)
         await self.backend.put_bytes(f"{key}/{MANIFEST}", manifest.model_dump_json(indent=2).encode())
@@ -89,7 +99,7 @@ class Artifacts:
     async def _fetch_file(self, key: str, name: str, expected: FileChecksum, download_path: Path) -> Path:
         for _ in range(_FETCH_ATTEMPTS):
             path = await self.backend.get_file(f"{key}/{name}", download_path)
-            if path.exists() and await asyncio.to_thread(_checksum_of, path) == expected:
+            if path.exists() and await asyncio.to_thread(checksum_of, path) == expected:
                 return path
         await self.backend.delete(f"{key}/{MANIFEST}")  # Or every later submission would reuse it.
         raise PermanentError(f"{name} of the artifact {key} does not match its checksum. Redeploy to build it again.")

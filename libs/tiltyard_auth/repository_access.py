@@ -6,7 +6,7 @@ from pathlib import Path
 
 from tiltyard.errors import PermanentError
 from tiltyard.keys import Access
-from tiltyard.submissions import is_folder
+from tiltyard.submissions import ModelSubmission, is_folder
 from tiltyard_settings.model import Settings
 
 
@@ -21,6 +21,18 @@ def require_readable(repo: str, access: Access | None, settings: Settings) -> No
         if not slash or namespace not in map(str.lower, access.namespaces):
             allowed = ", ".join(f"{name}/*" for name in access.namespaces) or "none"
             raise PermanentError(f"This key may not read {repo}. Its repositories are: {allowed}.")
+
+
+def require_readable_model(submission: ModelSubmission, access: Access | None, settings: Settings) -> None:
+    """An upload's `model_repo` is a label, so there is nothing to check. The gateway checks whose upload it is."""
+    if submission.upload:
+        return
+    try:
+        require_readable(submission.model_repo, access, settings)
+    except PermanentError as error:
+        if is_folder(submission.model_repo):
+            raise PermanentError(f"{error} To send a folder from your own machine, add --upload.") from error
+        raise
 
 
 def _require_allowed_folder(folder: Path, settings: Settings) -> None:

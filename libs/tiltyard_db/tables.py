@@ -152,6 +152,32 @@ api_keys = Table(
 )
 sessions = _tokens("sessions")
 sign_in_tickets = _tokens("sign_in_tickets")
+uploads = Table(
+    "uploads",
+    metadata,
+    Column("upload_id", Text, primary_key=True),
+    Column("owner", Text, nullable=False, index=True),
+    Column("last_used", UtcDateTime, nullable=False),
+)
+upload_entries = Table(
+    "upload_entries",
+    metadata,
+    Column("upload_id", Text, primary_key=True),
+    Column("name", Text, primary_key=True),
+    Column("file_id", Text, nullable=False, index=True),
+    Column("sha256", Text, nullable=False),
+    Column("size", BigInteger, nullable=False),
+)
+# The room that is reserved for a file, which an owner's uploads share. `holder` is writing or removing it.
+upload_files = Table(
+    "upload_files",
+    metadata,
+    Column("file_id", Text, primary_key=True),
+    Column("owner", Text, nullable=False, index=True),
+    Column("size", BigInteger, nullable=False),
+    Column("holder", Text),
+    Column("held_until", UtcDateTime),
+)
 gateway_outbox = _outbox("gateway_outbox")
 
 # The rater's. A pair is two runs, in the order of their ids.

@@ -2,40 +2,24 @@
 
 from collections.abc import AsyncIterator, Awaitable, Callable
 from contextlib import asynccontextmanager
-from fnmatch import fnmatchcase
 from pathlib import Path
 from typing import Any
 
 import anyio.to_thread
 
 from tiltyard.errors import PermanentError
+from tiltyard.file_names import INDEX_SUFFIX, is_small_file, weights_entry
 from tiltyard_hub.cache import require_disk, trim_cache
 from tiltyard_hub.config_limits import require_modest_counts
 from tiltyard_hub.snapshots import Snapshot, open_snapshot
 from tiltyard_settings import Settings
 
-CONFIG_FILES = ("config.json", "generation_config.json")
-_SMALL_FILES = (
-    *CONFIG_FILES,
-    "preprocessor_config.json",
-    "processor_config.json",
-    "tokenizer.json",
-    "tokenizer_config.json",
-    "special_tokens_map.json",
-    "added_tokens.json",
-    "chat_template.*",
-    "vocab.*",
-    "merges.txt",
-    "tekken.json",
-    "*.model",
-)
-_WEIGHT_FILES = ("model.safetensors", "pytorch_model.bin")
 MAX_SMALL_FILES_BYTES = 500 * 10**6
 
 
 def small_files(snapshot: Snapshot) -> list[str]:
     """List the files of the configuration and the tokenizer."""
-    names = [name for name in snapshot.files if any(fnmatchcase(name, pattern) for pattern in _SMALL_FILES)]
+    names = [name for name in snapshot.files if is_small_file(name)]
     if sum(snapshot.files[name].size for name in names) > MAX_SMALL_FILES_BYTES:
         raise PermanentError(
             f"The configuration and tokenizer files of {snapshot.repo} are over {MAX_SMALL_FILES_BYTES // 10**6} MB "
@@ -60,17 +44,13 @@ def require_size(repo: str, size: int, settings: Settings) -> None:
 
 
 def has_weights(snapshot: Snapshot) -> bool:
-    return any(name in snapshot.files or f"{name}.index.json" in snapshot.files for name in _WEIGHT_FILES)
+    return weights_entry(snapshot.files) is not None
 
 
 async def weight_files(snapshot: Snapshot) -> list[str]:
     """List the files that transformers would load, in its order of preference."""
-    for file_name in _WEIGHT_FILES:
-        if file_name in snapshot.files:
-            return [file_name]
-        index = f"{file_name}.index.json"
-        if index in snapshot.files:
-            return await _shards_in_index(snapshot, index)
+    if entry := weights_entry(snapshot.files):
+        return await _shards_in_index(snapshot, entry) if entry.endswith(INDEX_SUFFIX) else [entry]
     if any(name.lower().endswith(".gguf") for name in snapshot.files):
         raise PermanentError(f"{snapshot.repo} has only GGUF files. Submit the 16-bit model that they were made from.")
     raise PermanentError(

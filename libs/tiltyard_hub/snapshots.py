@@ -13,6 +13,7 @@ import huggingface_hub
 from pydantic import TypeAdapter
 
 from tiltyard.errors import PermanentError
+from tiltyard.file_names import MAX_INDEX_BYTES, is_weight_file
 from tiltyard.json_limits import has_more_values_than, require_shallow
 from tiltyard.submissions import is_folder
 from tiltyard.validation import parse_json
@@ -24,8 +25,6 @@ from tiltyard_settings import Settings
 
 MAX_SMALL_FILE_BYTES = 200 * 10**6
 MAX_CONFIG_BYTES = 16 * 10**6
-MAX_INDEX_BYTES = 64 * 10**6
-"""An index names every tensor, and a large mixture of experts has 200,000."""
 MAX_JSON_VALUES = 1_000_000
 _FILES_JSON = TypeAdapter(dict[str, RepoFile])
 
@@ -48,7 +47,7 @@ class Snapshot:
 
     async def fetch(self, name: str) -> Path:
         path = self.folder / name
-        if self.files[name].size > MAX_SMALL_FILE_BYTES and not name.endswith((".safetensors", ".bin")):
+        if self.files[name].size > MAX_SMALL_FILE_BYTES and not is_weight_file(name):
             raise PermanentError(
                 f"{name} of {self.repo} is over {MAX_SMALL_FILE_BYTES // 10**6} MB, which only weights may be."
             )

@@ -78,6 +78,8 @@ class Settings(BaseSettings):
     challenger_timeout: float = _setting(3600.0, "Seconds before a challenger yields to a waiting submission", ge=0)
     allowed_folders: str | None = _setting(None, "Comma-separated folders from which developers may submit")
     max_repo_gb: PositiveFloat = _setting(300.0, "The ceiling of the files that are read from one repository")
+    upload_quota_gb: float = _setting(50.0, "What an owner's uploads may take, unless the key says", ge=0, le=1e6)
+    upload_retention: PositiveFloat = _setting(86_400.0, "Seconds that an upload is kept after its last use", le=1e9)
     max_history: PositiveInt = _setting(4096, "The ceiling of the messages in a chat")
     chat_retention: float | None = _setting(None, "Seconds that battles' text is kept; by default for ever", ge=0)
     hub_timeout: PositiveFloat = _setting(30.0, "Seconds of silence from the hub before a download is retried")

@@ -16,6 +16,7 @@ from tiltyard_cli.commands import (
     sign_in,
     submissions,
     submit,
+    uploads,
 )
 
 app = typer.Typer(
@@ -26,6 +27,7 @@ app = typer.Typer(
 )
 for commands in (server, sign_in, submit, quantize, submissions, chat, actions, arena, safety, maintenance):
     app.add_typer(commands.app)
+app.add_typer(uploads.app, name="uploads", no_args_is_help=True, rich_help_panel=submit.PANEL)
 app.add_typer(events.app, name="events", no_args_is_help=True, rich_help_panel=maintenance.PANEL)
 app.add_typer(keys.app, name="keys", no_args_is_help=True, rich_help_panel=maintenance.PANEL)
 app.add_typer(maintenance.votes, name="votes", no_args_is_help=True, rich_help_panel=maintenance.PANEL)

@@ -19,6 +19,7 @@ from tiltyard_gateway.chat.task import ChatTask
 from tiltyard_gateway.errors import Conflict, Forbidden, NotFound, TooLarge
 from tiltyard_gateway.submissions.live_models import LiveModelCache
 from tiltyard_gateway.submissions.manager_client import ManagerClient
+from tiltyard_gateway.uploads.store import UploadStore
 from tiltyard_settings import Settings
 
 CHAMPION = "champion"
@@ -32,6 +33,7 @@ class Gateway:
     bus: Bus
     database: Database
     artifacts: Artifacts
+    uploads: UploadStore
     keys: KeyStore
     rate_limiter: RateLimiter
     manager: ManagerClient

@@ -31,6 +31,7 @@ from tiltyard_gateway.chat.safety_sampler import SafetySampler
 from tiltyard_gateway.gateway import Gateway
 from tiltyard_gateway.submissions.live_models import LiveModelCache
 from tiltyard_gateway.submissions.manager_client import ManagerClient
+from tiltyard_gateway.uploads.store import UploadStore
 from tiltyard_protocols.service_registry import open_services
 from tiltyard_service import Context
 from tiltyard_service.http_server import serve
@@ -62,12 +63,14 @@ async def run(context: Context, listener: socket.socket) -> None:
         predictors = PredictorClient(inside, services, addresses, settings.liveness_timeout)
         functions = FunctionClient(outside, settings)
         health = HealthTracker()
+        uploads = UploadStore(database, artifacts, settings)
         router = ChatRouter(live_models, predictors, functions, sampler, health, settings.chat_timeout)
         gateway = Gateway(
             settings=settings,
             bus=bus,
             database=database,
             artifacts=artifacts,
+            uploads=uploads,
             keys=KeyStore(admin=admin_key(settings), workers=await workers_key(bus), database=database),
             rate_limiter=RateLimiter(),
             manager=ManagerClient(bus, database, settings.answer_timeout),
@@ -89,4 +92,5 @@ async def run(context: Context, listener: socket.socket) -> None:
             HealthReporter(bus, live_models, health, settings).run(),
             Trials(live_models, router, settings.liveness_timeout).run(),
             keep_doing("remove what has expired", retention.remove_expired, pause=retention.pause),
+            keep_doing("remove unused uploads", uploads.retention.remove_expired, pause=uploads.retention.pause),
         )

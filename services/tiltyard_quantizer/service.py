@@ -18,7 +18,7 @@ from tiltyard_protocols.preview import SUBJECT, PreviewQuery
 from tiltyard_quantizer.pipeline import Pipeline
 from tiltyard_quantizer.preview.handler import preview
 from tiltyard_quantizer.report import REPORT_FILE, Report, describe_damage, require_damage_within_limit
-from tiltyard_quantizer.source.repository import open_source
+from tiltyard_quantizer.source.repository import open_submission
 from tiltyard_service import Context
 from tiltyard_settings import Settings
 
@@ -31,7 +31,7 @@ async def run(context: Context) -> None:
         usage_registry = await UsageRegistry.open(context.bus)
         handler = partial(quantize, context, artifacts, usage_registry)
         clear = partial(clear_staging, context.settings)
-        await serve_requests(context.bus, SUBJECT, PreviewQuery, partial(preview, context.settings))
+        await serve_requests(context.bus, SUBJECT, PreviewQuery, partial(preview, context.settings, artifacts))
         await context.react(
             Reaction(SubmissionAccepted, Stage.QUANTIZE, handler, slots=2, when=has_weights, abandon=clear)
         )
@@ -50,7 +50,7 @@ async def quantize(
     earlier_pins = job.saved or accepted.model_dump(include={"commit", "base_commit", "reward_commit"})
     revision = earlier_pins["commit"] or submission.revision
     base_commit = earlier_pins["base_commit"]
-    async with open_source(submission.model_repo, revision, base_commit, settings, accepted.access) as source:
+    async with open_submission(submission, revision, base_commit, settings, accepted.access, artifacts) as source:
         reward_repo, reward_commit = await _pin_reward_model(submission, earlier_pins["reward_commit"], settings)
         pins: dict[str, Any] = {
             "commit": source.submitted.commit,

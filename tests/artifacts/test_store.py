@@ -40,6 +40,30 @@ async def test_a_large_artifact_comes_back_whole_with_its_sums(artifacts, staged
         assert head["ETag"].endswith('-3"'), "it should have gone up in three parts"
 
 
+@pytest.mark.parametrize("size", [100, PART_BYTES + 5])
+async def test_a_stream_appears_whole_or_leaves_nothing(artifacts, size):
+    content = random.Random(0).randbytes(size)
+
+    async def chunks(error=None):
+        for start in range(0, size, 999_999):
+            yield content[start : start + 999_999]
+        if error:
+            raise error
+
+    backend = artifacts.backend
+    with pytest.raises(PermanentError, match="at the very end"):
+        await backend.put_stream("key/file", chunks(PermanentError("at the very end")), size)
+    assert await backend.size_of("key/file") is None
+    if backend.local_root:
+        assert list(backend.local_root.iterdir()) == []
+    else:
+        unfinished = await backend._client.list_multipart_uploads(Bucket="tiltyard", Prefix=backend._prefix)
+        assert unfinished.get("Uploads", []) == []
+    await backend.put_stream("key/file", chunks(), size)
+    assert (await backend.size_of("key/file"), await backend.get_bytes("key/file")) == (size, content)
+    assert await backend.get_range("key/file", size - 10, 8) == content[-10:-2]
+
+
 async def test_an_upload_that_breaks_off_leaves_no_artifact(artifacts, staged, tmp_path):
     (staged / "unreadable").mkdir()
     with pytest.raises(IsADirectoryError):

@@ -63,6 +63,19 @@ def save(folder, built=None, *, vocabulary=None, **options):
     return folder
 
 
+def adapter(folder, base, seed=0, **options):
+    """A LoRA adapter that changes the answers of `model()`, which the server finds under the name `base`."""
+    import peft  # It takes seconds, and few tests need it.
+
+    built = model()
+    torch.manual_seed(seed)
+    config = peft.LoraConfig(**{"target_modules": ["q_proj"], "init_lora_weights": False} | options)
+    tuned = peft.get_peft_model(built, config)
+    tuned.peft_config["default"].base_model_name_or_path = str(base)
+    tuned.save_pretrained(folder, save_embedding_layers=False)
+    return folder
+
+
 def classifier(folder, labels=("reward",), vocabulary=None, **config):
     built = model("llama", transformers.AutoModelForSequenceClassification, id2label=dict(enumerate(labels)), **config)
     return save(folder, built, vocabulary=vocabulary)

@@ -11,10 +11,11 @@ from datetime import UTC, datetime
 
 import pytest
 
-from tests.support.commands import ROOT, environment, in_background
+from tests.support.commands import ROOT, environment, finished, in_background
 from tests.support.databases import assert_replay_equals_database, contents
 from tests.support.events import as_json, examples, mutated
-from tests.support.installation import HELLO, attached, running
+from tests.support.installation import CONTROL, HELLO, attached, running
+from tests.support.uploads import developer, write_folder
 from tests.support.waiting import eventually
 from tiltyard import events
 from tiltyard_auth.credentials import Connection
@@ -121,3 +122,16 @@ async def test_a_home_that_bad_events_had_stopped_heals(release, settings, endpo
         assert await yard.get("/leaderboard") and await yard.post("/battles", HELLO) and await yard.get("/readyz")
         assert datetime.fromisoformat((await yard.record(future))["status_since"]) < datetime.now(UTC)
         await assert_replay_equals_database(yard, settings, tmp_path / "replay")
+
+
+async def test_the_released_client_reads_an_uploaded_models_record(release, settings, tmp_path):
+    folder = write_folder(tmp_path / "mine", {"config.json": b"{}", "model.safetensors": b"weights"})
+    async with running(settings, CONTROL) as yard, developer(yard, "ann", upload_quota_gb=1) as ann:
+        name = await ann.submit_folder(folder)
+        env = environment(url=yard.connection.url, api_key=yard.connection.api_key) | {"PYTHONPATH": release}
+        script = (
+            "import tiltyard; client = tiltyard.Client(); assert not hasattr(client, 'upload'); "
+            f"print(client.get({name!r}).model_repo, client.keys()[0].name)"
+        )
+        read = await finished(sys.executable, "-c", script, env=env, cwd=tmp_path)
+        assert read.out == "/uploads/mine ann\n", read.err

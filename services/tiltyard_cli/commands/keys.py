@@ -28,6 +28,9 @@ def create(
     one_voter: Annotated[
         bool, typer.Option("--one-voter", help="Count an app's votes as one person's, too few to retire a model.")
     ] = False,
+    upload_quota: Annotated[
+        float | None, typer.Option(metavar="GB", help="Most that its owner's uploads may take; 0 allows none.")
+    ] = None,
     as_json: Json = False,
 ) -> None:
     """Make a key. It is shown only this once."""
@@ -41,6 +44,7 @@ def create(
             requests_per_minute=rate,
             namespaces=namespaces,
             one_voter=one_voter,
+            upload_quota_gb=upload_quota,
         )
     if as_json:
         terminal.print_json(new_key)
@@ -63,7 +67,8 @@ def list_keys(as_json: Json = False) -> None:
     if as_json:
         terminal.print_json(keys)
     else:
-        terminal.print_table(["Name", "Role", "Owner", "Live", "A minute", "Namespaces", "State"], map(_key_row, keys))
+        headings = ["Name", "Role", "Owner", "Live", "A minute", "Namespaces", "Uploads", "State"]
+        terminal.print_table(headings, map(_key_row, keys))
 
 
 def _key_row(key: Key) -> list[object]:
@@ -74,8 +79,15 @@ def _key_row(key: Key) -> list[object]:
         key.max_live or "any",
         key.requests_per_minute or "any",
         ", ".join(key.namespaces or ["any"]),
+        _describe_quota(key),
         f"revoked {key.revoked:%Y-%m-%d}" if key.revoked else "valid",
     ]
+
+
+def _describe_quota(key: Key) -> str:
+    if key.role == "app":
+        return "none"
+    return "default" if key.upload_quota_gb is None else f"{key.upload_quota_gb:g} GB"
 
 
 @app.command()

@@ -1,15 +1,18 @@
 """Commands that create submissions."""
 
+from functools import partial
 from typing import Annotated
 
 import typer
 
 from tiltyard import Client
+from tiltyard.upload_transfer import with_upload
 from tiltyard_cli.commands.connections import connect
 from tiltyard_cli.commands.options import Id, Json, Wait
 from tiltyard_cli.files.submissions import apply_changes, changes_to, load_submission_fields, make_way_for_preset
 from tiltyard_cli.output import terminal
 from tiltyard_cli.output.progress import wait_until_deployed
+from tiltyard_cli.output.upload_progress import upload_showing_progress
 
 app = typer.Typer()
 PANEL = "Submit"
@@ -29,6 +32,7 @@ IdempotencyKey = Annotated[
 def submit(
     source: Annotated[str, typer.Argument(metavar="REPO|FOLDER|FILE", help="FILE is a submission in JSON or YAML.")],
     profile: Annotated[str | None, typer.Option(help="s0 (the default), q4, fp8 or none.")] = None,
+    upload: Annotated[bool, typer.Option("--upload", help="Send the folder from this machine.")] = False,
     changes: Changes = None,
     preset: PresetName = None,
     idempotency_key: IdempotencyKey = None,
@@ -42,6 +46,8 @@ def submit(
     if profile:
         fields["quantization_profile"] = profile
     with connect() as client:
+        if upload:
+            fields = with_upload(fields, partial(upload_showing_progress, client))
         _report(client, client.submit(fields, idempotency_key=idempotency_key), wait, as_json)
 
 
@@ -68,6 +74,7 @@ def resubmit(
             same_repo = apply_changes(fields, changes_to("model_repo", changes))["model_repo"] == fields["model_repo"]
             if not same_repo:
                 fields["revision"] = None
+                fields["upload"] = None
             elif old.commit:
                 fields["revision"] = old.commit
         replaces = old.submission_id if replace else None

@@ -110,6 +110,8 @@ class KeyStore:
             raise PermanentError("namespaces: only a developer's key can be held to namespaces")
         if request.one_voter and request.role != "app":
             raise PermanentError("one_voter: only an app's key can be held to one voter")
+        if request.upload_quota_gb is not None and request.role == "app":
+            raise PermanentError("upload_quota_gb: an app's key cannot upload, so it has no quota")
         limits = request.model_dump(exclude={"owner"})
         key = Key(**limits, owner=request.owner or request.name, created=datetime.now(UTC))
         secret = f"ty{secrets.token_hex(24)}"

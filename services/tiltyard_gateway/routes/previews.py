@@ -14,11 +14,12 @@ from tiltyard.submissions import BlendSubmission, FunctionSubmission, ModelSubmi
 from tiltyard.system_prompts import with_system_prompt
 from tiltyard.validation import Input, describe_invalid, validate
 from tiltyard_auth.function_hosts import require_allowed
-from tiltyard_auth.repository_access import require_readable
+from tiltyard_auth.repository_access import require_readable, require_readable_model
 from tiltyard_bus.request_reply import send_request
 from tiltyard_gateway.auth.keys import Caller
 from tiltyard_gateway.dependencies import CurrentGateway, Developer
-from tiltyard_gateway.errors import TooLarge
+from tiltyard_gateway.errors import Conflict, NotFound, TooLarge
+from tiltyard_gateway.gateway import Gateway
 from tiltyard_gateway.routes.json_body import JsonRoute
 from tiltyard_modeling.errors import PromptTooLong
 from tiltyard_modeling.formatters import with_formatter
@@ -62,6 +63,7 @@ async def preview(body: PreviewRequest, gateway: CurrentGateway, caller: Develop
     try:
         submission = with_preset_resolved(_KINDS[body.kind].model_validate(body.submission), gateway.settings)
         errors = _admission_errors(submission, caller, gateway.settings)
+        errors |= await _upload_errors(submission, caller, gateway)
     except ValidationError as invalid:
         errors = {_path(error["loc"]): describe_invalid([{**error, "loc": ()}]) for error in invalid.errors()}
     if errors or not body.exact or not isinstance(submission, ModelSubmission):
@@ -91,6 +93,16 @@ def _by_formatter(body: PreviewRequest) -> str | None:
         return None
 
 
+async def _upload_errors(submission: Submission, caller: Caller, gateway: Gateway) -> dict[str, str]:
+    """A preview shows an upload's chat template, so it needs the same right as submitting it."""
+    if isinstance(submission, ModelSubmission) and submission.upload:
+        try:
+            await gateway.uploads.claim(submission.upload, caller)
+        except (NotFound, Conflict) as error:
+            return {"model_repo": str(error)}
+    return {}
+
+
 def _admission_errors(submission: Submission, caller: Caller, settings: Settings) -> dict[str, str]:
     checks: dict[str, Callable[[], None]] = {}
     if isinstance(submission, FunctionSubmission):
@@ -98,9 +110,10 @@ def _admission_errors(submission: Submission, caller: Caller, settings: Settings
     if not isinstance(submission, BlendSubmission):
         checks["generation_params"] = partial(settings.check_ceilings, submission.generation_params)
         checks["system_prompt"] = partial(require_room_for_system_prompt, submission)
-    for name in ("model_repo", "reward_repo"):
-        if repo := getattr(submission, name, None):
-            checks[name] = partial(require_readable, repo, caller.access, settings)
+    if isinstance(submission, ModelSubmission):
+        checks["model_repo"] = partial(require_readable_model, submission, caller.access, settings)
+        if submission.reward_repo:
+            checks["reward_repo"] = partial(require_readable, submission.reward_repo, caller.access, settings)
     errors: dict[str, str] = {}
     for name, check in checks.items():
         try:

@@ -14,7 +14,7 @@ from tiltyard.records import Action, Record
 from tiltyard.safety import Example
 from tiltyard.submissions import BlendSubmission, FunctionSubmission, ModelSubmission, Submission, SubmissionId
 from tiltyard_artifacts.worst_replies import load_worst_replies
-from tiltyard_auth.repository_access import require_readable
+from tiltyard_auth.repository_access import require_readable, require_readable_model
 from tiltyard_bus.request_reply import send_request
 from tiltyard_db.queries import all_statuses, log_of, rating_points, records_named
 from tiltyard_gateway.arena.conversation_sets import save_conversation_set
@@ -41,6 +41,8 @@ class _Submitter:
         caller = self.caller
         self._require_readable_repositories(submission)
         await self._require_own_submissions(submission)
+        if isinstance(submission, ModelSubmission) and submission.upload:
+            await self.gateway.uploads.claim(submission.upload, caller)
         request = SubmissionRequested(
             request_id=self.key.request_id,
             submission=submission,
@@ -57,7 +59,7 @@ class _Submitter:
         if not isinstance(submission, ModelSubmission):
             return
         try:
-            require_readable(submission.model_repo, self.caller.access, self.gateway.settings)
+            require_readable_model(submission, self.caller.access, self.gateway.settings)
             if submission.reward_repo:
                 require_readable(submission.reward_repo, self.caller.access, self.gateway.settings)
         except PermanentError as error:

@@ -7,9 +7,10 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from tiltyard.errors import TransientError
+from tiltyard_artifacts import Artifacts
 from tiltyard_process.rpc_client import UnimportedClass, start_remote
 from tiltyard_protocols.preview import SECONDS, PreviewQuery
-from tiltyard_quantizer.source.repository import open_source
+from tiltyard_quantizer.source.repository import open_submission
 from tiltyard_settings import Settings
 
 if TYPE_CHECKING:
@@ -18,14 +19,14 @@ else:
     PromptRenderer = UnimportedClass("tiltyard_quantizer.preview.renderer", "PromptRenderer")
 
 
-async def preview(settings: Settings, query: PreviewQuery) -> dict[str, Any]:
+async def preview(settings: Settings, artifacts: Artifacts, query: PreviewQuery) -> dict[str, Any]:
     """Render the prompt. A chat template is untrusted code, so it runs in a child that can be killed."""
     submission = query.submission
     try:
         with tempfile.TemporaryDirectory() as folder:
             async with (
                 asyncio.timeout(SECONDS),
-                open_source(submission.model_repo, submission.revision, None, settings, query.access) as source,
+                open_submission(submission, submission.revision, None, settings, query.access, artifacts) as source,
             ):
                 await source.copy_small_files(Path(folder))
                 (Path(folder) / "config.json").write_text(json.dumps(source.config))

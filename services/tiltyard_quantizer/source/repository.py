@@ -5,23 +5,25 @@ import codecs
 import hashlib
 import json
 from collections.abc import AsyncIterator
-from contextlib import AsyncExitStack, asynccontextmanager
+from contextlib import AbstractAsyncContextManager, AsyncExitStack, asynccontextmanager
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, NamedTuple
 
 from tiltyard.errors import PermanentError
+from tiltyard.file_names import ADAPTER_WEIGHT_FILES, CONFIG_FILES
 from tiltyard.keys import Access
 from tiltyard.submissions import ModelSubmission, Profile, is_folder
 from tiltyard.validation import validate
+from tiltyard_artifacts import Artifacts
 from tiltyard_auth.repository_access import require_readable
 from tiltyard_hub import Snapshot, open_snapshot
-from tiltyard_hub.model_files import CONFIG_FILES, has_weights, read_config, require_size, small_files, weight_files
+from tiltyard_hub.model_files import has_weights, read_config, require_size, small_files, weight_files
 from tiltyard_quantizer.preflight.model_info import FORMAT_VERSION
 from tiltyard_quantizer.source.lora import Adapter, require_mergeable
+from tiltyard_quantizer.source.upload import open_upload
 from tiltyard_settings import Settings
 
-_ADAPTER_WEIGHT_FILES = ("adapter_model.safetensors", "adapter_model.bin")
 _VOCABULARY_FILES = ("tokenizer.json", "tokenizer.model", "vocab.json")
 _OVERFLOWS_IN_FLOAT16 = {"gemma2", "gemma3", "gemma3_text", "glm4"}
 _UNPORTABLE_FIELDS = ("_implementation", "_name_or_path", "transformers_weights", "quantization_config")
@@ -102,14 +104,35 @@ def _describe_snapshot(snapshot: Snapshot) -> str:
     return f"{snapshot.repo} at commit {snapshot.commit[:7]}" if snapshot.commit else snapshot.repo
 
 
-@asynccontextmanager
-async def open_source(
+def open_submission(
+    submission: ModelSubmission,
+    revision: str | None,
+    base_commit: str | None,
+    settings: Settings,
+    access: Access | None,
+    artifacts: Artifacts,
+) -> AbstractAsyncContextManager[Source]:
+    """Open a submission's upload if it has one, and otherwise its repository."""
+    if submission.upload is None:
+        return open_source(submission.model_repo, revision, base_commit, settings, access)
+    upload = open_upload(submission.upload, submission.model_repo, artifacts, settings)
+    return _open_with_base(upload, base_commit, settings, access)
+
+
+def open_source(
     repo: str, revision: str | None, base_commit: str | None, settings: Settings, access: Access | None = None
-) -> AsyncIterator[Source]:
+) -> AbstractAsyncContextManager[Source]:
     """Open a repository, and its base if it is an adapter. Their downloads stay in the cache while the block runs."""
     require_readable(repo, access, settings)
+    return _open_with_base(open_snapshot(repo, revision, settings), base_commit, settings, access)
+
+
+@asynccontextmanager
+async def _open_with_base(
+    submitted: AbstractAsyncContextManager[Snapshot], base_commit: str | None, settings: Settings, access: Access | None
+) -> AsyncIterator[Source]:
     async with AsyncExitStack() as stack:
-        base = await stack.enter_async_context(open_snapshot(repo, revision, settings))
+        base = await stack.enter_async_context(submitted)
         adapter = None
         if "adapter_config.json" in base.files and not has_weights(base):
             adapter = await _read_adapter(base)
@@ -124,17 +147,17 @@ async def open_source(
         shards = await weight_files(base)
         config = await _read_config(base, adapter)
         source = Source(base, shards, config, _choose_small_files(base, adapter), adapter)
-        require_size(repo, sum(file.size for file in source.weight_files), settings)
+        require_size(source.submitted.repo, sum(file.size for file in source.weight_files), settings)
         yield source
 
 
 async def _read_adapter(snapshot: Snapshot) -> Adapter:
     config = await snapshot.read_json("adapter_config.json")
     require_mergeable(config)
-    for name in _ADAPTER_WEIGHT_FILES:
+    for name in ADAPTER_WEIGHT_FILES:
         if name in snapshot.files:
             return Adapter(snapshot, name, config)
-    raise PermanentError(f"{snapshot.repo} has adapter_config.json, but no {_ADAPTER_WEIGHT_FILES[0]}. Upload it.")
+    raise PermanentError(f"{snapshot.repo} has adapter_config.json, but no {ADAPTER_WEIGHT_FILES[0]}. Upload it.")
 
 
 def _base_model_of(adapter: Adapter) -> tuple[str, str | None]:
@@ -144,7 +167,7 @@ def _base_model_of(adapter: Adapter) -> tuple[str, str | None]:
         base = validate(ModelSubmission, {"model_repo": repo, "revision": adapter.config.get("revision")})
     except PermanentError:
         base = None
-    # A repository on the hub must not make the server read its own disk.
+    # A repository on the hub must not make the server read its own disk. A folder or an upload may, within `access`.
     if base is None or (is_folder(base.model_repo) and not is_folder(adapter.snapshot.repo)):
         raise PermanentError(
             f"The adapter's base model is {repo!r}. "

@@ -84,7 +84,9 @@ export default async function submit(main) {
     h("div", { class: "across" }, alert, h("button", { class: "primary" }, "Submit")),
   );
   const kept = { reward_formatter: old?.submission.reward_formatter };
-  const draft = () => ({ ...(kind.value === "submit" && kept), ...read(form) });
+  // An upload goes with its label: another repository is another model.
+  const upload = () => (form.elements.model_repo.value.trim() === old?.model_repo ? old.submission.upload : undefined);
+  const draft = () => ({ ...(kind.value === "submit" && { ...kept, upload: upload() }), ...read(form) });
   let [asked, timer] = [0, null];
 
   async function check({ exact: wanted = false, all = wanted } = {}) {

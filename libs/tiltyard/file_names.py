@@ -1,0 +1,57 @@
+"""The names of the files that make up a model or a LoRA adapter, as transformers and PEFT save them."""
+
+import re
+from collections.abc import Collection
+from fnmatch import fnmatchcase
+
+CONFIG_FILES = ("config.json", "generation_config.json")
+WEIGHT_FILES = ("model.safetensors", "pytorch_model.bin")
+"""In transformers' order of preference. A sharded model has an index of that name instead."""
+INDEX_SUFFIX = ".index.json"
+MAX_INDEX_BYTES = 64 * 10**6
+"""An index names every tensor, and a large mixture of experts has 200,000."""
+ADAPTER_CONFIG = "adapter_config.json"
+ADAPTER_WEIGHT_FILES = ("adapter_model.safetensors", "adapter_model.bin")
+
+_SMALL_FILES = (
+    *CONFIG_FILES,
+    "preprocessor_config.json",
+    "processor_config.json",
+    "tokenizer.json",
+    "tokenizer_config.json",
+    "special_tokens_map.json",
+    "added_tokens.json",
+    "chat_template.*",
+    "vocab.*",
+    "merges.txt",
+    "tekken.json",
+    "*.model",
+)
+_PLAIN_NAME = re.compile(r"\w[\w.+-]{0,199}", re.ASCII)
+
+
+def is_small_file(name: str) -> bool:
+    """Whether it belongs to the configuration or the tokenizer."""
+    return any(fnmatchcase(name, pattern) for pattern in _SMALL_FILES)
+
+
+def is_weight_file(name: str) -> bool:
+    """Whether it could be a shard. An index may give its shards any name."""
+    return name.endswith((".safetensors", ".bin"))
+
+
+def is_plain_name(name: str) -> bool:
+    """Whether it names a visible file inside a folder, and means the same on every file system."""
+    return _PLAIN_NAME.fullmatch(name) is not None and ".." not in name
+
+
+def is_model_file(name: str) -> bool:
+    """Whether some model or adapter could need a file of this name."""
+    is_index = name.removesuffix(INDEX_SUFFIX) in WEIGHT_FILES
+    return is_small_file(name) or is_weight_file(name) or is_index or name == ADAPTER_CONFIG
+
+
+def weights_entry(names: Collection[str]) -> str | None:
+    """Find the file from which transformers would load a model: its weights, or the index of its shards."""
+    candidates = (name + suffix for name in WEIGHT_FILES for suffix in ("", INDEX_SUFFIX))
+    return next((name for name in candidates if name in names), None)

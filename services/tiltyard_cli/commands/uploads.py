@@ -1,0 +1,48 @@
+"""`tiltyard uploads`: shows and frees what `submit --upload` has stored."""
+
+from typing import Annotated
+
+import typer
+
+from tiltyard.uploads import UploadSummary, UploadUsage, describe_size
+from tiltyard_cli.commands.connections import connect
+from tiltyard_cli.commands.options import Json
+from tiltyard_cli.output import terminal
+
+app = typer.Typer(help="List and remove your uploads.")
+
+
+@app.command("list")
+def list_uploads(as_json: Json = False) -> None:
+    """List the uploads of this key's owner, and how much of its quota they take."""
+    with connect() as client:
+        usage = client.uploads()
+    if as_json:
+        terminal.print_json(usage)
+        return
+    if usage.uploads:
+        terminal.print_table(["Upload", "Size", "Last used", "Kept by"], map(_upload_row, usage.uploads))
+    terminal.out.print(_describe_usage(usage))
+
+
+@app.command()
+def remove(
+    upload_id: Annotated[str, typer.Argument(metavar="UPLOAD", help="As `uploads list` shows it.")],
+    as_json: Json = False,
+) -> None:
+    """Remove an upload that no live submission names, to free its quota now."""
+    with connect() as client:
+        usage = client.remove_upload(upload_id)
+    if as_json:
+        terminal.print_json(usage)
+    else:
+        terminal.out.print(f"{upload_id} is removed. {_describe_usage(usage)}")
+
+
+def _upload_row(upload: UploadSummary) -> list[object]:
+    last_used = f"{upload.last_used.astimezone():%Y-%m-%d %H:%M}"
+    return [upload.upload_id, describe_size(upload.size), last_used, ", ".join(upload.submissions)]
+
+
+def _describe_usage(usage: UploadUsage) -> str:
+    return f"Uploads take {describe_size(usage.used)} of this key's {describe_size(usage.quota)}."

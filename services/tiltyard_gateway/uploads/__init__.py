@@ -1,0 +1,1 @@
+"""Uploads: their quota, the files as they arrive, and their removal."""
