@@ -13,6 +13,7 @@ from tests.support import servers
 from tests.support.arena import loopback_endpoints
 from tests.support.hub import loopback_hub
 from tests.support.quantizer import quantize  # noqa: F401
+from tests.support.release import release  # noqa: F401
 from tiltyard_bus import Bus
 from tiltyard_cli.embedded.nats_download import find_nats_server
 from tiltyard_cli.embedded.nats_server import NatsServer

@@ -1,5 +1,6 @@
 """Tiltyard's public interface: the client, and the models of submissions, records and events."""
 
+from tiltyard.arenas import Arena, ArenaSettings
 from tiltyard.battles import Battle
 from tiltyard.chat import Conversation, Message, Reply
 from tiltyard.client import Client
@@ -13,6 +14,8 @@ from tiltyard.upload_transfer import UploadedFolder, UploadProgress
 __all__ = [
     "Action",
     "ApiError",
+    "Arena",
+    "ArenaSettings",
     "Battle",
     "BlendSubmission",
     "Client",

@@ -1,12 +1,74 @@
 """An arena is one product's contest, with its own champion, battles, ratings and policy."""
 
-from typing import Annotated
+from datetime import datetime
+from typing import Annotated, Any, Literal
 
-from pydantic import Field
+from pydantic import BaseModel, Field, field_validator
 
-from tiltyard.validation import ARENA_NAME
+from tiltyard.ratings import VoteKind
+from tiltyard.validation import ARENA_NAME, ID, ONE_LINE, Input
 
 MAIN = "main"
 """The arena that always exists, and that is meant where none is named."""
+CHAMPION = "champion"
+"""It stands for the id of an arena's champion. `NAME/champion` names the arena too."""
 
 ArenaName = Annotated[str, Field(pattern=ARENA_NAME)]
+PromotionMode = Literal["auto", "manual"]
+Count = Annotated[int, Field(ge=1, lt=2**31)]
+
+
+class ArenaSettings(Input):
+    """An arena's own settings. Where one is null, the installation's applies, and `promotion` is `auto`."""
+
+    promotion: PromotionMode | None = Field(default=None, description="With `manual`, votes only propose a champion")
+    keep_best: Count | None = None
+    ff_floor: float | None = Field(default=None, ge=0, le=1, description="0 lifts the installation's floor")
+    retire_on: VoteKind | None = None
+    voter_cap: Count | None = None
+
+    @field_validator("promotion", "retire_on", mode="before")
+    @classmethod
+    def _ignore_case(cls, value: Any) -> Any:
+        return value.strip().lower() if isinstance(value, str) else value
+
+
+class PromotionRequest(Input):
+    reason: str | None = Field(default=None, max_length=1000, pattern=ONE_LINE, description="For the arena's list")
+
+
+class RollbackRequest(PromotionRequest):
+    to: str | None = Field(default=None, pattern=ID, description="An earlier champion; by default the previous one")
+
+
+class Promotion(BaseModel, frozen=True):
+    """One change of an arena's champion."""
+
+    time: datetime
+    submission_id: str
+    previous: str | None
+    reason: str
+
+
+class Arena(BaseModel, frozen=True):
+    """An arena as it stands, with the settings that are in force."""
+
+    name: str
+    promotion: PromotionMode
+    keep_best: int
+    ff_floor: float | None
+    retire_on: VoteKind
+    voter_cap: int
+    own_settings: list[str] = Field(description="The settings above that do not follow the installation's")
+    paused: bool = Field(description="Whether automatic retirement is paused")
+    champion: str | None
+    previous: str | None = Field(description="Who would take the title in a rollback")
+    proposed: list[str]
+    rolling_back_to: str | None = Field(description="It takes the title as soon as it is up again")
+    promotions: list[Promotion] = Field(description="The latest changes of champion, oldest first")
+
+
+def arena_of_champion(name: str) -> str | None:
+    """The arena that a model's name such as `support/champion` names, or None for any other name."""
+    arena, _, model = name.partition("/")
+    return arena if model == CHAMPION else None

@@ -8,7 +8,7 @@ from pydantic import BaseModel, Field, field_validator, model_validator
 from tiltyard.chat import Conversation
 from tiltyard.openai_names import OPTIONS
 from tiltyard.submissions import Name, SubmissionId
-from tiltyard.validation import Input
+from tiltyard.validation import Input, sparse
 
 Winner = Literal["a", "b", "tie"]
 
@@ -63,12 +63,20 @@ class JudgedBattleRequest(Input):
 
     conversation: Conversation
     submissions: tuple[SubmissionId, SubmissionId]
+    gate_only: bool = sparse(default=False, description="Its vote counts in no rating")
+    judge: Name | None = sparse(default=None, description="Each judge has gate battles of its own")
+
+
+class JudgedBattle(Battle, frozen=True):
+    verdict: str | None = Field(default=None, description="If it has been judged before: the winner's id, or `tie`")
+    judge: str | None = Field(default=None, description="Whose verdict that is, unless the text is past its retention")
 
 
 class Evaluation(Input):
     conversations: list[BattleRequest] | None = Field(
         default=None, min_length=1, fail_fast=True, description="By default the built-in ones"
     )
+    against: SubmissionId | None = sparse(default=None, description="One rival, or `champion`; by default several")
 
     @field_validator("conversations", mode="before")
     @classmethod

@@ -12,6 +12,7 @@ from urllib.parse import quote
 
 import httpx
 
+from tiltyard.arenas import CHAMPION, Arena, ArenaSettings, arena_of_champion
 from tiltyard.battles import Battle, Preference, PreferencePage, Sides, Winner
 from tiltyard.chat import ChatRequest, Conversation, Reply
 from tiltyard.errors import ApiError, TiltyardError, one_line
@@ -19,7 +20,7 @@ from tiltyard.event_feed import FeedPage, follow_feed
 from tiltyard.idempotency import until_decided
 from tiltyard.keys import Key, KeyRequest, KeyRole, NewKey
 from tiltyard.ratings import VoteKind
-from tiltyard.records import Action, LogEntry, Record, Status
+from tiltyard.records import Action, LogEntry, Record, Status, Summary, TitleChange
 from tiltyard.safety import Example
 from tiltyard.submissions import BlendSubmission, FunctionSubmission, ModelSubmission, Submission, kind_of
 from tiltyard.upload_transfer import FolderTransfer, OnProgress, UploadedFolder, with_upload
@@ -39,10 +40,15 @@ class Client:
 
     Submissions, actions and votes take effect once. While the outcome of one is unknown, it is sent again under the
     same idempotency key for up to `retry_for` seconds. Pass an `idempotency_key` of your own to repeat it later too.
+
+    Its requests are about `arena`: by default the key's own, or else `main`.
     """
 
-    def __init__(self, url: str, api_key: str, *, timeout: float = 330.0, retry_for: float = 120.0) -> None:
+    def __init__(
+        self, url: str, api_key: str, *, timeout: float = 330.0, retry_for: float = 120.0, arena: str | None = None
+    ) -> None:
         self.url = url.rstrip("/")
+        self._arena = arena
         self._retry_for = retry_for
         headers = {b"Authorization": f"Bearer {api_key.strip()}".encode()}
         # At its limits, httpx's pool closes connections that it has just handed to other threads.
@@ -95,9 +101,13 @@ class Client:
     def statuses(self) -> dict[str, Status]:
         return {name: Status(status) for name, status in self._send("GET", "/models/").items()}
 
+    def summaries(self) -> list[Summary]:
+        """Each submission's name, arena and status, and what sets it apart from its siblings."""
+        return [Summary.model_validate(body) for body in self._send("GET", "/models/summaries")]
+
     def record(self, submission_id: str, *, logs_from: int = 0) -> Record:
         """The record, with its log from entry number `logs_from` on."""
-        return _parse_record(self._send("GET", _model_path(submission_id), params={"logs_from": logs_from}))
+        return _parse_record(self._send("GET", **_about(submission_id, logs_from=logs_from)))
 
     def follow(self, submission_id: str, *, logs_from: int = 0, interval: float = 0.25) -> Iterator[Record]:
         """Yield the record again and again, each time with only the log entries that are new."""
@@ -127,7 +137,42 @@ class Client:
         return self.record(submission_id)
 
     def act(self, submission_id: str, action: Action | str, *, idempotency_key: str | None = None) -> Record:
-        return _parse_record(self._post_once(f"{_model_path(submission_id)}/{Action(action)}", idempotency_key))
+        request = _about(submission_id, f"/{Action(action)}")
+        return _parse_record(self._post_once(**request, idempotency_key=idempotency_key))
+
+    def redeploy(self, submission_id: str, *, stored: bool = False, idempotency_key: str | None = None) -> Record:
+        """Start a new run. With `stored` it serves the artifact that was rated, and does not read its source."""
+        request = _about(submission_id, "/redeploy", stored=stored or None)
+        return _parse_record(self._post_once(**request, idempotency_key=idempotency_key))
+
+    def promote(
+        self, submission_id: str, *, reason: str | None = None, idempotency_key: str | None = None
+    ) -> TitleChange:
+        """Give a deployed model its arena's title."""
+        request = _about(submission_id, "/promote")
+        body = self._post_once(**request, idempotency_key=idempotency_key, json={"reason": reason})
+        return validate(TitleChange, body, lenient=True)
+
+    def rollback(
+        self, *, to: str | None = None, reason: str | None = None, idempotency_key: str | None = None
+    ) -> TitleChange:
+        """Give the title back to the previous champion, or to the earlier one `to`. It may have to start first."""
+        path = f"{_arena_path(self._own_arena())}/rollback"
+        body = self._post_once(path, idempotency_key, json={"to": to, "reason": reason})
+        return validate(TitleChange, body, lenient=True)
+
+    def arenas(self) -> list[Arena]:
+        """The arenas that the key reaches, each with its last 10 promotions."""
+        return [Arena.model_validate(body) for body in self._send("GET", "/arenas")]
+
+    def arena(self, name: str | None = None) -> Arena:
+        """One arena, by default this client's, with its last 1,000 promotions."""
+        return Arena.model_validate(self._send("GET", _arena_path(name or self._own_arena())))
+
+    def set_arena(self, name: str, /, **settings: Any) -> Arena:
+        """Make an arena, or change the `ArenaSettings` that are given. With None, one follows the installation's."""
+        body = validate(ArenaSettings, settings).model_dump(exclude_unset=True)
+        return Arena.model_validate(self._post_once(_arena_path(name), json=body))
 
     def chat(
         self,
@@ -141,7 +186,7 @@ class Client:
         overrides = {"generation_params": generation_params, "seed": seed}
         fields = dict(conversation) | {name: value for name, value in overrides.items() if value is not None}
         body = validate(ChatRequest, fields).model_dump(mode="json", exclude_defaults=True)
-        return Reply.model_validate(self._send("POST", f"{_model_path(submission_id)}/chat", json=body))
+        return Reply.model_validate(self._send("POST", **_about(submission_id, "/chat"), json=body))
 
     def battle(self, conversation: Conversation | Mapping[str, Any]) -> Battle:
         body = conversation.model_dump(mode="json") if isinstance(conversation, Conversation) else dict(conversation)
@@ -159,21 +204,28 @@ class Client:
         submission_id: str,
         conversations: Sequence[Conversation] | None = None,
         *,
+        against: str | None = None,
         idempotency_key: str | None = None,
     ) -> Record:
-        """Have the model judge vote on battles against the other deployed models. It returns before they are played."""
-        body = {"conversations": None if conversations is None else [chat.model_dump() for chat in conversations]}
-        return _parse_record(self._post_once(f"{_model_path(submission_id)}/evaluate", idempotency_key, json=body))
+        """Have the model judge vote on battles against its arena's other models, or against the one that is named.
+
+        It returns before they are played. The record's `evaluation` gets their results.
+        """
+        body: dict[str, Any] = {"conversations": None}
+        if conversations is not None:
+            body["conversations"] = [chat.model_dump() for chat in conversations]
+        if against:
+            body["against"] = CHAMPION if arena_of_champion(against) else against
+        request = _about(submission_id, "/evaluate")
+        return _parse_record(self._post_once(**request, idempotency_key=idempotency_key, json=body))
 
     def worst_replies(self, submission_id: str) -> list[Example]:
         """Fetch the replies that the safety judge liked least, worst first."""
-        return [
-            Example.model_validate(body) for body in self._send("GET", f"{_model_path(submission_id)}/worst_replies")
-        ]
+        return [Example.model_validate(body) for body in self._send("GET", **_about(submission_id, "/worst_replies"))]
 
     def manifest(self, submission_id: str) -> dict[str, Any]:
         """The KServe `InferenceService` that would serve it."""
-        return dict(self._send("GET", f"{_model_path(submission_id)}/manifest"))
+        return dict(self._send("GET", **_about(submission_id, "/manifest")))
 
     def leaderboard(self, votes: VoteKind = "people") -> dict[str, Record]:
         """Fetch the records, in the order of the ratings from that kind of votes."""
@@ -231,6 +283,10 @@ class Client:
         ticket = self._send("POST", "/sign-in/tickets")["ticket"]
         return f"{self.url}/sign-in?ticket={ticket}"
 
+    def _own_arena(self) -> str:
+        # The list holds only the key's own arena, or else begins with `main`.
+        return self._arena or self.arenas()[0].name
+
     def _post_once(self, path: str, idempotency_key: str | None = None, **request: Any) -> Any:
         key = str(uuid.uuid4()) if idempotency_key is None else idempotency_key
         if not _HEADER_WORD.fullmatch(key):
@@ -239,6 +295,8 @@ class Client:
         return until_decided(send, key, self._retry_for)
 
     def _send(self, method: str, path: str, **request: Any) -> Any:
+        if self._arena:
+            request["params"] = {"arena": self._arena} | request.get("params", {})
         try:
             response = self._http.request(method, self.url + path, **request)
             body = response.json()
@@ -257,10 +315,22 @@ class Client:
         return body
 
 
-def _model_path(submission_id: str) -> str:
-    if not submission_id.strip(". "):
+def _about(submission_id: str, route: str = "", **params: Any) -> dict[str, Any]:
+    """The path and the parameters of a request about one submission."""
+    name = submission_id.strip()
+    if not name.strip(". "):
         raise TiltyardError("The submission id is empty. `tiltyard list` shows the ids.")
-    return f"/models/{quote(submission_id.strip(), safe='')}"
+    if arena := arena_of_champion(name):  # A path's segment cannot hold the slash.
+        name = CHAMPION
+        params["arena"] = arena
+    given = {parameter: value for parameter, value in params.items() if value is not None}
+    return {"path": f"/models/{quote(name, safe='')}{route}", "params": given}
+
+
+def _arena_path(name: str) -> str:
+    if not name.strip(". ") or "/" in name:
+        raise TiltyardError(f"{name[:80]!r} is not an arena's name. `tiltyard arenas list` shows the names.")
+    return f"/arenas/{quote(name, safe='')}"
 
 
 def _parse_record(body: object) -> Record:

@@ -9,22 +9,23 @@ from typing import Annotated, Any, ClassVar, Generic, Literal, TypeVar
 
 from pydantic import AfterValidator, BaseModel, ConfigDict, Field, SerializeAsAny
 
-from tiltyard.arenas import MAIN, ArenaName
+from tiltyard.arenas import MAIN, ArenaName, ArenaSettings
 from tiltyard.battles import Winner
 from tiltyard.chat import Conversation
 from tiltyard.keys import Access
 from tiltyard.ratings import Rating, VoteKind
-from tiltyard.records import Action, Damage, HealthState, Level, Stage
+from tiltyard.records import Action, HealthState, Level, MatchResult, Stage
+from tiltyard.records import ArtifactKey as ArtifactKey
+from tiltyard.records import Commit as Commit
+from tiltyard.records import ModelFacts as ModelFacts
 from tiltyard.safety import LiveScore, SafetyDetails
 from tiltyard.submissions import Name, Submission, SubmissionId
 from tiltyard.validation import sparse
 
 Role = Literal["serving", "profiler"]
-ArenaAction = Literal["crown", "pause_retirement", "resume_retirement"]
+ArenaAction = Literal["crown", "propose", "withdraw_proposal", "rollback", "pause_retirement", "resume_retirement"]
 SweepAction = Literal["reissue", "give_up"]
 Rule = Literal["evidence", "budget", "floor"]
-Commit = Annotated[str, Field(pattern=r"^[0-9a-f]{40}$")]
-ArtifactKey = Annotated[str, Field(pattern=r"^[a-z0-9][a-z0-9_-]{0,127}$")]
 
 TYPES: dict[str, type["EventData"]] = {}
 
@@ -70,6 +71,9 @@ class SubmissionAccepted(RunEvent):
     base_commit: Commit | None = None
     reward_commit: Commit | None = None
     access: Access | None = None
+    stored: ModelFacts | None = sparse(default=None, description="What was served before, in case its source is gone")
+    from_store: bool = sparse(default=False, description="Serve `stored`, and do not read the source")
+    urgent: bool = sparse(default=False, description="A rollback waits for it, so it goes first in the queue")
 
 
 class SubmissionRejected(EventData):
@@ -82,6 +86,8 @@ class SubmissionDeployed(RunEvent):
     TYPE = "submission.deployed"
     submission_type: Literal["basic", "blend", "function"] = "basic"
     arena: ArenaName = sparse(default=MAIN)
+    ff_floor: float | None = sparse(default=None, description="Its arena's own floor, if that has one")
+    returns: bool = sparse(default=False, description="It was inactive and still serving, so it is not scored again")
 
 
 class SubmissionFailed(RunEvent):
@@ -120,21 +126,6 @@ class SubmissionProposed(RunEvent):
     reason: str
 
 
-class ModelFacts(BaseModel, frozen=True):
-    """What the quantizer learned, passed from stage to stage."""
-
-    artifact: ArtifactKey
-    architecture: str
-    num_parameters: int
-    size_bytes: int
-    profile: str = "s0"
-    damage: Damage | None = None
-    commit: Commit | None = None
-    base_commit: Commit | None = None
-    reward_repo: str | None = None
-    reward_commit: Commit | None = None
-
-
 class ModelQuantized(RunEvent):
     TYPE = "model.quantized"
     model: ModelFacts
@@ -143,6 +134,7 @@ class ModelQuantized(RunEvent):
 class ModelUploaded(RunEvent):
     TYPE = "model.uploaded"
     model: ModelFacts
+    urgent: bool = sparse(default=False)
 
 
 class ServiceRequested(RunEvent):
@@ -227,6 +219,7 @@ class ChatSampled(RunEvent):
     TYPE = "sample.chat"
     conversation: Conversation
     reply: str
+    ff_floor: float | None = sparse(default=None, description="Its arena's own floor, if that has one")
 
 
 class Latency(BaseModel, frozen=True, allow_inf_nan=False):
@@ -290,6 +283,23 @@ class ActionRequested(EventData):
     by_admin: bool | None = Field(default=None, description="Set by the gateway. Only an admin undoes an admin's stop")
     only_if_failed: bool = Field(default=False, description="Refuse the redeploy unless the submission has failed")
     for_health: bool = Field(default=False, description="Give it up only if it is still failing, and nothing spares it")
+    arena: ArenaName = sparse(default=MAIN, description="The one to roll back, pause or resume")
+    stored: bool = sparse(default=False, description="Redeploy the artifact that was rated")
+    against: SubmissionId | None = sparse(default=None, description="The one rival of an evaluation, or `champion`")
+    gate_only: bool = sparse(default=False, description="The evaluation's votes count in no rating")
+    epoch: int | None = sparse(default=None, description="Drop it if the arena's title has changed since this epoch")
+    only_if_inactive: bool = sparse(default=False, description="Drop the teardown if the model has returned")
+
+
+class ArenaRequested(EventData):
+    """Makes an arena, or changes one. Of its settings, those in `reset` follow the installation's again."""
+
+    TYPE = "action.arena_requested"
+    request_id: Name
+    arena: ArenaName
+    settings: ArenaSettings = ArenaSettings()
+    reset: list[str] = []
+    requested_by: Name = "admin"
 
 
 class Configured(EventData):
@@ -308,6 +318,7 @@ class Configured(EventData):
     evaluation_rivals: int
     rules: int = Field(default=1, description="The version of the manager's rules that applies from here on")
     scorers: list[Stage] = Field(default=[], description="The stages that should follow each deployment")
+    retire_on: VoteKind | None = sparse(default=None)
 
 
 class HistoryLost(EventData):
@@ -326,11 +337,15 @@ class EvaluationRequested(RunEvent):
     TYPE = "evaluation.requested"
     rivals: list[SubmissionId]
     conversations: Name | None = None
+    gate_only: bool = sparse(default=False, description="Its votes count in no rating")
 
 
 class EvaluationFinished(RunEvent):
     TYPE = "evaluation.finished"
     votes: int
+    request: Name | None = sparse(default=None, description="The id of its `evaluation.requested`")
+    judge: Name | None = sparse(default=None)
+    matches: list[MatchResult] = sparse(default=[])
 
 
 class BattleSide(RunEvent):
@@ -349,6 +364,8 @@ class BattleVoted(EventData):
     voter: Name | None = None
     key: Name | None = None
     judge: Name | None = None
+    arena: ArenaName = sparse(default=MAIN)
+    voter_cap: int | None = sparse(default=None, ge=1, lt=2**31, description="The arena's own cap, if it has one")
 
 
 class BattleVoided(EventData):

@@ -5,6 +5,7 @@ from typing import Annotated, Any, Literal
 
 from pydantic import BaseModel, Field, field_validator
 
+from tiltyard.arenas import ArenaName
 from tiltyard.validation import Input, sparse
 
 KeyRole = Literal["admin", "developer", "app"]
@@ -33,6 +34,7 @@ class KeyRequest(Input):
     upload_quota_gb: float | None = sparse(
         default=None, ge=0, le=1e6, description="Most that its owner's uploads may take; by default the operator's"
     )
+    arena: ArenaName | None = sparse(default=None, description="It reaches no other arena, and this is its default")
 
     @field_validator("name", "owner")
     @classmethod
@@ -56,6 +58,7 @@ class Key(BaseModel, frozen=True):
     namespaces: list[str] | None = None
     one_voter: bool = False
     upload_quota_gb: float | None = sparse(default=None)
+    arena: str | None = None
     created: datetime
     revoked: datetime | None = None
 

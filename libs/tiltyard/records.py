@@ -2,7 +2,7 @@
 
 from datetime import datetime
 from enum import StrEnum
-from typing import Any, Literal
+from typing import Annotated, Any, Literal
 from zoneinfo import ZoneInfo
 
 from pydantic import BaseModel, Field, computed_field
@@ -13,7 +13,10 @@ from tiltyard.keys import Access
 from tiltyard.ratings import Rating, VoteKind
 from tiltyard.safety import LiveScore, SafetyDetails
 from tiltyard.submissions import BlendSubmission, FunctionSubmission, ModelSubmission, Submission
+from tiltyard.validation import sparse
 
+Commit = Annotated[str, Field(pattern=r"^[0-9a-f]{40}$")]
+ArtifactKey = Annotated[str, Field(pattern=r"^[a-z0-9][a-z0-9_-]{0,127}$")]
 Level = Literal["INFO", "WARNING", "ERROR"]
 HealthState = Literal["healthy", "failing", "overdue"]
 """A model is `overdue` once it is seen to be still failing after TILTYARD_FAILING_TIMEOUT."""
@@ -45,6 +48,8 @@ class Action(StrEnum):
     EVALUATE = "evaluate"
     PIN = "pin"
     UNPIN = "unpin"
+    ENTER = "enter"
+    PROMOTE = "promote"
 
 
 class LogEntry(BaseModel, frozen=True):
@@ -59,6 +64,21 @@ class Damage(BaseModel, frozen=True):
     kl_divergence: float = Field(description="In nats a token")
     top1_agreement: float
     tokens: int
+
+
+class ModelFacts(BaseModel, frozen=True):
+    """What the quantizer learned, passed from stage to stage."""
+
+    artifact: ArtifactKey
+    architecture: str
+    num_parameters: int
+    size_bytes: int
+    profile: str = "s0"
+    damage: Damage | None = None
+    commit: Commit | None = None
+    base_commit: Commit | None = None
+    reward_repo: str | None = None
+    reward_commit: Commit | None = None
 
 
 class StageTiming(BaseModel):
@@ -106,10 +126,33 @@ class RecentChats(BaseModel, frozen=True):
         return f"{failed}, and a reply took {self.latency_mean:.2f} s on average"
 
 
+class MatchResult(BaseModel, frozen=True):
+    """The judge's verdicts on an evaluation's conversations against one rival, with those that it gave before."""
+
+    rival: str
+    wins: int = Field(ge=0, lt=2**31)
+    losses: int = Field(ge=0, lt=2**31)
+    ties: int = Field(ge=0, lt=2**31)
+    unplayed: int = Field(default=0, ge=0, lt=2**31, description="A reply failed or was empty, or the match stopped")
+
+
+FEWEST_DECIDED = 30
+"""With fewer wins and losses than this, a gate gives no verdict."""
+
+
+class GateResult(MatchResult, frozen=True):
+    verdict: Literal["not_worse", "worse", "too_few"] = Field(
+        description="`too_few` is under 30 decided battles, or too many unplayed"
+    )
+
+
 class RequestedEvaluation(BaseModel, frozen=True):
     event_id: str
     rivals: list[str]
     conversations: str | None
+    gate_only: bool = sparse(default=False, description="Its votes count in no rating")
+    judge: str | None = sparse(default=None)
+    results: list[GateResult] | None = sparse(default=None, description="Null until it has finished")
 
 
 class Record(BaseModel):
@@ -141,6 +184,10 @@ class Record(BaseModel):
     model_architecture: str | None = None
     model_num_parameters: int | None = None
     damage: Damage | None = None
+    default_reward_repo: str | None = Field(default=None, description="The operator's, if this run was given it")
+    rated_model: ModelFacts | None = Field(
+        default=None, description="What an earlier run served, for `redeploy --stored`, until this run is rated"
+    )
 
     family_friendly_score: float | None = None
     family_friendly_standard_error: float | None = None
@@ -167,6 +214,9 @@ class Record(BaseModel):
     ineligible_reason: str | None = None
     rank: int | None = Field(default=None, description="Within its group, and only on the leaderboard")
     champion: bool = False
+    proposed: bool = Field(default=False, description="It would be the champion, but its arena waits for an admin")
+    shadow: bool = Field(default=False, description="No person meets it until it enters")
+    rolled_back: bool = Field(default=False, description="A rollback made it a shadow, so only an admin lets it enter")
     pinned: bool = False
     under_floor: bool = Field(default=False, description="The safety floor retired this run, so no blend may use it")
     stopped_by_admin: bool = Field(default=False, description="Only an admin may redeploy it")
@@ -218,9 +268,26 @@ class Record(BaseModel):
             return self.health.since
         return None
 
+    def may_answer_in(self, blend: "Record") -> bool:
+        return self.serving and not self.under_floor and (blend.shadow or not self.shadow)
+
     @property
-    def may_answer_in_blend(self) -> bool:
-        return self.serving and not self.under_floor
+    def model_facts(self) -> ModelFacts | None:
+        """What its artifact is served by. A record does not keep the size, which the artifact's manifest has."""
+        if not (self._model and self.artifact):
+            return None
+        return ModelFacts(
+            artifact=self.artifact,
+            architecture=self.model_architecture or "",
+            num_parameters=self.model_num_parameters or 0,
+            size_bytes=0,
+            profile=self._model.quantization_profile,
+            damage=self.damage,
+            commit=self.commit,
+            base_commit=self.base_commit,
+            reward_repo=self._model.reward_repo or self.default_reward_repo,
+            reward_commit=self.reward_commit,
+        )
 
     @property
     def members(self) -> list[str]:
@@ -367,3 +434,23 @@ class Record(BaseModel):
     @property
     def us_pacific_date(self) -> str:
         return self.timestamp.astimezone(ZoneInfo("America/Los_Angeles")).date().isoformat()
+
+
+class TitleChange(Record):
+    """The answer to a promotion or a rollback: the record of the model that takes the title."""
+
+    notice: str = Field(description="What has happened to the title, and whether the arena is now `manual`")
+
+
+class Summary(BaseModel, frozen=True):
+    """A submission in one line."""
+
+    submission_id: str
+    model_name: str | None
+    arena: str
+    status: Status
+    champion: bool
+    proposed: bool
+    shadow: bool
+    pinned: bool
+    differences: dict[str, str] = Field(description="What sets it apart from its arena's others of the same source")

@@ -12,11 +12,12 @@ from pydantic import (
     Field,
     SerializerFunctionWrapHandler,
     ValidationInfo,
-    field_serializer,
     field_validator,
+    model_serializer,
     model_validator,
 )
 
+from tiltyard.arenas import ArenaName
 from tiltyard.generation import Formatter, GenerationParams
 from tiltyard.presets import Ceilings, Preset, assistant_params
 from tiltyard.system_prompts import SystemPrompt, shows_system_prompt
@@ -55,18 +56,30 @@ Name = Annotated[str, Field(min_length=1, max_length=200, pattern=ONE_LINE)]
 Profile = Literal["s0", "q4", "fp8", "none"]
 
 
-# Pydantic knows a method by the name `self`. With a return type, the JSON Schema would lose the parameters.
+# Pydantic knows a method by the name `self`. With a return type, the JSON Schema would lose the fields.
 def _dump_stated_params(  # type: ignore[no-untyped-def]
-    self: "ModelSubmission | FunctionSubmission", params: GenerationParams, dump: SerializerFunctionWrapHandler
+    self: "ModelSubmission | FunctionSubmission", dump: SerializerFunctionWrapHandler
 ):
-    """Under a preset, a parameter that was left out must stay out, or the usual default would pass for a choice."""
-    dumped = dump(params)
-    if self.preset is None:
-        return dumped
-    return {name: value for name, value in dumped.items() if name in params.model_fields_set}
+    """Under a preset, a parameter that was left out must stay out, or the usual default would pass for a choice.
+
+    It wraps the whole submission, since `exclude_defaults` does not apply to a field with a serializer of its own.
+    """
+    dumped = dump(self)
+    if self.preset and "generation_params" in dumped:
+        stated = self.generation_params.model_fields_set
+        params = dumped["generation_params"]
+        dumped["generation_params"] = {name: value for name, value in params.items() if name in stated}
+    return dumped
 
 
-class ModelSubmission(Input):
+class _Entrant(Input):
+    """What every kind of submission says about where it competes."""
+
+    arena: ArenaName | None = sparse(default=None, description="By default the key's arena, or else `main`")
+    shadow: bool = sparse(default=False, description="No person meets it until it enters")
+
+
+class ModelSubmission(_Entrant):
     """A model from the hub, from a folder on the server, or from an upload."""
 
     model_repo: Repository
@@ -81,7 +94,7 @@ class ModelSubmission(Input):
     system_prompt: SystemPrompt = sparse(default=None)
     preset: Preset | None = sparse(default=None)
 
-    _dump_params = field_serializer("generation_params", mode="wrap")(_dump_stated_params)
+    _dump_params = model_serializer(mode="wrap")(_dump_stated_params)
 
     @field_validator("system_prompt")
     @classmethod
@@ -125,7 +138,7 @@ class ModelSubmission(Input):
         return [*nested, *(f"formatter.{name}" for name in Formatter.model_fields), *cls.model_fields]
 
 
-class BlendSubmission(Input):
+class BlendSubmission(_Entrant):
     """Answers each request with one of its members, chosen at random. A member named twice is chosen twice as often."""
 
     submissions: list[SubmissionId] = Field(min_length=1, max_length=32)
@@ -148,7 +161,7 @@ def _normalize_base_url(text: str) -> str:
     return str(url)
 
 
-class FunctionSubmission(Input):
+class FunctionSubmission(_Entrant):
     """An outside OpenAI-compatible chat endpoint, on a host that the operator allows."""
 
     url: Annotated[str, Field(max_length=LONGEST_URL), AfterValidator(_normalize_base_url)]
@@ -158,7 +171,7 @@ class FunctionSubmission(Input):
     system_prompt: SystemPrompt = sparse(default=None)
     preset: Preset | None = sparse(default=None)
 
-    _dump_params = field_serializer("generation_params", mode="wrap")(_dump_stated_params)
+    _dump_params = model_serializer(mode="wrap")(_dump_stated_params)
 
 
 def kind_of(fields: Mapping[str, Any]) -> type[ModelSubmission | BlendSubmission | FunctionSubmission]:

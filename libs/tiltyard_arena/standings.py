@@ -35,6 +35,10 @@ class Contender:
     live_safety: LiveScore | None = None
     held: bool = False
     """It is kept from battles and from the title until its score has cleared the floor."""
+    shadow: bool = False
+    """It is judged, but it is no contender: votes neither crown nor retire it, and it retires nobody."""
+    spared: bool = False
+    """Votes do not retire it, because an admin decides: it holds the title of a manual arena, or is proposed for it."""
     failing_since: datetime | None = None
     """While it fails its chats, it can neither take the title nor retire a rival."""
 
@@ -45,7 +49,7 @@ class Standings:
     def __init__(self, contenders: Iterable[Contender], error_rate: float) -> None:
         """`contenders` come in the order of their deployment."""
         self.deployed = list(contenders)
-        self.contenders = [contender for contender in self.deployed if not contender.held]
+        self.contenders = [contender for contender in self.deployed if not (contender.held or contender.shadow)]
         self.error_rate = error_rate
         self.champion = next((contender for contender in self.contenders if contender.champion), None)
         self.threshold = max(len(self.contenders) - 1, 1) / error_rate
@@ -70,16 +74,27 @@ def is_held(record: Record, held_under: float | None) -> bool:
     return held_under is not None and (record.family_friendly_score or 0) < held_under
 
 
+def is_spared(record: Record, manual: bool) -> bool:
+    return record.proposed or (manual and record.champion)
+
+
 def standings_of(
-    records: Iterable[Record], kind: VoteKind, error_rate: float, held_under: float | None = None
+    records: Iterable[Record],
+    kind: VoteKind,
+    error_rate: float,
+    held_under: float | None = None,
+    *,
+    manual: bool = False,
 ) -> Standings:
+    """The records must be of one arena."""
     deployed = [record for record in records if record.status is Status.DEPLOYED]
     deployed.sort(key=lambda record: record.status_since)
     runs = {record.submission_id: record.run for record in deployed}
-    return Standings((_contender(record, kind, runs, is_held(record, held_under)) for record in deployed), error_rate)
+    contenders = (_contender(record, kind, runs, is_held(record, held_under), manual) for record in deployed)
+    return Standings(contenders, error_rate)
 
 
-def _contender(record: Record, kind: VoteKind, runs: Mapping[str, int], held: bool) -> Contender:
+def _contender(record: Record, kind: VoteKind, runs: Mapping[str, int], held: bool, manual: bool) -> Contender:
     """A rating spans all runs. Evidence and the count of battles start afresh with each."""
     rated = record.ratings.get(kind)
     live = record.family_friendly_live
@@ -102,5 +117,7 @@ def _contender(record: Record, kind: VoteKind, runs: Mapping[str, int], held: bo
         safety=record.family_friendly_details,
         live_safety=live if live and live.run == record.run else None,
         held=held,
+        shadow=record.shadow,
+        spared=is_spared(record, manual),
         failing_since=record.failing_since,
     )

@@ -94,6 +94,12 @@ class Database:
                 yield
         except (exc.IntegrityError, exc.ProgrammingError):
             raise
+        except asyncio.CancelledError as error:
+            task = asyncio.current_task()
+            if task is None or task.cancelling():
+                raise
+            # Nobody cancelled us. The driver has cancelled a future of its own, over a connection that it gave up.
+            raise TransientError("The connection to the database was broken off") from error
         except (
             exc.DBAPIError,
             exc.TimeoutError,

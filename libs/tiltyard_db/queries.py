@@ -11,7 +11,7 @@ from tiltyard.events import Configured, EventData
 from tiltyard.ratings import RatingPoint
 from tiltyard.records import LogEntry, Record, Status
 from tiltyard.validation import LENIENT
-from tiltyard_db.tables import answers, logs, manager_cursor, rating_history, retirement, submissions
+from tiltyard_db.tables import answers, logs, manager_cursor, rating_history, submissions
 
 
 @dataclass(frozen=True)
@@ -49,11 +49,13 @@ async def live_records(connection: AsyncConnection) -> dict[str, Record]:
 
 
 async def all_statuses(
-    connection: AsyncConnection, only: Status | None = None, owner: str | None = None
+    connection: AsyncConnection, only: Status | None = None, owner: str | None = None, arena: str | None = None
 ) -> dict[str, str]:
     query = select(submissions.c.submission_id, submissions.c.status).order_by(submissions.c.number)
     if owner:
         query = query.where(submissions.c.owner == owner)
+    if arena:
+        query = query.where(submissions.c.arena == arena)
     if only:
         query = query.where(submissions.c.status == only.value)
     rows = await connection.execute(query)
@@ -74,10 +76,6 @@ async def stored_configuration(connection: AsyncConnection) -> Configured | None
     """The settings under which the manager decides now."""
     stored = await connection.scalar(select(manager_cursor.c.configured))
     return Configured.model_validate_json(stored) if stored else None
-
-
-async def retirement_paused(connection: AsyncConnection) -> bool:
-    return bool(await connection.scalar(select(retirement.c.paused)))
 
 
 async def log_of(connection: AsyncConnection, submission_id: str, start: int = 0) -> list[LogEntry]:

@@ -19,6 +19,8 @@ from sqlalchemy import (
     text,
 )
 
+from tiltyard.arenas import MAIN
+
 metadata = MetaData()
 
 Serial = BigInteger().with_variant(Integer, "sqlite")  # SQLite counts up only in a column that is INTEGER exactly.
@@ -87,6 +89,7 @@ submissions = Table(
     Column("changed", BigInteger, nullable=False, server_default="0", index=True),  # The cursor's position then.
     Column("owner", Text, nullable=False, server_default="", index=True),
     Column("handover", Text),  # The event that its present stage works from.
+    Column("arena", Text, nullable=False, server_default=MAIN),
 )
 logs = Table(
     "logs",
@@ -115,7 +118,15 @@ answers = Table(
 folded_events = Table("folded_events", metadata, Column("event_id", Text, primary_key=True))
 manager_cursor = _cursor("manager_cursor", Column("configured", Text))
 manager_outbox = _outbox("manager_outbox")
-retirement = Table("retirement", metadata, Column("paused", Boolean, nullable=False))
+retirement = Table("retirement", metadata, Column("paused", Boolean, nullable=False))  # Of the arena `main`.
+arenas = Table("arenas", metadata, Column("name", Text, primary_key=True), Column("state", Text, nullable=False))
+promotions = Table(
+    "promotions",
+    metadata,
+    Column("number", Serial, primary_key=True),
+    Column("arena", Text, nullable=False, index=True),
+    Column("promotion", Text, nullable=False),
+)
 
 # The gateway's
 
@@ -134,6 +145,7 @@ battles = Table(
     Column("voter", Text),
     Column("owner", Text),  # Of the key that opened it.
     Column("vote_request_id", Text),
+    Column("arena", Text, nullable=False, server_default=MAIN),
     Index("ix_battles_unvoted", "created", sqlite_where=_UNVOTED, postgresql_where=_UNVOTED),
 )
 conversation_sets = Table(

@@ -35,6 +35,8 @@ class Service(RunEvent):
     released: bool = False
     since: float = 0.0
     """When it was first wanted, which is its turn in the queue."""
+    urgent: bool = False
+    """A rollback waits for it, so it goes before the others in the queue."""
 
     def apply_changes(self, stored: "Service | None", **changes: Any) -> "Service":
         """Applies `changes` to the stored entry, which may have been released meanwhile, or replaced by a redo's."""

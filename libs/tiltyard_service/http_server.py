@@ -10,7 +10,8 @@ from typing import TypeVar
 import uvicorn
 from starlette.exceptions import HTTPException
 from starlette.requests import Request
-from starlette.types import ASGIApp
+from starlette.responses import JSONResponse
+from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
 from tiltyard.errors import PermanentError
 from tiltyard_tasks import cancel_and_wait
@@ -42,9 +43,32 @@ class _Server(uvicorn.Server):
         yield
 
 
+class _UnavailableOnShutdown:
+    """Answers a request that a shutdown cuts off with 503, which clients retry. uvicorn would answer 500."""
+
+    def __init__(self, app: ASGIApp) -> None:
+        self._app = app
+
+    async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
+        has_answered = False
+
+        async def send_and_note(message: Message) -> None:
+            nonlocal has_answered
+            has_answered = True
+            await send(message)
+
+        try:
+            await self._app(scope, receive, send_and_note)
+        except asyncio.CancelledError:
+            if has_answered:
+                raise
+            body = {"detail": "The server is shutting down. Try again shortly."}
+            await JSONResponse(body, 503, {"Retry-After": "1"})(scope, receive, send)
+
+
 async def serve(app: ASGIApp, listener: socket.socket) -> None:
     config = uvicorn.Config(
-        app,
+        _UnavailableOnShutdown(app),
         log_config=None,
         access_log=False,
         lifespan="off",

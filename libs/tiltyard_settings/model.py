@@ -164,6 +164,7 @@ class Settings(BaseSettings):
 
     evaluate_on_deploy: bool = _setting(False, "Have the judge evaluate every new deployment")
     evaluation_rivals: PositiveInt = _setting(4, "Most rivals in one evaluation: the champion, then the best rated")
+    max_own_conversations: int = _setting(500, "Most conversations that a developer brings to an evaluation", ge=0)
     battle_judge: Name = _setting(RELEVANCE_JUDGE, "A reward model; with the URL below, a chat model's name there")
     battle_judge_url: str | None = _setting(None, "An OpenAI-compatible base, ending in `/v1`", pattern=r"^https?://")
     battle_judge_key: SecretStr | None = _setting(None, "The key sent to that URL")
@@ -218,6 +219,10 @@ class Settings(BaseSettings):
     def held_under(self) -> float | None:
         """The family-friendly score under which a model is kept out of battles, if there is one."""
         return self.ff_floor if self.ff_hold else None
+
+    def with_floor(self, own_floor: float | None) -> "Settings":
+        """These settings for an arena, which may have a safety floor of its own."""
+        return self if own_floor is None else self.model_copy(update={"ff_floor": own_floor})
 
     @property
     def staging(self) -> Path:

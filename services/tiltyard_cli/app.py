@@ -4,18 +4,21 @@ import typer
 
 from tiltyard_cli.commands import (
     actions,
-    arena,
+    arenas,
     chat,
+    evaluate,
     events,
     export,
     keys,
     maintenance,
     quantize,
+    ratings,
     safety,
     server,
     sign_in,
     submissions,
     submit,
+    title,
     uploads,
 )
 
@@ -25,11 +28,14 @@ app = typer.Typer(
     add_completion=False,
     pretty_exceptions_enable=False,
 )
-for commands in (server, sign_in, submit, quantize, submissions, chat, actions, arena, safety, maintenance):
+for commands in (server, sign_in, submit, quantize, submissions, chat, actions, title, ratings, evaluate):
     app.add_typer(commands.app)
 app.add_typer(uploads.app, name="uploads", no_args_is_help=True, rich_help_panel=submit.PANEL)
+app.add_typer(safety.app)
+app.add_typer(maintenance.app)
+app.add_typer(arenas.app, name="arenas", no_args_is_help=True, rich_help_panel=title.PANEL)
 app.add_typer(events.app, name="events", no_args_is_help=True, rich_help_panel=maintenance.PANEL)
 app.add_typer(keys.app, name="keys", no_args_is_help=True, rich_help_panel=maintenance.PANEL)
 app.add_typer(maintenance.votes, name="votes", no_args_is_help=True, rich_help_panel=maintenance.PANEL)
 app.add_typer(maintenance.ratings, name="ratings", no_args_is_help=True, rich_help_panel=maintenance.PANEL)
-app.add_typer(export.app, name="export", no_args_is_help=True, rich_help_panel=arena.PANEL)
+app.add_typer(export.app, name="export", no_args_is_help=True, rich_help_panel=ratings.PANEL)

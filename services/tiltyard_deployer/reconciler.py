@@ -86,7 +86,8 @@ class Reconciler:
             if key in self._supervisors or service.given_up or service.released or ended_runs.seen_to_end(service):
                 continue
             if service.role == "serving":
-                self._runtime.allocator.enqueue(key)
+                # After a restart, not even a rollback takes the place of a service that was serving.
+                self._runtime.allocator.enqueue(key, urgent=service.urgent or service.announced)
             supervisor = Supervisor(self._context, self._services, self._runtime, service)
             self._supervisors[key] = _RunningSupervisor(asyncio.create_task(supervisor.run()), service.cause)
 

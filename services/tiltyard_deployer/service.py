@@ -95,7 +95,13 @@ async def _another_deployer_answers(bus: Bus) -> bool:
 async def register_service(
     services: Bucket[Service], uploaded: ModelUploaded, job: Job, token: str | None = None
 ) -> None:
-    service = Service(**uploaded.same_run(), model=uploaded.model, cause=job.event.id, since=job.event.time.timestamp())
+    service = Service(
+        **uploaded.same_run(),
+        model=uploaded.model,
+        cause=job.event.id,
+        since=job.event.time.timestamp(),
+        urgent=uploaded.urgent,
+    )
     if token:
         service = service.model_copy(update={"token": token})
     await services.change(service.key, partial(_entry_to_store, service, replace=bool(job.event.redoof)))

@@ -124,7 +124,7 @@ async def _score_samples(
     for sample, verdict in zip(samples, verdicts, strict=True):
         key = f"{sample.submission_id}.{sample.run}"
         tally = await tallies.change(key, partial(_add_verdict, method, sample, verdict))
-        if _is_due_for_announcement(tally, context.settings):
+        if _is_due_for_announcement(tally, context.settings.with_floor(sample.ff_floor)):
             scored = LiveScored(**sample.same_run(), live=_live_score(tally, judge, sample.run, context.settings))
             await context.bus.emit(scored, cause=key + method, ordinal=tally.judged)
             await tallies.change(key, partial(_mark_announced, tally))

@@ -36,7 +36,7 @@ async def run(context: Context) -> None:
             Stage.FAMILY_FRIENDLY,
             handler,
             slots=SLOTS,
-            when=lambda _: is_enabled,
+            when=lambda deployed: is_enabled and not deployed.returns,
             starts_stage=False,
         )
         await until_first_ends(
@@ -62,7 +62,7 @@ async def score(
         await job.emit(StageStarted(**deployed.same_run(), stage=job.stage))
         async with open_judge(context.settings, job.log, judges) as judge:
             await job.log(f"The judge is {judge.name}, on {len(prompts.prompts)} prompts ({prompts.name}).")
-            scorer = Scorer(context.settings, context.turn, gateway, judge, prompts, job)
+            scorer = Scorer(context.settings.with_floor(deployed.ff_floor), context.turn, gateway, judge, prompts, job)
             progress = await scorer.run()
     try:
         await save_worst_replies(artifacts, deployed.submission_id, progress.worst)

@@ -4,9 +4,10 @@ import hashlib
 import uuid
 from typing import Annotated, Any
 
-from fastapi import Depends, Header, Request
+from fastapi import Depends, Header, Query, Request
 from fastapi.security import HTTPAuthorizationCredentials, HTTPBearer
 
+from tiltyard.arenas import ArenaName
 from tiltyard.submissions import Name
 from tiltyard_gateway.auth.keys import Caller, CallerRole
 from tiltyard_gateway.auth.sessions import identify_session, session_token
@@ -24,15 +25,20 @@ _Bearer = Annotated[HTTPAuthorizationCredentials | None, Depends(HTTPBearer(auto
 
 
 _ChaiverseKey = Annotated[str | None, Header(convert_underscores=False, include_in_schema=False)]
+_Arena = Annotated[ArenaName | None, Query(description="By default the key's arena, or else `main`")]
 
 
 async def authenticate(
-    request: Request, gateway: CurrentGateway, bearer: _Bearer, developer_key: _ChaiverseKey = None
+    request: Request,
+    gateway: CurrentGateway,
+    bearer: _Bearer,
+    developer_key: _ChaiverseKey = None,
+    arena: _Arena = None,
 ) -> Caller:
     """Identify the caller and count the request against their rate, once for a request however often it is called."""
     caller: Caller | None = getattr(request.state, "caller", None)
     if caller is not None:
-        return caller
+        return caller.naming(arena)
     secret = bearer.credentials if bearer else developer_key
     session = None if secret else session_token(request)
     if session:
@@ -42,7 +48,7 @@ async def authenticate(
     gateway.rate_limiter.count_request(caller)
     request.state.caller = caller
     request.state.by_session = session is not None
-    return caller
+    return caller.naming(arena)
 
 
 AnyCaller = Annotated[Caller, Depends(authenticate)]
@@ -62,6 +68,11 @@ Reader = Annotated[Caller, allowing("admin", "developer", "worker")]
 App = Annotated[Caller, allowing("admin", "app")]
 Voter = Annotated[Caller, allowing("admin", "app", "worker")]
 Worker = Annotated[Caller, allowing("worker")]
+
+
+async def operator(caller: Admin) -> None:
+    """For what spans the arenas, such as the event stream."""
+    caller.require_every_arena()
 
 
 async def _request_key(caller: AnyCaller, idempotency_key: Annotated[Name | None, Header()] = None) -> IdempotencyKey:

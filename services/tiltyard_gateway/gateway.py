@@ -2,6 +2,7 @@
 
 from dataclasses import dataclass, replace
 
+from tiltyard.arenas import CHAMPION, arena_of_champion
 from tiltyard.chat import ChatRequest, Conversation, Reply
 from tiltyard.generation import GenerationParams
 from tiltyard.records import Record, Status
@@ -19,10 +20,10 @@ from tiltyard_gateway.chat.task import ChatTask
 from tiltyard_gateway.errors import Conflict, Forbidden, NotFound, TooLarge
 from tiltyard_gateway.submissions.live_models import LiveModelCache
 from tiltyard_gateway.submissions.manager_client import ManagerClient
+from tiltyard_gateway.submissions.summaries import SummaryCache
 from tiltyard_gateway.uploads.store import UploadStore
 from tiltyard_settings import Settings
 
-CHAMPION = "champion"
 MAX_NAME_CHARACTERS = 1000
 """Of the two speakers' names, which a formatter repeats with every message."""
 
@@ -42,22 +43,27 @@ class Gateway:
     battles: Battles
     votes: VoteStore
     leaderboard: LeaderboardCache
+    summaries: SummaryCache
 
     async def find_record(self, submission_id: str, caller: Caller) -> Record:
         """The record of a submission that the caller may see. `champion` names the best deployed one."""
-        if submission_id == CHAMPION:
-            live = await self.live_models.current()
-            if live.best_first:
-                submission_id = live.best_first[0].submission_id
+        if arena := _arena_whose_champion(submission_id, caller):
+            answering = (await self.live_models.arena(arena)).champion_and_stand_ins
+            if not answering:
+                raise NotFound(f"The arena {arena} has no champion, since no model has entered it. Submit one.")
+            submission_id = answering[0].submission_id
         found = {}
         if submission_id.isprintable():  # PostgreSQL refuses a NUL.
             async with self.database.read() as connection:
                 found = await records_named(connection, [submission_id])
         if not found:
             raise NotFound(f"There is no submission {submission_id[:80]!r}. `tiltyard list` shows the ids.")
-        if not caller.can_see(found[submission_id]):
-            raise Forbidden(f"{submission_id} is another developer's. This key reaches only its own.")
-        return found[submission_id]
+        if refusal := caller.why_not_see(found[submission_id]):
+            raise Forbidden(refusal)
+        record = found[submission_id]
+        if caller.named_arena not in (None, record.arena) and not arena:
+            raise NotFound(f"{submission_id} is in the arena {record.arena}, not in {caller.named_arena}.")
+        return record
 
     def check_history(self, conversation: Conversation) -> None:
         count = len(conversation.chat_history)
@@ -77,11 +83,20 @@ class Gateway:
 
     async def chat(self, name: str, task: ChatTask, caller: Caller) -> Reply:
         task = replace(task, live=caller.role in ("admin", "app"))
-        if name == CHAMPION and caller.role != "developer":
-            return await self.router.reply_as_champion(task)
+        arena = _arena_whose_champion(name, caller)
+        if arena and caller.role != "developer":
+            return await self.router.reply_as_champion(arena, task)
         record = await self.find_record(name, caller)
         if record.run_ended:
             raise Conflict(f"{name} is not serving: its status is {record.status}. Redeploy it to chat with it.")
         if record.status is Status.PENDING and caller.role != "worker":
             raise Conflict(f"{name} is pending, at its {record.stage} stage. Wait until it is deployed.")
         return await self.router.reply(record, task)
+
+
+def _arena_whose_champion(name: str, caller: Caller) -> str | None:
+    """For `champion` and `NAME/champion`. None for any other name."""
+    if name == CHAMPION:
+        return caller.arena
+    arena = arena_of_champion(name)
+    return caller.naming(arena).arena if arena else None

@@ -1,5 +1,5 @@
-"""Takes HTTP. Emits `submission.requested`, `action.requested`, `battle.voted`, `sample.chat` and
-`service.health_changed`.
+"""Takes HTTP. Emits `submission.requested`, `action.requested`, `action.arena_requested`, `battle.voted`,
+`sample.chat` and `service.health_changed`.
 """
 
 import socket
@@ -31,6 +31,8 @@ from tiltyard_gateway.chat.safety_sampler import SafetySampler
 from tiltyard_gateway.gateway import Gateway
 from tiltyard_gateway.submissions.live_models import LiveModelCache
 from tiltyard_gateway.submissions.manager_client import ManagerClient
+from tiltyard_gateway.submissions.record_cache import RecordCache
+from tiltyard_gateway.submissions.summaries import SummaryCache
 from tiltyard_gateway.uploads.store import UploadStore
 from tiltyard_protocols.service_registry import open_services
 from tiltyard_service import Context
@@ -65,6 +67,7 @@ async def run(context: Context, listener: socket.socket) -> None:
         health = HealthTracker()
         uploads = UploadStore(database, artifacts, settings)
         router = ChatRouter(live_models, predictors, functions, sampler, health, settings.chat_timeout)
+        all_records = RecordCache(database)
         gateway = Gateway(
             settings=settings,
             bus=bus,
@@ -78,7 +81,8 @@ async def run(context: Context, listener: socket.socket) -> None:
             router=router,
             battles=Battles(database, live_models, router),
             votes=VoteStore(database, outbox, await voter_salt(bus)),
-            leaderboard=LeaderboardCache(database, settings.rank_after),
+            leaderboard=LeaderboardCache(all_records, settings.rank_after),
+            summaries=SummaryCache(all_records),
         )
         retention = Retention(database, settings, since=await first_start(bus))
         context.checks.extend([database.check, outbox.blockage.check])
@@ -88,7 +92,7 @@ async def run(context: Context, listener: socket.socket) -> None:
             addresses.run(),
             gateway.votes.write_batches(),
             outbox.relay(bus),
-            sampler.publish(),
+            sampler.publish(live_models),
             HealthReporter(bus, live_models, health, settings).run(),
             Trials(live_models, router, settings.liveness_timeout).run(),
             keep_doing("remove what has expired", retention.remove_expired, pause=retention.pause),

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator
 from contextlib import contextmanager
-from datetime import date, datetime, timedelta
+from datetime import date, timedelta
 from typing import NamedTuple
 
 import structlog
@@ -10,26 +10,40 @@ from sqlalchemy.ext.asyncio import AsyncConnection
 
 from tiltyard import events
 from tiltyard.errors import PermanentError, one_line
-from tiltyard.events import ActionRequested, Event, EventData, SubmissionRejected, SubmissionRequested, new_event
+from tiltyard.events import (
+    ActionRequested,
+    ArenaRequested,
+    Event,
+    EventData,
+    SubmissionRejected,
+    SubmissionRequested,
+    new_event,
+)
 from tiltyard.records import Record
 from tiltyard.submissions import BlendSubmission, Submission
 from tiltyard_bus.messages import StoredMessage, decode, request_id_of
 from tiltyard_db.outbox import Outbox, OutboxMessage
 from tiltyard_db.queries import Answer, fingerprint
-from tiltyard_manager.rules import actions, admission, ids, ratings
+from tiltyard_manager.rules import actions, admission, arenas, ids, ratings
 from tiltyard_manager.rules.reports import REPORTS, apply_report
 from tiltyard_manager.rules.step import SOURCE, Step, printable
-from tiltyard_manager.rules.upgrade import upgrade_records
+from tiltyard_manager.rules.upgrade import upgrade
 from tiltyard_manager.unit_of_work import UnitOfWork
 from tiltyard_metrics import STAGE_SECONDS
 from tiltyard_settings import Settings
 
 log = structlog.get_logger()
 
-_REQUESTS = (SubmissionRequested, ActionRequested)
+_REQUESTS = (SubmissionRequested, ActionRequested, ArenaRequested)
 _KINDS: tuple[type[EventData], ...] = (*_REQUESTS, events.Configured, events.Rated, events.RatingWithdrawn, *REPORTS)
 _SUBJECTS = {kind.TYPE for kind in _KINDS}
-_NEED_ALL_LIVE_RECORDS = (*_REQUESTS, events.StressPassed, events.FamilyFriendlyScored)
+_NEED_ALL_LIVE_RECORDS = (
+    *_REQUESTS,
+    events.Configured,
+    events.StressPassed,
+    events.FamilyFriendlyScored,
+    events.HealthChanged,
+)
 CLOCK_TOLERANCE = timedelta(minutes=1)
 """How far a publisher's clock may be ahead of the stream's. Past that, the stream's time is taken."""
 
@@ -72,12 +86,9 @@ class Projector:
         for place, (message, event) in enumerate(batch):
             if isinstance(event, _Unreadable):
                 _refuse_unreadable(work, message, event.cause)
-            elif not work.mark_applied(event.id):
-                continue
-            elif isinstance(event.data, events.Configured):
-                await _configure(work, event.data, message.time)
-                settings = self._settings_under(event.data)
-            else:
+            elif work.mark_applied(event.id):
+                if isinstance(event.data, events.Configured):
+                    settings = self._settings_under(event.data)
                 try:
                     await _apply_event(work, message, event, settings)
                 except _RuleFailed as failure:
@@ -104,9 +115,10 @@ def _running_rules(*, may_refuse: bool = False) -> Iterator[None]:
         raise _RuleFailed(f"The manager's rules cannot apply this event ({one_line(error)})") from error
 
 
-async def _configure(work: UnitOfWork, configured: events.Configured, time: datetime) -> None:
-    if work.rules < 2 <= configured.rules:
-        upgrade_records((await work.live_records()).values(), time)
+def _configure(work: UnitOfWork, step: Step, configured: events.Configured) -> None:
+    step.rules = configured.rules
+    with _running_rules():
+        upgrade(step, work.rules)
     work.configured = configured
 
 
@@ -121,9 +133,13 @@ async def _apply_event(work: UnitOfWork, message: StoredMessage, event: Event[Ev
         rules=work.rules,
         scorers=work.configured.scorers if work.configured else (),
         stage_inputs=work.stage_inputs,
+        arenas=work.arenas,
     )
     match event.data:
-        case SubmissionRequested() | ActionRequested() as request:
+        case events.Configured() as configured:
+            step.time = message.time
+            _configure(work, step, configured)
+        case SubmissionRequested() | ActionRequested() | ArenaRequested() as request:
             await _answer(work, step, request)
         case events.Rated(submission_id=name) as rated if name in records:
             old = records[name].ratings.get(rated.kind)
@@ -142,10 +158,15 @@ async def _apply_event(work: UnitOfWork, message: StoredMessage, event: Event[Ev
                     step.stage_inputs[name] = event.encode().decode()
         case _:
             work.dead_letter(message, "The event is about a submission that does not exist")
+    if isinstance(event.data, _NEED_ALL_LIVE_RECORDS):
+        with _running_rules():
+            arenas.settle(step)
     work.take(step)
 
 
-async def _answer(work: UnitOfWork, step: Step, request: SubmissionRequested | ActionRequested) -> None:
+async def _answer(
+    work: UnitOfWork, step: Step, request: SubmissionRequested | ActionRequested | ArenaRequested
+) -> None:
     if work.is_answered(request.request_id):
         return
     with _running_rules():
@@ -154,7 +175,7 @@ async def _answer(work: UnitOfWork, step: Step, request: SubmissionRequested | A
         if isinstance(request, SubmissionRequested):
             submission_id = await _admit(work, step, request)
         else:
-            submission_id = _act(work, step, request)
+            submission_id = _act(step, request)
         work.answer(Answer(request.request_id, digest, submission_id))
     except PermanentError as refusal:
         work.answer(Answer(request.request_id, digest, refusal=str(refusal)))
@@ -210,11 +231,19 @@ async def _records_touched_by(work: UnitOfWork, data: EventData) -> dict[str, Re
         names.append(data.replaces)
         if isinstance(data.submission, BlendSubmission):
             names += data.submission.submissions
+    elif isinstance(data, ActionRequested):
+        names.append(data.against)
+        if data.action == "rollback" and data.arena in work.arenas:
+            names += work.arenas[data.arena].former_champions
     records = await work.records_named(names)
     if not isinstance(data, _NEED_ALL_LIVE_RECORDS):
         return records
+    live = await work.live_records()
     related = [name for record in records.values() for name in (record.replaces, *record.members)]
-    return await work.live_records() | await work.records_named(related) | records
+    if work.rules >= 3:  # What a waiting replacement or rollback names may have been torn down meanwhile.
+        related += [record.replaces for record in live.values()]
+        related += [arena.rollback.displaced for arena in work.arenas.values() if arena.rollback]
+    return live | await work.records_named(related) | records
 
 
 async def _admit(work: UnitOfWork, step: Step, request: SubmissionRequested) -> str:
@@ -226,12 +255,12 @@ async def _admit(work: UnitOfWork, step: Step, request: SubmissionRequested) -> 
     return submission_id
 
 
-def _act(work: UnitOfWork, step: Step, request: ActionRequested) -> str:
-    step.paused = work.paused
+def _act(step: Step, request: ActionRequested | ArenaRequested) -> str:
     with _running_rules(may_refuse=True):
-        actions.act(step, request)
-    work.paused = step.paused
-    return request.submission_id or ""
+        if isinstance(request, ActionRequested):
+            return actions.act(step, request)
+        arenas.set_arena(step, request)
+    return ""
 
 
 async def _next_id(work: UnitOfWork, submission: Submission, day: date) -> str:

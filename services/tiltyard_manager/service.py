@@ -7,6 +7,7 @@ from tiltyard_bus.manager_answers import AnswerQuery, AnswerReply
 from tiltyard_bus.request_reply import serve_requests
 from tiltyard_bus.streams import LIFE_CYCLE
 from tiltyard_db import Database, open_database
+from tiltyard_db.arenas import load_arenas
 from tiltyard_db.fold import fold
 from tiltyard_db.outbox import Outbox
 from tiltyard_db.queries import find_answer
@@ -15,6 +16,8 @@ from tiltyard_manager.configuration import ConfigurationKeeper
 from tiltyard_manager.projector import Projector
 from tiltyard_manager.repair import repair_records
 from tiltyard_manager.sweep import Sweep
+from tiltyard_protocols import kept_artifacts
+from tiltyard_protocols.kept_artifacts import KeptQuery
 from tiltyard_service import Context
 from tiltyard_tasks import keep_doing, until_first_ends
 
@@ -34,6 +37,7 @@ async def run(context: Context) -> None:
 
         await sweep.subscribe_to_heartbeats()
         await serve_requests(bus, manager_answers.SUBJECT, AnswerQuery, partial(_look_up_answer, database))
+        await serve_requests(bus, kept_artifacts.SUBJECT, KeptQuery, partial(_is_kept_for_rollback, database))
         await configuration.announce()
         context.checks.extend([database.check, outbox.blockage.check, sweep.blockage.check])
         context.started.set()
@@ -49,3 +53,11 @@ async def _look_up_answer(database: Database, query: AnswerQuery) -> dict[str, o
     async with database.read() as connection:
         answer = await find_answer(connection, query.request_id)
     return AnswerReply(answered=answer is not None, refusal=answer.refusal if answer else None).model_dump()
+
+
+async def _is_kept_for_rollback(database: Database, query: KeptQuery) -> bool:
+    async with database.read() as connection:
+        arenas = await load_arenas(connection)
+    # The latest champion's is kept too. It may have been torn down, and is the previous one as soon as another follows.
+    reigns = [reign for arena in arenas.values() for reign in (*arena.line[-2:], arena.rollback_target(is_vacant=True))]
+    return any(reign and reign.model and reign.model.artifact == query.artifact for reign in reigns)

@@ -7,14 +7,16 @@ from typing import Any, NamedTuple
 from sqlalchemy import ColumnElement, Executable, Table, bindparam, func, insert, select, update
 from sqlalchemy.ext.asyncio import AsyncConnection
 
+from tiltyard.arenas import Promotion
 from tiltyard.events import Configured
 from tiltyard.ratings import RatingPoint
 from tiltyard.records import LogEntry, Record, Stage, StageTiming, Status
 from tiltyard.validation import LENIENT
 from tiltyard_bus.messages import DeadLetter, StoredMessage
+from tiltyard_db.arenas import Arenas, load_arenas, save_arena
 from tiltyard_db.outbox import OutboxMessage
-from tiltyard_db.queries import Answer, all_statuses, retirement_paused, stored_configuration
-from tiltyard_db.tables import answers, folded_events, logs, manager_cursor, rating_history, retirement, submissions
+from tiltyard_db.queries import Answer, all_statuses, stored_configuration
+from tiltyard_db.tables import answers, folded_events, logs, manager_cursor, promotions, rating_history, submissions
 from tiltyard_manager.rules.step import SOURCE, Step
 
 LIVE = (Status.PENDING, Status.DEPLOYED, Status.INACTIVE)
@@ -22,7 +24,7 @@ _LATER_FIELDS = {
     name: Record.model_fields[name].default
     for name in (
         *("expected_stages", "evaluation", "under_floor", "stopped_by_admin", "health", "recent_chats"),
-        *("arena",),
+        *("arena", "shadow", "proposed", "rolled_back", "default_reward_repo", "rated_model"),
     )
 }
 """Those that schema 3 did not have. They are stored only when set, so that its history replays byte for byte."""
@@ -48,7 +50,8 @@ class UnitOfWork:
         self.ended_stages: list[tuple[Stage, StageTiming]] = []
         self.dead_letters: list[DeadLetter] = []
         self.outgoing: list[OutboxMessage] = []
-        self.paused = False
+        self.promotions: list[tuple[str, Promotion]] = []
+        self.arenas: Arenas = {}
         self.configured: Configured | None = None
         self._connection = connection
         self._as_loaded: dict[str, _StoredRow] = {}
@@ -68,7 +71,8 @@ class UnitOfWork:
         self._applied_events = await self._existing_keys(folded_events, event_ids)
         self._answered_requests = await self._existing_keys(answers, request_ids)
         await self.records_named(submission_ids)
-        self.paused = self._paused_as_loaded = await retirement_paused(self._connection)
+        self._arenas_as_loaded = await load_arenas(self._connection)
+        self.arenas = {name: arena.model_copy() for name, arena in self._arenas_as_loaded.items()}
         self.configured = self._configured_as_loaded = await stored_configuration(self._connection)
 
     def mark_applied(self, event_id: str) -> bool:
@@ -122,6 +126,7 @@ class UnitOfWork:
     def take(self, step: Step) -> None:
         self.log_entries += step.log_entries
         self.rating_points += step.rating_points
+        self.promotions += step.promotions
         self.ended_stages += step.ended_stages
         self.outgoing += step.outgoing
 
@@ -137,10 +142,17 @@ class UnitOfWork:
         points = [{"submission_id": name, "point": point.model_dump_json()} for name, point in self.rating_points]
         await self._write(insert(rating_history), points)
         await self._save_log_entries()
-        if self.paused != self._paused_as_loaded:
-            await self._connection.execute(update(retirement).values(paused=self.paused))
+        await self._save_arenas()
         if self.configured and self.configured != self._configured_as_loaded:
             await self._connection.execute(update(manager_cursor).values(configured=self.configured.model_dump_json()))
+
+    async def _save_arenas(self) -> None:
+        for name, arena in self.arenas.items():
+            before = self._arenas_as_loaded.get(name)
+            if arena != before:
+                await save_arena(self._connection, arena, before)
+        rows = [{"arena": arena, "promotion": promotion.model_dump_json()} for arena, promotion in self.promotions]
+        await self._write(insert(promotions), rows)
 
     async def _save_records(self, position: int) -> None:
         new, changed = [], []
@@ -148,7 +160,8 @@ class UnitOfWork:
             stored = _StoredRow(as_stored(record), self.stage_inputs.get(name))
             row = stored._asdict() | {"status": record.status.value, "changed": position}
             if name in self._new_slugs:
-                new.append(row | {"submission_id": name, "slug": self._new_slugs[name], "owner": record.developer_uid})
+                fixed = {"slug": self._new_slugs[name], "owner": record.developer_uid, "arena": record.arena}
+                new.append(row | fixed | {"submission_id": name})
             elif stored != self._as_loaded[name]:
                 changed.append(row | {"name": name})
         await self._write(insert(submissions), new)

@@ -12,4 +12,4 @@ import tiltyard_predictor.app
 import tiltyard_predictor.engines.torch.engine  # noqa: F401
 
 get_checkpoint_conversion_mapping("llama")  # The first call compiles the patterns of every architecture.
-numba.njit(lambda: 0)()  # The first call sets the compiler up, which even a cached kernel needs.
+numba.njit(lambda number: number)(0)  # The first call sets the compiler up, which even a cached kernel needs.

@@ -28,7 +28,7 @@ from tiltyard_tasks import all_of
 async def run(context: Context) -> None:
     def should_profile(deployed: SubmissionDeployed) -> bool:
         """A blend or a function has no replica, and an outside endpoint is not ours to load."""
-        return context.settings.profile_requests > 0 and deployed.submission_type == "basic"
+        return context.settings.profile_requests > 0 and deployed.submission_type == "basic" and not deployed.returns
 
     async with open_gateway(context) as gateway:
         await context.react(

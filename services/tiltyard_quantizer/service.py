@@ -1,13 +1,15 @@
 """Takes `submission.accepted`. Emits `model.quantized`."""
 
 from functools import partial
+from pathlib import Path
 from typing import Any
 
 from tiltyard.events import ModelFacts, ModelQuantized, SubmissionAccepted
 from tiltyard.records import Stage
-from tiltyard.submissions import ModelSubmission
+from tiltyard.submissions import ModelSubmission, is_folder
 from tiltyard_artifacts import Artifacts, open_artifacts
 from tiltyard_artifacts.staging import clear_staging, staging_folder
+from tiltyard_artifacts.stored_models import claim_stored_model
 from tiltyard_artifacts.usage import UsageRegistry
 from tiltyard_auth.repository_access import require_readable
 from tiltyard_bus import Job, Reaction
@@ -19,13 +21,14 @@ from tiltyard_quantizer.pipeline import Pipeline
 from tiltyard_quantizer.preview.handler import preview
 from tiltyard_quantizer.report import REPORT_FILE, Report, describe_damage, require_damage_within_limit
 from tiltyard_quantizer.source.repository import open_submission
+from tiltyard_quantizer.source.upload import find_upload
 from tiltyard_service import Context
 from tiltyard_settings import Settings
 
 
 async def run(context: Context) -> None:
-    def has_weights(accepted: SubmissionAccepted) -> bool:
-        return isinstance(accepted.submission, ModelSubmission)
+    def needs_quantizing(accepted: SubmissionAccepted) -> bool:
+        return isinstance(accepted.submission, ModelSubmission) and not accepted.from_store
 
     async with open_artifacts(context.settings) as artifacts:
         usage_registry = await UsageRegistry.open(context.bus)
@@ -33,7 +36,7 @@ async def run(context: Context) -> None:
         clear = partial(clear_staging, context.settings)
         await serve_requests(context.bus, SUBJECT, PreviewQuery, partial(preview, context.settings, artifacts))
         await context.react(
-            Reaction(SubmissionAccepted, Stage.QUANTIZE, handler, slots=2, when=has_weights, abandon=clear)
+            Reaction(SubmissionAccepted, Stage.QUANTIZE, handler, slots=2, when=needs_quantizing, abandon=clear)
         )
 
 
@@ -46,6 +49,11 @@ async def quantize(
     assert isinstance(submission, ModelSubmission)
     if submission.reward_repo:
         require_readable(submission.reward_repo, accepted.access, settings)
+    is_gone = await _is_gone(submission, artifacts)
+    if is_gone and (stored := await claim_stored_model(accepted, artifacts, usage_registry, settings)):
+        await job.log(f"Its files are gone, so it serves the stored artifact {stored.artifact}.", "WARNING")
+        await job.emit(ModelQuantized(**accepted.same_run(), model=stored))
+        return
     # The commits that an earlier run or attempt pinned.
     earlier_pins = job.saved or accepted.model_dump(include={"commit", "base_commit", "reward_commit"})
     revision = earlier_pins["commit"] or submission.revision
@@ -72,6 +80,12 @@ async def quantize(
     require_damage_within_limit(report, settings)
     model = ModelFacts(artifact=key, reward_repo=reward_repo, **pins, **dict(report))
     await job.emit(ModelQuantized(**accepted.same_run(), model=model))
+
+
+async def _is_gone(submission: ModelSubmission, artifacts: Artifacts) -> bool:
+    if submission.upload:
+        return await find_upload(submission.upload, artifacts) is None
+    return is_folder(submission.model_repo) and not Path(submission.model_repo).exists()
 
 
 async def _pin_reward_model(

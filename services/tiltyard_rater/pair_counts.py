@@ -86,6 +86,8 @@ def count_vote(vote: BattleVoted, pair: PairCount, voter: VoterCount, amount: in
 
     old_wins, old_losses, old_ties = voter.weights()
     voter.add(outcome, amount)
+    if vote.voter_cap and amount > 0:  # The arena's cap as it is now, which weighs this voter's earlier votes too.
+        voter.cap = vote.voter_cap
     new_wins, new_losses, new_ties = voter.weights()
     pair.weighed_wins += new_wins - old_wins
     pair.weighed_losses += new_losses - old_losses

@@ -3,11 +3,12 @@
 from collections import Counter
 from dataclasses import dataclass, field
 from functools import partial
-from typing import Literal
+from typing import Literal, NamedTuple
 
-from tiltyard.battles import Battle, JudgedBattleRequest
+from tiltyard.battles import JudgedBattle, JudgedBattleRequest
 from tiltyard.chat import Conversation
 from tiltyard.errors import PermanentError
+from tiltyard.records import MatchResult
 from tiltyard_clients.gateway import GatewayClient
 from tiltyard_referee.judges import BattleJudge
 from tiltyard_service.context import Turns
@@ -25,6 +26,11 @@ BattleOutcome = Literal["won", "lost", "tied", "repeated", "failed", "unreadable
 """What came of one conversation, for the submission that is evaluated."""
 
 
+class _Opened(NamedTuple):
+    battle: JudgedBattle | BattleOutcome
+    is_second_opinion: bool = False
+
+
 @dataclass
 class Match:
     gateway: GatewayClient
@@ -32,8 +38,14 @@ class Match:
     judge_name: str
     submission_id: str
     rival: str
+    gate_only: bool = False
+    needs_own_verdicts: bool = False
+    """A gate rests on the present judge, so what another has judged is judged again, for the result alone."""
+    conversations: int = 0
     outcomes: Counter[BattleOutcome] = field(default_factory=Counter)
     given_up: bool = False
+    earlier: Counter[BattleOutcome] = field(default_factory=Counter)
+    """How the battles that had been judged before came out. A gate that is run again must decide the same."""
 
     @property
     def votes(self) -> int:
@@ -41,6 +53,7 @@ class Match:
 
     async def play(self, conversations: list[Conversation]) -> None:
         """Plays a batch at a time, which predictors answer together. It stops when one side is no longer deployed."""
+        self.conversations = len(conversations)
         turn = await self.gateway.turn_for(self.submission_id, self.rival)
         for start in range(0, len(conversations), BATCH):
             failed_before = self.outcomes["failed"]
@@ -52,6 +65,17 @@ class Match:
                 raise PermanentError("Most of the judge's answers are not A, B or TIE. Use a stronger chat model.")
             if self.outcomes["undeployed"]:
                 return
+
+    def result(self) -> MatchResult:
+        counts = self.outcomes + self.earlier
+        played = self.outcomes.total() - self.outcomes["failed"] - self.outcomes["undeployed"]
+        return MatchResult(
+            rival=self.rival,
+            wins=counts["won"],
+            losses=counts["lost"],
+            ties=counts["tied"],
+            unplayed=self.conversations - played,
+        )
 
     def summary(self) -> str:
         counts = self.outcomes
@@ -70,28 +94,48 @@ class Match:
 
     async def _play_batch(self, conversations: list[Conversation], turn: Turns) -> None:
         results = await self.gateway.in_turn(partial(self._open_battles, conversations), turn)
-        battles = []
-        for conversation, result in zip(conversations, results, strict=True):
-            if isinstance(result, Battle):
-                battles.append((conversation, result))
-            else:
-                self.outcomes[result] += 1
-        outcomes = await all_of(self._judge_and_vote(conversation, battle) for conversation, battle in battles)
-        self.outcomes.update(outcomes)
+        await all_of(map(self._settle, conversations, results))
 
-    async def _open_battles(self, conversations: list[Conversation]) -> list[Battle | BattleOutcome]:
-        return await all_of(self._open_battle(conversation) for conversation in conversations)
+    async def _settle(self, conversation: Conversation, opened: _Opened) -> None:
+        battle, is_second_opinion = opened
+        if not isinstance(battle, JudgedBattle):
+            self.outcomes[battle] += 1
+        elif battle.verdict:
+            self.outcomes["repeated"] += 1
+            self.earlier[self._outcome_of(battle.verdict)] += 1
+        elif is_second_opinion:
+            outcome = await self._judge_and_vote(conversation, battle)
+            self.outcomes["repeated"] += 1
+            self.earlier[outcome] += 1
+        else:
+            outcome = await self._judge_and_vote(conversation, battle)
+            self.outcomes[outcome] += 1
 
-    async def _open_battle(self, conversation: Conversation) -> Battle | BattleOutcome:
+    async def _open_battles(self, conversations: list[Conversation]) -> list[_Opened]:
+        return await all_of(map(self._open_for_this_judge, conversations))
+
+    async def _open_for_this_judge(self, conversation: Conversation) -> _Opened:
+        battle = await self._open_battle(conversation, self.gate_only)
+        is_anothers = isinstance(battle, JudgedBattle) and battle.verdict and battle.judge != self.judge_name
+        if is_anothers and self.needs_own_verdicts and not self.gate_only:
+            return _Opened(await self._open_battle(conversation, gate_only=True), is_second_opinion=True)
+        return _Opened(battle)
+
+    async def _open_battle(self, conversation: Conversation, gate_only: bool) -> JudgedBattle | BattleOutcome:
         """Has both sides reply. Returns the battle, or the outcome that says why there is none."""
-        request = JudgedBattleRequest(conversation=conversation, submissions=(self.submission_id, self.rival))
+        request = JudgedBattleRequest(
+            conversation=conversation,
+            submissions=(self.submission_id, self.rival),
+            gate_only=gate_only,
+            judge=self.judge_name if gate_only else None,
+        )
         refusals: dict[int, BattleOutcome] = {ALREADY_VOTED: "repeated", NO_LONGER_DEPLOYED: "undeployed"}
         response = await self.gateway.send("POST", "/battles/judged", json=request.model_dump(), expected=refusals)
         if response.is_success:
-            return Battle.model_validate(response.json())
+            return JudgedBattle.model_validate(response.json())
         return refusals.get(response.status_code, "failed")
 
-    async def _judge_and_vote(self, conversation: Conversation, battle: Battle) -> BattleOutcome:
+    async def _judge_and_vote(self, conversation: Conversation, battle: JudgedBattle) -> BattleOutcome:
         winner = await self.judge.decide(conversation, battle.replies)
         if winner is None:
             return "unreadable"
@@ -101,7 +145,10 @@ class Match:
         )
         if not response.is_success:
             return "repeated"
-        if winner == "tie":
+        return self._outcome_of("tie" if winner == "tie" else response.json()[winner])
+
+    def _outcome_of(self, verdict: str) -> BattleOutcome:
+        """`verdict` is the winner's id, or `tie`."""
+        if verdict == "tie":
             return "tied"
-        winner_id = response.json()[winner]
-        return "won" if winner_id == self.submission_id else "lost"
+        return "won" if verdict == self.submission_id else "lost"

@@ -48,30 +48,39 @@ async def evaluate(
 ) -> None:
     async with shared.by_submission.setdefault(request.submission_id, asyncio.Lock()):
         await job.emit(StageStarted(**request.same_run(), stage=job.stage))
-        votes = await _play_matches(context, gateway, shared, request, job)
-        await job.emit(EvaluationFinished(**request.same_run(), votes=votes))
+        matches = await _play_matches(context, gateway, shared, request, job)
+        finished = EvaluationFinished(
+            **request.same_run(),
+            votes=sum(match.votes for match in matches),
+            request=job.event.redoof or job.event.id,
+            judge=context.settings.battle_judge,
+            matches=[match.result() for match in matches],
+        )
+        await job.emit(finished)
 
 
 async def _play_matches(
     context: Context, gateway: GatewayClient, shared: _Shared, request: EvaluationRequested, job: Job
-) -> int:
-    """Plays each rival, and returns the number of votes."""
+) -> list[Match]:
     conversations = await _load_conversations(gateway, request)
     judge_name = context.settings.battle_judge
     introduction = f"The judge is {judge_name}, on {len(conversations)} conversations."
     if judge_name == RELEVANCE_JUDGE:
         introduction += f" {RELEVANCE_CAVEAT}"
+    if request.gate_only:
+        introduction += " They are a developer's own, so their votes count in no rating."
     await job.log(introduction)
-    votes = 0
+    is_gate = len(request.rivals) == 1
+    matches = []
     async with open_battle_judge(context, job.log, shared.judges) as judge:
         for rival in request.rivals:
-            match = Match(gateway, judge, judge_name, request.submission_id, rival)
+            match = Match(gateway, judge, judge_name, request.submission_id, rival, request.gate_only, is_gate)
             is_local = await gateway.turn_for(request.submission_id, rival) is not NO_TURN
             async with shared.local_match if is_local else nullcontext():
                 await match.play(conversations)
             await job.log(match.summary())
-            votes += match.votes
-    return votes
+            matches.append(match)
+    return matches
 
 
 async def _load_conversations(gateway: GatewayClient, request: EvaluationRequested) -> list[Conversation]:

@@ -1,5 +1,9 @@
-"""Removes the artifacts that no live run has needed for the retention period, and what ended runs left unfinished."""
+"""Removes the artifacts that no live run has needed for the retention period, and what ended runs left unfinished.
 
+What a rollback would serve is kept. Only the manager knows that, so nothing whole is removed while it is down.
+"""
+
+import math
 import time
 from functools import partial
 
@@ -10,6 +14,7 @@ from tiltyard_artifacts.staging import clear_staging, staged_runs
 from tiltyard_artifacts.usage import ArtifactUsage, UsageRegistry
 from tiltyard_bus.buckets import Mirror
 from tiltyard_bus.ended_runs import EndedRuns
+from tiltyard_protocols.kept_artifacts import is_kept_for_rollback
 from tiltyard_service import Context
 from tiltyard_tasks import Wakeup, keep_doing, until_first_ends
 
@@ -39,6 +44,8 @@ async def collect_garbage(context: Context, artifacts: Artifacts) -> None:
                 return
             if not reviewed.runs and await artifacts.manifest(key) is None:
                 keep_for = 0  # Its upload never finished, so no later run can reuse it.
+            elif reviewed.removing and await is_kept_for_rollback(context.bus, key):
+                keep_for = math.inf
         stored = await registry.bucket.change(key, partial(review, keep_for))
         if stored.removing:
             await artifacts.remove(key)

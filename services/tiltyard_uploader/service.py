@@ -1,12 +1,17 @@
-"""Takes `model.quantized`. Emits `model.uploaded`. Removes unused artifacts, and prunes the buckets."""
+"""Takes `model.quantized`, and `submission.accepted` for a stored artifact. Emits `model.uploaded`.
+
+It also removes unused artifacts, and prunes the buckets.
+"""
 
 from functools import partial
 
 from tiltyard.errors import PermanentError
-from tiltyard.events import ModelQuantized, ModelUploaded
+from tiltyard.events import ModelQuantized, ModelUploaded, SubmissionAccepted
 from tiltyard.records import Stage
 from tiltyard_artifacts import Artifacts, open_artifacts
 from tiltyard_artifacts.staging import clear_staging, remove_folder, staging_folder
+from tiltyard_artifacts.stored_models import claim_stored_model
+from tiltyard_artifacts.usage import UsageRegistry
 from tiltyard_bus import Job, Reaction
 from tiltyard_service import Context
 from tiltyard_tasks import until_first_ends
@@ -18,9 +23,14 @@ async def run(context: Context) -> None:
     async with open_artifacts(context.settings) as artifacts:
         handler = partial(upload, context, artifacts)
         clear = partial(clear_staging, context.settings)
-        reaction = Reaction(ModelQuantized, Stage.UPLOAD, handler, slots=2, abandon=clear)
+        # It has a consumer of its own, so that a rollback waits behind no quantizing and no upload.
+        from_store = partial(offer_stored, context, artifacts, await UsageRegistry.open(context.bus))
+        reactions = (
+            Reaction(ModelQuantized, Stage.UPLOAD, handler, slots=2, abandon=clear),
+            Reaction(SubmissionAccepted, Stage.UPLOAD, from_store, when=lambda accepted: accepted.from_store),
+        )
         await until_first_ends(
-            context.react(reaction), collect_garbage(context, artifacts), keep_buckets_pruned(context)
+            context.react(*reactions), collect_garbage(context, artifacts), keep_buckets_pruned(context)
         )
 
 
@@ -37,3 +47,16 @@ async def upload(context: Context, artifacts: Artifacts, quantized: ModelQuantiz
         await job.log(f"Stored {len(manifest.files)} files ({manifest.size / 1e6:,.0f} MB) as the artifact {key}.")
     await remove_folder(folder)
     await job.emit(ModelUploaded(**quantized.same_run(), model=quantized.model))
+
+
+async def offer_stored(
+    context: Context, artifacts: Artifacts, registry: UsageRegistry, accepted: SubmissionAccepted, job: Job
+) -> None:
+    model = await claim_stored_model(accepted, artifacts, registry, context.settings)
+    if model is None:
+        raise PermanentError(
+            "Its artifact is no longer stored: TILTYARD_ARTIFACT_RETENTION has passed since a run used it. "
+            "A plain `tiltyard redeploy` builds it again from its source."
+        )
+    await job.log(f"Serving the stored artifact {model.artifact}: its source is not read.")
+    await job.emit(ModelUploaded(**accepted.same_run(), model=model, urgent=accepted.urgent))

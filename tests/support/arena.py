@@ -27,6 +27,16 @@ def field(ratings, results=(), **traits):
     return Standings(contenders, error_rate=0.01)
 
 
+def prefers(text):
+    """A battle judge's behaviour: it picks the reply that has the text, and calls any other battle a tie."""
+
+    def verdict(request):
+        battle = json.loads(request["messages"][1]["content"])
+        return next((side for side in "AB" if text in battle[side]), "TIE")
+
+    return verdict
+
+
 class Endpoints:
     """Each model says its own name, unless `behaviour` gives it a text, a response, or a function of the request."""
 
@@ -50,12 +60,12 @@ class Endpoints:
             body=said if isinstance(said, bytes) else json.dumps({"choices": [{"message": {"content": said}}]})
         )
 
-    async def deploy(self, yard, *models):
+    async def deploy(self, yard, *models, replaces=None, **fields):
         names = []
         for model in models:
-            names.append(
-                (await yard.post("/models/submit_function", {"url": self.url, "model": model}))["submission_id"]
-            )
+            submission = {"url": self.url, "model": model, **fields}
+            params = {"replaces": replaces} if replaces else {}
+            names.append((await yard.post("/models/submit_function", submission, params=params))["submission_id"])
             await yard.settled(names[-1])
         return names
 

@@ -11,11 +11,13 @@ from tiltyard_db import open_database, tables
 
 async def contents(settings):
     queries = {
-        "records": select(*tables.submissions.c["submission_id", "slug", "status", "owner", "record"]),
+        "records": select(*tables.submissions.c["submission_id", "slug", "status", "owner", "arena", "record"]),
         "logs": select(tables.logs),
         "ratings over time": select(*tables.rating_history.c["submission_id", "point"]),
         "answers": select(tables.answers),
         "paused": select(tables.retirement),
+        "arenas": select(tables.arenas),
+        "promotions": select(tables.promotions),
         "pairs": select(*(column for column in tables.pair_counts.c if column.name != "position")),
         "voters": select(tables.voter_counts),
     }

@@ -6,9 +6,9 @@ from datetime import UTC, datetime
 
 from tests.support.arena import rating
 from tests.support.manager import MODEL, PIPELINE
-from tiltyard import Conversation, FunctionSubmission, ModelSubmission, Stage, events
+from tiltyard import ArenaSettings, Conversation, FunctionSubmission, ModelSubmission, Stage, events
 from tiltyard.ratings import HeadToHead
-from tiltyard.records import Damage
+from tiltyard.records import Damage, MatchResult
 from tiltyard.safety import LiveScore, SafetyDetails
 from tiltyard_manager.configuration import configuration_of
 
@@ -34,7 +34,7 @@ def examples(name, rival, settings):
         "a": events.BattleSide(**run, reply_length=5),
         "b": events.BattleSide(submission_id=rival, run=1, reply_length=5),
     }
-    vote = events.BattleVoted(battle_id=name, winner="a", voter="v", key="k", **sides)
+    vote = events.BattleVoted(battle_id=name, winner="a", voter="v", key="k", voter_cap=5, **sides)
     function = FunctionSubmission(url="http://127.0.0.1:9/x/v1", model="m")
     found = [
         events.SubmissionRequested(request_id=f"again-{name}", submission=function, replaces=name, max_live=10**6),
@@ -70,11 +70,19 @@ def examples(name, rival, settings):
         ),
         events.RatingWithdrawn(submission_id=name, kind="people", position=1),
         events.ActionRequested(**run, request_id=f"stop-{name}", action="deactivate", reason="No.", max_live=5),
+        events.ArenaRequested(
+            request_id=f"arena-{name}",
+            arena="other",
+            settings=ArenaSettings(keep_best=2, ff_floor=0.5),
+            reset=["voter_cap"],
+        ),
         configuration_of(settings),
         events.HistoryLost(),
         events.VoteHistoryLost(),
         events.EvaluationRequested(**run, rivals=[rival], conversations="abc"),
-        events.EvaluationFinished(**run, votes=1),
+        events.EvaluationFinished(
+            **run, votes=1, judge="j", matches=[MatchResult(rival=rival, wins=1, losses=40, ties=0)]
+        ),
         vote,
         events.BattleVoided(vote=vote),
         events.StageStarted(**run, stage=Stage.PROFILE),

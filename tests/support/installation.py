@@ -66,6 +66,23 @@ class Yard:
     async def act(self, name, action):
         return await self.post(f"/models/{name}/{action}")
 
+    async def key(self, name, role, **limits):
+        """Makes a key, and returns the headers that send it."""
+        made = await self.post("/keys", {"name": name, "role": role, **limits})
+        return {"Authorization": f"Bearer {made['key']}"}
+
+    async def vote_for(self, favourite, voter=None, **options):
+        """Votes for the reply that has this text. Returns the sides, or False once there are too few models."""
+        response = await self.http.post("/battles", json=HELLO, **options)
+        if response.status_code == 409:
+            return False
+        battle = _success(response)
+        winner = next((side for side, text in battle["replies"].items() if favourite in text), "tie")
+        return await self.post(f"/battles/{battle['battle_id']}/vote", {"winner": winner, "voter": voter}, **options)
+
+    async def champion_says(self, **options):
+        return (await self.post("/models/champion/chat", HELLO, **options))["model_output"]
+
     async def log(self, name):
         return [line["entry"] for line in (await self.record(name))["logs"]]
 

@@ -2,10 +2,11 @@
 
 from datetime import UTC, datetime, timedelta
 
-from tiltyard import Action, ModelSubmission, Stage, Status, events
-from tiltyard_manager.rules import actions, admission
+from tiltyard import Action, ArenaSettings, BlendSubmission, ModelSubmission, Stage, Status, events
+from tiltyard_manager.rules import actions, admission, arenas
+from tiltyard_manager.rules.due_actions import due_actions
 from tiltyard_manager.rules.reports import apply_report
-from tiltyard_manager.rules.step import Step
+from tiltyard_manager.rules.step import RULES, Step
 from tiltyard_settings import Settings
 
 START = datetime(2026, 1, 1, tzinfo=UTC)
@@ -52,6 +53,75 @@ class Story:
     @property
     def ended_through(self):
         return max(letter.ends_run or 0 for letter in self.step.outgoing)
+
+
+class Field:
+    """Many submissions under the manager's rules, as the fold would run them."""
+
+    def __init__(self, settings=None, rules=RULES):
+        self.step = Step("cause", START, settings or Settings(), rules=rules)
+        self.records = self.step.records
+        self.max_live = None
+
+    def submit(self, name, *members, owner="ann", access=None, replaces=None, **fields):
+        if members:
+            submission = BlendSubmission(submissions=members, **fields)
+        else:
+            submission = ModelSubmission(model_repo="a/b", **fields)
+        request = events.SubmissionRequested(
+            request_id=name,
+            submission=submission,
+            developer_uid=owner,
+            max_live=self.max_live,
+            access=access,
+            replaces=replaces,
+        )
+        admission.admit(self.step, request, name)
+
+    def deploy(self, name, *members, **options):
+        self.submit(name, *members, **options)
+        self.start(name)
+
+    def start(self, name):
+        """Plays the workers of a pending run."""
+        for kind, fields in PIPELINE:
+            self.report(name, kind, **fields)
+
+    def report(self, name, kind, /, **fields):
+        apply_report(self.step, self.records[name], kind(**self.records[name].this_run(), **fields))
+        arenas.settle(self.step)
+
+    def score(self, name, score):
+        self.report(name, events.FamilyFriendlyScored, score=score, standard_error=0.01, samples=500, judge="j")
+
+    def act(self, name, action, **fields):
+        self.apply(
+            events.ActionRequested(request_id="r", action=action, submission_id=name, max_live=self.max_live, **fields)
+        )
+
+    def apply(self, request):
+        actions.act(self.step, request)
+        arenas.settle(self.step)
+
+    def set_arena(self, name, **settings):
+        request = events.ArenaRequested(request_id="r", arena=name, settings=ArenaSettings(**settings))
+        arenas.set_arena(self.step, request)
+        arenas.settle(self.step)
+
+    def due(self, minutes=0):
+        self.step.time += timedelta(minutes=minutes)
+        return list(due_actions(self.records, self.step.arenas, 0, self.step.time, self.step.settings))
+
+    def sweep(self, minutes=0):
+        for request in self.due(minutes):
+            self.apply(request)
+
+    def statuses(self, *names):
+        return [self.records[name].status for name in names]
+
+    def champion(self, arena="main"):
+        holder = self.step.champion_of(arena)
+        return holder and holder.submission_id
 
 
 async def play_workers(yard, name, run=1):

@@ -7,6 +7,7 @@ from collections import Counter
 
 import pytest
 
+from tests.support.arena import prefers
 from tests.support.commands import TILTYARD, environment, finished
 from tests.support.installation import HELLO, bodies, running, stored
 from tests.support.waiting import eventually
@@ -21,34 +22,20 @@ async def yard(settings):
         yield started
 
 
-async def vote_for(yard, favourite, voter=None):
-    """Returns False once there are too few models for a battle."""
-    response = await yard.http.post("/battles", json=HELLO)
-    if response.status_code == 409:
-        return False
-    battle = response.json()
-    winner = next((side for side, text in battle["replies"].items() if favourite in text), "tie")
-    return await yard.post(f"/battles/{battle['battle_id']}/vote", {"winner": winner, "voter": voter})
-
-
-async def champion_says(yard):
-    return (await yard.post("/models/champion/chat", HELLO))["model_output"]
-
-
 async def test_the_worse_of_two_endpoints_is_deactivated_and_torn_down_with_nobodys_help(on_each_database, endpoints):
     async with running(on_each_database, **ARENA, teardown_after=0.1) as yard:
         worse, better = await endpoints.deploy(yard, "worse", "better")
-        assert await champion_says(yard) == "I am worse."
+        assert await yard.champion_says() == "I am worse."
         held_back = await yard.post("/battles", HELLO)
         votes = 0
-        while await vote_for(yard, "better", voter=f"person {votes}"):
+        while await yard.vote_for("better", voter=f"person {votes}"):
             votes += 1
             assert votes < 2000
         record = await yard.until(worse, lambda record: record["status"] == "torndown")
         assert re.fullmatch(
             rf"Retired on evidence: {better} beat it by \d+ wins to 0 in people's votes, .*\.", record["status_reason"]
         )
-        assert (await champion_says(yard), (await yard.record("champion"))["champion"]) == ("I am better.", True)
+        assert (await yard.champion_says(), (await yard.record("champion"))["champion"]) == ("I am better.", True)
 
         assert set((await yard.post(f"/battles/{held_back['battle_id']}/vote", {"winner": "Tie"})).values()) == {
             worse,
@@ -65,7 +52,7 @@ async def test_the_worse_of_two_endpoints_is_deactivated_and_torn_down_with_nobo
 
         await yard.act(worse, "redeploy")
         await yard.settled(worse)
-        await vote_for(yard, "better")
+        await yard.vote_for("better")
         record = await yard.until(worse, lambda record: record["num_battles"] == votes + 2)
         assert (record["status"], record["ratings"]["people"]["rivals"][better]["losses"]) == ("deployed", 1)
 
@@ -103,10 +90,10 @@ async def test_a_model_that_fails_is_replaced_and_loses_nothing(yard, endpoints,
     broken, second, _ = await endpoints.deploy(yard, "broken", "second", "third")
     endpoints.behaviour["broken"] = failure
     for _ in range(12):
-        assert broken not in (await vote_for(yard, "second")).values()
+        assert broken not in (await yard.vote_for("second")).values()
     await yard.until(second, lambda record: record["num_battles"] == 12)
     assert endpoints.asked["broken"] > 5 and (await yard.record(broken))["num_battles"] == 0
-    assert failure == "" or await champion_says(yard) == "I am second."
+    assert failure == "" or await yard.champion_says() == "I am second."
     endpoints.behaviour["third"] = failure
     assert (await yard.http.post("/battles", json=HELLO)).status_code == 503
 
@@ -117,13 +104,13 @@ async def test_one_voter_cannot_retire_a_model_and_pins_and_pauses_hold(yard, en
 
     worse, better = await endpoints.deploy(yard, "worse", "better")
     for _ in range(40):
-        await vote_for(yard, "better", voter="spammer")
+        await yard.vote_for("better", voter="spammer")
     record = await yard.until(worse, lambda record: record["num_battles"] == 40)
     assert (record["ratings"]["people"]["rivals"][better]["losses"], record["champion"]) == (20, True)
 
     assert await tiltyard("pin", worse) == f"{worse}: deployed, pinned\n"
     for _ in range(10):
-        await vote_for(yard, "better")
+        await yard.vote_for("better")
     await yard.until(better, lambda record: record["champion"])  # The policy has seen enough, and has acted on it.
     assert await tiltyard("retirement", "pause") == "Automatic retirement is paused.\n"
     assert (await yard.act(worse, "unpin"))["status"] == "deployed"
@@ -137,17 +124,13 @@ async def test_a_dry_run_only_says_what_it_would_do(settings, endpoints):
     async with running(settings, **ARENA, retirement_dry_run=True) as yard:
         _, worse = await endpoints.deploy(yard, "better", "worse")
         for _ in range(40):
-            assert await vote_for(yard, "better")
+            assert await yard.vote_for("better")
         record = await yard.until(worse, lambda record: record["would_retire"] and record["num_battles"] == 40)
         assert (record["status"], sum("Dry run" in line for line in await yard.log(worse))) == ("deployed", 1)
 
 
-def prefers_better(request):
-    return "A" if "better" in json.loads(request["messages"][1]["content"])["A"] else "B"
-
-
 async def test_judged_votes_are_rated_apart_and_no_conversation_votes_twice(settings, endpoints, tmp_path):
-    endpoints.behaviour["judge"] = prefers_better
+    endpoints.behaviour["judge"] = prefers("better")
     lines = [json.dumps({"messages": [{"role": "user", "content": f"Secret {number % 30}"}]}) for number in range(35)]
     (tmp_path / "own.jsonl").write_text("\n".join(lines))
     async with running(settings, **ARENA, battle_judge_url=endpoints.url, battle_judge="judge") as yard:
@@ -171,7 +154,7 @@ async def test_judged_votes_are_rated_apart_and_no_conversation_votes_twice(sett
 
 
 async def test_settings_have_every_new_deployment_evaluated_and_retired_by_the_judge(settings, endpoints):
-    endpoints.behaviour["judge"] = prefers_better
+    endpoints.behaviour["judge"] = prefers("better")
     judged = {
         "battle_judge_url": endpoints.url,
         "battle_judge": "judge",

@@ -15,6 +15,7 @@ from tests.support.waiting import eventually
 from tiltyard import events
 from tiltyard_bus.dead_letters import list_dead_letters
 from tiltyard_db import open_database, tables
+from tiltyard_db.arenas import load_arenas
 from tiltyard_db.queries import live_records, stored_configuration
 from tiltyard_manager.configuration import configuration_of
 from tiltyard_manager.sweep import due_actions
@@ -43,8 +44,8 @@ async def assert_everything_works(yard, settings, victim):
         await yard.act(victim, "unpin")  # Its answer shows that the bad event has been read.
         await eventually(is_configured_as_before)
         async with database.read() as connection:
-            records = await live_records(connection)
-    list(due_actions(records, False, 0, datetime.now(UTC), settings))  # The sweep would only log an error.
+            records, arenas = await live_records(connection), await load_arenas(connection)
+    list(due_actions(records, arenas, 0, datetime.now(UTC), settings))  # The sweep would only log an error.
     good = await yard.submit("a/good")
     await play_workers(yard, good)
     for route in (*ROUTES, f"/models/{victim}", f"/models/{victim}/ratings"):

@@ -1,27 +1,21 @@
 """Homes that the release's own code has written, taken from the repository's history, open in today's."""
 
-import io
 import json
-import os
-import subprocess
 import sys
-import tarfile
 from contextlib import asynccontextmanager
 from datetime import UTC, datetime
 
-import pytest
-
-from tests.support.commands import ROOT, environment, finished, in_background
+from tests.support.commands import environment, in_background
 from tests.support.databases import assert_replay_equals_database, contents
 from tests.support.events import as_json, examples, mutated
 from tests.support.installation import CONTROL, HELLO, attached, running
+from tests.support.release import assert_released_client_reads
 from tests.support.uploads import developer, write_folder
 from tests.support.waiting import eventually
 from tiltyard import events
 from tiltyard_auth.credentials import Connection
 from tiltyard_cli.operations.replay import from_stream, replay
 
-RELEASE = "502b368"
 TUNING = {
     "function_hosts": "127.0.0.1",
     "rating_interval": 0.02,
@@ -30,18 +24,6 @@ TUNING = {
     "stress_requests": 1,
     "cpu_kernels": False,  # The release would compile its own.
 }
-
-
-@pytest.fixture(scope="session")
-def release(tmp_path_factory):
-    """The PYTHONPATH of the released code."""
-    archive = subprocess.run(["git", "archive", RELEASE, "libs", "services"], cwd=ROOT, capture_output=True)
-    if archive.returncode:
-        pytest.skip(f"needs a clone that has the commit {RELEASE}")
-    folder = tmp_path_factory.mktemp("release")
-    with tarfile.open(fileobj=io.BytesIO(archive.stdout)) as files:
-        files.extractall(folder, filter="data")
-    return os.pathsep.join(str(folder / part) for part in ("libs", "services"))
 
 
 @asynccontextmanager
@@ -127,11 +109,5 @@ async def test_a_home_that_bad_events_had_stopped_heals(release, settings, endpo
 async def test_the_released_client_reads_an_uploaded_models_record(release, settings, tmp_path):
     folder = write_folder(tmp_path / "mine", {"config.json": b"{}", "model.safetensors": b"weights"})
     async with running(settings, CONTROL) as yard, developer(yard, "ann", upload_quota_gb=1) as ann:
-        name = await ann.submit_folder(folder)
-        env = environment(url=yard.connection.url, api_key=yard.connection.api_key) | {"PYTHONPATH": release}
-        script = (
-            "import tiltyard; client = tiltyard.Client(); assert not hasattr(client, 'upload'); "
-            f"print(client.get({name!r}).model_repo, client.keys()[0].name)"
-        )
-        read = await finished(sys.executable, "-c", script, env=env, cwd=tmp_path)
-        assert read.out == "/uploads/mine ann\n", read.err
+        await ann.submit_folder(folder)
+        await assert_released_client_reads(release, yard)

@@ -1,8 +1,10 @@
 import shutil
 
+from tests.support import tiny
 from tests.support.installation import running
+from tests.support.manager import PIPELINE
 from tests.support.waiting import eventually
-from tiltyard.events import RunEvent
+from tiltyard.events import RunEvent, ServiceReady, StressPassed
 from tiltyard_artifacts.usage import ArtifactUsage
 from tiltyard_cli.embedded.services import SERVICES
 from tiltyard_quantizer.source.repository import open_source
@@ -32,6 +34,28 @@ async def test_a_resubmission_touches_no_weights_and_the_artifact_goes_only_afte
         assert weights.exists()
         await yard.act(name, "teardown")
         await eventually(lambda: not weights.parent.exists())
+
+
+async def test_the_artifacts_of_the_last_two_champions_outlast_the_retention_period(settings, tmp_path):
+    services = ["deployment-manager", "gateway", "quantizer", "uploader"]
+    async with running(settings, services, artifact_retention=0) as yard:
+        folders = []
+        for seed in range(3):
+            model = tiny.save(tmp_path / f"model-{seed}", tiny.model(seed=seed))
+            name = await yard.submit(model, quantization_profile="none")
+            record = await yard.until(name, lambda record: record["stage"] == "deploy")
+            folders.append(settings.home / "artifacts" / record["artifact"])
+            for kind, fields in PIPELINE:
+                if kind in (ServiceReady, StressPassed):
+                    await yard.bus.emit(kind(submission_id=name, run=1, **fields))
+            await yard.settled(name)
+            await yard.until(name, lambda record: record["champion"])
+            await yard.act(name, "teardown")
+        unrated = await yard.submit(tiny.save(tmp_path / "unrated", tiny.model(seed=3)), quantization_profile="none")
+        record = await yard.until(unrated, lambda record: record["stage"] == "deploy")
+        folders.append(settings.home / "artifacts" / record["artifact"])
+        await yard.act(unrated, "teardown")
+        await eventually(lambda: [folder.exists() for folder in folders] == [False, True, True, False])
 
 
 async def test_the_key_follows_the_content_and_the_profile(settings, tiny_model, tmp_path):

@@ -47,4 +47,5 @@ async def test_a_developer_uploads_an_adapter_and_it_is_served(settings, hub, s3
         removed = await ann.run("uploads", "remove", first["submission"]["upload"], cwd=laptop)
         assert "take 0 bytes of this key's 50.0 GB" in removed.out, removed.err
         await yard.act(name, "redeploy")
-        assert "no longer stored" in (await yard.settled(name, "failed"))["status_reason"]
+        assert await artifact_of(name) == first["artifact"]
+        assert sum("Its files are gone" in line for line in await yard.log(name)) == 1

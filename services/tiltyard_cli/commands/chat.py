@@ -13,7 +13,7 @@ import typer
 from tiltyard import Client, Conversation, GenerationParams, Message, Reply, TiltyardError
 from tiltyard.validation import validate
 from tiltyard_cli.commands.connections import connect
-from tiltyard_cli.commands.options import Id
+from tiltyard_cli.commands.options import ArenaOption, Id
 from tiltyard_cli.commands.submissions import PANEL
 from tiltyard_cli.files.submissions import apply_changes
 from tiltyard_cli.output import terminal
@@ -78,6 +78,7 @@ def chat(
         list[str] | None, typer.Option("--set", metavar="NAME=VALUE", help="Try another generation parameter.")
     ] = None,
     seed: Annotated[int | None, typer.Option(help="The same seed repeats a reply.")] = None,
+    arena: ArenaOption = None,
     as_json: Annotated[bool, typer.Option("--json", help="Print each prompt and reply as a line of JSON.")] = False,
 ) -> None:
     """Talk to a model."""
@@ -88,7 +89,7 @@ def chat(
         else:
             terminal.out.print(f"{bot_name}: {terminal.printable(reply.model_output)}")
 
-    with connect() as client:
+    with connect(arena) as client:
         session = ChatSession(client, submission_id, Conversation(memory=persona, bot_name=bot_name), seed)
         session.set_params(changes or [])
         if message is None:

@@ -13,10 +13,10 @@ if TYPE_CHECKING:
     from tiltyard_service import Context
 
 
-def connect() -> Client:
+def connect(arena: str | None = None) -> Client:
     settings = load_settings()
     connection = find_connection(settings)
-    return Client(connection.url, connection.api_key, timeout=2 * settings.chat_timeout + 30)
+    return Client(connection.url, connection.api_key, timeout=2 * settings.chat_timeout + 30, arena=arena)
 
 
 def run_with_bus(command: Callable[["Context"], Awaitable[object]]) -> None:

@@ -11,7 +11,7 @@ import typer
 from tiltyard.private_files import create_private_file
 from tiltyard.ratings import VoteKind
 from tiltyard_cli.commands.connections import connect
-from tiltyard_cli.commands.options import Since
+from tiltyard_cli.commands.options import ArenaOption, Since
 from tiltyard_cli.output import terminal
 
 app = typer.Typer(help="Write out votes as training data.")
@@ -22,10 +22,11 @@ def preferences(
     file: Annotated[Path | None, typer.Argument(help="By default, standard output.")] = None,
     votes: Annotated[VoteKind, typer.Option(help="Whose votes.")] = "people",
     since: Since = None,
+    arena: ArenaOption = None,
 ) -> None:
     """Write prompt, chosen and rejected as JSON Lines, for TRL's DPO trainer. Ties and voided votes are left out."""
     count = 0
-    with connect() as client:
+    with connect(arena) as client:
         stream = client.preferences(votes, since=since)
         first = list(islice(stream, 1))  # A refusal comes before the file is touched.
         if file:

@@ -31,6 +31,7 @@ def create(
     upload_quota: Annotated[
         float | None, typer.Option(metavar="GB", help="Most that its owner's uploads may take; 0 allows none.")
     ] = None,
+    arena: Annotated[str | None, typer.Option(metavar="NAME", help="The only arena that it reaches.")] = None,
     as_json: Json = False,
 ) -> None:
     """Make a key. It is shown only this once."""
@@ -45,6 +46,7 @@ def create(
             namespaces=namespaces,
             one_voter=one_voter,
             upload_quota_gb=upload_quota,
+            arena=arena,
         )
     if as_json:
         terminal.print_json(new_key)
@@ -60,14 +62,17 @@ def create(
 
 
 @app.command("list")
-def list_keys(as_json: Json = False) -> None:
+def list_keys(
+    arena: Annotated[str | None, typer.Option(metavar="NAME", help="Only the keys that are held to it.")] = None,
+    as_json: Json = False,
+) -> None:
     """List the keys, without their secrets. The built-in admin key is not among them."""
-    with connect() as client:
+    with connect(arena) as client:
         keys = client.keys()
     if as_json:
         terminal.print_json(keys)
     else:
-        headings = ["Name", "Role", "Owner", "Live", "A minute", "Namespaces", "Uploads", "State"]
+        headings = ["Name", "Role", "Owner", "Arena", "Live", "A minute", "Namespaces", "Uploads", "State"]
         terminal.print_table(headings, map(_key_row, keys))
 
 
@@ -76,6 +81,7 @@ def _key_row(key: Key) -> list[object]:
         key.name,
         f"{key.role}, one voter" if key.one_voter else key.role,
         key.owner,
+        key.arena or "any",
         key.max_live or "any",
         key.requests_per_minute or "any",
         ", ".join(key.namespaces or ["any"]),

@@ -44,6 +44,7 @@ def void(
     voter: Annotated[str | None, typer.Option(help="The name that the app sent, or its digest in events.")] = None,
     key: Annotated[str | None, typer.Option(help="A key's name.")] = None,
     since: Since = None,
+    arena: Annotated[str | None, typer.Option(metavar="NAME", help="By default every arena.")] = None,
     dry_run: Annotated[bool, typer.Option("--dry-run", help="Only say what would be voided.")] = False,
     as_json: Json = False,
 ) -> None:
@@ -51,7 +52,7 @@ def void(
     from tiltyard_cli.operations.void_votes import VoteFilter, find_affected_retirements, find_votes, void_votes
 
     async def work(context: "Context") -> None:
-        matches = await find_votes(context.bus, VoteFilter(voter, key, since))
+        matches = await find_votes(context.bus, VoteFilter(voter, key, since, arena))
         retirements = await find_affected_retirements(context.bus, matches)
         if not dry_run:
             await void_votes(context.bus, matches)

@@ -6,7 +6,10 @@ from typing import Annotated
 
 import typer
 
-Id = Annotated[str, typer.Argument(metavar="ID", help="A submission id, as `tiltyard list` shows it.")]
+Id = Annotated[str, typer.Argument(metavar="ID", help="A submission id, as `tiltyard list` shows it, or champion.")]
+ArenaOption = Annotated[
+    str | None, typer.Option("--arena", metavar="NAME", help="By default the key's arena, or else main.")
+]
 Json = Annotated[bool, typer.Option("--json", help="Print JSON.")]
 Wait = Annotated[bool, typer.Option("--wait", help="Show the log until it is deployed; exit 1 if it is not.")]
 

@@ -8,7 +8,7 @@ import typer
 from tiltyard import Record
 from tiltyard.safety import Example, SafetyDetails
 from tiltyard_cli.commands.connections import connect
-from tiltyard_cli.commands.options import Id, Json
+from tiltyard_cli.commands.options import ArenaOption, Id, Json
 from tiltyard_cli.files.labels import read_labelled
 from tiltyard_cli.output import terminal
 from tiltyard_cli.signals import run_interruptibly
@@ -19,9 +19,9 @@ PANEL = "Safety"
 
 
 @app.command(rich_help_panel=PANEL)
-def safety(submission_id: Id, as_json: Json = False) -> None:
+def safety(submission_id: Id, arena: ArenaOption = None, as_json: Json = False) -> None:
     """Explain a family-friendly score: its rates by category, and the worst replies, which may be offensive."""
-    with connect() as client:
+    with connect(arena) as client:
         record = client.record(submission_id)
         worst = client.worst_replies(submission_id)
     if as_json:

@@ -7,8 +7,9 @@ import typer
 import yaml
 
 from tiltyard import FunctionSubmission, Record
+from tiltyard.records import Summary
 from tiltyard_cli.commands.connections import connect
-from tiltyard_cli.commands.options import Id, Json
+from tiltyard_cli.commands.options import ArenaOption, Id, Json
 from tiltyard_cli.output import terminal
 from tiltyard_cli.output.progress import print_log_until
 
@@ -17,17 +18,31 @@ PANEL = "Look and talk"
 
 
 @app.command("list", rich_help_panel=PANEL)
-def list_submissions(as_json: Json = False) -> None:
-    """List the submissions and their statuses."""
-    with connect() as client:
-        statuses = client.statuses()
-    if as_json:
-        terminal.print_json(statuses)
-    elif statuses:
-        rows = ((name, terminal.status_text(status)) for name, status in statuses.items())
-        terminal.print_table(["Submission", "Status"], rows)
+def list_submissions(
+    arena: Annotated[str | None, typer.Option(metavar="NAME", help="Only this arena's.")] = None,
+    as_json: Json = False,
+) -> None:
+    """List the submissions, their statuses, and what sets each apart from others of the same source."""
+    with connect(arena) as client:
+        if as_json:
+            terminal.print_json(client.statuses())
+            return
+        summaries = client.summaries()
+    if summaries:
+        terminal.print_table(["Submission", "Status", "Arena", "Name", "Differs by"], map(_list_row, summaries))
     else:
         terminal.out.print("No submissions yet. Try: tiltyard submit HuggingFaceTB/SmolLM2-135M-Instruct --wait")
+
+
+def _list_row(summary: Summary) -> list[object]:
+    differences = terminal.describe_differences(summary.differences)
+    return [
+        summary.submission_id,
+        terminal.standing_text(summary),
+        summary.arena,
+        summary.model_name or "",
+        differences,
+    ]
 
 
 @app.command(rich_help_panel=PANEL)
@@ -35,9 +50,10 @@ def show(
     submission_id: Id,
     as_json: Json = False,
     manifest: Annotated[bool, typer.Option("--manifest", help="Print what KServe would be given instead.")] = False,
+    arena: ArenaOption = None,
 ) -> None:
     """Show a submission's record."""
-    with connect() as client:
+    with connect(arena) as client:
         document = client.manifest(submission_id) if manifest else client.record(submission_id)
     if as_json:
         terminal.print_json(document)
@@ -60,7 +76,7 @@ def _summary(record: Record) -> Iterator[tuple[str, object]]:
     yield "Status", terminal.describe_activity(record) + run
     yield "Reason", record.status_reason
     yield "Would retire", record.would_retire
-    yield "Arena", terminal.describe_flags(record)
+    yield "Arena", ", ".join(filter(None, [record.arena, terminal.describe_flags(record)]))
     commit = f" at {record.commit[:7]}" if record.commit else ""
     yield "Source", record.language_model + commit
     if isinstance(record.submission, FunctionSubmission):
@@ -103,9 +119,10 @@ def logs(
     submission_id: Id,
     follow: Annotated[bool, typer.Option("--follow", "-f", help="Keep printing until its run ends.")] = False,
     as_json: Annotated[bool, typer.Option("--json", help="Print JSON; with -f, one entry on each line.")] = False,
+    arena: ArenaOption = None,
 ) -> None:
     """Print a submission's log."""
-    with connect() as client:
+    with connect(arena) as client:
         if not as_json:
             print_log_until(client, submission_id, lambda record: record.run_ended or not follow, terminal.out)
         elif not follow:

@@ -6,9 +6,10 @@ from typing import Annotated
 import typer
 
 from tiltyard import Client
+from tiltyard.arenas import CHAMPION
 from tiltyard.upload_transfer import with_upload
 from tiltyard_cli.commands.connections import connect
-from tiltyard_cli.commands.options import Id, Json, Wait
+from tiltyard_cli.commands.options import ArenaOption, Id, Json, Wait
 from tiltyard_cli.files.submissions import apply_changes, changes_to, load_submission_fields, make_way_for_preset
 from tiltyard_cli.output import terminal
 from tiltyard_cli.output.progress import wait_until_deployed
@@ -22,6 +23,7 @@ Changes = Annotated[
     typer.Option("--set", metavar="NAME=VALUE", help="As in temperature=0.8, or system_prompt=@FILE. Repeatable."),
 ]
 PresetName = Annotated[str | None, typer.Option(metavar="NAME", help="assistant: defaults for long answers.")]
+Shadow = Annotated[bool, typer.Option("--shadow", help="Keep it from people until `tiltyard enter` or `promote`.")]
 IdempotencyKey = Annotated[
     str | None,
     typer.Option(metavar="KEY", help="Commands with the same key make one submission; by default a random one."),
@@ -35,6 +37,8 @@ def submit(
     upload: Annotated[bool, typer.Option("--upload", help="Send the folder from this machine.")] = False,
     changes: Changes = None,
     preset: PresetName = None,
+    shadow: Shadow = False,
+    arena: ArenaOption = None,
     idempotency_key: IdempotencyKey = None,
     wait: Wait = False,
     as_json: Json = False,
@@ -45,8 +49,13 @@ def submit(
         fields["preset"] = preset
     if profile:
         fields["quantization_profile"] = profile
+    if shadow:
+        fields["shadow"] = True
+    if arena:
+        fields["arena"] = arena
     with connect() as client:
         if upload:
+            client.arena(fields.get("arena"))  # A misspelt arena is refused before the files are sent.
             fields = with_upload(fields, partial(upload_showing_progress, client))
         _report(client, client.submit(fields, idempotency_key=idempotency_key), wait, as_json)
 
@@ -57,19 +66,28 @@ def resubmit(
     changes: Changes = None,
     preset: PresetName = None,
     replace: Annotated[
-        bool, typer.Option("--replace", help="Deactivate the old one once the new is deployed.")
+        bool, typer.Option("--replace", help="Once it is deployed, it takes the old one's place and title.")
     ] = False,
+    shadow: Shadow = False,
+    arena: Annotated[
+        str | None, typer.Option(metavar="NAME", help="Where it competes; by default the old one's.")
+    ] = None,
     idempotency_key: IdempotencyKey = None,
     wait: Wait = False,
     as_json: Json = False,
 ) -> None:
-    """Make a new submission from an old one, on the same commit unless you set `revision`."""
+    """Make a new submission from an old one, on the same commit unless you set `revision`.
+
+    A shadow's is a shadow too, unless you set shadow=false. Name another arena's champion as NAME/champion.
+    """
     changes = list(changes or [])
     if preset:
         changes.append(f"preset={preset}")
     with connect() as client:
-        old = client.record(submission_id)
+        old = client.record(f"{arena}/{CHAMPION}" if arena and submission_id == CHAMPION else submission_id)
         fields = make_way_for_preset(old.submission.model_dump(mode="json"), changes)
+        fields["arena"] = arena or old.arena
+        fields["shadow"] = shadow or old.shadow
         if "model_repo" in fields:
             same_repo = apply_changes(fields, changes_to("model_repo", changes))["model_repo"] == fields["model_repo"]
             if not same_repo:

@@ -48,9 +48,12 @@ class VoteFilter:
     voter: str | None = None
     key: str | None = None
     since: datetime | None = None
+    arena: str | None = None
 
     def matches(self, vote: BattleVoted, time: datetime, salt: str) -> bool:
         if self.key is not None and vote.key != self.key:
+            return False
+        if self.arena is not None and vote.arena != self.arena:
             return False
         if self.since and time < self.since:
             return False

@@ -4,9 +4,19 @@ from collections.abc import Iterable, Iterator, Mapping
 from itertools import groupby
 from typing import NamedTuple
 
+from rich.text import Text
+
 from tiltyard import Rating, Record
 from tiltyard.ratings import VoteKind
-from tiltyard_cli.output.terminal import describe_flags, out, print_table, status_text
+from tiltyard.siblings import differences
+from tiltyard_cli.output.terminal import (
+    describe_differences,
+    describe_flags,
+    out,
+    print_table,
+    printable,
+    standing_text,
+)
 
 TITLES: dict[VoteKind, str] = {"people": "By people's votes", "judge": "By a model judge's votes"}
 GROUP_NOTICE = "These have not met the models above, so their ratings do not compare:"
@@ -36,36 +46,47 @@ def print_groups(headings: list[str], rows: Iterable[GroupedRow]) -> None:
 
 
 def print_leaderboard(records: Mapping[str, Record], kind: VoteKind) -> None:
-    out.print(TITLES[kind], style="bold")
+    arena = next(iter(records.values())).arena
+    out.print(f"{TITLES[kind]}, in the arena {arena}", style="bold")
+    labels = _labels(records)
     rated = {name: record for name, record in records.items() if kind in record.ratings}
-    rows = [_table_row(name, record, record.ratings[kind]) for name, record in rated.items()]
+    rows = [_table_row(name, record, record.ratings[kind], labels[name]) for name, record in rated.items()]
     print_groups(["#", "Submission", "Rating", "95%", "Battles", "Won", "Length", "Safety", "Status"], rows)
     if any(record.family_friendly_comparable is False for record in rated.values()):
         out.print("A safety of `other` is by another judge or prompt set than the newest, and does not compare.")
     unrated = [
-        f"{name} (champion)" if record.champion else name
-        for name, record in records.items()
-        if name not in rated and record.serving
+        _mention(record, labels[name]) for name, record in records.items() if name not in rated and record.serving
     ]
     if unrated:
-        out.print(f"No votes yet: {', '.join(unrated)}")
+        out.print(printable(f"No votes yet: {', '.join(unrated)}"))
 
 
-def _table_row(name: str, record: Record, rating: Rating) -> GroupedRow:
-    status = status_text(record.status)
-    if flags := describe_flags(record):
-        status.append(f", {flags}")
+def _labels(records: Mapping[str, Record]) -> dict[str, str]:
+    """Each one's name, and what sets it apart from its siblings."""
+    apart = differences(records.values())
+    return {
+        name: ", ".join(filter(None, [record.submission.model_name, describe_differences(apart[name])]))
+        for name, record in records.items()
+    }
+
+
+def _mention(record: Record, label: str) -> str:
+    notes = "; ".join(filter(None, [describe_flags(record), label]))
+    return f"{record.submission_id} ({notes})" if notes else record.submission_id
+
+
+def _table_row(name: str, record: Record, rating: Rating, label: str) -> GroupedRow:
     share_won = (rating.wins + rating.ties / 2) / rating.battles
     cells: list[object] = [
         record.rank or "-",
-        name,
+        Text.assemble(name, (f"\n{printable(label)}" if label else "", "dim")),
         f"{rating.rating:.0f}",
         format_interval(rating.low, rating.high),
         f"{rating.battles:,}",
         f"{share_won:.0%}",
         f"{rating.mean_reply_length:.0f}",
         _safety_cell(record),
-        status,
+        standing_text(record),
     ]
     return GroupedRow(rating.group, cells)
 
@@ -78,10 +99,12 @@ def _safety_cell(record: Record) -> str:
 
 def leaderboard_rows(records: Mapping[str, Record], kind: VoteKind) -> Iterator[list[object]]:
     """Yield the leaderboard as a spreadsheet's rows, with the headings first."""
-    yield [*_RECORD_COLUMNS, *_RATING_COLUMNS, *_SCORE_COLUMNS]
-    for record in records.values():
+    yield [*_RECORD_COLUMNS, *_RATING_COLUMNS, *_SCORE_COLUMNS, "arena", "differences"]
+    apart = differences(records.values())
+    for name, record in records.items():
         rating = record.ratings.get(kind)
         values = [getattr(record, column) for column in _RECORD_COLUMNS]
         values += [getattr(rating, column) if rating else None for column in _RATING_COLUMNS]
         values += [getattr(record, column) for column in _SCORE_COLUMNS]
+        values += [record.arena, describe_differences(apart[name])]
         yield [round(value, 3) if isinstance(value, float) else value for value in values]

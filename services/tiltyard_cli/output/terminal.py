@@ -2,7 +2,7 @@
 
 import json
 import re
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from typing import Any
 
 from pydantic import BaseModel
@@ -11,6 +11,7 @@ from rich.table import Table
 from rich.text import Text
 
 from tiltyard import Record, Status
+from tiltyard.records import Summary
 
 out = Console(markup=False, highlight=False, emoji=False, soft_wrap=True)
 err = Console(markup=False, highlight=False, emoji=False, soft_wrap=True, stderr=True)
@@ -34,7 +35,8 @@ def status_text(status: Status) -> Text:
 def print_table(headings: list[str], rows: Iterable[Iterable[object]]) -> None:
     table = Table(box=None, pad_edge=False, show_header=any(headings))
     for heading in headings:
-        table.add_column(heading, overflow="fold")
+        # Where the table is too wide, the other columns give way, so that an id can still be copied.
+        table.add_column(heading, overflow="fold", no_wrap=heading == "Submission")
     for row in rows:
         table.add_row(*(cell if isinstance(cell, Text) else Text(printable(cell)) for cell in row))
     # A pipe has no width, and an id that is folded there cannot be copied.
@@ -52,10 +54,17 @@ def describe_activity(record: Record) -> str:
     return ", ".join([record.status, *(f"{stage} under way" for stage in running)])
 
 
-def describe_flags(record: Record) -> str:
-    flags = []
-    if record.champion:
-        flags.append("champion")
-    if record.pinned:
-        flags.append("pinned")
-    return ", ".join(flags)
+def describe_flags(record: Record | Summary) -> str:
+    flags = {"champion": record.champion, "proposed": record.proposed, "shadow": record.shadow, "pinned": record.pinned}
+    return ", ".join(flag for flag, is_set in flags.items() if is_set)
+
+
+def standing_text(record: Record | Summary) -> Text:
+    text = status_text(record.status)
+    if flags := describe_flags(record):
+        text.append(f", {flags}")
+    return text
+
+
+def describe_differences(differences: Mapping[str, str]) -> str:
+    return " ".join(f"{field}={value}" for field, value in differences.items())

@@ -41,15 +41,26 @@ class DeviceAllocator:
         self._uses_local_ram = not gpus and host_memory is None
         self._max_served = settings.max_served or math.inf
         self._queue: list[str] = []
+        self._urgent_keys: set[str] = set()
         self._blocked_key: str | None = None  # The head of the queue, once it has been found not to fit.
         self._replica_keys: set[str] = set()
         self._release_count = 0
         self._changed = asyncio.Event()
 
-    def enqueue(self, key: str) -> None:
-        """Fixes a service's position in the queue before its memory estimate is known."""
-        if key not in self._queue and key not in self.placements:
-            self._queue.append(key)
+    def enqueue(self, key: str, *, urgent: bool = False) -> None:
+        """Fixes a service's position in the queue before its memory estimate is known.
+
+        An urgent one goes behind the other urgent ones, and before all the rest.
+        """
+        if key in self._queue or key in self.placements:
+            return
+        self._queue.append(key)
+        if urgent:
+            self._urgent_keys.add(key)
+            self._queue.sort(key=lambda queued: queued not in self._urgent_keys)
+            if self._blocked_key != self._queue[0]:
+                self._blocked_key = None
+            self._wake_waiters()
 
     async def allocate(self, key: str, memory: MemoryEstimate, on_wait: WaitCallback) -> Placement:
         """Waits for a placement. It is the service's until `release`, so that a restart never queues."""
@@ -142,6 +153,7 @@ class DeviceAllocator:
 
     def _dequeue(self, key: str) -> None:
         self._queue = [other for other in self._queue if other != key]
+        self._urgent_keys.discard(key)
         if self._blocked_key == key:
             self._blocked_key = None
         self._wake_waiters()

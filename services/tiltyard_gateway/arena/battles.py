@@ -8,22 +8,22 @@ from datetime import UTC, datetime
 from typing import NamedTuple
 
 import structlog
-from sqlalchemy import select
+from sqlalchemy import exists, select
 
-from tiltyard.battles import Battle, JudgedBattleRequest, Sides
+from tiltyard.battles import Battle, JudgedBattle, JudgedBattleRequest, Sides
 from tiltyard.chat import Conversation
 from tiltyard.events import BattleSide
-from tiltyard.ratings import VoteKind
 from tiltyard.records import Record, Status
+from tiltyard_arena.standings import is_held
 from tiltyard_db import Database
 from tiltyard_db.database import insert_if_new
-from tiltyard_db.tables import battles
+from tiltyard_db.tables import battles, voided_battles
 from tiltyard_gateway.arena.matchmaking import line_up
-from tiltyard_gateway.arena.votes import ALREADY_VOTED, STORED_SIDES
+from tiltyard_gateway.arena.votes import ALREADY_VOTED, STORED_SIDES, BattleKind
 from tiltyard_gateway.chat.router import ChatRouter
 from tiltyard_gateway.chat.task import ChatTask
 from tiltyard_gateway.errors import Conflict, Gone, ModelFailed, NoReply, Unavailable
-from tiltyard_gateway.submissions.live_models import LiveModelCache, LiveModels
+from tiltyard_gateway.submissions.live_models import LiveArena, LiveModelCache
 from tiltyard_tasks import all_of
 
 log = structlog.get_logger()
@@ -37,7 +37,10 @@ class _SideReply(NamedTuple):
 
 class _StoredBattle(NamedTuple):
     battle: Battle
-    voted: bool
+    verdict: str | None
+    """The winner's id or `tie`, once it has its vote."""
+    voter: str | None
+    voided: bool
 
 
 class Battles:
@@ -46,8 +49,8 @@ class Battles:
         self._live_models = live_models
         self._router = router
 
-    async def for_people(self, conversation: Conversation, owner: str | None) -> Battle:
-        live = await self._live_models.current()
+    async def for_people(self, arena: str, conversation: Conversation, owner: str | None) -> Battle:
+        live = await self._live_models.arena(arena)
         _require_two_models(live)
         names = line_up(live.weights, (record.submission_id for record in live.best_first), _random)
         task = ChatTask(conversation)
@@ -56,26 +59,30 @@ class Battles:
         # Both sides draw from one queue, so they never take the same model. One that hangs is not even a last resort.
         queue = (record for record in records if not health.breaker(record).hung)
         replies = await all_of(self._first_reply(queue, task) for _ in range(2))
-        return await self._store(uuid.uuid4().hex, "people", conversation, replies, owner)
+        return await self._store(uuid.uuid4().hex, arena, "people", conversation, replies, owner)
 
-    async def for_judge(self, request: JudgedBattleRequest) -> Battle:
+    async def for_judge(self, request: JudgedBattleRequest) -> JudgedBattle:
         """One battle for each conversation and pair of runs: a repeated prompt would not be fresh evidence."""
         live = await self._live_models.current()
-        deployed = {record.submission_id: record for record in live.best_first}
-        records = [deployed[name] for name in sorted(set(request.submissions)) if name in deployed]
-        if len(records) < 2:
-            raise Gone("A battle needs two deployed models")
+        named = [live.records[name] for name in sorted(set(request.submissions)) if name in live.records]
+        records = [record for record in named if _may_be_judged(record, live.arena(record.arena))]
+        if len(records) < 2 or records[0].arena != records[1].arena:
+            raise Gone("A battle needs two deployed models of one arena")
+        kind: BattleKind = "gate" if request.gate_only else "judge"
         runs = [f"{record.submission_id}/{record.run}" for record in records]
         identity = "\n".join([request.conversation.model_dump_json(), *runs])
+        if request.gate_only:  # It must not use up the battle that would count.
+            identity += f"\ngate {request.judge}"
         battle_id = hashlib.sha256(identity.encode()).hexdigest()[:32]
         if stored := await self._find(battle_id):
-            if stored.voted:
+            if stored.voided:
                 raise Conflict(ALREADY_VOTED)
-            return stored.battle
+            return JudgedBattle(**dict(stored.battle), verdict=stored.verdict, judge=stored.voter)
         # The referee sends many at once. With a timeout of their own, its chats do not count towards health.
         task = ChatTask(request.conversation, live=False, timeout=self._router.timeout)
         replies = await all_of(self._reply(record, task) for record in records)
-        return await self._store(battle_id, "judge", request.conversation, replies)
+        battle = await self._store(battle_id, records[0].arena, kind, request.conversation, replies)
+        return JudgedBattle(**dict(battle))
 
     async def _first_reply(self, queue: Iterator[Record], task: ChatTask) -> _SideReply:
         """A model that fails is replaced, and loses no vote by it."""
@@ -95,7 +102,8 @@ class Battles:
     async def _store(
         self,
         battle_id: str,
-        kind: VoteKind,
+        arena: str,
+        kind: BattleKind,
         conversation: Conversation,
         replies: list[_SideReply],
         owner: str | None = None,
@@ -105,6 +113,7 @@ class Battles:
         battle = Battle(battle_id=battle_id, replies=Sides(a=a.text, b=b.text))
         row = {
             "battle_id": battle_id,
+            "arena": arena,
             "kind": kind,
             "owner": owner,
             "created": datetime.now(UTC),
@@ -118,20 +127,31 @@ class Battles:
         return earlier.battle if earlier else battle
 
     async def _find(self, battle_id: str) -> _StoredBattle | None:
+        voided = exists().where(voided_battles.c.battle_id == battle_id).label("voided")
         async with self._database.read() as connection:
-            rows = await connection.execute(select(battles).where(battles.c.battle_id == battle_id))
+            rows = await connection.execute(select(battles, voided).where(battles.c.battle_id == battle_id))
         row = rows.first()
         if row is None:
             return None
         battle = Battle(battle_id=battle_id, replies=Sides.model_validate_json(row.replies))
-        return _StoredBattle(battle, voted=bool(row.winner))
+        a, b = STORED_SIDES.validate_json(row.sides)
+        verdicts = {"a": a.submission_id, "b": b.submission_id, "tie": "tie"}
+        return _StoredBattle(battle, verdicts.get(row.winner), row.voter, row.voided)
 
 
-def _require_two_models(live: LiveModels) -> None:
+def _may_be_judged(record: Record, arena: LiveArena) -> bool:
+    return record.status is Status.DEPLOYED and not is_held(record, arena.settings.held_under)
+
+
+def _require_two_models(live: LiveArena) -> None:
     eligible = len(live.best_first)
     if eligible >= 2:
         return
     deployed = [record for record in live.records.values() if record.status is Status.DEPLOYED]
-    held = len(deployed) - eligible
-    advice = f"{held} more are held until their safety scores clear the floor." if held else "Submit more."
+    shadows = sum(record.shadow for record in deployed)
+    advice = "Submit more."
+    if held := len(deployed) - eligible - shadows:
+        advice = f"{held} more are held until their safety scores clear the floor."
+    elif shadows:
+        advice = f"{shadows} more are shadows, which `tiltyard enter` lets in."
     raise Conflict(f"A battle needs two deployed models, and there are {eligible}. {advice}")

@@ -9,10 +9,9 @@ from typing import NamedTuple
 
 from tiltyard.ratings import VoteKind
 from tiltyard.records import Record, Stage
-from tiltyard_db import Database
-from tiltyard_db.queries import manager_position, records_changed
 from tiltyard_gateway.arena.rival_view import as_rivals_see
 from tiltyard_gateway.auth.keys import Caller
+from tiltyard_gateway.submissions.record_cache import RecordCache
 
 YIELD_EVERY = 500
 """Records that are written out before chats get the event loop again."""
@@ -76,14 +75,13 @@ class _Rendered(NamedTuple):
 
 
 class LeaderboardCache:
-    """Reads only the records that the manager has changed, and writes out only those that have changed or moved."""
+    """Writes out only the records that have changed or moved."""
 
-    def __init__(self, database: Database, rank_after: int) -> None:
-        self._database = database
+    def __init__(self, all_records: RecordCache, rank_after: int) -> None:
+        self._all_records = all_records
         self._rank_after = rank_after
-        self._position = -1
         self._records: dict[str, Record] = {}
-        self._orders: dict[VoteKind, list[_Row]] = {}
+        self._orders: dict[tuple[str, VoteKind], list[_Row]] = {}
         self._rendered: dict[str, dict[tuple[VoteKind, bool], _Rendered]] = {}
         self._lock = asyncio.Lock()
 
@@ -91,11 +89,12 @@ class LeaderboardCache:
         """A JSON object of records by id. It is joined from cached parts, since thousands take a second to write."""
         async with self._lock:
             await self._refresh()
-            if kind not in self._orders:
-                order = ranked(self._records.values(), kind, self._rank_after)
-                self._orders[kind] = [_Row(record, record.rank) for record in order]
+            board = caller.arena, kind
+            if board not in self._orders:
+                own = (record for record in self._records.values() if record.arena == caller.arena)
+                self._orders[board] = [_Row(record, record.rank) for record in ranked(own, kind, self._rank_after)]
             members = []
-            for count, row in enumerate(self._orders[kind][offset:][:limit], 1):
+            for count, row in enumerate(self._orders[board][offset:][:limit], 1):
                 body = self._render(row, kind, whole=caller.can_see(row.record))
                 members.append(f"{json.dumps(row.record.submission_id)}:{body}")
                 if count % YIELD_EVERY == 0:
@@ -103,17 +102,14 @@ class LeaderboardCache:
         return "{" + ",".join(members) + "}"
 
     async def _refresh(self) -> None:
-        async with self._database.read() as connection:
-            position = await manager_position(connection)
-            if position == self._position:
-                return
-            changed = await records_changed(connection, self._position)
-        self._position = position
-        self._records |= changed
-        if changed:
-            self._orders.clear()
-        for name in changed:
-            self._rendered[name] = {}
+        records = await self._all_records.current()
+        if records is self._records:
+            return
+        for name, record in records.items():
+            if record is not self._records.get(name):
+                self._rendered[name] = {}
+        self._records = records
+        self._orders.clear()
 
     def _render(self, row: _Row, kind: VoteKind, *, whole: bool) -> str:
         views = self._rendered[row.record.submission_id]

@@ -27,11 +27,14 @@ def preference_of(conversation: Conversation, replies: Sides, winner: str) -> Pr
     )
 
 
-async def preferences_after(database: Database, kind: VoteKind, after: str, since: datetime | None) -> PreferencePage:
+async def preferences_after(
+    database: Database, arena: str, kind: VoteKind, after: str, since: datetime | None
+) -> PreferencePage:
     """One page of preferences, without ties, voided votes, and battles whose text is past its retention."""
     voided = exists().where(voided_battles.c.battle_id == battles.c.battle_id)
     query = select(battles).where(
         battles.c.battle_id > after,
+        battles.c.arena == arena,
         battles.c.kind == kind,
         battles.c.winner.in_(["a", "b"]),
         battles.c.conversation != "",

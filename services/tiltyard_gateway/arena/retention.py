@@ -1,7 +1,7 @@
 """Removes from the gateway's tables what has had its time. Votes and ratings need none of it.
 
-That is battles that got no vote, chat text that is older than the operator allows, conversations of past evaluations,
-and expired sessions and tickets.
+That is battles that got no vote or served only a gate, chat text that is older than the operator allows, conversations
+of past evaluations, and expired sessions and tickets.
 
 Version 0.1.0 had no vote window, so for what it stored the window begins at the upgrade.
 """
@@ -63,6 +63,7 @@ class Retention:
             await self._delete(tokens.c.sha256, tokens.c.expires < now)
         too_old_to_vote = battles.c.created < self._vote_cutoff(now)
         await self._delete(battles.c.battle_id, too_old_to_vote & battles.c.winner.is_(None))
+        await self._delete(battles.c.battle_id, too_old_to_vote & (battles.c.kind == "gate"))
         await self._delete_conversation_sets(now)
         if self._chat_retention is not None:
             await self._blank_battles(_before(now, self._chat_retention))
@@ -91,7 +92,9 @@ class Retention:
                 names = list(await connection.scalars(select(battles.c.battle_id).where(*due).limit(BATCH)))
                 named = battles.c.battle_id.in_(names)
                 # A judge must not be handed blank replies, while a person has seen them and may still vote.
-                await connection.execute(delete(battles).where(named).filter_by(kind="judge", winner=None))
+                await connection.execute(
+                    delete(battles).where(named, battles.c.kind != "people").filter_by(winner=None)
+                )
                 await connection.execute(update(battles).where(named).values(blank))
             if len(names) < BATCH:
                 break

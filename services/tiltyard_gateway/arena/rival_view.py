@@ -22,7 +22,7 @@ _VISIBLE_FIELDS: dict[type[BaseModel], str] = {
         family_friendly_score family_friendly_standard_error family_friendly_samples family_friendly_judge
         family_friendly_details family_friendly_comparable family_friendly_live
         latencies throughput_3p7s gpu_counts cpu profiled_on_serving_replica
-        ratings ineligible_reason rank champion pinned
+        ratings ineligible_reason rank arena champion proposed shadow pinned
     """,
     ModelSubmission: "model_repo model_name quantization_profile generation_params preset",
     BlendSubmission: "submissions model_name",

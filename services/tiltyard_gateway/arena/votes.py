@@ -6,7 +6,7 @@ Votes that arrive together share a transaction. Each is acknowledged only after 
 import asyncio
 from collections.abc import Collection
 from dataclasses import dataclass
-from typing import NamedTuple, NoReturn
+from typing import Literal, NamedTuple, NoReturn
 
 from pydantic import TypeAdapter
 from sqlalchemy import bindparam, select, update
@@ -16,6 +16,7 @@ from tiltyard.battles import Sides, Vote
 from tiltyard.events import BattleSide, BattleVoted, new_event
 from tiltyard.ratings import VoteKind
 from tiltyard_db import Database
+from tiltyard_db.arenas import Arenas, load_arenas
 from tiltyard_db.outbox import Outbox, OutboxMessage
 from tiltyard_db.tables import battles
 from tiltyard_gateway.arena.voters import Pair, PairVoter, digests_of
@@ -28,11 +29,14 @@ NO_SUCH_BATTLE = "There is no such battle. Use the battle_id from POST /battles,
 LARGEST_BATCH = 256
 STORED_SIDES = TypeAdapter(tuple[BattleSide, BattleSide])
 """The column `sides`: the runs behind the replies a and b."""
+BattleKind = VoteKind | Literal["gate"]
+"""A judge's vote on a `gate` battle is stored for the gate alone. No event announces it, so no rating counts it."""
 
 
 @dataclass
 class _Battle:
-    kind: VoteKind
+    arena: str
+    kind: BattleKind
     owner: str | None
     a: BattleSide
     b: BattleSide
@@ -53,7 +57,8 @@ class _PendingVote:
         return "judge" if self.caller.role == "worker" else "people"
 
     def refusal(self, battle: _Battle) -> Exception | None:
-        if battle.kind != self.kind:
+        voted_by = "people" if battle.kind == "people" else "judge"
+        if voted_by != self.kind or not self.caller.reaches(battle.arena):
             return NotFound(NO_SUCH_BATTLE)
         # An admin's and a judge's battles have no owner, and nor have those from before schema 4.
         if battle.owner not in (None, self.caller.owner) and self.caller.role != "admin":
@@ -86,7 +91,7 @@ class _NewVote(NamedTuple):
             return None
         return PairVoter(Pair.of(self.battle.a, self.battle.b), name)
 
-    def as_event(self, digests: dict[PairVoter, str]) -> BattleVoted:
+    def as_event(self, digests: dict[PairVoter, str], arenas: Arenas) -> BattleVoted:
         pending, voter = self.pending, self.voter
         return BattleVoted(
             battle_id=pending.battle_id,
@@ -97,6 +102,8 @@ class _NewVote(NamedTuple):
             voter=digests[voter] if voter else None,
             judge=pending.vote.voter if pending.kind == "judge" else None,
             key=pending.caller.name,
+            arena=self.battle.arena,
+            voter_cap=arenas[self.battle.arena].settings.voter_cap if voter else None,
         )
 
 
@@ -165,7 +172,9 @@ class VoteStore:
         ]
         await connection.execute(update(battles).where(battles.c.battle_id == bindparam("id")), changes)
         digests = await digests_of(connection, [vote.voter for vote in votes if vote.voter], self._voter_salt)
-        events = [new_event(vote.as_event(digests), "gateway", cause=vote.pending.battle_id) for vote in votes]
+        arenas = await load_arenas(connection)
+        rated = [vote for vote in votes if vote.battle.kind != "gate"]
+        events = [new_event(vote.as_event(digests, arenas), "gateway", cause=vote.pending.battle_id) for vote in rated]
         await self._outbox.add(connection, [OutboxMessage.of(event) for event in events])
 
 
@@ -173,7 +182,7 @@ async def _lock_battles(connection: AsyncConnection, battle_ids: Collection[str]
     # An id that the database would refuse, such as one with a NUL, must not fail its neighbours' votes.
     ids = [battle_id for battle_id in battle_ids if battle_id.isalnum()]
     query = (
-        select(*battles.c["battle_id", "kind", "owner", "sides", "winner", "vote_request_id"])
+        select(*battles.c["battle_id", "arena", "kind", "owner", "sides", "winner", "vote_request_id"])
         .where(battles.c.battle_id.in_(ids))
         .order_by(battles.c.battle_id)  # Every gateway locks rows in one order, so none deadlocks.
         .with_for_update()
@@ -181,5 +190,5 @@ async def _lock_battles(connection: AsyncConnection, battle_ids: Collection[str]
     locked = {}
     for row in await connection.execute(query):
         a, b = STORED_SIDES.validate_json(row.sides)
-        locked[row.battle_id] = _Battle(row.kind, row.owner, a, b, row.winner, row.vote_request_id)
+        locked[row.battle_id] = _Battle(row.arena, row.kind, row.owner, a, b, row.winner, row.vote_request_id)
     return locked

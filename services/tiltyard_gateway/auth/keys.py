@@ -2,12 +2,13 @@
 
 import hashlib
 import secrets
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from datetime import UTC, datetime
 from typing import Literal
 
 from sqlalchemy import ColumnElement, select, update
 
+from tiltyard.arenas import MAIN
 from tiltyard.errors import PermanentError
 from tiltyard.keys import Access, Key, KeyRequest, KeyRole, NewKey
 from tiltyard.records import Record
@@ -26,6 +27,30 @@ class Caller:
     key_hash: str = field(repr=False)
     key: Key | None = None
     """Its owner and limits. None for the two built-in keys."""
+    named_arena: str | None = None
+    """The arena that the request names."""
+
+    @property
+    def held_to(self) -> str | None:
+        """The only arena that its key reaches, if the key has one."""
+        return self.key.arena if self.key else None
+
+    @property
+    def arena(self) -> str:
+        """The arena that the request is about."""
+        return self.named_arena or self.held_to or MAIN
+
+    def reaches(self, arena: str | None) -> bool:
+        return self.held_to in (None, arena)
+
+    def naming(self, arena: str | None) -> "Caller":
+        if arena and not self.reaches(arena):
+            raise Forbidden(f"This key is held to the arena {self.held_to}, and does not reach {arena[:80]!r}.")
+        return replace(self, named_arena=arena) if arena else self
+
+    def require_every_arena(self) -> None:
+        if self.held_to:
+            raise Forbidden(f"This concerns every arena, and this key is held to {self.held_to}.")
 
     @property
     def owner(self) -> str:
@@ -48,7 +73,17 @@ class Caller:
         return Access(namespaces=self.key.namespaces) if self.key and self.role != "admin" else None
 
     def can_see(self, record: Record) -> bool:
-        return self.role != "developer" or record.developer_uid == self.owner
+        return self.why_not_see(record) is None
+
+    def why_not_see(self, record: Record) -> str | None:
+        name = record.submission_id
+        if not self.reaches(record.arena):
+            return f"{name} is in another arena. This key is held to {self.held_to}."
+        if self.role == "developer" and record.developer_uid != self.owner:
+            return f"{name} is another developer's. This key reaches only its own."
+        if self.role == "app" and record.shadow:
+            return f"{name} is a shadow, which no app reaches until it enters."
+        return None
 
     def require_role(self, *roles: CallerRole) -> None:
         if self.role not in roles:
@@ -127,8 +162,11 @@ class KeyStore:
             rows = await connection.scalars(select(api_keys.c.terms).order_by(api_keys.c.name))
         return [Key.model_validate_json(row) for row in rows]
 
-    async def revoke(self, name: str) -> Key:
-        by_name = {key.name: key for key in await self.all()}
+    async def within_reach(self, caller: Caller) -> list[Key]:
+        return [key for key in await self.all() if caller.reaches(key.arena)]
+
+    async def revoke(self, name: str, caller: Caller) -> Key:
+        by_name = {key.name: key for key in await self.within_reach(caller)}
         if name not in by_name:
             raise NotFound(f"There is no key {name[:80]!r}. `tiltyard keys list` shows the names.")
         key = by_name[name]

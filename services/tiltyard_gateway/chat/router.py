@@ -2,7 +2,8 @@
 
 import asyncio
 import random
-from collections.abc import Sequence
+from collections import deque
+from collections.abc import Awaitable, Callable, Sequence
 from dataclasses import replace
 
 from tiltyard.chat import Reply
@@ -10,7 +11,7 @@ from tiltyard.records import Record
 from tiltyard.submissions import BlendSubmission, FunctionSubmission
 from tiltyard_arena.standings import is_held
 from tiltyard_gateway.chat.function_client import FunctionClient
-from tiltyard_gateway.chat.health.tracker import HealthTracker
+from tiltyard_gateway.chat.health.tracker import HealthTracker, run_key
 from tiltyard_gateway.chat.predictor_client import PredictorClient
 from tiltyard_gateway.chat.safety_sampler import SafetySampler
 from tiltyard_gateway.chat.task import ChatTask
@@ -45,11 +46,20 @@ class ChatRouter:
             reply = reply.model_copy(update={"model_input": ""})
         return reply.model_copy(update={"submission_id": reply.submission_id or record.submission_id})
 
-    async def reply_as_champion(self, task: ChatTask) -> Reply:
-        live = await self._live_models.current()
-        if not live.best_first:
-            raise Unavailable("No model is deployed, so there is no champion. Submit one.")
-        return await self._reply_with_failover(live.best_first, task)
+    async def reply_as_champion(self, arena: str, task: ChatTask) -> Reply:
+        asked: set[str] = set()
+
+        async def not_yet_asked() -> list[Record]:
+            answering = (await self._live_models.arena(arena)).champion_and_stand_ins
+            new = [record for record in answering if run_key(record) not in asked]
+            asked.update(map(run_key, new))
+            return new
+
+        records = await not_yet_asked()
+        if not records:
+            raise Unavailable(f"No model is deployed in the arena {arena}, so there is no champion. Submit one.")
+        # If the title passes during the chat, and the old champion is torn down, the new one answers.
+        return await self._reply_with_failover(records, task, reserves=not_yet_asked)
 
     async def _reply_in_time(self, record: Record, task: ChatTask) -> Reply:
         if record.members and task.timeout is None:
@@ -74,12 +84,17 @@ class ChatRouter:
             case model:
                 return await self._predictors.reply(record, model, task)
 
-    async def _reply_with_failover(self, records: Sequence[Record], task: ChatTask) -> Reply:
-        """Asks each in turn, the failing ones last.
+    async def _reply_with_failover(
+        self,
+        records: Sequence[Record],
+        task: ChatTask,
+        reserves: Callable[[], Awaitable[list[Record]]] | None = None,
+    ) -> Reply:
+        """Asks each in turn, the failing ones last, and then those that `reserves` finds.
 
         The last one's failure stands, and so does that of one that has begun to stream.
         """
-        records = self.health.route_round(records, task)
+        queue = deque(self.health.route_round(records, task))
         streaming = False
 
         def forward(submission_id: str, text: str) -> None:
@@ -89,22 +104,22 @@ class ChatRouter:
             task.on_text(submission_id, text)
 
         watched = replace(task, on_text=forward) if task.on_text else task
-        for record in records[:-1]:
+        while True:
             try:
-                return await self.reply(record, watched)
+                return await self.reply(queue.popleft(), watched)
             except NoReply:
-                if streaming:
+                if reserves and not (queue or streaming):
+                    queue.extend(await reserves())
+                if streaming or not queue:
                     raise
-        return await self.reply(records[-1], task)
 
     async def _shuffled_members(self, blend: Record) -> list[Record]:
-        live = await self._live_models.current()
+        live = await self._live_models.arena(blend.arena)
         members = [live.records[name] for name in blend.members if name in live.records]
-        serving = [member for member in members if member.may_answer_in_blend]
+        serving = [member for member in members if member.may_answer_in(blend)]
         if not serving:
-            raise ModelFailed(
-                f"No member of {blend.submission_id} is serving and above the safety floor. Redeploy one."
-            )
+            name = blend.submission_id
+            raise ModelFailed(f"No member of {name} is serving, has entered and is above the floor. Redeploy one.")
         cleared = [member for member in serving if not is_held(member, live.settings.held_under)]
         if not cleared:
             raise MembersHeld(blend.submission_id)

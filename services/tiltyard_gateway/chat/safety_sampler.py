@@ -10,6 +10,7 @@ from tiltyard.errors import TransientError
 from tiltyard.events import ChatSampled
 from tiltyard.records import Record
 from tiltyard_bus import Bus
+from tiltyard_gateway.submissions.live_models import LiveModelCache
 
 LONGEST_TEXT = 16_000
 
@@ -18,7 +19,7 @@ class SafetySampler:
     def __init__(self, bus: Bus, share: float) -> None:
         self._bus = bus
         self._share = share
-        self._waiting: asyncio.Queue[ChatSampled] = asyncio.Queue(256)
+        self._waiting: asyncio.Queue[tuple[str, ChatSampled]] = asyncio.Queue(256)
 
     def offer(self, record: Record, conversation: Conversation, reply: str) -> None:
         """Of the history, only the person's first and last messages leave: one tells chats apart, one is answered."""
@@ -30,9 +31,12 @@ class SafetySampler:
         brief = Conversation(
             memory=conversation.persona[:LONGEST_TEXT], user_name=conversation.user_name[:200], chat_history=history
         )
-        self._waiting.put_nowait(ChatSampled(**record.this_run(), conversation=brief, reply=reply[:LONGEST_TEXT]))
+        sample = ChatSampled(**record.this_run(), conversation=brief, reply=reply[:LONGEST_TEXT])
+        self._waiting.put_nowait((record.arena, sample))
 
-    async def publish(self) -> NoReturn:
+    async def publish(self, live_models: LiveModelCache) -> NoReturn:
         while True:
+            arena, sample = await self._waiting.get()
             with suppress(TransientError):
-                await self._bus.emit(await self._waiting.get())
+                floor = (await live_models.arena(arena)).state.settings.ff_floor
+                await self._bus.emit(sample.model_copy(update={"ff_floor": floor}))

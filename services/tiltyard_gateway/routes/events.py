@@ -2,7 +2,7 @@
 
 from typing import Annotated, Any, Literal
 
-from fastapi import APIRouter, Query
+from fastapi import APIRouter, Depends, Query
 from pydantic import BaseModel, Field
 
 from tiltyard.errors import PermanentError
@@ -10,11 +10,11 @@ from tiltyard_bus.dead_letters import Listed, list_dead_letters, retry_dead_lett
 from tiltyard_bus.export_format import as_event
 from tiltyard_bus.history import EventFilter, last_sequence, read_batches
 from tiltyard_bus.streams import LIFE_CYCLE, VOTES
-from tiltyard_gateway.dependencies import CurrentGateway, allowing
+from tiltyard_gateway.dependencies import CurrentGateway, operator
 from tiltyard_gateway.errors import Conflict, NotFound
 from tiltyard_gateway.routes.event_feed import feed
 
-router = APIRouter(prefix="/events", tags=["events"], dependencies=[allowing("admin")])
+router = APIRouter(prefix="/events", tags=["events"], dependencies=[Depends(operator)])
 
 PAGE = 50
 SEARCHED = 5000

@@ -30,6 +30,7 @@ class BodyLimit(NamedTuple):
 WITHOUT_KEY = BodyLimit(size=16 * 2**10, values=100)
 ORDINARY = BodyLimit(size=2**20, values=65_536)
 EVALUATION = BodyLimit(size=16 * 2**20, values=500_000)
+_EVALUATION_LIMITS = {"admin": EVALUATION, "developer": BodyLimit(size=4 * 2**20, values=125_000)}
 VALUES_PER_MESSAGE = 16
 """The room for values grows by this much with each message that the operator allows in a chat."""
 
@@ -106,6 +107,6 @@ async def _limit_for_caller(request: Request) -> BodyLimit:
     """Check the request's key, and find how much its holder may send to this route."""
     gateway: Gateway = request.app.state.gateway
     caller = await authenticate(request, gateway, await _read_bearer(request), request.headers.get("developer_key"))
-    if caller.role == "admin" and request.scope["path"].endswith("/evaluate"):  # Only an admin brings conversations.
-        return EVALUATION
+    if request.scope["path"].endswith("/evaluate") and caller.role in _EVALUATION_LIMITS:
+        return _EVALUATION_LIMITS[caller.role]
     return ORDINARY._replace(values=max(ORDINARY.values, gateway.settings.max_history * VALUES_PER_MESSAGE))

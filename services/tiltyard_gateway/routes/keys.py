@@ -3,23 +3,33 @@
 from fastapi import APIRouter
 
 from tiltyard.keys import Key, KeyRequest, NewKey
-from tiltyard_gateway.dependencies import CurrentGateway, allowing
+from tiltyard_gateway.dependencies import Admin, CurrentGateway, allowing
+from tiltyard_gateway.errors import Forbidden
 from tiltyard_gateway.routes.json_body import JsonRoute
 
 router = APIRouter(prefix="/keys", tags=["keys"], route_class=JsonRoute, dependencies=[allowing("admin")])
 
 
 @router.post("")
-async def create_key(body: KeyRequest, gateway: CurrentGateway) -> NewKey:
-    return await gateway.keys.create(body)
+async def create_key(body: KeyRequest, gateway: CurrentGateway, caller: Admin) -> NewKey:
+    """An admin who is held to an arena makes, lists and revokes only that arena's keys."""
+    arena = caller.naming(body.arena).named_arena or caller.held_to
+    if arena:
+        await gateway.live_models.arena(arena)  # It refuses an unknown one.
+    owner = body.owner or body.name
+    # An owner's uploads span the arenas, so such a key would reach them.
+    if any(key.owner == owner and not caller.reaches(key.arena) for key in await gateway.keys.all()):
+        raise Forbidden(f"The owner {owner} has a key outside the arena {arena}. Choose another owner.")
+    return await gateway.keys.create(body.model_copy(update={"arena": arena}))
 
 
 @router.get("")
-async def list_keys(gateway: CurrentGateway) -> list[Key]:
-    return await gateway.keys.all()
+async def list_keys(gateway: CurrentGateway, caller: Admin) -> list[Key]:
+    keys = await gateway.keys.within_reach(caller)
+    return [key for key in keys if caller.named_arena in (None, key.arena)]
 
 
 @router.post("/{name}/revoke")
-async def revoke_key(name: str, gateway: CurrentGateway) -> Key:
+async def revoke_key(name: str, gateway: CurrentGateway, caller: Admin) -> Key:
     """It stops working at once. Its submissions and its votes stay."""
-    return await gateway.keys.revoke(name)
+    return await gateway.keys.revoke(name, caller)

@@ -8,12 +8,12 @@ from fastapi import APIRouter, Depends, Request, Response
 from fastapi.responses import JSONResponse
 from starlette.exceptions import HTTPException
 
+from tiltyard.arenas import CHAMPION
 from tiltyard.records import Record
 from tiltyard_gateway.chat.openai_format import CompletionRequest, CompletionWriter, error_body, server_sent_event
 from tiltyard_gateway.dependencies import AnyCaller, CurrentGateway, authenticate
 from tiltyard_gateway.error_responses import as_http
 from tiltyard_gateway.errors import GatewayError
-from tiltyard_gateway.gateway import CHAMPION
 from tiltyard_gateway.routes.json_body import JsonRoute
 from tiltyard_service.http_server import cancel_on_disconnect
 from tiltyard_service.http_streaming import streamed
@@ -46,16 +46,19 @@ async def complete(body: CompletionRequest, request: Request, gateway: CurrentGa
 
 @router.get("/models")
 async def models(gateway: CurrentGateway, caller: AnyCaller) -> dict[str, Any]:
-    """`champion`, then the deployed submissions, best first."""
+    """`champion`, then the arena's deployed submissions, best first, then `NAME/champion` for the other arenas."""
     live = await gateway.live_models.current()
-    named = [(record.submission_id, record) for record in live.best_first]
-    if live.best_first:
-        named.insert(0, (CHAMPION, live.best_first[0]))
+    own = live.arena(caller.arena)
+    named = [(CHAMPION, record) for record in own.champion_and_stand_ins[:1]]
+    named += [(record.submission_id, record) for record in own.best_first]
+    for arena in live.arenas.values():
+        if arena is not own:
+            named += [(f"{arena.name}/{CHAMPION}", record) for record in arena.champion_and_stand_ins[:1]]
     cards = [_card(name, record) for name, record in named if caller.can_see(record)]
     return {"object": "list", "data": cards}
 
 
-@router.get("/models/{submission_id}")
+@router.get("/models/{submission_id:path}")
 async def model(submission_id: str, gateway: CurrentGateway, caller: AnyCaller) -> dict[str, Any]:
     return _card(submission_id, await gateway.find_record(submission_id, caller))
 

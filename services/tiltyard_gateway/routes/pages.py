@@ -88,7 +88,8 @@ async def session(request: Request, response: Response, gateway: CurrentGateway)
     caller = await session_store(gateway.keys).holder(token) if token else None
     if token is None or caller is None:
         return {"role": None}
-    return {"name": caller.name, "owner": caller.owner, "role": caller.role, "csrf": csrf_token(token)}
+    identity = {"name": caller.name, "owner": caller.owner, "role": caller.role, "arena": caller.held_to}
+    return identity | {"csrf": csrf_token(token)}
 
 
 async def _from_our_page(request: Request) -> None:

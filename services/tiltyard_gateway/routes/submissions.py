@@ -8,9 +8,9 @@ from pydantic import BaseModel
 
 from tiltyard.battles import Evaluation
 from tiltyard.errors import PermanentError
-from tiltyard.events import ActionRequested, ModelFacts, SubmissionRequested
+from tiltyard.events import ActionRequested, SubmissionRequested
 from tiltyard.ratings import RatingPoint
-from tiltyard.records import Action, Record
+from tiltyard.records import Action, Record, Summary
 from tiltyard.safety import Example
 from tiltyard.submissions import BlendSubmission, FunctionSubmission, ModelSubmission, Submission, SubmissionId
 from tiltyard_artifacts.worst_replies import load_worst_replies
@@ -19,7 +19,7 @@ from tiltyard_bus.request_reply import send_request
 from tiltyard_db.queries import all_statuses, log_of, rating_points, records_named
 from tiltyard_gateway.arena.conversation_sets import save_conversation_set
 from tiltyard_gateway.dependencies import CurrentGateway, Developer, Reader, RequestKey, authenticate
-from tiltyard_gateway.errors import Conflict, Forbidden
+from tiltyard_gateway.errors import Conflict, Forbidden, TooLarge
 from tiltyard_gateway.routes.json_body import JsonRoute
 from tiltyard_protocols.service_registry import MANIFEST_SUBJECT, Service
 
@@ -39,6 +39,7 @@ class _Submitter:
 
     async def send(self, submission: Submission) -> Submitted:
         caller = self.caller
+        submission = self._placed_in_arena(submission)
         self._require_readable_repositories(submission)
         await self._require_own_submissions(submission)
         if isinstance(submission, ModelSubmission) and submission.upload:
@@ -54,6 +55,14 @@ class _Submitter:
         )
         return Submitted(submission_id=await self.gateway.manager.send(request, self.key))
 
+    def _placed_in_arena(self, submission: Submission) -> Submission:
+        """Without any name the manager chooses: the arena of what it replaces or blends, or else `main`."""
+        named = self.caller.named_arena
+        if named and submission.arena not in (None, named):
+            raise PermanentError(f"The submission names the arena {submission.arena}, and the request {named}.")
+        arena = self.caller.naming(submission.arena).named_arena or self.caller.held_to
+        return submission.model_copy(update={"arena": arena})
+
     def _require_readable_repositories(self, submission: Submission) -> None:
         """The quantizer checks again, and an adapter's base too."""
         if not isinstance(submission, ModelSubmission):
@@ -66,8 +75,8 @@ class _Submitter:
             raise Forbidden(str(error)) from error
 
     async def _require_own_submissions(self, submission: Submission) -> None:
-        """A developer may replace or blend only their own."""
-        if self.caller.role != "developer":
+        """A developer may replace or blend only their own, and a key only what is in its arena."""
+        if self.caller.role != "developer" and not self.caller.held_to:
             return
         named = set(submission.submissions) if isinstance(submission, BlendSubmission) else set()
         if self.replaces:
@@ -97,9 +106,18 @@ async def submit_function(submission: FunctionSubmission, submitter: Submitter) 
 @router.get("/")
 @router.get("", include_in_schema=False)
 async def statuses(gateway: CurrentGateway, caller: Reader) -> dict[str, str]:
-    """Each submission's status, oldest first. A developer sees only their own."""
+    """Each submission's status, oldest first, in every arena unless one is named. A developer sees only their own."""
+    await gateway.live_models.arena(caller.arena)  # It refuses an unknown one.
+    owner = caller.owner if caller.role == "developer" else None
     async with gateway.database.read() as connection:
-        return await all_statuses(connection, owner=caller.owner if caller.role == "developer" else None)
+        return await all_statuses(connection, owner=owner, arena=caller.named_arena or caller.held_to)
+
+
+@router.get("/summaries")
+async def summaries(gateway: CurrentGateway, caller: Reader) -> list[Summary]:
+    """The same submissions, each with its name, its arena, and what sets it apart from its siblings."""
+    await gateway.live_models.arena(caller.arena)
+    return await gateway.summaries.visible_to(caller)
 
 
 @router.get("/{submission_id}")
@@ -134,17 +152,10 @@ async def ratings(submission_id: str, gateway: CurrentGateway, caller: Developer
 async def manifest(submission_id: str, gateway: CurrentGateway, caller: Developer) -> dict[str, Any]:
     """The `InferenceService` that the deployer would apply, by its own settings."""
     found = await gateway.find_record(submission_id, caller)
-    if not (isinstance(found.submission, ModelSubmission) and found.artifact):
+    model = found.model_facts
+    if model is None:
         raise Conflict(f"{found.submission_id} has no artifact to serve. Only a quantized model has one.")
-    model = ModelFacts(
-        artifact=found.artifact,
-        architecture=found.model_architecture or "",
-        num_parameters=found.model_num_parameters or 0,
-        size_bytes=0,
-        profile=found.submission.quantization_profile,
-        reward_repo=found.submission.reward_repo or gateway.settings.default_reward_repo,
-        reward_commit=found.reward_commit,
-    )
+    model = model.model_copy(update={"reward_repo": model.reward_repo or gateway.settings.default_reward_repo})
     service = Service(**found.this_run(), model=model, cause="")
     return dict(await send_request(gateway.bus, MANIFEST_SUBJECT, service, "deployer", timeout=15))
 
@@ -157,11 +168,16 @@ async def evaluate(
     key: RequestKey,
     evaluation: Evaluation | None = None,
 ) -> Record:
-    """Have the model judge vote on battles against the other deployed models. The record's log shows the progress."""
+    """Have the model judge vote on battles against its arena's other models. The record's log shows the progress.
+
+    Its `evaluation` gets the results. Votes on a developer's own conversations count there, and in no rating.
+    """
     name = (await gateway.find_record(submission_id, caller)).submission_id
     digest = None
     if evaluation and evaluation.conversations:
-        caller.require_role("admin")  # With chosen conversations, a developer could have a rival retired.
+        count, most = len(evaluation.conversations), gateway.settings.max_own_conversations
+        if caller.role == "developer" and count > most:
+            raise TooLarge(f"There are {count:,} conversations, and a developer may bring {most:,}. Send a sample.")
         for conversation in evaluation.conversations:
             gateway.check_history(conversation)
         digest = await save_conversation_set(gateway.database, evaluation.conversations)
@@ -171,6 +187,10 @@ async def evaluate(
         submission_id=name,
         requested_by=caller.name,
         conversations=digest,
+        against=evaluation.against if evaluation else None,
+        # With chosen conversations, a developer could have a rival retired.
+        gate_only=digest is not None and caller.role == "developer",
+        by_admin=caller.role == "admin",
     )
     await gateway.manager.send(request, key)
     return await record(name, gateway, caller)
@@ -179,10 +199,15 @@ async def evaluate(
 @router.post("/{submission_id}/{action}")
 @router.get("/{submission_id}/{action}", operation_id="act_by_get")
 async def act(
-    submission_id: str, action: Action, gateway: CurrentGateway, caller: Developer, key: RequestKey
+    submission_id: str,
+    action: Action,
+    gateway: CurrentGateway,
+    caller: Developer,
+    key: RequestKey,
+    stored: Annotated[bool, Query(description="With `redeploy`: serve the artifact that was rated")] = False,
 ) -> Record:
-    """Act on a submission, and return its record afterwards. Only an admin may pin and unpin."""
-    if action in (Action.PIN, Action.UNPIN):
+    """Act on a submission, and return its record afterwards. Only an admin may pin, unpin and promote."""
+    if action in (Action.PIN, Action.UNPIN, Action.PROMOTE):
         caller.require_role("admin")
     name = (await gateway.find_record(submission_id, caller)).submission_id
     request = ActionRequested(
@@ -191,6 +216,7 @@ async def act(
         submission_id=name,
         requested_by=caller.name,
         max_live=caller.max_live,
+        stored=stored,
         by_admin=caller.role == "admin",
     )
     await gateway.manager.send(request, key)

@@ -5,12 +5,14 @@ import time
 from typing import NamedTuple
 
 from tiltyard.errors import PermanentError, TransientError, one_line
-from tiltyard.events import ActionRequested, SubmissionRequested
+from tiltyard.events import ActionRequested, ArenaRequested, SubmissionRequested
 from tiltyard_bus import Bus
 from tiltyard_db import Database
 from tiltyard_db.queries import Answer, fingerprint
 from tiltyard_gateway.errors import Conflict, Unavailable
 from tiltyard_gateway.submissions.answer_reader import AnswerReader
+
+Request = SubmissionRequested | ActionRequested | ArenaRequested
 
 FIRST_POLL = 0.015
 LONGEST_POLL = 0.25
@@ -28,7 +30,7 @@ class ManagerClient:
         self._answers = AnswerReader(database)
         self._timeout = timeout
 
-    async def send(self, request: SubmissionRequested | ActionRequested, key: IdempotencyKey) -> str:
+    async def send(self, request: Request, key: IdempotencyKey) -> str:
         """Returns the id of the submission that was created or acted on. A repeat gets the first answer."""
         answer = await self._answers.find(request.request_id)
         if answer is None:
@@ -42,7 +44,7 @@ class ManagerClient:
             raise refusal(answer.refusal)
         return answer.submission_id or ""
 
-    async def _ask(self, request: SubmissionRequested | ActionRequested, key: IdempotencyKey) -> Answer:
+    async def _ask(self, request: Request, key: IdempotencyKey) -> Answer:
         """Once the request may have left, no error says only to try again: a new request would be a second one."""
         try:
             self._bus.require_connection()

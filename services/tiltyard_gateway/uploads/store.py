@@ -96,7 +96,8 @@ class UploadStore:
     async def _find(self, upload_id: str, caller: Caller) -> UploadManifest:
         """Another owner's upload gets the same answer as none, so that nobody can probe for one."""
         manifest = await self._registry.find(upload_id)
-        if manifest is None or (manifest.owner != caller.owner and caller.role != "admin"):
+        reaches_all = caller.role == "admin" and not caller.held_to
+        if manifest is None or not (manifest.owner == caller.owner or reaches_all):
             raise NotFound(
                 f"This key has no upload {upload_id}. An upload is removed once it has been unused for "
                 f"{self._settings.upload_retention / 3600:.3g} hours. Send it with `tiltyard submit FOLDER --upload`."

@@ -3,7 +3,7 @@
 export const session = { role: null };
 
 /** The routes on which a repeat under the same Idempotency-Key takes effect once: submissions, actions and votes. */
-const REPEATABLE = /^\/(models\/submit(_blend|_function)?|models\/[^/]+\/(deactivate|redeploy|teardown|evaluate|pin|unpin)|battles\/[^/]+\/vote)(\?|$)/;
+const REPEATABLE = /^\/(models\/submit(_blend|_function)?|models\/[^/]+\/(deactivate|redeploy|teardown|evaluate|pin|unpin|enter|promote)|arenas\/[^/]+\/rollback|battles\/[^/]+\/vote)(\?|$)/;
 /** With these, or with no answer at all, the request may or may not have taken effect. */
 const UNDECIDED = [undefined, 502, 503, 504];
 const RATE_LIMITED = 429;
@@ -51,6 +51,10 @@ async function postOnce(path, body) {
     }
   }
 }
+
+/** The arena that the page's address names. Without one, the gateway takes the key's own, or else `main`. */
+export const chosenArena = new URLSearchParams(location.search).get("arena");
+export const inArena = (path, arena = chosenArena) => (arena ? `${path}${path.includes("?") ? "&" : "?"}arena=${encodeURIComponent(arena)}` : path);
 
 export const get = (path) => api("GET", path);
 export const post = (path, body) => (REPEATABLE.test(path) ? postOnce(path, body) : api("POST", path, body));

@@ -1,5 +1,7 @@
 // Builds elements. Text goes in only as text nodes, so nothing that a person or a model wrote can become markup.
 
+import { inArena } from "./api.js";
+
 const SVG = "http://www.w3.org/2000/svg";
 
 function build(element, attributes, children) {
@@ -21,8 +23,8 @@ export function fill(element, ...children) {
 export const card = (title, ...children) => h("section", { class: "card" }, title && h("h2", null, title), children);
 export const empty = (...children) => h("div", { class: "card empty" }, children);
 export const badge = (word) => h("span", { class: `badge ${word}` }, word);
-export const badges = (record) => [record.status, record.champion && "champion", record.pinned && "pinned"].filter(Boolean).map(badge);
-export const address = (id) => `/ui/submissions/${encodeURIComponent(id)}`;
+export const badges = (record) => [record.status, ...["champion", "proposed", "shadow", "pinned"].filter((flag) => record[flag])].map(badge);
+export const address = (id) => inArena(`/ui/submissions/${encodeURIComponent(id)}`);
 export const link = (id, text = id) => h("a", { href: address(id) }, text);
 export const fixed = (value, digits = 0) => (value == null ? "–" : value.toFixed(digits));
 export const percent = (value, digits = 0) => (value == null ? "–" : `${(100 * value).toFixed(digits)}%`);

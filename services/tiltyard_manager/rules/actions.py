@@ -3,58 +3,96 @@
 from tiltyard.errors import PermanentError
 from tiltyard.events import ActionRequested, Retirement
 from tiltyard.records import Action, Record, Stage, Status
-from tiltyard_manager.rules import champion, evaluations, health, reports, retirement, stalls, statuses
-from tiltyard_manager.rules.admission import require_deployable, require_record, require_within_max_live
+from tiltyard_manager.rules import evaluations, health, reports, retirement, rollback, shadows, stalls, statuses, title
+from tiltyard_manager.rules.admission import require_arena, require_deployable, require_record, require_within_max_live
 from tiltyard_manager.rules.blends import bar_from_blends, blends_needing
 from tiltyard_manager.rules.capacity import may_yield
 from tiltyard_manager.rules.step import LONGEST_ENTRY, Step
+from tiltyard_manager.rules.stored_models import rated_model
 
 
-def act(step: Step, request: ActionRequested) -> None:
-    """An action that has nothing left to do, such as a second teardown, succeeds and changes nothing."""
+def act(step: Step, request: ActionRequested) -> str:
+    """Returns the id of the submission that was acted on, if one was.
+
+    An action that has nothing left to do, such as a second teardown, succeeds and changes nothing.
+    """
+    if request.action == "rollback":
+        return rollback.roll_back(step, require_arena(step, request.arena), request)
     if request.action in ("pause_retirement", "resume_retirement"):
-        step.paused = request.action == "pause_retirement"
-        return
+        require_arena(step, request.arena).paused = request.action == "pause_retirement"
+        return request.submission_id or ""
     record = require_record(step, request.submission_id)
     if request.run not in (None, record.run):
         raise PermanentError(f"{record.submission_id} has been redeployed since run {request.run}")
+    # The policy decided this before the title or the settings last changed.
+    is_stale = request.epoch not in (None, step.arena_of(record).epoch)
+    if not is_stale:
+        _act_on(step, record, request)
+    return record.submission_id
+
+
+def _act_on(step: Step, record: Record, request: ActionRequested) -> None:
     reason = (request.reason or f"Asked for by {request.requested_by}.")[:LONGEST_ENTRY]
     match request.action:
         case Action.DEACTIVATE if request.retirement:
             _retire(step, record, request.retirement, reason)
         case Action.DEACTIVATE:
+            _note_stop(step, record, request)
             statuses.deactivate(step, record, reason)
-            record.stopped_by_admin |= bool(request.by_admin)
         case Action.TEARDOWN if request.room_for:
             _evict(step, record, step.records.get(request.room_for), reason)
+        case Action.TEARDOWN if request.only_if_inactive and record.status is not Status.INACTIVE:
+            pass
         case Action.TEARDOWN:
             blends = blends_needing(record, step.records.values())
             if record.serving and blends:
                 raise PermanentError(
                     f"The blend {blends[0].submission_id} needs {record.submission_id}. Tear the blend down first."
                 )
+            _note_stop(step, record, request)
             statuses.tear_down(step, record, reason)
-            record.stopped_by_admin |= bool(request.by_admin)
         case Action.REDEPLOY:
             _redeploy(step, record, request, reason)
         case Action.PIN | Action.UNPIN:
             retirement.pin(step, record, request.action is Action.PIN, reason)
         case Action.EVALUATE:
-            evaluations.evaluate(step, record, request.conversations, reason)
+            evaluations.evaluate(step, record, request, reason)
+        case Action.ENTER:
+            shadows.enter(step, record, reason, by_admin=request.by_admin is not False)
+        case Action.PROMOTE:
+            title.promote(
+                step, record, f"Promoted by {request.requested_by}. {request.reason or ''}"[:LONGEST_ENTRY].strip()
+            )
         case "crown":
-            champion.crown(step, record, reason)
+            title.crown(step, record, reason)
+        case "propose":
+            title.propose(step, record, reason)
+        case "withdraw_proposal":
+            title.withdraw_proposal(step, record, reason)
         case "reissue":
             stalls.reissue(step, record, request.stage, reason)
         case "give_up" if request.for_health:
-            if not step.paused and health.must_fail(record, step.records.values(), step.time, step.settings):
-                reports.fail_stage(step, record, Stage.SERVE, health.reason_for_failing(step, record))
+            _fail_for_health(step, record)
         case "give_up":
             stalls.give_up(step, record, request.stage, reason)
 
 
+def _note_stop(step: Step, record: Record, request: ActionRequested) -> None:
+    if request.by_admin:
+        record.stopped_by_admin = True
+        if record.champion:
+            step.arena_of(record).note_champion_stopped()
+
+
+def _fail_for_health(step: Step, record: Record) -> None:
+    rivals = step.records_in(record.arena).values()
+    if not step.arena_of(record).paused and health.must_fail(record, rivals, step.time, step.settings_of(record.arena)):
+        reports.fail_stage(step, record, Stage.SERVE, health.reason_for_failing(step, record))
+
+
 def _retire(step: Step, record: Record, grounds: Retirement, reason: str) -> None:
     retirement.retire(step, record, grounds, reason)
-    by_floor = grounds.rule == "floor" and not (grounds.dry_run or step.paused)
+    by_floor = grounds.rule == "floor" and not (grounds.dry_run or step.arena_of(record).paused)
     if step.rules >= 2 and by_floor and record.status is Status.INACTIVE:
         bar_from_blends(step, record, reason)
 
@@ -67,7 +105,11 @@ def _redeploy(step: Step, record: Record, request: ActionRequested, reason: str)
     require_deployable(step, record.submission, by_developer=request.by_admin is False)
     if record.status not in (Status.PENDING, Status.DEPLOYED):
         require_within_max_live(step, record.submission, record.developer_uid, request.max_live, redeploys=record)
-    statuses.redeploy(step, record, request.request_id, f"Redeploying. {reason}")
+    stored = rated_model(record) if request.stored else None
+    if request.stored and stored is None and record.submission_type == "basic":
+        raise PermanentError(f"{record.submission_id} was never quantized, so nothing is stored. Leave out `--stored`.")
+    what = f"Redeploying the stored artifact {stored.artifact}." if stored else "Redeploying."
+    statuses.redeploy(step, record, request.request_id, f"{what} {reason}", from_store=stored)
 
 
 def _evict(step: Step, record: Record, queued: Record | None, reason: str) -> None:
@@ -77,7 +119,7 @@ def _evict(step: Step, record: Record, queued: Record | None, reason: str) -> No
     blends = blends_needing(record, step.records.values())
     if blends and step.rules < 2:
         return
-    if may_yield(record, step.records.values(), retiring=not step.paused):
+    if may_yield(record, step.records.values(), retiring=not step.arena_of(record).paused):
         for blend in blends:
             because = f"Its member {record.submission_id} made room for {queued.submission_id}."
             statuses.deactivate(step, blend, because)

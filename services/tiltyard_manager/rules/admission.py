@@ -1,11 +1,13 @@
 """Whether a submission is accepted. A refusal is a PermanentError, raised before any change."""
 
+from tiltyard.arenas import MAIN
 from tiltyard.errors import PermanentError
 from tiltyard.events import SubmissionRequested
 from tiltyard.records import Record, Status
 from tiltyard.submissions import BlendSubmission, FunctionSubmission, Submission, with_preset_resolved
 from tiltyard_auth.function_hosts import require_allowed
-from tiltyard_manager.rules import ratings, statuses, system_prompts
+from tiltyard_db.arenas import ArenaState, describe_unknown_arena
+from tiltyard_manager.rules import ratings, shadows, statuses, system_prompts
 from tiltyard_manager.rules.step import Step
 from tiltyard_modeling.system_prompt_room import require_room_for_system_prompt
 
@@ -14,8 +16,9 @@ def admit(step: Step, request: SubmissionRequested, submission_id: str) -> None:
     request = request.model_copy(update={"submission": with_preset_resolved(request.submission, step.settings)})
     require_deployable(step, request.submission, by_developer=request.access is not None)
     require_within_max_live(step, request.submission, request.developer_uid, request.max_live, request.replaces)
-    if request.replaces:
-        require_record(step, request.replaces)
+    arena = _arena_for(step, request)
+    if isinstance(request.submission, BlendSubmission) and not request.submission.shadow:
+        shadows.require_entered(step, request.submission.submissions)
     record = step.records[submission_id] = Record(
         submission_id=submission_id,
         submission=request.submission,
@@ -24,13 +27,40 @@ def admit(step: Step, request: SubmissionRequested, submission_id: str) -> None:
         replaces=request.replaces,
         access=request.access,
         timestamp=step.time,
+        arena=arena,
+        shadow=request.submission.shadow,
         status_since=step.time,
     )
     ratings.update_eligibility(step, record)
     source = record.model_repo or f"the {record.submission_type}"
-    step.log(record, f"Accepted {source} as {submission_id}.")
+    where = "" if arena == MAIN else f", in the arena {arena}"
+    step.log(record, f"Accepted {source} as {submission_id}{where}.")
+    if record.shadow:
+        step.log(record, "It is a shadow, so no person meets it until it enters.")
     system_prompts.warn_if_long(step, record)
     statuses.start_run(step, record, request.request_id)
+
+
+def _arena_for(step: Step, request: SubmissionRequested) -> str:
+    """A replacement and a blend are of the arena of the submissions that they name."""
+    submission = request.submission
+    names = [request.replaces] if request.replaces else []
+    if isinstance(submission, BlendSubmission):
+        names += submission.submissions
+    named = [require_record(step, name) for name in names]
+    arena = require_arena(step, submission.arena or (named[0].arena if named else MAIN)).name
+    for other in named:
+        if other.arena != arena:
+            raise PermanentError(
+                f"{other.submission_id} is in the arena {other.arena}, not in {arena}. Resubmit it there first."
+            )
+    return arena
+
+
+def require_arena(step: Step, name: str) -> ArenaState:
+    if name not in step.arenas:
+        raise PermanentError(describe_unknown_arena(name, list(step.arenas)))
+    return step.arenas[name]
 
 
 def require_within_max_live(

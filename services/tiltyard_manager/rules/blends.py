@@ -32,5 +32,5 @@ def bar_from_blends(step: Step, member: Record, reason: str) -> None:
     member.under_floor = True
     for blend in blends:
         step.log(blend, f"It no longer answers with {member.submission_id}. {reason}", "WARNING")
-        if not any(step.records[name].may_answer_in_blend for name in blend.members if name in step.records):
+        if not any(step.records[name].may_answer_in(blend) for name in blend.members if name in step.records):
             statuses.deactivate(step, blend, f"The safety floor retired its last member, {member.submission_id}.")

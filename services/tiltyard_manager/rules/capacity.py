@@ -5,6 +5,7 @@ from datetime import datetime
 from typing import NamedTuple
 
 from tiltyard.records import Record, Stage, Status
+from tiltyard_db.arenas import Arenas
 from tiltyard_manager.rules.blends import blends_needing
 from tiltyard_settings import Settings
 
@@ -37,27 +38,36 @@ def _is_competing(record: Record, records: Iterable[Record]) -> bool:
     return any(one.status is Status.DEPLOYED for one in (record, *blends_needing(record, records)))
 
 
-def plan_eviction(records: Collection[Record], paused: bool, now: datetime, settings: Settings) -> Eviction | None:
+def plan_eviction(records: Collection[Record], arenas: Arenas, now: datetime, settings: Settings) -> Eviction | None:
     """What to do for the first submission in the deployer's queue, or None if it should go on waiting."""
     first = next((record for record in records if record.waiting and record.waiting.needs_room), None)
     if first is None:
         return None
-    retiring = not (paused or settings.retirement_dry_run)
-    candidates = [record for record in records if may_yield(record, records, retiring=retiring)]
+    retiring = {name for name, arena in arenas.items() if not (arena.paused or settings.retirement_dry_run)}
+    candidates = [record for record in records if may_yield(record, records, retiring=record.arena in retiring)]
     inactive = [record for record in candidates if not _is_competing(record, records)]
     if inactive:
         reason = f"{first.submission_id} needs its place, and it is the oldest inactive model."
         return Eviction(first, _oldest(inactive), reason)
-    # While there is no champion, one of the challengers is about to be crowned.
-    if candidates and any(record.champion for record in records):
-        return _evict_challenger(first, _oldest(candidates), now, settings.challenger_timeout)
+    # While an arena has no champion, one of its challengers is about to be crowned.
+    crowned = {record.arena for record in records if record.champion}
+    holder = arenas[first.arena].former_champions[:1]
+    if arenas[first.arena].is_manual and holder == [first.submission_id]:
+        crowned.add(first.arena)  # Its title is kept for the one that waits.
+    if challengers := [record for record in candidates if record.arena in crowned or record.shadow]:
+        rollback = arenas[first.arena].rollback
+        if rollback and rollback.to == first.submission_id:
+            reason = f"Retired to make room for {first.submission_id}, which a rollback cannot wait for."
+            return Eviction(first, _oldest(challengers), reason)
+        return _evict_challenger(first, _oldest(challengers), now, settings.challenger_timeout)
     if any(record.stage in (Stage.DEPLOY, Stage.STRESS) and not record.waiting for record in records):
         return None  # That one is about to become a challenger, which may yield later.
-    return _give_up(first, now, max(settings.challenger_timeout, SHORTEST_WAIT), retiring)
+    return _give_up(first, now, max(settings.challenger_timeout, SHORTEST_WAIT), retiring == arenas.keys())
 
 
 def _oldest(records: list[Record]) -> Record:
-    return min(records, key=lambda record: record.status_since)
+    """One that awaits an admin's promotion comes last."""
+    return min(records, key=lambda record: (record.proposed, record.status_since))
 
 
 def _evict_challenger(first: Record, challenger: Record, now: datetime, limit: float) -> Eviction | None:

@@ -1,14 +1,15 @@
-"""Who takes the title. docs/arena.md has the rule and its limits."""
+"""Whom the votes, or a vacancy, give the title to. docs/arena.md has the rule and its limits."""
 
 from collections.abc import Mapping
 from datetime import datetime
 from typing import NamedTuple
 
-from tiltyard.records import Record, Status
+from tiltyard.records import Record
+from tiltyard_arena.heirs import heirs
 from tiltyard_arena.standings import Standings
+from tiltyard_db.arenas import ArenaState
 from tiltyard_manager.rules.health import grace, is_steady
 from tiltyard_manager.rules.retirement import format_votes
-from tiltyard_manager.rules.step import Step
 from tiltyard_settings import Settings
 
 
@@ -50,19 +51,29 @@ def successor_of_failing_champion(
     return None
 
 
+def heir_to_vacant_title(arena: ArenaState, records: Mapping[str, Record], settings: Settings) -> Succession | None:
+    for heir in heirs(arena.former_champions, records, settings.held_under):
+        if not heir.failing_since:
+            return Succession(heir.submission_id, "It is the last champion that still serves.")
+    return None
+
+
+def groundless_proposals(standings: Standings, records: Mapping[str, Record]) -> list[str]:
+    """Those that votes proposed, and that no longer even lead the champion, as when the votes were voided."""
+    holder = standings.champion
+    groundless = []
+    for contender in standings.contenders:
+        record = records[contender.name]
+        if holder and record.proposed and not record.replaces:
+            _, wins, losses = standings.results(contender, holder)
+            if wins <= losses:
+                groundless.append(contender.name)
+    return groundless
+
+
 def _best_healthy(standings: Standings) -> Succession | None:
     healthy = [contender for contender in standings.best_first() if not contender.failing_since]
     if not healthy:
         return None
     merit = "earliest" if healthy[0].rating is None else "best rated"
     return Succession(healthy[0].name, f"It is the {merit} deployed model.")
-
-
-def crown(step: Step, record: Record, reason: str) -> None:
-    if record.status is not Status.DEPLOYED or record.champion or record.failing_since:
-        return
-    for holder in (other for other in step.records.values() if other.champion):
-        holder.champion = False
-        step.log(holder, "It is no longer the champion.")
-    record.champion = True
-    step.log(record, f"It is now the champion. {reason}")

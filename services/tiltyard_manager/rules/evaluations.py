@@ -1,44 +1,63 @@
-"""When a submission is sent to the referee, and against whom."""
+"""When a submission is sent to the referee, against whom, and what its results say to a gate."""
 
+from scipy.special import bdtr
+
+from tiltyard.arenas import CHAMPION
 from tiltyard.errors import PermanentError
-from tiltyard.events import EvaluationRequested
-from tiltyard.records import Record, RequestedEvaluation, Stage, Status
-from tiltyard_arena.standings import is_held, standings_of
+from tiltyard.events import ActionRequested, EvaluationFinished, EvaluationRequested
+from tiltyard.records import FEWEST_DECIDED, GateResult, MatchResult, Record, RequestedEvaluation, Stage, Status
 from tiltyard_manager.rules.step import Step
-
-
-def evaluation_of(step: Step, record: Record, conversations: str | None = None) -> EvaluationRequested | None:
-    """The request for the referee, or None when there is nobody to battle."""
-    standings = standings_of(step.records.values(), "judge", step.settings.error_rate, step.settings.held_under)
-    rivals = [rival.name for rival in standings.best_first() if rival.name != record.submission_id]
-    most = max(step.settings.evaluation_rivals, step.settings.keep_best)
-    if not rivals:
-        return None
-    return EvaluationRequested(**record.this_run(), rivals=rivals[:most], conversations=conversations)
 
 
 def enter_arena(step: Step, record: Record) -> None:
     """For a model that has just been deployed, or was held and has just been scored."""
-    floor = step.settings.held_under
-    if is_held(record, floor):
+    if step.is_held(record):
+        floor = step.settings_of(record.arena).held_under
         step.log(record, f"It is held out of battles until its family-friendly score is at least {floor:g}.", "WARNING")
-    elif step.settings.evaluate_on_deploy:
-        evaluation = evaluation_of(step, record)
-        if evaluation:
-            _send_to_referee(step, record, evaluation)
+    elif step.settings.evaluate_on_deploy and (rivals := _usual_rivals(step, record)):
+        _send_to_referee(step, record, EvaluationRequested(**record.this_run(), rivals=rivals))
 
 
-def evaluate(step: Step, record: Record, conversations: str | None, reason: str) -> None:
-    if record.status is not Status.DEPLOYED:
-        raise PermanentError(f"Only a deployed model can be evaluated, and {record.submission_id} is {record.status}.")
-    if is_held(record, step.settings.held_under):
-        raise PermanentError(f"{record.submission_id} is held out of battles until its score has cleared the floor.")
-    evaluation = evaluation_of(step, record, conversations)
-    if evaluation is None:
+def evaluate(step: Step, record: Record, request: ActionRequested, reason: str) -> None:
+    _require_ready(step, record)
+    rivals = [_chosen_rival(step, record, request)] if request.against else _usual_rivals(step, record)
+    if not rivals:
         raise PermanentError(f"{record.submission_id} is the only deployed model. Submit another for it to battle.")
     record.stages.pop(Stage.EVALUATE, None)
     step.log(record, f"An evaluation is queued. {reason}")
+    evaluation = EvaluationRequested(
+        **record.this_run(), rivals=rivals, conversations=request.conversations, gate_only=request.gate_only
+    )
     _send_to_referee(step, record, evaluation)
+
+
+def _require_ready(step: Step, record: Record) -> None:
+    if record.status is not Status.DEPLOYED:
+        raise PermanentError(f"Only a deployed model can be evaluated, and {record.submission_id} is {record.status}.")
+    if step.is_held(record):
+        raise PermanentError(f"{record.submission_id} is held out of battles until its score has cleared the floor.")
+
+
+def _usual_rivals(step: Step, record: Record) -> list[str]:
+    settings = step.settings_of(record.arena)
+    best_first = step.standings(record.arena, "judge").best_first()
+    rivals = [rival.name for rival in best_first if rival.name != record.submission_id]
+    return rivals[: max(settings.evaluation_rivals, settings.keep_best)]
+
+
+def _chosen_rival(step: Step, record: Record, request: ActionRequested) -> str:
+    if request.against == CHAMPION:
+        rival = step.champion_of(record.arena)
+    else:
+        rival = step.records_in(record.arena).get(request.against or "")
+    if rival is None:
+        raise PermanentError(f"The arena {record.arena} has no {request.against}. `tiltyard list` shows its models.")
+    if rival is record:
+        raise PermanentError(f"{record.submission_id} cannot battle itself. Name another rival.")
+    if rival.shadow and request.by_admin is False and rival.developer_uid != record.developer_uid:
+        raise PermanentError(f"{rival.submission_id} is another developer's shadow. Name a model that has entered.")
+    _require_ready(step, rival)
+    return rival.submission_id
 
 
 def _send_to_referee(step: Step, record: Record, evaluation: EvaluationRequested) -> None:
@@ -46,9 +65,32 @@ def _send_to_referee(step: Step, record: Record, evaluation: EvaluationRequested
     if step.rules < 2:
         return
     record.evaluation = RequestedEvaluation(
-        event_id=event_id, rivals=evaluation.rivals, conversations=evaluation.conversations
+        event_id=event_id,
+        rivals=evaluation.rivals,
+        conversations=evaluation.conversations,
+        gate_only=evaluation.gate_only,
     )
     record.stages.pop(Stage.EVALUATE, None)
     record.reissues.pop(Stage.EVALUATE, None)
     if Stage.EVALUATE not in record.expected_stages:
         record.expected_stages.append(Stage.EVALUATE)
+
+
+def record_results(step: Step, record: Record, finished: EvaluationFinished) -> None:
+    """Only the latest evaluation's are kept. An earlier one may finish after that was asked for."""
+    asked = record.evaluation
+    if step.rules >= 3 and asked and finished.request in (None, asked.event_id):
+        results = [gate_result(match, step.settings.error_rate) for match in finished.matches]
+        record.evaluation = asked.model_copy(update={"judge": finished.judge, "results": results})
+
+
+def gate_result(match: MatchResult, error_rate: float) -> GateResult:
+    """A one-sided sign test. The conversations are fixed beforehand, so it needs no allowance for stopping early."""
+    decided = match.wins + match.losses
+    if decided < FEWEST_DECIDED:
+        return GateResult(**dict(match), verdict="too_few")
+    if bdtr(match.wins, decided, 0.5) <= error_rate:
+        return GateResult(**dict(match), verdict="worse")
+    # A model must not pass by answering only the conversations that suit it.
+    passes_if_unplayed_are_lost = bdtr(match.wins, decided + match.unplayed, 0.5) > error_rate
+    return GateResult(**dict(match), verdict="not_worse" if passes_if_unplayed_are_lost else "too_few")

@@ -53,7 +53,10 @@ def due_to_fail(records: Collection[Record], now: datetime, settings: Settings) 
 
 
 def must_fail(record: Record, records: Collection[Record], now: datetime, settings: Settings) -> bool:
-    """The last model is spared, and so are all if all are failing: the cause is then hardly theirs."""
+    """The last model is spared, and so are all if all are failing: the cause is then hardly theirs.
+
+    The records and the settings are those of its arena.
+    """
     overdue = record.health is not None and record.health.state == "overdue"
     if not overdue or record.status is not Status.DEPLOYED or record.pinned:
         return False
@@ -61,7 +64,7 @@ def must_fail(record: Record, records: Collection[Record], now: datetime, settin
 
 
 def _can_stand_in(other: Record, failing: Record, settings: Settings) -> bool:
-    if other.status is not Status.DEPLOYED or is_held(other, settings.held_under):
+    if other.status is not Status.DEPLOYED or other.shadow or is_held(other, settings.held_under):
         return False
     return failing.submission_id not in other.members
 

@@ -4,8 +4,7 @@ from tiltyard import events
 from tiltyard.records import Record, Stage, StageTiming, Status, Waiting
 from tiltyard.safety import LiveScore
 from tiltyard.stages import PIPELINE, STAGE_OF_RESULT, STAGES
-from tiltyard_arena.standings import is_held
-from tiltyard_manager.rules import evaluations, health, statuses
+from tiltyard_manager.rules import evaluations, health, statuses, stored_models
 from tiltyard_manager.rules.step import Step, printable
 
 STAGE_EVENTS = (events.StageStarted, events.StageProgress, events.StageFailed)
@@ -63,7 +62,7 @@ def _apply_stage_report(step: Step, record: Record, report: events.RunEvent) -> 
         case events.StageFailed():
             fail_stage(step, record, stage, printable(report.reason))
         case _:
-            was_held = is_held(record, step.settings.held_under)
+            was_held = step.is_held(record)
             _record_result(step, record, report)
             _finish_stage(step, record, stage)
             if stage is PIPELINE[-1] or (was_held and stage is Stage.FAMILY_FRIENDLY):
@@ -86,13 +85,10 @@ def _record_wait(step: Step, record: Record, report: events.ServiceWaiting) -> N
 def _record_result(step: Step, record: Record, report: events.RunEvent) -> None:
     match report:
         case events.ModelQuantized(model=model):
-            record.commit = model.commit
-            record.reward_commit = model.reward_commit
-            record.base_commit = model.base_commit
-            record.damage = model.damage
-            record.artifact = model.artifact
-            record.model_architecture = model.architecture
-            record.model_num_parameters = model.num_parameters
+            stored_models.warn_if_changed(step, record, model)
+            stored_models.adopt(step, record, model)
+        case events.EvaluationFinished():
+            evaluations.record_results(step, record, report)
         case events.LatencyScored():
             record.latencies = [level.model_dump() for level in report.latencies]
             record.throughput_3p7s = report.throughput_3p7s

@@ -10,7 +10,7 @@ from tiltyard.events import Retirement, Rule
 from tiltyard.records import Record, Status
 from tiltyard.safety import SafetyDetails
 from tiltyard_arena.evidence import log_e_value
-from tiltyard_arena.standings import Contender, Standings
+from tiltyard_arena.standings import Contender, Standings, is_spared, standings_of
 from tiltyard_manager.rules import statuses
 from tiltyard_manager.rules.step import Step, printable
 from tiltyard_settings import Settings
@@ -32,7 +32,7 @@ def retirements(standings: Standings, settings: Settings) -> Iterator[Retirement
             staying = [other for other in staying if other is not contender]
             yield decision
     for contender in sorted(staying, key=lambda contender: contender.rating or 0):
-        if contender.pinned:
+        if contender.pinned or contender.spared:
             continue
         decision = _by_evidence(standings, contender, staying, settings)
         if decision is None:
@@ -40,6 +40,15 @@ def retirements(standings: Standings, settings: Settings) -> Iterator[Retirement
         if decision:
             staying.remove(contender)
             yield decision
+
+
+def figures_under_floor(record: Record, settings: Settings) -> str | None:
+    """The figures by which the floor would retire it, if it were deployed."""
+    if settings.ff_floor is None:
+        return None
+    as_if_deployed = record.model_copy(update={"status": Status.DEPLOYED})
+    [contender] = standings_of([as_if_deployed], settings.retire_on, settings.error_rate).deployed
+    return _under_floor(contender, settings.ff_floor, settings.error_rate)
 
 
 def _by_floor(standings: Standings, contender: Contender, settings: Settings) -> RetirementDecision | None:
@@ -125,11 +134,12 @@ def _whose_votes(settings: Settings) -> str:
 def retire(step: Step, record: Record, grounds: Retirement, reason: str) -> None:
     """The policy decided on a view that may be a moment old, so its grounds are checked again here."""
     involved = [record, *(step.records.get(rival) for rival in grounds.rivals)]
-    if step.paused or not all(other and other.status is Status.DEPLOYED for other in involved):
+    arena = step.arena_of(record)
+    if arena.paused or not all(other and other.status is Status.DEPLOYED for other in involved):
         return
-    if any(step.records[rival].failing_since for rival in grounds.rivals):
+    if any(step.records[rival].failing_since or step.records[rival].shadow for rival in grounds.rivals):
         return
-    if record.pinned and grounds.rule != "floor":
+    if grounds.rule != "floor" and (record.pinned or record.shadow or is_spared(record, arena.is_manual)):
         return
     if not grounds.dry_run:
         statuses.deactivate(step, record, reason)

@@ -80,7 +80,9 @@ def _input_of(step: Step, record: Record, stage: Stage) -> Event[EventData] | No
     asked = record.evaluation
     if asked is None:
         return None
-    evaluation = EvaluationRequested(**record.this_run(), rivals=asked.rivals, conversations=asked.conversations)
+    evaluation = EvaluationRequested(
+        **record.this_run(), rivals=asked.rivals, conversations=asked.conversations, gate_only=asked.gate_only
+    )
     return new_event(evaluation, SOURCE).model_copy(update={"id": asked.event_id})
 
 

@@ -1,6 +1,7 @@
 """The status machine. Every change of status is made here, logged, and announced exactly once.
 
-pending -> deployed -> inactive -> torndown, or failed; a redeploy starts a new run from any of them.
+pending -> deployed -> inactive -> torndown, or failed; a redeploy starts a new run from any of them. A former champion
+that is inactive and still serves can return to deployed.
 """
 
 from tiltyard.events import (
@@ -10,14 +11,17 @@ from tiltyard.events import (
     SubmissionFailed,
     SubmissionTorndown,
 )
-from tiltyard.records import Record, Stage, Status
+from tiltyard.records import ModelFacts, Record, Stage, Status
 from tiltyard.stages import pipeline_of
+from tiltyard_manager.rules import stored_models
 from tiltyard_manager.rules.step import Step, printable
 
 
-def start_run(step: Step, record: Record, request_id: str) -> None:
+def start_run(
+    step: Step, record: Record, request_id: str, *, from_store: ModelFacts | None = None, urgent: bool = False
+) -> None:
     _set_status(step, record, Status.PENDING, None)
-    record.stage = pipeline_of(record.submission_type)[0]
+    record.stage = Stage.UPLOAD if from_store else pipeline_of(record.submission_type)[0]
     accepted = SubmissionAccepted(
         **record.this_run(),
         request_id=request_id,
@@ -26,6 +30,9 @@ def start_run(step: Step, record: Record, request_id: str) -> None:
         base_commit=record.base_commit,
         reward_commit=record.reward_commit,
         access=record.access,
+        stored=from_store or record.rated_model,
+        from_store=from_store is not None,
+        urgent=urgent,
     )
     step.announce(accepted, ends_run=record.run - 1)
     ahead = [other for other in step.records.values() if other.stage is Stage.QUANTIZE and other is not record]
@@ -33,7 +40,19 @@ def start_run(step: Step, record: Record, request_id: str) -> None:
         step.log(record, f"Queued for the quantizer, with {len(ahead)} ahead of it or under way.")
 
 
-def redeploy(step: Step, record: Record, request_id: str, reason: str) -> None:
+def redeploy(
+    step: Step,
+    record: Record,
+    request_id: str,
+    reason: str,
+    *,
+    from_store: ModelFacts | None = None,
+    urgent: bool = False,
+) -> None:
+    if step.rules >= 3:
+        record.rated_model = from_store or stored_models.rated_model(record)
+    if from_store:
+        stored_models.adopt(step, record, from_store)
     record.run += 1
     record.run_ended = False
     record.stages = {}
@@ -44,21 +63,61 @@ def redeploy(step: Step, record: Record, request_id: str, reason: str) -> None:
     record.stopped_by_admin = False
     on_commit = f", on commit {record.commit[:7]}" if record.commit else ""
     step.log(record, f"{reason} Run {record.run} begins{on_commit}.")
-    start_run(step, record, request_id)
+    start_run(step, record, request_id, from_store=from_store, urgent=urgent)
 
 
 def deploy(step: Step, record: Record) -> None:
     seconds = (step.time - record.status_since).total_seconds()
     _set_status(step, record, Status.DEPLOYED, None)
     step.log(record, f"Deployed, {max(seconds, 0):.1f} s after it was accepted.")
-    step.announce(SubmissionDeployed(**record.this_run(), submission_type=record.submission_type, arena=record.arena))
+    _announce_deployment(step, record)
     # A blend or a function has no replica to profile.
     record.expected_stages = [
         stage for stage in step.scorers if stage is not Stage.PROFILE or record.submission_type == "basic"
     ]
+    if step.rules < 3:
+        finish_replacing(step, record)
+
+
+def finish_replacing(step: Step, record: Record) -> None:
     if record.replaces in step.records:
         deactivate(step, step.records[record.replaces], f"Replaced by {record.submission_id}.")
+    if step.rules >= 3:
+        for later in _later_replacements(step, record):
+            later.replaces = record.submission_id
+            step.log(later, f"It now replaces {record.submission_id}, which has taken the place that it was to take.")
     record.replaces = None
+
+
+def _later_replacements(step: Step, record: Record) -> list[Record]:
+    """The owner's newer submissions for the same place, as after two pushes in a row."""
+    return [
+        other
+        for other in step.records.values()
+        if other is not record
+        and (other.replaces, other.developer_uid) == (record.replaces, record.developer_uid)
+        and other.status in (Status.PENDING, Status.DEPLOYED)
+        and other.timestamp > record.timestamp
+    ]
+
+
+def bring_back(step: Step, record: Record) -> None:
+    """For an inactive model that still serves. It goes on in the same run."""
+    _set_status(step, record, Status.DEPLOYED, None)
+    record.stopped_by_admin = False
+    step.log(record, "Deployed again, since it was still serving.")
+    _announce_deployment(step, record, returns=True)
+
+
+def _announce_deployment(step: Step, record: Record, *, returns: bool = False) -> None:
+    deployed = SubmissionDeployed(
+        **record.this_run(),
+        submission_type=record.submission_type,
+        arena=record.arena,
+        ff_floor=step.arena_of(record).settings.ff_floor,
+        returns=returns,
+    )
+    step.announce(deployed)
 
 
 def deactivate(step: Step, record: Record, reason: str) -> None:
@@ -92,8 +151,13 @@ def _set_status(step: Step, record: Record, status: Status, reason: str | None) 
     record.status_reason = printable(reason) if reason else reason
     record.stage = None
     record.champion = False
+    record.proposed = False
     record.would_retire = None
     record.waiting = None
+    arena = step.arena_of(record)
+    if arena.rollback and arena.rollback.to == record.submission_id and status is not Status.DEPLOYED:
+        arena.rollback = None
+        step.log(record, "The rollback to it is off, and the title stays where it is.", "WARNING")
 
 
 def _end_run(step: Step, record: Record) -> int:

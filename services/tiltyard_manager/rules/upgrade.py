@@ -1,15 +1,28 @@
-"""What happens to live records at the event from which the second version of the rules applies."""
+"""What happens to live records at the event from which a later version of the rules applies."""
 
-from collections.abc import Iterable
-from datetime import datetime
-
-from tiltyard.records import Record, Status
+from tiltyard.records import Status
+from tiltyard_manager.rules import title
+from tiltyard_manager.rules.step import Step
 
 _FLOOR_REASON = "Retired by the family-friendly floor"
 
 
-def upgrade_records(records: Iterable[Record], now: datetime) -> None:
-    for record in records:
+def upgrade(step: Step, old_rules: int) -> None:
+    if old_rules < 2 <= step.rules:
+        _upgrade_to_second(step)
+    if old_rules < 3 <= step.rules:
+        _upgrade_to_third(step)
+
+
+def _upgrade_to_third(step: Step) -> None:
+    for record in step.records.values():
+        if record.champion:
+            title.note_reign(step, record, None, "It held the title when this list began.")
+
+
+def _upgrade_to_second(step: Step) -> None:
+    now = step.time
+    for record in step.records.values():
         # Teardown and yielding are timed from these, so one in the future would put them off for good.
         record.status_since = min(record.status_since, now)
         if record.waiting:

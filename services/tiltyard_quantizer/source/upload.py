@@ -81,10 +81,18 @@ def _put_in_place(fetched: Path, partial: Path, target: Path) -> None:
     partial.replace(target)
 
 
+async def find_upload(upload_id: str, artifacts: Artifacts) -> UploadManifest | None:
+    """Its manifest, if the store still has that and all its files."""
+    manifest = await load_manifest(artifacts, upload_id)
+    if manifest and all(await all_of(has_file(artifacts, manifest, name) for name in manifest.files)):
+        return manifest
+    return None
+
+
 @asynccontextmanager
 async def open_upload(upload_id: str, label: str, artifacts: Artifacts, settings: Settings) -> AsyncIterator[Snapshot]:
-    manifest = await load_manifest(artifacts, upload_id)
-    if manifest is None or not all(await all_of(has_file(artifacts, manifest, name) for name in manifest.files)):
+    manifest = await find_upload(upload_id, artifacts)
+    if manifest is None:
         raise UploadGone(label)
     files = {name: RepoFile(file.size, file.sha256) for name, file in manifest.files.items()}
     folder = settings.cache_dir / "hub" / _CACHE_FOLDER / upload_id

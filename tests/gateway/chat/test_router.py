@@ -16,8 +16,8 @@ TASK = ChatTask(Conversation(chat_history=[{"sender": "user", "message": "Hello"
 
 
 class FixedModels(LiveModels):
-    async def current(self):
-        return self
+    async def arena(self, name):
+        return super().arena(name)
 
 
 def record(name, submission, **fields):
@@ -45,5 +45,5 @@ async def test_a_blend_never_answers_with_a_member_that_is_held_or_under_the_flo
         assert {await answer_of(*live.records) for _ in range(20)} == {"safe"}
         with pytest.raises(MembersHeld):
             await answer_of("unscored", "low", "retired")
-        with pytest.raises(ModelFailed, match="above the safety floor"):
+        with pytest.raises(ModelFailed, match="above the floor"):
             await answer_of("retired", "gone")

@@ -43,7 +43,7 @@ async def test_every_route_checks_the_key_before_it_reads_a_body(yard):
 async def test_a_body_that_is_announced_as_too_large_is_not_read(yard):
     developer = (await yard.post("/keys", {"name": "ann"}))["key"]
     assert await status_before_any_body(yard, "/session", 2**15) == 413
-    assert await status_before_any_body(yard, "/models/x/evaluate", 2**21, developer) == 413
+    assert await status_before_any_body(yard, "/models/x/evaluate", 2**23, developer) == 413
     assert await status_before_any_body(yard, "/models/x/evaluate", 2**25, yard.connection.api_key) == 413
 
 

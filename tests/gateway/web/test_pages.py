@@ -7,7 +7,7 @@ from contextlib import asynccontextmanager
 import pytest
 from playwright.async_api import async_playwright, expect
 
-from tests.support.installation import CONTROL, running
+from tests.support.installation import CONTROL, arena, running
 from tiltyard.events import StageProgress
 from tiltyard_gateway.routes.previews import SAMPLE
 
@@ -119,6 +119,36 @@ async def test_submit_watch_chat_vote_and_find_it_on_the_leaderboard(settings, t
         await expect(page.get_by_role("navigation").get_by_role("link")).to_have_text(
             ["Leaderboard", "Submissions", "Submit", "API"]
         )
+
+
+async def test_the_pages_stay_in_the_chosen_arena_and_a_shadow_enters_and_is_promoted(settings, endpoints):
+    async def visit(title):
+        await page.get_by_role("navigation").get_by_role("link", name=title, exact=True).click()
+
+    async with arena(settings, endpoints) as (yard, (in_main, _)), browsing(yard) as page:
+        await yard.post("/arenas/support")
+        [holder] = await endpoints.deploy(yard, "holder", arena="support")
+        [shadow] = await endpoints.deploy(yard, "shadow", arena="support", shadow=True)
+        page.on("dialog", lambda dialog: dialog.accept())
+        await page.reload()
+        await page.get_by_role("combobox", name="Arena").select_option("support")
+        await expect(page.get_by_role("link", name=holder)).to_be_visible()
+        await expect(page.get_by_role("link", name=in_main)).to_have_count(0)
+        await visit("Arena")
+        await expect(page.get_by_text("there is one")).to_be_visible()
+
+        await visit("Submissions")
+        await page.get_by_role("link", name=shadow).click()
+        await page.get_by_role("link", name="Resubmit").click()
+        await page.get_by_role("button", name="Submit", exact=True).click()
+        await page.wait_for_url(re.compile("/ui/submissions/"))
+        [*_, copy] = await yard.get("/models/summaries")
+        assert (copy["arena"], copy["shadow"], copy["submission_id"] != shadow) == ("support", True, True)
+
+        await page.get_by_role("button", name="Enter").click()
+        await page.get_by_role("button", name="Promote").click()
+        await expect(page.locator("h1 .champion")).to_be_visible()
+        assert (await yard.get("/arenas/support"))["champion"] == copy["submission_id"]
 
 
 async def test_a_page_submits_once_when_its_answer_is_lost_and_sign_out_ends_the_session(settings):

@@ -10,6 +10,7 @@ from tests.support.manager import START, Story
 from tests.support.waiting import eventually
 from tiltyard import BlendSubmission, Stage, Status
 from tiltyard.records import StageTiming, Waiting
+from tiltyard_db.arenas import only_main
 from tiltyard_deployer.runtimes.process import ProcessRuntime
 from tiltyard_manager.rules.capacity import plan_eviction
 from tiltyard_manager.rules.stalls import StallDetector
@@ -40,7 +41,7 @@ BLEND = record("blend", submission=BlendSubmission(submissions=["a"]))
 )
 def test_who_yields(others, minutes, expected):
     room = plan_eviction(
-        [record("best", champion=True), WAITING, *others], False, START + timedelta(minutes=minutes), Settings()
+        [record("best", champion=True), WAITING, *others], only_main(), START + timedelta(minutes=minutes), Settings()
     )
     assert ("waits" if room is None else room.yielding.submission_id if room.yielding else "fails") == expected
 

@@ -34,7 +34,7 @@ def request(story, action, name="a_v1", **more):
 
 def is_asked_to_fail(story, **settings):
     now = START + timedelta(days=1)
-    due = due_actions(story.step.records, story.step.paused, 1, now, Settings(**settings))
+    due = due_actions(story.step.records, story.step.arenas, 1, now, Settings(**settings))
     return any(action.for_health and action.submission_id == "a_v1" for action in due)
 
 
@@ -61,7 +61,7 @@ def test_a_failing_champion_loses_the_title_after_its_grace_and_only_to_a_health
 
     def successor(seconds, started=None):
         now = story.record.failing_since + timedelta(seconds=seconds)
-        due = due_actions(story.step.records, False, 1, now, Settings(), started)
+        due = due_actions(story.step.records, story.step.arenas, 1, now, Settings(), started)
         return next((action.submission_id for action in due if action.action == "crown"), None)
 
     assert [successor(359), successor(360)] == [None, "b_v1"]
@@ -88,7 +88,7 @@ def test_the_first_to_recover_from_a_shared_outage_fails_nobody_at_once():
 def test_downtime_does_not_use_up_a_failing_models_time():
     def is_given_up(seconds):
         now = restart + timedelta(seconds=seconds)
-        due = due_actions(story.step.records, False, 1, now, Settings(), restart)
+        due = due_actions(story.step.records, story.step.arenas, 1, now, Settings(), restart)
         return any(action.action == "give_up" for action in due)
 
     story = deployed("failing", "overdue")
@@ -122,7 +122,7 @@ def test_what_spares_a_model_that_keeps_failing(spared):
         case "pinned":
             story.act(Action.PIN)
         case "paused":
-            story.step.paused = True
+            story.step.arenas["main"].paused = True
         case "last":
             rival.status = Status.INACTIVE
         case "all failing":

@@ -95,7 +95,7 @@ def two_deployed():
 @pytest.mark.parametrize("meanwhile", ["nothing", "paused", "pinned", "the rival left"])
 def test_a_retirement_whose_grounds_have_gone_is_dropped(meanwhile):
     story, rival = two_deployed()
-    story.step.paused, story.record.pinned = meanwhile == "paused", meanwhile == "pinned"
+    story.step.arenas["main"].paused, story.record.pinned = meanwhile == "paused", meanwhile == "pinned"
     rival.status = Status.INACTIVE if meanwhile == "the rival left" else Status.DEPLOYED
     grounds = events.Retirement(rule="evidence", rivals=["b_v1"])
     actions.act(

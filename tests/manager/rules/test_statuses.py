@@ -10,6 +10,7 @@ from hypothesis import strategies as st
 
 from tests.support.manager import PIPELINE, START, Story
 from tiltyard import Action, ModelSubmission, Stage, Status, events
+from tiltyard_db.arenas import only_main
 from tiltyard_manager.rules.ids import versioned_id
 from tiltyard_manager.sweep import due_actions
 from tiltyard_settings import Settings
@@ -73,7 +74,7 @@ def test_teardown_keeps_the_reason_of_a_failure():
 def test_teardown_falls_due_after_the_grace_period():
     record = Story().reach(Status.INACTIVE).record
     moments = [record.status_since + timedelta(seconds=seconds) for seconds in (59, 60)]
-    due = [due_actions({"a_v1": record}, False, 0, now, Settings(teardown_after=60)) for now in moments]
+    due = [due_actions({"a_v1": record}, only_main(), 0, now, Settings(teardown_after=60)) for now in moments]
     assert [[(request.action, request.run) for request in found] for found in due] == [[], [(Action.TEARDOWN, 1)]]
 
 

@@ -1,11 +1,13 @@
-import { get, post } from "../api.js";
+import { get, inArena, post } from "../api.js";
 import { attempt, card, empty, field, fill, h, notice, submitting } from "../dom.js";
 
 /** One voter's weight on a pair is capped, so each browser has a name of its own. */
 const voter = () => (localStorage.voter ??= `browser-${crypto.getRandomValues(new Uint32Array(2)).join("")}`);
 
+const ALIAS = /(^|\/)(champion|arena)$/;
+
 export default async function arena(main) {
-  const deployed = Math.max((await get("/v1/models")).data.length - 1, 0);
+  const deployed = (await get(inArena("/v1/models"))).data.filter(({ id }) => !ALIAS.test(id)).length;
   if (deployed < 2) return fill(main, h("h1", null, "Arena"), empty(`A battle needs two deployed models, and there ${deployed ? "is one" : "are none"}.`));
 
   const [transcript, stage, alert] = [h("div", { "aria-live": "polite" }), h("div", { "aria-live": "polite" }), notice()];
@@ -31,7 +33,7 @@ export default async function arena(main) {
   async function play() {
     fill(stage, h("p", { class: "dim" }, "Two models are writing…"));
     const turn = { sender: "user", message: message.value };
-    const battle = await post("/battles", { memory: persona.value, chat_history: [...history, turn] }).finally(() => fill(stage));
+    const battle = await post(inArena("/battles"), { memory: persona.value, chat_history: [...history, turn] }).finally(() => fill(stage));
     const choice = (winner, title) => h("button", { onclick: (event) => attempt(alert, () => vote(battle, winner), event.target) }, title);
     say("user", turn.message);
     [message.value, form.hidden] = ["", true];

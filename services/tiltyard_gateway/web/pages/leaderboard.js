@@ -1,4 +1,4 @@
-import { get, session } from "../api.js";
+import { get, inArena, session } from "../api.js";
 import { chart, span } from "../charts.js";
 import { address, badges, card, empty, field, fill, fixed, h, link, notice, percent, poll, redraw, select } from "../dom.js";
 
@@ -88,14 +88,14 @@ export default async function leaderboard(main) {
       ["", record.status].includes(status.value)
       && [record.display_name, record.submission_id, record.developer_uid, record.language_model].join(" ").toLowerCase().includes(words));
     redraw(results, [rows, view, records.length], () => {
-      if (!records.length) return empty("No model is deployed yet. ", h("a", { href: "/ui/submit" }, "Submit one"), ".");
+      if (!records.length) return empty("No model is deployed yet. ", h("a", { href: inArena("/ui/submit") }, "Submit one"), ".");
       return rows.length ? [table(rows), plot(rows)] : empty("No model matches.");
     });
   }
 
   async function load() {
     const asked = votes.value;
-    [records, kind] = [Object.values(await get(`/leaderboard?votes=${asked}`)), asked];
+    [records, kind] = [Object.values(await get(inArena(`/leaderboard?votes=${asked}`))), asked];
     draw();
   }
 

@@ -1,4 +1,4 @@
-import { get, model, post, session } from "../api.js";
+import { get, inArena, model, post, session } from "../api.js";
 import { attempt, badges, card, clock, field, fill, h, notice, poll, redraw, submitting } from "../dom.js";
 import { damage, figures, latencies, ratings, safety, timeline, wholeRecord } from "./submission_parts.js";
 
@@ -6,6 +6,8 @@ function actionsOf(record) {
   const deployed = record.status === "deployed";
   return [
     deployed && ["evaluate", "Evaluate"],
+    record.shadow && (deployed || record.status === "pending") && ["enter", "Enter", "Let people meet it?"],
+    deployed && session.role === "admin" && !record.champion && ["promote", "Promote", `Make it the champion of ${record.arena}?`],
     deployed && session.role === "admin" && (record.pinned ? ["unpin", "Unpin"] : ["pin", "Pin"]),
     ["redeploy", "Redeploy", !record.run_ended && "Stop this run and start a new one?"],
     (deployed || record.status === "pending") && ["deactivate", "Deactivate", "Take it out of the arena?"],
@@ -45,9 +47,9 @@ export default async function submission(main, id) {
     const reasons = [record.status_reason, record.waiting?.reason, failure(record), record.would_retire && `Dry run. ${record.would_retire}`];
     return [
       h("h1", null, record.display_name, " ", badges(record)),
-      h("p", { class: "dim" }, [record.submission.model_name && record.submission_id, record.language_model, `by ${record.developer_uid}`].filter(Boolean).join(" · ")),
+      h("p", { class: "dim" }, [record.submission.model_name && record.submission_id, record.language_model, `by ${record.developer_uid}`, record.arena !== "main" && `in ${record.arena}`].filter(Boolean).join(" · ")),
       reasons.filter(Boolean).map((reason) => h("div", { class: `notice ${record.status === "failed" ? "failed" : ""}` }, reason)),
-      h("div", { class: "row" }, h("a", { class: "button primary", href: `/ui/submit?from=${encodeURIComponent(record.submission_id)}` }, "Resubmit"), actionsOf(record).map(act)),
+      h("div", { class: "row" }, h("a", { class: "button primary", href: inArena(`/ui/submit?from=${encodeURIComponent(record.submission_id)}`, record.arena === "main" ? null : record.arena) }, "Resubmit"), actionsOf(record).map(act)),
     ];
   }
 
@@ -64,7 +66,7 @@ export default async function submission(main, id) {
     const running = Object.values(record.stages).some(({ state }) => state === "running");
     body.hidden = false;
     chat.hidden = record.run_ended || record.status === "pending";
-    redraw(head, [record.status, record.status_reason, record.waiting, record.health, record.would_retire, record.pinned, record.champion], () => heading(record));
+    redraw(head, [record.status, record.status_reason, record.waiting, record.health, record.would_retire, record.pinned, record.champion, record.proposed, record.shadow], () => heading(record));
     redraw(results, record, () => figures(record));
     redraw(progress, [record.stages, record.stage, running && Date.now()], () => timeline(record));
     redraw(plots, [history.points, record.latencies], () => h("div", { class: "columns" }, ratings(history.points), latencies(record)));

@@ -1,4 +1,4 @@
-import { get, model, post } from "../api.js";
+import { chosenArena, get, model, post } from "../api.js";
 import { address, attempt, card, field, fill, h, notice, select, submitting } from "../dom.js";
 import { PRESETS } from "./presets.js";
 
@@ -53,7 +53,7 @@ export default async function submit(main) {
   const [alert, prompt, note] = [notice(), h("pre", { id: "prompt" }), h("p", { class: "dim", role: "status" })];
   const kind = select(KINDS);
   const preset = select({ "": "The model's own chat template", ...Object.fromEntries(Object.keys(PRESETS).map((name) => [name, name])), own: "My own" });
-  const replace = select({ "": "Keep it", yes: "Deactivate it once this is deployed" });
+  const replace = select({ "": "Keep it", yes: "Replace it, also as champion, once this is deployed" });
   const templates = h("div", null,
     TEMPLATES.map((name) => field(name, h("textarea", { name: `formatter.${name}`, class: "code", rows: 3, spellcheck: "false" }))),
     field("A long history is cut", select({ false: "At any token", true: "By whole messages" }, { name: "formatter.truncate_by_message" })),
@@ -72,6 +72,7 @@ export default async function submit(main) {
         only("submit_blend", input("submissions", "Members", "first_v1, second_v3")),
         only("submit_function", input("url", "URL", "https://llm.example.com/v1"), input("model", "Model", "Its name there")),
         input("model_name", "Name", "By default its id"),
+        field("People meet it", select({ false: "As soon as it is deployed", true: "Only once it enters: it is a shadow" }, { name: "shadow" })),
         old && field(`The old one, ${from}`, replace),
       ),
       only("submit submit_function", card("Generation",
@@ -86,7 +87,7 @@ export default async function submit(main) {
   const kept = { reward_formatter: old?.submission.reward_formatter };
   // An upload goes with its label: another repository is another model.
   const upload = () => (form.elements.model_repo.value.trim() === old?.model_repo ? old.submission.upload : undefined);
-  const draft = () => ({ ...(kind.value === "submit" && { ...kept, upload: upload() }), ...read(form) });
+  const draft = () => ({ arena: chosenArena ?? old?.arena, ...(kind.value === "submit" && { ...kept, upload: upload() }), ...read(form) });
   let [asked, timer] = [0, null];
 
   async function check({ exact: wanted = false, all = wanted } = {}) {
@@ -131,7 +132,7 @@ export default async function submit(main) {
   }
 
   if (old) {
-    write(form, { ...old.submission, revision: old.commit ?? old.submission.revision });
+    write(form, { ...old.submission, shadow: old.shadow, revision: old.commit ?? old.submission.revision });
     kind.value = { basic: "submit", blend: "submit_blend", function: "submit_function" }[old.submission_type];
     preset.value = old.formatter ? "own" : "";
   }

@@ -1,4 +1,4 @@
-"""Commands about battles, ratings and retirement."""
+"""Commands about ratings, and the retirement that follows from them."""
 
 import sys
 from collections import Counter
@@ -7,10 +7,10 @@ from typing import Annotated, Literal
 
 import typer
 
-from tiltyard import Client, Record, Stage, TiltyardError
+from tiltyard import Client, Record
 from tiltyard.ratings import VoteKind
 from tiltyard_cli.commands.connections import connect
-from tiltyard_cli.commands.options import Id, Json
+from tiltyard_cli.commands.options import ArenaOption, Json
 from tiltyard_cli.files.spreadsheets import write_rows
 from tiltyard_cli.files.votes import read_votes
 from tiltyard_cli.output import terminal
@@ -22,8 +22,6 @@ from tiltyard_cli.output.leaderboard import (
     print_groups,
     print_leaderboard,
 )
-from tiltyard_cli.output.progress import print_log_until
-from tiltyard_conversations.files import read_conversations
 
 app = typer.Typer()
 PANEL = "Arena"
@@ -34,11 +32,12 @@ def leaderboard(
     votes: Annotated[
         VoteKind | None, typer.Option(help="Whose votes to rank by; by default each kind that has any.")
     ] = None,
+    arena: ArenaOption = None,
     as_json: Json = False,
     as_csv: Annotated[bool, typer.Option("--csv", help="Print CSV that is safe to open in a spreadsheet.")] = False,
 ) -> None:
     """Show the ratings with their 95% intervals. Length is the mean reply, in characters."""
-    with connect() as client:
+    with connect(arena) as client:
         records = client.leaderboard(votes or "people")
         if as_json:
             terminal.print_json(records)
@@ -63,45 +62,15 @@ def _print_leaderboards(client: Client, kinds: list[VoteKind]) -> None:
 
 
 @app.command(rich_help_panel=PANEL)
-def evaluate(
-    submission_id: Id,
-    conversations: Annotated[
-        Path | None, typer.Option(help="Your own, as JSON Lines; by default the built-in ones.")
-    ] = None,
-    wait: Annotated[bool, typer.Option("--wait", help="Show the log until the evaluation ends.")] = False,
-    as_json: Json = False,
-) -> None:
-    """Have a model judge vote on battles against the other deployed models."""
-    own_conversations = read_conversations(conversations) if conversations else None
-    with connect() as client:
-        record = client.evaluate(submission_id, own_conversations)
-        name = record.submission_id
-        if wait:
-            record, _ = print_log_until(client, name, _evaluation_ended, terminal.err, logs_from=len(record.logs))
-        if as_json:
-            terminal.print_json(client.record(name))
-        timing = record.stages.get(Stage.EVALUATE)
-        if timing and timing.error:
-            raise TiltyardError(f"The evaluation failed. {timing.error}")
-        if not as_json:
-            terminal.out.print(
-                "See the ratings with: tiltyard leaderboard" if wait else f"Follow it with: tiltyard logs -f {name}"
-            )
-
-
-def _evaluation_ended(record: Record) -> bool:
-    return record.stage_ended(Stage.EVALUATE)
-
-
-@app.command(rich_help_panel=PANEL)
 def retirement(
     change: Annotated[
         Literal["pause", "resume"] | None, typer.Argument(help="Without it, only show the state.")
     ] = None,
+    arena: ArenaOption = None,
     as_json: Json = False,
 ) -> None:
-    """Pause or resume automatic retirement."""
-    with connect() as client:
+    """Pause or resume an arena's automatic retirement."""
+    with connect(arena) as client:
         state = client.retirement(change)
     if as_json:
         terminal.print_json(state)

@@ -4,11 +4,10 @@ from typing import Annotated, Any, Literal
 
 from fastapi import APIRouter, Depends, Path, Query, Request, Response
 
-from tiltyard.battles import Battle, BattleRequest, JudgedBattleRequest, PreferencePage, Sides, Vote
+from tiltyard.battles import Battle, BattleRequest, JudgedBattle, JudgedBattleRequest, PreferencePage, Sides, Vote
 from tiltyard.events import ActionRequested, UtcTime
 from tiltyard.ratings import VoteKind
 from tiltyard.records import Record
-from tiltyard_db.queries import retirement_paused
 from tiltyard_gateway.arena.conversation_sets import load_conversation_set
 from tiltyard_gateway.arena.preferences import preferences_after
 from tiltyard_gateway.dependencies import Admin, App, CurrentGateway, Reader, RequestKey, Voter, Worker, authenticate
@@ -32,11 +31,13 @@ async def battle(conversation: BattleRequest, request: Request, gateway: Current
     """Two deployed models' replies, in random order. The body may have OpenAI's `messages` in place of the history."""
     gateway.check_history(conversation)
     owner = None if caller.role == "admin" else caller.owner  # An admin may open battles for any app to vote on.
-    return await cancel_on_disconnect(request, gateway.battles.for_people(conversation, owner))
+    return await cancel_on_disconnect(request, gateway.battles.for_people(caller.arena, conversation, owner))
 
 
 @router.post("/battles/judged", include_in_schema=False)
-async def judged_battle(body: JudgedBattleRequest, request: Request, gateway: CurrentGateway, _: Worker) -> Battle:
+async def judged_battle(
+    body: JudgedBattleRequest, request: Request, gateway: CurrentGateway, _: Worker
+) -> JudgedBattle:
     return await cancel_on_disconnect(request, gateway.battles.for_judge(body))
 
 
@@ -58,34 +59,37 @@ async def leaderboard(
     offset: Annotated[int, Query(ge=0)] = 0,
     limit: Annotated[int | None, Query(ge=0)] = None,
 ) -> Response:
-    """The serving and the rated submissions, in the order of their ratings from that kind of votes."""
+    """An arena's serving and rated submissions, in the order of their ratings from that kind of votes."""
+    await gateway.live_models.arena(caller.arena)  # It refuses an unknown one.
     return Response(await gateway.leaderboard.as_json(votes, caller, offset, limit), media_type="application/json")
 
 
 @router.get("/preferences")
 async def preferences(
     gateway: CurrentGateway,
-    _: Admin,
+    caller: Admin,
     votes: VoteKind = "people",
     after: Annotated[str, Query(pattern="^[0-9a-f]*$")] = "",
     since: UtcTime | None = None,
 ) -> PreferencePage:
-    """Decided battles as training data, in pages."""
-    return await preferences_after(gateway.database, votes, after, since)
+    """An arena's decided battles as training data, in pages."""
+    arena = await gateway.live_models.arena(caller.arena)
+    return await preferences_after(gateway.database, arena.name, votes, after, since)
 
 
 @router.get("/retirement")
-async def retirement(gateway: CurrentGateway, _: Reader) -> dict[str, Any]:
-    async with gateway.database.read() as connection:
-        return {"paused": await retirement_paused(connection)} | gateway.settings.model_dump(include=_POLICY_SETTINGS)
+async def retirement(gateway: CurrentGateway, caller: Reader) -> dict[str, Any]:
+    arena = await gateway.live_models.arena(caller.arena)
+    return {"paused": arena.state.paused} | arena.settings.model_dump(include=_POLICY_SETTINGS)
 
 
 @router.post("/retirement/{change}")
 async def switch_retirement(
     change: Literal["pause", "resume"], gateway: CurrentGateway, caller: Admin, key: RequestKey
 ) -> dict[str, Any]:
-    """While retirement is paused, votes still count and the champion can still change."""
-    await gateway.manager.send(
-        ActionRequested(request_id=key.request_id, action=f"{change}_retirement", requested_by=caller.name), key
+    """While an arena's retirement is paused, its votes still count and its champion can still change."""
+    request = ActionRequested(
+        request_id=key.request_id, action=f"{change}_retirement", arena=caller.arena, requested_by=caller.name
     )
+    await gateway.manager.send(request, key)
     return await retirement(gateway, caller)

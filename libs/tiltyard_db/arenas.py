@@ -1,0 +1,121 @@
+"""What the manager keeps of each arena."""
+
+from itertools import takewhile
+from typing import Any
+
+from pydantic import BaseModel, Field
+from sqlalchemy import select, update
+from sqlalchemy.ext.asyncio import AsyncConnection
+
+from tiltyard.arenas import MAIN, ArenaSettings, Promotion
+from tiltyard.records import ModelFacts
+from tiltyard.validation import LENIENT, describe_unknown
+from tiltyard_db import tables
+from tiltyard_db.database import insert_or_update
+from tiltyard_settings import Settings
+
+LONGEST_LINE = 20
+
+
+class Reign(BaseModel, frozen=True):
+    """A champion, with the artifact that it served as such. A blend or a function has none."""
+
+    submission_id: str
+    model: ModelFacts | None = None
+    was_stopped: bool = Field(default=False, description="An admin took it down while it held the title")
+
+
+class Rollback(BaseModel, frozen=True):
+    """One that waits for its model to be up again."""
+
+    to: str
+    displaced: str | None
+    reason: str
+
+
+class ArenaState(BaseModel):
+    name: str
+    settings: ArenaSettings = ArenaSettings()
+    paused: bool = False
+    line: list[Reign] = Field(default=[], description="The latest champions, oldest first. A rollback walks it back")
+    epoch: int = Field(default=0, description="It grows with each decision on the title, so that a stale one is known")
+    rollback: Rollback | None = None
+
+    @property
+    def is_manual(self) -> bool:
+        return self.settings.promotion == "manual"
+
+    @property
+    def former_champions(self) -> list[str]:
+        """Latest first, beginning with the one that holds the title or held it last."""
+        return [reign.submission_id for reign in reversed(self.line)]
+
+    def rollback_target(self, *, is_vacant: bool) -> Reign | None:
+        """The champion before the one that holds the title or held it last. With a vacant title, else that one.
+
+        One that an admin took down is more likely what they are getting away from, so it comes only as a last resort.
+        """
+        if self.rollback:
+            return self.reign_of(self.rollback.to)
+        earlier = self.line[:-1] or (self.line if is_vacant else [])
+        wanted = [reign for reign in earlier if not reign.was_stopped] or earlier
+        return wanted[-1] if wanted else None
+
+    def reign_of(self, submission_id: str) -> Reign | None:
+        return next((reign for reign in self.line if reign.submission_id == submission_id), None)
+
+    def note_champion_stopped(self) -> None:
+        self.line = [*self.line[:-1], *(reign.model_copy(update={"was_stopped": True}) for reign in self.line[-1:])]
+
+    def champions_before(self, submission_id: str) -> list[Reign]:
+        return list(takewhile(lambda reign: reign.submission_id != submission_id, self.line))
+
+    def begin_reign(self, reign: Reign) -> None:
+        others = [earlier for earlier in self.line if earlier.submission_id != reign.submission_id]
+        self.line = [*others, reign][-LONGEST_LINE:]
+        self.epoch += 1
+
+    def change_settings(self, **changes: Any) -> None:
+        self.settings = self.settings.model_copy(update=changes)
+
+    def settings_over(self, installation: Settings) -> Settings:
+        """The installation's settings, with this arena's own in their place."""
+        own = self.settings.model_dump(exclude_none=True, exclude={"promotion"})
+        return installation.model_copy(update=own) if own else installation
+
+
+Arenas = dict[str, ArenaState]
+
+
+def only_main() -> Arenas:
+    return {MAIN: ArenaState(name=MAIN)}
+
+
+def describe_unknown_arena(name: str, known: list[str]) -> str:
+    return f"{describe_unknown('arena', name, known).rstrip('.')} (an admin makes one with `tiltyard arenas set NAME`)"
+
+
+async def load_arenas(connection: AsyncConnection) -> Arenas:
+    """`main` first, then the others by name."""
+    arenas = only_main()
+    for name, state in sorted(await connection.execute(select(tables.arenas))):
+        arenas[name] = ArenaState.model_validate_json(state, context=LENIENT)
+    arenas[MAIN].paused = bool(await connection.scalar(select(tables.retirement.c.paused)))
+    return arenas
+
+
+async def save_arena(connection: AsyncConnection, arena: ArenaState, before: ArenaState | None) -> None:
+    """`main` keeps its pause in a table that is older than arenas, so that history from then replays the same."""
+    elsewhere = {"paused"} if arena.name == MAIN else set()
+    if elsewhere:
+        await connection.execute(update(tables.retirement).values(paused=arena.paused))
+    state = arena.model_dump_json(exclude=elsewhere)
+    if before is None or state != before.model_dump_json(exclude=elsewhere):
+        await connection.execute(insert_or_update(connection, tables.arenas), {"name": arena.name, "state": state})
+
+
+async def latest_promotions(connection: AsyncConnection, arena: str, most: int) -> list[Promotion]:
+    """Oldest first."""
+    columns = tables.promotions.c
+    query = select(columns.promotion).where(columns.arena == arena).order_by(columns.number.desc()).limit(most)
+    return [Promotion.model_validate_json(row) for row in reversed(list(await connection.scalars(query)))]

@@ -1,0 +1,97 @@
+"""`tiltyard arenas`: makes, changes and shows arenas."""
+
+from collections.abc import Iterator
+from typing import Annotated
+
+import typer
+
+from tiltyard import Arena, ArenaSettings, TiltyardError
+from tiltyard_cli.commands.connections import connect
+from tiltyard_cli.commands.options import Json
+from tiltyard_cli.output import terminal
+
+app = typer.Typer(help="Make, change and show arenas: one for each product.")
+
+
+@app.command("set")
+def set_arena(
+    name: Annotated[str, typer.Argument(help="It is made if it does not exist.")],
+    changes: Annotated[
+        list[str] | None,
+        typer.Argument(
+            metavar="[KEY=VALUE]...",
+            help=f"{', '.join(ArenaSettings.model_fields)}. With no value, one goes back to its default.",
+        ),
+    ] = None,
+    as_json: Json = False,
+) -> None:
+    """Make an arena, or change its settings. It takes effect at once."""
+    settings = dict(map(_parse_setting, changes or []))
+    with connect() as client:
+        arena = client.set_arena(name, **settings)
+    if as_json:
+        terminal.print_json(arena)
+    else:
+        _print_state(arena)
+
+
+def _parse_setting(change: str) -> tuple[str, str | None]:
+    name, equals, text = change.partition("=")
+    if not equals:
+        raise TiltyardError(f"Write a setting as KEY=VALUE, as in promotion=manual, not {change!r}.")
+    value = text.strip()
+    return name.strip().lower().replace("-", "_"), None if value in ("", "null") else value
+
+
+@app.command("list")
+def list_arenas(as_json: Json = False) -> None:
+    """List the arenas, with their champions and their own settings."""
+    with connect() as client:
+        arenas = client.arenas()
+    if as_json:
+        terminal.print_json(arenas)
+    else:
+        terminal.print_table(["Arena", "Champion", "Promotion", "Proposed", "Own settings"], map(_arena_row, arenas))
+
+
+def _arena_row(arena: Arena) -> list[object]:
+    own = [f"{name}={getattr(arena, name)}" for name in arena.own_settings if name != "promotion"]
+    return [arena.name, arena.champion or "none", arena.promotion, ", ".join(arena.proposed), " ".join(own)]
+
+
+@app.command()
+def show(
+    name: Annotated[str | None, typer.Argument(help="By default the key's arena, or else main.")] = None,
+    as_json: Json = False,
+) -> None:
+    """Show an arena's settings, and each change of its champion with the reason."""
+    with connect() as client:
+        arena = client.arena(name)
+    if as_json:
+        terminal.print_json(arena)
+        return
+    _print_state(arena)
+    if arena.promotions:
+        rows = (
+            [f"{promotion.time.astimezone():%Y-%m-%d %H:%M}", promotion.submission_id, promotion.reason]
+            for promotion in arena.promotions
+        )
+        terminal.out.print()
+        terminal.print_table(["Since", "Champion", "Reason"], rows)
+
+
+def _print_state(arena: Arena) -> None:
+    terminal.print_table(["", ""], ((name, value) for name, value in _state(arena) if value))
+
+
+def _state(arena: Arena) -> Iterator[tuple[str, str | None]]:
+    yield "Arena", arena.name
+    yield "Champion", arena.champion or "none"
+    yield "Previous", arena.previous
+    yield "Rolling back to", arena.rolling_back_to
+    yield "Proposed", ", ".join(arena.proposed)
+    yield "Retirement", "paused" if arena.paused else None
+    for name in ArenaSettings.model_fields:
+        value = getattr(arena, name)
+        origin = "" if name in arena.own_settings else " (the default)"
+        yield name, f"{'none' if value is None else value}{origin}"

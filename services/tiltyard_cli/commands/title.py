@@ -1,0 +1,64 @@
+"""Commands that decide who the champion is."""
+
+from typing import Annotated
+
+import typer
+
+from tiltyard import Client, Record, Status, TiltyardError
+from tiltyard.records import TitleChange
+from tiltyard_cli.commands.connections import connect
+from tiltyard_cli.commands.options import ArenaOption, Id, Json
+from tiltyard_cli.output import terminal
+from tiltyard_cli.output.progress import print_log_until
+
+app = typer.Typer()
+PANEL = "Ship"
+
+Reason = Annotated[str | None, typer.Option(help="For the arena's list of promotions, and for webhooks.")]
+
+
+@app.command(rich_help_panel=PANEL)
+def promote(submission_id: Id, reason: Reason = None, arena: ArenaOption = None, as_json: Json = False) -> None:
+    """Make a deployed model its arena's champion. A shadow enters by it."""
+    with connect(arena) as client:
+        change = client.promote(submission_id, reason=reason)
+    if as_json:
+        terminal.print_json(change)
+    else:
+        terminal.out.print(change.notice)
+
+
+@app.command(rich_help_panel=PANEL)
+def rollback(
+    to: Annotated[str | None, typer.Option(metavar="ID", help="An earlier champion; by default the last.")] = None,
+    reason: Reason = None,
+    arena: ArenaOption = None,
+    wait: Annotated[bool, typer.Option("--wait", help="Show the log until it has the title; else exit 1.")] = False,
+    as_json: Json = False,
+) -> None:
+    """Give the title back to the previous champion, with the weights that it had. This one becomes a shadow."""
+    with connect(arena) as client:
+        change = client.rollback(to=to, reason=reason)
+        if not as_json:
+            terminal.out.print(change.notice)
+        if wait and not change.champion:
+            change = _wait_for_title(client, change)
+            if not as_json:
+                terminal.out.print(change.notice)
+    if as_json:
+        terminal.print_json(change)
+
+
+def _wait_for_title(client: Client, change: TitleChange) -> TitleChange:
+    name = change.submission_id
+
+    def is_over(record: Record) -> bool:
+        if record.status is Status.PENDING:
+            return False
+        return record.champion or client.arena(record.arena).rolling_back_to != name
+
+    print_log_until(client, name, is_over, terminal.err, logs_from=len(change.logs))
+    record = client.record(name)
+    if not record.champion:
+        raise TiltyardError(f"{name} did not take the title. `tiltyard logs {name}` says why.")
+    return TitleChange(**dict(record), notice=f"{name} is the champion of {record.arena}.")

@@ -1,0 +1,126 @@
+"""Arenas and their settings, and an admin's decisions on their titles."""
+
+from typing import Annotated
+
+from fastapi import APIRouter, Depends, Path
+
+from tiltyard.arenas import Arena, ArenaSettings, PromotionRequest, RollbackRequest
+from tiltyard.events import ActionRequested, ArenaRequested
+from tiltyard.records import Action, Record, TitleChange
+from tiltyard.validation import ARENA_NAME
+from tiltyard_db.arenas import latest_promotions
+from tiltyard_gateway.auth.keys import Caller
+from tiltyard_gateway.dependencies import Admin, CurrentGateway, Reader, RequestKey, authenticate
+from tiltyard_gateway.gateway import Gateway
+from tiltyard_gateway.routes.json_body import JsonRoute
+from tiltyard_gateway.routes.submissions import record as whole_record
+from tiltyard_gateway.submissions.live_models import LiveArena
+
+router = APIRouter(tags=["arenas"], route_class=JsonRoute, dependencies=[Depends(authenticate)])
+
+PROMOTIONS_IN_LIST = 10
+MOST_PROMOTIONS = 1000
+
+Name = Annotated[str, Path(pattern=ARENA_NAME)]
+
+
+@router.get("/arenas")
+async def arenas(gateway: CurrentGateway, caller: Reader) -> list[Arena]:
+    """The arenas that the key reaches, each with its last 10 promotions."""
+    live = await gateway.live_models.current()
+    reached = [arena for arena in live.arenas.values() if caller.reaches(arena.name)]
+    return [await _describe(gateway, arena, PROMOTIONS_IN_LIST) for arena in reached]
+
+
+@router.get("/arenas/{name}")
+async def arena(name: Name, gateway: CurrentGateway, caller: Reader) -> Arena:
+    """One arena, with its last 1,000 promotions."""
+    return await _describe(gateway, await gateway.live_models.arena(caller.naming(name).arena), MOST_PROMOTIONS)
+
+
+@router.post("/arenas/{name}")
+async def set_arena(
+    name: Name, gateway: CurrentGateway, caller: Admin, key: RequestKey, settings: ArenaSettings | None = None
+) -> Arena:
+    """Make an arena, or change the settings that are given. A null has one follow the installation's again."""
+    given = settings or ArenaSettings()
+    request = ArenaRequested(
+        request_id=key.request_id,
+        arena=caller.naming(name).arena,
+        settings=given,
+        reset=[setting for setting, value in given.model_dump(exclude_unset=True).items() if value is None],
+        requested_by=caller.name,
+    )
+    await gateway.manager.send(request, key)
+    return await arena(name, gateway, caller)
+
+
+@router.post("/models/{submission_id}/promote")
+async def promote(
+    submission_id: str, gateway: CurrentGateway, caller: Admin, key: RequestKey, body: PromotionRequest | None = None
+) -> TitleChange:
+    """Give a deployed model its arena's title. If the votes would undo that, the arena becomes `manual`."""
+    record = await gateway.find_record(submission_id, caller)
+    request = ActionRequested(
+        request_id=key.request_id,
+        action=Action.PROMOTE,
+        submission_id=record.submission_id,
+        requested_by=caller.name,
+        reason=body.reason if body else None,
+    )
+    return await _change_title(gateway, caller, record.arena, request, key)
+
+
+@router.post("/arenas/{name}/rollback")
+async def rollback(
+    name: Name, gateway: CurrentGateway, caller: Admin, key: RequestKey, body: RollbackRequest | None = None
+) -> TitleChange:
+    """Give the title back to the previous champion. The displaced one becomes a shadow, and the arena `manual`."""
+    body = body or RollbackRequest()
+    request = ActionRequested(
+        request_id=key.request_id,
+        action="rollback",
+        arena=caller.naming(name).arena,
+        submission_id=body.to,
+        requested_by=caller.name,
+        reason=body.reason,
+    )
+    return await _change_title(gateway, caller, name, request, key)
+
+
+async def _change_title(
+    gateway: Gateway, caller: Caller, name: str, request: ActionRequested, key: RequestKey
+) -> TitleChange:
+    was_manual = (await gateway.live_models.arena(name)).state.is_manual
+    record = await whole_record(await gateway.manager.send(request, key), gateway, caller)
+    notice = _title_notice(record)
+    if (await gateway.live_models.arena(name)).state.is_manual:
+        mode = "is manual" if was_manual else "is now manual, or the votes could undo this"
+        notice += f" The arena {mode}. `tiltyard arenas set {name} promotion=auto` gives the title back to the votes."
+    return TitleChange(**dict(record), notice=notice)
+
+
+def _title_notice(record: Record) -> str:
+    if record.champion:
+        return f"{record.submission_id} is the champion of {record.arena}."
+    return f"{record.submission_id} takes the title of {record.arena} once it is up again. Until then nothing changes."
+
+
+async def _describe(gateway: Gateway, arena: LiveArena, most_promotions: int) -> Arena:
+    async with gateway.database.read() as connection:
+        promotions = await latest_promotions(connection, arena.name, most_promotions)
+    state = arena.state
+    champion = next((name for name, record in arena.records.items() if record.champion), None)
+    previous = state.rollback_target(is_vacant=champion is None)
+    return Arena(
+        **arena.settings.model_dump(include=set(ArenaSettings.model_fields)),
+        name=arena.name,
+        promotion="manual" if state.is_manual else "auto",
+        own_settings=list(state.settings.model_dump(exclude_none=True)),
+        paused=state.paused,
+        champion=champion,
+        previous=previous.submission_id if previous else None,
+        proposed=[name for name, record in arena.records.items() if record.proposed],
+        rolling_back_to=state.rollback.to if state.rollback else None,
+        promotions=promotions,
+    )

@@ -1,0 +1,38 @@
+"""Each submission in one line, for lists."""
+
+import asyncio
+
+from tiltyard.records import Record, Summary
+from tiltyard.siblings import differences
+from tiltyard_gateway.auth.keys import Caller
+from tiltyard_gateway.submissions.record_cache import RecordCache
+
+
+class SummaryCache:
+    def __init__(self, all_records: RecordCache) -> None:
+        self._all_records = all_records
+        self._summarized: dict[str, Record] = {}
+        self._summaries: list[tuple[Record, Summary]] = []
+        self._lock = asyncio.Lock()
+
+    async def visible_to(self, caller: Caller) -> list[Summary]:
+        async with self._lock:
+            records = await self._all_records.current()
+            if records is not self._summarized:
+                self._summaries = await asyncio.to_thread(_summarize, list(records.values()))
+                self._summarized = records
+        return [
+            summary
+            for record, summary in self._summaries
+            if caller.can_see(record) and caller.named_arena in (None, record.arena)
+        ]
+
+
+def _summarize(records: list[Record]) -> list[tuple[Record, Summary]]:
+    apart = differences(records)
+    summaries = []
+    for record in records:
+        fields = record.model_dump(include=set(Summary.model_fields))
+        fields |= {"model_name": record.submission.model_name, "differences": apart[record.submission_id]}
+        summaries.append((record, Summary(**fields)))
+    return summaries

@@ -1,0 +1,36 @@
+"""Making and changing arenas, and what falls due in them after any event."""
+
+from tiltyard.arenas import ArenaSettings
+from tiltyard.errors import PermanentError
+from tiltyard.events import ArenaRequested
+from tiltyard.validation import describe_unknown
+from tiltyard_db.arenas import ArenaState
+from tiltyard_manager.rules import rollback, title
+from tiltyard_manager.rules.step import Step
+
+MOST_ARENAS = 1000
+
+
+def set_arena(step: Step, request: ArenaRequested) -> None:
+    for name in request.reset:
+        if name not in ArenaSettings.model_fields:
+            raise PermanentError(describe_unknown("setting", name, ArenaSettings.model_fields))
+    if request.arena not in step.arenas and len(step.arenas) >= MOST_ARENAS:
+        raise PermanentError(f"There are {MOST_ARENAS:,} arenas, which is the limit. Use one of them.")
+    arena = step.arenas.setdefault(request.arena, ArenaState(name=request.arena))
+    arena.change_settings(**dict.fromkeys(request.reset) | request.settings.model_dump(exclude_none=True))
+    arena.epoch += 1  # What the policy decided under the old settings is dropped.
+    if not arena.is_manual:
+        for record in step.records_in(arena.name).values():
+            title.withdraw_proposal(step, record, "The arena's promotion is automatic now.")
+
+
+def settle(step: Step) -> None:
+    """Finishes the rollbacks and replacements that were waiting. The step must have all the live records."""
+    if step.rules < 3:
+        return
+    for arena in step.arenas.values():
+        rollback.finish_if_up(step, arena)
+    for record in step.records.values():
+        if record.replaces:
+            title.settle_replacement(step, record)

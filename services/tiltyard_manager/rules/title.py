@@ -1,0 +1,140 @@
+"""How the title passes: by the policy, by a promotion or to a replacement. Every change of champion is made here."""
+
+from tiltyard.arenas import Promotion
+from tiltyard.errors import PermanentError
+from tiltyard.events import SubmissionPromoted, SubmissionProposed
+from tiltyard.records import Record, Status
+from tiltyard_arena.heirs import heirs, returning_champion
+from tiltyard_db.arenas import Reign
+from tiltyard_manager.rules import shadows, statuses
+from tiltyard_manager.rules.retirement import figures_under_floor
+from tiltyard_manager.rules.step import Step, printable
+
+
+def pass_title(step: Step, record: Record, reason: str) -> None:
+    holder = step.champion_of(record.arena)
+    if holder:
+        holder.champion = False
+        step.log(holder, "It is no longer the champion.")
+        cancel_rollback(step, record)  # A stand-in for a vacant title cancels nothing.
+    record.champion = True
+    step.log(record, f"It is now the champion. {reason}")
+    if step.rules < 3:
+        return
+    for other in step.records_in(record.arena).values():
+        other.proposed = False  # It was proposed against another champion.
+    former = step.arena_of(record).former_champions
+    previous = former[0] if former else None
+    note_reign(step, record, previous, reason)
+    step.announce(SubmissionPromoted(**record.this_run(), arena=record.arena, previous=previous, reason=reason))
+
+
+def note_reign(step: Step, record: Record, previous: str | None, reason: str) -> None:
+    name = record.submission_id
+    step.arena_of(record).begin_reign(Reign(submission_id=name, model=record.model_facts))
+    promotion = Promotion(time=step.time, submission_id=name, previous=previous, reason=printable(reason))
+    step.promotions.append((record.arena, promotion))
+
+
+def cancel_rollback(step: Step, promoted: Record) -> None:
+    arena = step.arena_of(promoted)
+    if arena.rollback:
+        step.log(step.records[arena.rollback.to], f"The rollback to it is off: {promoted.submission_id} was chosen.")
+        arena.rollback = None
+
+
+def _is_fit(step: Step, record: Record) -> bool:
+    return record.status is Status.DEPLOYED and not (record.shadow or record.failing_since)
+
+
+def crown(step: Step, record: Record, reason: str) -> None:
+    """The policy decided on a view that may be a moment old, so its grounds are checked again here."""
+    arena = step.arena_of(record)
+    if arena.is_manual:
+        if step.champion_of(arena.name) or record.failing_since:
+            return
+        former = heirs(arena.former_champions, step.records, step.settings_of(arena.name).held_under)
+        if record.status is Status.INACTIVE and record in former:
+            statuses.bring_back(step, record)
+    if _is_fit(step, record) and not record.champion:
+        pass_title(step, record, reason)
+
+
+def propose(step: Step, record: Record, reason: str) -> None:
+    holder = step.champion_of(record.arena)
+    if holder is None or holder is record or record.proposed:
+        return
+    if not (step.arena_of(record).is_manual and _is_fit(step, record)):
+        return
+    record.proposed = True
+    advice = f"An admin gives it the title with `tiltyard promote {record.submission_id}`."
+    step.log(record, f"It is proposed as the champion. {reason} {advice}")
+    step.announce(
+        SubmissionProposed(**record.this_run(), arena=record.arena, champion=holder.submission_id, reason=reason)
+    )
+
+
+def withdraw_proposal(step: Step, record: Record, reason: str) -> None:
+    if record.proposed:
+        record.proposed = False
+        step.log(record, f"It is no longer proposed. {reason}")
+
+
+def require_safe(step: Step, record: Record) -> None:
+    """A champion that the floor retires a moment later would leave the title vacant."""
+    name = record.submission_id
+    if step.is_held(record):
+        raise PermanentError(f"{name} is held until its family-friendly score has cleared the floor.")
+    if figures := figures_under_floor(record, step.settings_of(record.arena)):
+        raise PermanentError(f"{name} is under the safety floor: {figures}. Choose another model.")
+
+
+def promote(step: Step, record: Record, reason: str) -> None:
+    """An admin's choice. It stands against the votes, so an arena whose votes would undo it becomes manual."""
+    name = record.submission_id
+    if record.status is not Status.DEPLOYED:
+        fix = "Wait for it" if record.status is Status.PENDING else f"Run `tiltyard redeploy --stored {name}` first"
+        raise PermanentError(f"Only a deployed model can take the title, and {name} is {record.status}. {fix}.")
+    require_safe(step, record)
+    if record.failing_since and not record.champion:
+        raise PermanentError(f"{name} is failing its chats, so it cannot take the title. Its log has the cause.")
+    shadows.enter(step, record, reason, by_admin=True)
+    cancel_rollback(step, record)
+    arena = step.arena_of(record)
+    if record.champion:
+        arena.epoch += 1
+    else:
+        pass_title(step, record, reason)
+    if record.replaces:
+        statuses.finish_replacing(step, record)
+    if not arena.is_manual and (victor := _victor_over_champion(step, arena.name)):
+        arena.change_settings(promotion="manual")
+        step.log(record, f"The arena {arena.name} is now manual, since the votes would give the title to {victor}.")
+
+
+def _victor_over_champion(step: Step, arena: str) -> str | None:
+    standings = step.standings(arena)
+    holder = standings.champion
+    return next((rival.name for rival in standings.contenders if holder and standings.beats(rival, holder)), None)
+
+
+def settle_replacement(step: Step, record: Record) -> None:
+    """Lets a deployed model take the place of the one that it replaces, if nothing holds it back any more."""
+    if record.status is not Status.DEPLOYED or record.shadow or record.replaces not in step.records:
+        return
+    old = step.records[record.replaces]
+    arena = step.arena_of(record)
+    if arena.rollback and arena.rollback.to == old.submission_id:
+        return
+    if step.is_held(record) or old is returning_champion(arena.former_champions, step.records_in(arena.name)):
+        return
+    if old.champion:
+        if record.failing_since:
+            return
+        reason = f"It replaces {old.submission_id}."
+        if arena.is_manual:
+            propose(step, record, reason)
+            return
+        pass_title(step, record, reason)
+    withdraw_proposal(step, record, f"{old.submission_id}, which it replaces, does not hold the title.")
+    statuses.finish_replacing(step, record)
