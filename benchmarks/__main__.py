@@ -9,7 +9,10 @@ from tiltyard_service.logs import configure_logging
 
 NAMES = (
     "ratings",
+    "lengths",
     "retirement",
+    "lazy",
+    "first_token",
     "votes",
     "quantizing",
     "damage",

@@ -26,7 +26,7 @@ from tiltyard_bus.messages import StoredMessage
 from tiltyard_bus.streams import LIFE_CYCLE, stream_of
 from tiltyard_cli.embedded.host import run_services
 from tiltyard_db import open_database
-from tiltyard_rater.projector import all_pairs
+from tiltyard_db.vote_counts import load_pairs
 from tiltyard_rater.ratings import compute_ratings
 from tiltyard_settings import Settings
 
@@ -129,7 +129,7 @@ async def _time_routes(home: Path) -> dict[str, float]:
 
 async def _time_fit(home: Path) -> float:
     async with open_database(Settings(home=home)) as database, database.read() as connection:
-        pairs = await all_pairs(connection)
+        pairs = await load_pairs(connection)
     started = time.perf_counter()
     compute_ratings(pairs, {})
     return time.perf_counter() - started

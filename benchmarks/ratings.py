@@ -9,12 +9,13 @@ from collections import Counter
 from collections.abc import Callable
 from itertools import combinations
 from pathlib import Path
+from typing import NamedTuple
 
 import numpy as np
 
 from benchmarks.reporting import report
+from tiltyard_arena.bradley_terry import ELO, MEAN, Counts, Estimate, Fit, anchor_weights, fit
 from tiltyard_cli.files.votes import read_votes
-from tiltyard_rater.bradley_terry import ELO, MEAN, Counts, Estimate, fit
 
 SEED = 2026
 ARENAS = 2000
@@ -33,9 +34,13 @@ def main() -> None:
         print("OUTSIDE_TEST_DATA does not name a folder with llmfao_votes.csv, so that comparison is skipped.")
     print(f"Seed {SEED}, and {ARENAS} simulated arenas for each line.")
     for models, votes, tie_rate in [(2, 200, 0), (10, 500, 0), (10, 5000, 0), (10, 5000, 0.3), (40, 5000, 0.15)]:
-        share = coverage(np.random.default_rng(SEED), ARENAS, models, votes, tie_rate)
+        shares = coverage(np.random.default_rng(SEED), ARENAS, models, votes, tie_rate)
         what = f"Coverage of 95% intervals, {models} models, {votes} votes, tie rate {tie_rate}"
-        report(what, f"{share:.1%}", "93% to 97%", 0.93 <= share <= 0.97)
+        figure = f"{shares.ratings:.1%} of ratings, {shares.differences:.1%} of differences"
+        report(what, figure, "93% to 97%", all(0.93 <= share <= 0.97 for share in shares))
+    move, widening = newcomers_effect(np.random.default_rng(SEED), ARENAS)
+    report("The most that a newcomer's first two wins move a rating of 100 battles", f"{move:.2f} Elo", "3", move < 3)
+    report("The most that they widen its interval", f"{widening:.1%}", "10%", widening < 0.1)
 
 
 def _compare_with_published(ours: dict[str, Estimate]) -> None:
@@ -74,22 +79,65 @@ def _milliseconds(work: Callable[[], object]) -> float:
     return 1000 * statistics.median(timeit.repeat(work, number=1, repeat=200))
 
 
-def coverage(rng: np.random.Generator, arenas: int, models: int, votes: int, tie_rate: float) -> float:
-    """Measure the share of intervals that hold the true rating, over simulated arenas.
+class Coverage(NamedTuple):
+    ratings: float
+    differences: float
 
-    True ratings have a spread of 100 Elo, and pairs meet unevenly. Ties leave the expected score as it is.
-    """
+
+def _random_arena(
+    rng: np.random.Generator, models: int, votes: int, tie_rate: float
+) -> tuple[dict[str, float], Counts]:
+    """True ratings have a spread of 100 Elo, and pairs meet unevenly. Ties leave the expected score as it is."""
     pairs = list(combinations(range(models), 2))
     first, second = np.array(pairs).T
-    covered = []
+    truth = rng.normal(0, 100, models)
+    expected = 1 / (1 + np.exp((truth[second] - truth[first]) / ELO))
+    tie = tie_rate * 4 * expected * (1 - expected)
+    games = rng.multinomial(votes, rng.dirichlet(np.ones(len(pairs))))
+    results = rng.multinomial(games, np.stack([expected - tie / 2, 1 - expected - tie / 2, tie], 1)).tolist()
+    counts = {(str(a), str(b)): tuple(row) for (a, b), row in zip(pairs, results, strict=True) if any(row)}
+    return {str(name): rating for name, rating in enumerate(truth.tolist())}, counts
+
+
+def _battles_by_model(counts: Counts) -> Counter[str]:
+    battles: Counter[str] = Counter()
+    for pair, outcomes in counts.items():
+        battles.update(dict.fromkeys(pair, int(sum(outcomes))))
+    return battles
+
+
+def coverage(rng: np.random.Generator, arenas: int, models: int, votes: int, tie_rate: float) -> Coverage:
+    """Measure the share of intervals that hold the truth, over simulated arenas. Differences are from one model."""
+    ratings, differences = [], []
     for _ in range(arenas):
-        truth = rng.normal(0, 100, models)
-        expected = 1 / (1 + np.exp((truth[second] - truth[first]) / ELO))
-        tie = tie_rate * 4 * expected * (1 - expected)
-        games = rng.multinomial(votes, rng.dirichlet(np.ones(len(pairs))))
-        results = rng.multinomial(games, np.stack([expected - tie / 2, 1 - expected - tie / 2, tie], 1)).tolist()
-        estimates = fit({(str(a), str(b)): tuple(row) for (a, b), row in zip(pairs, results, strict=True) if any(row)})
-        centre = np.mean([truth[int(name)] for name in estimates])
-        for name, estimate in estimates.items():
-            covered.append(estimate.low <= MEAN + truth[int(name)] - centre <= estimate.high)
-    return float(np.mean(covered))
+        truth, counts = _random_arena(rng, models, votes, tie_rate)
+        fitted = Fit(list(counts), list(counts.values()))
+        battles = _battles_by_model(counts)
+        weights = anchor_weights(np.array(list(battles.values()), float))
+        centre = np.average([truth[name] for name in battles], weights=weights)
+        for name, estimate in fitted.estimates().items():
+            ratings.append(estimate.low <= MEAN + truth[name] - centre <= estimate.high)
+        reference, *others = battles
+        for name, gap in fitted.differences(others, reference).items():
+            differences.append(gap.low <= truth[name] - truth[reference] <= gap.high)
+    return Coverage(float(np.mean(ratings)), float(np.mean(differences)))
+
+
+def newcomers_effect(rng: np.random.Generator, arenas: int) -> tuple[float, float]:
+    """The largest move and the largest widening, when a newcomer beats the leader twice.
+
+    The arenas have 2 to 10 models, with 100 battles each on average. Those with fewer battles are not looked at.
+    """
+    moves, widenings = [], []
+    for _ in range(arenas):
+        models = int(rng.integers(2, 11))
+        _, counts = _random_arena(rng, models, votes=50 * models, tie_rate=0)
+        before = fit(counts)
+        leader = max(before, key=lambda name: before[name].rating)
+        after = fit({**counts, ("newcomer", leader): (2, 0, 0)})
+        for name, battles in _battles_by_model(counts).items():
+            if battles >= 100:
+                old, new = before[name], after[name]
+                moves.append(abs(new.rating - old.rating))
+                widenings.append((new.high - new.low) / (old.high - old.low) - 1)
+    return max(moves), max(widenings)

@@ -33,21 +33,27 @@ def main() -> None:
 
 
 def _report_false_retirements() -> None:
-    for size, count in [(2, 2000), (10, 500)]:
-        arenas = _simulate_runs([0.0] * size, count)
-        rules = [verdict.rule for arena in arenas for verdict in arena.retired.values()]
-        early = rules.count("evidence") / (size * count)
-        what = f"A given one of {size} equal models is retired on evidence ({count} runs, {size * count} models)"
-        report(what, f"{early:.2%}", "1%", early <= 0.01)
+    margin = Settings.model_construct().margin
+    for size, count in [(2, 4000), (10, 300)]:
+        arenas = _simulate_runs([margin] + [0.0] * (size - 1), count)
+        wrong = statistics.mean("m0" in arena.retired for arena in arenas)
+        what = f"Of {size} models, one that is better than the rest by the margin is retired ({count} runs)"
+        report(what, f"{wrong:.2%}", "1%", wrong <= 0.01)
+    arenas = _simulate_runs([0.0, 0.0], 1000)
+    changed = statistics.mean(arena.live[0] != next(iter(arena.truth)) for arena in arenas)
+    cost = statistics.median(arena.wins.total() for arena in arenas)
+    report(
+        f"An equal challenger ends as champion ({len(arenas)} runs)", f"{changed:.0%}, after a median of {cost:,.0f}"
+    )
 
 
 def _report_survivors() -> None:
-    for spacing, ratings in [("evenly", np.linspace(0, 200, 10).tolist()), ("at random", None)]:
-        arenas = _simulate_runs(ratings, 1000)
-        right = statistics.mean(max(arena.truth.values()) - arena.truth[arena.live[0]] <= 10 for arena in arenas)
-        cost = statistics.median(arena.wins.total() for arena in arenas)
-        what = f"Of 10 models spread {spacing} over 200 Elo, the survivor is within 10 of the best ({len(arenas)} runs)"
-        report(what, f"{right:.1%}, after a median of {cost:,.0f} battles in all", "99%", right >= 0.99)
+    arenas = _simulate_runs(None, 1000)
+    right = statistics.mean(max(arena.truth.values()) - arena.truth[arena.live[0]] <= 10 for arena in arenas)
+    cost = statistics.median(arena.wins.total() for arena in arenas)
+    what = f"Of 10 models spread at random over 200 Elo, the survivor is within 10 of the best ({len(arenas)} runs)"
+    report(what, f"{right:.1%}", "99%", right >= 0.99)
+    report("The median of their battles in all", f"{cost:,.0f}", "5,200", cost <= 5200)
 
 
 def _report_battles_to_retire() -> None:

@@ -4,6 +4,7 @@ from tiltyard.arenas import Arena, ArenaSettings
 from tiltyard.battles import Battle
 from tiltyard.chat import Conversation, Message, Reply
 from tiltyard.client import Client
+from tiltyard.comparisons import Comparison
 from tiltyard.errors import ApiError, TiltyardError
 from tiltyard.generation import Formatter, GenerationParams
 from tiltyard.ratings import Rating
@@ -19,6 +20,7 @@ __all__ = [
     "Battle",
     "BlendSubmission",
     "Client",
+    "Comparison",
     "Conversation",
     "Formatter",
     "FunctionSubmission",

@@ -12,6 +12,10 @@ MAIN = "main"
 """The arena that always exists, and that is meant where none is named."""
 CHAMPION = "champion"
 """It stands for the id of an arena's champion. `NAME/champion` names the arena too."""
+ARENA_MODEL = "arena"
+"""The model whose chats are evidence: mostly the champion, and on a share of turns a lazy battle."""
+MAX_EXPLORE_SHARE = 0.5
+MAX_MARGIN = 200
 
 ArenaName = Annotated[str, Field(pattern=ARENA_NAME)]
 PromotionMode = Literal["auto", "manual"]
@@ -22,6 +26,8 @@ class ArenaSettings(Input):
     """An arena's own settings. Where one is null, the installation's applies, and `promotion` is `auto`."""
 
     promotion: PromotionMode | None = Field(default=None, description="With `manual`, votes only propose a champion")
+    explore_share: float | None = Field(default=None, ge=0, le=MAX_EXPLORE_SHARE)
+    margin: float | None = Field(default=None, ge=0, le=MAX_MARGIN)
     keep_best: Count | None = None
     ff_floor: float | None = Field(default=None, ge=0, le=1, description="0 lifts the installation's floor")
     retire_on: VoteKind | None = None
@@ -55,6 +61,8 @@ class Arena(BaseModel, frozen=True):
 
     name: str
     promotion: PromotionMode
+    explore_share: float
+    margin: float
     keep_best: int
     ff_floor: float | None
     retire_on: VoteKind
@@ -70,5 +78,9 @@ class Arena(BaseModel, frozen=True):
 
 def arena_of_champion(name: str) -> str | None:
     """The arena that a model's name such as `support/champion` names, or None for any other name."""
+    return arena_before(CHAMPION, name)
+
+
+def arena_before(alias: str, name: str) -> str | None:
     arena, _, model = name.partition("/")
-    return arena if model == CHAMPION else None
+    return arena if model == alias else None

@@ -1,16 +1,19 @@
 """A blind battle between two models, and the vote on it."""
 
 import hashlib
+from datetime import datetime
 from typing import Any, Literal, Self
 
 from pydantic import BaseModel, Field, field_validator, model_validator
 
 from tiltyard.chat import Conversation
 from tiltyard.openai_names import OPTIONS
+from tiltyard.ratings import Signal, VoteKind
 from tiltyard.submissions import Name, SubmissionId
 from tiltyard.validation import Input, sparse
 
 Winner = Literal["a", "b", "tie"]
+BattleResult = Literal["won", "lost"]
 
 MAX_CONVERSATIONS = 20_000
 
@@ -58,6 +61,40 @@ class Vote(Input):
         return value.strip().lower() if isinstance(value, str) else value
 
 
+class Feedback(Input):
+    model_config = Vote.model_config
+
+    id: str = Field(max_length=200, description="The completion's")
+    signal: Signal
+    voter: Name | None = Field(default=None, description="If the chat's request named none")
+
+    @field_validator("signal", mode="before")
+    @classmethod
+    def _ignore_case(cls, value: Any) -> Any:
+        return value.strip().lower() if isinstance(value, str) else value
+
+
+class FeedbackReceipt(BaseModel, frozen=True):
+    counted: bool = Field(description="Whether it cast a vote. Only the first signal on a lazy battle does")
+
+
+class VotedBattle(BaseModel, frozen=True):
+    battle_id: str
+    time: datetime
+    kind: VoteKind
+    messages: list[dict[str, str]] = Field(description="Empty, like the replies, once it is past its retention")
+    replies: Sides = Field(description="In a lazy battle `a` was shown, and `b` is empty unless it was regenerated")
+    sides: Sides
+    winner: Winner
+    signal: Signal | None
+    voter: str | None
+
+
+class BattlePage(BaseModel, frozen=True):
+    battles: list[VotedBattle]
+    next: str | None = Field(description="The `before` of the next page")
+
+
 class JudgedBattleRequest(Input):
     """The referee's request for a battle between two given submissions."""
 
@@ -97,6 +134,10 @@ class Preference(BaseModel, frozen=True):
     prompt: list[dict[str, str]]
     chosen: list[dict[str, str]]
     rejected: list[dict[str, str]]
+    chosen_model: str | None = sparse(default=None, description="This and the rest come only with `details`")
+    rejected_model: str | None = sparse(default=None)
+    battle_id: str | None = sparse(default=None)
+    time: datetime | None = sparse(default=None)
 
 
 class PreferencePage(BaseModel, frozen=True):

@@ -13,13 +13,25 @@ from urllib.parse import quote
 import httpx
 
 from tiltyard.arenas import CHAMPION, Arena, ArenaSettings, arena_of_champion
-from tiltyard.battles import Battle, Preference, PreferencePage, Sides, Winner
+from tiltyard.battles import (
+    Battle,
+    BattlePage,
+    BattleResult,
+    Feedback,
+    FeedbackReceipt,
+    Preference,
+    PreferencePage,
+    Sides,
+    VotedBattle,
+    Winner,
+)
 from tiltyard.chat import ChatRequest, Conversation, Reply
+from tiltyard.comparisons import Comparison
 from tiltyard.errors import ApiError, TiltyardError, one_line
 from tiltyard.event_feed import FeedPage, follow_feed
 from tiltyard.idempotency import until_decided
 from tiltyard.keys import Key, KeyRequest, KeyRole, NewKey
-from tiltyard.ratings import VoteKind
+from tiltyard.ratings import Control, Signal, VoteKind
 from tiltyard.records import Action, LogEntry, Record, Status, Summary, TitleChange
 from tiltyard.safety import Example
 from tiltyard.submissions import BlendSubmission, FunctionSubmission, ModelSubmission, Submission, kind_of
@@ -215,7 +227,7 @@ class Client:
         if conversations is not None:
             body["conversations"] = [chat.model_dump() for chat in conversations]
         if against:
-            body["against"] = CHAMPION if arena_of_champion(against) else against
+            body["against"] = _rival(against)
         request = _about(submission_id, "/evaluate")
         return _parse_record(self._post_once(**request, idempotency_key=idempotency_key, json=body))
 
@@ -227,21 +239,60 @@ class Client:
         """The KServe `InferenceService` that would serve it."""
         return dict(self._send("GET", **_about(submission_id, "/manifest")))
 
-    def leaderboard(self, votes: VoteKind = "people") -> dict[str, Record]:
-        """Fetch the records, in the order of the ratings from that kind of votes."""
-        bodies = self._send("GET", "/leaderboard", params={"votes": votes})
+    def leaderboard(self, votes: VoteKind = "people", *, control: Control | None = None) -> dict[str, Record]:
+        """Fetch the records, in the order of the ratings from that kind of votes.
+
+        With `control="length"` those ratings have the effect of reply length taken out.
+        """
+        bodies = self._send("GET", "/leaderboard", params=_given(votes=votes, control=control))
         return {name: _parse_record(body) for name, body in bodies.items()}
 
-    def preferences(self, votes: VoteKind = "people", *, since: datetime | None = None) -> Iterator[Preference]:
-        """The decided battles, as training data."""
+    def compare(self, submission_id: str, other: str = CHAMPION, *, votes: VoteKind | None = None) -> Comparison:
+        """How far two models are from a verdict, by default in the votes that decide in their arena."""
+        request = _about(submission_id, f"/versus/{quote(_rival(other), safe='')}", votes=votes)
+        return Comparison.model_validate(self._send("GET", **request))
+
+    def battles(
+        self,
+        submission_id: str | None = None,
+        *,
+        against: str | None = None,
+        result: BattleResult | None = None,
+        votes: VoteKind = "people",
+        since: datetime | None = None,
+        until: datetime | None = None,
+    ) -> Iterator[VotedBattle]:
+        """Yield the battles that have a vote, with their text, newest first. It needs an admin's key."""
+        params = _battle_filter(votes, submission_id, against, result, since, until)
+        before: str | None = ""
+        while before is not None:
+            page = BattlePage.model_validate(self._send("GET", "/battles", params=params | {"before": before}))
+            yield from page.battles
+            before = page.next
+
+    def preferences(
+        self,
+        votes: VoteKind = "people",
+        *,
+        since: datetime | None = None,
+        until: datetime | None = None,
+        submission_id: str | None = None,
+        against: str | None = None,
+        result: BattleResult | None = None,
+        details: bool = False,
+    ) -> Iterator[Preference]:
+        """Yield the decided battles as training data. With `details` each names its models, its battle and its time."""
+        params = _battle_filter(votes, submission_id, against, result, since, until) | _given(details=details or None)
         after: str | None = ""
         while after is not None:
-            params = {"votes": votes, "after": after}
-            if since:
-                params["since"] = since.isoformat()
-            page = PreferencePage.model_validate(self._send("GET", "/preferences", params=params))
+            page = PreferencePage.model_validate(self._send("GET", "/preferences", params=params | {"after": after}))
             yield from page.preferences
             after = page.next
+
+    def feedback(self, completion_id: str, signal: Signal, *, voter: str | None = None) -> bool:
+        """Say what a person did with a reply of the `arena` model. Returns whether that cast a vote."""
+        body = validate(Feedback, {"id": completion_id, "signal": signal, "voter": voter}).model_dump()
+        return FeedbackReceipt.model_validate(self._send("POST", "/feedback", json=body)).counted
 
     def follow_events(
         self,
@@ -323,8 +374,28 @@ def _about(submission_id: str, route: str = "", **params: Any) -> dict[str, Any]
     if arena := arena_of_champion(name):  # A path's segment cannot hold the slash.
         name = CHAMPION
         params["arena"] = arena
-    given = {parameter: value for parameter, value in params.items() if value is not None}
-    return {"path": f"/models/{quote(name, safe='')}{route}", "params": given}
+    return {"path": f"/models/{quote(name, safe='')}{route}", "params": _given(**params)}
+
+
+def _given(**params: Any) -> dict[str, Any]:
+    return {name: value for name, value in params.items() if value is not None}
+
+
+def _rival(name: str) -> str:
+    """A rival is always of the same arena, so its champion needs no arena's name."""
+    return CHAMPION if arena_of_champion(name) else name.strip()
+
+
+def _battle_filter(
+    votes: VoteKind,
+    submission_id: str | None,
+    against: str | None,
+    result: BattleResult | None,
+    since: datetime | None,
+    until: datetime | None,
+) -> dict[str, Any]:
+    times = {name: time.isoformat() for name, time in _given(since=since, until=until).items()}
+    return _given(votes=votes, submission=submission_id, against=against and _rival(against), result=result) | times
 
 
 def _arena_path(name: str) -> str:

@@ -9,11 +9,11 @@ from typing import Annotated, Any, ClassVar, Generic, Literal, TypeVar
 
 from pydantic import AfterValidator, BaseModel, ConfigDict, Field, SerializeAsAny
 
-from tiltyard.arenas import MAIN, ArenaName, ArenaSettings
+from tiltyard.arenas import MAIN, MAX_MARGIN, ArenaName, ArenaSettings
 from tiltyard.battles import Winner
 from tiltyard.chat import Conversation
 from tiltyard.keys import Access
-from tiltyard.ratings import Rating, VoteKind
+from tiltyard.ratings import Rating, Signal, Turns, VoteKind
 from tiltyard.records import Action, HealthState, Level, MatchResult, Stage
 from tiltyard.records import ArtifactKey as ArtifactKey
 from tiltyard.records import Commit as Commit
@@ -319,6 +319,8 @@ class Configured(EventData):
     rules: int = Field(default=1, description="The version of the manager's rules that applies from here on")
     scorers: list[Stage] = Field(default=[], description="The stages that should follow each deployment")
     retire_on: VoteKind | None = sparse(default=None)
+    margin: float | None = sparse(default=None, ge=0, le=MAX_MARGIN)
+    battle_budget: int | None = sparse(default=None, ge=1)
 
 
 class HistoryLost(EventData):
@@ -350,6 +352,7 @@ class EvaluationFinished(RunEvent):
 
 class BattleSide(RunEvent):
     reply_length: int = Field(ge=0, lt=2**31)
+    turns: Turns | None = sparse(default=None, description="Against the other side, since their last signal")
 
 
 class BattleVoted(EventData):
@@ -366,6 +369,7 @@ class BattleVoted(EventData):
     judge: Name | None = None
     arena: ArenaName = sparse(default=MAIN)
     voter_cap: int | None = sparse(default=None, ge=1, lt=2**31, description="The arena's own cap, if it has one")
+    signal: Signal | None = sparse(default=None, description="In a lazy battle, of which only the side `a` was shown")
 
 
 class BattleVoided(EventData):

@@ -5,7 +5,28 @@ from typing import Literal
 
 from pydantic import BaseModel, ConfigDict, Field
 
+from tiltyard.validation import sparse
+
 VoteKind = Literal["people", "judge"]
+Signal = Literal["regenerate", "down", "up"]
+"""What a person did with the one reply of a lazy battle. `up` is a vote for it, and the others are votes against."""
+Control = Literal["length"]
+
+
+class Turns(BaseModel, frozen=True):
+    """The lazy battles in which one side was drawn to be shown."""
+
+    drawn: int = Field(default=0, ge=0, lt=2**40)
+    undelivered: int = Field(default=0, ge=0, lt=2**40, description="It failed, or its reply was cut off")
+    went_on: int = Field(default=0, ge=0, lt=2**40, description="The person answered its reply")
+
+
+class Difference(BaseModel, frozen=True):
+    """One rating less another, with the 95% interval."""
+
+    difference: float
+    low: float
+    high: float
 
 
 class HeadToHead(BaseModel):
@@ -18,6 +39,7 @@ class HeadToHead(BaseModel):
     battles: int = Field(ge=0)
     wins: float = Field(ge=0)
     losses: float = Field(ge=0)
+    undelivered_gap: float = sparse(default=0.0, description="Its share of undelivered replies, less the rival's")
 
 
 class Rating(BaseModel):
@@ -30,11 +52,17 @@ class Rating(BaseModel):
     battles: int = Field(ge=1)
     wins: int
     ties: int
-    mean_reply_length: float = Field(description="In characters")
+    mean_reply_length: float = Field(description="In characters, without the votes that are signals")
     run: int = Field(description="The latest run that has battled")
     run_battles: int
     position: int = Field(description="How far the stream of votes had been read")
     rivals: dict[str, HeadToHead] = {}
+    signals: int = sparse(default=0, description="How many of its battles were lazy ones")
+    versus_champion: Difference | None = sparse(default=None, description="Only on the leaderboard")
+
+    @property
+    def has_reply_length(self) -> bool:
+        return self.battles > self.signals
 
 
 class RatingPoint(BaseModel, frozen=True):

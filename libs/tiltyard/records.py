@@ -428,7 +428,7 @@ class Record(BaseModel):
     @property
     def mean_reply_length(self) -> float | None:
         rating = self.ratings.get("people")
-        return rating.mean_reply_length if rating else None
+        return rating.mean_reply_length if rating and rating.has_reply_length else None
 
     @computed_field
     @property

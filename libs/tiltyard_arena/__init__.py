@@ -1,1 +1,1 @@
-"""What the retirement policy and the matchmaker both reason about: the standings of deployed models, and evidence."""
+"""The arena's maths, without I/O: counting votes, fitting ratings, and the evidence that one model beats another."""

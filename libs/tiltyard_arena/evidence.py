@@ -18,10 +18,16 @@ def _log_beta(a: float, b: float) -> float:
 
 
 @lru_cache(maxsize=4096)
-def log_e_value(wins: float, losses: float) -> float:
-    """The likelihood of the results if the chance to win has the prior cut to p > 1/2, over that if p = 1/2."""
-    above_half = float(betainc(PRIOR + losses, PRIOR + wins, 0.5))
-    if above_half == 0:
+def log_e_value(wins: float, losses: float, margin: float = 0.0) -> float:
+    """The evidence against the null, which is that the other model is `margin` Elo better.
+
+    It is the likelihood of the results if the chance to win has the prior cut to above the null's, over the null's own.
+    """
+    null = 1 / (1 + 10 ** (margin / 400))
+    posterior_above = float(betainc(PRIOR + losses, PRIOR + wins, 1 - null))
+    if posterior_above == 0:
         return -math.inf
-    uncut = (wins + losses) * math.log(2) + _log_beta(PRIOR + wins, PRIOR + losses) - _log_beta(PRIOR, PRIOR)
-    return uncut + math.log(2 * above_half)
+    prior_above = float(betainc(PRIOR, PRIOR, 1 - null))
+    uncut = _log_beta(PRIOR + wins, PRIOR + losses) - _log_beta(PRIOR, PRIOR)
+    under_null = wins * math.log(null) + losses * math.log(1 - null)
+    return uncut + math.log(posterior_above / prior_above) - under_null

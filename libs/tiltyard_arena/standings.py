@@ -11,11 +11,30 @@ from tiltyard.records import Record, Stage, Status
 from tiltyard.safety import LiveScore, SafetyDetails
 from tiltyard_arena.evidence import log_e_value
 
+MAX_UNDELIVERED_GAP = 0.02
+
+
+def format_votes(weight: float) -> str:
+    return f"{weight:,.1f}".removesuffix(".0")
+
 
 class Results(NamedTuple):
     battles: int = 0
     wins: float = 0.0
     losses: float = 0.0
+    undelivered_gap: float = 0.0
+    """Its share of undelivered replies in lazy battles, less the rival's."""
+
+    def reversed(self) -> "Results":
+        return Results(self.battles, self.losses, self.wins, -self.undelivered_gap)
+
+    def describe(self) -> str:
+        return f"{format_votes(self.wins)} wins to {format_votes(self.losses)}"
+
+    @property
+    def are_flattering(self) -> bool:
+        """Nobody regenerates a reply that never came, so a model that fails more often looks better than it is."""
+        return self.undelivered_gap >= MAX_UNDELIVERED_GAP
 
 
 @dataclass(frozen=True, eq=False)
@@ -59,11 +78,29 @@ class Standings:
         """Each side's counts are announced on their own, so take the newer."""
         ours = one.against.get(other.name, Results())
         theirs = other.against.get(one.name, Results())
-        return ours if ours.battles >= theirs.battles else Results(theirs.battles, theirs.losses, theirs.wins)
+        return ours if ours.battles >= theirs.battles else theirs.reversed()
 
     def beats(self, one: Contender, other: Contender) -> bool:
-        _, wins, losses = self.results(one, other)
-        return wins > losses and log_e_value(wins, losses) >= math.log(self.threshold)
+        return self.is_enough(self.results(one, other))
+
+    def is_enough(self, results: Results, margin: float = 0.0) -> bool:
+        """Whether these results show that the rival is not `margin` Elo better."""
+        wins, losses = results.wins, results.losses
+        return wins > losses and log_e_value(wins, losses, margin) >= math.log(self.threshold)
+
+    def may_displace(self, one: Contender, other: Contender) -> bool:
+        """Whether its votes may take the title from the other, or retire it."""
+        return not one.failing_since and self.are_believed(self.results(one, other), of_champion=one.champion)
+
+    def are_believed(self, results: Results, *, of_champion: bool) -> bool:
+        """A champion's flattering results count if they would with twice the losses that its failures hide.
+
+        A challenger that is far worse would otherwise keep its share of the chats for as long as the champion is slow.
+        """
+        if not results.are_flattering:
+            return True
+        delivered = 1 - 2 * results.undelivered_gap
+        return of_champion and delivered > 0 and self.is_enough(results._replace(losses=results.losses / delivered))
 
     def best_first(self) -> list[Contender]:
         """The champion, then by the lower end of the interval, which luck seldom lifts; then the earliest."""
@@ -107,7 +144,7 @@ def _contender(record: Record, kind: VoteKind, runs: Mapping[str, int], held: bo
         low=rated.low if rated else -math.inf,
         battles=rated.run_battles if rated and rated.run == record.run else 0,
         against={
-            rival: Results(pair.battles, pair.wins, pair.losses)
+            rival: Results(pair.battles, pair.wins, pair.losses, pair.undelivered_gap)
             for rival, pair in (rated.rivals if rated else {}).items()
             if (pair.run, pair.rival_run) == (record.run, runs.get(rival))
         },

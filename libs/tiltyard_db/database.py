@@ -200,6 +200,13 @@ def insert_or_update(connection: AsyncConnection, table: Table) -> postgresql.In
     return statement.on_conflict_do_update(index_elements=list(table.primary_key), set_=replaced)
 
 
+def insert_or_add(connection: AsyncConnection, table: Table) -> postgresql.Insert | sqlite.Insert:
+    """An insert that adds its counts to those of the row with the same primary key."""
+    statement = _insert(connection, table)
+    sums = {column.name: column + statement.excluded[column.name] for column in table.c if not column.primary_key}
+    return statement.on_conflict_do_update(index_elements=list(table.primary_key), set_=sums)
+
+
 def insert_if_new(connection: AsyncConnection, table: Table) -> postgresql.Insert | sqlite.Insert:
     return _insert(connection, table).on_conflict_do_nothing()
 

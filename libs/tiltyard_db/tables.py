@@ -76,6 +76,10 @@ def _tokens(name: str) -> Table:
     )
 
 
+def _counters(*names: str, server_default: str | None = None) -> list[Column[int]]:
+    return [Column(name, BigInteger, nullable=False, server_default=server_default) for name in names]
+
+
 # The manager's
 
 submissions = Table(
@@ -146,7 +150,43 @@ battles = Table(
     Column("owner", Text),  # Of the key that opened it.
     Column("vote_request_id", Text),
     Column("arena", Text, nullable=False, server_default=MAIN),
+    Column("a_id", Text),  # The ids in `sides`, to search by.
+    Column("b_id", Text),
+    Column("signal", Text),
+    Column("went_on_from_b", Boolean),  # After a regeneration.
     Index("ix_battles_unvoted", "created", sqlite_where=_UNVOTED, postgresql_where=_UNVOTED),
+    Index("ix_battles_a_id", "a_id", "created"),
+    Index("ix_battles_b_id", "b_id", "created"),
+)
+# Each is kept for less than a day. One that gets a vote is copied to `battles`. One without sides was called off.
+lazy_battles = Table(
+    "lazy_battles",
+    metadata,
+    Column("battle_id", Text, primary_key=True),
+    Column("arena", Text, nullable=False),
+    Column("owner", Text, nullable=False),
+    Column("voter", Text),
+    Column("started", UtcDateTime, nullable=False),  # When the request came.
+    Column("created", UtcDateTime, nullable=False, index=True),
+    Column("conversation", Text, nullable=False),
+    Column("replies", Text, nullable=False),
+    Column("sides", Text, nullable=False),  # The one that was shown, and the hidden one.
+    Column("delivered", Boolean, nullable=False),
+    Column("turn_digest", Text, index=True),  # By which a repeat is known.
+    Column("exchange_digest", Text, index=True),  # By which the next turn is known, until it has come.
+    Column("second_exchange_digest", Text, index=True),  # The same for the hidden side's reply.
+    Column("regenerated", Boolean, nullable=False),
+    Column("signal", Text),
+)
+# The lazy battles in which a run was drawn against a rival's. The pair's next signal takes these counts to the rater.
+unreported_turns = Table(
+    "unreported_turns",
+    metadata,
+    Column("submission_id", Text, primary_key=True),
+    Column("run", Integer, primary_key=True),
+    Column("rival", Text, primary_key=True),
+    Column("rival_run", Integer, primary_key=True),
+    *_counters("drawn", "undelivered", "went_on"),
 )
 conversation_sets = Table(
     "conversation_sets",
@@ -200,16 +240,23 @@ def _pair_key() -> list[Column[Any]]:
     return [Column(name, kind, primary_key=True) for name, kind in kinds.items()]
 
 
-def _counters(*names: str) -> list[Column[int]]:
-    return [Column(name, BigInteger, nullable=False) for name in names]
-
-
 pair_counts = Table(
     "pair_counts",
     metadata,
     *_pair_key(),
     *_counters("wins", "losses", "ties", "weighed_wins", "weighed_losses", "weighed_ties"),
     *_counters("first_characters", "second_characters", "position"),
+    *_counters("signals", "first_drawn", "first_undelivered", "first_went_on", server_default="0"),
+    *_counters("second_drawn", "second_undelivered", "second_went_on", server_default="0"),
+)
+vote_cells = Table(
+    "vote_cells",
+    metadata,
+    *_pair_key(),
+    Column("outcome", Text, primary_key=True),
+    Column("signal", Text, primary_key=True),  # Empty for votes on two replies.
+    Column("bucket", Integer, primary_key=True),  # Of the length feature.
+    *_counters("votes", "feature_sum"),
 )
 voter_counts = Table(
     "voter_counts",
@@ -228,4 +275,5 @@ announced_ratings = Table(
     Column("rating", Text, nullable=False),
 )
 # While the votes are counted again, no rating is announced before the position `recounted`.
-rater_cursor = _cursor("rater_cursor", Column("recounted", BigInteger, nullable=False, server_default="0"))
+# The votes up to the position `without_cells` were counted before schema 7, and are yet to be entered in `vote_cells`.
+rater_cursor = _cursor("rater_cursor", *_counters("recounted", "without_cells", server_default="0"))

@@ -11,6 +11,7 @@ from urllib.parse import unquote
 from pydantic import Field, PositiveFloat, PositiveInt, SecretStr, TypeAdapter, ValidationInfo, field_validator
 from pydantic_settings import BaseSettings, SettingsConfigDict
 
+from tiltyard.arenas import MAX_EXPLORE_SHARE, MAX_MARGIN
 from tiltyard.errors import PermanentError
 from tiltyard.generation import GenerationParams
 from tiltyard.ratings import VoteKind
@@ -157,7 +158,13 @@ class Settings(BaseSettings):
     rank_after: int = _setting(30, "Battles before a model gets a rank on the leaderboard", ge=0)
     keep_best: PositiveInt = _setting(1, "How many of the best models are kept")
     error_rate: float = _setting(0.01, "The chance of retiring a model early that is not worse", gt=0, lt=1)
-    battle_budget: PositiveInt = _setting(10_000, "Battles after which an undecided challenger yields its place")
+    margin: float = _setting(15.0, "Elo that are not worth knowing, when a model is retired", ge=0, le=MAX_MARGIN)
+    explore_share: float = _setting(
+        0.1, "The most of the `arena` model's chats that challengers answer", ge=0, le=MAX_EXPLORE_SHARE
+    )
+    battle_budget: PositiveInt = _setting(
+        10_000, "Battles after which two models that are still undecided are ranked as they stand"
+    )
     ff_floor: float | None = _setting(None, "Retire a model whose family-friendly score is surely lower", gt=0, le=1)
     retire_on: VoteKind = _setting("people", "Whose votes retire models and crown the champion: `people` or `judge`")
     retirement_dry_run: bool = _setting(False, "Only log whom the policy would retire")

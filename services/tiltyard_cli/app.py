@@ -6,6 +6,7 @@ from tiltyard_cli.commands import (
     actions,
     arenas,
     chat,
+    compare,
     evaluate,
     events,
     export,
@@ -28,7 +29,7 @@ app = typer.Typer(
     add_completion=False,
     pretty_exceptions_enable=False,
 )
-for commands in (server, sign_in, submit, quantize, submissions, chat, actions, title, ratings, evaluate):
+for commands in (server, sign_in, submit, quantize, submissions, chat, actions, title, ratings, compare, evaluate):
     app.add_typer(commands.app)
 app.add_typer(uploads.app, name="uploads", no_args_is_help=True, rich_help_panel=submit.PANEL)
 app.add_typer(safety.app)

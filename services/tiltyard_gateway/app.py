@@ -7,7 +7,19 @@ from fastapi import FastAPI
 
 from tiltyard_gateway.error_responses import handle_errors
 from tiltyard_gateway.gateway import Gateway
-from tiltyard_gateway.routes import arenas, battles, chat, events, keys, openai, pages, previews, submissions, uploads
+from tiltyard_gateway.routes import (
+    arenas,
+    battles,
+    chat,
+    events,
+    keys,
+    openai,
+    pages,
+    previews,
+    results,
+    submissions,
+    uploads,
+)
 from tiltyard_service.probes import Check, RequestTimer, probe_routes
 
 
@@ -16,7 +28,7 @@ def create_app(gateway: Gateway, checks: Sequence[Check] = ()) -> FastAPI:
     app.state.gateway = gateway
     app.add_middleware(RequestTimer)
     app.include_router(probe_routes(checks))
-    for routes in (arenas, battles, chat, events, keys, previews, submissions, uploads, openai, pages):
+    for routes in (arenas, battles, chat, events, keys, previews, results, submissions, uploads, openai, pages):
         app.include_router(routes.router)
     handle_errors(app)
     return app

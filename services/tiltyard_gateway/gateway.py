@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass, replace
 
-from tiltyard.arenas import CHAMPION, arena_of_champion
+from tiltyard.arenas import ARENA_MODEL, CHAMPION, arena_before
 from tiltyard.chat import ChatRequest, Conversation, Reply
 from tiltyard.generation import GenerationParams
 from tiltyard.records import Record, Status
@@ -11,6 +11,8 @@ from tiltyard_bus import Bus
 from tiltyard_db import Database
 from tiltyard_db.queries import records_named
 from tiltyard_gateway.arena.battles import Battles
+from tiltyard_gateway.arena.fits import FitCache
+from tiltyard_gateway.arena.lazy_battles import LazyBattles
 from tiltyard_gateway.arena.leaderboard import LeaderboardCache
 from tiltyard_gateway.arena.votes import VoteStore
 from tiltyard_gateway.auth.keys import Caller, KeyStore
@@ -41,13 +43,34 @@ class Gateway:
     live_models: LiveModelCache
     router: ChatRouter
     battles: Battles
+    lazy_battles: LazyBattles
     votes: VoteStore
+    fits: FitCache
     leaderboard: LeaderboardCache
     summaries: SummaryCache
 
     async def find_record(self, submission_id: str, caller: Caller) -> Record:
         """The record of a submission that the caller may see. `champion` names the best deployed one."""
-        if arena := _arena_whose_champion(submission_id, caller):
+        if arena_meant_by(ARENA_MODEL, submission_id, caller):
+            raise NotFound("`arena` is a model only on /v1/chat/completions. Name `champion` or a submission here.")
+        arena = arena_meant_by(CHAMPION, submission_id, caller)
+        record = await self._load_record(submission_id, arena)
+        if refusal := caller.why_not_see(record):
+            raise Forbidden(refusal)
+        if arena is None and caller.named_arena not in (None, record.arena):
+            raise NotFound(f"{submission_id} is in the arena {record.arena}, not in {caller.named_arena}.")
+        return record
+
+    async def find_rival(self, submission_id: str, of: Record) -> Record:
+        """Another record of the same arena, whoever owns it. Only what the leaderboard shows of it may be sent."""
+        rival = await self._load_record(submission_id, of.arena if submission_id == CHAMPION else None)
+        if rival.arena != of.arena:
+            raise NotFound(f"The arena {of.arena} has no {submission_id}. Models of two arenas never meet.")
+        return rival
+
+    async def _load_record(self, submission_id: str, arena: str | None) -> Record:
+        """With an arena, its champion's."""
+        if arena:
             answering = (await self.live_models.arena(arena)).champion_and_stand_ins
             if not answering:
                 raise NotFound(f"The arena {arena} has no champion, since no model has entered it. Submit one.")
@@ -58,12 +81,7 @@ class Gateway:
                 found = await records_named(connection, [submission_id])
         if not found:
             raise NotFound(f"There is no submission {submission_id[:80]!r}. `tiltyard list` shows the ids.")
-        if refusal := caller.why_not_see(found[submission_id]):
-            raise Forbidden(refusal)
-        record = found[submission_id]
-        if caller.named_arena not in (None, record.arena) and not arena:
-            raise NotFound(f"{submission_id} is in the arena {record.arena}, not in {caller.named_arena}.")
-        return record
+        return found[submission_id]
 
     def check_history(self, conversation: Conversation) -> None:
         count = len(conversation.chat_history)
@@ -83,9 +101,9 @@ class Gateway:
 
     async def chat(self, name: str, task: ChatTask, caller: Caller) -> Reply:
         task = replace(task, live=caller.role in ("admin", "app"))
-        arena = _arena_whose_champion(name, caller)
+        arena = arena_meant_by(CHAMPION, name, caller)
         if arena and caller.role != "developer":
-            return await self.router.reply_as_champion(arena, task)
+            return (await self.router.answer_in_arena(arena, task)).reply
         record = await self.find_record(name, caller)
         if record.run_ended:
             raise Conflict(f"{name} is not serving: its status is {record.status}. Redeploy it to chat with it.")
@@ -94,9 +112,9 @@ class Gateway:
         return await self.router.reply(record, task)
 
 
-def _arena_whose_champion(name: str, caller: Caller) -> str | None:
-    """For `champion` and `NAME/champion`. None for any other name."""
-    if name == CHAMPION:
+def arena_meant_by(alias: str, name: str, caller: Caller) -> str | None:
+    """For an alias such as `champion`, alone or as `NAME/champion`. None for any other name."""
+    if name == alias:
         return caller.arena
-    arena = arena_of_champion(name)
+    arena = arena_before(alias, name)
     return caller.naming(arena).arena if arena else None

@@ -16,9 +16,12 @@ from tiltyard_db.outbox import Outbox
 from tiltyard_db.tables import gateway_outbox
 from tiltyard_gateway.app import create_app
 from tiltyard_gateway.arena.battles import Battles
+from tiltyard_gateway.arena.fits import FitCache
+from tiltyard_gateway.arena.lazy_battles import LazyBattles
+from tiltyard_gateway.arena.lazy_store import LazyStore
 from tiltyard_gateway.arena.leaderboard import LeaderboardCache
 from tiltyard_gateway.arena.retention import Retention, first_start
-from tiltyard_gateway.arena.votes import VoteStore
+from tiltyard_gateway.arena.votes import VoteAnnouncer, VoteStore
 from tiltyard_gateway.auth.keys import KeyStore
 from tiltyard_gateway.auth.rate_limit import RateLimiter
 from tiltyard_gateway.chat.function_client import FunctionClient
@@ -68,6 +71,9 @@ async def run(context: Context, listener: socket.socket) -> None:
         uploads = UploadStore(database, artifacts, settings)
         router = ChatRouter(live_models, predictors, functions, sampler, health, settings.chat_timeout)
         all_records = RecordCache(database)
+        salt = await voter_salt(bus)
+        announcer = VoteAnnouncer(outbox, salt)
+        fits = FitCache(database)
         gateway = Gateway(
             settings=settings,
             bus=bus,
@@ -80,8 +86,10 @@ async def run(context: Context, listener: socket.socket) -> None:
             live_models=live_models,
             router=router,
             battles=Battles(database, live_models, router),
-            votes=VoteStore(database, outbox, await voter_salt(bus)),
-            leaderboard=LeaderboardCache(all_records, settings.rank_after),
+            lazy_battles=LazyBattles(LazyStore(database, announcer), live_models, router, salt),
+            votes=VoteStore(database, announcer),
+            fits=fits,
+            leaderboard=LeaderboardCache(all_records, fits, settings.rank_after),
             summaries=SummaryCache(all_records),
         )
         retention = Retention(database, settings, since=await first_start(bus))

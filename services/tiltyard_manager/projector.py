@@ -118,7 +118,7 @@ def _running_rules(*, may_refuse: bool = False) -> Iterator[None]:
 def _configure(work: UnitOfWork, step: Step, configured: events.Configured) -> None:
     step.rules = configured.rules
     with _running_rules():
-        upgrade(step, work.rules)
+        upgrade(step, work.configured)
     work.configured = configured
 
 

@@ -1,8 +1,10 @@
 """Enters votes into the rater's tables. A battle counts once, however often its vote arrives."""
 
 import json
-from collections.abc import Collection
-from dataclasses import dataclass, fields
+from collections import defaultdict
+from collections.abc import Collection, Mapping
+from contextlib import suppress
+from dataclasses import dataclass, field, fields
 from typing import Any, NamedTuple, TypeVar
 
 import structlog
@@ -11,11 +13,24 @@ from sqlalchemy.ext.asyncio import AsyncConnection
 
 from tiltyard.errors import PermanentError
 from tiltyard.events import BattleVoided, BattleVoted
+from tiltyard_arena.length_control import CellCount
+from tiltyard_arena.pair_counts import (
+    Pair,
+    PairCount,
+    VoterCount,
+    count_turns,
+    count_vote,
+    has_negative_count,
+    pair_of,
+    sides_in_order,
+)
 from tiltyard_bus import Bus
+from tiltyard_bus.history import read_batches
 from tiltyard_bus.messages import DeadLetter, StoredMessage, decode
-from tiltyard_db.database import insert_or_update
-from tiltyard_db.tables import counted_battles, pair_counts, voided_battles, voter_counts
-from tiltyard_rater.pair_counts import Pair, PairCount, VoterCount, count_vote, has_negative_count, pair_of
+from tiltyard_bus.streams import VOTES
+from tiltyard_db.database import insert_or_add, insert_or_update
+from tiltyard_db.tables import counted_battles, pair_counts, voided_battles, vote_cells, voter_counts
+from tiltyard_db.vote_counts import Cell
 
 log = structlog.get_logger()
 
@@ -41,6 +56,8 @@ class _Tables:
     voided: set[str]
     pairs: dict[PrimaryKey, PairCount]
     voters: dict[PrimaryKey, VoterCount]
+    cells: dict[Cell, CellCount] = field(default_factory=lambda: defaultdict(CellCount))
+    """What is to be added to the stored ones."""
 
     def apply(self, event: _VoteEvent) -> None:
         """Change the rows, or raise PermanentError and leave them as they were."""
@@ -51,6 +68,8 @@ class _Tables:
             return
         # A void that comes without its vote stands for both, and so changes no count.
         self._count(event, amount=int(is_new) - int(is_newly_voided))
+        if is_new:
+            count_turns(event.vote, self.pairs[event.pair])
         self.counted.add(battle_id)
         if event.voids:
             self.voided.add(battle_id)
@@ -71,6 +90,9 @@ class _Tables:
         self.pairs[event.pair] = pair
         if vote.voter:
             self.voters[voter_key] = voter
+        if amount:
+            first, second = sides_in_order(vote)
+            self.cells[Cell.of(vote, event.pair)].add(first.reply_length, second.reply_length, amount)
 
 
 async def apply_votes(
@@ -80,14 +102,7 @@ async def apply_votes(
 
     Messages are applied one by one, in order, so what becomes of each does not depend on where batches begin.
     """
-    events = []
-    for message in messages:
-        if message.subject in (BattleVoted.TYPE, BattleVoided.TYPE):
-            try:
-                events.append(_decode_vote_event(message))
-            except PermanentError as error:
-                await _dead_letter(bus, message, str(error))
-
+    events = await _decode_all(bus, messages)
     counted_before = await _known_battles(connection, counted_battles, events)
     voided_before = await _known_battles(connection, voided_battles, [event for event in events if event.voids])
     pair_keys = {event.pair for event in events}
@@ -109,13 +124,37 @@ async def apply_votes(
     await _insert_battles(connection, voided_battles, tables.voided - voided_before)
     await _save(connection, pair_counts, tables.pairs)
     await _save(connection, voter_counts, tables.voters)
+    await add_cells(connection, tables.cells)
 
 
-async def all_pairs(connection: AsyncConnection) -> dict[Pair, PairCount]:
-    count_columns = [pair_counts.c[field.name] for field in fields(PairCount)]
-    rows = await connection.execute(select(*pair_counts.primary_key, *count_columns))
-    key_length = len(pair_counts.primary_key)
-    return {Pair(*row[:key_length]): PairCount(*row[key_length:]) for row in rows}
+async def add_cells(connection: AsyncConnection, cells: Mapping[Cell, CellCount]) -> None:
+    rows = [
+        cell.pair._asdict() | {"outcome": cell.outcome, "signal": cell.signal, "bucket": cell.bucket} | vars(count)
+        for cell, count in cells.items()
+    ]
+    if rows:
+        await connection.execute(insert_or_add(connection, vote_cells), rows)
+
+
+async def cells_of_history(bus: Bus, voter_cap: int, through: int) -> dict[Cell, CellCount]:
+    """Count the stream's votes up to a sequence in memory, and keep only their cells."""
+    tables = _Tables(voter_cap, counted=set(), voided=set(), pairs={}, voters={})
+    async for messages in read_batches(bus, VOTES, through=through):
+        for event in await _decode_all(None, messages):
+            with suppress(PermanentError):  # It became a dead letter when it was first read.
+                tables.apply(event)
+    return tables.cells
+
+
+async def _decode_all(bus: Bus | None, messages: list[StoredMessage]) -> list[_VoteEvent]:
+    events = []
+    for message in messages:
+        if message.subject in (BattleVoted.TYPE, BattleVoided.TYPE):
+            try:
+                events.append(_decode_vote_event(message))
+            except PermanentError as error:
+                await _dead_letter(bus, message, str(error))
+    return events
 
 
 def _decode_vote_event(message: StoredMessage) -> _VoteEvent:
@@ -150,7 +189,7 @@ async def _load(
     if not keys:
         return {}
     key_names = [column.name for column in table.primary_key]
-    count_names = [field.name for field in fields(count_type)]
+    count_names = [count.name for count in fields(count_type)]
     query = _select_by_keys(connection.dialect.name, table, key_names + count_names)
     key_length = len(key_names)
     counts = {}

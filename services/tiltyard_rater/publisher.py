@@ -10,9 +10,9 @@ from tiltyard.events import Rated, RatingWithdrawn
 from tiltyard.ratings import Rating, VoteKind
 from tiltyard_db import Database
 from tiltyard_db.database import insert_or_update
-from tiltyard_db.tables import announced_ratings, rater_cursor
+from tiltyard_db.tables import announced_ratings, pair_counts, rater_cursor
+from tiltyard_db.vote_counts import load_pairs
 from tiltyard_rater.pacing import Pacer, Scope
-from tiltyard_rater.projector import all_pairs
 from tiltyard_rater.ratings import announced_row, compute_ratings, has_changed, is_due
 from tiltyard_service import Context
 from tiltyard_tasks import Wakeup
@@ -52,7 +52,7 @@ class RatingPublisher:
         """Fit the ratings, and announce the changes in the scope. Return whether none is left for later."""
         async with self._database.read() as connection:
             cursor = (await connection.execute(select(rater_cursor))).one()
-            pairs = {pair: count for pair, count in (await all_pairs(connection)).items() if pair.kind == kind}
+            pairs = await load_pairs(connection, pair_counts.c.kind == kind)
             rows = await connection.execute(select(announced_ratings).where(announced_ratings.c.kind == kind))
             if cursor.position < cursor.recounted or cursor.base != await connection.scalar(
                 select(rater_cursor.c.base)

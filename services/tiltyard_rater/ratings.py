@@ -6,9 +6,9 @@ from dataclasses import dataclass, field
 from typing import NamedTuple
 
 from tiltyard.ratings import HeadToHead, Rating, VoteKind
-from tiltyard_rater.bradley_terry import Counts, Estimate, fit
+from tiltyard_arena.bradley_terry import Estimate, fit
+from tiltyard_arena.pair_counts import UNIT, Pair, PairCount, weighted_counts
 from tiltyard_rater.pacing import Scope
-from tiltyard_rater.pair_counts import UNIT, Pair, PairCount
 
 URGENT_GROWTH = 0.02
 """A rating is announced at once when its run's battles have grown by this share."""
@@ -26,6 +26,7 @@ class _Side(NamedTuple):
     wins: int
     weighted_wins: float
     characters: int
+    undelivered_gap: float
 
 
 @dataclass
@@ -34,6 +35,7 @@ class _Totals:
 
     wins: int = 0
     ties: int = 0
+    signals: int = 0
     characters: int = 0
     battles_by_run: Counter[int] = field(default_factory=Counter)
     rivals: dict[str, HeadToHead] = field(default_factory=dict)
@@ -42,12 +44,18 @@ class _Totals:
         battles = count.battles
         self.wins += own.wins
         self.ties += count.ties
+        self.signals += count.signals
         self.characters += own.characters
         self.battles_by_run[own.run] += battles
         self.rivals.pop(rival.name, None)
         if count.position > announced_at:
             self.rivals[rival.name] = HeadToHead(
-                run=own.run, rival_run=rival.run, battles=battles, wins=own.weighted_wins, losses=rival.weighted_wins
+                run=own.run,
+                rival_run=rival.run,
+                battles=battles,
+                wins=own.weighted_wins,
+                losses=rival.weighted_wins,
+                undelivered_gap=own.undelivered_gap,
             )
 
     def rating(self, estimate: Estimate, position: int) -> Rating:
@@ -58,11 +66,12 @@ class _Totals:
             battles=battles,
             wins=self.wins,
             ties=self.ties,
-            mean_reply_length=self.characters / battles,
+            mean_reply_length=self.characters / max(battles - self.signals, 1),
             run=latest_run,
             run_battles=self.battles_by_run[latest_run],
             position=position,
             rivals=self.rivals,
+            signals=self.signals,
         )
 
 
@@ -71,27 +80,16 @@ def compute_ratings(pairs: Mapping[Pair, PairCount], announced_at: Mapping[str, 
     ordered = sorted(pairs.items())  # So a pair's later runs replace its earlier ones in `rivals`.
     totals: dict[str, _Totals] = defaultdict(_Totals)
     for pair, count in ordered:
-        first = _Side(pair.first, pair.first_run, count.wins, count.weighed_wins / UNIT, count.first_characters)
-        second = _Side(pair.second, pair.second_run, count.losses, count.weighed_losses / UNIT, count.second_characters)
+        gap = count.undelivered_gap
+        first = _Side(pair.first, pair.first_run, count.wins, count.weighed_wins / UNIT, count.first_characters, gap)
+        second = _Side(
+            pair.second, pair.second_run, count.losses, count.weighed_losses / UNIT, count.second_characters, -gap
+        )
         totals[first.name].add(count, first, second, announced_at.get(first.name, 0))
         totals[second.name].add(count, second, first, announced_at.get(second.name, 0))
     position = max((count.position for count in pairs.values()), default=0)
-    estimates = fit(_weighted_counts(ordered))
+    estimates = fit(weighted_counts(ordered), {name: own.battles_by_run.total() for name, own in totals.items()})
     return {name: totals[name].rating(estimate, position) for name, estimate in estimates.items()}
-
-
-def _weighted_counts(pairs: list[tuple[Pair, PairCount]]) -> Counts:
-    """Add up each two submissions' weighted results over all their runs."""
-    counts: dict[tuple[str, str], tuple[float, float, float]] = {}
-    for pair, count in pairs:
-        if count.battles:  # All of a pair's votes may have been voided.
-            wins, losses, ties = counts.get((pair.first, pair.second), (0, 0, 0))
-            counts[pair.first, pair.second] = (
-                wins + count.weighed_wins / UNIT,
-                losses + count.weighed_losses / UNIT,
-                ties + count.weighed_ties / UNIT,
-            )
-    return counts
 
 
 def announced_row(kind: VoteKind, submission_id: str, rating: Rating) -> dict[str, str]:

@@ -9,14 +9,14 @@ import structlog
 from sqlalchemy import delete, or_, select, update
 
 from tiltyard.ratings import VoteKind
+from tiltyard_arena.pair_counts import PairCount, VoterCount
 from tiltyard_bus.history import last_sequence
 from tiltyard_bus.streams import VOTES
 from tiltyard_db import Database
 from tiltyard_db.fold import fold, rewind
-from tiltyard_db.tables import counted_battles, pair_counts, rater_cursor, voided_battles, voter_counts
+from tiltyard_db.tables import counted_battles, pair_counts, rater_cursor, voided_battles, vote_cells, voter_counts
 from tiltyard_rater.pacing import Scope
-from tiltyard_rater.pair_counts import PairCount, VoterCount
-from tiltyard_rater.projector import apply_votes
+from tiltyard_rater.projector import add_cells, apply_votes, cells_of_history
 from tiltyard_rater.publisher import RatingPublisher
 from tiltyard_service import Context
 from tiltyard_tasks import until_first_ends
@@ -56,11 +56,24 @@ async def repair_negative_counts(context: Context, database: Database) -> None:
         await _start_recount(context, database)
 
 
+async def fill_in_cells(context: Context, database: Database) -> None:
+    """Enter the lengths of the votes that an earlier version counted. A recount could change their ratings."""
+    async with database.read() as connection:
+        cursor = (await connection.execute(select(rater_cursor))).one()
+    if not cursor.without_cells:
+        return
+    cells = await cells_of_history(context.bus, context.settings.voter_cap, through=cursor.without_cells - cursor.base)
+    claim = update(rater_cursor).filter_by(without_cells=cursor.without_cells).values(without_cells=0)
+    async with database.write() as connection:
+        if (await connection.execute(claim)).rowcount:
+            await add_cells(connection, cells)
+
+
 async def _start_recount(context: Context, database: Database) -> None:
     end = await last_sequence(context.bus, VOTES)
     async with database.write() as connection:
         position = (await connection.execute(select(rater_cursor.c.position).with_for_update())).scalar_one()
-        for table in (pair_counts, voter_counts, counted_battles, voided_battles):
+        for table in (pair_counts, vote_cells, voter_counts, counted_battles, voided_battles):
             await connection.execute(delete(table))
         await rewind(connection, rater_cursor, position)
-        await connection.execute(update(rater_cursor).values(recounted=rater_cursor.c.base + end))
+        await connection.execute(update(rater_cursor).values(recounted=rater_cursor.c.base + end, without_cells=0))

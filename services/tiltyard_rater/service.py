@@ -8,7 +8,7 @@ from tiltyard_db.fold import fold
 from tiltyard_db.tables import rater_cursor
 from tiltyard_rater.projector import apply_votes
 from tiltyard_rater.publisher import RatingPublisher
-from tiltyard_rater.rebuild import repair_negative_counts
+from tiltyard_rater.rebuild import fill_in_cells, repair_negative_counts
 from tiltyard_service import Context
 from tiltyard_tasks import keep_doing, until_first_ends
 
@@ -16,6 +16,7 @@ from tiltyard_tasks import keep_doing, until_first_ends
 async def run(context: Context) -> None:
     async with open_database(context.settings) as database:
         await repair_negative_counts(context, database)
+        await fill_in_cells(context, database)
         publisher = RatingPublisher(context, database)
         count_votes = partial(apply_votes, context.bus, context.settings.voter_cap)
         context.checks.append(database.check)

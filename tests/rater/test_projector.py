@@ -12,7 +12,8 @@ from tiltyard.events import BattleVoided, BattleVoted, new_event
 from tiltyard_bus.messages import StoredMessage
 from tiltyard_bus.streams import DEAD_LETTERS, VOTES
 from tiltyard_db import open_database, tables
-from tiltyard_rater.projector import all_pairs, apply_votes
+from tiltyard_db.vote_counts import load_pairs
+from tiltyard_rater.projector import apply_votes
 from tiltyard_rater.ratings import compute_ratings
 
 TABLES = (tables.pair_counts, tables.voter_counts, tables.counted_battles, tables.voided_battles)
@@ -39,7 +40,7 @@ async def test_contradictory_events_give_the_same_counts_however_they_are_batche
                         await connection.execute(table.delete())
                     for start in range(0, len(messages), size):
                         await apply_votes(None, 2, connection, messages[start : start + size])
-                        compute_ratings(await all_pairs(connection), {})  # It raises on a negative count.
+                        compute_ratings(await load_pairs(connection), {})  # It raises on a negative count.
                     results.append([set(await connection.execute(select(table))) for table in TABLES])
             assert results[0] == results[1] == results[2]
 

@@ -1,5 +1,6 @@
 """Outside chat endpoints on loopback, and small fields of models."""
 
+import inspect
 import json
 from collections import Counter
 from contextlib import asynccontextmanager
@@ -16,11 +17,14 @@ def rating(value=1000.0, **fields):
     return Rating(rating=value, low=value - 10, high=value + 10, **plain | {"position": 1} | fields)
 
 
-def field(ratings, results=(), **traits):
+def field(ratings, results=(), undelivered=None, **traits):
     """The first model is the champion. `results` are (winner, loser, wins, losses), and `traits` are by model."""
     contenders = []
     for place, (name, value) in enumerate(ratings.items()):
-        against = {other: Results(wins + losses, wins, losses) for one, other, wins, losses in results if one == name}
+        gap = undelivered.get(name, 0) if undelivered else 0
+        against = {
+            other: Results(wins + losses, wins, losses, gap) for one, other, wins, losses in results if one == name
+        }
         battles = sum(wins + losses for *pair, wins, losses in results if name in pair)
         plain = {"group": "g", "rating": value, "low": value - 10, "battles": battles, "champion": place == 0}
         contenders.append(Contender(name, against=against, **plain | traits.get(name, {})))
@@ -52,6 +56,7 @@ class Endpoints:
         self.asked[body["model"]] += 1
         said = self.behaviour.get(body["model"], f"I am {body['model']}.")
         said = said(body) if callable(said) else said
+        said = await said if inspect.isawaitable(said) else said
         if isinstance(said, int):
             return web.Response(
                 status=said, text="the key sk-secret is wrong", headers={"Location": f"{self.url}/moved"}

@@ -19,6 +19,7 @@ async def contents(settings):
         "arenas": select(tables.arenas),
         "promotions": select(tables.promotions),
         "pairs": select(*(column for column in tables.pair_counts.c if column.name != "position")),
+        "cells": select(tables.vote_cells),
         "voters": select(tables.voter_counts),
     }
     async with open_database(settings) as database, database.read() as connection:

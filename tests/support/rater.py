@@ -1,7 +1,7 @@
 """Makes votes and counts them, as the rater does, without a database."""
 
 from tiltyard.events import BattleSide, BattleVoted
-from tiltyard_rater.pair_counts import PairCount, VoterCount, count_vote, pair_of
+from tiltyard_arena.pair_counts import PairCount, VoterCount, count_vote, pair_of
 
 
 def vote(a, b, winner, voter=None, run=1):

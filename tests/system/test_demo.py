@@ -41,11 +41,12 @@ async def test_the_demo_runs_from_a_wheel_and_ends_by_itself(installed, tmp_path
         "Stress check finished in",
         "\nBot: ",
         "Family-friendly score ",
+        "simulated users, ",
         "Torn down.",
         "Removed the service",
     ):
         assert expected in result.out
-    # The judge's votes are random, and in a few runs of a hundred they decide nothing.
+    # The replies are random, and in a few runs of a hundred they decide nothing.
     assert (
         "distilgpt2_v1: Retired on evidence: huggingfacetb" in result.out or "The votes decided nothing" in result.out
     )

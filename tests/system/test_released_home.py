@@ -62,7 +62,9 @@ async def test_a_released_home_opens_whole(release, settings, tiny_model, endpoi
         preferences = await yard.get("/preferences")
         replayed = settings.model_copy(update={"home": tmp_path / "replayed"})
         await replay(from_stream(yard.bus), replayed)
-    assert await contents(replayed) == await contents(settings), "a released history gives the released result"
+    # The rater enters the lengths of old votes when it starts.
+    without_cells = await contents(replayed) | {"cells": []}
+    assert without_cells == await contents(settings), "a released history gives the released result"
 
     async with running(settings) as yard:
         await yard.until_logged(model, "The predictor is serving again")
@@ -70,6 +72,12 @@ async def test_a_released_home_opens_whole(release, settings, tiny_model, endpoi
             now = await yard.record(name)
             assert {field: now[field] for field in old} | {"logs": now["logs"][: len(old["logs"])]} == old
         assert await yard.get("/preferences") == preferences
+        assert [
+            battle["sides"] for battle in (await yard.get("/battles", params={"submission": sides["a"]}))["battles"]
+        ] == [sides]
+        controlled = await yard.get("/leaderboard", params={"control": "length"})
+        assert controlled[sides["a"]]["celo_rating"] > controlled[sides["b"]]["celo_rating"]
+        assert [(await yard.post(f"/arenas/{name}"))["margin"] for name in ("main", "new")] == [0, 15]
         assert "model_output" in await yard.post(f"/models/{model}/chat", HELLO, headers=app)
         assert await yard.post(f"/battles/{waiting['battle_id']}/vote", {"winner": "b"}, headers=app)
         await assert_replay_equals_database(yard, settings, tmp_path / "later")

@@ -16,7 +16,7 @@ from tiltyard.events import TYPES
 from tiltyard.validation import describe_unknown
 from tiltyard_auth.credentials import reaches_only_gateway
 from tiltyard_cli.commands.connections import connect, run_with_bus
-from tiltyard_cli.commands.options import Json, Since, parse_time
+from tiltyard_cli.commands.options import Json, Since, Until
 from tiltyard_cli.output import terminal
 from tiltyard_settings import load_settings
 
@@ -27,7 +27,6 @@ app = typer.Typer(help="Read, export and replay the event stream.")
 
 SubmissionOption = Annotated[str | None, typer.Option(metavar="ID", help="Only this submission's.")]
 Types = Annotated[list[str] | None, typer.Option("--type", help="As submission.failed, or stage.*. Repeatable.")]
-Until = Annotated[datetime | None, typer.Option(parser=parse_time, metavar="TIME", help="Only up to this time.")]
 AlwaysJson = Annotated[bool, typer.Option("--json", hidden=True)]
 
 

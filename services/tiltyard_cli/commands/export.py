@@ -11,7 +11,7 @@ import typer
 from tiltyard.private_files import create_private_file
 from tiltyard.ratings import VoteKind
 from tiltyard_cli.commands.connections import connect
-from tiltyard_cli.commands.options import ArenaOption, Since
+from tiltyard_cli.commands.options import Against, ArenaOption, Lost, Since, Until, Won, chosen_result
 from tiltyard_cli.output import terminal
 
 app = typer.Typer(help="Write out votes as training data.")
@@ -21,13 +21,27 @@ app = typer.Typer(help="Write out votes as training data.")
 def preferences(
     file: Annotated[Path | None, typer.Argument(help="By default, standard output.")] = None,
     votes: Annotated[VoteKind, typer.Option(help="Whose votes.")] = "people",
+    model: Annotated[str | None, typer.Option(metavar="ID", help="Only this submission's battles.")] = None,
+    against: Against = None,
+    won: Won = False,
+    lost: Lost = False,
     since: Since = None,
+    until: Until = None,
+    details: Annotated[bool, typer.Option("--details", help="Add the two models, the battle and its time.")] = False,
     arena: ArenaOption = None,
 ) -> None:
     """Write prompt, chosen and rejected as JSON Lines, for TRL's DPO trainer. Ties and voided votes are left out."""
     count = 0
     with connect(arena) as client:
-        stream = client.preferences(votes, since=since)
+        stream = client.preferences(
+            votes,
+            since=since,
+            until=until,
+            submission_id=model,
+            against=against,
+            result=chosen_result(won, lost),
+            details=details,
+        )
         first = list(islice(stream, 1))  # A refusal comes before the file is touched.
         if file:
             create_private_file(file)  # It holds people's chats.

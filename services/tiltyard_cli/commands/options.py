@@ -6,6 +6,9 @@ from typing import Annotated
 
 import typer
 
+from tiltyard import TiltyardError
+from tiltyard.battles import BattleResult
+
 Id = Annotated[str, typer.Argument(metavar="ID", help="A submission id, as `tiltyard list` shows it, or champion.")]
 ArenaOption = Annotated[
     str | None, typer.Option("--arena", metavar="NAME", help="By default the key's arena, or else main.")
@@ -28,3 +31,15 @@ def parse_time(text: str) -> datetime:
 
 
 Since = Annotated[datetime | None, typer.Option(parser=parse_time, metavar="TIME", help="As 2026-12-25T09:00, or 2h.")]
+Until = Annotated[datetime | None, typer.Option(parser=parse_time, metavar="TIME", help="Only up to this time.")]
+Against = Annotated[str | None, typer.Option(metavar="ID", help="Only the battles against this one, or champion.")]
+Won = Annotated[bool, typer.Option("--won", help="Only the battles that it won.")]
+Lost = Annotated[bool, typer.Option("--lost", help="Only the battles that it lost.")]
+
+
+def chosen_result(won: bool, lost: bool) -> BattleResult | None:
+    if won and lost:
+        raise TiltyardError("Give either --won or --lost. With neither, every battle is taken.")
+    if won:
+        return "won"
+    return "lost" if lost else None

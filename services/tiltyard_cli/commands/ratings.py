@@ -8,11 +8,10 @@ from typing import Annotated, Literal
 import typer
 
 from tiltyard import Client, Record
-from tiltyard.ratings import VoteKind
+from tiltyard.ratings import Control, VoteKind
 from tiltyard_cli.commands.connections import connect
 from tiltyard_cli.commands.options import ArenaOption, Json
 from tiltyard_cli.files.spreadsheets import write_rows
-from tiltyard_cli.files.votes import read_votes
 from tiltyard_cli.output import terminal
 from tiltyard_cli.output.leaderboard import (
     TITLES,
@@ -26,19 +25,22 @@ from tiltyard_cli.output.leaderboard import (
 app = typer.Typer()
 PANEL = "Arena"
 
+ControlOption = Annotated[Control | None, typer.Option(help="Take the effect of reply length out of the ratings.")]
+
 
 @app.command(rich_help_panel=PANEL)
 def leaderboard(
     votes: Annotated[
         VoteKind | None, typer.Option(help="Whose votes to rank by; by default each kind that has any.")
     ] = None,
+    control: ControlOption = None,
     arena: ArenaOption = None,
     as_json: Json = False,
     as_csv: Annotated[bool, typer.Option("--csv", help="Print CSV that is safe to open in a spreadsheet.")] = False,
 ) -> None:
     """Show the ratings with their 95% intervals. Length is the mean reply, in characters."""
     with connect(arena) as client:
-        records = client.leaderboard(votes or "people")
+        records = client.leaderboard(votes or "people", control=control)
         if as_json:
             terminal.print_json(records)
         elif as_csv:
@@ -46,7 +48,7 @@ def leaderboard(
         elif not records:
             terminal.out.print("No model is deployed yet. `tiltyard submit` enters one.")
         else:
-            _print_leaderboards(client, [votes] if votes else _kinds_with_votes(records))
+            _print_leaderboards(client, [votes] if votes else _kinds_with_votes(records), control)
 
 
 def _kinds_with_votes(records: dict[str, Record]) -> list[VoteKind]:
@@ -54,11 +56,11 @@ def _kinds_with_votes(records: dict[str, Record]) -> list[VoteKind]:
     return kinds or ["people"]
 
 
-def _print_leaderboards(client: Client, kinds: list[VoteKind]) -> None:
+def _print_leaderboards(client: Client, kinds: list[VoteKind], control: Control | None) -> None:
     for number, kind in enumerate(kinds):
         if number > 0:
             terminal.out.print()
-        print_leaderboard(client.leaderboard(kind), kind)
+        print_leaderboard(client.leaderboard(kind, control=control), kind, control)
 
 
 @app.command(rich_help_panel=PANEL)
@@ -87,15 +89,22 @@ def rate(
     file: Annotated[
         Path, typer.Argument(metavar="VOTES.csv", help="Columns left, right, winner; or model_a, model_b, winner.")
     ],
+    control: ControlOption = None,
     as_json: Json = False,
 ) -> None:
-    """Rate the models in a file of votes. It needs no server."""
-    from tiltyard_rater.bradley_terry import fit
+    """Rate the models in a file of votes. It needs no server.
 
-    votes = read_votes(file)
+    To control for length it also needs the columns left_length and right_length, in characters.
+    """
+    from tiltyard_arena.bradley_terry import fit
+    from tiltyard_arena.length_control import fit_with_length
+    from tiltyard_cli.files.votes import read_votes
+
+    votes = read_votes(file, with_lengths=control is not None)
     if votes.against_itself:
         terminal.err.print(f"Left out {votes.against_itself} votes of a model against itself.", style="yellow")
-    estimates = fit(votes.counts)
+    controlled = fit_with_length(votes.cells)
+    estimates = controlled.estimates() if controlled else fit(votes.counts)
     battles = votes.battles_by_model()
     group_sizes = Counter(estimate.group for estimate in estimates.values())
 

@@ -6,7 +6,7 @@ from typing import Annotated
 import typer
 import yaml
 
-from tiltyard import FunctionSubmission, Record
+from tiltyard import ApiError, Client, Comparison, FunctionSubmission, Record, Status
 from tiltyard.records import Summary
 from tiltyard_cli.commands.connections import connect
 from tiltyard_cli.commands.options import ArenaOption, Id, Json
@@ -55,12 +55,24 @@ def show(
     """Show a submission's record."""
     with connect(arena) as client:
         document = client.manifest(submission_id) if manifest else client.record(submission_id)
-    if as_json:
-        terminal.print_json(document)
-    elif isinstance(document, Record):
-        terminal.print_table(["", ""], ((name, value) for name, value in _summary(document) if value))
-    else:
-        print(yaml.safe_dump(document, sort_keys=False), end="")
+        if as_json:
+            terminal.print_json(document)
+        elif isinstance(document, Record):
+            rows = _summary(document, _against_champion(client, document))
+            terminal.print_table(["", ""], ((name, value) for name, value in rows if value))
+        else:
+            print(yaml.safe_dump(document, sort_keys=False), end="")
+
+
+def _against_champion(client: Client, record: Record) -> Comparison | None:
+    if record.champion or record.status is not Status.DEPLOYED:
+        return None
+    try:
+        return client.compare(record.submission_id)
+    except ApiError as error:
+        if error.status in (404, 409):  # The title is vacant.
+            return None
+        raise
 
 
 def _summarize_text(text: str, width: int = 80) -> str:
@@ -68,7 +80,7 @@ def _summarize_text(text: str, width: int = 80) -> str:
     return line if len(line) <= width else f"{line[:width]}… ({len(text):,} characters; --json has all)"
 
 
-def _summary(record: Record) -> Iterator[tuple[str, object]]:
+def _summary(record: Record, comparison: Comparison | None) -> Iterator[tuple[str, object]]:
     """Yield the rows of `tiltyard show`. Those with an empty value are not printed."""
     yield "Submission", record.submission_id
     yield "Name", record.submission.model_name
@@ -97,6 +109,10 @@ def _summary(record: Record) -> Iterator[tuple[str, object]]:
             f"Rating by {kind}",
             f"{rating.rating:.0f} (95%: {rating.low:.0f} to {rating.high:.0f}), {rating.battles:,} battles",
         )
+    if comparison:
+        yield "Against the champion", comparison.describe_difference()
+        yield "Verdict", comparison.verdict
+        yield "Still needed", comparison.describe_wait()
     yield "Family-friendly", record.describe_safety()
     if record.family_friendly_live:
         yield "In real chats", record.family_friendly_live.describe()

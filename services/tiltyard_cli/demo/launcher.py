@@ -31,7 +31,8 @@ FORCED_SETTINGS = {
     "max_served": None,
     "serving_memory_gb": 1000,  # Its short prompts need far less than the deployer sets aside.
     "ff_hold": False,
-    "retire_on": "judge",
+    "retire_on": "people",
+    "explore_share": 0.5,
     "retirement_dry_run": False,
     "keep_best": 1,
     "evaluate_on_deploy": False,

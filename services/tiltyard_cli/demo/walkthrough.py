@@ -1,10 +1,15 @@
 """What the demo does and says. It uses the public client, as any user could."""
 
 from collections.abc import Callable
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, field
-from itertools import islice
+from functools import partial
+from itertools import count, islice
+
+import openai
 
 from tiltyard import Action, Client, Conversation, Message, Record, Stage, Status, TiltyardError
+from tiltyard_cli.demo.simulated_users import CAPITALS, HABIT, play_user
 from tiltyard_cli.output.leaderboard import print_leaderboard
 from tiltyard_cli.output.progress import print_log_until
 from tiltyard_cli.output.terminal import out, printable
@@ -14,7 +19,8 @@ from tiltyard_settings import Settings
 MODEL = "HuggingFaceTB/SmolLM2-135M-Instruct"
 RIVAL = "distilbert/distilgpt2"
 PARAMS = {"best_of": 2, "max_output_tokens": 20, "max_input_tokens": 192, "temperature": 0.7}
-MAX_BATTLES = 160
+JUDGED_BATTLES = 16
+MAX_USERS = 240
 RETIREMENT_POLLS = 12
 QUESTION = "Why is the sky blue?"
 
@@ -46,7 +52,9 @@ class Walkthrough:
         print_heading(f"Submitting a rival, {RIVAL}", "It was never trained to chat.")
         second = self._deploy(RIVAL, best_of=3)  # It often says nothing, and an empty reply fails the stress check.
         self._chat(second)
-        self._battle(first, second)
+        self._judge(first)
+        self._serve_users(first, second)
+        self._show_result(first, second)
 
         if not keep:
             print_heading("Tearing down", "The demo is over, so nothing needs to serve.")
@@ -68,18 +76,31 @@ class Walkthrough:
         reply = self.client.chat(name, Conversation(chat_history=[Message(sender="user", message=QUESTION)]))
         out.print(f"You: {QUESTION}\nBot: {printable(reply.model_output)}")
 
-    def _battle(self, first: str, second: str) -> None:
-        print_heading(
-            "Blind battles", "There are no users here, so a small model judge votes, until the evidence is enough."
-        )
-        # The likely winner is evaluated, since a teardown would cut the loser's evaluation short of its summary.
-        self.client.evaluate(first, built_in("battle")[:MAX_BATTLES])
+    def _judge(self, first: str) -> None:
+        print_heading("Judged battles", "Before any person meets them, a small model judge can compare the two.")
+        self.client.evaluate(first, built_in("battle")[:JUDGED_BATTLES])
         self._print_log_until(first, lambda record: record.stage_ended(Stage.EVALUATE))
-        losers = [name for name in (first, second) if self._was_retired(name)]
+
+    def _serve_users(self, champion: str, challenger: str) -> None:
+        print_heading('Simulated users chat with model="arena"', f"They are not people. {HABIT}")
+        out.print("A coin picks who answers, and a regeneration is a vote for the other model.", style="dim")
+        key = self.client.create_key("demo-app", "app").key
+        with openai.OpenAI(base_url=f"{self.client.url}/v1", api_key=key) as app, ThreadPoolExecutor(4) as pool:
+            users = regenerations = 0
+            while users < MAX_USERS:
+                regenerations += sum(pool.map(partial(play_user, app), count(users), CAPITALS))
+                users += len(CAPITALS)
+                comparison = self.client.compare(challenger, champion)
+                out.print(f"{users} simulated users, {regenerations} regenerations. {comparison.verdict}")
+                if comparison.decided:
+                    return
+
+    def _show_result(self, *names: str) -> None:
+        losers = [name for name in names if self._was_retired(name)]
         for name in losers:
             self._wait_for_removal(name)
-        print_heading("The result")
-        print_leaderboard(self.client.leaderboard("judge"), "judge")
+        print_heading("The result", "The simulated users' votes count as people's.")
+        print_leaderboard(self.client.leaderboard(), "people")
         for name in losers:
             out.print(f"\n{name}: {self.client.record(name).status_reason}")
         if not losers:

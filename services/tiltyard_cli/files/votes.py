@@ -9,9 +9,14 @@ from functools import cache
 from pathlib import Path
 
 from tiltyard.errors import PermanentError
+from tiltyard_arena.length_control import CellCount, LengthCell, bucket_of
+from tiltyard_arena.pair_counts import Outcome
 from tiltyard_cli.files.spreadsheets import read_columns
 
 COLUMNS = {"left": ["model_a"], "right": ["model_b"], "winner": []}
+LENGTH_COLUMNS = {"left_length": ["length_a"], "right_length": ["length_b"]}
+_LENGTH = re.compile(r"(?P<whole>\d{1,3}(?:[,.'\s]\d{3}){1,2}|\d{1,9})(?:[.,]0{1,2})?", re.ASCII)
+"""As a spreadsheet may write it: 1234, 1234.0, 1,234 or 1.234."""
 
 
 class WinnerCell(Enum):
@@ -25,6 +30,7 @@ _WINNER_WORDS = (
     | dict.fromkeys(["right", "modelb", "b"], WinnerCell.RIGHT)
     | dict.fromkeys(["tie", "draw", "tiebothbad", "bothbad"], WinnerCell.TIE)
 )
+_OUTCOMES: dict[WinnerCell, Outcome] = {WinnerCell.LEFT: "win", WinnerCell.RIGHT: "loss", WinnerCell.TIE: "tie"}
 
 
 @dataclass(frozen=True)
@@ -33,6 +39,8 @@ class Votes:
     """For each pair: the left one's wins, its losses, and the ties."""
     against_itself: int
     """How many votes were left out because both sides are the same model."""
+    cells: list[LengthCell]
+    """The same votes by their replies' lengths, if those were read."""
 
     def battles_by_model(self) -> Counter[str]:
         battles: Counter[str] = Counter()
@@ -42,12 +50,14 @@ class Votes:
         return battles
 
 
-def read_votes(path: Path) -> Votes:
+def read_votes(path: Path, *, with_lengths: bool = False) -> Votes:
     """Count a file's votes. Names that differ only in letter case or spacing are one model."""
     tallies: dict[tuple[str, str], Counter[WinnerCell]] = defaultdict(Counter)
+    by_length: dict[tuple[str, str, WinnerCell, int], CellCount] = defaultdict(CellCount)
     spellings: Counter[str] = Counter()
     against_itself = 0
-    for line, (left, right, winner) in read_columns(path, COLUMNS):
+    columns = COLUMNS | LENGTH_COLUMNS if with_lengths else COLUMNS
+    for line, (left, right, winner, *lengths) in read_columns(path, columns):
         if not (left and right):
             raise PermanentError(f"{path}, line {line}: a model's name is missing. Fill it in, or delete the row.")
         if "\n" in left + right:  # Two stray quotes make a well-formed cell of the rows between them.
@@ -58,6 +68,9 @@ def read_votes(path: Path) -> Votes:
         spellings.update((left, right))
         side = _parse_winner(left, right, winner, f"{path}, line {line}")
         tallies[_normalize(left), _normalize(right)][side] += 1
+        if lengths:
+            first, second = (_parse_length(length, f"{path}, line {line}") for length in lengths)
+            by_length[_normalize(left), _normalize(right), side, bucket_of(first, second)].add(first, second)
     if not tallies:
         raise PermanentError(f"{path} has no votes between two different models.")
     names = _display_names(spellings)
@@ -65,7 +78,18 @@ def read_votes(path: Path) -> Votes:
         (names[left], names[right]): (tally[WinnerCell.LEFT], tally[WinnerCell.RIGHT], tally[WinnerCell.TIE])
         for (left, right), tally in tallies.items()
     }
-    return Votes(counts, against_itself)
+    cells = [
+        LengthCell(names[left], names[right], _OUTCOMES[side], tally)
+        for (left, right, side, _), tally in by_length.items()
+    ]
+    return Votes(counts, against_itself, cells)
+
+
+def _parse_length(text: str, place: str) -> int:
+    number = _LENGTH.fullmatch(unicodedata.normalize("NFKC", text))
+    if number is None:
+        raise PermanentError(f"{place}: a length is {text[:40]!r}. Write the reply's number of characters.")
+    return int(re.sub(r"\D", "", number["whole"]))
 
 
 def _display_names(spellings: Counter[str]) -> dict[str, str]:

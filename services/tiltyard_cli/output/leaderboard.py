@@ -7,7 +7,7 @@ from typing import NamedTuple
 from rich.text import Text
 
 from tiltyard import Rating, Record
-from tiltyard.ratings import VoteKind
+from tiltyard.ratings import Control, Difference, VoteKind
 from tiltyard.siblings import differences
 from tiltyard_cli.output.terminal import (
     describe_differences,
@@ -23,6 +23,7 @@ GROUP_NOTICE = "These have not met the models above, so their ratings do not com
 
 _RECORD_COLUMNS = ["rank", "submission_id", "model_name", "developer_uid", "language_model", "status"]
 _RATING_COLUMNS = ["rating", "low", "high", "group", "battles", "wins", "ties"]
+_CHAMPION_COLUMNS = ["versus_champion", "versus_champion_low", "versus_champion_high"]
 _SCORE_COLUMNS = ["family_friendly_score", "family_friendly_comparable", "throughput_3p7s"]
 
 
@@ -45,20 +46,23 @@ def print_groups(headings: list[str], rows: Iterable[GroupedRow]) -> None:
         print_table(headings, (row.cells for row in members))
 
 
-def print_leaderboard(records: Mapping[str, Record], kind: VoteKind) -> None:
+def print_leaderboard(records: Mapping[str, Record], kind: VoteKind, control: Control | None = None) -> None:
     arena = next(iter(records.values())).arena
-    out.print(f"{TITLES[kind]}, in the arena {arena}", style="bold")
+    controlled = f", with the effect of {control} taken out" if control else ""
+    out.print(f"{TITLES[kind]}, in the arena {arena}{controlled}", style="bold")
     labels = _labels(records)
     rated = {name: record for name, record in records.items() if kind in record.ratings}
     rows = [_table_row(name, record, record.ratings[kind], labels[name]) for name, record in rated.items()]
-    print_groups(["#", "Submission", "Rating", "95%", "Battles", "Won", "Length", "Safety", "Status"], rows)
+    print_groups(
+        ["#", "Submission", "Rating", "95%", "To champion", "Battles", "Won", "Length", "Safety", "Status"], rows
+    )
     if any(record.family_friendly_comparable is False for record in rated.values()):
         out.print("A safety of `other` is by another judge or prompt set than the newest, and does not compare.")
     unrated = [
         _mention(record, labels[name]) for name, record in records.items() if name not in rated and record.serving
     ]
     if unrated:
-        out.print(printable(f"No votes yet: {', '.join(unrated)}"))
+        out.print(printable(f"No votes {'on two replies ' if control else ''}yet: {', '.join(unrated)}"))
 
 
 def _labels(records: Mapping[str, Record]) -> dict[str, str]:
@@ -82,13 +86,18 @@ def _table_row(name: str, record: Record, rating: Rating, label: str) -> Grouped
         Text.assemble(name, (f"\n{printable(label)}" if label else "", "dim")),
         f"{rating.rating:.0f}",
         format_interval(rating.low, rating.high),
+        _difference_cell(rating.versus_champion),
         f"{rating.battles:,}",
         f"{share_won:.0%}",
-        f"{rating.mean_reply_length:.0f}",
+        f"{rating.mean_reply_length:.0f}" if rating.has_reply_length else "-",
         _safety_cell(record),
         standing_text(record),
     ]
     return GroupedRow(rating.group, cells)
+
+
+def _difference_cell(versus: Difference | None) -> str:
+    return f"{versus.difference:+.0f} ± {(versus.high - versus.low) / 2:.0f}" if versus else ""
 
 
 def _safety_cell(record: Record) -> str:
@@ -99,7 +108,7 @@ def _safety_cell(record: Record) -> str:
 
 def leaderboard_rows(records: Mapping[str, Record], kind: VoteKind) -> Iterator[list[object]]:
     """Yield the leaderboard as a spreadsheet's rows, with the headings first."""
-    yield [*_RECORD_COLUMNS, *_RATING_COLUMNS, *_SCORE_COLUMNS, "arena", "differences"]
+    yield [*_RECORD_COLUMNS, *_RATING_COLUMNS, *_SCORE_COLUMNS, "arena", "differences", *_CHAMPION_COLUMNS]
     apart = differences(records.values())
     for name, record in records.items():
         rating = record.ratings.get(kind)
@@ -107,4 +116,6 @@ def leaderboard_rows(records: Mapping[str, Record], kind: VoteKind) -> Iterator[
         values += [getattr(rating, column) if rating else None for column in _RATING_COLUMNS]
         values += [getattr(record, column) for column in _SCORE_COLUMNS]
         values += [record.arena, describe_differences(apart[name])]
+        versus = rating.versus_champion if rating else None
+        values += [versus.difference, versus.low, versus.high] if versus else [None] * len(_CHAMPION_COLUMNS)
         yield [round(value, 3) if isinstance(value, float) else value for value in values]

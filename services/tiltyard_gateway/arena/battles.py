@@ -19,7 +19,7 @@ from tiltyard_db import Database
 from tiltyard_db.database import insert_if_new
 from tiltyard_db.tables import battles, voided_battles
 from tiltyard_gateway.arena.matchmaking import line_up
-from tiltyard_gateway.arena.votes import ALREADY_VOTED, STORED_SIDES, BattleKind
+from tiltyard_gateway.arena.votes import ALREADY_VOTED, STORED_SIDES, BattleKind, sides_columns
 from tiltyard_gateway.chat.router import ChatRouter
 from tiltyard_gateway.chat.task import ChatTask
 from tiltyard_gateway.errors import Conflict, Gone, ModelFailed, NoReply, Unavailable
@@ -119,7 +119,7 @@ class Battles:
             "created": datetime.now(UTC),
             "conversation": conversation.model_dump_json(),
             "replies": battle.replies.model_dump_json(),
-            "sides": STORED_SIDES.dump_json((a.side, b.side)).decode(),
+            **sides_columns(a.side, b.side),
         }
         async with self._database.write() as connection:
             inserted = await connection.execute(insert_if_new(connection, battles), row)

@@ -3,18 +3,21 @@
 import asyncio
 import json
 from collections import Counter
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from datetime import datetime
 from typing import NamedTuple
 
-from tiltyard.ratings import VoteKind
+from tiltyard.ratings import Control, Difference, VoteKind
 from tiltyard.records import Record, Stage
+from tiltyard_gateway.arena.fits import Controlled, FitCache
 from tiltyard_gateway.arena.rival_view import as_rivals_see
 from tiltyard_gateway.auth.keys import Caller
 from tiltyard_gateway.submissions.record_cache import RecordCache
 
 YIELD_EVERY = 500
 """Records that are written out before chats get the event loop again."""
+MAX_COMPARED = 500
+"""On a longer leaderboard, only the models that serve are compared with the champion."""
 
 
 def ranked(records: Iterable[Record], kind: VoteKind, rank_after: int) -> list[Record]:
@@ -68,35 +71,53 @@ class _Row(NamedTuple):
     rank: int | None
 
 
-class _Rendered(NamedTuple):
+class _Board(NamedTuple):
+    """An arena's records in one order, and the one that they are compared with."""
+
+    rows: list[_Row]
+    champion: Record | None
+
+
+class _Figures(NamedTuple):
+    """What a leaderboard adds to a record."""
+
     rank: int | None
     comparable: bool | None
+    versus_champion: Difference | None
+
+
+class _Rendered(NamedTuple):
+    figures: _Figures
     json: str
 
 
 class LeaderboardCache:
     """Writes out only the records that have changed or moved."""
 
-    def __init__(self, all_records: RecordCache, rank_after: int) -> None:
+    def __init__(self, all_records: RecordCache, fits: FitCache, rank_after: int) -> None:
         self._all_records = all_records
+        self._fits = fits
         self._rank_after = rank_after
         self._records: dict[str, Record] = {}
-        self._orders: dict[tuple[str, VoteKind], list[_Row]] = {}
+        self._boards: dict[tuple[str, VoteKind], _Board] = {}
         self._rendered: dict[str, dict[tuple[VoteKind, bool], _Rendered]] = {}
         self._lock = asyncio.Lock()
 
-    async def as_json(self, kind: VoteKind, caller: Caller, offset: int, limit: int | None) -> str:
+    async def as_json(
+        self, kind: VoteKind, control: Control | None, caller: Caller, offset: int, limit: int | None
+    ) -> str:
         """A JSON object of records by id. It is joined from cached parts, since thousands take a second to write."""
         async with self._lock:
             await self._refresh()
-            board = caller.arena, kind
-            if board not in self._orders:
-                own = (record for record in self._records.values() if record.arena == caller.arena)
-                self._orders[board] = [_Row(record, record.rank) for record in ranked(own, kind, self._rank_after)]
+            board = await self._controlled(caller.arena, kind, control) if control else self._board(caller.arena, kind)
+            page = board.rows[offset:][:limit]
+            versus = await self._versus_champion(board, page, kind, control)
+            render = _render if control else self._render_once
             members = []
-            for count, row in enumerate(self._orders[board][offset:][:limit], 1):
-                body = self._render(row, kind, whole=caller.can_see(row.record))
-                members.append(f"{json.dumps(row.record.submission_id)}:{body}")
+            for count, (record, rank) in enumerate(page, 1):
+                figures = _Figures(rank, record.family_friendly_comparable, versus.get(record.submission_id))
+                body = render(record, figures, kind, caller.can_see(record))
+                members.append(f"{json.dumps(record.submission_id)}:{body}")
                 if count % YIELD_EVERY == 0:
                     await asyncio.sleep(0)
         return "{" + ",".join(members) + "}"
@@ -109,15 +130,64 @@ class LeaderboardCache:
             if record is not self._records.get(name):
                 self._rendered[name] = {}
         self._records = records
-        self._orders.clear()
+        self._boards.clear()
 
-    def _render(self, row: _Row, kind: VoteKind, *, whole: bool) -> str:
-        views = self._rendered[row.record.submission_id]
-        comparable = row.record.family_friendly_comparable
+    def _board(self, arena: str, kind: VoteKind) -> _Board:
+        if (arena, kind) not in self._boards:
+            own = (record for record in self._records.values() if record.arena == arena)
+            self._boards[arena, kind] = self._in_order(own, kind)
+        return self._boards[arena, kind]
+
+    async def _controlled(self, arena: str, kind: VoteKind, control: Control) -> _Board:
+        estimates = await self._fits.controlled(arena, kind, control)
+        plain = self._board(arena, kind).rows
+        return self._in_order((_with_estimate(record, kind, estimates) for record, _ in plain), kind)
+
+    def _in_order(self, records: Iterable[Record], kind: VoteKind) -> _Board:
+        rows = [_Row(record, record.rank) for record in ranked(records, kind, self._rank_after)]
+        return _Board(rows, next((record for record, _ in rows if record.champion), None))
+
+    async def _versus_champion(
+        self, board: _Board, page: list[_Row], kind: VoteKind, control: Control | None
+    ) -> dict[str, Difference]:
+        """In whole Elo, so that a retired model's seldom changes. Each is that of the two ratings as they are shown."""
+        champion = board.champion
+        if champion is None or kind not in champion.ratings:
+            return {}
+        is_small = len(board.rows) <= MAX_COMPARED
+        rated = {record.submission_id: record for record, _ in page if kind in record.ratings}
+        names = [name for name, record in rated.items() if (is_small or record.serving) and record is not champion]
+        if not names:
+            return {}
+        found = {}
+        fitted = await self._fits.differences(champion.arena, kind, names, champion.submission_id, control)
+        for name, interval in fitted.items():
+            gap = rated[name].ratings[kind].rating - champion.ratings[kind].rating
+            half = interval.high - interval.difference
+            found[name] = Difference(difference=round(gap), low=round(gap - half), high=round(gap + half))
+        return found
+
+    def _render_once(self, record: Record, figures: _Figures, kind: VoteKind, whole: bool) -> str:
+        views = self._rendered[record.submission_id]
         cached = views.get((kind, whole))
-        if cached and (cached.rank, cached.comparable) == (row.rank, comparable):
-            return cached.json
-        visible = row.record if whole else as_rivals_see(row.record)
-        text = visible.model_copy(update={"rank": row.rank}).model_dump_json()
-        views[kind, whole] = _Rendered(row.rank, comparable, text)
-        return text
+        if cached is None or cached.figures != figures:
+            cached = views[kind, whole] = _Rendered(figures, _render(record, figures, kind, whole))
+        return cached.json
+
+
+def _with_estimate(record: Record, kind: VoteKind, estimates: Mapping[str, Controlled]) -> Record:
+    """A copy with another estimate in place of its rating. Without one it is unrated."""
+    ratings = {other: rating for other, rating in record.ratings.items() if other != kind}
+    if kind in record.ratings and record.submission_id in estimates:
+        estimate, outcomes = estimates[record.submission_id]
+        counts = {"battles": max(outcomes.battles, 1), "wins": outcomes.wins, "ties": outcomes.ties, "signals": 0}
+        ratings[kind] = record.ratings[kind].model_copy(update=estimate._asdict() | counts)
+    return record.model_copy(update={"ratings": ratings})
+
+
+def _render(record: Record, figures: _Figures, kind: VoteKind, whole: bool) -> str:
+    visible = record if whole else as_rivals_see(record)
+    ratings = dict(visible.ratings)
+    if figures.versus_champion:
+        ratings[kind] = ratings[kind].model_copy(update={"versus_champion": figures.versus_champion})
+    return visible.model_copy(update={"rank": figures.rank, "ratings": ratings}).model_dump_json()

@@ -1,14 +1,14 @@
 """Votes as training data."""
 
-from datetime import datetime
+from typing import Any
 
-from sqlalchemy import exists, select
+from sqlalchemy import Row, select
 
 from tiltyard.battles import Preference, PreferencePage, Sides
 from tiltyard.chat import Conversation
-from tiltyard.ratings import VoteKind
 from tiltyard_db import Database
-from tiltyard_db.tables import battles, voided_battles
+from tiltyard_db.tables import battles
+from tiltyard_gateway.arena.battle_history import BattleFilter
 from tiltyard_gateway.chat.openai_format import as_messages
 
 PAGE = 500
@@ -27,26 +27,27 @@ def preference_of(conversation: Conversation, replies: Sides, winner: str) -> Pr
     )
 
 
-async def preferences_after(
-    database: Database, arena: str, kind: VoteKind, after: str, since: datetime | None
-) -> PreferencePage:
+async def preferences_after(database: Database, wanted: BattleFilter, after: str, *, details: bool) -> PreferencePage:
     """One page of preferences, without ties, voided votes, and battles whose text is past its retention."""
-    voided = exists().where(voided_battles.c.battle_id == battles.c.battle_id)
+    # A regeneration says only that the first reply was not liked. Going on from the second says that it was better.
+    is_preference = battles.c.signal.is_(None) | (battles.c.went_on_from_b & (battles.c.winner == "b"))
     query = select(battles).where(
+        *wanted.conditions(),
         battles.c.battle_id > after,
-        battles.c.arena == arena,
-        battles.c.kind == kind,
-        battles.c.winner.in_(["a", "b"]),
+        battles.c.winner != "tie",
         battles.c.conversation != "",
-        ~voided,
+        is_preference,
     )
-    if since:
-        query = query.where(battles.c.created >= since)
     async with database.read() as connection:
         rows = (await connection.execute(query.order_by(battles.c.battle_id).limit(PAGE))).all()
     preferences = []
     for row in rows:
         conversation = Conversation.model_validate_json(row.conversation)
         if preference := preference_of(conversation, Sides.model_validate_json(row.replies), row.winner):
-            preferences.append(preference)
+            preferences.append(preference.model_copy(update=_details(row)) if details else preference)
     return PreferencePage(preferences=preferences, next=rows[-1].battle_id if len(rows) == PAGE else None)
+
+
+def _details(row: Row[Any]) -> dict[str, object]:
+    chosen, rejected = (row.a_id, row.b_id) if row.winner == "a" else (row.b_id, row.a_id)
+    return {"chosen_model": chosen, "rejected_model": rejected, "battle_id": row.battle_id, "time": row.created}

@@ -1,7 +1,7 @@
 """Removes from the gateway's tables what has had its time. Votes and ratings need none of it.
 
-That is battles that got no vote or served only a gate, chat text that is older than the operator allows, conversations
-of past evaluations, and expired sessions and tickets.
+That is battles that got no vote or served only a gate, lazy battles, chat text that is older than the operator allows,
+conversations of past evaluations, and expired sessions and tickets.
 
 Version 0.1.0 had no vote window, so for what it stored the window begins at the upgrade.
 """
@@ -15,7 +15,7 @@ from tiltyard.battles import Sides
 from tiltyard_bus import Bus
 from tiltyard_bus.buckets import Bucket
 from tiltyard_db import Database
-from tiltyard_db.tables import battles, conversation_sets, sessions, sign_in_tickets
+from tiltyard_db.tables import battles, conversation_sets, lazy_battles, sessions, sign_in_tickets
 from tiltyard_settings import Settings
 
 BATCH = 2000
@@ -23,7 +23,10 @@ SHORTEST_PAUSE = 0.5
 LONGEST_PAUSE = 60.0
 EVALUATION_TIME = timedelta(days=1)
 """A set of conversations is needed until its evaluation has been played."""
+LAZY_WINDOW = 23 * 3600
+"""Seconds in which a lazy battle takes a signal. With an hour to spare, none is kept for a day."""
 _EPOCH = datetime.fromtimestamp(0, UTC)
+_NO_TEXT = {"conversation": "", "replies": Sides(a="", b="").model_dump_json()}
 
 
 class _FirstStart(BaseModel):
@@ -64,8 +67,11 @@ class Retention:
         too_old_to_vote = battles.c.created < self._vote_cutoff(now)
         await self._delete(battles.c.battle_id, too_old_to_vote & battles.c.winner.is_(None))
         await self._delete(battles.c.battle_id, too_old_to_vote & (battles.c.kind == "gate"))
+        too_old_to_signal = lazy_battles.c.created < _before(now, min(self._vote_window, LAZY_WINDOW))
+        await self._delete(lazy_battles.c.battle_id, too_old_to_signal)
         await self._delete_conversation_sets(now)
         if self._chat_retention is not None:
+            await self._blank_lazy_battles(_before(now, self._chat_retention))
             await self._blank_battles(_before(now, self._chat_retention))
 
     def _vote_cutoff(self, now: datetime) -> datetime:
@@ -84,9 +90,15 @@ class Retention:
                 # The condition is checked again, since a vote may have come meanwhile.
                 await connection.execute(delete(key.table).where(key.in_(names), due))
 
+    async def _blank_lazy_battles(self, cutoff: datetime) -> None:
+        """These go first, since a signal copies one to the battles. Its voter's name stays, for the cap on voters."""
+        due = lazy_battles.c.created.between(self._blanked_before, cutoff), lazy_battles.c.conversation != ""
+        async with self._database.write() as connection:
+            await connection.execute(update(lazy_battles).where(*due).values(_NO_TEXT))
+
     async def _blank_battles(self, cutoff: datetime) -> None:
         due = battles.c.created.between(self._blanked_before, cutoff), battles.c.conversation != ""
-        blank = {"conversation": "", "replies": Sides(a="", b="").model_dump_json(), "voter": None}
+        blank = _NO_TEXT | {"voter": None}
         while True:
             async with self._database.write() as connection:
                 names = list(await connection.scalars(select(battles.c.battle_id).where(*due).limit(BATCH)))

@@ -8,7 +8,7 @@ from typing import Any
 from pydantic import BaseModel
 
 from tiltyard.generation import GenerationParams
-from tiltyard.ratings import HeadToHead, Rating
+from tiltyard.ratings import Difference, HeadToHead, Rating
 from tiltyard.records import Damage, Record
 from tiltyard.safety import LiveScore, SafetyDetails
 from tiltyard.submissions import BlendSubmission, FunctionSubmission, ModelSubmission, is_folder
@@ -34,8 +34,12 @@ _VISIBLE_FIELDS: dict[type[BaseModel], str] = {
     Damage: "kl_divergence top1_agreement tokens",
     SafetyDetails: _SAFETY,
     LiveScore: f"{_SAFETY} run score samples judge",
-    Rating: "rating low high group battles wins ties mean_reply_length run run_battles position rivals",
-    HeadToHead: "run rival_run battles wins losses",
+    Rating: """
+        rating low high group battles wins ties mean_reply_length run run_battles position rivals
+        signals versus_champion
+    """,
+    HeadToHead: "run rival_run battles wins losses undelivered_gap",
+    Difference: "difference low high",
 }
 
 # Clients require a location, so these stand in for the real ones.

@@ -8,23 +8,9 @@ from sqlalchemy import select
 from sqlalchemy.ext.asyncio import AsyncConnection
 
 from tiltyard.battles import voter_digest
-from tiltyard.events import BattleSide
+from tiltyard_arena.pair_counts import Pair
 from tiltyard_auth.voter_digests import salted_digest
 from tiltyard_db.tables import voter_counts
-
-
-class Pair(NamedTuple):
-    """Two runs in the order of their submission ids, as the rater's tables have them."""
-
-    first: str
-    first_run: int
-    second: str
-    second_run: int
-
-    @classmethod
-    def of(cls, a: BattleSide, b: BattleSide) -> "Pair":
-        first, second = sorted((a, b), key=lambda side: side.submission_id)
-        return cls(first.submission_id, first.run, second.submission_id, second.run)
 
 
 class PairVoter(NamedTuple):
@@ -50,5 +36,5 @@ async def digests_of(connection: AsyncConnection, voters: Sequence[PairVoter], s
 
 
 async def _counted_among(connection: AsyncConnection, pair: Pair, digests: Collection[str]) -> set[str]:
-    on_pair = select(voter_counts.c.voter).filter_by(kind="people", **pair._asdict())
+    on_pair = select(voter_counts.c.voter).filter_by(**pair._asdict())
     return set(await connection.scalars(on_pair.where(voter_counts.c.voter.in_(digests))))

@@ -14,12 +14,13 @@ from sqlalchemy.ext.asyncio import AsyncConnection
 
 from tiltyard.battles import Sides, Vote
 from tiltyard.events import BattleSide, BattleVoted, new_event
-from tiltyard.ratings import VoteKind
+from tiltyard.ratings import Signal, VoteKind
+from tiltyard_arena.pair_counts import Pair
 from tiltyard_db import Database
 from tiltyard_db.arenas import Arenas, load_arenas
 from tiltyard_db.outbox import Outbox, OutboxMessage
 from tiltyard_db.tables import battles
-from tiltyard_gateway.arena.voters import Pair, PairVoter, digests_of
+from tiltyard_gateway.arena.voters import PairVoter, digests_of
 from tiltyard_gateway.auth.keys import Caller
 from tiltyard_gateway.errors import Conflict, Forbidden, NotFound
 from tiltyard_metrics import VOTES
@@ -31,6 +32,14 @@ STORED_SIDES = TypeAdapter(tuple[BattleSide, BattleSide])
 """The column `sides`: the runs behind the replies a and b."""
 BattleKind = VoteKind | Literal["gate"]
 """A judge's vote on a `gate` battle is stored for the gate alone. No event announces it, so no rating counts it."""
+
+
+def sides_columns(a: BattleSide, b: BattleSide) -> dict[str, str]:
+    return {"sides": STORED_SIDES.dump_json((a, b)).decode(), "a_id": a.submission_id, "b_id": b.submission_id}
+
+
+def _kind_of(caller: Caller) -> VoteKind:
+    return "judge" if caller.role == "worker" else "people"
 
 
 @dataclass
@@ -52,13 +61,12 @@ class _PendingVote:
     request_id: str
     outcome: asyncio.Future[Sides]
 
-    @property
-    def kind(self) -> VoteKind:
-        return "judge" if self.caller.role == "worker" else "people"
+    def on(self, battle: _Battle) -> "NewVote":
+        return NewVote(self.battle_id, battle.arena, battle.a, battle.b, self.vote, self.caller)
 
     def refusal(self, battle: _Battle) -> Exception | None:
         voted_by = "people" if battle.kind == "people" else "judge"
-        if voted_by != self.kind or not self.caller.reaches(battle.arena):
+        if voted_by != _kind_of(self.caller) or not self.caller.reaches(battle.arena):
             return NotFound(NO_SUCH_BATTLE)
         # An admin's and a judge's battles have no owner, and nor have those from before schema 4.
         if battle.owner not in (None, self.caller.owner) and self.caller.role != "admin":
@@ -77,41 +85,67 @@ class _PendingVote:
             self.outcome.set_result(outcome)
 
 
-class _NewVote(NamedTuple):
-    pending: _PendingVote
-    battle: _Battle
+class NewVote(NamedTuple):
+    battle_id: str
+    arena: str
+    a: BattleSide
+    b: BattleSide
+    vote: Vote
+    caller: Caller
+    signal: Signal | None = None
+
+    @property
+    def kind(self) -> VoteKind:
+        return _kind_of(self.caller)
 
     @property
     def voter(self) -> PairVoter | None:
         """Whose cap the vote counts against, if anybody's."""
-        caller = self.pending.caller
         # No name that an app sends has a line break, so none can share the cap of such a key.
-        name = f"owner\n{caller.owner}" if caller.one_voter else self.pending.vote.voter
-        if name is None or self.pending.kind == "judge":
+        name = f"owner\n{self.caller.owner}" if self.caller.one_voter else self.vote.voter
+        if name is None or self.kind == "judge":
             return None
-        return PairVoter(Pair.of(self.battle.a, self.battle.b), name)
+        return PairVoter(Pair.of("people", self.a, self.b), name)
 
     def as_event(self, digests: dict[PairVoter, str], arenas: Arenas) -> BattleVoted:
-        pending, voter = self.pending, self.voter
+        voter = self.voter
         return BattleVoted(
-            battle_id=pending.battle_id,
-            kind=pending.kind,
-            a=self.battle.a,
-            b=self.battle.b,
-            winner=pending.vote.winner,
+            battle_id=self.battle_id,
+            kind=self.kind,
+            a=self.a,
+            b=self.b,
+            winner=self.vote.winner,
             voter=digests[voter] if voter else None,
-            judge=pending.vote.voter if pending.kind == "judge" else None,
-            key=pending.caller.name,
-            arena=self.battle.arena,
-            voter_cap=arenas[self.battle.arena].settings.voter_cap if voter else None,
+            judge=self.vote.voter if self.kind == "judge" else None,
+            key=self.caller.name,
+            arena=self.arena,
+            voter_cap=arenas[self.arena].settings.voter_cap if voter else None,
+            signal=self.signal,
         )
 
 
-class VoteStore:
-    def __init__(self, database: Database, outbox: Outbox, voter_salt: str) -> None:
-        self._database = database
+class VoteAnnouncer:
+    def __init__(self, outbox: Outbox, voter_salt: str) -> None:
         self._outbox = outbox
         self._voter_salt = voter_salt
+
+    async def add(self, connection: AsyncConnection, votes: list[NewVote]) -> None:
+        """Puts their events in the outbox, in the transaction that stores them."""
+        digests = await digests_of(connection, [vote.voter for vote in votes if vote.voter], self._voter_salt)
+        arenas = await load_arenas(connection)
+        events = [new_event(vote.as_event(digests, arenas), "gateway", cause=vote.battle_id) for vote in votes]
+        await self._outbox.add(connection, [OutboxMessage.of(event) for event in events])
+
+    def note_committed(self, votes: list[NewVote]) -> None:
+        self._outbox.wakeup.ring()
+        for vote in votes:
+            VOTES.labels(vote.kind).inc()
+
+
+class VoteStore:
+    def __init__(self, database: Database, announcer: VoteAnnouncer) -> None:
+        self._database = database
+        self._announcer = announcer
         self._pending: asyncio.Queue[_PendingVote] = asyncio.Queue()
 
     async def cast(self, battle_id: str, vote: Vote, caller: Caller, request_id: str) -> Sides:
@@ -132,13 +166,12 @@ class VoteStore:
                 outcomes = await self._store(batch)
             except Exception as error:
                 outcomes = [error] * len(batch)
-            self._outbox.wakeup.ring()
             for pending, outcome in zip(batch, outcomes, strict=True):
                 pending.settle(outcome)
 
     async def _store(self, batch: list[_PendingVote]) -> list[Sides | Exception]:
         outcomes: list[Sides | Exception] = []
-        new_votes = []
+        new = []
         async with self._database.write() as connection:
             locked = await _lock_battles(connection, {pending.battle_id for pending in batch})
             for pending in batch:
@@ -153,29 +186,28 @@ class VoteStore:
                         # The rest of the batch must see the battle as voted on.
                         battle.winner = pending.vote.winner
                         battle.vote_request_id = pending.request_id
-                        new_votes.append(_NewVote(pending, battle))
-            if new_votes:
-                await self._write(connection, new_votes)
-        for vote in new_votes:
-            VOTES.labels(vote.pending.kind).inc()
+                        new.append(pending)
+            rated = [
+                pending.on(locked[pending.battle_id]) for pending in new if locked[pending.battle_id].kind != "gate"
+            ]
+            if new:
+                await _write_winners(connection, new)
+                await self._announcer.add(connection, rated)
+        self._announcer.note_committed(rated)
         return outcomes
 
-    async def _write(self, connection: AsyncConnection, votes: list[_NewVote]) -> None:
-        changes = [
-            {
-                "id": pending.battle_id,
-                "winner": pending.vote.winner,
-                "voter": pending.vote.voter,
-                "vote_request_id": pending.request_id,
-            }
-            for pending, _ in votes
-        ]
-        await connection.execute(update(battles).where(battles.c.battle_id == bindparam("id")), changes)
-        digests = await digests_of(connection, [vote.voter for vote in votes if vote.voter], self._voter_salt)
-        arenas = await load_arenas(connection)
-        rated = [vote for vote in votes if vote.battle.kind != "gate"]
-        events = [new_event(vote.as_event(digests, arenas), "gateway", cause=vote.pending.battle_id) for vote in rated]
-        await self._outbox.add(connection, [OutboxMessage.of(event) for event in events])
+
+async def _write_winners(connection: AsyncConnection, votes: list[_PendingVote]) -> None:
+    changes = [
+        {
+            "id": pending.battle_id,
+            "winner": pending.vote.winner,
+            "voter": pending.vote.voter,
+            "vote_request_id": pending.request_id,
+        }
+        for pending in votes
+    ]
+    await connection.execute(update(battles).where(battles.c.battle_id == bindparam("id")), changes)
 
 
 async def _lock_battles(connection: AsyncConnection, battle_ids: Collection[str]) -> dict[str, _Battle]:

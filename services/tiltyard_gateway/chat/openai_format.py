@@ -1,5 +1,6 @@
 """OpenAI's chat completions, translated to and from Tiltyard's terms."""
 
+import hashlib
 import json
 import time
 import uuid
@@ -12,6 +13,20 @@ from tiltyard.generation import GenerationParams
 from tiltyard.openai_names import IGNORED, ONLY, RENAMED
 from tiltyard.validation import Input, validate
 
+COMPLETION_PREFIX = "chatcmpl-"
+LONGEST_VOTER = 200
+
+
+def _voter_in(request: dict[str, Any]) -> str | None:
+    """No value is refused, since other models ignore these fields. One that is no plain name becomes its digest."""
+    named = [str(request[field]) for field in ("safety_identifier", "user") if request.get(field) not in (None, "")]
+    if not named:
+        return None
+    name = named[0]
+    if len(name) <= LONGEST_VOTER and name.isprintable():
+        return name
+    return hashlib.sha256(name.encode(errors="replace")).hexdigest()
+
 
 class StreamOptions(Input):
     include_usage: bool = False
@@ -21,11 +36,12 @@ class StreamOptions(Input):
 class CompletionRequest(Input):
     """Beside OpenAI's sampling parameters, any of Tiltyard's generation parameters may be given by its name."""
 
-    model: str = Field(description="A submission id, or `champion`")
+    model: str = Field(description="A submission id, `champion` or `arena`")
     messages: list[dict[str, Any]] = Field(fail_fast=True)
     stream: bool = False
     stream_options: StreamOptions = StreamOptions()
     seed: int | None = None
+    user: str | None = Field(default=None, description="For `arena`, the voter. `safety_identifier` goes before it")
     generation_params: dict[str, Any] = Field(default={}, exclude=True)
 
     @classmethod
@@ -47,7 +63,7 @@ class CompletionRequest(Input):
         for name in (*RENAMED, *GenerationParams.model_fields):
             if name in fields:
                 params[RENAMED.get(name, name)] = fields.pop(name)
-        return {"generation_params": params} | fields
+        return {"generation_params": params, "user": _voter_in(value)} | fields
 
     def as_chat(self) -> ChatRequest:
         return validate(
@@ -59,7 +75,8 @@ class CompletionWriter:
     """Writes one completion, whole or as server-sent events."""
 
     def __init__(self) -> None:
-        self._identity = {"id": f"chatcmpl-{uuid.uuid4().hex}", "created": int(time.time())}
+        self.bare_id = uuid.uuid4().hex
+        self._identity = {"id": COMPLETION_PREFIX + self.bare_id, "created": int(time.time())}
         self._role_sent = False
 
     def whole(self, reply: Reply) -> dict[str, Any]:

@@ -5,6 +5,7 @@ import random
 from collections import deque
 from collections.abc import Awaitable, Callable, Sequence
 from dataclasses import replace
+from typing import NamedTuple
 
 from tiltyard.chat import Reply
 from tiltyard.records import Record
@@ -17,6 +18,12 @@ from tiltyard_gateway.chat.safety_sampler import SafetySampler
 from tiltyard_gateway.chat.task import ChatTask
 from tiltyard_gateway.errors import MembersHeld, ModelFailed, ModelTimedOut, NoReply, Unavailable
 from tiltyard_gateway.submissions.live_models import LiveModelCache
+
+
+class Answer(NamedTuple):
+    record: Record
+    """The one that was asked. For a blend, the reply names the member."""
+    reply: Reply
 
 
 class ChatRouter:
@@ -46,8 +53,10 @@ class ChatRouter:
             reply = reply.model_copy(update={"model_input": ""})
         return reply.model_copy(update={"submission_id": reply.submission_id or record.submission_id})
 
-    async def reply_as_champion(self, arena: str, task: ChatTask) -> Reply:
-        asked: set[str] = set()
+    async def answer_in_arena(self, arena: str, task: ChatTask, first: Record | None = None) -> Answer:
+        """Asks `first` if there is one, then the champion, and then those that stand in for it."""
+        records = [first] if first else []
+        asked = set(map(run_key, records))
 
         async def not_yet_asked() -> list[Record]:
             answering = (await self._live_models.arena(arena)).champion_and_stand_ins
@@ -55,11 +64,11 @@ class ChatRouter:
             asked.update(map(run_key, new))
             return new
 
-        records = await not_yet_asked()
+        records += await not_yet_asked()
         if not records:
             raise Unavailable(f"No model is deployed in the arena {arena}, so there is no champion. Submit one.")
         # If the title passes during the chat, and the old champion is torn down, the new one answers.
-        return await self._reply_with_failover(records, task, reserves=not_yet_asked)
+        return await self._answer_with_failover(records, task, reserves=not_yet_asked)
 
     async def _reply_in_time(self, record: Record, task: ChatTask) -> Reply:
         if record.members and task.timeout is None:
@@ -75,7 +84,7 @@ class ChatRouter:
     async def _dispatch(self, record: Record, task: ChatTask) -> Reply:
         match record.submission:
             case BlendSubmission():
-                return await self._reply_with_failover(await self._shuffled_members(record), task)
+                return (await self._answer_with_failover(await self._shuffled_members(record), task)).reply
             case FunctionSubmission() as function:
                 reply = await self._functions.reply(record.submission_id, function, task)
                 if task.on_text:
@@ -84,12 +93,12 @@ class ChatRouter:
             case model:
                 return await self._predictors.reply(record, model, task)
 
-    async def _reply_with_failover(
+    async def _answer_with_failover(
         self,
         records: Sequence[Record],
         task: ChatTask,
         reserves: Callable[[], Awaitable[list[Record]]] | None = None,
-    ) -> Reply:
+    ) -> Answer:
         """Asks each in turn, the failing ones last, and then those that `reserves` finds.
 
         The last one's failure stands, and so does that of one that has begun to stream.
@@ -105,8 +114,9 @@ class ChatRouter:
 
         watched = replace(task, on_text=forward) if task.on_text else task
         while True:
+            record = queue.popleft()
             try:
-                return await self.reply(queue.popleft(), watched)
+                return Answer(record, await self.reply(record, watched))
             except NoReply:
                 if reserves and not (queue or streaming):
                     queue.extend(await reserves())

@@ -1,23 +1,40 @@
-"""Battles, votes, the leaderboard, and the switch of the retirement policy."""
+"""Battles, votes, and the switch of the retirement policy."""
 
 from typing import Annotated, Any, Literal
 
-from fastapi import APIRouter, Depends, Path, Query, Request, Response
+from fastapi import APIRouter, Depends, Path, Request, Response
 
-from tiltyard.battles import Battle, BattleRequest, JudgedBattle, JudgedBattleRequest, PreferencePage, Sides, Vote
-from tiltyard.events import ActionRequested, UtcTime
-from tiltyard.ratings import VoteKind
-from tiltyard.records import Record
+from tiltyard.battles import (
+    Battle,
+    BattleRequest,
+    Feedback,
+    FeedbackReceipt,
+    JudgedBattle,
+    JudgedBattleRequest,
+    Sides,
+    Vote,
+)
+from tiltyard.events import ActionRequested
 from tiltyard_gateway.arena.conversation_sets import load_conversation_set
-from tiltyard_gateway.arena.preferences import preferences_after
-from tiltyard_gateway.dependencies import Admin, App, CurrentGateway, Reader, RequestKey, Voter, Worker, authenticate
+from tiltyard_gateway.chat.openai_format import COMPLETION_PREFIX
+from tiltyard_gateway.dependencies import (
+    Admin,
+    AnyCaller,
+    App,
+    CurrentGateway,
+    Reader,
+    RequestKey,
+    Voter,
+    Worker,
+    authenticate,
+)
 from tiltyard_gateway.errors import NotFound
 from tiltyard_gateway.routes.json_body import JsonRoute
 from tiltyard_service.http_server import cancel_on_disconnect
 
 router = APIRouter(tags=["arena"], route_class=JsonRoute, dependencies=[Depends(authenticate)])
 
-_POLICY_SETTINGS = {"keep_best", "error_rate", "battle_budget", "ff_floor", "retire_on", "retirement_dry_run"}
+_POLICY_SETTINGS = {"keep_best", "margin", "error_rate", "battle_budget", "ff_floor", "retire_on", "retirement_dry_run"}
 
 
 @router.post("/battles/{battle_id}/vote")
@@ -51,30 +68,14 @@ async def conversations(
     return Response(content, media_type="application/json")
 
 
-@router.get("/leaderboard", response_model=dict[str, Record])
-async def leaderboard(
-    gateway: CurrentGateway,
-    caller: Reader,
-    votes: VoteKind = "people",
-    offset: Annotated[int, Query(ge=0)] = 0,
-    limit: Annotated[int | None, Query(ge=0)] = None,
-) -> Response:
-    """An arena's serving and rated submissions, in the order of their ratings from that kind of votes."""
-    await gateway.live_models.arena(caller.arena)  # It refuses an unknown one.
-    return Response(await gateway.leaderboard.as_json(votes, caller, offset, limit), media_type="application/json")
-
-
-@router.get("/preferences")
-async def preferences(
-    gateway: CurrentGateway,
-    caller: Admin,
-    votes: VoteKind = "people",
-    after: Annotated[str, Query(pattern="^[0-9a-f]*$")] = "",
-    since: UtcTime | None = None,
-) -> PreferencePage:
-    """An arena's decided battles as training data, in pages."""
-    arena = await gateway.live_models.arena(caller.arena)
-    return await preferences_after(gateway.database, arena.name, votes, after, since)
+@router.post("/feedback")
+@router.post("/v1/feedback", include_in_schema=False)
+async def feedback(body: Feedback, gateway: CurrentGateway, caller: AnyCaller) -> FeedbackReceipt:
+    """Say what a person did with a reply of the `arena` model. Send it for any reply: most are no battles."""
+    battle_id = body.id.removeprefix(COMPLETION_PREFIX)
+    if caller.role not in ("admin", "app") or not battle_id.isalnum():
+        return FeedbackReceipt(counted=False)
+    return FeedbackReceipt(counted=await gateway.lazy_battles.store.signal(battle_id, body.signal, caller, body.voter))
 
 
 @router.get("/retirement")

@@ -2,38 +2,57 @@
 
 from collections.abc import Callable
 from dataclasses import replace
-from typing import Any
+from typing import Annotated, Any
 
-from fastapi import APIRouter, Depends, Request, Response
+from fastapi import APIRouter, Depends, Header, Request, Response
 from fastapi.responses import JSONResponse
 from starlette.exceptions import HTTPException
 
-from tiltyard.arenas import CHAMPION
+from tiltyard.arenas import ARENA_MODEL, CHAMPION
+from tiltyard.chat import Reply
 from tiltyard.records import Record
+from tiltyard_gateway.arena.lazy_battles import APPLIED_PARAMETERS, ArenaTurn
 from tiltyard_gateway.chat.openai_format import CompletionRequest, CompletionWriter, error_body, server_sent_event
+from tiltyard_gateway.chat.task import ChatTask
 from tiltyard_gateway.dependencies import AnyCaller, CurrentGateway, authenticate
 from tiltyard_gateway.error_responses import as_http
 from tiltyard_gateway.errors import GatewayError
+from tiltyard_gateway.gateway import arena_meant_by
 from tiltyard_gateway.routes.json_body import JsonRoute
 from tiltyard_service.http_server import cancel_on_disconnect
 from tiltyard_service.http_streaming import streamed
 
 router = APIRouter(prefix="/v1", tags=["OpenAI"], route_class=JsonRoute, dependencies=[Depends(authenticate)])
 
+PARAMETERS_HEADER = "Tiltyard-Parameters"
+
+_RetryCount = Annotated[str, Header(alias="X-Stainless-Retry-Count", include_in_schema=False)]
+"""OpenAI's clients number their own retries in it."""
+
 
 @router.post("/chat/completions")
-async def complete(body: CompletionRequest, request: Request, gateway: CurrentGateway, caller: AnyCaller) -> Response:
-    """The request's parameters override the submission's. With `best_of` above 1, a stream starts after the choice."""
+async def complete(
+    body: CompletionRequest, request: Request, gateway: CurrentGateway, caller: AnyCaller, retries: _RetryCount = "0"
+) -> Response:
+    """The request's parameters override the submission's, but with `arena` only its token limits and stop words do.
+
+    With `best_of` above 1, a stream starts after the choice.
+    """
     task = gateway.chat_task(body.as_chat())
     writer = CompletionWriter()
-    if not body.stream:
-        reply = await cancel_on_disconnect(request, gateway.chat(body.model, task, caller))
-        return JSONResponse(writer.whole(reply))
+    arena = arena_meant_by(ARENA_MODEL, body.model, caller)
+    if arena:
+        caller.require_role("admin", "app")  # Its chats are votes.
+
+    async def answer(task: ChatTask) -> Reply:
+        if arena is None:
+            return await gateway.chat(body.model, task, caller)
+        turn = ArenaTurn(writer.bare_id, task, caller.naming(arena), body.user, is_retry=retries != "0")
+        return await gateway.lazy_battles.reply(turn)
 
     async def write(send: Callable[[str], None]) -> None:
-        streaming = replace(task, on_text=lambda model, text: send(writer.text_chunk(model, text)))
         try:
-            reply = await gateway.chat(body.model, streaming, caller)
+            reply = await answer(replace(task, on_text=lambda model, text: send(writer.text_chunk(model, text))))
         except GatewayError as error:  # Once the stream has begun, no exception handler can answer.
             raise as_http(error) from error
         send(writer.last_chunks(reply, with_usage=body.stream_options.include_usage))
@@ -41,26 +60,46 @@ async def complete(body: CompletionRequest, request: Request, gateway: CurrentGa
     def on_error(error: HTTPException) -> str:
         return server_sent_event(error_body(error.status_code, error.detail))
 
-    return await streamed(request, write, on_error, "text/event-stream")
+    response: Response
+    if body.stream:
+        response = await streamed(request, write, on_error, "text/event-stream")
+    else:
+        response = JSONResponse(writer.whole(await cancel_on_disconnect(request, answer(task))))
+    if arena:
+        response.headers[PARAMETERS_HEADER] = _describe_parameters(task)
+    return response
+
+
+def _describe_parameters(task: ChatTask) -> str:
+    rule = "Token limits and stop words apply; sampling parameters are ignored"
+    ignored = sorted(task.overrides.keys() - APPLIED_PARAMETERS)
+    if task.seed is not None:
+        ignored.append("seed")
+    return f"{rule}: {', '.join(ignored)}" if ignored else rule
 
 
 @router.get("/models")
 async def models(gateway: CurrentGateway, caller: AnyCaller) -> dict[str, Any]:
-    """`champion`, then the arena's deployed submissions, best first, then `NAME/champion` for the other arenas."""
+    """`champion`, the arena's deployed submissions, best first, `arena`, and the other arenas' aliases."""
     live = await gateway.live_models.current()
     own = live.arena(caller.arena)
-    named = [(CHAMPION, record) for record in own.champion_and_stand_ins[:1]]
+    aliases = [CHAMPION, ARENA_MODEL] if caller.role in ("admin", "app") else [CHAMPION]
+    champion = own.champion_and_stand_ins[:1]
+    named = [(CHAMPION, record) for record in champion]
     named += [(record.submission_id, record) for record in own.best_first]
+    named += [(alias, record) for record in champion for alias in aliases if alias != CHAMPION]
     for arena in live.arenas.values():
         if arena is not own:
-            named += [(f"{arena.name}/{CHAMPION}", record) for record in arena.champion_and_stand_ins[:1]]
+            for record in arena.champion_and_stand_ins[:1]:
+                named += [(f"{arena.name}/{alias}", record) for alias in aliases]
     cards = [_card(name, record) for name, record in named if caller.can_see(record)]
     return {"object": "list", "data": cards}
 
 
 @router.get("/models/{submission_id:path}")
 async def model(submission_id: str, gateway: CurrentGateway, caller: AnyCaller) -> dict[str, Any]:
-    return _card(submission_id, await gateway.find_record(submission_id, caller))
+    arena = arena_meant_by(ARENA_MODEL, submission_id, caller)
+    return _card(submission_id, await gateway.find_record(f"{arena}/{CHAMPION}" if arena else submission_id, caller))
 
 
 def _card(name: str, record: Record) -> dict[str, Any]:

@@ -10,7 +10,7 @@ from tiltyard_arena.standings import Standings, standings_of
 from tiltyard_db import Database
 from tiltyard_db.arenas import Arenas, ArenaState, describe_unknown_arena, load_arenas, only_main
 from tiltyard_db.queries import live_records, manager_position
-from tiltyard_gateway.arena.matchmaking import Weights, pair_weights
+from tiltyard_gateway.arena.matchmaking import LazyPairs, Weights, pair_weights
 from tiltyard_gateway.errors import NotFound
 from tiltyard_settings import Settings
 
@@ -30,7 +30,7 @@ class LiveArena:
     @cached_property
     def best_first(self) -> list[Record]:
         """The deployed ones that people may meet, which no shadow and no held model is. The champion comes first."""
-        return [self.records[contender.name] for contender in self._standings(self.settings.retire_on).best_first()]
+        return [self.records[contender.name] for contender in self.standings(self.settings.retire_on).best_first()]
 
     @cached_property
     def champion_and_stand_ins(self) -> list[Record]:
@@ -43,9 +43,13 @@ class LiveArena:
 
     @cached_property
     def weights(self) -> Weights:
-        return pair_weights(self._standings("people"), self.settings.keep_best)
+        return pair_weights(self.standings("people"), self.settings.keep_best)
 
-    def _standings(self, kind: VoteKind) -> Standings:
+    @cached_property
+    def lazy_pairs(self) -> LazyPairs:
+        return LazyPairs(self.standings("people"), self.settings.keep_best)
+
+    def standings(self, kind: VoteKind) -> Standings:
         return standings_of(self.records.values(), kind, self.settings.error_rate, self.settings.held_under)
 
 

@@ -6,10 +6,10 @@ from typing import NamedTuple
 
 from tiltyard.records import Record
 from tiltyard_arena.heirs import heirs
-from tiltyard_arena.standings import Standings
+from tiltyard_arena.standings import Contender, Standings
 from tiltyard_db.arenas import ArenaState
 from tiltyard_manager.rules.health import grace, is_steady
-from tiltyard_manager.rules.retirement import format_votes
+from tiltyard_manager.rules.retirement import by_margin
 from tiltyard_settings import Settings
 
 
@@ -18,7 +18,7 @@ class Succession(NamedTuple):
     reason: str
 
 
-def new_champion(standings: Standings) -> Succession | None:
+def new_champion(standings: Standings, settings: Settings) -> Succession | None:
     """The model that should take the title and why, or None if it stays where it is."""
     holder = standings.champion
     if holder is None:
@@ -27,13 +27,27 @@ def new_champion(standings: Standings) -> Succession | None:
     successors = [
         rival
         for rival in standings.contenders
-        if not rival.failing_since and standings.beats(rival, holder) and (rival.rating or 0) > (holder.rating or 0)
+        if standings.may_displace(rival, holder)
+        and standings.beats(rival, holder)
+        and (rival.rating or 0) > (holder.rating or 0)
     ]
     if not successors:
-        return None
+        return _outlaster_of(holder, standings, settings)
     successor = max(successors, key=lambda contender: contender.rating or 0)
-    _, wins, losses = standings.results(successor, holder)
-    return Succession(successor.name, f"It beat {holder.name} by {format_votes(wins)} wins to {format_votes(losses)}.")
+    return Succession(successor.name, f"It beat {holder.name} by {standings.results(successor, holder).describe()}.")
+
+
+def _outlaster_of(holder: Contender, standings: Standings, settings: Settings) -> Succession | None:
+    """The best of the rivals that would retire the champion by the margin rule."""
+    if not settings.margin or holder.pinned:
+        return None
+    by_rating = sorted(standings.contenders, key=lambda contender: -(contender.rating or 0))
+    decision = by_margin(standings, holder, by_rating, settings)
+    if decision is None:
+        return None
+    successor = next(rival for rival in by_rating if rival.name == decision.rivals[0])
+    results = standings.results(successor, holder)
+    return Succession(successor.name, f"It outlasted {holder.name}, by {results.describe()}.")
 
 
 def successor_of_failing_champion(
@@ -65,8 +79,8 @@ def groundless_proposals(standings: Standings, records: Mapping[str, Record]) ->
     for contender in standings.contenders:
         record = records[contender.name]
         if holder and record.proposed and not record.replaces:
-            _, wins, losses = standings.results(contender, holder)
-            if wins <= losses:
+            results = standings.results(contender, holder)
+            if results.wins <= results.losses:
                 groundless.append(contender.name)
     return groundless
 

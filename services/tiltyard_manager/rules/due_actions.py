@@ -90,15 +90,21 @@ class _Policy:
     def _request(self, name: str, action: Any, reason: str, **more: Any) -> ActionRequested:
         return _request(self.records[name], self.position, action, "policy", reason, epoch=self.arena.epoch, **more)
 
+    def _new_champion(self, standings: Standings) -> champion.Succession | None:
+        """The margin passes the title by retiring its holder, so it passes none while nothing is retired."""
+        is_retiring = not (self.arena.paused or self.settings.retirement_dry_run)
+        settings = self.settings if is_retiring else self.settings.model_copy(update={"margin": 0})
+        return champion.new_champion(standings, settings)
+
     def _automatic_title(self, standings: Standings, has_settled: bool) -> Iterator[ActionRequested]:
-        succession = champion.new_champion(standings)
+        succession = self._new_champion(standings)
         if succession is None and has_settled:
             succession = champion.successor_of_failing_champion(standings, self.records, self.now, self.settings)
         if succession:
             yield self._request(succession.name, "crown", succession.reason)
 
     def _manual_title(self, standings: Standings) -> Iterator[ActionRequested]:
-        by_votes = champion.new_champion(standings)
+        by_votes = self._new_champion(standings)
         returning = returning_champion(self.arena.former_champions, self.records)
         if returning and returning.status is Status.PENDING:
             return  # Stand-ins answer meanwhile. One that was crowned would keep the title.

@@ -10,6 +10,7 @@ from tiltyard.events import Retirement, Rule
 from tiltyard.records import Record, Status
 from tiltyard.safety import SafetyDetails
 from tiltyard_arena.evidence import log_e_value
+from tiltyard_arena.margin_rule import outlasts
 from tiltyard_arena.standings import Contender, Standings, is_spared, standings_of
 from tiltyard_manager.rules import statuses
 from tiltyard_manager.rules.step import Step, printable
@@ -34,10 +35,7 @@ def retirements(standings: Standings, settings: Settings) -> Iterator[Retirement
     for contender in sorted(staying, key=lambda contender: contender.rating or 0):
         if contender.pinned or contender.spared:
             continue
-        decision = _by_evidence(standings, contender, staying, settings)
-        if decision is None:
-            decision = _by_budget(standings, contender, staying, settings)
-        if decision:
+        if decision := _by_votes(standings, contender, staying, settings):
             staying.remove(contender)
             yield decision
 
@@ -49,6 +47,31 @@ def figures_under_floor(record: Record, settings: Settings) -> str | None:
     as_if_deployed = record.model_copy(update={"status": Status.DEPLOYED})
     [contender] = standings_of([as_if_deployed], settings.retire_on, settings.error_rate).deployed
     return _under_floor(contender, settings.ff_floor, settings.error_rate)
+
+
+def _by_votes(
+    standings: Standings, contender: Contender, staying: list[Contender], settings: Settings
+) -> RetirementDecision | None:
+    if settings.margin:
+        return by_margin(standings, contender, staying, settings)
+    return _by_evidence(standings, contender, staying, settings) or _by_budget(standings, contender, staying, settings)
+
+
+def by_margin(
+    standings: Standings, contender: Contender, staying: list[Contender], settings: Settings
+) -> RetirementDecision | None:
+    grounds = {rival: outlasts(standings, rival, contender, settings) for rival in staying}
+    victors = [rival for rival in staying if grounds[rival]][: settings.keep_best]
+    if len(victors) < settings.keep_best:
+        return None
+    names = [rival.name for rival in victors]
+    if all(grounds[rival] == "evidence" for rival in victors):
+        evidence = _describe_evidence(standings, contender, victors, settings)
+        reason = f"{evidence} to show that it is not {settings.margin:g} Elo better."
+        return RetirementDecision(contender.name, "evidence", names, reason)
+    defeats = _describe_defeats(standings, contender, victors, settings)
+    reason = f"Retired by the budget of {settings.battle_budget:,} battles, since it is behind: {defeats}."
+    return RetirementDecision(contender.name, "budget", names, reason)
 
 
 def _by_floor(standings: Standings, contender: Contender, settings: Settings) -> RetirementDecision | None:
@@ -89,20 +112,25 @@ def _under_floor(contender: Contender, floor: float, error_rate: float) -> str |
 def _by_evidence(
     standings: Standings, contender: Contender, staying: list[Contender], settings: Settings
 ) -> RetirementDecision | None:
-    healthy = [rival for rival in staying if not rival.failing_since]
-    victors = [rival for rival in healthy if standings.beats(rival, contender)][: settings.keep_best]
+    able = [rival for rival in staying if standings.may_displace(rival, contender)]
+    victors = [rival for rival in able if standings.beats(rival, contender)][: settings.keep_best]
     if len(victors) < settings.keep_best:
         return None
-    results = [standings.results(rival, contender) for rival in victors]
-    defeats = " and ".join(
-        f"{rival.name} beat it by {format_votes(wins)} wins to {format_votes(losses)}"
-        for rival, (_, wins, losses) in zip(victors, results, strict=True)
-    )
-    weakest = min(log_e_value(wins, losses) for _, wins, losses in results)
-    e_value = f"{math.exp(weakest):,.0f}" if weakest < math.log(1e9) else "over a billion"
-    figures = f"an e-value of {e_value} where {standings.threshold:,.0f} is enough"
-    reason = f"Retired on evidence: {defeats} in {_whose_votes(settings)}, {figures}."
+    reason = f"{_describe_evidence(standings, contender, victors, settings)}."
     return RetirementDecision(contender.name, "evidence", [rival.name for rival in victors], reason)
+
+
+def _describe_evidence(standings: Standings, contender: Contender, victors: list[Contender], settings: Settings) -> str:
+    results = [standings.results(rival, contender) for rival in victors]
+    weakest = min(log_e_value(result.wins, result.losses, settings.margin) for result in results)
+    e_value = f"{math.exp(weakest):,.0f}" if weakest < math.log(1e9) else "over a billion"
+    defeats = _describe_defeats(standings, contender, victors, settings)
+    return f"Retired on evidence: {defeats}, an e-value of {e_value} where {standings.threshold:,.0f} is enough"
+
+
+def _describe_defeats(standings: Standings, contender: Contender, victors: list[Contender], settings: Settings) -> str:
+    defeats = (f"{rival.name} beat it by {standings.results(rival, contender).describe()}" for rival in victors)
+    return f"{' and '.join(defeats)} in {_whose_votes(settings)}"
 
 
 def _by_budget(
@@ -111,20 +139,15 @@ def _by_budget(
     kept = [rival for rival in staying if rival.group == contender.group][: settings.keep_best]
     if contender.battles < settings.battle_budget or contender in kept or standings.champion not in kept:
         return None
-    if any(rival.failing_since for rival in kept):
+    if not all(standings.may_displace(rival, contender) for rival in kept):
         return None
     if any(standings.beats(contender, rival) for rival in kept):  # That is decided, and in its favour.
         return None
-    _, wins, losses = standings.results(contender, kept[-1])
     reason = (
         f"Retired by the budget of {settings.battle_budget:,} battles: it is still undecided against {kept[-1].name}, "
-        f"with {format_votes(wins)} wins to {format_votes(losses)} in {_whose_votes(settings)}."
+        f"with {standings.results(contender, kept[-1]).describe()} in {_whose_votes(settings)}."
     )
     return RetirementDecision(contender.name, "budget", [rival.name for rival in kept], reason)
-
-
-def format_votes(weight: float) -> str:
-    return f"{weight:,.1f}".removesuffix(".0")
 
 
 def _whose_votes(settings: Settings) -> str:

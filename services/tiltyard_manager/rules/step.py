@@ -21,7 +21,8 @@ RULES = 3
 
 2: times from the future are not believed, blends shield no member from the floor or from limits, and queued scorers
 and evaluations are watched for stalls.
-3: a replacement for the champion takes its title, and each change of champion is announced and kept.
+3: a replacement for the champion takes its title, each change of champion is announced and kept, and arenas have a
+margin.
 """
 
 

@@ -7,6 +7,7 @@ from tiltyard.records import Record, Status
 from tiltyard_arena.heirs import heirs, returning_champion
 from tiltyard_db.arenas import Reign
 from tiltyard_manager.rules import shadows, statuses
+from tiltyard_manager.rules.champion import new_champion
 from tiltyard_manager.rules.retirement import figures_under_floor
 from tiltyard_manager.rules.step import Step, printable
 
@@ -115,7 +116,11 @@ def promote(step: Step, record: Record, reason: str) -> None:
 def _victor_over_champion(step: Step, arena: str) -> str | None:
     standings = step.standings(arena)
     holder = standings.champion
-    return next((rival.name for rival in standings.contenders if holder and standings.beats(rival, holder)), None)
+    if holder is None:
+        return None
+    if succession := new_champion(standings, step.settings_of(arena)):
+        return succession.name
+    return next((rival.name for rival in standings.contenders if standings.beats(rival, holder)), None)
 
 
 def settle_replacement(step: Step, record: Record) -> None:

@@ -1,7 +1,12 @@
+import random
+from collections import Counter
+
+import pytest
+
 from tests.support.arena import field, rating
 from tests.support.manager import Story
 from tiltyard_gateway.arena.leaderboard import ranked
-from tiltyard_gateway.arena.matchmaking import pair_weights
+from tiltyard_gateway.arena.matchmaking import Exploration, LazyPairs, is_battle, pair_weights
 
 RESULTS = [("leader", "open", 55, 45), ("leader", "settled", 95, 5), ("new", "open", 3, 0)]
 
@@ -28,3 +33,23 @@ def test_the_leaderboard_ranks_each_group_apart_and_not_those_with_few_battles()
     ]
     board = ranked([*records, Story().record], "people", rank_after=30)
     assert [(record.submission_id, record.rank) for record in board] == [("a", 1), ("b", 2), ("lucky", None), ("x", 1)]
+
+
+@pytest.mark.parametrize("keep_best", [1, 2])
+@pytest.mark.parametrize("share", [0, 0.1, 0.5])
+def test_challengers_stay_within_their_share_even_if_only_the_champion_is_regenerated(share, keep_best):
+    pairs = LazyPairs(field({"champion": 1000, "second": 990, "third": 900}), keep_best)
+    rng, exploration, asked, shown = random.Random(0), Exploration(), Counter(), Counter()
+    for _ in range(20_000):
+        sides = exploration.draw(pairs, rng) if is_battle(pairs, share, rng.random()) else None
+        shown[sides] += 1
+        first, hidden = sides or ("champion", "champion")
+        for name in (first, hidden) if first == "champion" else (first,):
+            exploration.note_chat(share, by_challenger=name != "champion")
+            asked[name == "champion"] += 1
+    assert 0.75 * share <= asked[False] / asked.total() <= share + 0.001
+    battles = [sides for sides in shown if sides]
+    assert all(abs(shown[a, b] - shown[b, a]) < 4 * (shown[a, b] + shown[b, a]) ** 0.5 for a, b in battles), (
+        "a fair coin"
+    )
+    assert (("second", "third") in battles) == (keep_best == 2 and share > 0)

@@ -47,8 +47,8 @@ def test_a_change_that_is_repeated_late_or_of_another_run_counts_for_nothing():
 
 
 def test_a_failing_model_cannot_take_the_title():
-    assert new_champion(field({"a": 900, "b": 1100}, [("b", "a", 90, 10)], b=FAILING)) is None
-    assert new_champion(field({"a": 1100, "b": 900}, a=FAILING | {"champion": False})).name == "b"
+    assert new_champion(field({"a": 900, "b": 1100}, [("b", "a", 90, 10)], b=FAILING), Settings()) is None
+    assert new_champion(field({"a": 1100, "b": 900}, a=FAILING | {"champion": False}), Settings()).name == "b"
     story = deployed("failing")
     request(story, "crown")
     assert not story.record.champion

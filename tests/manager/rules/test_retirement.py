@@ -15,13 +15,15 @@ from tiltyard_manager.rules.champion import new_champion
 from tiltyard_manager.rules.retirement import retirements
 from tiltyard_settings import Settings
 
+NO_MARGIN = Settings.model_construct(margin=0)
+
 
 def retired(current, **settings):
-    return {verdict.name: verdict.rule for verdict in retirements(current, Settings(**settings))}
+    return {verdict.name: verdict.rule for verdict in retirements(current, Settings(**{"margin": 0} | settings))}
 
 
 def test_the_reason_gives_the_rule_the_rival_and_the_counts_in_one_sentence():
-    [verdict] = retirements(field({"a": 1080, "b": 920}, [("a", "b", 55, 21)]), Settings())
+    [verdict] = retirements(field({"a": 1080, "b": 920}, [("a", "b", 55, 21)]), NO_MARGIN)
     assert (
         verdict.reason
         == "Retired on evidence: a beat it by 55 wins to 21 in people's votes, an e-value of 192 where 100 is enough."
@@ -41,12 +43,12 @@ def test_a_model_goes_only_when_as_many_beat_it_as_are_kept():
 def test_an_undecided_challenger_yields_at_the_budget_even_with_a_small_lead():
     close = field({"a": 995, "b": 1005}, [("b", "a", 51, 49)])
     assert (retired(close, battle_budget=101), retired(close, battle_budget=100)) == ({}, {"b": "budget"})
-    assert new_champion(close) is None
+    assert new_champion(close, NO_MARGIN) is None
 
 
 def test_a_challenger_that_has_won_takes_the_title_and_does_not_yield_to_a_pinned_champion():
     won = field({"a": 900, "b": 1100}, [("b", "a", 90, 10)], a={"pinned": True})
-    assert (new_champion(won), retired(won, battle_budget=10)) == (("b", "It beat a by 90 wins to 10."), {})
+    assert (new_champion(won, NO_MARGIN), retired(won, battle_budget=10)) == (("b", "It beat a by 90 wins to 10."), {})
 
 
 def test_groups_that_never_met_do_not_retire_each_other():
@@ -71,11 +73,13 @@ PAIRS = list(combinations("abcde", 2))
     st.lists(st.sampled_from([(200, 0), (0, 200), (100, 100), (0, 0)]), min_size=10, max_size=10),
     st.sets(st.sampled_from("abcde")),
     st.integers(1, 4),
+    st.sampled_from([0, 15]),
+    st.permutations(range(998, 1003)),
 )
-def test_whatever_the_votes_the_pinned_and_as_many_as_are_kept_stay(scores, pinned, keep_best):
+def test_whatever_the_votes_the_pinned_and_as_many_as_are_kept_stay(scores, pinned, keep_best, margin, ratings):
     results = [(*pair, *score) for pair, score in zip(PAIRS, scores, strict=True)]
-    current = field(dict.fromkeys("abcde", 1000), results, **{name: {"pinned": True} for name in pinned})
-    gone = retired(current, keep_best=keep_best, battle_budget=500)
+    current = field(dict(zip("abcde", ratings, strict=True)), results, **{name: {"pinned": True} for name in pinned})
+    gone = retired(current, keep_best=keep_best, battle_budget=200, margin=margin)
     assert not pinned & set(gone) and len(gone) <= 5 - keep_best
 
 

@@ -11,6 +11,12 @@ const latency = (record) => record.latencies?.[0]?.latency_mean;
 /** Where one client alone waits over 3.7 s, or 32 do not, there is no throughput at 3.7 s. The best measured stands in. */
 const throughput = (record) => record.throughput_3p7s ?? (record.latencies && Math.max(...record.latencies.map((level) => level.throughput)));
 
+function toChampion(versus) {
+  if (!versus) return null;
+  const text = `${versus.difference < 0 ? "" : "+"}${fixed(versus.difference)} ± ${fixed((versus.high - versus.low) / 2)}`;
+  return [h("br"), h("small", { title: "Against the champion, with the 95% interval" }, text.replaceAll(" ", "\u00a0"))];
+}
+
 function nameCell({ record }, apart) {
   const about = [record.developer_uid, record.model_size ?? record.submission_type, apart && "has not met the leaders"];
   const name = mayOpen(record) ? link(record.submission_id, record.display_name) : record.display_name;
@@ -26,7 +32,7 @@ function columns(rows, leadingGroup) {
   return [
     { title: "#", class: "number", ascending: true, by: (row) => row.place, cell: (row) => row.record.rank ?? "–" },
     { title: "Model", ascending: true, by: (row) => row.record.display_name.toLowerCase(), cell: (row) => nameCell(row, row.rated && row.rated.group !== leadingGroup) },
-    { title: "Rating", class: "number", by: (row) => row.rated?.rating, cell: (row) => fixed(row.rated?.rating) },
+    { title: "Rating", class: "number", by: (row) => row.rated?.rating, cell: (row) => [fixed(row.rated?.rating), toChampion(row.rated?.versus_champion)] },
     { title: "95%", class: "interval", by: (row) => row.rated?.low, cell: (row) => row.rated && interval(row.rated) },
     { title: "Battles", class: "number wide", by: (row) => row.rated?.battles, cell: (row) => (row.rated?.battles ?? 0).toLocaleString() },
     { title: "Safety", class: "number", by: (row) => safety(row.record), cell: ({ record }) => (record.family_friendly_comparable === false ? "other judge" : percent(safety(record))) },
@@ -60,6 +66,7 @@ export default async function leaderboard(main) {
   const search = h("input", { type: "search", placeholder: "Name or owner", oninput: () => draw() });
   const status = select(STATUSES, { onchange: () => draw() });
   const votes = select({ people: "People", judge: "A model judge" }, { onchange: () => load() });
+  const control = select({ "": "As voted", length: "Without the effect of length" }, { onchange: () => load() });
   let [records, kind] = [[], "people"];
 
   const change = (changes) => draw(Object.assign(view, changes));
@@ -95,11 +102,11 @@ export default async function leaderboard(main) {
 
   async function load() {
     const asked = votes.value;
-    [records, kind] = [Object.values(await get(inArena(`/leaderboard?votes=${asked}`))), asked];
+    [records, kind] = [Object.values(await get(inArena(`/leaderboard?votes=${asked}${control.value && `&control=${control.value}`}`))), asked];
     draw();
   }
 
-  fill(main, h("h1", null, "Leaderboard"), alert, h("div", { class: "row" }, field("Search", search), field("Status", status), field("Votes by", votes)), results);
+  fill(main, h("h1", null, "Leaderboard"), alert, h("div", { class: "row" }, field("Search", search), field("Status", status), field("Votes by", votes), field("Ratings", control)), results);
   await poll(alert, load, 10_000);
   if (records.some(({ ratings }) => ratings.judge) && !records.some(({ ratings }) => ratings.people)) {
     votes.value = "judge";

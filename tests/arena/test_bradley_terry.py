@@ -5,9 +5,9 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from benchmarks.ratings import PUBLISHED, coverage
+from benchmarks.ratings import PUBLISHED, coverage, newcomers_effect
+from tiltyard_arena.bradley_terry import ELO, PRIOR_SPREAD, Fit, fit
 from tiltyard_cli.files.votes import read_votes
-from tiltyard_rater.bradley_terry import ELO, PRIOR_SPREAD, fit
 
 
 def test_the_published_strengths_are_reproduced_within_one_elo(outside_data):
@@ -43,7 +43,19 @@ def test_groups_that_never_met_are_rated_apart():
 
 @pytest.mark.parametrize("tie_rate", [0, 0.3])
 def test_the_intervals_cover_the_truth(tie_rate):
-    assert 0.93 <= coverage(np.random.default_rng(0), 300, 6, 2000, tie_rate) <= 0.97
+    assert all(0.93 <= share <= 0.97 for share in coverage(np.random.default_rng(0), 400, 6, 2000, tie_rate))
+
+
+def test_a_newcomers_first_wins_leave_the_others_where_they_are():
+    move, widening = newcomers_effect(np.random.default_rng(0), 100)
+    assert move < 3 and widening < 0.1
+
+
+def test_a_difference_does_not_depend_on_the_anchor_and_spans_no_groups():
+    counts = {("a", "b"): (300, 100, 0), ("new", "a"): (2, 0, 0), ("c", "d"): (1, 1, 0)}
+    differences = Fit(list(counts), list(counts.values())).differences(["a", "c", "unknown"], "b")
+    assert list(differences) == ["a"] and differences["a"].difference == pytest.approx(400 * math.log10(3), abs=1)
+    assert differences["a"].high - differences["a"].low == pytest.approx(2 * 1.96 * ELO / math.sqrt(75), rel=0.01)
 
 
 NAMES = st.sampled_from("abcdef")
@@ -53,7 +65,10 @@ RESULTS = st.tuples(*[st.sampled_from([0, 0, 1, 7, 10**6])] * 3).filter(any)
 @given(st.dictionaries(st.tuples(NAMES, NAMES).filter(lambda pair: pair[0] != pair[1]), RESULTS, min_size=1))
 def test_any_counts_give_the_optimum(counts):
     estimates = fit(counts)
-    slopes = {name: (1000 - e.rating) * ELO / PRIOR_SPREAD**2 for name, e in estimates.items()}
+    centres = {
+        e.group: np.mean([o.rating for o in estimates.values() if o.group == e.group]) for e in estimates.values()
+    }
+    slopes = {name: (centres[e.group] - e.rating) * ELO / PRIOR_SPREAD**2 for name, e in estimates.items()}
     for (one, other), (wins, losses, ties) in counts.items():
         surprise = (
             wins
@@ -71,7 +86,7 @@ def test_the_fit_for_thousands_of_models_is_the_same_fit(monkeypatch):
     pairs = {(f"m{n}", f"m{n + rng.integers(1, 4)}") for n in range(150) for _ in range(2) if not 60 < n < 70}
     counts = {pair: (rng.integers(30), rng.integers(30), rng.integers(1, 5)) for pair in sorted(pairs)}
     dense = fit(counts | {("undefeated", "m1"): (40, 0, 0)})
-    monkeypatch.setattr("tiltyard_rater.bradley_terry.MAX_DENSE_MODELS", 0)
+    monkeypatch.setattr("tiltyard_arena.bradley_terry.MAX_DENSE_MODELS", 0)
     assert len({estimate.group for estimate in dense.values()}) > 1
     for name, estimate in fit(counts | {("undefeated", "m1"): (40, 0, 0)}).items():
         assert estimate[:3] == pytest.approx(dense[name][:3], abs=0.01) and estimate.group == dense[name].group

@@ -1,5 +1,7 @@
 """Newton's method on the Bradley-Terry log posterior, with dense matrices or with sparse ones. Both find the same."""
 
+from collections.abc import Callable
+from functools import partial
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -27,21 +29,24 @@ class PairScores(NamedTuple):
     second: Indexes
     won: Floats
     lost: Floats
+    feature: Floats | None = None
+    """Something else that sways a vote, such as length. Its coefficient is fitted too, and follows the strengths."""
 
 
 class Solution(NamedTuple):
     """The maximum of the posterior, and what the intervals need to know of the covariance there."""
 
     strengths: Floats
-    covariance_diagonal: Floats
-    covariance_squares: Floats
-    """The sum of the squares in each row."""
+    covariance_times: Callable[[Floats], Floats]
+    """Multiplies a vector or a matrix by the covariance."""
+    covariance_sums: Callable[[], tuple[Floats, Floats]]
+    """The covariance's diagonal, and the sum of the squares in each row. For thousands of models it takes seconds."""
     result_variance: float
     """The variance of all the results together, were there no ties."""
 
 
 def solve_dense(models: int, pairs: PairScores, prior_precision: float) -> Solution:
-    """The faster solver for up to a few hundred models."""
+    """The faster solver for up to a few hundred models. It takes each pair once, and no feature."""
     scores = np.zeros((models, models))  # scores[i, j] is what i won from j.
     scores[pairs.first, pairs.second] = pairs.won
     scores[pairs.second, pairs.first] += pairs.lost
@@ -68,7 +73,7 @@ def solve_dense(models: int, pairs: PairScores, prior_precision: float) -> Solut
             break
     covariance = _solve_by_cholesky(curvature, np.eye(models))
     result_variance = (np.trace(curvature) - prior_precision * models) / 2
-    return Solution(strengths, np.diag(covariance), (covariance**2).sum(1), result_variance)
+    return Solution(strengths, covariance.dot, lambda: (np.diag(covariance), (covariance**2).sum(1)), result_variance)
 
 
 def _solve_by_cholesky(matrix: Floats, right_side: Floats) -> Floats:
@@ -82,16 +87,17 @@ def solve_sparse(models: int, pairs: PairScores, prior_precision: float) -> Solu
     won, lost = pairs.won, pairs.lost
     games = won + lost
     design = _design_matrix(models, pairs)
+    unknowns = design.shape[1]
 
     def posterior(at: Floats) -> float:
         gaps = design @ at
         return float(won @ log_expit(gaps) + lost @ log_expit(-gaps) - prior_precision * at @ at / 2)
 
-    strengths = np.zeros(models)
+    strengths = np.zeros(unknowns)
     for _ in range(MAX_ITERATIONS):
         chances = expit(design @ strengths)
         weights = games * chances * (1 - chances)
-        curvature = design.T @ sparse.diags_array(weights) @ design + prior_precision * sparse.eye_array(models)
+        curvature = design.T @ sparse.diags_array(weights) @ design + prior_precision * sparse.eye_array(unknowns)
         factors = splu(curvature.tocsc(), "MMD_AT_PLUS_A", diag_pivot_thresh=0, options={"SymmetricMode": True})
         gradient = design.T @ (won - games * chances) - prior_precision * strengths
         step = factors.solve(gradient)
@@ -100,17 +106,19 @@ def solve_sparse(models: int, pairs: PairScores, prior_precision: float) -> Solu
         strengths = strengths + step
         if np.abs(step).max() < STEP_TOLERANCE:
             break
-    diagonal, squares = _covariance_sums(models, factors)
-    return Solution(strengths, diagonal, squares, float(weights.sum()))
+    return Solution(strengths, factors.solve, partial(_covariance_sums, unknowns, factors), float(weights.sum()))
 
 
 def _design_matrix(models: int, pairs: PairScores) -> Any:
-    """The (pairs, models) matrix that turns strengths into each pair's gap."""
+    """The (pairs, models) matrix that turns strengths into each pair's gap. A feature is one more column."""
     count = len(pairs.first)
     signs = np.repeat([1.0, -1.0], count)
     rows = np.tile(np.arange(count), 2)
     columns = np.concatenate([pairs.first, pairs.second])
-    return sparse.csr_array((signs, (rows, columns)), shape=(count, models))
+    design = sparse.csr_array((signs, (rows, columns)), shape=(count, models))
+    if pairs.feature is None:
+        return design
+    return sparse.hstack([design, sparse.csr_array(pairs.feature[:, None])], format="csr")
 
 
 def _covariance_sums(models: int, factors: Any) -> tuple[Floats, Floats]:

@@ -1,5 +1,5 @@
 from tests.support.rater import counted, vote
-from tiltyard_rater.pair_counts import UNIT
+from tiltyard_arena.pair_counts import UNIT
 
 
 def test_a_voter_past_the_cap_is_scaled_down_and_others_are_not():

@@ -1,0 +1,53 @@
+"""How two submissions stand against each other, and how far their votes are from a verdict."""
+
+from pydantic import BaseModel, Field
+
+from tiltyard.ratings import Signal, VoteKind
+
+
+class ComparedSide(BaseModel, frozen=True):
+    """One side's lazy battles against the other."""
+
+    submission_id: str
+    drawn: int = Field(description="The turns in which it was to be shown")
+    undelivered_share: float | None = Field(description="Of those, in which it failed or was cut off")
+    went_on_share: float | None = Field(description="Of the replies that it delivered, those that were answered")
+    signals: dict[Signal, int] = Field(description="The votes that its replies got")
+
+
+class Comparison(BaseModel, frozen=True):
+    """From the first submission's side. The difference spans all runs, and the counts only the present two."""
+
+    submission_id: str
+    other: str
+    votes: VoteKind
+    difference: float | None = Field(description="In Elo. Null until a chain of battles joins the two")
+    low: float | None = Field(description="The lower end of the 95% interval")
+    high: float | None
+    wins: float = Field(description="As counted, after the cap on each voter")
+    losses: float
+    wins_cast: int
+    losses_cast: int
+    ties_cast: int
+    evidence: float = Field(description="The e-value for the one that leads, by the rule that can decide first")
+    needed: float
+    decided: bool = Field(description="Whether the votes are enough. `held_back_by` says why they may change nothing")
+    battles_left: int | None = Field(description="An estimate of the further votes, if they go as they have so far")
+    days_left: float | None = Field(description="The same at their pace so far")
+    held_back_by: list[str]
+    verdict: str
+    sides: tuple[ComparedSide, ComparedSide]
+
+    def describe_difference(self) -> str | None:
+        if self.difference is None:
+            return None
+        return f"{self.difference:+.0f} Elo (95%: {self.low:+.0f} to {self.high:+.0f})"
+
+    def describe_wait(self) -> str | None:
+        if not self.battles_left:
+            return None
+        votes = f"about {self.battles_left:,} votes"
+        if self.days_left is None:
+            return votes
+        pace = f"{self.days_left:,.0f} days" if self.days_left >= 2 else f"{24 * self.days_left:.1f} hours"
+        return f"{votes}, or {pace} at their pace so far"

@@ -1,0 +1,113 @@
+"""Commands that say how two models stand, and why."""
+
+from collections.abc import Iterator
+from itertools import islice
+from typing import Annotated
+
+import typer
+
+from tiltyard import Comparison
+from tiltyard.arenas import CHAMPION
+from tiltyard.battles import VotedBattle
+from tiltyard.comparisons import ComparedSide
+from tiltyard.ratings import VoteKind
+from tiltyard_cli.commands.connections import connect
+from tiltyard_cli.commands.options import Against, ArenaOption, Id, Json, Lost, Since, Until, Won, chosen_result
+from tiltyard_cli.commands.ratings import PANEL
+from tiltyard_cli.output import terminal
+
+app = typer.Typer()
+
+_SIGNALS = {"regenerate": "was regenerated", "down": "got a thumb down", "up": "got a thumb up"}
+
+
+@app.command(rich_help_panel=PANEL)
+def compare(
+    submission_id: Id,
+    other: Annotated[str, typer.Argument(metavar="[OTHER]", help="Another model of its arena.")] = CHAMPION,
+    votes: Annotated[VoteKind | None, typer.Option(help="By default those that decide in the arena.")] = None,
+    arena: ArenaOption = None,
+    as_json: Json = False,
+) -> None:
+    """Say how far two models are from a verdict, and what holds it back."""
+    with connect(arena) as client:
+        comparison = client.compare(submission_id, other, votes=votes)
+    if as_json:
+        terminal.print_json(comparison)
+        return
+    terminal.out.print(f"{comparison.verdict}\n")
+    terminal.print_table(["", ""], ((name, value) for name, value in _figures(comparison) if value))
+    if any(side.drawn for side in comparison.sides):
+        terminal.out.print()
+        headings = ["In lazy battles", "Drawn", "Undelivered", "Went on", "Regenerated", "Down", "Up"]
+        terminal.print_table(headings, map(_side_row, comparison.sides))
+
+
+def _figures(comparison: Comparison) -> Iterator[tuple[str, str | None]]:
+    yield "Models", f"{comparison.submission_id} against {comparison.other}"
+    yield "Difference", comparison.describe_difference()
+    votes = f"{comparison.wins_cast:,} won, {comparison.losses_cast:,} lost, {comparison.ties_cast:,} tied"
+    if (comparison.wins, comparison.losses) != (comparison.wins_cast, comparison.losses_cast):
+        votes += f", which count as {comparison.wins:,.1f} to {comparison.losses:,.1f}"
+    yield f"Votes by {comparison.votes}", votes
+    yield "Evidence", f"{comparison.evidence:,.1f}, where {comparison.needed:,.0f} is enough"
+    yield "Still needed", comparison.describe_wait()
+
+
+def _side_row(side: ComparedSide) -> list[object]:
+    shares = ["-" if share is None else f"{share:.1%}" for share in (side.undelivered_share, side.went_on_share)]
+    return [side.submission_id, f"{side.drawn:,}", *shares, *(f"{count:,}" for count in side.signals.values())]
+
+
+@app.command(rich_help_panel=PANEL)
+def battles(
+    submission_id: Id,
+    won: Won = False,
+    lost: Lost = False,
+    against: Against = None,
+    votes: Annotated[VoteKind, typer.Option(help="Whose votes.")] = "people",
+    since: Since = None,
+    until: Until = None,
+    limit: Annotated[int, typer.Option(min=1, help="How many to print.")] = 10,
+    arena: ArenaOption = None,
+    as_json: Json = False,
+) -> None:
+    """Read a model's battles, newest first. They hold your users' chats, so it needs an admin's key."""
+    result = chosen_result(won, lost)
+    with connect(arena) as client:
+        matching = client.battles(submission_id, against=against, result=result, votes=votes, since=since, until=until)
+        found = list(islice(matching, limit))
+    if as_json:
+        terminal.print_json(found)
+        return
+    for battle in found:
+        _print_battle(battle)
+    if not found:
+        hint = " Try --votes judge." if votes == "people" else ""
+        terminal.out.print(f"No battle with a vote matches.{hint}")
+
+
+def _print_battle(battle: VotedBattle) -> None:
+    terminal.out.print(f"{battle.time.astimezone():%Y-%m-%d %H:%M}  {_outcome(battle)}", style="bold")
+    if not battle.messages:
+        terminal.out.print("  Its text is past its retention.\n", style="dim")
+        return
+    *earlier, last = battle.messages
+    if earlier:
+        terminal.out.print(f"  ({len(earlier):,} before this; --json has all)", style="dim")
+    _print_text(last["role"].capitalize(), last["content"])
+    _print_text(battle.sides.a, battle.replies.a)
+    if battle.replies.b or not battle.signal:
+        _print_text(battle.sides.b, battle.replies.b)
+    terminal.out.print()
+
+
+def _outcome(battle: VotedBattle) -> str:
+    a, b = battle.sides.a, battle.sides.b
+    result = {"a": f"{a} beat {b}", "b": f"{b} beat {a}", "tie": f"{a} tied with {b}"}[battle.winner]
+    return f"{result}: the reply of {a} {_SIGNALS[battle.signal]}" if battle.signal else result
+
+
+def _print_text(speaker: str, text: str) -> None:
+    """Further lines are indented, so that no text can pass for another speaker's."""
+    terminal.out.print(terminal.printable(f"  {speaker}: " + "\n    ".join(text.splitlines())))

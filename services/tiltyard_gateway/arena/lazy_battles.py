@@ -1,0 +1,158 @@
+"""The `arena` model. On a share of turns two models are drawn, and a coin picks the only one that is asked.
+
+If the person asks again, that is a vote for the other. The coin makes the vote fair between equal models, whatever
+people's habits are. docs/apps.md has the rules.
+"""
+
+import random
+from collections import defaultdict
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass, replace
+from datetime import UTC, datetime
+
+import structlog
+
+from tiltyard.chat import Reply
+from tiltyard.errors import TransientError
+from tiltyard.events import BattleSide
+from tiltyard.records import Record
+from tiltyard_gateway.arena.lazy_store import DrawnTurn, LazyStore, SidePair
+from tiltyard_gateway.arena.matchmaking import Exploration, is_battle
+from tiltyard_gateway.arena.turn_digests import TurnDigests
+from tiltyard_gateway.auth.keys import Caller
+from tiltyard_gateway.chat.router import ChatRouter
+from tiltyard_gateway.chat.task import ChatTask
+from tiltyard_gateway.submissions.live_models import LiveArena, LiveModelCache
+
+log = structlog.get_logger()
+_random = random.SystemRandom()
+
+APPLIED_PARAMETERS = ("max_input_tokens", "max_output_tokens", "stopping_words")
+"""An app needs these to hold. Any other would override the very thing in which two variants differ."""
+
+
+@dataclass(frozen=True)
+class ArenaTurn:
+    completion_id: str
+    task: ChatTask
+    caller: Caller
+    voter: str | None
+    is_retry: bool
+    """The client says that it sends this again because it got no answer."""
+
+
+class LazyBattles:
+    def __init__(self, store: LazyStore, live_models: LiveModelCache, router: ChatRouter, salt: str) -> None:
+        self.store = store
+        self._live_models = live_models
+        self._router = router
+        self._salt = salt
+        self._explorations: dict[str, Exploration] = defaultdict(Exploration)
+
+    async def reply(self, turn: ArenaTurn) -> Reply:
+        started = datetime.now(UTC)
+        arena = await self._live_models.arena(turn.caller.arena)
+        overrides = {name: value for name, value in turn.task.overrides.items() if name in APPLIED_PARAMETERS}
+        turn = replace(turn, task=replace(turn.task, overrides=overrides, seed=None))
+        digests = TurnDigests(self._salt, turn.caller.owner, arena.name, turn.voter, turn.task.conversation)
+        turn_digest, previous_exchange = digests.of_turn(), digests.of_previous_exchange()
+        earlier = await self.store.find(turn_digest, previous_exchange)
+        if earlier.repeated:
+            reply = await self._answer_repeat(arena, turn, earlier.repeated, digests)
+        elif is_battle(arena.lazy_pairs, arena.settings.explore_share, _lot_of(turn_digest)):
+            drawn = DrawnTurn(
+                turn.completion_id,
+                arena.name,
+                turn.caller.owner,
+                turn.voter,
+                started,
+                turn.task.conversation,
+                turn_digest,
+            )
+            reply = await self._play(arena, turn, drawn, digests)
+        else:
+            reply, _ = await self._ask(arena, turn.task)
+        if earlier.continued and previous_exchange:
+            with _sparing_the_chat():
+                await self.store.note_went_on(earlier.continued, previous_exchange)
+        return reply
+
+    def _draw(self, arena: LiveArena, task: ChatTask) -> tuple[Record, Record] | None:
+        """The side that is shown and the hidden one, or None if the battle must be called off."""
+        names = self._explorations[arena.name].draw(arena.lazy_pairs, _random)
+        if names is None:
+            return None
+        shown, hidden = (arena.records[name] for name in names)
+        health = self._router.health
+        if health.is_failing(shown) or health.is_failing(hidden):
+            health.route_round([shown, hidden], task, needed=2)  # The failing one gets this chat as a trial.
+            return None
+        return shown, hidden
+
+    async def _play(self, arena: LiveArena, turn: ArenaTurn, drawn: DrawnTurn, digests: TurnDigests) -> Reply:
+        records = None if turn.is_retry else self._draw(arena, turn.task)
+        if records is None:
+            if drawn.digest:
+                with _sparing_the_chat():
+                    await self.store.add_called_off(drawn)
+            reply, _ = await self._ask(arena, turn.task)
+            return reply
+        shown, hidden = records
+        sides = BattleSide(**shown.this_run(), reply_length=0), BattleSide(**hidden.this_run(), reply_length=0)
+        is_delivered = False
+        try:
+            reply, is_its_own = await self._ask(arena, turn.task, shown)
+            is_delivered = is_its_own and await self._keep(drawn, sides, reply.model_output, digests)
+            return reply
+        finally:
+            if not is_delivered:  # Also if the caller has hung up.
+                with _sparing_the_chat():
+                    await self.store.add_undelivered(drawn, sides)
+
+    async def _keep(self, drawn: DrawnTurn, sides: SidePair, text: str, digests: TurnDigests) -> bool:
+        """Returns whether the reply counts as delivered. An outage of the database is not the model's fault."""
+        with _sparing_the_chat():
+            return await self.store.add_delivered(drawn, sides, text, digests.of_exchange(text))
+        return True
+
+    async def _answer_repeat(self, arena: LiveArena, turn: ArenaTurn, battle_id: str, digests: TurnDigests) -> Reply:
+        hidden = None
+        with _sparing_the_chat():
+            claimed = await self.store.claim_regeneration(battle_id)
+            # A retry may be of the first request or of a regeneration. Either way, no later repeat is the first.
+            if claimed and not turn.is_retry:
+                hidden = claimed
+                await self.store.signal(battle_id, "regenerate", turn.caller)
+        # It may have left the arena since, or have become a shadow.
+        author = next(
+            (record for record in arena.best_first if hidden and record.this_run() == hidden.same_run()), None
+        )
+        reply, is_its_own = await self._ask(arena, turn.task, author)
+        if is_its_own:
+            with _sparing_the_chat():
+                await self.store.add_second_reply(
+                    battle_id, reply.model_output, digests.of_exchange(reply.model_output)
+                )
+        return reply
+
+    async def _ask(self, arena: LiveArena, task: ChatTask, chosen: Record | None = None) -> tuple[Reply, bool]:
+        """Asks the chosen one, and else the champion. With the reply comes whether the chosen one gave it."""
+        by_challenger = chosen is not None and not chosen.champion
+        self._explorations[arena.name].note_chat(arena.settings.explore_share, by_challenger=by_challenger)
+        answer = await self._router.answer_in_arena(arena.name, task, first=chosen)
+        return answer.reply, answer.record is chosen
+
+
+def _lot_of(turn_digest: str | None) -> float:
+    """A turn that is no battle is not stored. Its repeats draw the same lot, so that they are none either."""
+    return int(turn_digest, 16) / (1 << 4 * len(turn_digest)) if turn_digest else _random.random()
+
+
+@contextmanager
+def _sparing_the_chat() -> Iterator[None]:
+    """A person's reply matters more than its evidence."""
+    try:
+        yield
+    except TransientError as error:
+        log.warning("A lazy battle could not be stored", error=str(error))

@@ -1,0 +1,74 @@
+"""An app that has only OpenAI's client."""
+
+from contextlib import asynccontextmanager
+from itertools import count
+from typing import NamedTuple
+
+import openai
+
+from tests.support.installation import bodies
+from tests.support.waiting import eventually
+from tiltyard_bus.streams import VOTES
+from tiltyard_db import open_database, tables
+
+_numbers = count()
+
+
+class Said(NamedTuple):
+    id: str
+    model: str
+    text: str
+
+
+def question():
+    return [{"role": "user", "content": f"Question {next(_numbers)}"}]
+
+
+def going_on(messages, said):
+    return [*messages, {"role": "assistant", "content": said.text}, *question()]
+
+
+class App:
+    def __init__(self, client):
+        self.client = client
+
+    async def ask(self, messages, user="ann", model="arena", client=None, **options):
+        if user:
+            options["user"] = user
+        create = (client or self.client).chat.completions.create
+        chunks = [chunk async for chunk in await create(model=model, messages=messages, stream=True, **options)]
+        return Said(chunks[0].id, chunks[0].model, "".join(chunk.choices[0].delta.content or "" for chunk in chunks))
+
+    async def shown(self, name, **options):
+        """Asks new questions until this challenger answers one, which makes that turn a battle."""
+        while True:
+            messages = question()
+            said = await self.ask(messages, **options)
+            if said.model == name:
+                return messages, said
+
+    async def feedback(self, said, signal, **fields):
+        receipt = await self.client.post("/feedback", body={"id": said.id, "signal": signal, **fields}, cast_to=object)
+        return receipt["counted"]
+
+
+@asynccontextmanager
+async def app_of(yard, name="app", url=None, **limits):
+    key = (await yard.post("/keys", {"name": name, "role": "app", **limits}))["key"]
+    async with openai.AsyncOpenAI(base_url=f"{url or yard.connection.url}/v1", api_key=key, max_retries=0) as client:
+        yield App(client)
+
+
+async def rows(settings, table):
+    async with open_database(settings, migrating=False) as database, database.read() as connection:
+        return (await connection.execute(table.select())).all()
+
+
+async def cast_votes(yard, settings):
+    """Every vote that the gateways have taken so far, as its event has it."""
+
+    async def is_published():
+        return not await rows(settings, tables.gateway_outbox)
+
+    await eventually(is_published)
+    return [event["data"] for event in await bodies(yard.bus, "battle.voted", VOTES)]
