@@ -39,7 +39,7 @@ async def test_a_model_is_profiled_on_a_replica_and_answers_openais_client(setti
         )
         assert any("a fused, compiled step" in line for line in await yard.log(name))
 
-        assert [model.id async for model in client.models.list()] == ["champion", name]
+        assert [model.id async for model in client.models.list()] == ["champion", name, "arena"]
         assert (await client.models.retrieve(name)).owned_by == "admin"
         asked = {"messages": MESSAGES, "seed": 3, "max_tokens": 20, "stop": "zzz", "user": "u", "n": 1}
         for best_of in (1, 4):

@@ -222,7 +222,11 @@ async def test_no_person_meets_a_shadow_until_it_enters(settings, endpoints):
         [waiting] = await endpoints.deploy(yard, "waiting", shadow=True, replaces=holder)
         assert "2 more are shadows" in (await yard.http.post("/battles", json=HELLO)).json()["detail"]
         assert (await yard.http.post(f"/models/{shadow}/chat", json=HELLO, headers=app)).status_code == 403
-        assert [card["id"] for card in (await yard.get("/v1/models", headers=app))["data"]] == ["champion", holder]
+        assert [card["id"] for card in (await yard.get("/v1/models", headers=app))["data"]] == [
+            "champion",
+            holder,
+            "arena",
+        ]
         blend = await yard.http.post("/models/submit_blend", json={"submissions": [holder, shadow]})
         assert "is a shadow" in blend.json()["detail"]
         endpoints.behaviour["holder"] = 500

@@ -156,8 +156,8 @@ async def test_a_page_submits_once_when_its_answer_is_lost_and_sign_out_ends_the
         await route.fetch()
         await route.abort()
 
-    # A poll that is under way at the sign-out gets 401.
-    async with running(settings, CONTROL) as yard, browsing(yard, expected="net::ERR_FAILED|status of 401") as page:
+    # A poll that is under way gets 401 at the sign-out, and 403 when a link has begun another session.
+    async with running(settings, CONTROL) as yard, browsing(yard, expected="net::ERR_FAILED|status of 40[13]") as page:
         await page.route("**/models/submit", lose_the_answer, times=2)
         await page.get_by_role("link", name="Submit one").click()
         await page.get_by_label("Repository").fill("a/b")
