@@ -38,9 +38,15 @@ def main() -> None:
         what = f"Coverage of 95% intervals, {models} models, {votes} votes, tie rate {tie_rate}"
         figure = f"{shares.ratings:.1%} of ratings, {shares.differences:.1%} of differences"
         report(what, figure, "93% to 97%", all(0.93 <= share <= 0.97 for share in shares))
-    move, widening = newcomers_effect(np.random.default_rng(SEED), ARENAS)
-    report("The most that a newcomer's first two wins move a rating of 100 battles", f"{move:.2f} Elo", "3", move < 3)
-    report("The most that they widen its interval", f"{widening:.1%}", "10%", widening < 0.1)
+    effects = newcomers_effects(np.random.default_rng(SEED), ARENAS)
+    # The two battles also add to the weight of a leader that has under 100, which moves the group's mean.
+    for leader, is_established in [("100 battles or more", True), ("fewer", False)]:
+        moves = [effect.move for effect in effects if effect.leader_is_established == is_established]
+        what = f"A newcomer's two wins over a leader with {leader} move {len(moves):,} ratings of 100 battles"
+        figure = f"by at most {max(moves):.2f} Elo, and {sum(move >= 3 for move in moves)} of them by 3"
+        report(what, figure, "3", max(moves) < 3)
+    widening = max(effect.widening for effect in effects)
+    report("The most that they widen such a rating's interval", f"{widening:.1%}", "10%", widening < 0.1)
 
 
 def _compare_with_published(ours: dict[str, Estimate]) -> None:
@@ -123,21 +129,28 @@ def coverage(rng: np.random.Generator, arenas: int, models: int, votes: int, tie
     return Coverage(float(np.mean(ratings)), float(np.mean(differences)))
 
 
-def newcomers_effect(rng: np.random.Generator, arenas: int) -> tuple[float, float]:
-    """The largest move and the largest widening, when a newcomer beats the leader twice.
+class Effect(NamedTuple):
+    move: float
+    widening: float
+    leader_is_established: bool
+
+
+def newcomers_effects(rng: np.random.Generator, arenas: int) -> list[Effect]:
+    """What happens to each rating when a newcomer beats the leader twice.
 
     The arenas have 2 to 10 models, with 100 battles each on average. Those with fewer battles are not looked at.
     """
-    moves, widenings = [], []
+    effects = []
     for _ in range(arenas):
         models = int(rng.integers(2, 11))
         _, counts = _random_arena(rng, models, votes=50 * models, tie_rate=0)
         before = fit(counts)
         leader = max(before, key=lambda name: before[name].rating)
         after = fit({**counts, ("newcomer", leader): (2, 0, 0)})
-        for name, battles in _battles_by_model(counts).items():
-            if battles >= 100:
+        battles = _battles_by_model(counts)
+        for name in before:
+            if battles[name] >= 100:
                 old, new = before[name], after[name]
-                moves.append(abs(new.rating - old.rating))
-                widenings.append((new.high - new.low) / (old.high - old.low) - 1)
-    return max(moves), max(widenings)
+                widening = (new.high - new.low) / (old.high - old.low) - 1
+                effects.append(Effect(abs(new.rating - old.rating), widening, battles[leader] >= 100))
+    return effects

@@ -5,7 +5,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from benchmarks.ratings import PUBLISHED, coverage, newcomers_effect
+from benchmarks.ratings import PUBLISHED, coverage, newcomers_effects
 from tiltyard_arena.bradley_terry import ELO, PRIOR_SPREAD, Fit, fit
 from tiltyard_cli.files.votes import read_votes
 
@@ -47,8 +47,8 @@ def test_the_intervals_cover_the_truth(tie_rate):
 
 
 def test_a_newcomers_first_wins_leave_the_others_where_they_are():
-    move, widening = newcomers_effect(np.random.default_rng(0), 100)
-    assert move < 3 and widening < 0.1
+    effects = newcomers_effects(np.random.default_rng(0), 100)
+    assert max(effect.move for effect in effects) < 3 and max(effect.widening for effect in effects) < 0.1
 
 
 def test_a_difference_does_not_depend_on_the_anchor_and_spans_no_groups():
