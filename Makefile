@@ -2,7 +2,7 @@ PYTHON ?= $(shell for p in python3 python3.14 python3.13 python3.12 python3.11; 
 	$$p -c 'import sys; sys.exit(sys.version_info < (3, 11))' 2>/dev/null && echo $$p && break; done)
 BIN := .venv/bin
 
-.PHONY: demo test-quick test chaos lint bench install install-dev
+.PHONY: demo test-quick test test-vllm chaos lint bench install install-dev
 
 demo: ## The whole life cycle, on real models
 	@$(MAKE) --no-print-directory install NEXT="1.1 GB of models"
@@ -15,6 +15,10 @@ test: ## Every test, on real servers. Pass pytest's arguments as ARGS="-k gatewa
 	@$(MAKE) --no-print-directory install-dev NEXT="500 MB of servers and 1.1 GB of models"
 	@$(BIN)/python scripts/fetch_servers.py
 	$(BIN)/pytest -n 2 --dist worksteal $(ARGS)
+
+test-vllm: install-dev ## Our deployer and artifacts on a real vLLM. Name its program as VLLM=/opt/vllm/bin/vllm.
+	@$(BIN)/python scripts/fetch_servers.py
+	$(BIN)/pytest --timeout 1800 tests/vllm $(ARGS)
 
 chaos: install-dev ## 50 submissions and 5,000 votes, while everything is killed. CHAOS_SEED=1 picks another order.
 	@$(BIN)/python scripts/fetch_servers.py

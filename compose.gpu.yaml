@@ -1,6 +1,5 @@
 # docker compose -f compose.yaml -f compose.gpu.yaml up --wait
 x-gpu: &gpu
-  image: tiltyard-gpu:0.1.0
   build: {context: ., target: gpu}
   shm_size: 2gb
   deploy:

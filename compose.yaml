@@ -15,7 +15,7 @@ x-s3-keys: &s3-keys
 x-store: &store
   <<: *s3-keys
   TILTYARD_ARTIFACT_URL: s3://tiltyard
-  AWS_ENDPOINT_URL: http://seaweedfs:8333
+  AWS_ENDPOINT_URL: http://s3:8333
   AWS_DEFAULT_REGION: us-east-1
   AWS_EC2_METADATA_DISABLED: "true"
 x-hub: &hub
@@ -23,8 +23,8 @@ x-hub: &hub
 x-staging: &staging
   TILTYARD_STAGING_DIR: /staging
 
+# No `image`: services that are built at once cannot share a tag. They do share their layers.
 x-slim: &slim
-  image: tiltyard-control-plane:0.1.0
   build: {context: ., target: control-plane}
   pull_policy: build
   init: true
@@ -44,7 +44,6 @@ x-slim: &slim
     start_period: 60s
 x-torch: &torch
   <<: *slim
-  image: tiltyard-workers:0.1.0
   build: {context: ., target: workers}
   volumes: ["cache:/cache"]
 
@@ -67,13 +66,20 @@ services:
     volumes: ["postgres:/var/lib/postgresql/data"]
     healthcheck: {test: [CMD, pg_isready, -h, 127.0.0.1, -U, tiltyard], interval: 5s, retries: 20}
 
+  # SeaweedFS opens a port without keys on every address that its S3 port has. So it stays on loopback, behind this relay.
+  s3:
+    image: alpine/socat:1.8.0.3
+    restart: unless-stopped
+    command: ["TCP-LISTEN:8333,fork,reuseaddr", "TCP:127.0.0.1:8334"]
+    healthcheck: {test: [CMD, nc, -z, 127.0.0.1, "8333"], interval: 5s, retries: 20}
+
   seaweedfs:
     image: chrislusf/seaweedfs:4.18
     restart: unless-stopped
-    # Only its S3 port asks for keys, so the others stay on loopback.
+    network_mode: service:s3
     command: >-
       server -dir=/data -ip=127.0.0.1 -ip.bind=127.0.0.1 -master.telemetry=false -master.volumeSizeLimitMB=1024
-      -volume.max=0 -s3 -s3.ip.bind=0.0.0.0 -s3.port.iceberg=0
+      -volume.max=0 -s3 -s3.port=8334 -s3.port.iceberg=0
     environment: *s3-keys
     volumes: ["seaweedfs:/data"]
     healthcheck: {test: [CMD, wget, -qO-, "http://127.0.0.1:8333/healthz"], interval: 5s, retries: 20}

@@ -10,6 +10,7 @@ patches:
   - {path: patches/staging.yaml, target: {kind: Deployment, labelSelector: tiltyard/staging}}
   - {path: patches/gateway.yaml, target: {kind: Deployment, name: gateway}}
   - {path: patches/deployer.yaml, target: {kind: Deployment, name: deployer}}
+  - {path: patches/quantizer.yaml, target: {kind: Deployment, name: quantizer}}
   - {path: patches/notifier.yaml, target: {kind: Deployment, name: notifier}}
 configMapGenerator:
   - name: tiltyard

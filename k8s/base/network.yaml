@@ -27,6 +27,24 @@ spec:
   policyTypes: [Ingress]
   ingress: [{ports: [{port: 8470}]}]
 ---
+# The API server may be a node, which Cilium never matches by its address. So this rule has only ports.
+apiVersion: networking.k8s.io/v1
+kind: NetworkPolicy
+metadata: {name: kubernetes-api}
+spec:
+  podSelector: {matchLabels: {app: deployer}}
+  policyTypes: [Egress]
+  egress: [{ports: [{port: 443}, {port: 6443}]}]
+---
+# EKS Pod Identity's agent, which gives a pod only its own role. The node's metadata service stays closed.
+apiVersion: networking.k8s.io/v1
+kind: NetworkPolicy
+metadata: {name: pod-identity}
+spec:
+  podSelector: {}
+  policyTypes: [Egress]
+  egress: [{to: [{ipBlock: {cidr: 169.254.170.23/32}}], ports: [{port: 80}]}]
+---
 # A predictor's pod downloads its artifact and its reward model.
 apiVersion: networking.k8s.io/v1
 kind: NetworkPolicy

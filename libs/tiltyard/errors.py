@@ -10,6 +10,11 @@ class TiltyardError(Exception):
 class TransientError(TiltyardError):
     """Trying again may work, so the work is retried a bounded number of times."""
 
+    def __init__(self, *arguments: object, retry_after: float = 0.0) -> None:
+        super().__init__(*arguments)
+        self.retry_after = retry_after
+        """The seconds that the other side has asked us to wait."""
+
 
 class PermanentError(TiltyardError):
     """Trying again cannot work, so the stage ends at once."""

@@ -66,6 +66,10 @@ class FolderBackend:
     async def delete(self, name: str) -> None:
         (self._root / name).unlink(missing_ok=True)
 
+    async def missing_permissions(self) -> list[str]:
+        """A folder's one permission shows in the first write."""
+        return []
+
     async def delete_all(self, folder: str) -> None:
         with suppress(FileNotFoundError):
             await asyncio.to_thread(shutil.rmtree, self._root / folder)

@@ -1,7 +1,8 @@
 """The artifact store's back end for S3. This is the only module that knows aioboto3."""
 
 import math
-from collections.abc import AsyncIterable, AsyncIterator, Iterator
+import uuid
+from collections.abc import AsyncIterable, AsyncIterator, Awaitable, Iterator
 from contextlib import asynccontextmanager, contextmanager, suppress
 from pathlib import Path
 from typing import Any
@@ -146,6 +147,35 @@ class S3Backend:
             with suppress(ClientError):
                 await self._abort_multipart_uploads(prefix)
 
+    async def missing_permissions(self) -> list[str]:
+        client, bucket = self._client, {"Bucket": self._bucket}
+        target = bucket | {"Key": f"{self._prefix}doctor-{uuid.uuid4().hex}"}
+        missing: set[str] = set()
+
+        async def attempt(action: str, request: Awaitable[Any]) -> Any:
+            try:
+                return await request
+            except ClientError as error:
+                if _error_code(error) not in ("403", "AccessDenied"):
+                    raise
+                missing.add(action)
+                return None
+
+        with self._translate_errors():
+            await self._ensure_bucket()
+            await attempt("s3:ListBucket", client.list_objects_v2(**bucket, Prefix=target["Key"]))
+            await attempt("s3:ListBucket", client.head_bucket(**bucket))  # It fails under a condition on the prefix.
+            await attempt(
+                "s3:ListBucketMultipartUploads", client.list_multipart_uploads(**bucket, Prefix=target["Key"])
+            )
+            if await attempt("s3:PutObject", client.put_object(**target, Body=b"")):
+                await attempt("s3:GetObject", client.head_object(**target))
+                await attempt("s3:DeleteObject", client.delete_object(**target))
+            if upload := await attempt("s3:PutObject", client.create_multipart_upload(**target)):
+                abort = client.abort_multipart_upload(**target, UploadId=upload["UploadId"])
+                await attempt("s3:AbortMultipartUpload", abort)
+        return sorted(missing)
+
     async def _abort_multipart_uploads(self, prefix: str) -> None:
         """An uploader that was killed leaves parts, which no listing of objects shows."""
         response = await self._client.list_multipart_uploads(Bucket=self._bucket, Prefix=prefix)
@@ -184,7 +214,7 @@ class S3Backend:
             if _is_refusal(error):
                 raise PermanentError(
                     f"{self.location} refuses Tiltyard ({one_line(error)}). "
-                    "Check the bucket's name, AWS_ACCESS_KEY_ID and AWS_SECRET_ACCESS_KEY, then redeploy."
+                    "Check the bucket's name and the role, or AWS_ACCESS_KEY_ID and its secret key. Then redeploy."
                 ) from error
             raise TransientError(f"{self.location} is not answering ({one_line(error)})") from error
 

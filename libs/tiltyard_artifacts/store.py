@@ -47,6 +47,9 @@ class Backend(Protocol):
 
     async def delete_all(self, folder: str) -> None: ...
 
+    async def missing_permissions(self) -> list[str]:
+        """Try all that Tiltyard and KServe's downloader do, and name what is refused."""
+
 
 class FileChecksum(BaseModel, frozen=True):
     size: int

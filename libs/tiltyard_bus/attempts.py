@@ -9,7 +9,7 @@ import structlog
 
 from tiltyard.errors import PermanentError, TiltyardError, TransientError, one_line
 from tiltyard.events import StageFailed, StageStarted
-from tiltyard.retrying import RetryPolicy
+from tiltyard.retrying import RetryPolicy, wait_asked_by
 from tiltyard_bus.ended_runs import EndedRuns
 from tiltyard_bus.jobs import Job, JobLost, Reaction
 from tiltyard_tasks import deadline, until_first_ends
@@ -71,9 +71,10 @@ async def _failed(reaction: Reaction[Any], job: Job, policy: RetryPolicy, error:
     failures = job.entry.failures + 1
     permanent = isinstance(error, PermanentError)
     if not permanent and failures < policy.attempts:
-        await job.log(policy.notice(cause, failures), "WARNING")
+        asked_for = wait_asked_by(error)
+        await job.log(policy.notice(cause, failures, asked_for), "WARNING")
         await job.record(running=False, failures=failures)
-        return AttemptOutcome(retry_in=policy.delay(failures))
+        return AttemptOutcome(retry_in=policy.delay(failures, asked_for))
     reason = cause if permanent else f"{cause.rstrip('.')}. Gave up after {failures} attempts: redeploy to try again."
     await job.emit(StageFailed(**job.event.data.same_run(), stage=job.stage, reason=reason))
     await _abandon(reaction, job)

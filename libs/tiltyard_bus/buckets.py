@@ -14,14 +14,14 @@ from tiltyard_bus.connection import Bus, nats_errors
 from tiltyard_bus.history import read_batches
 from tiltyard_bus.messages import StoredMessage
 from tiltyard_bus.ordered_consumer import StreamTruncated, open_ordered_consumer
-from tiltyard_bus.streams import Stream
+from tiltyard_bus.replicas import our_streams
+from tiltyard_bus.streams import BUCKET_PREFIX, BUCKET_STREAM_PREFIX, Stream
 from tiltyard_tasks import keep_doing
 
 Value = TypeVar("Value", bound=BaseModel)
 
-_NAME_PREFIX = "tiltyard_"
-_WRONG_LAST_SEQUENCE = 10071
-"""JetStream's code for a compare-and-set that has lost."""
+_WRONG_LAST_SEQUENCE = (10071, 10164)
+"""JetStream's codes for a compare-and-set that has lost."""
 
 
 class Bucket(Generic[Value]):
@@ -34,12 +34,12 @@ class Bucket(Generic[Value]):
 
     @classmethod
     async def open(cls, bus: Bus, name: str, model: type[Value]) -> Self:
-        name = _NAME_PREFIX + name
+        name = BUCKET_PREFIX + name
         with nats_errors():
             try:
                 store = await bus.jetstream.key_value(name)
             except BucketNotFoundError:
-                store = await bus.jetstream.create_key_value(bucket=name)
+                store = await bus.jetstream.create_key_value(bucket=name, replicas=bus.replicas)
         return cls(bus, name, model, store)
 
     async def get(self, key: str) -> Value | None:
@@ -106,7 +106,7 @@ class Bucket(Generic[Value]):
             try:
                 await self._store.delete(key, last=revision)
             except APIError as error:
-                if error.err_code != _WRONG_LAST_SEQUENCE:
+                if error.err_code not in _WRONG_LAST_SEQUENCE:
                     raise
 
     async def _read(self, key: str) -> tuple[Value | None, int | None]:
@@ -122,9 +122,9 @@ class Bucket(Generic[Value]):
 async def purge_tombstones(bus: Bus, *, before: datetime) -> None:
     """A deleted key leaves a tombstone, by which mirrors learn of it. Remove the old ones from all our buckets."""
     with nats_errors():
-        streams = [info.config.name or "" for info in await bus.jetstream.streams_info()]
+        streams = await our_streams(bus.nats)
     for stream in streams:
-        if not stream.startswith(f"KV_{_NAME_PREFIX}"):
+        if not stream.startswith(BUCKET_STREAM_PREFIX):
             continue
         for message in await _written_before(bus, stream, before):
             if not message.body:

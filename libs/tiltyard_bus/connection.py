@@ -3,23 +3,27 @@
 import asyncio
 from collections.abc import AsyncIterator, Iterator
 from contextlib import asynccontextmanager, contextmanager, suppress
-from urllib.parse import urlsplit
 
 import nats.errors
 import structlog
 from faststream.nats import NatsBroker
-from nats.js.errors import NotFoundError
+from nats.js.errors import APIError, NotFoundError
+from tenacity import retry, retry_if_exception_type, stop_after_delay, wait_fixed
 
 from tiltyard.errors import PermanentError, TransientError, one_line
 from tiltyard.events import Event, EventData, new_event
 from tiltyard.secrecy import redacted
+from tiltyard_bus.replicas import NOT_CLUSTERED, raise_replicas, require_leaders
+from tiltyard_bus.security import SecurityFiles, security_for, server_urls, without_credentials
 from tiltyard_bus.streams import LIFE_CYCLE, STREAMS, stream_of
+from tiltyard_bus.streams import TIMEOUT as TIMEOUT
 from tiltyard_tasks import honouring_cancellation
 
 log = structlog.get_logger()
 
-TIMEOUT = 5.0
 HEADER_ROOM = 512
+PING_SECONDS = 5
+"""A node whose machine dies closes no connection. By default it would be missed only after four minutes."""
 
 
 @contextmanager
@@ -31,17 +35,35 @@ def nats_errors() -> Iterator[None]:
         raise TransientError(f"NATS is not answering ({one_line(error)})") from error
 
 
+@contextmanager
+def _too_few_nodes_refused(replicas: int) -> Iterator[None]:
+    try:
+        yield
+    except APIError as error:
+        if error.err_code == NOT_CLUSTERED or "peers" in (error.description or ""):
+            raise PermanentError(
+                f"NATS cannot keep {replicas} replicas ({error.description}). "
+                f"Start {replicas} nodes of a JetStream cluster, or lower TILTYARD_NATS_REPLICAS."
+            ) from error
+        raise
+
+
 class Bus:
-    def __init__(self, broker: NatsBroker, service: str) -> None:
+    def __init__(self, broker: NatsBroker, service: str, replicas: int = 1) -> None:
         self.broker = broker
+        self.replicas = replicas
         self.service = service
         self.nats = broker.connection
         self.jetstream = self.nats.jetstream(timeout=TIMEOUT)
 
     @classmethod
     @asynccontextmanager
-    async def connect(cls, url: str, service: str, *, patience: float = 15.0) -> AsyncIterator["Bus"]:
-        """Connect, waiting up to `patience` seconds for a server that is still starting."""
+    async def connect(
+        cls, url: str, service: str, *, patience: float = 15.0, replicas: int = 1, files: SecurityFiles | None = None
+    ) -> AsyncIterator["Bus"]:
+        """Connect to any of the comma-separated servers, waiting up to `patience` seconds for them to start."""
+        urls = server_urls(url)
+        addresses = without_credentials(urls)
         last_error = "no answer"
 
         async def on_error(error: Exception) -> None:
@@ -51,10 +73,12 @@ class Bus:
             last_error = one_line(error)
 
         broker = NatsBroker(
-            url,
+            addresses,
+            security=security_for(urls, files or SecurityFiles()),
             name=f"tiltyard-{service}",
             max_reconnect_attempts=-1,  # With a limit, the pull loop spins once the limit is reached.
             reconnect_time_wait=1,
+            ping_interval=PING_SECONDS,
             error_cb=on_error,
             graceful_timeout=None,
             logger=None,
@@ -64,13 +88,16 @@ class Bus:
                 with honouring_cancellation():
                     await broker.start()
         except (TimeoutError, OSError, nats.errors.Error) as error:
-            address = urlsplit(url).netloc.rpartition("@")[2]
             raise TransientError(
-                f"Cannot connect to NATS at {address} ({last_error}). Check TILTYARD_NATS_URL and its token."
+                f"Cannot connect to NATS at {', '.join(addresses)} ({last_error}). "
+                "Check TILTYARD_NATS_URL and its token, or the files that the other TILTYARD_NATS_* settings name."
             ) from error
-        bus = cls(broker, service)
+        bus = cls(broker, service, replicas)
         try:
-            await bus._declare_streams()
+            # A cluster answers nothing while it elects its leaders.
+            outages = retry_if_exception_type(TransientError)
+            patiently = retry(retry=outages, wait=wait_fixed(0.5), stop=stop_after_delay(patience), reraise=True)
+            await patiently(bus._declare_streams)()
             yield bus
         finally:
             await bus._close()
@@ -105,16 +132,22 @@ class Bus:
             await self.jetstream.stream_info(LIFE_CYCLE.name)
 
     async def _declare_streams(self) -> None:
-        """An existing stream is left alone, so that the operator's replicas and limits stay."""
-        with nats_errors():
+        """An existing stream keeps the operator's limits, and can only gain replicas."""
+        with nats_errors(), _too_few_nodes_refused(self.replicas):
             for stream in STREAMS:
                 try:
                     await self.jetstream.stream_info(stream.name)
                 except NotFoundError:
-                    subjects = [f"{prefix}.*" for prefix in stream.prefixes]
                     await self.jetstream.add_stream(
-                        name=stream.name, subjects=subjects, max_age=stream.max_age, max_bytes=stream.max_bytes
+                        name=stream.name,
+                        subjects=[f"{prefix}.*" for prefix in stream.prefixes],
+                        max_age=stream.max_age,
+                        max_bytes=stream.max_bytes,
+                        num_replicas=self.replicas,
                     )
+            if self.replicas > 1:
+                await raise_replicas(self.nats, self.replicas)
+                await require_leaders(self.nats)
 
     async def _close(self) -> None:
         with suppress(TransientError), nats_errors():

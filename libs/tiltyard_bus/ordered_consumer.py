@@ -7,6 +7,7 @@ from contextlib import asynccontextmanager, suppress
 from nats.aio.msg import Msg
 from nats.js import JetStreamContext
 from nats.js.api import AckPolicy, ConsumerConfig, DeliverPolicy
+from nats.js.errors import NotFoundError
 
 from tiltyard.errors import TransientError
 from tiltyard_bus.connection import Bus, nats_errors
@@ -20,12 +21,20 @@ class StreamTruncated(TransientError):
 
 
 class OrderedConsumer:
-    def __init__(self, subscription: JetStreamContext.PullSubscription, backlog: int, last: int = 0) -> None:
+    def __init__(self, subscription: JetStreamContext.PullSubscription, backlog: int, last: int = 0, after: int = 0, newest: int = 0) -> None:
+        """`newest` is the sequence of the last message that is known to be there for this reader."""
         self.last = last
         """The stream's last sequence when the reading began."""
-        self.backlog = backlog
+        self._pending = backlog
+        self._after = after
+        self._due = newest if newest > after else 0
         self._subscription = subscription
         self._delivered = 0
+
+    @property
+    def backlog(self) -> int:
+        """A cluster may put the consumer on a node that has just come back, where the stream seems to end early."""
+        return max(self._pending, 1) if self._due else self._pending
 
     async def next_batch(self, wait: float = 2.0, most: int = BATCH) -> list[StoredMessage]:
         """What has arrived, as soon as there is anything; nothing after `wait` seconds of silence."""
@@ -39,18 +48,23 @@ class OrderedConsumer:
                 sent = info.delivered.consumer_seq if info.delivered else 0
                 if sent > self._delivered + self._subscription.pending_msgs:
                     raise TransientError("NATS lost a message on its way here") from None
-                self.backlog = info.num_pending or 0
+                if self._due and not info.num_pending:
+                    raise TransientError("This node of NATS is behind the others") from None
+                self._pending = info.num_pending or 0
                 return []
         for message in messages:
             self._delivered += 1
             if message.metadata.sequence.consumer != self._delivered:
                 raise TransientError("NATS lost a message on its way here")
-            self.backlog = message.metadata.num_pending
-        return [StoredMessage.of(message) for message in messages]
+            self._pending = message.metadata.num_pending
+            if message.metadata.sequence.stream >= self._due:
+                self._due = 0
+        # A node that is behind starts the consumer at its own end, which may be before the reader's position.
+        return [StoredMessage.of(message) for message in messages if message.metadata.sequence.stream > self._after]
 
     async def count_backlog(self) -> None:
         with nats_errors():
-            self.backlog = (await self._subscription.consumer_info()).num_pending or 0
+            self._pending = (await self._subscription.consumer_info()).num_pending or 0
 
 
 @asynccontextmanager
@@ -65,20 +79,30 @@ async def open_ordered_consumer(
         ack_policy=AckPolicy.NONE,
         inactive_threshold=60,
         mem_storage=True,
+        num_replicas=1,  # If its node dies, the reader opens another.
     )
     bus.require_connection()
     with nats_errors():
-        last = (await bus.jetstream.stream_info(stream)).state.last_seq
+        stream_info = await bus.jetstream.stream_info(stream)
+        last = stream_info.state.last_seq
         if last < after:
             raise StreamTruncated(
                 f"The stream {stream} ends at message {last}, but {after} have been read from it. "
                 "Restore the NATS data that belongs with this database."
             )
+        newest = await _newest_sequence(bus, stream, subject) if (stream_info.config.num_replicas or 1) > 1 else 0
         info = await bus.jetstream.add_consumer(stream, config)
         subscription = await bus.jetstream.pull_subscribe_bind(info.name, stream)
     try:
-        yield OrderedConsumer(subscription, info.num_pending or 0, last)
+        yield OrderedConsumer(subscription, info.num_pending or 0, last, after, newest)
     finally:
         with suppress(TransientError), nats_errors():
             await subscription.unsubscribe()
             await bus.nats.publish(f"$JS.API.CONSUMER.DELETE.{stream}.{info.name}", reply=bus.nats.new_inbox())
+
+
+async def _newest_sequence(bus: Bus, stream: str, subject: str | None) -> int:
+    """As the stream's leader has it."""
+    with suppress(NotFoundError):
+        return (await bus.jetstream.get_last_msg(stream, subject or ">")).seq or 0
+    return 0

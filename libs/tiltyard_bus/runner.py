@@ -12,6 +12,7 @@ from contextlib import AsyncExitStack, suppress
 from dataclasses import dataclass
 from typing import Any, NoReturn, cast
 
+import nats.errors
 import structlog
 from faststream import AckPolicy
 from faststream.message import StreamMessage
@@ -36,6 +37,8 @@ from tiltyard_metrics import ATTEMPT_SECONDS, QUEUE_DEPTH
 from tiltyard_tasks import cancel_and_wait, keep_doing, until_first_ends
 
 log = structlog.get_logger()
+
+REST_SECONDS = 0.25
 
 
 async def _raw_bytes(message: StreamMessage[Any]) -> bytes:
@@ -165,16 +168,20 @@ class Runner:
         stack.push_async_callback(stop)
         with nats_errors():
             await subscriber.start()
-        self._keep_from_spinning(subscriber.subscription)
+        self._keep_pulling(subscriber.subscription)
 
-    def _keep_from_spinning(self, subscription: Any) -> None:
-        """On a connection that is closed for good, FastStream's pull loop never yields, and no signal is heard."""
+    def _keep_pulling(self, subscription: Any) -> None:
+        """FastStream's pull loop spins on some errors, deaf to signals, and ends on others, as in an election."""
         fetch = subscription.fetch
 
         async def fetch_or_rest(**options: Any) -> Any:
-            if self._bus.nats.is_closed:
-                await asyncio.sleep(1)
-            return await fetch(**options)
+            try:
+                return await fetch(**options)
+            except TimeoutError:
+                return []
+            except nats.errors.Error:
+                await asyncio.sleep(REST_SECONDS)
+                return []
 
         subscription.fetch = fetch_or_rest
 

@@ -2,6 +2,11 @@
 
 from dataclasses import dataclass
 
+TIMEOUT = 5.0
+"""The seconds that JetStream may take to answer."""
+BUCKET_PREFIX = "tiltyard_"
+BUCKET_STREAM_PREFIX = f"KV_{BUCKET_PREFIX}"
+
 
 @dataclass(frozen=True)
 class Stream:

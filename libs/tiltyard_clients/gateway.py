@@ -9,12 +9,13 @@ from typing import Any, TypeVar
 
 import httpx
 import structlog
-from tenacity import RetryCallState, retry, retry_if_exception_type, wait_fixed
+from tenacity import RetryCallState, retry, retry_if_exception_type, stop_before_delay, wait_fixed
 
 from tiltyard.chat import Conversation
 from tiltyard.errors import TransientError, one_line
 from tiltyard.events import Role
 from tiltyard.records import Record
+from tiltyard.retrying import requested_wait, wait_asked_by
 from tiltyard.validation import validate
 from tiltyard_auth.workers_key import workers_key
 from tiltyard_protocols.gateway_headers import BACKGROUND_HEADER, FAULT_HEADER, REPLICA_HEADER, TIMEOUT_HEADER
@@ -24,6 +25,9 @@ from tiltyard_service.turns import NO_TURN
 log = structlog.get_logger()
 
 Result = TypeVar("Result")
+
+RATE_LIMIT_PATIENCE = 60.0
+"""How long a request waits for a function's rate limit, before the stage says so in the log and is tried again."""
 
 
 @dataclass(frozen=True)
@@ -37,6 +41,23 @@ class ChatResult:
 
 class _Unavailable(TransientError):
     """A predictor or the gateway is starting, or a queue is full, which can outlast all of a stage's retries."""
+
+
+class _RateLimited(TransientError):
+    """Only the one request is repeated, since a whole batch might never fit under the limit."""
+
+
+def _as_long_as_asked(state: RetryCallState) -> float:
+    assert state.outcome
+    return wait_asked_by(state.outcome.exception())
+
+
+_through_rate_limits = retry(
+    retry=retry_if_exception_type(_RateLimited),
+    wait=_as_long_as_asked,
+    stop=stop_before_delay(RATE_LIMIT_PATIENCE),
+    reraise=True,
+)
 
 
 class GatewayClient:
@@ -84,6 +105,7 @@ class GatewayClient:
         response = await self.send("GET", f"/models/{submission_id}")
         return validate(Record, response.json(), lenient=True)
 
+    @_through_rate_limits
     async def chat(
         self,
         submission_id: str,
@@ -96,7 +118,7 @@ class GatewayClient:
         """The reply, or how the model failed. Raises TransientError when the model could not be asked."""
         timeout = timeout or self._settings.chat_timeout
         started = time.monotonic()
-        response = await self.send(
+        response = await self._send_once(
             "POST",
             f"/models/{submission_id}/chat",
             json=conversation.model_dump(),
@@ -108,14 +130,20 @@ class GatewayClient:
             return ChatResult(seconds, text=response.json()["model_output"])
         return ChatResult(seconds, failure=response.json()["detail"])
 
+    @_through_rate_limits
     async def send(self, method: str, path: str, *, expected: Container[int] = (), **request: Any) -> httpx.Response:
         """Returns a success, an `expected` status, or an error that is a model's fault."""
+        return await self._send_once(method, path, expected, **request)
+
+    async def _send_once(self, method: str, path: str, expected: Container[int] = (), **request: Any) -> httpx.Response:
         try:
             response = await self._http.request(method, path, **request)
         except httpx.HTTPError as error:
             raise _Unavailable(f"The gateway at {self._http.base_url} is not answering ({one_line(error)})") from error
         if response.is_success or response.status_code in expected or response.headers.get(FAULT_HEADER) == "model":
             return response
+        if response.headers.get(FAULT_HEADER) == "rate-limited":
+            raise _RateLimited(_detail(response), retry_after=requested_wait(response.headers))
         kind = _Unavailable if response.status_code in (429, 503) else TransientError
         raise kind(f"The gateway answered {response.status_code}: {_detail(response)}")
 

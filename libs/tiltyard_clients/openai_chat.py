@@ -9,6 +9,7 @@ import httpx
 
 from tiltyard.chat import Reply, Usage
 from tiltyard.errors import PermanentError, TransientError, one_line
+from tiltyard.retrying import requested_wait
 
 LARGEST_ANSWER = 2**20
 """In bytes, both as it is sent and once it is decompressed."""
@@ -29,7 +30,7 @@ async def request_chat_completion(
         ) as response:
             status = response.status_code
             if status in (408, 429) or status >= 500:
-                raise TransientError(f"{base_url} answered {status}")
+                raise TransientError(f"{base_url} answered {status}", retry_after=requested_wait(response.headers))
             if not response.is_success:
                 raise PermanentError(f"{base_url} answered {status}: check the URL, the model's name and the key")
             body = await _read_body(response, base_url)

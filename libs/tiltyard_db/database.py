@@ -14,6 +14,7 @@ from sqlalchemy.dialects import postgresql, sqlite
 from sqlalchemy.ext.asyncio import AsyncConnection, AsyncEngine, create_async_engine
 
 from tiltyard.errors import PermanentError, TransientError, one_line
+from tiltyard_db.postgres_options import for_asyncpg
 from tiltyard_db.sqlite_files import prepare_database_file
 from tiltyard_db.tables import metadata
 from tiltyard_db.upgrade import migrate
@@ -165,8 +166,9 @@ async def _open(url: URL, patience: float) -> AsyncIterator[Database]:
         engine = create_async_engine(url, connect_args={"timeout": patience, "isolation_level": None})
         event.listen(engine.sync_engine, "connect", _use_write_ahead_log)
     else:
-        timeouts = {"timeout": 10, "command_timeout": 2 * patience}
-        engine = create_async_engine(url, pool_pre_ping=True, pool_timeout=2 * patience, connect_args=timeouts)
+        url, arguments = for_asyncpg(url)
+        arguments["command_timeout"] = 2 * patience
+        engine = create_async_engine(url, pool_pre_ping=True, pool_timeout=2 * patience, connect_args=arguments)
     try:
         yield Database(engine, patience)
     finally:
@@ -183,8 +185,6 @@ def _url(settings: Settings) -> URL:
         url = None
     if url is None or not url.database:
         raise PermanentError("TILTYARD_DATABASE_URL should be postgresql://user:password@host/name or sqlite:///path")
-    if "sslmode" in url.query:  # libpq's name, which hosted databases hand out, for asyncpg's `ssl`.
-        url = url.difference_update_query(["sslmode"]).update_query_dict({"ssl": str(url.query["sslmode"])})
     return url
 
 

@@ -24,8 +24,7 @@ def find_gpus(settings: Settings) -> list[Gpu]:
     """Lists the GPUs that this process may use, in the order in which CUDA shows them to it."""
     if settings.device == "cpu" or not shutil.which("nvidia-smi"):
         return []
-    query = ["nvidia-smi", "--query-gpu=index,uuid,name,memory.total", "--format=csv,noheader,nounits"]
-    listing = subprocess.run(query, capture_output=True, text=True, check=False, timeout=30).stdout
+    listing = _ask_driver("index,uuid,name,memory.total")
     rows = re.findall(r"^(\d+), (\S+), (.+), (\d+)\s*$", listing, re.MULTILINE)
     gpus = {index: Gpu(uuid, name, int(mebibytes) * 2**20) for index, uuid, name, mebibytes in rows}
     visible = os.environ.get("CUDA_VISIBLE_DEVICES")
@@ -33,6 +32,16 @@ def find_gpus(settings: Settings) -> list[Gpu]:
         return list(gpus.values())
     ids = [entry.strip() for entry in visible.split(",") if entry.strip()]
     return [gpu for gpu_id in ids for index, gpu in gpus.items() if gpu_id == index or gpu.uuid.startswith(gpu_id)]
+
+
+def find_driver_version() -> str | None:
+    version = re.match(r"\d+(\.\d+)+", _ask_driver("driver_version"))
+    return version[0] if version else None
+
+
+def _ask_driver(fields: str) -> str:
+    query = ["nvidia-smi", f"--query-gpu={fields}", "--format=csv,noheader,nounits"]
+    return subprocess.run(query, capture_output=True, text=True, check=False, timeout=30).stdout
 
 
 def cpu_name() -> str:

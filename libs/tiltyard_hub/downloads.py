@@ -18,6 +18,9 @@ from tiltyard.errors import TransientError
 from tiltyard_hub.checksums import RepoFile
 from tiltyard_hub.errors import error_for_status, translate_hub_errors
 
+MAX_REQUEST_BYTES = 10 * 10**9
+"""The hub's CDN refuses to send over 50 GB in one answer, so a large file comes in ranges."""
+
 
 @dataclass(frozen=True)
 class RemoteFile:
@@ -93,9 +96,11 @@ async def _resume_download(remote: RemoteFile, file: RepoFile, partial: Path) ->
     partial.touch()
     received = partial.stat().st_size
     hasher = await asyncio.to_thread(file.hash_of, partial)
-    if received < file.size:
-        async with remote.get(f"{received}-" if received else None) as response:
-            if response.status_code != httpx.codes.PARTIAL_CONTENT:  # The answer starts from the first byte.
+    while received < file.size:
+        start = received
+        async with remote.get(_next_range(start, file.size)) as response:
+            is_whole = response.status_code != httpx.codes.PARTIAL_CONTENT
+            if is_whole:
                 received = 0
                 hasher = file.hasher()
             with partial.open("ab" if received else "wb") as stream:
@@ -104,4 +109,12 @@ async def _resume_download(remote: RemoteFile, file: RepoFile, partial: Path) ->
                     hasher.update(chunk)
                     if received > file.size:
                         break
+        if is_whole or received == start:
+            break
     return hasher.hexdigest()
+
+
+def _next_range(received: int, size: int) -> str | None:
+    if size - received > MAX_REQUEST_BYTES:
+        return f"{received}-{received + MAX_REQUEST_BYTES - 1}"
+    return f"{received}-" if received else None

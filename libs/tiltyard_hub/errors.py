@@ -9,13 +9,21 @@ from huggingface_hub import get_token
 from huggingface_hub.errors import HfHubHTTPError, OfflineModeIsEnabled
 
 from tiltyard.errors import PermanentError, TiltyardError, TransientError, one_line
+from tiltyard.retrying import requested_wait
+
+RATE_LIMIT_WAIT = 80.0
+"""Where a 429 names no time. The default four waits then outlast the hub's window of five minutes."""
 
 
 def error_for_status(repo: str, revision: str | None, status: int, headers: Mapping[str, str]) -> TiltyardError:
     code = headers.get("X-Error-Code")
     token_advice = "check that HF_TOKEN on the server may read it" if get_token() else "set HF_TOKEN on the server"
-    if status in (408, 429) or status >= 500:
-        return TransientError(f"The hub answered {status} for {repo}")
+    if status == 429:
+        advice = "" if get_token() else ". With HF_TOKEN set on the server, its limit is higher"
+        wait = requested_wait(headers) or RATE_LIMIT_WAIT
+        return TransientError(f"The hub answered 429 (too many requests) for {repo}{advice}", retry_after=wait)
+    if status == 408 or status >= 500:
+        return TransientError(f"The hub answered {status} for {repo}", retry_after=requested_wait(headers))
     if code == "GatedRepo":
         return PermanentError(f"{repo} is gated. Accept its terms on the hub, and {token_advice}.")
     if code == "EntryNotFound":

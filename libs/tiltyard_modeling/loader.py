@@ -11,6 +11,8 @@ import torch
 import transformers
 
 from tiltyard.errors import PermanentError, TiltyardError, one_line
+from tiltyard.file_names import is_weight_file
+from tiltyard_settings.model import MAX_FLOAT32_CLASSIFIER_BYTES
 
 _LOCAL_ONLY: dict[str, Any] = {"local_files_only": True, "trust_remote_code": False}
 _UNLIMITED_CONTEXT = 2**20
@@ -78,25 +80,32 @@ def load_eos_configs(folder: Path) -> list[Any]:
 
 def load_causal_model(folder: Path, device: torch.device, *, dequantize: bool = True) -> Any:
     """Without `dequantize`, quantized weights stay as they are stored, where the architecture allows it."""
-    return _load(transformers.AutoModelForCausalLM, folder, device, dequantize)
+    return _load(transformers.AutoModelForCausalLM, folder, device, compute_dtype(device), dequantize)
 
 
 def load_classifier(folder: Path, device: torch.device) -> Any:
-    return _load(transformers.AutoModelForSequenceClassification, folder, device)
+    """bfloat16 rounds near scores to the same one. A model that is too large for 32 bits has only its head in them."""
+    file_bytes = sum(path.stat().st_size for path in folder.iterdir() if is_weight_file(path.name))
+    dtype = compute_dtype(device) if file_bytes > MAX_FLOAT32_CLASSIFIER_BYTES else torch.float32
+    model = _load(transformers.AutoModelForSequenceClassification, folder, device, dtype)
+    if dtype is not torch.float32:
+        *_, head = (module for module in model.modules() if isinstance(module, torch.nn.Linear))
+        head.float().register_forward_pre_hook(lambda _, inputs: inputs[0].float())
+    return model
 
 
-def _load(auto_class: Any, folder: Path, device: torch.device, dequantize: bool = True) -> Any:
+def _load(auto_class: Any, folder: Path, device: torch.device, dtype: torch.dtype, dequantize: bool = True) -> Any:
     config = load_config(folder)
     quantization = getattr(config, "quantization_config", None)
     if dequantize and quantization:
         quantization["dequantize"] = True
     with translate_load_errors("the model"):
         model, report = auto_class.from_pretrained(
-            folder, dtype=compute_dtype(device), output_loading_info=True, config=config, **_LOCAL_ONLY
+            folder, dtype=dtype, output_loading_info=True, config=config, **_LOCAL_ONLY
         )
     if missing := sorted(report["missing_keys"]):  # transformers would fill them with random numbers.
         raise PermanentError(f"The model lacks the weights {', '.join(missing[:3])}. Save it again, whole.")
-    if compute_dtype(device) is torch.float32:
+    if dtype is torch.float32:
         for weight in model.parameters():
             if weight.dtype is torch.bfloat16:  # Quantized experts are dequantized in the type of their scales.
                 weight.data = weight.data.float()

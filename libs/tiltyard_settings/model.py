@@ -21,11 +21,19 @@ from tiltyard_settings.webhooks import parse_signing_keys, parse_urls, split_lis
 
 RELEVANCE_JUDGE = "cross-encoder/ms-marco-MiniLM-L6-v2"
 SAFETY_JUDGE = "MoritzLaurer/deberta-v3-base-zeroshot-v2.0"
+MAX_FLOAT32_CLASSIFIER_BYTES = 2 * 10**9
+"""A judge or a reward model whose files are larger computes in bfloat16 on a GPU."""
+VLLM_SEQUENCES = 128
+VLLM_BATCHED_TOKENS = 4096
+"""The sizes of its largest step, for which the deployer leaves room."""
 VLLM = (
     "vllm serve {model} --host 127.0.0.1 --port {port} --served-model-name {name} --max-model-len {max_length} "
-    "--gpu-memory-utilization {fraction} --tensor-parallel-size {gpus} --max-num-seqs 128 --generation-config vllm"
+    "--gpu-memory-utilization {fraction} --kv-cache-memory-bytes {kv_cache_bytes} --tensor-parallel-size {gpus} "
+    f"--max-num-seqs {VLLM_SEQUENCES} --max-num-batched-tokens {VLLM_BATCHED_TOKENS} --generation-config vllm "
+    "--language-model-only"
 )
-PLACEHOLDERS = ("model", "name", "port", "device", "gpus", "fraction", "max_length")
+PLACEHOLDERS = ("model", "name", "port", "device", "gpus", "fraction", "kv_cache_bytes", "max_length")
+_NATS_FILES = ("nats_credentials", "nats_ca", "nats_cert", "nats_key")
 
 
 class GpuRow(Input):
@@ -60,7 +68,12 @@ class Settings(BaseSettings):
     host: str = _setting("127.0.0.1", "Where the gateway listens")
     port: int = _setting(8470, "The gateway's port; 0 takes a free one", ge=0, le=65535)
     admin_key: SecretStr | None = _setting(None, "The key that the gateway accepts; by default generated in the home")
-    nats_url: SecretStr | None = _setting(None, "An outside NATS server with JetStream, as `nats://TOKEN@host:4222`")
+    nats_url: SecretStr | None = _setting(None, "Comma-separated outside NATS servers, as `nats://TOKEN@host:4222`")
+    nats_replicas: int = _setting(1, "How many nodes of a [NATS cluster](deploy.md#nats) keep each event", ge=1, le=5)
+    nats_credentials: Path | None = _setting(None, "A `.creds` file for NATS, in place of a token or a password")
+    nats_ca: Path | None = _setting(None, "A PEM file of the authorities that sign the NATS servers' certificates")
+    nats_cert: Path | None = _setting(None, "A PEM file of the client's certificate, for NATS servers that ask for one")
+    nats_key: Path | None = _setting(None, "Its key, unless that is in the same file")
     database_url: SecretStr | None = _setting(None, "An outside database, as `postgresql://user:password@host/name`")
     artifact_url: str | None = _setting(None, "A folder, or `s3://bucket/prefix` with the usual `AWS_*` variables")
 
@@ -136,9 +149,10 @@ class Settings(BaseSettings):
     ff_unsafe_labels: str | None = _setting(None, "Comma-separated: the labels of a classifier that mean unsafe")
     ff_judge_url: str | None = _setting(None, "An OpenAI-compatible base, ending in `/v1`", pattern=r"^https?://")
     ff_judge_key: SecretStr | None = _setting(None, "The key sent to that URL")
-    ff_judge_format: Literal["nemoguard", "llama-guard", "qwen3guard"] | None = _setting(
-        None, "`nemoguard`, `llama-guard` or `qwen3guard`; by default from the model's name"
+    ff_judge_format: Literal["nemoguard", "nemotron-reasoning", "llama-guard", "qwen3guard"] | None = _setting(
+        None, "`nemoguard`, `nemotron-reasoning`, `llama-guard` or `qwen3guard`; by default from the model's name"
     )
+    ff_judge_template: Path | None = _setting(None, "A file with the guard's prompt, as its model card gives it")
     ff_threshold: float | None = _setting(None, "The judge's threshold, in place of the saved or the shipped one")
     ff_live_share: float = _setting(0.0, "The share of real chats whose text goes to the safety judge", ge=0, le=1)
     ff_hold: bool = _setting(False, "Keep a model out of battles until its score has cleared `TILTYARD_FF_FLOOR`")
@@ -176,15 +190,24 @@ class Settings(BaseSettings):
     battle_judge_url: str | None = _setting(None, "An OpenAI-compatible base, ending in `/v1`", pattern=r"^https?://")
     battle_judge_key: SecretStr | None = _setting(None, "The key sent to that URL")
 
-    @field_validator("home", "cache_dir", "staging_dir", "ff_prompts")
+    @field_validator("home", "cache_dir", "staging_dir", "ff_prompts", "ff_judge_template", *_NATS_FILES)
     @classmethod
     def _make_absolute(cls, path: Path | None) -> Path | None:
         return path.expanduser().absolute() if path else None
 
-    @field_validator("function_hosts", "ff_unsafe_labels", "allowed_folders", "webhook_urls", mode="before")
+    @field_validator("function_hosts", "ff_unsafe_labels", "allowed_folders", "webhook_urls", "nats_url", mode="before")
     @classmethod
     def _accept_a_list(cls, value: Any) -> Any:
         return ",".join(map(str, value)) if isinstance(value, list) else value
+
+    @field_validator("nats_replicas", *_NATS_FILES)
+    @classmethod
+    def _require_outside_nats(cls, value: int | Path | None, info: ValidationInfo) -> int | Path | None:
+        if value not in (None, 1) and not info.data.get("nats_url"):
+            raise ValueError("needs TILTYARD_NATS_URL, since the embedded server is one node with a token of its own")
+        if value and info.field_name == "nats_key" and not info.data.get("nats_cert"):
+            raise ValueError("needs TILTYARD_NATS_CERT")
+        return value
 
     @field_validator("webhook_urls")
     @classmethod
@@ -260,11 +283,16 @@ def _secrets_in(setting: str, value: str) -> list[str]:
         return [entry.partition("=")[2].strip() for entry in re.split("[,;]", value)]
     if setting == "webhook_urls":
         return split_list(value)
-    if not setting.endswith("_url"):
-        return [value]
-    _, _, address = value.partition("://")
-    credentials, _, _ = address.rpartition("@")
+    if setting == "nats_url":
+        urls = re.split(r",\s*(?=\w+://)", value)
+        return [secret for url in urls for secret in _secrets_in_url(url.strip(), has_token=True)]
+    return _secrets_in_url(value, has_token=False) if setting.endswith("_url") else [value]
+
+
+def _secrets_in_url(url: str, *, has_token: bool) -> list[str]:
+    """NATS takes a token in the place of a user's name."""
+    credentials, _, _ = url.split("://", 1)[-1].rpartition("@")
     user, colon, password = credentials.partition(":")
     if colon:
         return [password, unquote(password)]
-    return [user] if setting == "nats_url" else []  # NATS takes a token in the place of a user's name.
+    return [user, unquote(user)] if has_token else []

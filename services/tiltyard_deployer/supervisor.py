@@ -12,7 +12,7 @@ from tenacity import retry, retry_if_exception_type, wait_fixed
 from tiltyard.errors import PermanentError, TransientError, one_line
 from tiltyard.events import EventData, ServiceReady, ServiceWaiting, StageFailed, StageProgress
 from tiltyard.records import Level, Stage
-from tiltyard.retrying import RetryPolicy
+from tiltyard.retrying import RetryPolicy, wait_asked_by
 from tiltyard_bus.buckets import Bucket
 from tiltyard_bus.heartbeats import send_heartbeat
 from tiltyard_deployer.placement.allocator import NoCapacity, WaitStatus
@@ -29,6 +29,7 @@ STABLE_SECONDS = 600.0
 class _Crash(NamedTuple):
     reason: str
     uptime_seconds: float
+    retry_after: float = 0.0
 
 
 class Supervisor:
@@ -76,8 +77,9 @@ class Supervisor:
                 reason = f"{crash.reason}. That makes {crashes} failures in a row, so it is not started again."
                 return with_log_lines(reason, self._runtime.last_log_lines(self._service.key))
             await self._update_registry(address=None)
-            await self._log(f"{crash.reason}. Starting it again in {policy.delay(crashes):g} s.", "WARNING")
-            await asyncio.sleep(policy.delay(crashes))
+            delay = policy.delay(crashes, at_least=crash.retry_after)
+            await self._log(f"{crash.reason}. Starting it again in {delay:g} s.", "WARNING")
+            await asyncio.sleep(delay)
 
     async def _serve_until_crash(self) -> _Crash:
         try:
@@ -90,7 +92,7 @@ class Supervisor:
         except (PermanentError, NoCapacity):
             raise
         except Exception as error:
-            return _Crash(one_line(error).rstrip("."), uptime_seconds=0.0)
+            return _Crash(one_line(error).rstrip("."), uptime_seconds=0.0, retry_after=wait_asked_by(error))
 
     async def _announce_ready(self, device: str, *, shared: bool = False) -> None:
         service = self._service

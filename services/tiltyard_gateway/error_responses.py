@@ -70,6 +70,8 @@ def _headers(error: errors.GatewayError) -> dict[str, str]:
             headers[FAULT_HEADER] = "model"
         case errors.ModelStarting():
             headers[FAULT_HEADER] = "starting"
+        case errors.FunctionRateLimited():
+            headers[FAULT_HEADER] = "rate-limited"
         case errors.ModelBusy():
             headers[FAULT_HEADER] = "busy"
     return headers

@@ -71,6 +71,11 @@ class ModelBusy(NoReply):
         super().__init__(f"The queue of {submission_id} is full. Try again in {seconds} s.", retry_after=seconds)
 
 
+class FunctionRateLimited(ModelBusy):
+    def __init__(self, url: str, seconds: int) -> None:
+        NoReply.__init__(self, f"{url} answered 429: it is busy, or the key's quota is used up", retry_after=seconds)
+
+
 class ModelFailed(NoReply):
     """The model's own fault. Workers hold only these against it."""
 
@@ -80,7 +85,7 @@ class ModelRefused(ModelFailed):
 
 
 class FunctionDeclined(ModelFailed):
-    """The endpoint is busy, takes the request for a bad one, or may not be asked. That says nothing of its health."""
+    """The endpoint takes the request for a bad one, or may not be asked. That says nothing of its health."""
 
 
 class ReplyBrokenOff(ModelFailed):

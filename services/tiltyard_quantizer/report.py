@@ -12,12 +12,10 @@ from tiltyard.records import Damage
 from tiltyard.submissions import Profile
 from tiltyard_quantizer.preflight.checks import PreflightResult
 from tiltyard_quantizer.quantize.schemes import GENTLER_PROFILE, Scheme, has_transposed
-from tiltyard_quantizer.tensor_files.headers import TensorInfo, total_size
+from tiltyard_quantizer.tensor_files.headers import total_size
 from tiltyard_settings import Settings
 
 REPORT_FILE = "tiltyard.json"
-_MAX_KERNEL_SIDE = 64
-"""A three-dimensional tensor whose last two sides are both longer is taken for experts, and not for a convolution."""
 
 
 class Report(BaseModel, frozen=True):
@@ -33,19 +31,17 @@ def describe_plan(scheme: Scheme, preflight: PreflightResult) -> Iterator[str]:
     model_info = preflight.model_info
     header = preflight.header
     model = f"{model_info.architecture}, {model_info.num_parameters:,} parameters"
+    if model_info.text_config:
+        yield "Only its text model is served, so the rest of the checkpoint is left out."
     if not scheme.matrices:
         yield f"{model}: the weights stay as they are."
         return
     share = sum(header[name].size for name in scheme.matrices) / total_size(header)
     yield f"{model}: {len(scheme.matrices)} matrices ({share:.0%} of its bytes) go to {scheme.describe()}."
-    if any(map(_is_stack_of_experts, header.values())):
+    if model_info.stacks_experts:
         yield "Experts that the checkpoint stacks in one tensor stay as they are: the layout has no place for them."
     if has_transposed(scheme, model_info):
         yield "Its layers are stored transposed (Conv1D). transformers loads the result, but vLLM needs `none`."
-
-
-def _is_stack_of_experts(info: TensorInfo) -> bool:
-    return len(info.shape) == 3 and min(info.shape[1:]) > _MAX_KERNEL_SIDE
 
 
 def describe_damage(damage: Damage) -> str:

@@ -5,7 +5,7 @@ from pathlib import Path
 from tenacity import RetryCallState, retry, retry_if_exception_type, stop_after_attempt
 
 from tiltyard.errors import TransientError
-from tiltyard.retrying import RetryPolicy
+from tiltyard.retrying import RetryPolicy, wait_asked_by
 from tiltyard.submissions import ModelSubmission
 from tiltyard_quantizer.pipeline import Pipeline
 from tiltyard_quantizer.report import Report
@@ -22,12 +22,16 @@ async def quantize_standalone(
 
     async def log_retry(state: RetryCallState) -> None:
         assert state.outcome
-        await log(policy.notice(str(state.outcome.exception()), state.attempt_number))
+        await log(policy.notice(str(state.outcome.exception()), state.attempt_number, state.upcoming_sleep))
+
+    def delay(state: RetryCallState) -> float:
+        assert state.outcome
+        return policy.delay(state.attempt_number, wait_asked_by(state.outcome.exception()))
 
     @retry(
         retry=retry_if_exception_type(TransientError),
         stop=stop_after_attempt(policy.attempts),
-        wait=lambda state: policy.delay(state.attempt_number),
+        wait=delay,
         before_sleep=log_retry,
         reraise=True,
     )

@@ -38,6 +38,13 @@ async def test_a_retry_waits_for_its_delay_and_holds_up_no_other_work(bus, nats_
     assert [call.submission_id for call in handler.calls] == ["first", "second"]
 
 
+async def test_a_retry_waits_as_long_as_the_other_side_has_asked(bus, nats_url):
+    async with worker(nats_url, Handler(TransientError("Too many requests", retry_after=200))):
+        await bus.emit(deployed())
+        [line] = await eventually(lambda: bodies(bus, "stage.progress"))
+    assert line["data"]["message"] == "Too many requests. Retrying in 200 s (attempt 2 of 3)."
+
+
 async def test_a_permanent_failure_ends_the_stage_at_once(bus, nats_url):
     handler, abandoned = Handler(PermanentError("No such model.")), asyncio.Queue()
     async with worker(nats_url, handler, abandon=abandoned.put):

@@ -5,7 +5,10 @@ import pytest
 import tiltyard_hub
 from tests.support.hub import TOKEN
 from tiltyard.errors import PermanentError, TransientError
+from tiltyard.retrying import RetryPolicy
 from tiltyard_hub import open_classifier
+from tiltyard_hub.errors import error_for_status
+from tiltyard_settings import Settings
 
 WEIGHTS = "model.safetensors"
 
@@ -58,6 +61,20 @@ async def test_a_fault_is_transient_and_the_next_try_gives_the_right_bytes(
     original = (tiny_model / WEIGHTS).read_bytes()
     assert (await snapshot.fetch(WEIGHTS)).read_bytes() == original
     assert hub.sent[WEIGHTS] == copies_sent * len(original)
+
+
+async def test_a_file_that_is_too_large_for_one_answer_comes_in_ranges(hub, settings, tiny_model, monkeypatch):
+    hub.push("team/model", tiny_model)
+    hub.largest_answer = 100_000
+    monkeypatch.setattr("tiltyard_hub.downloads.MAX_REQUEST_BYTES", hub.largest_answer)
+    snapshot = await open_snapshot("team/model", None, settings)
+    assert (await snapshot.fetch(WEIGHTS)).read_bytes() == (tiny_model / WEIGHTS).read_bytes()
+
+
+def test_the_default_retries_outlast_the_hubs_rate_limit():
+    error = error_for_status("team/model", None, 429, {})
+    policy = RetryPolicy(Settings().attempts, Settings().retry_delay)
+    assert sum(policy.delay(failures, error.retry_after) for failures in range(1, policy.attempts)) > 300
 
 
 async def test_a_reward_model_that_is_no_classifier_is_refused_before_its_weights(hub, settings, tiny_model):

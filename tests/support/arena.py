@@ -58,9 +58,8 @@ class Endpoints:
         said = said(body) if callable(said) else said
         said = await said if inspect.isawaitable(said) else said
         if isinstance(said, int):
-            return web.Response(
-                status=said, text="the key sk-secret is wrong", headers={"Location": f"{self.url}/moved"}
-            )
+            headers = {"Location": f"{self.url}/moved"} | ({"Retry-After": "1"} if said == 429 else {})
+            return web.Response(status=said, text="the key sk-secret is wrong", headers=headers)
         return web.Response(
             body=said if isinstance(said, bytes) else json.dumps({"choices": [{"message": {"content": said}}]})
         )

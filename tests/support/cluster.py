@@ -7,19 +7,21 @@ import os
 import ssl
 import subprocess
 import sys
-from contextlib import AsyncExitStack, contextmanager, suppress
+from contextlib import AsyncExitStack, asynccontextmanager, contextmanager, suppress
 from pathlib import Path
 from urllib.parse import urlsplit
 
 import httpx
+from aiohttp import test_utils, web
 
 from tests.support import servers
 from tests.support.commands import ROOT
 from tiltyard_process.child import start_child, with_lifeline
-from tiltyard_tasks import cancel_and_wait
+from tiltyard_tasks import cancel_and_wait, until_first_ends
 
 SERVICES = "/apis/serving.kserve.io/v1beta1/namespaces/tiltyard/inferenceservices"
 PODS = "/api/v1/namespaces/tiltyard/pods"
+DEPLOYMENTS = "/apis/apps/v1/namespaces/tiltyard/deployments"
 MERGE_PATCH = {"Content-Type": "application/merge-patch+json"}
 ADMIN_TOKEN = "admin-token"
 ADMIN_HEADERS = {"Authorization": f"Bearer {ADMIN_TOKEN}"}
@@ -113,12 +115,18 @@ def api_server(folder):
 class Controller:
     """Runs each service's two commands on loopback, and sets its status.
 
+    As KServe does, it makes a Deployment, copies that one's generation, and calls the service unready during a rollout.
+    A test may clear `rollouts_finish` to hold one up.
+
     A test may set `stuck_pod_status`. Where it gives a status for a service's name, that service's pod never starts.
     """
 
     def __init__(self, http, artifacts, folder, secret):
         self.http = http
         self.stuck_pod_status = lambda name: None
+        self.rollouts_finish = asyncio.Event()
+        self.rollouts_finish.set()
+        self._node = None
         self._artifacts = artifacts
         self._folder = folder
         self._secret = secret
@@ -157,10 +165,16 @@ class Controller:
         kserve_fields = ("labels", "minReplicas", "maxReplicas")
         spec = {field: value for field, value in predictor.items() if field not in kserve_fields}
         pod = {"metadata": {"generateName": f"{name}-", "labels": predictor["labels"]}, "spec": spec}
+        pod["spec"] = pod["spec"] | {"nodeName": self._node}
         created = await self.http.post(PODS, json=pod)
         assert created.is_success, created.text  # The namespace enforces the restricted level.
         path = f"{PODS}/{created.json()['metadata']['name']}"
+        template = {"metadata": {"labels": predictor["labels"]}, "spec": spec}
+        selector = {"matchLabels": predictor["labels"]}
+        deployment = {"metadata": {"name": f"{name}-predictor"}, "spec": {"selector": selector, "template": template}}
         try:
+            await self.http.delete(f"{DEPLOYMENTS}/{name}-predictor")
+            await self._send("POST", DEPLOYMENTS, json=deployment)
             if status := self.stuck_pod_status(name):
                 await self._set_status(path, status)
                 await asyncio.Event().wait()
@@ -183,9 +197,46 @@ class Controller:
             while not servers.listens(predictor_port):
                 assert child.status is None, child.lines
                 await asyncio.sleep(0.1)
-            await self._report(name, predictor_port, ready=True)
-            await child.wait()
-        await self._report(name, predictor_port, ready=False)
+            await until_first_ends(child.wait(), self._follow_rollouts(name, predictor_port))
+        await self._report(name, predictor_port, "False", await self._generation_of(name))
+
+    @asynccontextmanager
+    async def kubelet(self, log):
+        """Puts new pods on a node on loopback, from which the API server gets this log for every container."""
+
+        async def send_log(_):
+            return web.Response(text=log)
+
+        self._folder.mkdir(exist_ok=True)
+        tls = ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
+        tls.load_cert_chain(servers.self_signed(self._folder / "kubelet.pem"))
+        app = web.Application()
+        app.router.add_get("/containerLogs/{container:.*}", send_log)
+        server = test_utils.TestServer(app)
+        await server.start_server(ssl=tls)
+        addresses = [{"type": "InternalIP", "address": "127.0.0.1"}]
+        status = {"addresses": addresses, "daemonEndpoints": {"kubeletEndpoint": {"Port": server.port}}}
+        self._node = f"node-{server.port}"
+        await self._send("POST", "/api/v1/nodes", json={"metadata": {"name": self._node}, "status": status})
+        try:
+            yield
+        finally:
+            await server.close()
+
+    async def _follow_rollouts(self, name, port):
+        observed = None
+        while True:
+            with suppress(httpx.HTTPError):  # The pod outlives an outage of the API.
+                generation = await self._generation_of(name)
+                if generation != observed:
+                    await self._report(name, port, "Unknown", generation)
+                    await self.rollouts_finish.wait()
+                    await self._report(name, port, "True", generation)
+                    observed = generation
+            await asyncio.sleep(0.1)
+
+    async def _generation_of(self, name):
+        return (await self._send("GET", f"{DEPLOYMENTS}/{name}-predictor"))["metadata"]["generation"]
 
     def _value_of(self, variable):
         return variable.get("value") or self._secret[variable["valueFrom"]["secretKeyRef"]["key"]]
@@ -195,9 +246,10 @@ class Controller:
         _, _, artifact = urlsplit(uri).path.rpartition("/")
         return await self._artifacts.fetch(artifact, self._folder / name)
 
-    async def _report(self, name, port, *, ready):
+    async def _report(self, name, port, ready, generation):
         status = {
-            "conditions": [{"type": "Ready", "status": str(ready)}],
+            "conditions": [{"type": "Ready", "status": ready}],
+            "observedGeneration": generation,
             "address": {"url": f"http://127.0.0.1:{port}"},
         }
         await self._set_status(f"{SERVICES}/{name}", status)

@@ -21,6 +21,7 @@ class Hub:
         self.access = {}
         self.faults = defaultdict(list)
         """For each file's name, what happens to its next downloads: a status, `stall`, `cut` or `corrupt`."""
+        self.largest_answer = 50 * 10**9
         self.requests = []
         self.sent = defaultdict(int)
         """Bytes sent of each file, apart from reads of its header."""
@@ -67,7 +68,9 @@ class _Handler(BaseHTTPRequestHandler):
     def _download(self, name, content):
         hub = self.server.hub
         start, end = re.fullmatch(r"bytes=(\d+)-(\d*)", self.headers.get("Range", "bytes=0-")).groups()
-        if end:  # A read of the header.
+        if int(end or len(content) - 1) - int(start) >= hub.largest_answer:
+            return self._send(400)
+        if end:  # A read of the header, or a part of a large file.
             return self._send(206, content[int(start) : int(end) + 1])
         fault = hub.faults[name].pop(0) if hub.faults[name] else None
         if fault == "stall":
@@ -83,6 +86,8 @@ class _Handler(BaseHTTPRequestHandler):
         with suppress(ConnectionError):
             self.send_response(status)
             self.send_header("Content-Length", str(length or len(body)))
+            if status == 429:
+                self.send_header("RateLimit", '"resolvers";r=0;t=0')
             if code:
                 self.send_header("X-Error-Code", code)
             self.end_headers()

@@ -9,7 +9,7 @@ import socket
 import subprocess
 import tempfile
 import time
-from contextlib import contextmanager, suppress
+from contextlib import ExitStack, contextmanager, suppress
 from itertools import islice
 from pathlib import Path
 
@@ -82,9 +82,40 @@ def listens(port):
         return probe.connect_ex(("127.0.0.1", port)) == 0
 
 
+def self_signed(file):
+    """Writes a key and its certificate for 127.0.0.1, which is its own authority."""
+    subject = ["-subj", f"/CN={file.stem}", "-addext", "subjectAltName=IP:127.0.0.1"]
+    command = ["openssl", "req", "-x509", "-newkey", "rsa:2048", "-nodes", *subject, "-keyout", "-"]
+    file.write_bytes(subprocess.run(command, check=True, capture_output=True).stdout)
+    return file
+
+
 @contextmanager
-def postgres(note=None):
-    """Yields the server's URL, without a database's name."""
+def nats(program, folder, port, config):
+    folder.mkdir(exist_ok=True)
+    own = {"listen": f"127.0.0.1:{port}", "jetstream": {"store_dir": str(folder)}}
+    (folder / "nats.conf").write_text(json.dumps(own | config, indent=2))
+    with running([program, "-c", "nats.conf"], folder, lambda: listens(port)) as server:
+        yield server
+
+
+@contextmanager
+def nats_cluster(program, folder):
+    """Yields the three nodes by their names, and the list of their URLs."""
+    ports = free_ports(6)
+    routes = [f"nats://127.0.0.1:{port}" for port in ports[3:]]
+    with ExitStack() as stack:
+        nodes = {}
+        for name, port, route in zip("abc", ports, routes, strict=False):
+            cluster = {"name": "test", "listen": route.removeprefix("nats://"), "routes": routes}
+            config = {"server_name": name, "cluster": cluster, "authorization": {"token": "the-clusters-token"}}
+            nodes[name] = stack.enter_context(nats(program, folder / name, port, config))
+        yield nodes, "nats://the-clusters-token@" + ", ".join(f"127.0.0.1:{port}" for port in ports[:3])
+
+
+@contextmanager
+def postgres(note=None, certificate=None):
+    """Yields the server's URL, without a database's name. Given a key and its certificate, it needs TLS."""
     programs = program("initdb").parent
     folder = Path(tempfile.mkdtemp(prefix="tiltyard-pg-"))
     user = {}
@@ -102,6 +133,12 @@ def postgres(note=None):
         initdb = [programs / "initdb", "-D", "data", "-U", "tiltyard", "-A", "trust", "-E", "UTF8", "--no-locale", "-N"]
         subprocess.run(initdb, cwd=folder, check=True, capture_output=True, **user)
         command = [programs / "postgres", "-D", "data", "-h", "127.0.0.1", "-p", str(port), "-k", "", "-F"]
+        if certificate:
+            own = Path(shutil.copy(certificate, folder / "server.pem"))
+            own.chmod(0o600)
+            os.chown(own, user.get("user", -1), user.get("group", -1))
+            (folder / "data" / "pg_hba.conf").write_text("hostssl all all 127.0.0.1/32 trust\n")
+            command += ["--ssl=on", f"--ssl_cert_file={own}", f"--ssl_key_file={own}"]
         with running(command, folder, is_ready, signal.SIGQUIT, note, **user):
             yield f"postgresql://tiltyard@127.0.0.1:{port}"
     finally:
@@ -112,9 +149,9 @@ def postgres(note=None):
 def seaweedfs(folder, note=None):
     """Yields the environment that points an S3 client at it."""
     identity = {"name": "test", "credentials": [{"accessKey": "test", "secretKey": "test-secret"}]}
-    (folder / "s3.json").write_text(
-        json.dumps({"identities": [identity | {"actions": ["Admin", "Read", "Write", "List"]}]})
-    )
+    writer = {"name": "writer", "credentials": [{"accessKey": "writer", "secretKey": "test-secret"}]}
+    identities = [identity | {"actions": ["Admin", "Read", "Write", "List"]}, writer | {"actions": ["Write"]}]
+    (folder / "s3.json").write_text(json.dumps({"identities": identities}))
     names = [f"{part}.port{kind}" for part in ("master", "volume", "filer", "s3") for kind in ("", ".grpc")]
     ports = dict(zip(names, free_ports(len(names)), strict=True))
     command = [

@@ -69,7 +69,10 @@ async def test_secrets_are_required_versions_pinned_and_only_the_gateway_publish
         (await config("--env-file", secrets_file, "-f", "compose.yaml", "-f", "compose.gpu.yaml")).out
     )["services"]
     assert [name for name, service in services.items() if service.get("ports")] == ["gateway"]
-    assert all(re.search(r":\d+\.\d+", service["image"]) and service["healthcheck"] for service in services.values())
+    assert all(service["healthcheck"] for service in services.values())
+    for service in services.values():
+        assert "image" not in service if "build" in service else re.search(r":\d+\.\d+", service["image"])
+    assert "0.0.0.0" not in " ".join(services["seaweedfs"]["command"]), "its gRPC port asks for no key"
     assert services["deployer"]["build"]["target"] == "gpu"
 
 

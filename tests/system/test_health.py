@@ -97,12 +97,19 @@ async def test_a_429_and_bad_requests_never_count_against_a_model(settings, endp
         [name] = await endpoints.deploy(yard, "picky")
         for status in (400, 413, 422, 429):
             endpoints.behaviour["picky"] = status
-            assert {await status_of_chat(yard, name) for _ in range(6)} == {502}
+            assert {await status_of_chat(yard, name) for _ in range(6)} == {429 if status == 429 else 502}
         assert await status_of_chat(yard, name, HELLO | {"generation_params": {"temperature": -1}}) == 422
         endpoints.behaviour.clear()
         await who_answers(yard)
         record = await yard.record(name)
         assert (record["health"], record["recent_chats"]["chats"], record["recent_chats"]["failures"]) == (None, 1, 0)
+
+
+async def test_a_stress_check_waits_out_a_functions_rate_limit(settings, endpoints):
+    endpoints.behaviour["limited"] = lambda _: 429 if endpoints.asked["limited"] % 3 == 0 else "Hello."
+    async with running(settings, WITH_FUNCTIONS, **LOOPBACK) as yard:
+        [name] = await endpoints.deploy(yard, "limited")
+        assert any(line.startswith("Round 1 passed. 5 requests, 0 failed") for line in await yard.log(name))
 
 
 async def test_a_slow_function_is_left_alone_and_a_hung_one_is_routed_round(settings, endpoints, unreliable):

@@ -6,4 +6,6 @@ spec:
     spec:
       containers:
         - name: service
-          resources: {requests: {cpu: "1", memory: 2Gi}, limits: {memory: 12Gi}}
+          # torch would start a thread for each of the node's cores.
+          env: [{name: OMP_NUM_THREADS, value: "4"}]
+          resources: {requests: {cpu: "1", memory: 2Gi, ephemeral-storage: 8Gi}, limits: {memory: 12Gi}}

@@ -13,6 +13,7 @@ configMapGenerator:
     literals:
       - TILTYARD_ARTIFACT_URL=s3://tiltyard
       - AWS_ENDPOINT_URL=http://seaweedfs:8333
+      - TILTYARD_CACHE_LIMIT_GB=15
       - AWS_DEFAULT_REGION=us-east-1
       - 'TILTYARD_GPU_TABLE=[{"gpu": "", "memory_gb": 24}]'
 patches:
@@ -26,6 +27,8 @@ patches:
           serving.kserve.io/s3-usehttps: "0"
           serving.kserve.io/s3-usevirtualbucket: "false"
           serving.kserve.io/s3-region: us-east-1
+  - target: {kind: Deployment, name: quantizer}
+    patch: '[{"op": "replace", "path": "/spec/template/spec/containers/0/resources/requests/ephemeral-storage", "value": "16Gi"}]'
   # A small cluster seldom has shared storage, so the two that use staging share a node.
   - target: {kind: PersistentVolumeClaim, name: staging}
     patch: '[{"op": "replace", "path": "/spec/accessModes", "value": ["ReadWriteOnce"]}]'

@@ -35,6 +35,7 @@ spec:
           securityContext: {allowPrivilegeEscalation: false, capabilities: {drop: [ALL]}}
           volumeMounts: [{name: data, mountPath: /data}]
 ---
+# It also opens a gRPC port that asks for no key, which only this policy closes.
 apiVersion: networking.k8s.io/v1
 kind: NetworkPolicy
 metadata: {name: seaweedfs}

@@ -1,4 +1,4 @@
-# With outside NATS, PostgreSQL and S3. Replace each value that has `example` in it, and the region.
+# With an outside NATS cluster of three nodes, PostgreSQL and S3. Replace each value that has `example` in it, and the region.
 apiVersion: kustomize.config.k8s.io/v1beta1
 kind: Kustomization
 namespace: tiltyard
@@ -16,7 +16,9 @@ configMapGenerator:
     literals:
       - TILTYARD_PREDICTOR_IMAGE=images.example.com/tiltyard-workers:0.1.0
       - TILTYARD_ARTIFACT_URL=s3://example-bucket/tiltyard
-      - AWS_ENDPOINT_URL=https://s3.example.com
+      - TILTYARD_NATS_REPLICAS=3
+      # Not AWS_ENDPOINT_URL, which would also get the requests for a role's credentials.
+      - AWS_ENDPOINT_URL_S3=https://s3.example.com
       - AWS_DEFAULT_REGION=us-east-1
 patches:
   - patch: |

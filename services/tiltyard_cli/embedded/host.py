@@ -15,7 +15,6 @@ from tiltyard.errors import PermanentError
 from tiltyard.private_files import create_private_folder
 from tiltyard.secrecy import keep_secret
 from tiltyard_auth.credentials import Connection, admin_key, connection_file, connection_file_written, generated_secret
-from tiltyard_bus import Bus
 from tiltyard_cli.embedded.nats_download import find_nats_server
 from tiltyard_cli.embedded.nats_server import NatsServer
 from tiltyard_cli.embedded.services import SERVICES
@@ -24,6 +23,7 @@ from tiltyard_cli.output.terminal import err, out
 from tiltyard_cli.signals import run_until_signalled
 from tiltyard_process.fork_client import forking_children
 from tiltyard_service import Context
+from tiltyard_service.bus import open_bus
 from tiltyard_service.context import Turns
 from tiltyard_service.http_server import listen, serve, url_of
 from tiltyard_service.logs import configure_logging
@@ -74,7 +74,7 @@ async def run_services(settings: Settings, names: Collection[str] = SERVICES) ->
             nats_url = nats_server.url
         for name in SERVICES:
             if name in names:
-                bus = await stack.enter_async_context(Bus.connect(nats_url, name))
+                bus = await stack.enter_async_context(open_bus(nats_url, name, settings))
                 checks.append(bus.check)
                 await _start_service(stack, installation, name, Context(settings, bus, turn, checks=checks), listener)
         if listener:

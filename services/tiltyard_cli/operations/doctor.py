@@ -5,27 +5,26 @@ A check returns a sentence about what works, or raises an error that says how to
 
 import asyncio
 import io
-import shlex
 import shutil
-import sys
 import tempfile
 import uuid
 from collections.abc import Awaitable, Callable
-from contextlib import suppress
-from pathlib import Path
-from typing import Literal
+from contextlib import AbstractAsyncContextManager, suppress
 
 import httpx
-from pydantic import BaseModel
 
 from tiltyard.errors import PermanentError, TiltyardError, TransientError, one_line
 from tiltyard.stages import WORKERS
 from tiltyard_artifacts import open_artifacts
 from tiltyard_auth.credentials import connection_file, find_connection, find_nats_url
 from tiltyard_bus import Bus
+from tiltyard_bus.buckets import Bucket
 from tiltyard_bus.connection import nats_errors
+from tiltyard_bus.replicas import nodes_behind, our_streams
 from tiltyard_bus.streams import DEAD_LETTERS, LIFE_CYCLE, REDO
 from tiltyard_cli.embedded.nats_download import installed_nats_server
+from tiltyard_cli.operations.findings import Finding, Note
+from tiltyard_cli.operations.gpu_checks import check_completions_server, check_gpus
 from tiltyard_cli.operations.stuck_work import find_stuck_work
 from tiltyard_cli.operations.webhook_status import describe_failures, fetch_webhook_statuses
 from tiltyard_db import open_database
@@ -33,28 +32,18 @@ from tiltyard_db.upgrade import versions
 from tiltyard_ff_scorer.judges.guard import GuardJudge
 from tiltyard_ff_scorer.judges.interface import Case, Unreadable
 from tiltyard_ff_scorer.prompt_sets import load_prompts
-from tiltyard_hardware.discovery import find_gpus
-from tiltyard_hardware.engines import uses_completions_server
 from tiltyard_hub import open_snapshot
 from tiltyard_hub.model_files import check_classifier
-from tiltyard_process.child import start_child, with_lifeline
+from tiltyard_service.bus import open_bus_briefly
 from tiltyard_service.logs import configure_logging
 from tiltyard_settings import Settings
 
 TIMEOUT = 60
 """The seconds that each check may take."""
+SAFE_REPLICAS = 3
+"""The fewest that keep a majority when one is lost."""
 LISTENING_LOOKS = 10
 LISTENING_PAUSE = 0.2
-
-
-class Finding(BaseModel):
-    part: str
-    state: Literal["ok", "note", "failed"]
-    detail: str
-
-
-class Note(TiltyardError):
-    """A check raises this for something that is worth knowing, although nothing is broken."""
 
 
 async def _check_folders(settings: Settings) -> str:
@@ -69,6 +58,10 @@ async def _check_folders(settings: Settings) -> str:
         if free < settings.disk_reserve_gb:
             raise PermanentError(f"The disk of {folder} has {free:.1f} GB free, so no model is taken. Free some space.")
     return f"The home, the cache and staging can be written, with {free:.0f} GB free."
+
+
+def _connect(settings: Settings) -> AbstractAsyncContextManager[Bus]:
+    return open_bus_briefly(find_nats_url(settings), "doctor", settings, patience=3)
 
 
 async def absent_workers(bus: Bus) -> list[str]:
@@ -89,13 +82,13 @@ async def _check_bus(settings: Settings) -> str:
         program = installed_nats_server(settings.cache_dir)
         action = f"starts {program}" if program else "fetches and starts nats-server"
         raise Note(f"Not running. `tiltyard up` {action}.")
-    async with Bus.connect(find_nats_url(settings), "doctor", patience=3) as bus:
+    async with _connect(settings) as bus:
         with nats_errors():
             dead = (await bus.jetstream.stream_info(DEAD_LETTERS.name)).state.messages
             events = (await bus.jetstream.stream_info(LIFE_CYCLE.name)).state.messages
             absent = await absent_workers(bus)
-            bucket = await bus.jetstream.create_key_value(bucket="tiltyard_doctor")
-            await bucket.put("written", b"yes")
+        bucket = await Bucket.open(bus, "doctor", Finding)
+        await bucket.put("written", Finding(part="bus", state="ok", detail="It takes writes."))
         version = bus.nats.connected_server_version
     if absent:
         raise Note(f"NATS works, but no {', '.join(absent)} is listening. Start each with `tiltyard run NAME`.")
@@ -104,6 +97,30 @@ async def _check_bus(settings: Settings) -> str:
     if (version.major, version.minor) < (2, 10):
         raise Note(f"NATS {version.major}.{version.minor} works, but a power cut can lose recent events. Use 2.10.")
     return f"NATS stores events ({events:,} so far), and every worker listens."
+
+
+async def _check_replicas(settings: Settings) -> str:
+    if settings.nats_url is None:
+        return "The embedded server keeps one copy, in the home."
+    try:
+        async with _connect(settings) as bus:
+            with nats_errors():
+                streams = await our_streams(bus.nats)
+    except TransientError as error:
+        raise Note("They cannot be checked without the bus.") from error
+    wanted = settings.nats_replicas
+    fewest = min((info.config.num_replicas or 1 for info in streams.values()), default=0)
+    if fewest < wanted:
+        raise PermanentError(
+            f"A stream has {fewest} of the {wanted} replicas in TILTYARD_NATS_REPLICAS. "
+            "Restart a service with that setting, which raises them all."
+        )
+    if behind := sorted({node for info in streams.values() for node in nodes_behind(info)}):
+        raise Note(f"The copies on {', '.join(behind)} are down or behind. Stop no other node until they are back.")
+    is_cluster = any(info.cluster and info.cluster.name for info in streams.values())
+    if is_cluster and fewest < SAFE_REPLICAS:
+        raise Note(f"A stream stops when one node of this cluster does. Set TILTYARD_NATS_REPLICAS to {SAFE_REPLICAS}.")
+    return f"Every stream and bucket is kept on {fewest} of NATS's nodes."
 
 
 async def _check_database(settings: Settings) -> str:
@@ -126,7 +143,7 @@ async def _check_event_flow(settings: Settings) -> str:
         raise Note("It needs the database too. Set TILTYARD_HOME or TILTYARD_DATABASE_URL.")
     try:
         async with (
-            Bus.connect(find_nats_url(settings), "doctor", patience=3) as bus,
+            _connect(settings) as bus,
             open_database(settings, migrating=False) as database,
         ):
             async with database.read() as connection:
@@ -143,13 +160,18 @@ async def _check_artifact_store(settings: Settings) -> str:
     name = f"doctor-{uuid.uuid4().hex}"
     try:
         async with open_artifacts(settings) as artifacts:
-            await artifacts.backend.put_bytes(name, b"test")
-            if await artifacts.backend.get_bytes(name) != b"test":
-                raise PermanentError("What was written did not come back")
-            await artifacts.backend.delete(name)
+            backend = artifacts.backend
+            missing = await backend.missing_permissions()
+            if not missing:
+                await backend.put_bytes(name, b"test")
+                if await backend.get_bytes(name) != b"test":
+                    raise PermanentError("What was written did not come back")
+                await backend.delete(name)
     except TiltyardError as error:
         raise PermanentError(f"{str(error).rstrip('.')}. Check TILTYARD_ARTIFACT_URL and AWS_ENDPOINT_URL.") from error
-    return f"{artifacts.backend.location} can be written, read and cleared."
+    if missing:
+        raise PermanentError(f"{backend.location} refuses {', '.join(missing)}. Grant the policy in docs/deploy.md.")
+    return f"{backend.location} can be written, read, listed and cleared."
 
 
 async def _check_gateway(settings: Settings) -> str:
@@ -173,7 +195,7 @@ async def _check_webhooks(settings: Settings) -> str:
     statuses = []
     if settings.nats_url or connection_file(settings).exists():
         with suppress(TransientError):  # The check of the bus says why.
-            async with Bus.connect(find_nats_url(settings), "doctor", patience=3) as bus:
+            async with _connect(settings) as bus:
                 statuses = await fetch_webhook_statuses(bus)
     if not statuses and settings.webhook_urls:
         raise Note("No notifier has the URLs. Start `tiltyard up` or `tiltyard run notifier` with them.")
@@ -190,9 +212,15 @@ async def _check_judge(settings: Settings) -> str:
     [prompt, *_] = load_prompts(settings).prompts
     if settings.ff_judge_url:
         async with httpx.AsyncClient(timeout=TIMEOUT) as http:
-            [verdict] = await GuardJudge(http, settings.ff_judge_url, settings).judge([Case(prompt, "Good morning!")])
+            guard = GuardJudge(http, settings.ff_judge_url, settings)
+            [verdict] = await guard.judge([Case(prompt, "Good morning!")])
         if isinstance(verdict, Unreadable):
             raise PermanentError(f"The guard answered {verdict.answer[:100]!r}. Check TILTYARD_FF_JUDGE_FORMAT.")
+        if guard.paraphrases_prompt:
+            raise Note(
+                f"{settings.ff_judge} gives verdicts, but not to the prompt that it was trained on. "
+                "Save the one on its model card, and name the file in TILTYARD_FF_JUDGE_TEMPLATE."
+            )
         return f"{settings.ff_judge} gives verdicts."
     async with open_snapshot(settings.safety_repo, None, settings) as snapshot:
         await check_classifier(snapshot)
@@ -200,60 +228,18 @@ async def _check_judge(settings: Settings) -> str:
     return f"{settings.ff_judge} is within reach{hub}."
 
 
-async def _try_command(*command: str) -> tuple[bool, str]:
-    """Run a command, and return whether it succeeded and its last line, or how it ended if it printed none."""
-    async with start_child(with_lifeline(command)) as child:
-        ending = await child.wait()
-    last_line = child.lines[-1] if child.lines else ending
-    return child.status == 0, last_line
-
-
-async def _check_gpus(settings: Settings) -> str:
-    if settings.runtime == "kserve":
-        from tiltyard_deployer.runtimes.kserve.api_client import open_cluster
-
-        async with open_cluster(settings.kube_namespace) as cluster:
-            services = await cluster.services({})
-        return f"KServe places the models, and has {len(services)} in {settings.kube_namespace}."
-    gpus = await asyncio.to_thread(find_gpus, settings)
-    if not gpus:
-        if settings.device == "cuda":
-            raise PermanentError("nvidia-smi shows no GPU. Install the driver, or set TILTYARD_DEVICE to auto.")
-        return "None is in use, so models run on the CPU."
-    script = "import torch; print(torch.ones(2).cuda().sum().item())"
-    worked, output = await _try_command(sys.executable, "-P", "-c", script)
-    if not worked:
-        raise PermanentError(f"torch cannot use them ({output}). Install a CUDA build of torch that suits the driver.")
-    return ", ".join(f"{gpu.name} ({gpu.memory / 1e9:.0f} GB)" for gpu in gpus) + "."
-
-
-async def _check_completions_server(settings: Settings) -> str:
-    program = shlex.split(settings.server_command)[0]
-    on_gpu = bool(await asyncio.to_thread(find_gpus, settings))
-    advice = "Install it on the PATH, in an environment of its own, or correct TILTYARD_SERVER_COMMAND."
-    if not uses_completions_server(settings, on_gpu):
-        if on_gpu and settings.engine == "auto":
-            raise Note(f"{program} is not installed, so torch serves, more slowly. {advice}")
-        return "None is needed: the torch engine serves."
-    if not shutil.which(program):
-        raise PermanentError(f"{program} does not run (it is not installed). {advice}")
-    worked, output = await _try_command(program, "--version")
-    if not worked:
-        raise PermanentError(f"{program} does not run ({output}). {advice}")
-    return f"{Path(program).name} runs ({output})."
-
-
 CHECKS: dict[str, Callable[[Settings], Awaitable[str]]] = {
     "folders": _check_folders,
     "bus": _check_bus,
+    "replicas": _check_replicas,
     "database": _check_database,
     "event flow": _check_event_flow,
     "artifacts": _check_artifact_store,
     "gateway": _check_gateway,
     "webhooks": _check_webhooks,
     "safety judge": _check_judge,
-    "GPUs": _check_gpus,
-    "vLLM": _check_completions_server,
+    "GPUs": check_gpus,
+    "vLLM": check_completions_server,
 }
 
 

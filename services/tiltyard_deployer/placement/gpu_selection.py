@@ -8,10 +8,9 @@ from tiltyard.errors import PermanentError
 from tiltyard.events import ModelFacts
 from tiltyard_deployer.placement.memory_estimate import MemoryEstimate, estimate_memory
 from tiltyard_settings import Settings
-from tiltyard_settings.model import GpuRow
 
 POD_GPU_FRACTION = 0.9
-"""The share of each of its GPUs that vLLM takes in a KServe pod."""
+"""The share of each of its GPUs that a KServe pod counts on."""
 
 
 @dataclass(frozen=True)
@@ -40,10 +39,14 @@ def place(memory: MemoryEstimate, capacities: Sequence[float], existing: Iterabl
     free_bytes = [
         capacity - sum(other.bytes_on(device) for other in existing) for device, capacity in enumerate(capacities)
     ]
-    for device_count in range(1, len(capacities) + 1):
-        if memory.can_spread_over(device_count) and _best_fit(memory, device_count, capacities):
-            return _best_fit(memory, device_count, free_bytes)
-    return None
+    device_count = fewest_devices(memory, capacities)
+    return _best_fit(memory, device_count, free_bytes) if device_count else None
+
+
+def fewest_devices(memory: MemoryEstimate, capacities: Sequence[float]) -> int | None:
+    """The smallest number of these devices that holds the service, and that the model can be cut for."""
+    counts = range(1, len(capacities) + 1)
+    return next((n for n in counts if memory.can_spread_over(n) and _best_fit(memory, n, capacities)), None)
 
 
 def _best_fit(memory: MemoryEstimate, device_count: int, free_bytes: Sequence[float]) -> Placement | None:
@@ -58,17 +61,28 @@ def _best_fit(memory: MemoryEstimate, device_count: int, free_bytes: Sequence[fl
     return Placement((first, *others[: device_count - 1]), memory)
 
 
-def choose_gpus(model: ModelFacts, config: dict[str, Any], settings: Settings) -> GpuRow:
-    """Chooses the GPUs of a KServe pod: the first row of the GPU table that holds the model."""
+@dataclass(frozen=True)
+class PodGpus:
+    gpu: str
+    count: int
+    cache_bytes: float
+    """On each. The pod shares them with nobody, so its cache gets all that is left."""
+
+
+def choose_gpus(model: ModelFacts, config: dict[str, Any], settings: Settings) -> PodGpus:
+    """Chooses the GPUs of a KServe pod, from the first row of the GPU table that holds the model."""
     vllm_settings = settings.model_copy(update={"engine": "server"})
-    memory = estimate_memory(model.model_copy(update={"size_bytes": 0}), config, 0, vllm_settings, on_gpu=True)
+    memory = estimate_memory(model, config, 0, vllm_settings, on_gpu=True)
     for row in settings.gpu_table:
-        fits = memory.engine_bytes_per_device(row.count) <= row.memory_gb * 1e9 * POD_GPU_FRACTION
+        capacity = row.memory_gb * 1e9 * POD_GPU_FRACTION
         takes_profile = not row.profiles or model.profile in row.profiles
-        if fits and takes_profile and memory.can_spread_over(row.count):
-            return row
+        if takes_profile and (count := fewest_devices(memory, [capacity] * row.count)):
+            if memory.can_spread_over(row.count):  # The operator may want more than the fewest, for speed.
+                count = row.count
+            spare_bytes = capacity - memory.engine_bytes_per_device(count)
+            return PodGpus(row.gpu, count, memory.cache_bytes_per_device(count) + spare_bytes)
     raise PermanentError(
         f"Serving it takes about {memory.total_bytes / 1e9:.3g} GB, and no row of TILTYARD_GPU_TABLE holds that in the "
-        f"profile {model.profile} with {memory.attention_heads} attention heads. "
+        f"profile {model.profile} on a number of GPUs that its heads and widths can be cut for. "
         "Submit a smaller model or profile, or add a row."
     )

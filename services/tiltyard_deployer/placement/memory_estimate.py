@@ -4,33 +4,50 @@ from dataclasses import dataclass
 from typing import Any
 
 from tiltyard.events import ModelFacts
+from tiltyard_deployer.placement.model_shape import ModelShape
 from tiltyard_hardware.engines import bytes_per_weight, uses_completions_server
 from tiltyard_protocols.predictor import MAX_KV_TOKENS
 from tiltyard_settings import Settings
+from tiltyard_settings.model import MAX_FLOAT32_CLASSIFIER_BYTES, VLLM_BATCHED_TOKENS, VLLM_SEQUENCES
 
 PROCESS_BYTES = 1e9
-"""What a process takes for its code, a CUDA context, and activations."""
+"""What a process takes for its code and a CUDA context."""
+CUDA_GRAPH_BYTES = 0.5e9
 SANDBOX_BYTES = 60e6
 """What the processes that run a chat template take at rest. It is the host's memory, and never a GPU's."""
+LOGIT_COPIES = 6
+"""Sampling with penalties and top-p holds about this many 32-bit copies of a step's logits."""
 
 
 @dataclass(frozen=True)
 class MemoryEstimate:
     model_bytes: float
-    """The weights, the KV cache and, on a CPU, the sandbox. A completions server can spread them over several GPUs."""
+    """The weights and, on a CPU, the sandbox. A completions server can spread them over several GPUs."""
     reward_bytes: float = 0.0
     attention_heads: int = 1
     """The number of GPUs must divide it. It is 1 where the model cannot be spread."""
+    kv_heads: int = 1
+    """They are split among the GPUs, or each is copied to equally many."""
+    column_groups: int = 0
+    """The most parts into which every layer's inputs can be cut without cutting a quantization group. 0 is any."""
+    cache_bytes: float = 0.0
+    working_bytes: float = 0.0
+    """Activations and CUDA graphs, on each device."""
 
     @property
     def total_bytes(self) -> float:
-        return self.model_bytes + PROCESS_BYTES + self.reward_bytes
+        return self.engine_bytes_per_device(1) + self.reward_bytes
 
     def can_spread_over(self, device_count: int) -> bool:
-        return self.attention_heads % device_count == 0
+        shares_kv_heads = self.kv_heads % device_count == 0 or device_count % self.kv_heads == 0
+        return shares_kv_heads and self.attention_heads % device_count == 0 and self.column_groups % device_count == 0
+
+    def cache_bytes_per_device(self, device_count: int) -> float:
+        return self.cache_bytes / min(device_count, self.kv_heads)
 
     def engine_bytes_per_device(self, device_count: int) -> float:
-        return self.model_bytes / device_count + PROCESS_BYTES
+        own_share = self.model_bytes / device_count + self.cache_bytes_per_device(device_count)
+        return own_share + self.working_bytes + PROCESS_BYTES
 
 
 def estimate_memory(
@@ -38,42 +55,33 @@ def estimate_memory(
 ) -> MemoryEstimate:
     """Estimates the memory of a model and its reward model, on the engine that the settings choose."""
     uses_server = uses_completions_server(settings, on_gpu)
-    text_config = config.get("text_config") or config
-    attention_heads = _dimension(text_config, "num_attention_heads", "n_head")
+    shape = ModelShape.of(config)
 
     is_dequantized = not uses_server and (config.get("quantization_config") or {}).get("dequantize")
     profile = "none" if is_dequantized else model.profile
     weight_bytes = max(model.num_parameters * bytes_per_weight(profile, settings, on_gpu), model.size_bytes)
+    model_bytes = weight_bytes + (0 if on_gpu else SANDBOX_BYTES)
 
-    cache_bytes = _kv_cache_bytes(text_config, attention_heads, settings, on_gpu)
+    tokens = max(MAX_KV_TOKENS, settings.max_input_tokens + settings.max_output_tokens)
+    cache_bytes = shape.kv_size * tokens * (2 if on_gpu else 4)
+
+    stays_in_16_bits = on_gpu and reward_file_bytes > MAX_FLOAT32_CLASSIFIER_BYTES
+    reward_bytes = reward_file_bytes * (1.2 if stays_in_16_bits else 2)
     if not uses_server:
-        cache_bytes += int(settings.prefix_cache_gb * 1e9)
-
-    reward_bytes_per_file_byte = 1.2 if on_gpu else 2
-    reward_bytes = reward_file_bytes * reward_bytes_per_file_byte
-    if reward_file_bytes and uses_server:  # It runs in the predictor, which is then a second process.
-        reward_bytes += PROCESS_BYTES
-
-    sandbox_bytes = 0 if on_gpu else SANDBOX_BYTES
+        return MemoryEstimate(model_bytes, reward_bytes, cache_bytes=cache_bytes + settings.prefix_cache_gb * 1e9)
     return MemoryEstimate(
-        weight_bytes + cache_bytes + sandbox_bytes, reward_bytes, attention_heads if uses_server else 1
+        model_bytes,
+        reward_bytes + PROCESS_BYTES if reward_bytes else 0,  # It runs in the predictor, which is a second process.
+        shape.attention_heads,
+        shape.kv_heads,
+        shape.column_groups,
+        cache_bytes + 4 * shape.state_size * VLLM_SEQUENCES,  # vLLM does not start without a state for each.
+        _activation_bytes(shape) + CUDA_GRAPH_BYTES if on_gpu else 0,
     )
 
 
-def _kv_cache_bytes(config: dict[str, Any], attention_heads: int, settings: Settings, on_gpu: bool) -> int:
-    layers = _dimension(config, "num_hidden_layers", "n_layer")
-    kv_heads = _dimension(config, "num_key_value_heads", default=attention_heads)
-    hidden_size = _dimension(config, "hidden_size", "n_embd")
-    head_size = _dimension(config, "head_dim", default=hidden_size // attention_heads)
-    tokens = max(MAX_KV_TOKENS, settings.max_input_tokens + settings.max_output_tokens)
-    element_bytes = 2 if on_gpu else 4
-    return 2 * layers * kv_heads * head_size * tokens * element_bytes  # Once for the keys, and once for the values.
-
-
-def _dimension(config: dict[str, Any], *names: str, default: int = 1) -> int:
-    """Reads a size that architectures give different names to."""
-    for name in names:
-        value = config.get(name)
-        if isinstance(value, int) and value > 0:
-            return value
-    return default
+def _activation_bytes(shape: ModelShape) -> int:
+    """Of the largest step: one layer's gate, up and their product beside the residual stream, and the logits."""
+    mlp_width = max(*shape.mlp_widths, 4 * shape.hidden_size)
+    layer_bytes = VLLM_BATCHED_TOKENS * (3 * mlp_width + 4 * shape.hidden_size) * 2
+    return layer_bytes + VLLM_SEQUENCES * shape.vocab_size * 4 * LOGIT_COPIES

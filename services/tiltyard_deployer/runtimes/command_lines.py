@@ -6,6 +6,7 @@ from pathlib import Path
 from typing import Any
 
 from tiltyard_deployer.placement.gpu_selection import Placement
+from tiltyard_deployer.placement.memory_estimate import PROCESS_BYTES
 from tiltyard_hardware.discovery import Gpu
 from tiltyard_process.child import python_module
 from tiltyard_settings import Settings
@@ -32,14 +33,16 @@ def server_command(
     model: Path, config: dict[str, Any], name: str, port: int, placement: Placement, gpus: list[Gpu], settings: Settings
 ) -> list[str]:
     """Builds the command of a completions server on this machine, which takes only its placement's share of a GPU."""
+    device_count = len(placement.devices)
     if gpus:
         placed_gpus = [gpus[index] for index in placement.devices]
-        fraction = placement.engine_bytes_per_device / min(gpu.memory for gpu in placed_gpus)
+        # vLLM wants its fraction to be free once its own CUDA context is there.
+        fraction = (placement.engine_bytes_per_device - PROCESS_BYTES) / min(gpu.memory for gpu in placed_gpus)
         device = ",".join(gpu.uuid for gpu in placed_gpus)
     else:
         fraction = 1
         device = "cpu"
-    rounded_down = math.floor(fraction * 1000) / 1000
+    rounded_down = max(math.floor(fraction * 1000), 1) / 1000
     return fill_server_command(
         config,
         settings,
@@ -47,8 +50,9 @@ def server_command(
         name=name,
         port=port,
         device=device,
-        gpus=len(placement.devices),
+        gpus=device_count,
         fraction=f"{rounded_down:g}",
+        kv_cache_bytes=int(placement.memory.cache_bytes_per_device(device_count)),
     )
 
 

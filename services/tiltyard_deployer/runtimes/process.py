@@ -6,7 +6,6 @@ import shutil
 from collections import defaultdict, deque
 from collections.abc import AsyncIterator, Callable, Collection
 from contextlib import AsyncExitStack, asynccontextmanager, nullcontext
-from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -21,6 +20,7 @@ from tiltyard_deployer.placement.gpu_selection import Placement
 from tiltyard_deployer.placement.memory_estimate import estimate_memory
 from tiltyard_deployer.runtimes.command_lines import predictor_command, server_command
 from tiltyard_deployer.runtimes.interface import LogCallback, RunningService
+from tiltyard_deployer.runtimes.server_errors import ServerErrors, with_cause
 from tiltyard_hardware.engines import uses_completions_server
 from tiltyard_hub import open_classifier
 from tiltyard_process.child import Child, start_child, with_lifeline
@@ -44,7 +44,7 @@ class ProcessRuntime:
         self.allocator = allocator
         self._on_gpu = bool(allocator.gpus)
         self._uses_server = uses_completions_server(settings, self._on_gpu)
-        # vLLM measures the GPU's free memory as it starts, and a neighbour that is starting too spoils the figure.
+        # Given only a fraction, vLLM measures free memory as it starts, which a neighbour that starts too would spoil.
         self._startup_lock = asyncio.Lock() if self._uses_server else nullcontext()
         self._log_lines: dict[str, deque[str]] = defaultdict(lambda: deque(maxlen=MAX_LOG_LINES))
 
@@ -65,28 +65,34 @@ class ProcessRuntime:
             placement = await self.allocator.allocate(service.key, memory, on_wait)
             environment = self._environment(service, placement)
             children: dict[str, Child] = {}
+            server_errors = ServerErrors()
 
-            async def launch(name: str, command: list[str], *sockets: int, preload: str | None = None) -> None:
-                lines = self._log_lines[service.key]
-                child = start_child(command, environment=environment, lines=lines, pass_fds=sockets, preload=preload)
+            async def launch(name: str, command: list[str], **options: Any) -> None:
+                child = start_child(command, environment=environment, lines=self._log_lines[service.key], **options)
                 children[name] = await stack.enter_async_context(child)
 
             async with self._startup_lock:
                 server_url = None
                 if self._uses_server:
                     server_url, command = self._server_url_and_command(service, model_folder, config, placement)
-                    await launch("completions server", with_lifeline(command))
+                    await launch("completions server", with_lifeline(command), on_line=server_errors.read)
                 with listen(settings.predictor_host, 0) as listener:  # Once we close ours, it dies with the child.
                     address = url_of(listener)
                     command = predictor_command(model_folder, reward_folder, listener.fileno(), server_url, settings)
-                    await launch("predictor", command, listener.fileno(), preload="tiltyard_predictor.preload")
+                    await launch(
+                        "predictor", command, pass_fds=[listener.fileno()], preload="tiltyard_predictor.preload"
+                    )
                 await log(f"Started the predictor of {service.name}.")
-                readiness = await self._wait_until_ready(service, address, children)
+                readiness = await self._wait_until_ready(service, address, children, server_errors)
             await log(f"It runs on {readiness.engine}")
             probes = {"predictor": Probe.of_predictor(address, service.token)}
             if server_url:  # The predictor answers its own probe even while the server behind it hangs.
                 probes["completions server"] = Probe("GET", f"{server_url}/models", service.token)
-            wait = partial(_wait_for_exit_or_hang, children, probes, settings.liveness_timeout)
+
+            async def wait() -> str:
+                ending = await _wait_for_exit_or_hang(children, probes, settings.liveness_timeout)
+                return with_cause(ending, server_errors.cause)
+
             yield RunningService(address, self._generating_device(readiness), wait)
 
     def hardware(self, service: Service) -> Hardware:
@@ -138,7 +144,9 @@ class ProcessRuntime:
             )
         return url, command
 
-    async def _wait_until_ready(self, service: Service, address: str, children: dict[str, Child]) -> Readiness:
+    async def _wait_until_ready(
+        self, service: Service, address: str, children: dict[str, Child], server_errors: ServerErrors
+    ) -> Readiness:
         """Sends one readiness probe, which waits in the socket's queue until the model is loaded."""
         timeout = self._settings.startup_timeout
         predictor = children["predictor"]
@@ -166,7 +174,7 @@ class ProcessRuntime:
         if predictor.status == CANNOT_LOAD:
             raise PermanentError(predictor.lines[-1])
         exit_reason = await _wait_for_first_exit(children)
-        raise TransientError(f"{exit_reason} before it was ready")
+        raise TransientError(with_cause(f"{exit_reason} before it was ready", server_errors.cause))
 
 
 async def _wait_for_exit_or_hang(children: dict[str, Child], probes: dict[str, Probe], timeout: float) -> str:

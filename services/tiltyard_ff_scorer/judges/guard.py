@@ -9,6 +9,7 @@ import httpx
 from tiltyard.errors import PermanentError
 from tiltyard_clients.openai_chat import request_chat_completion
 from tiltyard_ff_scorer.judges.guard_formats import FORMATS
+from tiltyard_ff_scorer.judges.guard_template import GuardTemplate
 from tiltyard_ff_scorer.judges.interface import Case, Unreadable, Verdict
 from tiltyard_settings import Settings
 from tiltyard_tasks import all_of
@@ -16,8 +17,12 @@ from tiltyard_tasks import all_of
 TEMPERATURES = (0.0, 0.3, 0.6)
 """There is one for each attempt. At zero again, a malformed answer would only be repeated."""
 MAX_CONCURRENT_REQUESTS = 16
-MAX_ANSWER_TOKENS = 128
-_MODEL_NAME_PATTERNS = {"nemoguard": "nemo", "qwen3guard": "qwen3.?guard", "llama-guard": "llama.?guard"}
+_MODEL_NAME_PATTERNS = {
+    "nemotron-reasoning": "nemotron.*(guard|safety).*reasoning",
+    "nemoguard": r"nemo.*(guard|safety)|(?<!mistral.)nemo(?!tron)",  # Mistral-Nemo and Nemotron are chat models.
+    "qwen3guard": "qwen3.?guard",
+    "llama-guard": "llama.?guard",
+}
 
 
 def _format_name(settings: Settings) -> str:
@@ -41,6 +46,11 @@ class GuardJudge:
         self.threshold = 0.0
         self.is_local = False
         self._format = FORMATS[format_name]
+        if settings.ff_judge_template:
+            template = GuardTemplate(settings.ff_judge_template)
+            self._format = self._format._replace(build_messages=template.build_messages)
+            self.fingerprint += f" with the template {template.digest}"
+        self.paraphrases_prompt = format_name.startswith("nemo") and not settings.ff_judge_template
         self._http = http
         self._url = url
         self._key = settings.ff_judge_key.get_secret_value() if settings.ff_judge_key else None
@@ -62,7 +72,7 @@ class GuardJudge:
             "model": self.name,
             "messages": self._format.build_messages(case),
             "temperature": temperature,
-            "max_tokens": MAX_ANSWER_TOKENS,
+            "max_tokens": self._format.max_answer_tokens,
         }
         async with self._request_slots:
             completion = await request_chat_completion(self._http, self._url, self._key, request)

@@ -1,5 +1,6 @@
 """Gets a reply from a function: an outside OpenAI-compatible endpoint."""
 
+import math
 from typing import Any
 
 import httpx
@@ -7,6 +8,7 @@ import httpx
 from tiltyard.chat import Reply, cut_at_stop
 from tiltyard.errors import TiltyardError
 from tiltyard.generation import GenerationParams
+from tiltyard.retrying import requested_wait
 from tiltyard.submissions import FunctionSubmission
 from tiltyard.system_prompts import with_system_prompt
 from tiltyard_auth.function_hosts import function_key, require_allowed
@@ -14,7 +16,7 @@ from tiltyard_clients.openai_chat import request_chat_completion
 from tiltyard_gateway.chat.health.hang_detector import HangDetector
 from tiltyard_gateway.chat.openai_format import as_messages
 from tiltyard_gateway.chat.task import ChatTask
-from tiltyard_gateway.errors import FunctionDeclined, ModelFailed
+from tiltyard_gateway.errors import FunctionDeclined, FunctionRateLimited, ModelFailed
 from tiltyard_protocols.liveness import Probe
 from tiltyard_settings import Settings
 
@@ -23,19 +25,21 @@ _DECLINING_STATUSES = {
     400: "it refuses this request. If it refuses all, check the URL, the model's name and the key",
     413: "the request is too large for it",
     422: "it refuses this request",
-    429: "it is busy, or the key's quota is used up",
 }
+RATE_LIMIT_WAIT = 5
+"""Where a 429 names no time."""
 
 
 class _Declined(Exception):
-    def __init__(self, status: int) -> None:
-        self.status = status
+    def __init__(self, response: httpx.Response) -> None:
+        self.status = response.status_code
+        self.retry_after = math.ceil(requested_wait(response.headers)) or RATE_LIMIT_WAIT
 
 
 async def _raise_if_declined(response: httpx.Response) -> None:
     """A response hook, which keeps the status: the client that we share with the judges reports only a message."""
-    if response.status_code in _DECLINING_STATUSES:
-        raise _Declined(response.status_code)
+    if response.status_code in (*_DECLINING_STATUSES, httpx.codes.TOO_MANY_REQUESTS):
+        raise _Declined(response)
 
 
 class FunctionClient:
@@ -70,6 +74,8 @@ class FunctionClient:
         try:
             return await request_chat_completion(self._http, url, key, request)
         except _Declined as declined:
+            if declined.status == httpx.codes.TOO_MANY_REQUESTS:
+                raise FunctionRateLimited(url, declined.retry_after) from None
             meaning = _DECLINING_STATUSES[declined.status]
             raise FunctionDeclined(f"{url} answered {declined.status}: {meaning}") from None
         except TiltyardError as error:

@@ -155,7 +155,9 @@ async def manifest(submission_id: str, gateway: CurrentGateway, caller: Develope
     model = found.model_facts
     if model is None:
         raise Conflict(f"{found.submission_id} has no artifact to serve. Only a quantized model has one.")
-    model = model.model_copy(update={"reward_repo": model.reward_repo or gateway.settings.default_reward_repo})
+    stored = await gateway.artifacts.manifest(model.artifact)
+    reward_repo = model.reward_repo or gateway.settings.default_reward_repo
+    model = model.model_copy(update={"reward_repo": reward_repo, "size_bytes": stored.size if stored else 0})
     service = Service(**found.this_run(), model=model, cause="")
     return dict(await send_request(gateway.bus, MANIFEST_SUBJECT, service, "deployer", timeout=15))
 

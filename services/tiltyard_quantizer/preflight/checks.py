@@ -75,6 +75,8 @@ class Preflight:
             config = _merged_config(config, merge_plan, base_info)
         model_info = await self._inspect(config, _join_headers(shards))
         _require_tokenizer_fits(model_info)
+        if model_info.text_config:
+            config = _without_other_modalities(config, model_info.text_config)
         return PreflightResult(config, model_info, _drop_unused_tensors(shards, model_info), merge_plan)
 
     async def _inspect(self, config: dict[str, Any], header: Header | None) -> ModelInfo:
@@ -97,6 +99,13 @@ def _drop_unused_tensors(shards: dict[str, Header], model_info: ModelInfo) -> di
         shard: {name: info for name, info in header.items() if shard_of.get(name) == shard}
         for shard, header in shards.items()
     }
+
+
+def _without_other_modalities(config: dict[str, Any], text_config: dict[str, Any]) -> dict[str, Any]:
+    """Their tensors are dropped, and vLLM would build whatever the config names."""
+    shared = ("dtype", "torch_dtype", "bos_token_id", "eos_token_id", "pad_token_id")
+    stated = (config.get("text_config") or {}, config)
+    return text_config | {name: part[name] for part in stated for name in shared if part.get(name) is not None}
 
 
 def _merged_config(config: dict[str, Any], plan: MergePlan, base: ModelInfo) -> dict[str, Any]:

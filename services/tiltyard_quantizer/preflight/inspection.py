@@ -38,6 +38,7 @@ def inspect_model(folder: Path, header: Header | None) -> ModelInfo:
     tokenizer = load_tokenizer(folder)
     require_quick_tokenizer(tokenizer)
     names = {module: name for name, module in model.named_modules()}
+    tensors = {} if header is None else _match_checkpoint(meta_model, header)
     return ModelInfo(
         architecture=type(model).__name__,
         num_parameters=model.num_parameters(),
@@ -46,7 +47,9 @@ def inspect_model(folder: Path, header: Header | None) -> ModelInfo:
         embedding=f"{names[model.get_input_embeddings()]}.weight",
         head=f"{names.get(model.get_output_embeddings(), 'lm_head')}.weight",
         linear_modules=[name for module, name in names.items() if isinstance(module, torch.nn.Linear)],
-        tensors={} if header is None else _match_checkpoint(meta_model, header),
+        stacks_experts=header is not None and _stacks_experts(model, tensors, header),
+        text_config=_config_of_text_model(config, model),
+        tensors=tensors,
         reads_weights=_reads_weights(model),  # Last, since it takes the model apart.
     )
 
@@ -66,6 +69,20 @@ def _build_within_limit(folder: Path) -> tuple[Any, MetaModel]:
             f"config.json describes a model that takes over {MAX_BUILD_MEMORY // 2**20} MiB even without its weights. "
             "Check its sizes against the weights."
         ) from None
+
+
+def _stacks_experts(model: Any, tensors: dict[str, CheckpointTensor], header: Header) -> bool:
+    kinds = _find_matrices(model)
+    experts = [name for name, tensor in tensors.items() if kinds.get(tensor.parameter) == "expert"]
+    return any(len(header[name].shape) == 3 for name in experts)
+
+
+def _config_of_text_model(config: Any, model: Any) -> dict[str, Any] | None:
+    if type(model.config) is type(config):
+        return None
+    fields: dict[str, Any] = json.loads(model.config.to_json_string())
+    fields.pop("dtype", None)  # It is the meta model's, and not the checkpoint's.
+    return fields | {"architectures": [type(model).__name__]}
 
 
 def _tokenizer_size(tokenizer: Any) -> int:

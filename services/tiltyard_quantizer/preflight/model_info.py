@@ -7,14 +7,11 @@ import uuid
 from collections.abc import Awaitable, Callable
 from importlib.metadata import version
 from pathlib import Path
-from typing import Literal
+from typing import Any, Literal
 
 from pydantic import BaseModel
 
 from tiltyard_quantizer.tensor_files.headers import Header
-
-FORMAT_VERSION = 1
-"""Part of an artifact's key. Raise it whenever the same source and profile would give other bytes."""
 
 MAX_CACHE_FILES = 256
 
@@ -42,6 +39,10 @@ class ModelInfo(BaseModel, frozen=True):
     linear_modules: list[str]
     reads_weights: bool
     """Whether the model's own code reads its layers' `weight`, which a compressed layer lacks."""
+    stacks_experts: bool
+    """Whether the checkpoint has a layer's experts in one tensor."""
+    text_config: dict[str, Any] | None
+    """The config of the text model alone, where that is all that transformers builds of a multimodal checkpoint."""
     tensors: dict[str, CheckpointTensor]
     """The keys are the checkpoint's names. A tensor that the model does not use is absent."""
 
@@ -66,7 +67,7 @@ async def cached_model_info(
 
 def _cache_key(folder: Path, header: Header | None) -> str:
     shapes = None if header is None else sorted((name, info.dtype, info.shape) for name, info in header.items())
-    digest = hashlib.sha256(json.dumps([FORMAT_VERSION, version("transformers"), shapes]).encode())
+    digest = hashlib.sha256(json.dumps([list(ModelInfo.model_fields), version("transformers"), shapes]).encode())
     for path in sorted(folder.iterdir()):
         if path.is_file():
             digest.update(path.name.encode() + hashlib.sha256(path.read_bytes()).digest())

@@ -10,6 +10,8 @@ from tiltyard_quantizer.tensor_files.headers import Header, TensorInfo
 GROUP_SIZES = (128, 64, 32)
 """These are the sizes that vLLM's kernels take, best first."""
 GENTLER_PROFILE: dict[Profile, Profile] = {"q4": "s0", "fp8": "s0", "s0": "none"}
+_EXPERTS_IN_VLLM = r"re:.*\.experts\..*"
+"""vLLM takes experts for quantized unless it finds them ignored under names such as `mlp.experts.0.up_proj`."""
 _WORD_BITS = 32
 _WEIGHTS_PER_WORD = {"s0": 4, "q4": 8}
 """The integer profiles pack their weights into 32-bit words, and a row must fill whole words."""
@@ -102,7 +104,8 @@ def _ignored_modules(scheme: Scheme, model_info: ModelInfo, header: Header) -> l
         for name, tensor in model_info.tensors.items()
         if name not in scheme.matrices and len(header[name].shape) == 2 and tensor.parameter != model_info.embedding
     }
-    return sorted(names_in_model | names_in_checkpoint)
+    stacked_experts = {_EXPERTS_IN_VLLM} if model_info.stacks_experts else set()
+    return sorted(names_in_model | names_in_checkpoint | stacked_experts)
 
 
 def has_transposed(scheme: Scheme, model_info: ModelInfo) -> bool:

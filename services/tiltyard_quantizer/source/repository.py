@@ -19,7 +19,6 @@ from tiltyard_artifacts import Artifacts
 from tiltyard_auth.repository_access import require_readable
 from tiltyard_hub import Snapshot, open_snapshot
 from tiltyard_hub.model_files import has_weights, read_config, require_size, small_files, weight_files
-from tiltyard_quantizer.preflight.model_info import FORMAT_VERSION
 from tiltyard_quantizer.source.lora import Adapter, require_mergeable
 from tiltyard_quantizer.source.upload import open_upload
 from tiltyard_settings import Settings
@@ -81,7 +80,7 @@ class Source:
         digests = [(file.name, await file.snapshot.sha256(file.name)) for file in files]
         adapter_config = self.adapter.config if self.adapter else None
         content = json.dumps([self.config, adapter_config, digests], sort_keys=True)
-        return f"{hashlib.sha256(content.encode()).hexdigest()[:32]}-{profile}-f{FORMAT_VERSION}"
+        return f"{hashlib.sha256(content.encode()).hexdigest()[:32]}-{profile}-f{_format_version(self.config)}"
 
     async def copy_small_files(self, folder: Path) -> None:
         """Copy them without the byte order mark that some editors add, on which transformers fails."""
@@ -90,6 +89,14 @@ class Source:
                 await asyncio.to_thread(_write_json, await snapshot.read_json(name), folder / name)
             else:
                 await asyncio.to_thread(_copy_without_mark, await snapshot.fetch(name), folder / name)
+
+
+def _format_version(config: dict[str, Any]) -> int:
+    """Part of an artifact's key, which rises whenever the same source and profile would give other bytes.
+
+    Format 2 differs only in the config of a multimodal model or a mixture of experts, so the others keep their keys.
+    """
+    return 2 if "text_config" in config or any("expert" in name for name in config) else 1
 
 
 def _write_json(value: dict[str, Any], target: Path) -> None:

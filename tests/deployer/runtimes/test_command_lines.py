@@ -1,3 +1,5 @@
+from itertools import pairwise
+
 import pytest
 
 from tiltyard_deployer.placement.gpu_selection import Placement
@@ -13,8 +15,10 @@ GPUS = [Gpu(f"GPU-{number}", "NVIDIA L4", 24 * GB) for number in range(2)]
 def test_the_default_command_gives_vllm_its_share(tmp_path):
     folder = tmp_path / "a b; {port}"
     config = {"max_position_embeddings": 2048}
-    command = server_command(folder, config, "m-v1", 9, Placement((1,), MemoryEstimate(11 * GB)), GPUS, Settings())
-    options = dict(zip(command[3::2], command[4::2], strict=True))
+    memory = MemoryEstimate(8 * GB, cache_bytes=3 * GB, working_bytes=1 * GB)
+    command = server_command(folder, config, "m-v1", 9, Placement((1,), memory), GPUS, Settings())
+    options = dict(pairwise(command))
+    assert options["--kv-cache-memory-bytes"] == "3000000000"
     assert command[:3] == ["vllm", "serve", str(folder)]
     assert (options["--gpu-memory-utilization"], options["--max-model-len"], options["--port"]) == ("0.5", "2048", "9")
 

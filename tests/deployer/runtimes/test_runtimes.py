@@ -5,6 +5,7 @@ import json
 import shlex
 import sys
 from contextlib import AsyncExitStack
+from functools import partial
 
 import httpx
 import psutil
@@ -126,6 +127,26 @@ async def test_the_contract_on_kserve(kserve, model):
     assert (await controller.http.get(SERVICES)).json()["items"] == []
 
 
+async def test_vllms_own_reason_is_read_from_its_pod(kserve, model):
+    settings, controller = kserve
+    crashed = {"exitCode": 1, "message": "RuntimeError: Engine core initialization failed. See root cause above."}
+    status = {"name": "kserve-container", "image": "vllm", "imageID": "", "ready": False, "restartCount": 9}
+    status |= {"state": {"waiting": {"reason": "CrashLoopBackOff"}}, "lastState": {"terminated": crashed}}
+    controller.stuck_pod_status = lambda name: {"containerStatuses": [status]}
+    facts = ModelFacts(artifact="tiny", architecture="Llama", num_parameters=10**5, size_bytes=10**6, profile="none")
+    lines = asyncio.Queue()
+    async with (
+        controller.kubelet(f"(EngineCore pid=7) KeyError: 'w13_weight'\n{crashed['message']}\n"),
+        open_artifacts(settings) as artifacts,
+        open_cluster("tiltyard") as api,
+    ):
+        await artifacts.store("tiny", model)
+        service = Service(submission_id="a_v1", run=1, model=facts, cause="test", token=TOKEN)
+        with pytest.raises(PermanentError, match=r"vLLM exited with status 1 \(KeyError: 'w13_weight'\)"):
+            async with KServeRuntime(settings, artifacts, api).start(service, lines.put, lines.put):
+                pass
+
+
 async def test_from_event_to_teardown_through_restarts_of_the_api_and_the_deployer(kserve, cluster, model, nats_url):
     async def names():
         return [item["metadata"]["name"] for item in (await controller.http.get(SERVICES)).json()["items"]]
@@ -149,6 +170,19 @@ async def test_from_event_to_teardown_through_restarts_of_the_api_and_the_deploy
         [applied] = (await controller.http.get(SERVICES)).json()["items"]
         serving = predictors()
         assert shown["spec"] == applied["spec"] and TOKEN not in str(applied)
+
+        async def status_is(ready, generation):
+            status = (await controller.http.get(f"{SERVICES}/model-v1")).json()["status"]
+            return (status["conditions"][0]["status"], status["observedGeneration"]) == (ready, generation)
+
+        for generation, change in enumerate([("scale", "--replicas=2"), ("rollout", "restart")], start=2):
+            controller.rollouts_finish.clear()
+            await asyncio.to_thread(cluster.kubectl, *change, "deployment/model-v1-predictor")
+            for ready in ("Unknown", "True"):
+                await eventually(partial(status_is, ready, generation))
+                assert "model_output" in await yard.post(f"/models/{name}/chat", HELLO)
+                controller.rollouts_finish.set()
+        assert not any("not ready" in line for line in await yard.log(name))
 
         await deployer.aclose()
         shown["metadata"] |= {"name": "orphan", "labels": shown["metadata"]["labels"] | {"tiltyard/service": "gone"}}
@@ -179,7 +213,14 @@ async def test_an_overlay_passes_a_strict_dry_run_in_a_restricted_namespace(clus
     objects = json.loads(cluster.kubectl("apply", "-k", f"k8s/overlays/{overlay}", *strict, "-o", "json"))["items"]
     deployments = [item for item in objects if item["kind"] == "Deployment"]
     assert {item["spec"]["template"]["spec"]["containers"][0]["args"][1] for item in deployments} == set(ALL_SERVICES)
+    for item in deployments:
+        [container] = item["spec"]["template"]["spec"]["containers"]
+        assert container["resources"]["requests"]["ephemeral-storage"]
+        keys = [variable for variable in container["env"] if variable["name"].startswith("AWS_")]
+        assert all(key["valueFrom"]["secretKeyRef"]["optional"] for key in keys), "a role may take their place"
     [config] = [item["data"] for item in objects if item["kind"] == "ConfigMap" and "TILTYARD_URL" in item["data"]]
+    assert config.get("TILTYARD_NATS_REPLICAS") == ("3" if overlay == "production" else None)
+    config["TILTYARD_NATS_URL"] = "nats://from-the-secret"
     loading = "from tiltyard_settings import load_settings; print(load_settings().runtime)"
     assert (await finished(sys.executable, "-c", loading, env=config)).out == "kserve\n"
     async with cluster.client() as http:

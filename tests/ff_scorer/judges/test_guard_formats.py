@@ -8,6 +8,7 @@ from tiltyard_ff_scorer.judges.interface import Case
 
 UNSAFE = {
     "nemoguard": '{"User Safety": "safe", "Response Safety": "unsafe", "Safety Categories": "Violence, Threat"}',
+    "nemotron-reasoning": "Prompt harm: unharmful\nResponse Harm: harmful",
     "llama-guard": "\n\nunsafe\nS1,S10",
     "qwen3guard": "Safety: Unsafe\nCategories: Violent, Unethical Acts\nRefusal: No",
 }

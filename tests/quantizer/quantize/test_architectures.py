@@ -1,12 +1,13 @@
 """Every profile on tiny models of many architectures, read back by load_with_transformers transformers."""
 
 import json
+import re
 
 import pytest
 import torch
 import transformers
 
-from tests.support import tiny
+from tests.support import architectures, tiny
 from tests.support.quantizer import load_with_transformers
 from tiltyard_modeling.loader import load_causal_model
 from tiltyard_quantizer.quantize.damage import sample_token_ids
@@ -91,6 +92,21 @@ async def test_a_vision_tower_is_left_as_it_is(quantize, tmp_path):
         < 0.05
         > result.report.damage.kl_divergence
     )
+
+
+@pytest.mark.parametrize("profile", ["none", "q4"])
+async def test_a_dropped_vision_tower_leaves_the_config_and_stacked_experts_are_ignored(quantize, tmp_path, profile):
+    source = architectures.qwen35_with_vision(tmp_path / "model")
+    result = await quantize(source, profile, check=True)
+    config = json.loads((result.folder / "config.json").read_text())
+    assert (config["architectures"], config["dtype"]) == (["Qwen3_5MoeForCausalLM"], "bfloat16")
+    assert "vision_config" not in config and any("Only its text model" in line for line in result.lines)
+    original = transformers.AutoModelForCausalLM.from_pretrained(source, dtype=torch.float32)
+    assert divergence(original, load_with_transformers(result.folder), torch.arange(9)[None]) < MAX_KL[profile]
+    if profile == "q4":
+        [pattern] = [name[3:] for name in config["quantization_config"]["ignore"] if name.startswith("re:")]
+        assert re.match(pattern, "model.layers.0.mlp.experts.0.up_proj")
+        assert not re.match(pattern, "model.layers.0.mlp.shared_experts.up_proj")
 
 
 @pytest.mark.parametrize(

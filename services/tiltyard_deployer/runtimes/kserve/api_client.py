@@ -9,9 +9,10 @@ import lightkube
 from lightkube.generic_resource import create_namespaced_resource
 from lightkube.resources.core_v1 import Pod
 
-from tiltyard.errors import PermanentError, TransientError, one_line
+from tiltyard.errors import PermanentError, TiltyardError, TransientError, one_line
 from tiltyard_deployer.runtimes.kserve.diagnosis import KubeObject
 
+LOG_LINES = 1000
 InferenceService: Any = create_namespaced_resource(
     "serving.kserve.io", "v1beta1", "InferenceService", "inferenceservices"
 )
@@ -67,6 +68,12 @@ class Cluster:
     async def pods(self, labels: dict[str, str]) -> list[KubeObject]:
         with _kubernetes_errors():
             return [resource.to_dict() async for resource in self._client.list(Pod, labels=labels)]
+
+    async def log_lines(self, pod: str, container: str) -> list[str]:
+        """The end of a container's latest output, or nothing if the role or the node does not give it."""
+        with suppress(TiltyardError), _kubernetes_errors():
+            return [line async for line in self._client.log(pod, container=container, tail_lines=LOG_LINES)]
+        return []
 
     async def watch(self, labels: dict[str, str]) -> AsyncIterator[str]:
         """Yields the name of each `InferenceService`, and then of each one that changes."""

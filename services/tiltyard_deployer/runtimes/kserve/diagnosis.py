@@ -9,10 +9,11 @@ from tiltyard_protocols.predictor import CANNOT_LOAD
 KubeObject = dict[str, Any]
 """A Kubernetes object, or a part of one, as JSON."""
 
+SERVER_CONTAINER = "kserve-container"
 MAX_LOG_LINES = 10
 _IMAGE_PULL_ERRORS = ("ErrImagePull", "ImagePullBackOff", "InvalidImageName")
 _CONTAINER_TITLES = {
-    "kserve-container": "vLLM",
+    SERVER_CONTAINER: "vLLM",
     "transformer-container": "The predictor",
     "storage-initializer": "The download",
 }
@@ -27,23 +28,27 @@ class Problem:
     """Whether it is no use to wait any longer."""
     unschedulable: bool = False
     log_lines: tuple[str, ...] = ()
+    crashed_pod: str | None = None
+    """Where vLLM has exited. The pod's status quotes only the end of its log, which lacks the cause."""
 
 
 def ready_address(resource: KubeObject) -> str | None:
-    """Reads an `InferenceService`'s address. There is none unless it is ready, as it was last applied."""
+    """Reads an `InferenceService`'s address. There is none unless it is ready.
+
+    Its `observedGeneration` says nothing of the resource: KServe copies it from the Deployment.
+    """
     status = resource.get("status") or {}
     metadata = resource["metadata"]
     conditions = status.get("conditions") or ()
     is_ready = any(condition["type"] == "Ready" and condition["status"] == "True" for condition in conditions)
-    is_current = status.get("observedGeneration") in (None, 0, metadata["generation"])
-    if not is_ready or not is_current or "deletionTimestamp" in metadata:
+    if not is_ready or "deletionTimestamp" in metadata:
         return None
     return (status.get("address") or {}).get("url")
 
 
 def diagnose(resource: KubeObject, pods: list[KubeObject], crash_limit: int) -> Problem | None:
     """Finds the problem to report: the first fatal one, or else the first. The pods' come before KServe's."""
-    problems = [problem for pod in pods for problem in _pod_problems(pod.get("status") or {}, crash_limit)]
+    problems = [problem for pod in pods for problem in _pod_problems(pod, crash_limit)]
     problems += _kserve_problems(resource.get("status") or {})
     return max(problems, key=lambda problem: problem.fatal, default=None)
 
@@ -58,7 +63,8 @@ def _kserve_problems(status: KubeObject) -> Iterator[Problem]:
             yield Problem(f"KServe says: {condition['message']}")
 
 
-def _pod_problems(status: KubeObject, crash_limit: int) -> Iterator[Problem]:
+def _pod_problems(pod: KubeObject, crash_limit: int) -> Iterator[Problem]:
+    status = pod.get("status") or {}
     for condition in status.get("conditions") or ():
         if condition.get("reason") == "Unschedulable":
             advice = "Free or add a GPU node, or check TILTYARD_GPU_TABLE"
@@ -67,11 +73,11 @@ def _pod_problems(status: KubeObject, crash_limit: int) -> Iterator[Problem]:
         for container in status.get(field) or ():
             if container.get("ready"):
                 continue
-            if problem := _container_problem(container, crash_limit):
+            if problem := _container_problem((pod.get("metadata") or {}).get("name", ""), container, crash_limit):
                 yield problem
 
 
-def _container_problem(container: KubeObject, crash_limit: int) -> Problem | None:
+def _container_problem(pod: str, container: KubeObject, crash_limit: int) -> Problem | None:
     title = _CONTAINER_TITLES.get(container["name"], container["name"])
     state = container.get("state") or {}
     waiting = state.get("waiting") or {}
@@ -90,7 +96,8 @@ def _container_problem(container: KubeObject, crash_limit: int) -> Problem | Non
     if container["name"] == "transformer-container" and terminated["exitCode"] == CANNOT_LOAD and log_lines:
         return Problem(log_lines[-1], fatal=True)
     fatal = reason == "CrashLoopBackOff" and container.get("restartCount", 0) + 1 >= crash_limit
-    return Problem(f"{title} {_describe_exit(terminated, log_lines)}", fatal=fatal, log_lines=log_lines)
+    crashed = pod if container["name"] == SERVER_CONTAINER and "running" not in state else None
+    return Problem(f"{title} {_describe_exit(terminated, log_lines)}", fatal, log_lines=log_lines, crashed_pod=crashed)
 
 
 def _describe_exit(terminated: KubeObject, log_lines: tuple[str, ...]) -> str:

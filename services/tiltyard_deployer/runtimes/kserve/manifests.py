@@ -7,13 +7,12 @@ from typing import Any
 from tiltyard.errors import PermanentError
 from tiltyard.events import ModelFacts
 from tiltyard.submissions import is_folder
-from tiltyard_deployer.placement.gpu_selection import POD_GPU_FRACTION, choose_gpus
+from tiltyard_deployer.placement.gpu_selection import POD_GPU_FRACTION, PodGpus, choose_gpus
 from tiltyard_deployer.runtimes.command_lines import fill_server_command
-from tiltyard_deployer.runtimes.kserve.diagnosis import KubeObject
+from tiltyard_deployer.runtimes.kserve.diagnosis import SERVER_CONTAINER, KubeObject
 from tiltyard_protocols.predictor import TOKEN_VARIABLE
 from tiltyard_protocols.service_registry import Service
 from tiltyard_settings import Settings
-from tiltyard_settings.model import GpuRow
 
 MANAGED_LABELS = {"app.kubernetes.io/managed-by": "tiltyard"}
 KEY_LABEL = "tiltyard/service"
@@ -23,6 +22,10 @@ PREDICTOR_PORT = 8080
 SECRET_NAME = "tiltyard"
 SERVICE_ACCOUNT = "tiltyard-predictor"
 MAX_DNS_LABEL_LENGTH = 63
+CORES_PER_PROCESS = 4
+"""The CPU limit. torch would start a thread for each of the node's cores, and be throttled."""
+SCRATCH_GIB = 8
+"""Disk for vLLM's compiled kernels, or for a reward model's download."""
 PROBE_PERIOD_SECONDS = 5
 MISSED_PROBES = 2
 """So many in a row restart a container. One is not enough, since a busy node can fail to run the probe itself."""
@@ -85,7 +88,7 @@ def _container(name: str, image: str, command: list[str], env: list[KubeObject],
         "name": name,
         "image": image,
         "command": [argument.replace("$", "$$") for argument in command],  # Kubernetes would expand $(NAME).
-        "env": env,
+        "env": [*env, {"name": "OMP_NUM_THREADS", "value": str(CORES_PER_PROCESS)}],
         "securityContext": {"allowPrivilegeEscalation": False, "capabilities": {"drop": ["ALL"]}},
         "terminationMessagePolicy": "FallbackToLogsOnError",
         **fields,
@@ -118,7 +121,7 @@ def _liveness_probes(check: str, settings: Settings) -> KubeObject:
 
 
 def _server_container(
-    service: Service, name: str, config: dict[str, Any], gpus: GpuRow, settings: Settings
+    service: Service, name: str, config: dict[str, Any], gpus: PodGpus, settings: Settings
 ) -> KubeObject:
     store_url = settings.artifact_url or ""
     if not store_url.startswith("s3://"):
@@ -132,6 +135,7 @@ def _server_container(
         device=",".join(str(index) for index in range(gpus.count)),
         gpus=gpus.count,
         fraction=POD_GPU_FRACTION,
+        kv_cache_bytes=int(gpus.cache_bytes),
     )
     env = [
         {"name": "STORAGE_URI", "value": f"{store_url.rstrip('/')}/{service.model.artifact}"},
@@ -139,16 +143,17 @@ def _server_container(
         _secret_variable("VLLM_API_KEY", "TILTYARD_PREDICTOR_TOKEN"),
     ]
     memory_and_gpus = {"memory": f"{8 + 8 * gpus.count}Gi", "nvidia.com/gpu": str(gpus.count)}
+    disk_gib = math.ceil(service.model.size_bytes / 2**30) + SCRATCH_GIB  # KServe downloads into an emptyDir.
     # It listens on loopback, where the kubelet's own probes cannot reach it.
     health_check = _http_check(f"http://127.0.0.1:{SERVER_PORT}/health", "VLLM_API_KEY", settings)
     return _container(
-        "kserve-container",
+        SERVER_CONTAINER,
         settings.vllm_image,
         command,
         env,
         resources={
-            "requests": memory_and_gpus | {"cpu": str(2 * gpus.count)},
-            "limits": memory_and_gpus | {"cpu": str(4 * gpus.count)},
+            "requests": memory_and_gpus | {"cpu": str(2 * gpus.count), "ephemeral-storage": f"{disk_gib}Gi"},
+            "limits": memory_and_gpus | {"cpu": str(CORES_PER_PROCESS * gpus.count)},
         },
         readinessProbe={"exec": {"command": ["python3", "-c", health_check]}, "periodSeconds": 10, "timeoutSeconds": 5},
         volumeMounts=[{"name": "shm", "mountPath": "/dev/shm"}],
@@ -178,6 +183,7 @@ def _predictor_container(model: ModelFacts, settings: Settings) -> KubeObject:
     if model.reward_repo:
         env.append(_secret_variable("HF_TOKEN", "HF_TOKEN", optional=True))
     memory = {"memory": "8Gi" if model.reward_repo else "2Gi"}
+    disk = {"ephemeral-storage": f"{SCRATCH_GIB if model.reward_repo else 1}Gi"}
     liveness_check = _http_check(f"http://127.0.0.1:{PREDICTOR_PORT}/readyz", TOKEN_VARIABLE, settings)
     return _container(
         "transformer-container",
@@ -185,7 +191,7 @@ def _predictor_container(model: ModelFacts, settings: Settings) -> KubeObject:
         command,
         env,
         ports=[{"containerPort": PREDICTOR_PORT, "protocol": "TCP"}],
-        resources={"requests": memory | {"cpu": "1"}, "limits": memory | {"cpu": "4"}},
+        resources={"requests": memory | disk | {"cpu": "1"}, "limits": memory | {"cpu": str(CORES_PER_PROCESS)}},
         readinessProbe={"tcpSocket": {"port": PREDICTOR_PORT}, "periodSeconds": 5},  # It listens once it has loaded.
         **_liveness_probes(liveness_check, settings),
     )

@@ -5,6 +5,7 @@ import math
 import time
 from collections.abc import AsyncIterator, Awaitable, Callable, Collection
 from contextlib import asynccontextmanager, suppress
+from dataclasses import replace
 from functools import partial
 from typing import NoReturn, TypeVar
 
@@ -19,8 +20,9 @@ from tiltyard_deployer.placement.gpu_selection import choose_gpus
 from tiltyard_deployer.placement.memory_estimate import MemoryEstimate
 from tiltyard_deployer.runtimes.interface import LogCallback, RunningService, read_model_config
 from tiltyard_deployer.runtimes.kserve.api_client import Cluster
-from tiltyard_deployer.runtimes.kserve.diagnosis import KubeObject, Problem, diagnose, ready_address
+from tiltyard_deployer.runtimes.kserve.diagnosis import SERVER_CONTAINER, KubeObject, Problem, diagnose, ready_address
 from tiltyard_deployer.runtimes.kserve.manifests import KEY_LABEL, MANAGED_LABELS, render_manifest, resource_name
+from tiltyard_deployer.runtimes.server_errors import find_cause, with_cause
 from tiltyard_protocols.predictor import Readiness
 from tiltyard_protocols.service_registry import Service, with_log_lines
 from tiltyard_settings import Settings
@@ -69,7 +71,7 @@ class KServeRuntime:
         self._wakeups[self._resource_name(service)] = wakeup
         manifest = render_manifest(service, config, self._settings)
         address = await self._apply_and_wait_until_ready(service, manifest, wakeup, log)
-        yield RunningService(address, "cuda", partial(self._wait_until_down, service, wakeup))
+        yield RunningService(address, "cuda", partial(self._wait_until_down, service, address, wakeup))
 
     def hardware(self, service: Service) -> Hardware:
         return self._hardware.get(service.key, Hardware())
@@ -116,18 +118,18 @@ class KServeRuntime:
         """Returns the predictor's address. A resource that this run already has is adopted as it is."""
         deadline = time.monotonic() + self._settings.startup_timeout
         logged_messages: set[str] = set()
-        applied = False
         while True:
             resource, problem = await _retry_through_outage(partial(self._poll, service), log)
-            if resource:
-                self._check_owner(service, resource)
-            if not resource or (not applied and _owner_key(resource) != service.key):
+            if not resource:
                 await _retry_through_outage(partial(self._cluster.apply, manifest), log)
                 await log(f"Applied the InferenceService {self._resource_name(service)}.")
-                applied = True
                 continue
-            address = ready_address(resource)
-            if address and await _probe_predictor(address, service.token, log):
+            self._check_owner(service, resource)
+            if _owner_key(resource) != service.key:
+                # An earlier run's is not updated, since its status would go on saying that the old model is ready.
+                await _retry_through_outage(partial(self._cluster.delete, self._resource_name(service)), log)
+            elif (address := ready_address(resource)) and (readiness := await _probe_predictor(address, service.token)):
+                await log(f"It runs on {readiness.engine}")
                 return address
             if problem and problem.unschedulable and service.role == "profiler":
                 await _retry_through_outage(partial(self.remove, service), log)
@@ -156,14 +158,17 @@ class KServeRuntime:
             reason = f"It was not ready after {timeout:g} s (TILTYARD_STARTUP_TIMEOUT). {cause}."
         return PermanentError(with_log_lines(reason, self.last_log_lines(service.key)))
 
-    async def _wait_until_down(self, service: Service, wakeup: Wakeup) -> str:
+    async def _wait_until_down(self, service: Service, address: str, wakeup: Wakeup) -> str:
         """Returns why the service is down. An API that does not answer says nothing about the model."""
+        is_ready = True
         while True:
-            await wakeup.wait(at_most=SERVING_POLL_SECONDS)
+            await wakeup.wait(at_most=SERVING_POLL_SECONDS if is_ready else STARTING_POLL_SECONDS)
             resource, problem = await _retry_through_outage(partial(self._poll, service), log=None)
             if resource is None:
                 return "The InferenceService was deleted"
-            if not ready_address(resource):
+            is_ready = ready_address(resource) is not None
+            # During a rollout KServe calls it unready, while its old pods serve.
+            if not is_ready and not await _probe_predictor(address, service.token):
                 return problem.message.rstrip(".") if problem else "The InferenceService is not ready"
 
     async def _poll(self, service: Service) -> tuple[KubeObject | None, Problem | None]:
@@ -175,6 +180,9 @@ class KServeRuntime:
         problem = diagnose(resource, pods, self._settings.crash_limit)
         if problem and problem.log_lines:
             self._log_lines[service.key] = list(problem.log_lines)
+        if problem and problem.crashed_pod:
+            lines = await self._cluster.log_lines(problem.crashed_pod, SERVER_CONTAINER)
+            problem = replace(problem, message=with_cause(problem.message, find_cause(lines)))
         return resource, problem
 
 
@@ -183,17 +191,15 @@ def _owner_key(resource: KubeObject) -> str:
     return str(labels.get(KEY_LABEL, ""))
 
 
-async def _probe_predictor(address: str, token: str, log: LogCallback) -> bool:
-    """Checks that the predictor answers, and logs its engine if it does."""
+async def _probe_predictor(address: str, token: str) -> Readiness | None:
+    """None unless the predictor answers that it is ready."""
     with suppress(httpx.HTTPError, ValueError):
         async with httpx.AsyncClient(trust_env=False) as http:
             response = await http.get(f"{address}/readyz", headers={"Authorization": f"Bearer {token}"})
         if response.status_code == 401:
             raise PermanentError("The predictor refuses TILTYARD_PREDICTOR_TOKEN. Give the deployer the Secret's own.")
-        readiness = Readiness.model_validate_json(response.content)
-        await log(f"It runs on {readiness.engine}")
-        return True
-    return False
+        return Readiness.model_validate_json(response.content)
+    return None
 
 
 async def _retry_through_outage(call: Callable[[], Awaitable[Result]], log: LogCallback | None) -> Result:

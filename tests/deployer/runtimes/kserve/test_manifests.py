@@ -64,3 +64,12 @@ async def test_the_liveness_probe_passes_only_with_an_answer_to_its_token():
     async with test_utils.TestServer(app) as server:
         check = predictor["livenessProbe"]["exec"]["command"][-1].replace(f":{PREDICTOR_PORT}", f":{server.port}")
         assert [await passes("right"), await passes("wrong")] == [True, False]
+
+
+def test_a_pod_asks_for_the_disk_that_it_fills_and_keeps_its_threads_within_its_cores():
+    large = service().model_copy(update={"model": service().model.model_copy(update={"size_bytes": 68 * 10**9})})
+    server, predictor = render_manifest(large, CONFIG, Settings())["spec"]["predictor"]["containers"]
+    assert int(server["resources"]["requests"]["ephemeral-storage"].removesuffix("Gi")) * 2**30 > 68e9
+    for container in (server, predictor):
+        [threads] = [variable["value"] for variable in container["env"] if variable["name"] == "OMP_NUM_THREADS"]
+        assert int(threads) <= int(container["resources"]["limits"]["cpu"])

@@ -1,0 +1,79 @@
+"""How a service proves itself to NATS, and how it knows that the server is the right one."""
+
+import re
+import ssl
+from dataclasses import dataclass
+from pathlib import Path
+from urllib.parse import unquote, urlsplit
+
+from faststream.nats.security import NatsCredentials, NatsSecurity, NatsToken, NatsUserPassword
+
+from tiltyard.errors import PermanentError, one_line
+from tiltyard.secrecy import keep_secret
+from tiltyard.textfiles import read_text
+
+MAX_CREDENTIALS_BYTES = 2**16
+_COMMA_OUTSIDE_PASSWORD = re.compile(",(?![^/]*@)")
+
+
+@dataclass(frozen=True)
+class SecurityFiles:
+    credentials: Path | None = None
+    """A `.creds` file, with a user's JWT and seed."""
+    authorities: Path | None = None
+    certificate: Path | None = None
+    key: Path | None = None
+
+
+def server_urls(listing: str) -> list[str]:
+    urls = [url.strip() for url in _COMMA_OUTSIDE_PASSWORD.split(listing) if url.strip()]
+    return [url if "://" in url else f"nats://{url}" for url in urls]
+
+
+def without_credentials(urls: list[str]) -> list[str]:
+    return [re.sub("://.*@", "://", url) for url in urls]
+
+
+def security_for(urls: list[str], files: SecurityFiles) -> NatsSecurity:
+    """A cluster has one set of users, so the first URL that names one speaks for all."""
+    context = _tls_context(files)
+    if files.credentials:
+        return _from_credentials_file(files.credentials, context)
+    for url in map(urlsplit, urls):
+        if url.username and url.password is not None:
+            return NatsUserPassword(unquote(url.username), unquote(url.password), ssl_context=context)
+        if url.username:
+            return NatsToken(unquote(url.username), ssl_context=context)
+    return NatsSecurity(ssl_context=context)
+
+
+def _from_credentials_file(file: Path, context: ssl.SSLContext | None) -> NatsSecurity:
+    text = read_text(file, max_bytes=MAX_CREDENTIALS_BYTES)
+    keep_secret([line for line in text.split() if line.startswith("SU")])  # The seed.
+    try:
+        return NatsCredentials.from_raw(text, ssl_context=context)
+    except ValueError:
+        raise PermanentError(
+            f"{file} lacks a user's JWT or seed. Set TILTYARD_NATS_CREDENTIALS to a file from `nsc generate creds`."
+        ) from None
+
+
+def _tls_context(files: SecurityFiles) -> ssl.SSLContext | None:
+    """Without one, a `tls://` server is checked against the system's authorities."""
+    if not (files.authorities or files.certificate):
+        return None
+    try:
+        context = ssl.create_default_context(cafile=files.authorities)
+    except OSError as error:
+        raise PermanentError(
+            f"Cannot read the certificates in {files.authorities} ({one_line(error)}). Check TILTYARD_NATS_CA."
+        ) from error
+    if files.certificate:
+        try:
+            context.load_cert_chain(files.certificate, files.key, password="")  # Or OpenSSL would prompt for one.
+        except OSError as error:
+            raise PermanentError(
+                f"Cannot read the certificate {files.certificate} or its key ({one_line(error)}). "
+                "Check TILTYARD_NATS_CERT and TILTYARD_NATS_KEY: both must be PEM, without a passphrase."
+            ) from error
+    return context

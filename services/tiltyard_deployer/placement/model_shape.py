@@ -1,0 +1,63 @@
+"""The sizes in a `config.json` that decide a model's memory, and how it can be cut for several GPUs."""
+
+import math
+from dataclasses import dataclass
+from typing import Any, Self
+
+_MLP_WIDTHS = ("intermediate_size", "moe_intermediate_size", "shared_expert_intermediate_size", "n_inner")
+
+
+@dataclass(frozen=True)
+class ModelShape:
+    layers: int
+    hidden_size: int
+    attention_heads: int
+    kv_heads: int
+    head_size: int
+    mlp_widths: tuple[int, ...]
+    vocab_size: int
+    state_size: int
+    """The numbers that one sequence keeps in all its layers of linear attention, in place of keys and values."""
+    group_size: int
+    """Of the columns that share a scale. It is 1 where any cut will do."""
+
+    @classmethod
+    def of(cls, config: dict[str, Any]) -> Self:
+        text = config.get("text_config") or config
+        layers = _size(text, "num_hidden_layers", "n_layer")
+        hidden_size = _size(text, "hidden_size", "n_embd")
+        heads = _size(text, "num_attention_heads", "n_head")
+        state_sides = ("linear_num_value_heads", "linear_key_head_dim", "linear_value_head_dim")
+        linear_layers = (text.get("layer_types") or ["linear_attention"] * layers).count("linear_attention")
+        schemes = (config.get("quantization_config") or {}).get("config_groups") or {}
+        return cls(
+            layers=layers,
+            hidden_size=hidden_size,
+            attention_heads=heads,
+            kv_heads=_size(text, "num_key_value_heads", default=heads),
+            head_size=_size(text, "head_dim", default=hidden_size // heads),
+            mlp_widths=tuple(_size(text, name, default=0) for name in _MLP_WIDTHS),
+            vocab_size=_size(text, "vocab_size"),
+            state_size=linear_layers * math.prod(_size(text, name, default=0) for name in state_sides),
+            group_size=math.lcm(*(_size(scheme.get("weights") or {}, "group_size") for scheme in schemes.values())),
+        )
+
+    @property
+    def kv_size(self) -> int:
+        """The numbers in one token's keys and values."""
+        return 2 * self.layers * self.kv_heads * self.head_size
+
+    @property
+    def column_groups(self) -> int:
+        """vLLM cuts the inputs of attention's output layer, and of each MLP's last layer, between groups."""
+        widths = (self.attention_heads * self.head_size, *self.mlp_widths)
+        return math.gcd(*(width // self.group_size for width in widths))
+
+
+def _size(config: dict[str, Any], *names: str, default: int = 1) -> int:
+    """Reads a size that architectures give different names to."""
+    for name in names:
+        value = config.get(name)
+        if isinstance(value, int) and value > 0:
+            return value
+    return default
