@@ -44,3 +44,13 @@ def test_the_reward_models_template_runs_under_limits(tmp_path):
     reward = RewardModel(tiny.classifier(tmp_path, vocabulary=tiny.tokenizer("{{ 'a ' * 200000000 }}")), "cpu")
     with pytest.raises(TemplateFailed):
         reward.score(CHAT, REPLIES)
+
+
+@pytest.mark.parametrize("largest_in_32_bits", [0, 10**9])
+def test_on_a_gpu_near_scores_do_not_become_ties(tmp_path, monkeypatch, largest_in_32_bits):
+    """The CPU is given a GPU's type."""
+    monkeypatch.setattr("tiltyard_modeling.loader.compute_dtype", lambda device: torch.bfloat16)
+    monkeypatch.setattr("tiltyard_modeling.loader.MAX_FLOAT32_CLASSIFIER_BYTES", largest_in_32_bits)
+    replies = [f"It is {number} o'clock." for number in range(200)]
+    scores = RewardModel(tiny.classifier(tmp_path), "cpu").score(Conversation(), replies)
+    assert len(set(scores)) == len(replies)

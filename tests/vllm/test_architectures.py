@@ -27,7 +27,8 @@ CHECKPOINTS = {
     "gemma_with_vision": architectures.gemma3_with_vision,
     "qwen35_with_vision": architectures.qwen35_with_vision,
 }
-NO_KERNEL = ("Failed to find a kernel",)
+NO_KERNEL = ("Failed to find a kernel", "'_C' object has no attribute")
+"""As it loads, or at its first step: the kernel for 4 bits is in the AVX-512 build only."""
 PROMPT = list(range(4, 60))
 MAX_MEAN_ERROR = {"none": 0.05, "s0": 0.05, "q4": 0.05, "fp8": 0.2}
 """In log-probabilities, which differ by about 0.8 from token to token. `fp8` rounds its activations too."""

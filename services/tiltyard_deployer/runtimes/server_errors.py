@@ -7,6 +7,8 @@ _COLOUR = re.compile(r"\x1b\[[0-9;]*m")
 _PREFIX = re.compile(r"(\(\w[^)]* pid=\d+\) )*((?P<level>[A-Z]+) [\d-]+ [\d:]+ \[[^\]]*\] ?)?")
 _EXCEPTION = re.compile(r"([\w.]+\.)?(?P<text>\w*(Error|Exception)(: .*)?)")
 _ARGUMENT_ERROR = re.compile(r"[\w .-]+: error: (?P<text>.+)")
+_SUCCESS = re.compile(r'Application startup complete|"POST .*" 200 OK')
+"""Not the answer to a probe, which it still gives for a moment after its engine has died."""
 _CONSEQUENCES = ("See root cause above", "See stack trace", "EngineDeadError", "initialization failed due to")
 _HARMLESS_LEVELS = ("DEBUG", "INFO", "WARNING")
 MAX_CAUSE_LENGTH = 700
@@ -24,7 +26,7 @@ class ServerErrors:
         prefix = _PREFIX.match(line)
         assert prefix
         text = line[prefix.end() :].rstrip()
-        if "Application startup complete" in text or '" 200 OK' in text:
+        if _SUCCESS.search(text):
             self.cause = None  # It has outlived whatever went wrong before.
         elif self._is_unfinished and self.cause and text.startswith(" "):
             self.cause = f"{self.cause} {text.strip()}"[:MAX_CAUSE_LENGTH]

@@ -19,7 +19,7 @@ AFTERMATH = [
         ([f"{ENGINE}ValueError: Why:", f"{ENGINE} too wide", *AFTERMATH], "ValueError: Why: too wide"),
         (["WARNING 03-02 10:01:00 [optional.py:5] ImportError: deep_gemm", f"{ENGINE}KeyError: 'w'"], "KeyError: 'w'"),
         (["usage: vllm [-h]", "vllm: error: unrecognized arguments: --fast"], "unrecognized arguments: --fast"),
-        ([f"{ENGINE}ValueError: old", f'{API}INFO: 127.0.0.1:5 - "GET /v1/models HTTP/1.1" 200 OK'], None),
+        ([f"{ENGINE}ValueError: old", f'{API}INFO: 127.0.0.1:5 - "POST /v1/completions HTTP/1.1" 200 OK'], None),
         (AFTERMATH, None),
     ],
 )
