@@ -66,10 +66,19 @@ services:
     volumes: ["postgres:/var/lib/postgresql/data"]
     healthcheck: {test: [CMD, pg_isready, -h, 127.0.0.1, -U, tiltyard], interval: 5s, retries: 20}
 
-  # SeaweedFS opens a port without keys on every address that its S3 port has. So it stays on loopback, behind this relay.
+  # SeaweedFS opens a port without keys on every address that its S3 port has. So it stays on loopback, behind a relay.
+  # This container only holds the network of those two, so that either can restart without the other.
   s3:
     image: alpine/socat:1.8.0.3
     restart: unless-stopped
+    init: true
+    entrypoint: [tail, -f, /dev/null]
+    healthcheck: {test: [CMD, "true"], interval: 5s}
+
+  s3-relay:
+    image: alpine/socat:1.8.0.3
+    restart: unless-stopped
+    network_mode: service:s3
     command: ["TCP-LISTEN:8333,fork,reuseaddr", "TCP:127.0.0.1:8334"]
     healthcheck: {test: [CMD, nc, -z, 127.0.0.1, "8333"], interval: 5s, retries: 20}
 

@@ -59,7 +59,14 @@ class Bus:
     @classmethod
     @asynccontextmanager
     async def connect(
-        cls, url: str, service: str, *, patience: float = 15.0, replicas: int = 1, files: SecurityFiles | None = None
+        cls,
+        url: str,
+        service: str,
+        *,
+        patience: float = 15.0,
+        replicas: int = 1,
+        raising: bool = True,
+        files: SecurityFiles | None = None,
     ) -> AsyncIterator["Bus"]:
         """Connect to any of the comma-separated servers, waiting up to `patience` seconds for them to start."""
         urls = server_urls(url)
@@ -97,7 +104,7 @@ class Bus:
             # A cluster answers nothing while it elects its leaders.
             outages = retry_if_exception_type(TransientError)
             patiently = retry(retry=outages, wait=wait_fixed(0.5), stop=stop_after_delay(patience), reraise=True)
-            await patiently(bus._declare_streams)()
+            await patiently(bus._declare_streams)(raising)
             yield bus
         finally:
             await bus._close()
@@ -131,7 +138,7 @@ class Bus:
         with nats_errors():
             await self.jetstream.stream_info(LIFE_CYCLE.name)
 
-    async def _declare_streams(self) -> None:
+    async def _declare_streams(self, raising: bool) -> None:
         """An existing stream keeps the operator's limits, and can only gain replicas."""
         with nats_errors(), _too_few_nodes_refused(self.replicas):
             for stream in STREAMS:
@@ -145,7 +152,7 @@ class Bus:
                         max_bytes=stream.max_bytes,
                         num_replicas=self.replicas,
                     )
-            if self.replicas > 1:
+            if raising and self.replicas > 1:
                 await raise_replicas(self.nats, self.replicas)
                 await require_leaders(self.nats)
 

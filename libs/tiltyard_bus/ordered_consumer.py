@@ -21,7 +21,14 @@ class StreamTruncated(TransientError):
 
 
 class OrderedConsumer:
-    def __init__(self, subscription: JetStreamContext.PullSubscription, backlog: int, last: int = 0, after: int = 0, newest: int = 0) -> None:
+    def __init__(
+        self,
+        subscription: JetStreamContext.PullSubscription,
+        backlog: int,
+        last: int = 0,
+        after: int = 0,
+        newest: int = 0,
+    ) -> None:
         """`newest` is the sequence of the last message that is known to be there for this reader."""
         self.last = last
         """The stream's last sequence when the reading began."""

@@ -9,11 +9,10 @@ from urllib.parse import unquote, urlsplit
 from faststream.nats.security import NatsCredentials, NatsSecurity, NatsToken, NatsUserPassword
 
 from tiltyard.errors import PermanentError, one_line
-from tiltyard.secrecy import keep_secret
+from tiltyard.secrecy import keep_secret, split_urls
 from tiltyard.textfiles import read_text
 
 MAX_CREDENTIALS_BYTES = 2**16
-_COMMA_OUTSIDE_PASSWORD = re.compile(",(?![^/]*@)")
 
 
 @dataclass(frozen=True)
@@ -26,8 +25,7 @@ class SecurityFiles:
 
 
 def server_urls(listing: str) -> list[str]:
-    urls = [url.strip() for url in _COMMA_OUTSIDE_PASSWORD.split(listing) if url.strip()]
-    return [url if "://" in url else f"nats://{url}" for url in urls]
+    return [url if "://" in url else f"nats://{url}" for url in split_urls(listing)]
 
 
 def without_credentials(urls: list[str]) -> list[str]:

@@ -26,7 +26,7 @@ log = structlog.get_logger()
 
 Result = TypeVar("Result")
 
-RATE_LIMIT_PATIENCE = 60.0
+RATE_LIMIT_PATIENCE = 300.0
 """How long a request waits for a function's rate limit, before the stage says so in the log and is tried again."""
 
 
@@ -43,7 +43,7 @@ class _Unavailable(TransientError):
     """A predictor or the gateway is starting, or a queue is full, which can outlast all of a stage's retries."""
 
 
-class _RateLimited(TransientError):
+class RateLimited(TransientError):
     """Only the one request is repeated, since a whole batch might never fit under the limit."""
 
 
@@ -53,7 +53,7 @@ def _as_long_as_asked(state: RetryCallState) -> float:
 
 
 _through_rate_limits = retry(
-    retry=retry_if_exception_type(_RateLimited),
+    retry=retry_if_exception_type(RateLimited),
     wait=_as_long_as_asked,
     stop=stop_before_delay(RATE_LIMIT_PATIENCE),
     reraise=True,
@@ -143,7 +143,7 @@ class GatewayClient:
         if response.is_success or response.status_code in expected or response.headers.get(FAULT_HEADER) == "model":
             return response
         if response.headers.get(FAULT_HEADER) == "rate-limited":
-            raise _RateLimited(_detail(response), retry_after=requested_wait(response.headers))
+            raise RateLimited(_detail(response), retry_after=requested_wait(response.headers))
         kind = _Unavailable if response.status_code in (429, 503) else TransientError
         raise kind(f"The gateway answered {response.status_code}: {_detail(response)}")
 

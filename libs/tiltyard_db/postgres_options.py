@@ -20,8 +20,9 @@ _TLS_FILES = ("sslrootcert", "sslcert", "sslkey", "sslcrl")
 _TLS = ("sslmode", *_TLS_FILES, "sslpassword", "sslnegotiation", "ssl_min_protocol_version", "ssl_max_protocol_version")
 _SSL_MODES = ("disable", "allow", "prefer", "require", "verify-ca", "verify-full")
 _SERVER_SETTINGS = ("application_name", "options")
-# asyncpg has no channel binding and no keepalive options. `supa` only tells Supabase where a URL came from.
-_IGNORED = ("channel_binding", "gssencmode", "keepalives", "keepalives_idle", "keepalives_interval", "supa")
+# asyncpg has no channel binding and no keepalive options, and always uses UTF-8. `supa` only tags a URL's origin.
+_KEEPALIVES = ("keepalives", "keepalives_idle", "keepalives_interval", "keepalives_count")
+_IGNORED = ("channel_binding", "gssencmode", "client_encoding", *_KEEPALIVES, "supa")
 _TRANSLATED = (*_TLS, *_SERVER_SETTINGS, *_IGNORED, "connect_timeout", "pgbouncer")
 _NATIVE = (*inspect.signature(asyncpg.connect).parameters, "prepared_statement_cache_size")
 

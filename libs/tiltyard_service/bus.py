@@ -16,8 +16,9 @@ def open_bus(url: str, service: str, settings: Settings) -> AbstractAsyncContext
 
 
 def open_bus_briefly(url: str, command: str, settings: Settings, patience: float) -> AbstractAsyncContextManager[Bus]:
-    """For a command, which changes no stream's replicas."""
-    return Bus.connect(url, command, patience=patience, files=_files(settings))
+    """For a command, which changes no stream's replicas. What it creates has those that are set."""
+    replicas = settings.nats_replicas
+    return Bus.connect(url, command, patience=patience, replicas=replicas, raising=False, files=_files(settings))
 
 
 def _files(settings: Settings) -> SecurityFiles:

@@ -15,6 +15,7 @@ from tiltyard.arenas import MAX_EXPLORE_SHARE, MAX_MARGIN
 from tiltyard.errors import PermanentError
 from tiltyard.generation import GenerationParams
 from tiltyard.ratings import VoteKind
+from tiltyard.secrecy import split_urls
 from tiltyard.submissions import Name, Profile, Repository
 from tiltyard.validation import Input, describe_unknown
 from tiltyard_settings.webhooks import parse_signing_keys, parse_urls, split_list
@@ -284,8 +285,9 @@ def _secrets_in(setting: str, value: str) -> list[str]:
     if setting == "webhook_urls":
         return split_list(value)
     if setting == "nats_url":
-        urls = re.split(r",\s*(?=\w+://)", value)
-        return [secret for url in urls for secret in _secrets_in_url(url.strip(), has_token=True)]
+        return [secret for url in split_urls(value) for secret in _secrets_in_url(url, has_token=True)]
+    if setting == "database_url":
+        return [*_secrets_in_url(value, has_token=False), *re.findall("[?&]sslpassword=([^&]+)", value)]
     return _secrets_in_url(value, has_token=False) if setting.endswith("_url") else [value]
 
 

@@ -9,7 +9,7 @@ from tiltyard.battles import JudgedBattle, JudgedBattleRequest
 from tiltyard.chat import Conversation
 from tiltyard.errors import PermanentError
 from tiltyard.records import MatchResult
-from tiltyard_clients.gateway import GatewayClient
+from tiltyard_clients.gateway import GatewayClient, RateLimited
 from tiltyard_referee.judges import BattleJudge
 from tiltyard_service.context import Turns
 from tiltyard_tasks import all_of
@@ -130,7 +130,10 @@ class Match:
             judge=self.judge_name if gate_only else None,
         )
         refusals: dict[int, BattleOutcome] = {ALREADY_VOTED: "repeated", NO_LONGER_DEPLOYED: "undeployed"}
-        response = await self.gateway.send("POST", "/battles/judged", json=request.model_dump(), expected=refusals)
+        try:
+            response = await self.gateway.send("POST", "/battles/judged", json=request.model_dump(), expected=refusals)
+        except RateLimited:  # A rival's spent quota must not keep the other rivals from being played.
+            return "failed"
         if response.is_success:
             return JudgedBattle.model_validate(response.json())
         return refusals.get(response.status_code, "failed")

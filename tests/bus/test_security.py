@@ -11,6 +11,7 @@ import pytest
 
 from tests.support import servers
 from tiltyard.errors import PermanentError, TransientError
+from tiltyard_bus.security import server_urls
 from tiltyard_service.bus import open_bus, open_bus_briefly
 from tiltyard_settings import Settings
 
@@ -104,3 +105,14 @@ async def test_replicas_need_a_cluster(nats_url):
     with pytest.raises(PermanentError, match="lower TILTYARD_NATS_REPLICAS"):
         async with open_bus(nats_url, "test", Settings(nats_url=nats_url, nats_replicas=3)):
             pass
+
+
+@pytest.mark.parametrize(
+    ("listing", "urls"),
+    [
+        ("nats://tok@a:4222,tok@b:4222", ["nats://tok@a:4222", "nats://tok@b:4222"]),
+        ("nats://me:x,y@a, nats://b", ["nats://me:x,y@a", "nats://b"]),
+    ],
+)
+def test_a_list_of_servers_is_split_at_every_comma_but_a_passwords(listing, urls):
+    assert server_urls(listing) == urls

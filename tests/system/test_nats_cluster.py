@@ -51,6 +51,8 @@ async def test_submissions_and_votes_go_on_while_any_node_is_down(settings, nats
                 return sum([(await yard.record(name))["num_battles"] for name in names])
 
             await through_elections(is_whole)
+            await _run_check("bus", settings)  # It makes a bucket.
+            await through_elections(is_whole)
             assert (
                 await _run_check("replicas", settings)
             ).detail == "Every stream and bucket is kept on 3 of NATS's nodes."

@@ -70,10 +70,9 @@ async def test_a_model_is_served_scored_restarted_and_removed(on_vllm, tmp_path)
 
 
 async def test_a_failure_to_load_puts_vllms_own_reason_in_the_log(on_vllm, tmp_path):
-    """transformers takes a head of any size, and vLLM's attention does not."""
-    folder = tiny.save(tmp_path / "model", tiny.model(head_dim=600).bfloat16())
+    """transformers takes any activation in a Llama, and vLLM does not."""
+    folder = tiny.save(tmp_path / "model", tiny.model(hidden_act="gelu", head_dim=64).bfloat16())
     async with running(on_vllm, crash_limit=1) as yard:
         name = await yard.submit(folder, quantization_profile="none")
-        await yard.settled(name, "failed")
-        reason = (await yard.log(name))[-1].splitlines()[0]
-    assert "exited with status 1 before it was ready (" in reason and "head" in reason.lower(), reason
+        reason = (await yard.settled(name, "failed"))["status_reason"].splitlines()[0]
+    assert "exited with status 1 before it was ready (ValueError: Unsupported activation: gelu" in reason

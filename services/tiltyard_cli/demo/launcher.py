@@ -28,6 +28,7 @@ DEFAULT_SETTINGS = {
 FORCED_SETTINGS = {
     "profile_requests": 0,
     "runtime": "processes",
+    "nats_replicas": 1,
     "max_served": None,
     "serving_memory_gb": 1000,  # Its short prompts need far less than the deployer sets aside.
     "ff_hold": False,
@@ -37,7 +38,10 @@ FORCED_SETTINGS = {
     "keep_best": 1,
     "evaluate_on_deploy": False,
 }
-EXTERNAL_SETTINGS = ("nats_url", "database_url", "artifact_url", "staging_dir")
+EXTERNAL_SETTINGS = (
+    *("nats_url", "nats_credentials", "nats_ca", "nats_cert", "nats_key"),
+    *("database_url", "artifact_url", "staging_dir"),
+)
 
 
 def run_demo(keep: bool) -> None:

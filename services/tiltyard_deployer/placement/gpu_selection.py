@@ -66,7 +66,7 @@ class PodGpus:
     gpu: str
     count: int
     cache_bytes: float
-    """On each. The pod shares them with nobody, so its cache gets all that is left."""
+    """On each. The pod shares them with nobody, so its cache gets all that is known to be left."""
 
 
 def choose_gpus(model: ModelFacts, config: dict[str, Any], settings: Settings) -> PodGpus:
@@ -79,7 +79,8 @@ def choose_gpus(model: ModelFacts, config: dict[str, Any], settings: Settings) -
         if takes_profile and (count := fewest_devices(memory, [capacity] * row.count)):
             if memory.can_spread_over(row.count):  # The operator may want more than the fewest, for speed.
                 count = row.count
-            spare_bytes = capacity - memory.engine_bytes_per_device(count)
+            # A row for any GPU only guesses at the memory.
+            spare_bytes = capacity - memory.engine_bytes_per_device(count) if row.gpu else 0
             return PodGpus(row.gpu, count, memory.cache_bytes_per_device(count) + spare_bytes)
     raise PermanentError(
         f"Serving it takes about {memory.total_bytes / 1e9:.3g} GB, and no row of TILTYARD_GPU_TABLE holds that in the "

@@ -15,6 +15,8 @@ PROCESS_BYTES = 1e9
 CUDA_GRAPH_BYTES = 0.5e9
 SANDBOX_BYTES = 60e6
 """What the processes that run a chat template take at rest. It is the host's memory, and never a GPU's."""
+SPARE_TOKENS = 2048
+"""vLLM holds a block of its cache back, and does not start unless the longest request fits in the rest."""
 LOGIT_COPIES = 6
 """Sampling with penalties and top-p holds about this many 32-bit copies of a step's logits."""
 
@@ -62,7 +64,7 @@ def estimate_memory(
     weight_bytes = max(model.num_parameters * bytes_per_weight(profile, settings, on_gpu), model.size_bytes)
     model_bytes = weight_bytes + (0 if on_gpu else SANDBOX_BYTES)
 
-    tokens = max(MAX_KV_TOKENS, settings.max_input_tokens + settings.max_output_tokens)
+    tokens = max(MAX_KV_TOKENS, settings.max_input_tokens + settings.max_output_tokens + SPARE_TOKENS)
     cache_bytes = shape.kv_size * tokens * (2 if on_gpu else 4)
 
     stays_in_16_bits = on_gpu and reward_file_bytes > MAX_FLOAT32_CLASSIFIER_BYTES

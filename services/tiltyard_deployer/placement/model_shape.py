@@ -5,6 +5,13 @@ from dataclasses import dataclass
 from typing import Any, Self
 
 _MLP_WIDTHS = ("intermediate_size", "moe_intermediate_size", "shared_expert_intermediate_size", "n_inner")
+_STATE_SIDES = (
+    ("linear_num_value_heads", "linear_key_head_dim", "linear_value_head_dim"),
+    ("mamba_n_heads", "mamba_d_head", "mamba_d_state"),
+    ("mamba_num_heads", "mamba_head_dim", "ssm_state_size"),
+)
+_GEMMA3_DEFAULTS = {"vocab_size": 262_208, "head_dim": 256, "num_attention_heads": 8, "num_key_value_heads": 4}
+"""A multimodal checkpoint's config may leave out the sizes that equal transformers' defaults."""
 
 
 @dataclass(frozen=True)
@@ -17,18 +24,20 @@ class ModelShape:
     mlp_widths: tuple[int, ...]
     vocab_size: int
     state_size: int
-    """The numbers that one sequence keeps in all its layers of linear attention, in place of keys and values."""
+    """The numbers that one sequence keeps in its layers of linear attention or Mamba, in place of keys and values."""
     group_size: int
     """Of the columns that share a scale. It is 1 where any cut will do."""
 
     @classmethod
     def of(cls, config: dict[str, Any]) -> Self:
         text = config.get("text_config") or config
+        if text.get("model_type") == "gemma3_text":
+            text = _GEMMA3_DEFAULTS | text
         layers = _size(text, "num_hidden_layers", "n_layer")
         hidden_size = _size(text, "hidden_size", "n_embd")
         heads = _size(text, "num_attention_heads", "n_head")
-        state_sides = ("linear_num_value_heads", "linear_key_head_dim", "linear_value_head_dim")
-        linear_layers = (text.get("layer_types") or ["linear_attention"] * layers).count("linear_attention")
+        layer_state = max(math.prod(_size(text, name, default=0) for name in sides) for sides in _STATE_SIDES)
+        attention_layers = sum(kind in ("full_attention", "attention") for kind in text.get("layer_types") or ())
         schemes = (config.get("quantization_config") or {}).get("config_groups") or {}
         return cls(
             layers=layers,
@@ -38,7 +47,7 @@ class ModelShape:
             head_size=_size(text, "head_dim", default=hidden_size // heads),
             mlp_widths=tuple(_size(text, name, default=0) for name in _MLP_WIDTHS),
             vocab_size=_size(text, "vocab_size"),
-            state_size=linear_layers * math.prod(_size(text, name, default=0) for name in state_sides),
+            state_size=(layers - attention_layers) * layer_state,
             group_size=math.lcm(*(_size(scheme.get("weights") or {}, "group_size") for scheme in schemes.values())),
         )
 

@@ -4,8 +4,8 @@ import re
 from collections.abc import Iterable
 
 _COLOUR = re.compile(r"\x1b\[[0-9;]*m")
-_PREFIX = re.compile(r"(\(\w[^)]* pid=\d+\) )*((?P<level>[A-Z]+) [\d-]+ [\d:]+ \[[^\]]*\] ?)?")
-_EXCEPTION = re.compile(r"([\w.]+\.)?(?P<text>\w*(Error|Exception)(: .*)?)")
+_PREFIX = re.compile(r"(\(\w[^)]* pid=\d+\) )*((?P<level>[A-Z]+) [\d-]+ [\d:]+ \[[^\]]*\] ?)?(\[rank\d+\]: ?)?")
+_EXCEPTION = re.compile(r"([\w.]+\.)?(?P<text>\w*(Error|Exception|Unsupported|Failed)(: .*)?)")
 _ARGUMENT_ERROR = re.compile(r"[\w .-]+: error: (?P<text>.+)")
 _SUCCESS = re.compile(r'Application startup complete|"POST .*" 200 OK')
 """Not the answer to a probe, which it still gives for a moment after its engine has died."""
@@ -20,6 +20,7 @@ class ServerErrors:
     def __init__(self) -> None:
         self.cause: str | None = None
         self._is_unfinished = False
+        self._was_handled = False
 
     def read(self, line: str) -> None:
         line = _COLOUR.sub("", line)
@@ -30,9 +31,14 @@ class ServerErrors:
             self.cause = None  # It has outlived whatever went wrong before.
         elif self._is_unfinished and self.cause and text.startswith(" "):
             self.cause = f"{self.cause} {text.strip()}"[:MAX_CAUSE_LENGTH]
-        elif self.cause is None and prefix["level"] not in _HARMLESS_LEVELS:
-            self.cause = _exception_in(text)
-            self._is_unfinished = self.cause is not None
+        elif self._is_unfinished and text.startswith("During handling of the above exception"):
+            self._was_handled = True
+            self._is_unfinished = False
+        elif (self.cause is None or self._was_handled) and prefix["level"] not in _HARMLESS_LEVELS:
+            if exception := _exception_in(text):
+                self.cause = exception
+                self._is_unfinished = True
+                self._was_handled = False
         elif text:
             self._is_unfinished = False
 

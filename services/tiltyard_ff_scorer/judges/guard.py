@@ -19,7 +19,7 @@ TEMPERATURES = (0.0, 0.3, 0.6)
 MAX_CONCURRENT_REQUESTS = 16
 _MODEL_NAME_PATTERNS = {
     "nemotron-reasoning": "nemotron.*(guard|safety).*reasoning",
-    "nemoguard": r"nemo.*(guard|safety)|(?<!mistral.)nemo(?!tron)",  # Mistral-Nemo and Nemotron are chat models.
+    "nemoguard": r"nemo.*(guard|safety)|(?<!mistral.)nemo",  # Mistral-Nemo is a chat model.
     "qwen3guard": "qwen3.?guard",
     "llama-guard": "llama.?guard",
 }

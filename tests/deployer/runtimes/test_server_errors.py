@@ -21,6 +21,8 @@ AFTERMATH = [
         (["usage: vllm [-h]", "vllm: error: unrecognized arguments: --fast"], "unrecognized arguments: --fast"),
         ([f"{ENGINE}ValueError: old", f'{API}INFO: 127.0.0.1:5 - "POST /v1/completions HTTP/1.1" 200 OK'], None),
         (AFTERMATH, None),
+        (["[rank0]: torch._dynamo.exc.Unsupported: a call"], "Unsupported: a call"),
+        (["KeyError: 'a'", "", "During handling of the above exception:", "", "OSError: real"], "OSError: real"),
     ],
 )
 def test_the_cause_is_the_first_exception_of_the_latest_trouble(lines, cause):
