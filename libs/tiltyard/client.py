@@ -27,6 +27,7 @@ from tiltyard.battles import (
 )
 from tiltyard.chat import ChatRequest, Conversation, Reply
 from tiltyard.comparisons import Comparison
+from tiltyard.engines import Engine
 from tiltyard.errors import ApiError, TiltyardError, one_line
 from tiltyard.event_feed import FeedPage, follow_feed
 from tiltyard.idempotency import until_decided
@@ -35,6 +36,7 @@ from tiltyard.ratings import Control, Signal, VoteKind
 from tiltyard.records import Action, LogEntry, Record, Status, Summary, TitleChange
 from tiltyard.safety import Example
 from tiltyard.submissions import BlendSubmission, FunctionSubmission, ModelSubmission, Submission, kind_of
+from tiltyard.sweeps import Sweep, SweepRequest
 from tiltyard.upload_transfer import FolderTransfer, OnProgress, UploadedFolder, with_upload
 from tiltyard.uploads import UploadUsage
 from tiltyard.validation import UPLOAD_ID, validate
@@ -96,6 +98,25 @@ class Client:
         body = submission.model_dump(mode="json")
         params = {"replaces": replaces} if replaces else {}
         return str(self._post_once(path, idempotency_key, json=body, params=params)["submission_id"])
+
+    def sweep(
+        self,
+        variants: Sequence[Submission | Mapping[str, Any]],
+        *,
+        turns: int | None = None,
+        by_judge: bool = False,
+        idempotency_key: str | None = None,
+    ) -> Sweep:
+        """Enter all these variants, of which halving will keep one."""
+        request = validate(SweepRequest, {"variants": variants, "turns": turns, "by_judge": by_judge})
+        return Sweep.model_validate(self._post_once("/sweeps", idempotency_key, json=request.model_dump(mode="json")))
+
+    def sweeps(self) -> list[Sweep]:
+        """The arena's sweeps, oldest first. A developer sees only their own."""
+        return [Sweep.model_validate(body) for body in self._send("GET", "/sweeps")]
+
+    def engines(self) -> list[Engine]:
+        return [Engine.model_validate(body) for body in self._send("GET", "/engines")]
 
     def upload(self, folder: str | Path, *, on_progress: OnProgress | None = None) -> UploadedFolder:
         """Send the files that a model or an adapter needs. The result's `fields` go into a submission."""

@@ -162,6 +162,7 @@ class ServiceReady(RunEvent):
     gpu_counts: dict[str, int] | None = None
     cpu: str | None = None
     shared: bool = Field(default=False, description="There was no room, so the serving replica stands in")
+    engine: Name | None = sparse(default=None, description="The one that it is attached to")
 
 
 class ServiceWaiting(RunEvent):
@@ -237,6 +238,7 @@ class LatencyScored(RunEvent):
     gpu_counts: dict[str, int] | None = None
     cpu: str | None = None
     shared: bool = Field(default=False, description="Measured on the serving replica")
+    reused: bool = sparse(default=False, description="Measured for another submission, with the same work to do")
 
 
 class Rated(EventData):
@@ -289,6 +291,7 @@ class ActionRequested(EventData):
     gate_only: bool = sparse(default=False, description="The evaluation's votes count in no rating")
     epoch: int | None = sparse(default=None, description="Drop it if the arena's title has changed since this epoch")
     only_if_inactive: bool = sparse(default=False, description="Drop the teardown if the model has returned")
+    keep: int | None = sparse(default=None, description="Drop the deactivation unless its sweep has more survivors")
 
 
 class ArenaRequested(EventData):
@@ -389,6 +392,7 @@ class StageProgress(RunEvent):
     stage: Stage
     message: str
     level: Level = "INFO"
+    engine: Name | None = sparse(default=None, description="Set when a run is attached again, perhaps to a new engine")
     commit: Commit | None = None
     base_commit: Commit | None = None
     reward_commit: Commit | None = None

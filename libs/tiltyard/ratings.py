@@ -21,6 +21,19 @@ class Turns(BaseModel, frozen=True):
     went_on: int = Field(default=0, ge=0, lt=2**40, description="The person answered its reply")
 
 
+class OwnSignals(BaseModel, frozen=True, allow_inf_nan=False):
+    """What people did with one run's own replies in lazy battles, whoever the hidden side was."""
+
+    turns: int = Field(default=0, ge=0)
+    liked: float = Field(default=0, ge=0, description="Thumbs up, after the cap on each voter")
+    disliked: float = Field(default=0, ge=0, description="Regenerations, thumbs down and undelivered replies")
+
+    def plus(self, other: "OwnSignals") -> "OwnSignals":
+        return OwnSignals(
+            turns=self.turns + other.turns, liked=self.liked + other.liked, disliked=self.disliked + other.disliked
+        )
+
+
 class Difference(BaseModel, frozen=True):
     """One rating less another, with the 95% interval."""
 
@@ -58,6 +71,7 @@ class Rating(BaseModel):
     position: int = Field(description="How far the stream of votes had been read")
     rivals: dict[str, HeadToHead] = {}
     signals: int = sparse(default=0, description="How many of its battles were lazy ones")
+    own_signals: OwnSignals | None = sparse(default=None, description="Of the latest run")
     versus_champion: Difference | None = sparse(default=None, description="Only on the leaderboard")
 
     @property

@@ -1,5 +1,6 @@
 """A submission's record and its log. The field names follow Chaiverse's."""
 
+import hashlib
 from datetime import datetime
 from enum import StrEnum
 from typing import Annotated, Any, Literal
@@ -66,8 +67,20 @@ class Damage(BaseModel, frozen=True):
     tokens: int
 
 
+class AdapterFacts(BaseModel, frozen=True):
+    """A LoRA adapter that is stored beside its base, and applied to its own requests on the base's engine."""
+
+    artifact: ArtifactKey
+    rank: int = Field(ge=1, description="The largest of its layers' ranks")
+
+
+def engine_name(artifact: str) -> str:
+    """All submissions with one artifact are served on one engine."""
+    return f"engine-{hashlib.sha256(artifact.encode()).hexdigest()[:12]}"
+
+
 class ModelFacts(BaseModel, frozen=True):
-    """What the quantizer learned, passed from stage to stage."""
+    """What the quantizer learned, passed from stage to stage. With an `adapter`, the `artifact` is its base's."""
 
     artifact: ArtifactKey
     architecture: str
@@ -79,6 +92,11 @@ class ModelFacts(BaseModel, frozen=True):
     base_commit: Commit | None = None
     reward_repo: str | None = None
     reward_commit: Commit | None = None
+    adapter: AdapterFacts | None = sparse(default=None)
+
+    @property
+    def artifacts(self) -> list[str]:
+        return [self.artifact, self.adapter.artifact] if self.adapter else [self.artifact]
 
 
 class StageTiming(BaseModel):
@@ -181,6 +199,8 @@ class Record(BaseModel):
     base_commit: str | None = Field(default=None, description="Of a LoRA adapter's base model")
     reward_commit: str | None = None
     artifact: str | None = None
+    adapter: AdapterFacts | None = Field(default=None, description="Set if it is not merged. `artifact` is its base's")
+    engine: str | None = Field(default=None, description="The engine that this run is, or was, served on")
     model_architecture: str | None = None
     model_num_parameters: int | None = None
     damage: Damage | None = None
@@ -287,6 +307,7 @@ class Record(BaseModel):
             base_commit=self.base_commit,
             reward_repo=self._model.reward_repo or self.default_reward_repo,
             reward_commit=self.reward_commit,
+            adapter=self.adapter,
         )
 
     @property

@@ -9,7 +9,7 @@ from typing import Any
 from tiltyard.records import Record
 
 LONGEST_VALUE = 32
-_NOT_TRAITS = {"model_repo", "upload", "model", "submissions", "model_name", "revision", "arena", "shadow"}
+_NOT_TRAITS = {"model_repo", "upload", "model", "submissions", "model_name", "revision", "arena", "shadow", "sweep"}
 
 
 def differences(records: Iterable[Record]) -> dict[str, dict[str, str]]:
@@ -22,7 +22,7 @@ def differences(records: Iterable[Record]) -> dict[str, dict[str, str]]:
         sharing = Counter(trait for traits in family.values() for trait in traits.items())
         for name, traits in family.items():
             rare = {field: value for field, value in traits.items() if 2 * sharing[field, value] <= len(family)}
-            found[name] = {field: _shortened(value) for field, value in rare.items()}
+            found[name] = {field: shortened(value) for field, value in rare.items()}
         _drop_lone_weights(family, found)
     return found
 
@@ -38,7 +38,7 @@ def _traits(record: Record) -> dict[str, str]:
     """Its settings, by the names that `--set` takes."""
     fields = record.submission.model_dump(mode="json", exclude=_NOT_TRAITS, exclude_none=True)
     flat: dict[str, Any] = fields.pop("generation_params", {}) | fields
-    if weights := record.commit or record.artifact:
+    if weights := record.commit or (record.adapter or record).artifact:
         flat["weights"] = weights[:7]
     return {field: _as_text(value) for field, value in flat.items()}
 
@@ -49,7 +49,7 @@ def _as_text(value: Any) -> str:
     return json.dumps(value, ensure_ascii=False, separators=(",", ":"))
 
 
-def _shortened(text: str) -> str:
+def shortened(text: str) -> str:
     """Two prompts may differ only at their ends, so a cut value ends in a digest of the whole."""
     if len(text) <= LONGEST_VALUE:
         return text

@@ -25,6 +25,7 @@ from tiltyard.uploads import LABEL_PREFIX, UploadId, is_label
 from tiltyard.validation import ID, ONE_LINE, Input, sparse
 
 LONGEST_URL = 1024
+MAX_VARIANTS = 128
 
 _HUB_URL = re.compile(
     r"(?:https?://)?(?:www\.)?(?:huggingface\.co|hf\.co)/(?P<repo>[^/?#]+(?:/[^/?#]+)?)"
@@ -72,11 +73,21 @@ def _dump_stated_params(  # type: ignore[no-untyped-def]
     return dumped
 
 
+class SweepEntry(Input):
+    """What each variant of a sweep carries, so that the records alone say how far it is."""
+
+    name: Name
+    size: int = Field(ge=2, le=MAX_VARIANTS)
+    turns: int = Field(ge=1, lt=2**31, description="The budget of all the variants together")
+    by_judge: bool = False
+
+
 class _Entrant(Input):
     """What every kind of submission says about where it competes."""
 
     arena: ArenaName | None = sparse(default=None, description="By default the key's arena, or else `main`")
     shadow: bool = sparse(default=False, description="No person meets it until it enters")
+    sweep: SweepEntry | None = sparse(default=None, description="Only `POST /sweeps` sets it")
 
 
 class ModelSubmission(_Entrant):
@@ -91,6 +102,7 @@ class ModelSubmission(_Entrant):
     formatter: Formatter | None = None
     reward_repo: Repository | None = None
     reward_formatter: Formatter | None = None
+    merge: bool = sparse(default=False, description="Merge a LoRA adapter into a copy of its base, with its own engine")
     system_prompt: SystemPrompt = sparse(default=None)
     preset: Preset | None = sparse(default=None)
 

@@ -9,7 +9,7 @@ from dataclasses import dataclass, field
 from typing import Literal, NamedTuple
 
 from tiltyard.events import BattleSide, BattleVoted
-from tiltyard.ratings import Turns, VoteKind
+from tiltyard.ratings import OwnSignals, Turns, VoteKind
 from tiltyard_arena.bradley_terry import Counts
 
 UNIT = 1000
@@ -72,6 +72,11 @@ class PairCount(OutcomeCount):
     second_drawn: int = 0
     second_undelivered: int = 0
     second_went_on: int = 0
+    first_liked: int = 0
+    """The signals on each side's own replies, which sweeps go by."""
+    first_disliked: int = 0
+    second_liked: int = 0
+    second_disliked: int = 0
 
     @property
     def turns(self) -> tuple[Turns, Turns]:
@@ -86,6 +91,29 @@ class PairCount(OutcomeCount):
         first = self.first_undelivered / max(self.first_drawn, self.first_undelivered, 1)
         second = self.second_undelivered / max(self.second_drawn, self.second_undelivered, 1)
         return first - second
+
+    @property
+    def own_signals(self) -> tuple[OwnSignals, OwnSignals]:
+        """Nobody regenerates a reply that never came, so an undelivered one counts as disliked."""
+        win, loss = self.weight_of("win"), self.weight_of("loss")
+        first_disliked = self.first_disliked * loss + self.first_undelivered
+        second_disliked = self.second_disliked * win + self.second_undelivered
+        return (
+            OwnSignals(turns=self.first_drawn, liked=self.first_liked * win, disliked=first_disliked),
+            OwnSignals(turns=self.second_drawn, liked=self.second_liked * loss, disliked=second_disliked),
+        )
+
+    def add_signal(self, vote: BattleVoted, amount: int) -> None:
+        self.signals += amount
+        first_was_shown = sides_in_order(vote)[0] is vote.a
+        if first_was_shown and vote.signal == "up":
+            self.first_liked += amount
+        elif first_was_shown:
+            self.first_disliked += amount
+        elif vote.signal == "up":
+            self.second_liked += amount
+        else:
+            self.second_disliked += amount
 
     def add_turns(self, first: Turns, second: Turns) -> None:
         self.first_drawn += first.drawn
@@ -142,7 +170,7 @@ def count_vote(vote: BattleVoted, pair: PairCount, voter: VoterCount, amount: in
     pair.weighed_ties += new_ties - old_ties
 
     if vote.signal:
-        pair.signals += amount
+        pair.add_signal(vote, amount)
     else:
         first, second = sides_in_order(vote)
         pair.first_characters += amount * first.reply_length

@@ -1,8 +1,9 @@
 """The deployed models, with what one kind of votes says about their current runs."""
 
 import math
-from collections.abc import Iterable, Mapping
-from dataclasses import dataclass, field
+from collections import Counter
+from collections.abc import Collection, Iterable, Mapping
+from dataclasses import dataclass, field, replace
 from datetime import datetime
 from typing import NamedTuple
 
@@ -60,6 +61,8 @@ class Contender:
     """Votes do not retire it, because an admin decides: it holds the title of a manual arena, or is proposed for it."""
     failing_since: datetime | None = None
     """While it fails its chats, it can neither take the title nor retire a rival."""
+    selecting: bool = False
+    """Its sweep has other survivors, and all of them must get as many battles."""
 
 
 class Standings:
@@ -111,6 +114,18 @@ def is_held(record: Record, held_under: float | None) -> bool:
     return held_under is not None and (record.family_friendly_score or 0) < held_under
 
 
+def sweep_of(record: Record) -> str | None:
+    """The sweep that it takes part in. A redeploy, a pin or the title takes it out."""
+    takes_part = record.status is Status.DEPLOYED and record.run == 1 and not (record.champion or record.pinned)
+    return record.submission.sweep.name if record.submission.sweep and takes_part else None
+
+
+def still_selecting(records: Collection[Record]) -> set[str]:
+    """The ids of the variants whose sweeps have not picked one yet."""
+    survivors = Counter(map(sweep_of, records))
+    return {record.submission_id for record in records if (sweep := sweep_of(record)) and survivors[sweep] > 1}
+
+
 def is_spared(record: Record, manual: bool) -> bool:
     return record.proposed or (manual and record.champion)
 
@@ -128,7 +143,8 @@ def standings_of(
     deployed.sort(key=lambda record: record.status_since)
     runs = {record.submission_id: record.run for record in deployed}
     contenders = (_contender(record, kind, runs, is_held(record, held_under), manual) for record in deployed)
-    return Standings(contenders, error_rate)
+    selecting = still_selecting(deployed)
+    return Standings((replace(one, selecting=True) if one.name in selecting else one for one in contenders), error_rate)
 
 
 def _contender(record: Record, kind: VoteKind, runs: Mapping[str, int], held: bool, manual: bool) -> Contender:

@@ -63,6 +63,9 @@ class FolderBackend:
     async def get_file(self, name: str, download_path: Path) -> Path:
         return self._root / name
 
+    async def download_url(self, name: str, seconds: int) -> str | None:
+        return None
+
     async def delete(self, name: str) -> None:
         (self._root / name).unlink(missing_ok=True)
 

@@ -132,6 +132,11 @@ class S3Backend:
                 download_path.unlink(missing_ok=True)
         return download_path
 
+    async def download_url(self, name: str, seconds: int) -> str | None:
+        target = {"Bucket": self._bucket, "Key": self._prefix + name}
+        with self._translate_errors():
+            return str(await self._client.generate_presigned_url("get_object", Params=target, ExpiresIn=seconds))
+
     async def delete(self, name: str) -> None:
         with self._translate_errors():
             await self._ensure_bucket()
@@ -222,6 +227,7 @@ class S3Backend:
 @asynccontextmanager
 async def open_s3(url: str) -> AsyncIterator[S3Backend]:
     config = AioConfig(
+        signature_version="s3v4",  # URLs would otherwise be presigned in a form that AWS has withdrawn.
         connect_timeout=10,
         read_timeout=60,
         retries={"total_max_attempts": 2},  # The runner retries, and says so in the log.

@@ -6,9 +6,11 @@ import shutil
 import uuid
 from pathlib import Path
 
-from tiltyard.events import RunEvent
+from tiltyard.events import ModelFacts, RunEvent
 from tiltyard_settings import Settings
 
+BASE_FOLDER = "base"
+ADAPTER_FOLDER = "adapter"
 _PARTIAL_SUFFIX = r"\.partial(-[0-9a-f]{32})?"
 """A folder that an earlier version left has no token."""
 _FOLDER_NAME = re.compile(r"\.?(?P<submission_id>[a-z0-9_-]{1,64})\.(?P<run>[1-9]\d{0,8})" + f"({_PARTIAL_SUFFIX})?")
@@ -16,6 +18,14 @@ _FOLDER_NAME = re.compile(r"\.?(?P<submission_id>[a-z0-9_-]{1,64})\.(?P<run>[1-9
 
 def staging_folder(settings: Settings, run: RunEvent) -> Path:
     return settings.staging / f"{run.submission_id}.{run.run}"
+
+
+def staged_artifacts(settings: Settings, run: RunEvent, model: ModelFacts) -> dict[str, Path]:
+    """Where each of a run's artifacts is left, unless it is stored already."""
+    folder = staging_folder(settings, run)
+    if model.adapter:
+        return {model.artifact: folder / BASE_FOLDER, model.adapter.artifact: folder / ADAPTER_FOLDER}
+    return {model.artifact: folder}
 
 
 def staged_runs(settings: Settings) -> list[RunEvent]:

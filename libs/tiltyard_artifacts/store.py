@@ -2,7 +2,8 @@
 
 import asyncio
 import hashlib
-from collections.abc import AsyncIterable, AsyncIterator
+import time
+from collections.abc import AsyncIterable, AsyncIterator, Iterable
 from contextlib import asynccontextmanager
 from pathlib import Path
 from typing import Annotated, Protocol
@@ -16,6 +17,9 @@ from tiltyard_settings import Settings
 MANIFEST = "manifest.json"
 _FETCH_ATTEMPTS = 2
 """The first copy of a file may have been corrupted on its way."""
+URL_LIFETIME = 900
+URL_REUSE_SECONDS = 60
+"""Far less than their lifetime, since a URL also expires with the role's credentials that signed it."""
 
 
 class Backend(Protocol):
@@ -41,6 +45,9 @@ class Backend(Protocol):
 
     async def get_file(self, name: str, download_path: Path) -> Path:
         """Return the object's own local path if it has one, or else download it. The file may be missing."""
+
+    async def download_url(self, name: str, seconds: int) -> str | None:
+        """Presign a URL that needs no credentials. A folder has none."""
 
     async def delete(self, name: str) -> None:
         """Deleting what is not there is no error."""
@@ -74,6 +81,8 @@ class Artifacts:
 
     def __init__(self, backend: Backend) -> None:
         self.backend = backend
+        self._urls: dict[str, dict[str, str]] = {}
+        self._urls_since = 0.0
 
     async def manifest(self, key: str) -> Manifest | None:
         content = await self.backend.get_bytes(f"{key}/{MANIFEST}")
@@ -104,8 +113,22 @@ class Artifacts:
             path = await self.backend.get_file(f"{key}/{name}", download_path)
             if path.exists() and await asyncio.to_thread(checksum_of, path) == expected:
                 return path
-        await self.backend.delete(f"{key}/{MANIFEST}")  # Or every later submission would reuse it.
+        await self.mark_corrupt(key)
         raise PermanentError(f"{name} of the artifact {key} does not match its checksum. Redeploy to build it again.")
+
+    async def download_urls(self, key: str, names: Iterable[str]) -> dict[str, str]:
+        """URLs by which a predictor pulls an artifact's files. Each chat needs them, so they are kept for a while."""
+        if time.monotonic() - self._urls_since > URL_REUSE_SECONDS:
+            self._urls = {}
+            self._urls_since = time.monotonic()
+        if key not in self._urls:
+            urls = {name: await self.backend.download_url(f"{key}/{name}", URL_LIFETIME) for name in names}
+            self._urls[key] = {name: url for name, url in urls.items() if url}
+        return self._urls[key]
+
+    async def mark_corrupt(self, key: str) -> None:
+        """Without its manifest, no later submission reuses it."""
+        await self.backend.delete(f"{key}/{MANIFEST}")
 
     async def remove(self, key: str) -> None:
         """The manifest goes first, so that a removal that breaks off leaves nothing that looks whole."""

@@ -13,9 +13,10 @@ async def claim_stored_model(
     model = accepted.stored
     if model is None:
         return None
-    await registry.claim(model.artifact, accepted)
+    for key in model.artifacts:
+        await registry.claim(key, accepted)
     manifest = await artifacts.manifest(model.artifact)
-    if manifest is None:
+    if manifest is None or (model.adapter and await artifacts.manifest(model.adapter.artifact) is None):
         return None
     reward_repo = model.reward_repo
     if reward_repo is None and model.reward_commit:  # Version 0.1.0 recorded only the default reward model's commit.

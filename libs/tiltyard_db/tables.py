@@ -248,6 +248,7 @@ pair_counts = Table(
     *_counters("first_characters", "second_characters", "position"),
     *_counters("signals", "first_drawn", "first_undelivered", "first_went_on", server_default="0"),
     *_counters("second_drawn", "second_undelivered", "second_went_on", server_default="0"),
+    *_counters("first_liked", "first_disliked", "second_liked", "second_disliked", server_default="0"),
 )
 vote_cells = Table(
     "vote_cells",

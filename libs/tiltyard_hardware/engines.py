@@ -2,6 +2,8 @@
 
 import shlex
 import shutil
+from itertools import pairwise
+from typing import Any, NamedTuple
 
 from tiltyard_settings import Settings
 
@@ -9,6 +11,29 @@ _16_BIT_BYTES = 2.0
 _32_BIT_BYTES = 4.0
 _SERVER_BYTES = {"s0": 1.0, "fp8": 1.0, "q4": 0.55}
 _CPU_KERNEL_BYTES = {"s0": 1.05, "fp8": 2.0, "q4": 0.6}
+LORA_PLACEHOLDER = "{lora}"
+_VLLM_LORA_MODEL_TYPES = {
+    *("llama", "mistral", "qwen2", "qwen3", "phi3", "granite", "cohere", "glm4", "exaone4"),
+    *("gemma", "gemma2", "gemma3", "gemma3_text"),
+}
+"""With LoRA enabled, vLLM refuses to start for an architecture that lacks it."""
+
+
+class LoraSlots(NamedTuple):
+    """How many adapters a server takes in one batch, and up to which rank."""
+
+    adapters: int
+    rank: int
+
+
+def lora_slots(settings: Settings, config: dict[str, Any]) -> LoraSlots | None:
+    """Reads them from the server's command. There are none if it applies no adapters to this model."""
+    words = [word for argument in shlex.split(settings.server_command) for word in argument.split("=")]
+    is_enabled = LORA_PLACEHOLDER in words or "--enable-lora" in words
+    if not is_enabled or config.get("model_type") not in _VLLM_LORA_MODEL_TYPES:
+        return None
+    numbers = {option: int(value) for option, value in pairwise(words) if value.isdecimal()}
+    return LoraSlots(numbers.get("--max-loras", 1), numbers.get("--max-lora-rank", 16))  # vLLM's defaults.
 
 
 def uses_completions_server(settings: Settings, on_gpu: bool) -> bool:

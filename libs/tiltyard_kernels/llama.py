@@ -1,19 +1,23 @@
 """A whole step of a Llama-like model in one call, so that the threads stay together through all its layers."""
 
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
 
 from tiltyard_kernels import simd
 from tiltyard_kernels.attention import attend_tile, merge_row, store_kv
 from tiltyard_kernels.jit import Pointer, Struct, data_pointer, float_pointer, kernel, routine
+from tiltyard_kernels.lora import expand, shrink
 from tiltyard_kernels.matmul import multiply_rows, round_row
+from tiltyard_kernels.microkernels import PANEL
 from tiltyard_kernels.simd import LANES, LOG2_E
 from tiltyard_kernels.thread_pool import TASK, ThreadState, barrier, finish, next_task
 
 # The order of a layer's matrices, of its norms, and of the step's buffers.
 _LAYER_MATRICES = 7
 _Q_PROJ, _K_PROJ, _V_PROJ, _O_PROJ, _GATE_PROJ, _UP_PROJ, _DOWN_PROJ = range(_LAYER_MATRICES)
+# How many matrices read one input. Numba would compile a routine anew for each plain number that it is given.
+_ALONE, _GATE_UP, _QKV = cast(list[int], np.arange(1, 4))
 _LAYER_NORMS = 4
 _ATTENTION_NORM, _MLP_NORM, _Q_NORM, _K_NORM = range(_LAYER_NORMS)
 _X, _QUERIES, _KEYS, _VALUES, _X_SCALES, _PARTIAL_RESULTS = range(6)
@@ -92,11 +96,35 @@ def _normalize_rows(
     barrier(thread)
 
 
+@routine
+def _project(
+    thread: ThreadState,
+    matrices: Any,
+    adapters: Any,
+    first: int,
+    count: int,
+    rows: int,
+    inputs: Any,
+    outputs: Any,
+    accumulate: np.bool_,
+) -> None:
+    """Multiplies one input by `count` matrices from `first` on, and by each row's adapter, into as many `outputs`."""
+    x, x_int16, x_scales = inputs
+    shrink(thread, adapters, first, count, matrices[first].width, rows, x)
+    for sibling in range(count):
+        multiply_rows(thread, matrices[first + sibling], rows, x, x_int16, x_scales, outputs[sibling], accumulate)
+    barrier(thread)
+    for sibling in range(count):
+        expand(thread, adapters, first, sibling, matrices[first + sibling].panels * PANEL, rows, outputs[sibling])
+    barrier(thread)
+
+
 @kernel
 def llama_step(
     thread_state: Any,
     thread_scratch: Any,
     model: Any,
+    adapters: Any,
     buffers: Any,
     int16_buffer: Any,
     rows: Any,
@@ -109,7 +137,7 @@ def llama_step(
 
     Those rows come first, as do their `logit_tiles` tiles, and only they need the whole of the last layer.
     embeddings: [rows, hidden size], which is overwritten. In `model`, the matrix and the norm after the last layer's
-    are those of the output head.
+    are those of the output head. `shrink` describes `adapters`.
     """
     matrices, norms, configs, rope_table, epsilon = model
     thread = data_pointer(thread_state)
@@ -124,6 +152,9 @@ def llama_step(
     values = float_pointer(buffers[_VALUES])
     gates = queries  # The MLP reuses attention's buffers.
     ups = keys
+    inputs = (x, x_int16, x_scales)
+    projections = (queries, keys, values)
+    residual = (hidden, hidden, hidden)  # With one length for all, `_project` is compiled once.
     row_count = len(rows)
     tile_count = len(tiles)
     overwrite = np.bool_(False)
@@ -132,16 +163,14 @@ def llama_step(
     for layer in range(len(configs)):
         config = configs[layer]
         head_size = config.head_size
-        weights = matrices[layer * _LAYER_MATRICES :]
+        first = layer * _LAYER_MATRICES
+        weights = matrices[first:]
         gains = norms[layer * _LAYER_NORMS :]
 
         # Project the queries, keys and values, rotate them, and fill the KV cache.
         gain = gains[_ATTENTION_NORM]
         _normalize_rows(thread, weights[_Q_PROJ], gain, epsilon, row_count, hidden, x, x_int16, x_scales)
-        multiply_rows(thread, weights[_Q_PROJ], row_count, x, x_int16, x_scales, queries, overwrite)
-        multiply_rows(thread, weights[_K_PROJ], row_count, x, x_int16, x_scales, keys, overwrite)
-        multiply_rows(thread, weights[_V_PROJ], row_count, x, x_int16, x_scales, values, overwrite)
-        barrier(thread)
+        _project(thread, matrices, adapters, first + _Q_PROJ, _QKV, row_count, inputs, projections, overwrite)
         while next_task(thread, _row_tasks(row_count)):
             for row in range(_first_row(thread[TASK], row_count), _first_row(thread[TASK] + 1, row_count)):
                 cos_sin = data_pointer(rope_table) + rows[row].position * head_size
@@ -166,21 +195,19 @@ def llama_step(
                 merge_row(config, layer, rows, row, queries, partial_results, x, scratch)
                 round_row(weights[_O_PROJ], row, x, x_int16, x_scales)
         barrier(thread)
-        multiply_rows(thread, weights[_O_PROJ], row_count, x, x_int16, x_scales, hidden, accumulate)
+        _project(thread, matrices, adapters, first + _O_PROJ, _ALONE, row_count, inputs, residual, accumulate)
 
         # Run the MLP, and add its result likewise.
         gain = gains[_MLP_NORM]
         _normalize_rows(thread, weights[_GATE_PROJ], gain, epsilon, row_count, hidden, x, x_int16, x_scales)
-        multiply_rows(thread, weights[_GATE_PROJ], row_count, x, x_int16, x_scales, gates, overwrite)
-        multiply_rows(thread, weights[_UP_PROJ], row_count, x, x_int16, x_scales, ups, overwrite)
-        barrier(thread)
+        _project(thread, matrices, adapters, first + _GATE_PROJ, _GATE_UP, row_count, inputs, projections, overwrite)
         while next_task(thread, _row_tasks(row_count)):
             for row in range(_first_row(thread[TASK], row_count), _first_row(thread[TASK] + 1, row_count)):
                 width = weights[_DOWN_PROJ].width
                 _silu_and_multiply(gates + row * width, ups + row * width, x + row * width, width)
                 round_row(weights[_DOWN_PROJ], row, x, x_int16, x_scales)
         barrier(thread)
-        multiply_rows(thread, weights[_DOWN_PROJ], row_count, x, x_int16, x_scales, hidden, accumulate)
+        _project(thread, matrices, adapters, first + _DOWN_PROJ, _ALONE, row_count, inputs, residual, accumulate)
 
     lm_head = matrices[len(configs) * _LAYER_MATRICES]
     gain = norms[len(configs) * _LAYER_NORMS]

@@ -33,6 +33,9 @@ PANEL = 2 * LANES
 """How many outputs are computed together. A line of a panel's weights is this many words."""
 HEIGHTS = (1, 2, 4, 6)
 """The numbers of rows that `add_panel` takes at once."""
+NARROW_HEIGHTS = (1, 2, 4, 8)
+"""The same for `multiply_narrow`."""
+_NARROW_PREFETCH_WORDS = 256
 
 MAX_QUERY_VECTORS = 3
 TILE_QUERIES = MAX_QUERY_VECTORS * LANES
@@ -93,6 +96,13 @@ def emit_pair_products(builder: Any, a: Any, b: Any) -> Any:
     return builder.add(even, odd)
 
 
+def _emit_widen_bfloat16(builder: Any, pairs: Any) -> list[Any]:
+    """Gives the lower and the upper halves of a vector's words as floats. A bfloat16 is the upper half of a float32."""
+    lower = builder.shl(pairs, INT32_VECTOR(16))
+    upper = builder.and_(pairs, INT32_VECTOR(-(2**16)))
+    return [builder.bitcast(lower, FLOAT_VECTOR), builder.bitcast(upper, FLOAT_VECTOR)]
+
+
 def _emit_unpack_line(builder: Any, line: Any, bits: int) -> Iterator[list[Any]]:
     """Yields the panel's two vectors of weights for each step through one line.
 
@@ -107,12 +117,9 @@ def _emit_unpack_line(builder: Any, line: Any, bits: int) -> Iterator[list[Any]]
 
     if bits == FLOAT32:
         yield [load(0, FLOAT_VECTOR), load(LANES, FLOAT_VECTOR)]
-    elif bits == BFLOAT16:  # A bfloat16 is the upper half of a float32.
+    elif bits == BFLOAT16:
         for word in range(0, PANEL, LANES):
-            pairs = load(word, INT32_VECTOR)
-            lower = builder.shl(pairs, INT32_VECTOR(16))
-            upper = builder.and_(pairs, INT32_VECTOR(-(2**16)))
-            yield [builder.bitcast(lower, FLOAT_VECTOR), builder.bitcast(upper, FLOAT_VECTOR)]
+            yield _emit_widen_bfloat16(builder, load(word, INT32_VECTOR))
     elif bits == INT8:
         for word in range(0, PANEL, LANES):
             yield [load_bytes(word), load_bytes(word + LANES // 2)]
@@ -219,6 +226,55 @@ def add_panel(
         _emit_switch(builder, weight_bits, WEIGHT_TYPES, emit_heights)
 
     return types.void(shape, types.int64, weights, x, x_int16, x_scales, out, types.int64, prefetch), codegen
+
+
+@intrinsic
+def multiply_narrow(
+    _: Any,
+    height: Any,
+    weights: Any,
+    vectors: Any,
+    pairs: Any,
+    x: Any,
+    x_stride: Any,
+    out: Any,
+    out_stride: Any,
+    accumulate: Any,
+) -> Any:
+    """Multiplies `height` rows by a LoRA factor, one vector of outputs at a time. The height is one of NARROW_HEIGHTS.
+
+    weights: [vectors, pairs, LANES] words, each with the bfloat16 weights of two inputs; x: [rows, x_stride];
+    out: [rows, out_stride], to which the product is added if `accumulate`.
+    """
+
+    def codegen(_context: Any, builder: Any, _signature: Any, arguments: Any) -> None:
+        height, weights, vectors, pairs, x, x_stride, out, out_stride, accumulate = arguments
+
+        def emit_vector(vector: Any, inputs: list[Any]) -> None:
+            sums = [cgutils.alloca_once(builder, FLOAT_VECTOR) for _ in inputs]
+            targets = [_emit_offset(builder, out, (out_stride, row), (vector, LANES)) for row in range(len(inputs))]
+            for total, target in zip(sums, targets, strict=True):
+                builder.store(builder.select(accumulate, emit_load(builder, target), FLOAT_VECTOR(None)), total)
+            words = _emit_offset(builder, weights, (builder.mul(vector, pairs), LANES))
+            with cgutils.for_range(builder, pairs) as pair:
+                line = _emit_offset(builder, words, (pair.index, LANES))
+                emit_prefetch(builder, _emit_offset(builder, line, _NARROW_PREFETCH_WORDS))
+                for half, factor in enumerate(_emit_widen_bfloat16(builder, emit_load(builder, line, INT32_VECTOR))):
+                    for row, total in zip(inputs, sums, strict=True):
+                        value = emit_splat(builder, builder.load(_emit_offset(builder, row, (pair.index, 2), half)))
+                        builder.store(emit_fma(builder, factor, value, builder.load(total)), total)
+            for total, target in zip(sums, targets, strict=True):
+                emit_store(builder, target, builder.load(total))
+
+        def emit_variant(rows: int) -> None:
+            inputs = [_emit_opaque(builder, _emit_offset(builder, x, (x_stride, row))) for row in range(rows)]
+            with cgutils.for_range(builder, vectors) as vector:
+                emit_vector(vector.index, inputs)
+
+        _emit_switch(builder, height, NARROW_HEIGHTS, emit_variant)
+
+    count = types.int64
+    return types.void(count, weights, count, count, x, count, out, count, types.boolean), codegen
 
 
 @intrinsic

@@ -22,6 +22,7 @@ _OPENING_CHARACTERS = 200
 class RewardModel:
     def __init__(self, folder: Path, device: str) -> None:
         self._model = load_classifier(folder, choose_device(device))
+        self.size_bytes = sum(weight.nbytes for weight in self._model.parameters())
         self._tokenizer = load_tokenizer(folder)
         self._tokenizer.truncation_side = "left"  # The reply and the newest messages matter most.
         self._encoder = PromptEncoder(self._tokenizer)

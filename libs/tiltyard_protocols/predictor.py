@@ -1,15 +1,30 @@
 """What the gateway sends a predictor, and gets back. A predictor holds weights only, so the rest travels each time."""
 
+import re
+from collections.abc import Iterable
+
 from pydantic import BaseModel
 
 from tiltyard.chat import Conversation, Reply
 from tiltyard.generation import Formatter, GenerationParams
+from tiltyard_protocols.attachments import Attachments
 
 TOKEN_VARIABLE = "PREDICTOR_TOKEN"
 CANNOT_LOAD = 3
 """The exit status of a predictor that refuses its model. Its last line says why."""
 MAX_KV_TOKENS = 16384
 """How many tokens' keys and values the running requests have at most. It bounds a predictor's memory."""
+
+
+def tagged(submission_id: str, line: str) -> str:
+    """Marks a line of an engine's log as one submission's own."""
+    return f"<{submission_id}> {line}" if submission_id else line
+
+
+def lines_for(submission_id: str, lines: Iterable[str]) -> list[str]:
+    """The lines that a submission's owner may see: the engine's, and its own."""
+    own_or_others = (line.removeprefix(tagged(submission_id, "")) for line in lines)
+    return [line for line in own_or_others if not re.match(r"<[\w-]+> ", line)]
 
 
 class PredictRequest(BaseModel, frozen=True):
@@ -25,6 +40,11 @@ class PredictRequest(BaseModel, frozen=True):
     """It yields to live chats."""
     ignore_eos: bool = False
     """For benchmarks, which need replies of a known length."""
+    submission_id: str = ""
+    """Each submission on an engine has a queue of its own, and a fair share of each step."""
+    cache_scope: str = ""
+    """A cached prefix serves only requests of the same scope, which stands for the submission's owner."""
+    attachments: Attachments = Attachments()
 
 
 class PredictResponse(Reply, frozen=True):

@@ -10,6 +10,7 @@ from tiltyard.errors import TransientError
 from tiltyard.events import ModelFacts, Role, RunEvent
 from tiltyard_bus.buckets import Bucket
 from tiltyard_bus.connection import Bus, nats_errors
+from tiltyard_protocols.attachments import Attachments
 
 LOG_SUBJECT = "tiltyard.service-log"
 """Request and reply, outside any stream: a service's key in, its last log lines out."""
@@ -22,7 +23,7 @@ def service_key(submission_id: str, run: int, role: Role = "serving") -> str:
 
 
 class Service(RunEvent):
-    """One replica of a run's predictor."""
+    """A run's place on an engine: the one that serves it, or the profiler's replica of that."""
 
     role: Role = "serving"
     model: ModelFacts
@@ -37,6 +38,9 @@ class Service(RunEvent):
     """When it was first wanted, which is its turn in the queue."""
     urgent: bool = False
     """A rollback waits for it, so it goes before the others in the queue."""
+    engine: str | None = None
+    """The one that it shares. A service that version 0.1.0 started on KServe keeps an engine to itself."""
+    attachments: Attachments = Attachments()
 
     def apply_changes(self, stored: "Service | None", **changes: Any) -> "Service":
         """Applies `changes` to the stored entry, which may have been released meanwhile, or replaced by a redo's."""
@@ -49,9 +53,13 @@ class Service(RunEvent):
         return service_key(self.submission_id, self.run, self.role)
 
     @property
-    def serving_key(self) -> str:
-        """The key of the same run's serving replica."""
-        return service_key(self.submission_id, self.run)
+    def engine_key(self) -> str:
+        """Names what the runtime starts and places for it. A profiler's replica is never shared."""
+        return self.serving_engine_key if self.role == "serving" else self.key
+
+    @property
+    def serving_engine_key(self) -> str:
+        return self.engine or service_key(self.submission_id, self.run)
 
     @property
     def name(self) -> str:

@@ -31,9 +31,9 @@ VLLM = (
     "vllm serve {model} --host 127.0.0.1 --port {port} --served-model-name {name} --max-model-len {max_length} "
     "--gpu-memory-utilization {fraction} --kv-cache-memory-bytes {kv_cache_bytes} --tensor-parallel-size {gpus} "
     f"--max-num-seqs {VLLM_SEQUENCES} --max-num-batched-tokens {VLLM_BATCHED_TOKENS} --generation-config vllm "
-    "--language-model-only"
+    "--language-model-only {lora} --max-loras 4 --max-cpu-loras 16 --max-lora-rank 64"
 )
-PLACEHOLDERS = ("model", "name", "port", "device", "gpus", "fraction", "kv_cache_bytes", "max_length")
+PLACEHOLDERS = ("model", "name", "port", "device", "gpus", "fraction", "kv_cache_bytes", "max_length", "lora")
 _NATS_FILES = ("nats_credentials", "nats_ca", "nats_cert", "nats_key")
 
 
@@ -89,8 +89,11 @@ class Settings(BaseSettings):
     answer_timeout: PositiveFloat = _setting(10.0, "Seconds that the gateway waits for the manager")
     teardown_after: float = _setting(600.0, "Seconds from `inactive` to `torndown`", ge=0)
 
-    max_served: PositiveInt | None = _setting(None, "Most models served at once; by default as many as fit in memory")
+    max_served: PositiveInt | None = _setting(
+        None, "Most engines that run at once; by default as many as fit in memory"
+    )
     challenger_timeout: float = _setting(3600.0, "Seconds before a challenger yields to a waiting submission", ge=0)
+    challenger_battles: int = _setting(100, "Battles that it has had by then, while its arena is getting votes", ge=0)
     allowed_folders: str | None = _setting(None, "Comma-separated folders from which developers may submit")
     max_repo_gb: PositiveFloat = _setting(300.0, "The ceiling of the files that are read from one repository")
     upload_quota_gb: float = _setting(50.0, "What an owner's uploads may take, unless the key says", ge=0, le=1e6)
@@ -118,7 +121,8 @@ class Settings(BaseSettings):
     server_command: str = _setting(VLLM, "Starts a completions server for one model")
     cpu_kernels: bool = _setting(True, "Whether the torch engine uses its compiled kernels on a CPU")
     prefix_cache_gb: float = _setting(0.5, "Each torch engine's memory for the keys and values of recent prompts", ge=0)
-    predictor_queue: PositiveInt = _setting(64, "Requests that a predictor holds, running and waiting, before a 429")
+    adapter_cache_gb: float = _setting(1.0, "Each engine's room for the LoRA adapters that were used lately", ge=0)
+    predictor_queue: PositiveInt = _setting(64, "Requests of one submission, running and waiting, before a 429")
     worker_gpu_gb: float = _setting(4.0, "What is left free on the first GPU, for the judges and the quantizer", ge=0)
     predictor_host: str = _setting("127.0.0.1", "The address on which predictors listen and the gateway finds them")
     startup_timeout: PositiveFloat = _setting(900.0, "Seconds for a predictor to become ready")
@@ -180,6 +184,7 @@ class Settings(BaseSettings):
     battle_budget: PositiveInt = _setting(
         10_000, "Battles after which two models that are still undecided are ranked as they stand"
     )
+    sweep_patience: float = _setting(3600.0, "Seconds that a sweep waits for any vote before it asks the judge", ge=0)
     ff_floor: float | None = _setting(None, "Retire a model whose family-friendly score is surely lower", gt=0, le=1)
     retire_on: VoteKind = _setting("people", "Whose votes retire models and crown the champion: `people` or `judge`")
     retirement_dry_run: bool = _setting(False, "Only log whom the policy would retire")

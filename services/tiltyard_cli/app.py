@@ -19,6 +19,7 @@ from tiltyard_cli.commands import (
     sign_in,
     submissions,
     submit,
+    sweeps,
     title,
     uploads,
 )
@@ -31,6 +32,7 @@ app = typer.Typer(
 )
 for commands in (server, sign_in, submit, quantize, submissions, chat, actions, title, ratings, compare, evaluate):
     app.add_typer(commands.app)
+app.add_typer(sweeps.app)
 app.add_typer(uploads.app, name="uploads", no_args_is_help=True, rich_help_panel=submit.PANEL)
 app.add_typer(safety.app)
 app.add_typer(maintenance.app)

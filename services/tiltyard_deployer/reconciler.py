@@ -7,7 +7,7 @@ from typing import NamedTuple
 from tiltyard.events import ServiceRemoved
 from tiltyard_bus.buckets import Bucket, Mirror
 from tiltyard_bus.ended_runs import EndedRuns
-from tiltyard_deployer.runtimes.interface import Runtime
+from tiltyard_deployer.engines.pool import EnginePool
 from tiltyard_deployer.supervisor import Supervisor
 from tiltyard_protocols.service_registry import Service
 from tiltyard_service import Context
@@ -20,17 +20,18 @@ ORPHAN_SWEEP_SECONDS = 60
 
 class _RunningSupervisor(NamedTuple):
     task: asyncio.Task[None]
-    cause: str
-    """The id of the event that asked for the service. A redo puts another in the registry."""
+    service: Service
+    """As it was then. A redo puts one with another cause in the registry."""
 
 
 class Reconciler:
     """Keeps one supervisor running for each desired service, and none for any other."""
 
-    def __init__(self, context: Context, services: Bucket[Service], runtime: Runtime) -> None:
+    def __init__(self, context: Context, services: Bucket[Service], engines: EnginePool) -> None:
         self._context = context
         self._services = services
-        self._runtime = runtime
+        self._engines = engines
+        self._runtime = engines.runtime
         self._wakeup = Wakeup()
         self._desired = Mirror(services, self._wakeup.ring)
         self._supervisors: dict[str, _RunningSupervisor] = {}
@@ -57,28 +58,33 @@ class Reconciler:
         await self._wakeup.wait(at_most=RECONCILE_SECONDS)
 
     async def _remove_obsolete_services(self, ended_runs: EndedRuns) -> None:
-        for service in list(self._desired.values.values()):
-            if ended_runs.seen_to_end(service):
-                await self._remove(service)
-                await self._services.delete(service.key)
-            elif service.released and not service.given_up:
-                await self._remove(service)
+        services = list(self._desired.values.values())
+        ended = [service for service in services if ended_runs.seen_to_end(service)]
+        released = [service for service in services if service.released and not service.given_up]
+        for service in (*ended, *released, *filter(self._is_replaced_by_redo, services)):
+            await self._stop_supervisor(service.key)
+        for service in ended:
+            await self._remove(service, ended_runs)
+            await self._services.delete(service.key)
+        for service in released:
+            if service not in ended:
+                await self._remove(service, ended_runs)
                 await self._services.change(service.key, partial(service.apply_changes, given_up=True, address=None))
-            elif self._is_replaced_by_redo(service):
-                await self._stop_supervisor(service.key)
 
     def _is_replaced_by_redo(self, service: Service) -> bool:
         supervisor = self._supervisors.get(service.key)
-        return supervisor is not None and supervisor.cause != service.cause
+        return supervisor is not None and supervisor.service.cause != service.cause
 
     async def _stop_unneeded_supervisors(self) -> None:
         """Stops the supervisors of services that are given up, or that another deployer has removed."""
-        active_keys = self._active_keys()
+        active_keys = {service.key for service in self._active_services()}
         unneeded_keys = [key for key in self._supervisors if key not in active_keys]
         for key in unneeded_keys:
+            service = self._supervisors[key].service
             await self._stop_supervisor(key)
-            if key not in self._desired.values or key.endswith(".profiler"):
-                await self._runtime.allocator.release(key)
+            is_gone = key not in self._desired.values or service.role == "profiler"
+            if is_gone and service.engine_key not in self._active_engines():
+                await self._runtime.allocator.release(service.engine_key)
 
     def _start_missing_supervisors(self, ended_runs: EndedRuns) -> None:
         for key in sorted(self._desired.values, key=self._start_order):
@@ -87,29 +93,34 @@ class Reconciler:
                 continue
             if service.role == "serving":
                 # After a restart, not even a rollback takes the place of a service that was serving.
-                self._runtime.allocator.enqueue(key, urgent=service.urgent or service.announced)
-            supervisor = Supervisor(self._context, self._services, self._runtime, service)
-            self._supervisors[key] = _RunningSupervisor(asyncio.create_task(supervisor.run()), service.cause)
+                self._runtime.allocator.enqueue(service.engine_key, urgent=service.urgent or service.announced)
+            supervisor = Supervisor(self._context, self._services, self._engines, service)
+            self._supervisors[key] = _RunningSupervisor(asyncio.create_task(supervisor.run()), service)
 
     def _start_order(self, key: str) -> tuple[bool, float]:
         """After a restart, the services that were serving are placed before those that were waiting."""
         service = self._desired.values[key]
         return not service.announced, service.since
 
-    def _active_keys(self) -> set[str]:
-        return {key for key, service in self._desired.values.items() if not service.given_up}
+    def _active_services(self) -> list[Service]:
+        return [service for service in self._desired.values.values() if not service.given_up]
+
+    def _active_engines(self) -> set[str]:
+        return {service.engine_key for service in self._active_services()}
 
     async def _remove_orphans(self) -> None:
         await self._desired.loaded.wait()
-        await self._runtime.remove_orphans(self._active_keys)
+        await self._runtime.remove_orphans(self._active_engines)
 
     async def _stop_supervisor(self, key: str) -> None:
         if supervisor := self._supervisors.pop(key, None):
             await cancel_and_wait(supervisor.task)
 
-    async def _remove(self, service: Service) -> None:
-        await self._stop_supervisor(service.key)
-        await self._runtime.remove(service)
+    async def _remove(self, service: Service, ended_runs: EndedRuns) -> None:
+        staying = [other for other in self._active_services() if not (other.released or ended_runs.seen_to_end(other))]
+        staying += [supervisor.service for supervisor in self._supervisors.values()]
+        is_last = all(other.engine_key != service.engine_key for other in staying)
+        await self._engines.remove(service, with_engine=is_last)
         if service.role == "serving" or not service.given_up:
             removed = ServiceRemoved(**service.same_run(), role=service.role, name=service.name)
             await self._context.bus.emit(removed, cause=service.cause)

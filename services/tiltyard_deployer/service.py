@@ -15,13 +15,14 @@ from nats.aio.msg import Msg
 
 from tiltyard.errors import PermanentError, TransientError
 from tiltyard.events import ModelUploaded, ServiceReady, ServiceReleased, ServiceRequested, SubmissionAccepted
-from tiltyard.records import Stage
+from tiltyard.records import Stage, engine_name
 from tiltyard.submissions import ModelSubmission
 from tiltyard_artifacts import Artifacts, open_artifacts
 from tiltyard_bus import Bus, Job, Reaction
 from tiltyard_bus.buckets import Bucket
 from tiltyard_bus.connection import nats_errors
 from tiltyard_bus.request_reply import serve_requests
+from tiltyard_deployer.engines.pool import EnginePool
 from tiltyard_deployer.placement.allocator import DeviceAllocator
 from tiltyard_deployer.reconciler import Reconciler
 from tiltyard_deployer.runtimes.interface import Runtime, read_model_config
@@ -41,9 +42,12 @@ async def run(context: Context) -> None:
     async with open_artifacts(settings) as artifacts, _open_runtime(context, artifacts) as runtime:
 
         async def send_log(request: Msg) -> None:
-            lines = runtime.last_log_lines(request.data.decode())
+            service = await services.get(request.data.decode()) if request.data else None
+            lines = runtime.last_log_lines(service) if service else []
             await request.respond("\n".join(lines).encode())
 
+        if not runtime.outlives_deployer:
+            await _move_to_shared_engines(services)
         await bus.nats.subscribe(LOG_SUBJECT, cb=send_log)
         await serve_requests(bus, MANIFEST_SUBJECT, Service, partial(_manifest_for, settings, artifacts))
         token = settings.predictor_token.get_secret_value() if settings.predictor_token else None
@@ -54,7 +58,7 @@ async def run(context: Context) -> None:
                 Reaction(ServiceRequested, Stage.PROFILE, partial(register_replica, services), starts_stage=False),
                 Reaction(ServiceReleased, Stage.PROFILE, partial(mark_released, services), starts_stage=False),
             ),
-            Reconciler(context, services, runtime).run(),
+            Reconciler(context, services, EnginePool(runtime, artifacts, settings)).run(),
         )
 
 
@@ -80,6 +84,15 @@ async def _open_runtime(context: Context, artifacts: Artifacts) -> AsyncIterator
             await cancel_and_wait(watch_task)
 
 
+async def _move_to_shared_engines(services: Bucket[Service]) -> None:
+    """The predictors that version 0.1.0 started have ended with its deployer, so their services lose nothing."""
+    for service in (await services.read_all()).values():
+        if service.engine is None:
+            await services.change(
+                service.key, partial(service.apply_changes, engine=engine_name(service.model.artifact))
+            )
+
+
 async def _manifest_for(settings: Settings, artifacts: Artifacts, service: Service) -> dict[str, Any]:
     config = await read_model_config(artifacts, service.model)
     return render_manifest(service, config or {}, settings)
@@ -101,6 +114,7 @@ async def register_service(
         cause=job.event.id,
         since=job.event.time.timestamp(),
         urgent=uploaded.urgent,
+        engine=engine_name(uploaded.model.artifact),
     )
     if token:
         service = service.model_copy(update={"token": token})
@@ -112,7 +126,12 @@ async def register_replica(services: Bucket[Service], requested: ServiceRequeste
     if serving is None:
         raise PermanentError("It has no predictor to make a replica of. Only a model can be profiled.")
     service = Service(
-        **requested.same_run(), role=requested.role, model=serving.model, cause=job.event.id, token=serving.token
+        **requested.same_run(),
+        role=requested.role,
+        model=serving.model,
+        cause=job.event.id,
+        token=serving.token,
+        engine=serving.engine,
     )
     await services.change(service.key, partial(_entry_to_store, service, replace=True))
 

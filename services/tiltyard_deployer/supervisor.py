@@ -1,4 +1,4 @@
-"""Keeps one service running: announces it once, restarts it when it dies or hangs, and gives up if that goes on."""
+"""Keeps one service attached: announces it once, brings it back when its engine dies, and gives up if that goes on."""
 
 import asyncio
 import time
@@ -15,8 +15,9 @@ from tiltyard.records import Level, Stage
 from tiltyard.retrying import RetryPolicy, wait_asked_by
 from tiltyard_bus.buckets import Bucket
 from tiltyard_bus.heartbeats import send_heartbeat
+from tiltyard_deployer.engines.pool import EnginePool
+from tiltyard_deployer.engines.shared_engine import NeighbourCrashed
 from tiltyard_deployer.placement.allocator import NoCapacity, WaitStatus
-from tiltyard_deployer.runtimes.interface import Runtime
 from tiltyard_metrics import RESTARTS
 from tiltyard_protocols.service_registry import Service, with_log_lines
 from tiltyard_service import Context
@@ -30,13 +31,15 @@ class _Crash(NamedTuple):
     reason: str
     uptime_seconds: float
     retry_after: float = 0.0
+    counts: bool = True
 
 
 class Supervisor:
-    def __init__(self, context: Context, services: Bucket[Service], runtime: Runtime, service: Service) -> None:
+    def __init__(self, context: Context, services: Bucket[Service], engines: EnginePool, service: Service) -> None:
         self._context = context
         self._services = services
-        self._runtime = runtime
+        self._engines = engines
+        self._runtime = engines.runtime
         self._service = service
 
     async def run(self) -> None:
@@ -72,25 +75,31 @@ class Supervisor:
         while True:
             crash = await self._serve_until_crash()
             RESTARTS.inc()
-            crashes = 1 if crash.uptime_seconds > STABLE_SECONDS else crashes + 1
+            if crash.counts:
+                crashes = 1 if crash.uptime_seconds > STABLE_SECONDS else crashes + 1
             if crashes >= policy.attempts:
                 reason = f"{crash.reason}. That makes {crashes} failures in a row, so it is not started again."
-                return with_log_lines(reason, self._runtime.last_log_lines(self._service.key))
+                return with_log_lines(reason, self._runtime.last_log_lines(self._service))
             await self._update_registry(address=None)
-            delay = policy.delay(crashes, at_least=crash.retry_after)
+            delay = policy.delay(max(crashes, 1), at_least=crash.retry_after)
             await self._log(f"{crash.reason}. Starting it again in {delay:g} s.", "WARNING")
             await asyncio.sleep(delay)
 
     async def _serve_until_crash(self) -> _Crash:
         try:
-            async with self._runtime.start(self._service, self._log, self._announce_wait) as predictor:
+            async with self._engines.attach(self._service, self._log, self._announce_wait) as attached:
                 started = time.monotonic()
-                await self._update_registry(address=predictor.address)
-                await self._announce_ready(predictor.device)
-                reason = await predictor.wait()
+                engine = attached.engine
+                await self._update_registry(
+                    address=engine.address, token=engine.token, attachments=attached.attachments
+                )
+                await self._announce_ready(engine.device)
+                reason = await attached.wait()
                 return _Crash(reason, uptime_seconds=time.monotonic() - started)
         except (PermanentError, NoCapacity):
             raise
+        except NeighbourCrashed as error:
+            return _Crash(str(error), uptime_seconds=0.0, counts=False)
         except Exception as error:
             return _Crash(one_line(error).rstrip("."), uptime_seconds=0.0, retry_after=wait_asked_by(error))
 
@@ -106,11 +115,12 @@ class Supervisor:
                 gpu_counts=hardware.gpu_counts,
                 cpu=hardware.cpu,
                 shared=shared,
+                engine=service.engine,
             )
             await self._emit(ready)
             await self._update_registry(announced=True)
         elif not shared:
-            await self._log("The predictor is serving again.")
+            await self._log("The predictor is serving again.", engine=service.engine)
 
     async def _announce_wait(self, status: WaitStatus) -> None:
         waiting = ServiceWaiting(**self._service.same_run(), reason=status.reason, needs_room=status.needs_room)
@@ -122,9 +132,9 @@ class Supervisor:
             return Stage.PROFILE
         return Stage.SERVE if self._service.announced else Stage.DEPLOY
 
-    async def _log(self, message: str, level: Level = "INFO") -> None:
+    async def _log(self, message: str, level: Level = "INFO", engine: str | None = None) -> None:
         """Adds to the submission's log, without retries: a line is not worth keeping a model down for."""
-        line = StageProgress(**self._service.same_run(), stage=self._stage, message=message, level=level)
+        line = StageProgress(**self._service.same_run(), stage=self._stage, message=message, level=level, engine=engine)
         with suppress(TransientError):
             await self._context.bus.emit(line)
 

@@ -11,6 +11,7 @@ from tiltyard_gateway.routes import (
     arenas,
     battles,
     chat,
+    engines,
     events,
     keys,
     openai,
@@ -18,6 +19,7 @@ from tiltyard_gateway.routes import (
     previews,
     results,
     submissions,
+    sweeps,
     uploads,
 )
 from tiltyard_service.probes import Check, RequestTimer, probe_routes
@@ -28,7 +30,8 @@ def create_app(gateway: Gateway, checks: Sequence[Check] = ()) -> FastAPI:
     app.state.gateway = gateway
     app.add_middleware(RequestTimer)
     app.include_router(probe_routes(checks))
-    for routes in (arenas, battles, chat, events, keys, previews, results, submissions, uploads, openai, pages):
+    before_catch_all = (arenas, battles, chat, engines, events, keys, previews, results, sweeps)
+    for routes in (*before_catch_all, submissions, uploads, openai, pages):
         app.include_router(routes.router)
     handle_errors(app)
     return app

@@ -22,6 +22,7 @@ from tiltyard_gateway.chat.task import ChatTask
 from tiltyard_gateway.errors import Conflict, Forbidden, NotFound, TooLarge
 from tiltyard_gateway.submissions.live_models import LiveModelCache
 from tiltyard_gateway.submissions.manager_client import ManagerClient
+from tiltyard_gateway.submissions.record_cache import RecordCache
 from tiltyard_gateway.submissions.summaries import SummaryCache
 from tiltyard_gateway.uploads.store import UploadStore
 from tiltyard_settings import Settings
@@ -48,6 +49,7 @@ class Gateway:
     fits: FitCache
     leaderboard: LeaderboardCache
     summaries: SummaryCache
+    all_records: RecordCache
 
     async def find_record(self, submission_id: str, caller: Caller) -> Record:
         """The record of a submission that the caller may see. `champion` names the best deployed one."""

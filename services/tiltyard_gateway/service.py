@@ -65,7 +65,7 @@ async def run(context: Context, listener: socket.socket) -> None:
         outbox = Outbox(database, gateway_outbox, in_order=False)
         live_models = LiveModelCache(database, settings)
         sampler = SafetySampler(bus, settings.ff_live_share)
-        predictors = PredictorClient(inside, services, addresses, settings.liveness_timeout)
+        predictors = PredictorClient(inside, services, addresses, artifacts, settings.liveness_timeout)
         functions = FunctionClient(outside, settings)
         health = HealthTracker()
         uploads = UploadStore(database, artifacts, settings)
@@ -91,6 +91,7 @@ async def run(context: Context, listener: socket.socket) -> None:
             fits=fits,
             leaderboard=LeaderboardCache(all_records, fits, settings.rank_after),
             summaries=SummaryCache(all_records),
+            all_records=all_records,
         )
         retention = Retention(database, settings, since=await first_start(bus))
         context.checks.extend([database.check, outbox.blockage.check])

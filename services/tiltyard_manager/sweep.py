@@ -17,6 +17,7 @@ from tiltyard_db.blockage import Blockage
 from tiltyard_db.queries import live_records, manager_position
 from tiltyard_manager.rules.due_actions import due_actions
 from tiltyard_manager.rules.stalls import MOST_REISSUES, StallDetector
+from tiltyard_manager.rules.vote_activity import VoteActivity
 from tiltyard_metrics import DEAD_LETTERS, REISSUES, SUBMISSIONS
 from tiltyard_service import Context
 from tiltyard_tasks import Wakeup
@@ -50,6 +51,7 @@ class Sweep:
         self._context = context
         self._database = database
         self._stall_detector = StallDetector()
+        self._vote_activity = VoteActivity()
         self._started = datetime.now(UTC)
         self._position = -1
         self._records: dict[str, Record] = {}
@@ -77,7 +79,8 @@ class Sweep:
             self._stall_detector.reset()
             raise
         now = datetime.now(UTC)
-        for request in due_actions(self._records, self._arenas, self._position, now, settings, self._started):
+        voting = self._vote_activity.voting_arenas(self._records.values(), now, settings.challenger_timeout)
+        for request in due_actions(self._records, self._arenas, self._position, now, settings, self._started, voting):
             await bus.emit(request, cause=request.request_id)
         stalled = list(self._stall_detector.stalled(self._records.values(), time.monotonic(), settings.stall_timeout))
         for record, stage in stalled:

@@ -5,9 +5,9 @@ Most imports are late, so that the process watches for its parent's death before
 
 import argparse
 import asyncio
-import ctypes
-import gc
+import math
 import os
+import shutil
 import signal
 import socket
 import sys
@@ -39,15 +39,11 @@ def _parse_arguments() -> argparse.Namespace:
     parser.add_argument("--server", help="A completions server's base, ending in /v1. Without it, torch runs the model")
     parser.add_argument("--kernels", choices=["on", "off"], default="on")
     parser.add_argument("--prefix-cache-gb", type=float, default=0.5)
+    parser.add_argument("--adapter-cache-gb", type=float, default=0.5)
+    parser.add_argument("--reward-cache-gb", type=float, default=math.inf)
+    parser.add_argument("--downloads", type=Path, help="A folder of its own for adapters, which the server can read")
     parser.add_argument("--queue", type=int, default=64)
     return parser.parse_args()
-
-
-def _return_free_memory() -> None:
-    """Loading frees hundreds of megabytes, which glibc would keep."""
-    gc.collect()
-    if trim := getattr(ctypes.CDLL(None), "malloc_trim", None):
-        trim(0)
 
 
 def _open_reward_repo(repo: str, commit: str | None) -> AbstractAsyncContextManager[Path]:
@@ -78,21 +74,23 @@ async def _open_engine(
 
 
 async def _serve(arguments: argparse.Namespace) -> None:
-    from tiltyard_modeling import template_sandbox
-    from tiltyard_modeling.loader import load_eos_configs, load_tokenizer
     from tiltyard_modeling.reward_model import RewardModel
-    from tiltyard_modeling.tokenization import PromptEncoder
     from tiltyard_predictor.app import create_app
+    from tiltyard_predictor.attachments import (
+        AttachmentLimits,
+        AttachmentLoader,
+        load_stop_conditions,
+        return_free_memory,
+    )
     from tiltyard_predictor.predictor import Predictor
-    from tiltyard_predictor.stop_words import StopConditions
     from tiltyard_protocols.predictor import TOKEN_VARIABLE
     from tiltyard_service.http_server import listen, serve
     from tiltyard_tasks import until_first_ends
 
     token = os.environ[TOKEN_VARIABLE]
-    encoder = PromptEncoder(load_tokenizer(arguments.model))
-    template_sandbox.warm_up(encoder.tokenizer)
-    stop_conditions = StopConditions(encoder, load_eos_configs(arguments.model))
+    stop_conditions = load_stop_conditions(arguments.model)
+    if arguments.downloads:
+        shutil.rmtree(arguments.downloads, ignore_errors=True)  # What a predictor that was killed has left.
     async with AsyncExitStack() as stack:
         reward_folder = arguments.reward
         if arguments.reward_repo:
@@ -100,9 +98,11 @@ async def _serve(arguments: argparse.Namespace) -> None:
             reward_folder = await stack.enter_async_context(download)
         reward_model = RewardModel(reward_folder, arguments.device) if reward_folder else None
         engine = await _open_engine(stack, arguments, token, stop_conditions)
-        _return_free_memory()
+        return_free_memory()
         print(f"Serving on {engine.description}")
-        app = create_app(Predictor(stop_conditions, engine, reward_model), token, arguments.queue)
+        limits = AttachmentLimits(arguments.adapter_cache_gb * 1e9, arguments.reward_cache_gb * 1e9)
+        attachments = AttachmentLoader(engine, arguments.device, limits, arguments.downloads)
+        app = create_app(Predictor(stop_conditions, engine, reward_model, attachments), token, arguments.queue)
         if arguments.socket is not None:
             await serve(app, socket.socket(fileno=arguments.socket))
         else:

@@ -4,6 +4,7 @@ import math
 import secrets
 import time
 import traceback
+from collections import Counter
 from collections.abc import Callable
 from typing import Annotated
 
@@ -12,32 +13,35 @@ from fastapi import Depends, FastAPI, Header, HTTPException, Request, Response
 from tiltyard.errors import PermanentError, TiltyardError, one_line
 from tiltyard_metrics import PREDICTIONS
 from tiltyard_modeling.errors import TemplateFailed, TokenizerFailed
+from tiltyard_predictor.adapter_files import CorruptAdapter
 from tiltyard_predictor.predictor import Predictor
-from tiltyard_protocols.predictor import PredictRequest, PredictResponse, Readiness, StreamChunk
+from tiltyard_protocols.attachments import CORRUPT, Attachments
+from tiltyard_protocols.predictor import PredictRequest, PredictResponse, Readiness, StreamChunk, tagged
 from tiltyard_service.http_server import cancel_on_disconnect
 from tiltyard_service.http_streaming import streamed
 from tiltyard_service.probes import RequestTimer, metrics
 
 
 class ConcurrencyLimiter:
-    """Admits requests while there is room, logs each one, and turns their failures into HTTP statuses."""
+    """Admits each submission's requests while it has room, logs them, and turns failures into HTTP statuses."""
 
     def __init__(self, predictor: Predictor, max_requests: int) -> None:
         self._predictor = predictor
         self._max_requests = max_requests
-        self._in_flight = 0
+        self._in_flight: Counter[str] = Counter()
         self._last_latency = 1.0
-        PREDICTIONS.set_function(lambda: self._in_flight)
+        PREDICTIONS.set_function(lambda: self._in_flight.total())
 
     async def predict(
         self, prediction: PredictRequest, on_text: Callable[[str], None] | None = None
     ) -> PredictResponse:
-        if self._in_flight >= self._max_requests:
-            detail = f"The model's queue is full, with {self._in_flight} requests"
+        name = prediction.submission_id
+        if self._in_flight[name] >= self._max_requests:
+            detail = f"The model's queue is full, with {self._in_flight[name]} requests"
             raise HTTPException(429, detail, headers={"Retry-After": str(math.ceil(self._last_latency / 2))})
         started = time.monotonic()
         outcome = "was given up by the caller"
-        self._in_flight += 1
+        self._in_flight[name] += 1
         try:
             reply = await self._predictor.predict(prediction, on_text)
             outcome = "was answered"
@@ -48,10 +52,10 @@ class ConcurrencyLimiter:
             outcome = f"failed ({one_line(error)})"
             raise HTTPException(_status_of(error), one_line(error)) from error
         finally:
-            self._in_flight -= 1
+            self._in_flight -= Counter([name])  # It drops a count of zero.
             params = prediction.generation_params
             size = f"{params.best_of} replies of up to {params.max_output_tokens} tokens"
-            print(f"A request for {size} {outcome} after {time.monotonic() - started:.2f} s.")
+            print(tagged(name, f"A request for {size} {outcome} after {time.monotonic() - started:.2f} s."))
         return reply
 
 
@@ -75,6 +79,21 @@ def create_app(predictor: Predictor, token: str, max_requests: int) -> FastAPI:
     @app.get("/readyz")
     async def ready() -> Readiness:
         return Readiness(device=predictor.engine.device, engine=predictor.engine.description)
+
+    @app.post("/attach")
+    async def attach(attachments: Attachments) -> None:
+        """Loads them now, so that one that cannot be loaded fails its own submission before any chat."""
+        try:
+            async with predictor.attachments.use(attachments):
+                pass
+        except CorruptAdapter as error:
+            raise HTTPException(CORRUPT, str(error)) from error
+        except TiltyardError as error:
+            raise HTTPException(422 if isinstance(error, PermanentError) else 503, str(error)) from error
+
+    @app.post("/detach")
+    async def detach(attachments: Attachments) -> None:
+        await predictor.attachments.forget(attachments)
 
     @app.post("/predict")
     async def predict(prediction: PredictRequest, request: Request) -> PredictResponse:

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass
+from typing import Any
 
 from tiltyard.chat import FinishReason
 from tiltyard.generation import GenerationParams
@@ -12,7 +13,7 @@ class Candidate:
     """One of the `best_of` replies, as it grows. Its `text` is set when it gets a `finish_reason`."""
 
     def __init__(self, stop_conditions: StopConditions, params: GenerationParams, *, ignore_eos: bool = False) -> None:
-        self._stop_conditions = stop_conditions
+        self.stop_conditions = stop_conditions
         self._params = params
         self._ignore_eos = ignore_eos
         self.clear()
@@ -35,20 +36,20 @@ class Candidate:
         """What the reply will begin with, however it goes on."""
         if self.finish_reason:
             return self.text
-        return self._stop_conditions.streamable_text(self._raw_text, self._params)
+        return self.stop_conditions.streamable_text(self._raw_text, self._params)
 
     def add_token(self, token: int, log_probability: float) -> None:
         self.tokens.append(token)
-        finish_reason = self._stop_conditions.check_tokens(self.tokens, self._params, ignore_eos=self._ignore_eos)
+        finish_reason = self.stop_conditions.check_tokens(self.tokens, self._params, ignore_eos=self._ignore_eos)
         without_eos = self.tokens[:-1] if finish_reason == "stop" else self.tokens
-        self._raw_text = self._stop_conditions.detokenize(without_eos)
+        self._raw_text = self.stop_conditions.detokenize(without_eos)
         self.add_text("", [log_probability], finish_reason)
 
     def add_text(self, text: str, log_probabilities: list[float], finish_reason: FinishReason | None) -> None:
         self._raw_text += text
         self.length += len(log_probabilities)
         self._log_probability += sum(log_probabilities)
-        if reply := self._stop_conditions.check_text(self._raw_text, self._params, finish_reason):
+        if reply := self.stop_conditions.check_text(self._raw_text, self._params, finish_reason):
             self.text = reply.text
             self.finish_reason = reply.finish_reason
 
@@ -66,3 +67,12 @@ class Generation:
     on_progress: Callable[[], object] = lambda: None
     """Called, from any thread, when the candidates have grown."""
     cached_tokens: int = 0
+    submission_id: str = ""
+    cache_scope: str = ""
+    adapter: Any = None
+    """What the engine's own `open_adapter` gave."""
+
+    @property
+    def stop_conditions(self) -> StopConditions:
+        """An adapter may end its turns otherwise than its base does."""
+        return self.candidates[0].stop_conditions

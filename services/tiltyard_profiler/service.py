@@ -19,6 +19,7 @@ from tiltyard.records import Stage
 from tiltyard_bus import Job, Reaction
 from tiltyard_clients.gateway import ChatResult, GatewayClient, open_gateway
 from tiltyard_profiler.latency import CONCURRENCY_LEVELS, TARGET_SECONDS, describe, summarize, throughput_at_target
+from tiltyard_profiler.reuse import reusable_profile
 from tiltyard_profiler.workload import long_chat
 from tiltyard_service import Context
 from tiltyard_settings import Settings
@@ -32,7 +33,9 @@ async def run(context: Context) -> None:
 
     async with open_gateway(context) as gateway:
         await context.react(
-            Reaction(SubmissionDeployed, Stage.PROFILE, request_replica, when=should_profile),
+            Reaction(
+                SubmissionDeployed, Stage.PROFILE, partial(reuse_or_request_replica, gateway), when=should_profile
+            ),
             Reaction(
                 ServiceReady,
                 Stage.PROFILE,
@@ -44,8 +47,12 @@ async def run(context: Context) -> None:
         )
 
 
-async def request_replica(deployed: SubmissionDeployed, job: Job) -> None:
-    await job.emit(ServiceRequested(**deployed.same_run()))
+async def reuse_or_request_replica(gateway: GatewayClient, deployed: SubmissionDeployed, job: Job) -> None:
+    if scored := await reusable_profile(gateway, deployed):
+        await job.log("Another submission on its engine has the same work to do, so that one's profile is reused.")
+        await job.emit(scored)
+    else:
+        await job.emit(ServiceRequested(**deployed.same_run()))
 
 
 async def release_replica(context: Context, ready: ServiceReady) -> None:

@@ -11,10 +11,19 @@ from tiltyard.records import Damage
 from tiltyard.submissions import Profile
 from tiltyard_artifacts.staging import partial_folder_of, remove_folder, remove_partial_folders
 from tiltyard_process.rpc_client import LazyRemoteObject, UnimportedClass
+from tiltyard_quantizer.adapters.eligibility import brings_own_tokenizer, require_rank, unmerged_plan
+from tiltyard_quantizer.adapters.writer import write_adapter
 from tiltyard_quantizer.preflight.checks import Preflight, PreflightResult
-from tiltyard_quantizer.preflight.resources import ensure_disk_space, require_serving_memory
+from tiltyard_quantizer.preflight.resources import ensure_disk_space, ensure_room_for_adapter, require_serving_memory
 from tiltyard_quantizer.quantize.schemes import Scheme, choose_scheme, quantization_config
-from tiltyard_quantizer.report import REPORT_FILE, Report, describe_damage, describe_plan, require_damage_within_limit
+from tiltyard_quantizer.report import (
+    REPORT_FILE,
+    AdapterReport,
+    Report,
+    describe_damage,
+    describe_plan,
+    require_damage_within_limit,
+)
 from tiltyard_quantizer.source.downloads import Downloader, LogCallback
 from tiltyard_quantizer.source.lora import MergePlan
 from tiltyard_quantizer.source.repository import Source, SourceFile
@@ -65,14 +74,37 @@ class Pipeline:
         self._shard_writer = LazyRemoteObject(ShardWriter, settings.device)
 
     async def run(self) -> Report:
+        async with self._workspace():
+            return await self._build()
+
+    async def store_adapter(self) -> AdapterReport:
+        """Builds the folder from the source's adapter alone, or raises MustMerge. The base's weights are not read."""
+        assert self._source.adapter
+        async with self._workspace():
+            preflight = await self._run_preflight()
+            plan = await unmerged_plan(self._source, preflight)
+            await asyncio.to_thread(require_rank, plan.rank, self._source, self._settings)
+            weights = self._unpickled.get(self._source.adapter.weight_file)
+            if weights is None:
+                file = self._source.weight_files[0]
+                await asyncio.to_thread(ensure_room_for_adapter, file, self._partial, self._settings)
+                weights = await file.fetch()
+            if await brings_own_tokenizer(self._source):
+                (self._partial / "config.json").write_text(json.dumps(preflight.config, indent=2))
+            else:
+                for name in (*self._source.small_files, "config.json"):
+                    (self._partial / name).unlink()
+            return await asyncio.to_thread(write_adapter, plan, weights, self._partial)
+
+    @asynccontextmanager
+    async def _workspace(self) -> AsyncIterator[None]:
         await remove_partial_folders(self._out)
         self._scratch.mkdir(parents=True)
         try:
             async with self._downloader, self._torch_worker, self._shard_writer:
-                report = await self._build()
+                yield
             await remove_folder(self._scratch)
             self._partial.replace(self._out)
-            return report
         finally:
             await remove_folder(self._partial)
 

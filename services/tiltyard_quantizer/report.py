@@ -26,6 +26,10 @@ class Report(BaseModel, frozen=True):
     damage: Damage | None
 
 
+class AdapterReport(BaseModel, frozen=True):
+    rank: int
+
+
 def describe_plan(scheme: Scheme, preflight: PreflightResult) -> Iterator[str]:
     """Tell the submitter what will be quantized, and what will not."""
     model_info = preflight.model_info

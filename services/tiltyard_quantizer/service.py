@@ -8,7 +8,7 @@ from tiltyard.events import ModelFacts, ModelQuantized, SubmissionAccepted
 from tiltyard.records import Stage
 from tiltyard.submissions import ModelSubmission, is_folder
 from tiltyard_artifacts import Artifacts, open_artifacts
-from tiltyard_artifacts.staging import clear_staging, staging_folder
+from tiltyard_artifacts.staging import clear_staging
 from tiltyard_artifacts.stored_models import claim_stored_model
 from tiltyard_artifacts.usage import UsageRegistry
 from tiltyard_auth.repository_access import require_readable
@@ -17,9 +17,9 @@ from tiltyard_bus.request_reply import serve_requests
 from tiltyard_hub import open_snapshot
 from tiltyard_hub.model_files import check_classifier
 from tiltyard_protocols.preview import SUBJECT, PreviewQuery
-from tiltyard_quantizer.pipeline import Pipeline
+from tiltyard_quantizer.builder import Builder
 from tiltyard_quantizer.preview.handler import preview
-from tiltyard_quantizer.report import REPORT_FILE, Report, describe_damage, require_damage_within_limit
+from tiltyard_quantizer.report import require_damage_within_limit
 from tiltyard_quantizer.source.repository import open_submission
 from tiltyard_quantizer.source.upload import find_upload
 from tiltyard_service import Context
@@ -32,7 +32,7 @@ async def run(context: Context) -> None:
 
     async with open_artifacts(context.settings) as artifacts:
         usage_registry = await UsageRegistry.open(context.bus)
-        handler = partial(quantize, context, artifacts, usage_registry)
+        handler = partial(quantize, Builder(context, artifacts, usage_registry))
         clear = partial(clear_staging, context.settings)
         await serve_requests(context.bus, SUBJECT, PreviewQuery, partial(preview, context.settings, artifacts))
         await context.react(
@@ -40,18 +40,17 @@ async def run(context: Context) -> None:
         )
 
 
-async def quantize(
-    context: Context, artifacts: Artifacts, usage_registry: UsageRegistry, accepted: SubmissionAccepted, job: Job
-) -> None:
+async def quantize(builder: Builder, accepted: SubmissionAccepted, job: Job) -> None:
     """Pin the submission's commits, and quantize it into staging unless its artifact is stored already."""
-    settings = context.settings
+    settings = builder.context.settings
+    artifacts = builder.artifacts
     submission = accepted.submission
     assert isinstance(submission, ModelSubmission)
     if submission.reward_repo:
         require_readable(submission.reward_repo, accepted.access, settings)
     is_gone = await _is_gone(submission, artifacts)
-    if is_gone and (stored := await claim_stored_model(accepted, artifacts, usage_registry, settings)):
-        await job.log(f"Its files are gone, so it serves the stored artifact {stored.artifact}.", "WARNING")
+    if is_gone and (stored := await claim_stored_model(accepted, artifacts, builder.usage_registry, settings)):
+        await job.log(f"Its files are gone, so it serves the stored artifact {stored.artifacts[-1]}.", "WARNING")
         await job.emit(ModelQuantized(**accepted.same_run(), model=stored))
         return
     # The commits that an earlier run or attempt pinned.
@@ -68,17 +67,10 @@ async def quantize(
         await job.save(**pins)
         await job.log(f"Reading {source.describe()}.", "INFO", **pins)
 
-        profile = submission.quantization_profile
-        key = await source.key(profile)
-        await usage_registry.claim(key, accepted)
-        await job.require_ownership()  # A quantizer that was cut off must not clear its successor's folder.
-        await clear_staging(settings, accepted)
-        report = await _reuse_artifact(artifacts, key, job)
-        if report is None:
-            out = staging_folder(settings, accepted)
-            report = await Pipeline(source, profile, out, settings, job.log, turn=context.turn, will_serve=True).run()
-    require_damage_within_limit(report, settings)
-    model = ModelFacts(artifact=key, reward_repo=reward_repo, **pins, **dict(report))
+        built = await builder.build(source, accepted, job)
+    require_damage_within_limit(built.report, settings)
+    facts = pins | dict(built.report)
+    model = ModelFacts(artifact=built.artifact, adapter=built.adapter, reward_repo=reward_repo, **facts)
     await job.emit(ModelQuantized(**accepted.same_run(), model=model))
 
 
@@ -102,17 +94,3 @@ async def _pin_reward_model(
     async with open_snapshot(repo, revision, settings) as snapshot:
         await check_classifier(snapshot)
         return repo, snapshot.commit
-
-
-async def _reuse_artifact(artifacts: Artifacts, key: str, job: Job) -> Report | None:
-    """If the artifact is stored already, log that it is reused and return its report."""
-    if not await artifacts.manifest(key):
-        return None
-    content = await artifacts.backend.get_bytes(f"{key}/{REPORT_FILE}")
-    if not content:
-        return None
-    report = Report.model_validate_json(content)
-    await job.log(f"These weights are stored already, as the artifact {key}: nothing to download, quantize or upload.")
-    if report.damage:
-        await job.log(describe_damage(report.damage))
-    return report

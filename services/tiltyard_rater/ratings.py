@@ -5,7 +5,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
-from tiltyard.ratings import HeadToHead, Rating, VoteKind
+from tiltyard.ratings import HeadToHead, OwnSignals, Rating, VoteKind
 from tiltyard_arena.bradley_terry import Estimate, fit
 from tiltyard_arena.pair_counts import UNIT, Pair, PairCount, weighted_counts
 from tiltyard_rater.pacing import Scope
@@ -39,6 +39,7 @@ class _Totals:
     characters: int = 0
     battles_by_run: Counter[int] = field(default_factory=Counter)
     rivals: dict[str, HeadToHead] = field(default_factory=dict)
+    own_signals_by_run: dict[int, OwnSignals] = field(default_factory=dict)
 
     def add(self, count: PairCount, own: _Side, rival: _Side, announced_at: int) -> None:
         battles = count.battles
@@ -58,6 +59,9 @@ class _Totals:
                 undelivered_gap=own.undelivered_gap,
             )
 
+    def add_own_signals(self, run: int, signals: OwnSignals) -> None:
+        self.own_signals_by_run[run] = self.own_signals_by_run.get(run, OwnSignals()).plus(signals)
+
     def rating(self, estimate: Estimate, position: int) -> Rating:
         battles = self.battles_by_run.total()
         latest_run = max(self.battles_by_run)
@@ -72,6 +76,7 @@ class _Totals:
             position=position,
             rivals=self.rivals,
             signals=self.signals,
+            own_signals=self.own_signals_by_run.get(latest_run),
         )
 
 
@@ -87,6 +92,9 @@ def compute_ratings(pairs: Mapping[Pair, PairCount], announced_at: Mapping[str, 
         )
         totals[first.name].add(count, first, second, announced_at.get(first.name, 0))
         totals[second.name].add(count, second, first, announced_at.get(second.name, 0))
+        if count.signals:
+            for side, signals in zip((first, second), count.own_signals, strict=True):
+                totals[side.name].add_own_signals(side.run, signals)
     position = max((count.position for count in pairs.values()), default=0)
     estimates = fit(weighted_counts(ordered), {name: own.battles_by_run.total() for name, own in totals.items()})
     return {name: totals[name].rating(estimate, position) for name, estimate in estimates.items()}

@@ -9,7 +9,7 @@ from tiltyard.errors import PermanentError
 from tiltyard.events import ModelQuantized, ModelUploaded, SubmissionAccepted
 from tiltyard.records import Stage
 from tiltyard_artifacts import Artifacts, open_artifacts
-from tiltyard_artifacts.staging import clear_staging, remove_folder, staging_folder
+from tiltyard_artifacts.staging import clear_staging, remove_folder, staged_artifacts, staging_folder
 from tiltyard_artifacts.stored_models import claim_stored_model
 from tiltyard_artifacts.usage import UsageRegistry
 from tiltyard_bus import Job, Reaction
@@ -35,9 +35,9 @@ async def run(context: Context) -> None:
 
 
 async def upload(context: Context, artifacts: Artifacts, quantized: ModelQuantized, job: Job) -> None:
-    folder = staging_folder(context.settings, quantized)
-    key = quantized.model.artifact
-    if await artifacts.manifest(key) is None:
+    for key, folder in staged_artifacts(context.settings, quantized, quantized.model).items():
+        if await artifacts.manifest(key):
+            continue
         if not folder.is_dir():
             raise PermanentError(
                 f"The uploader finds nothing at {folder}. Give it and the quantizer the same TILTYARD_STAGING_DIR, "
@@ -45,7 +45,7 @@ async def upload(context: Context, artifacts: Artifacts, quantized: ModelQuantiz
             )
         manifest = await artifacts.store(key, folder)
         await job.log(f"Stored {len(manifest.files)} files ({manifest.size / 1e6:,.0f} MB) as the artifact {key}.")
-    await remove_folder(folder)
+    await remove_folder(staging_folder(context.settings, quantized))
     await job.emit(ModelUploaded(**quantized.same_run(), model=quantized.model))
 
 
@@ -58,5 +58,5 @@ async def offer_stored(
             "Its artifact is no longer stored: TILTYARD_ARTIFACT_RETENTION has passed since a run used it. "
             "A plain `tiltyard redeploy` builds it again from its source."
         )
-    await job.log(f"Serving the stored artifact {model.artifact}: its source is not read.")
+    await job.log(f"Serving the stored artifact {model.artifacts[-1]}: its source is not read.")
     await job.emit(ModelUploaded(**accepted.same_run(), model=model, urgent=accepted.urgent))

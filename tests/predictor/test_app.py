@@ -35,6 +35,8 @@ async def test_a_full_queue_answers_429_and_a_client_that_hangs_up_frees_its_pla
             lines = stream.aiter_lines()
             assert json.loads(await anext(lines))["text"]
             refused = await http.post("/predict", json=prediction().model_dump())
+            neighbours = prediction().model_copy(update={"submission_id": "neighbour"})
+            assert (await http.post("/predict", json=neighbours.model_dump())).is_success
             await lines.aclose()
         assert refused.status_code == 429 and int(refused.headers["Retry-After"]) >= 1
         await eventually(answered)

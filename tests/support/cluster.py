@@ -8,6 +8,7 @@ import ssl
 import subprocess
 import sys
 from contextlib import AsyncExitStack, asynccontextmanager, contextmanager, suppress
+from itertools import cycle, islice
 from pathlib import Path
 from urllib.parse import urlsplit
 
@@ -16,6 +17,7 @@ from aiohttp import test_utils, web
 
 from tests.support import servers
 from tests.support.commands import ROOT
+from tests.support.waiting import eventually
 from tiltyard_process.child import start_child, with_lifeline
 from tiltyard_tasks import cancel_and_wait, until_first_ends
 
@@ -119,6 +121,9 @@ class Controller:
     A test may clear `rollouts_finish` to hold one up.
 
     A test may set `stuck_pod_status`. Where it gives a status for a service's name, that service's pod never starts.
+
+    With `torch_replicas`, so many predictors run without a server, since llama.cpp loads no adapters. They take the
+    requests in turn, and `served_by` lists the port of the one that took each.
     """
 
     def __init__(self, http, artifacts, folder, secret):
@@ -126,6 +131,8 @@ class Controller:
         self.stuck_pod_status = lambda name: None
         self.rollouts_finish = asyncio.Event()
         self.rollouts_finish.set()
+        self.torch_replicas = 0
+        self.served_by = []
         self._node = None
         self._artifacts = artifacts
         self._folder = folder
@@ -178,6 +185,8 @@ class Controller:
             if status := self.stuck_pod_status(name):
                 await self._set_status(path, status)
                 await asyncio.Event().wait()
+            if self.torch_replicas:
+                await self._run_torch_replicas(name, spec["containers"])
             while True:
                 await self._run_containers(name, spec["containers"])
         finally:
@@ -192,13 +201,49 @@ class Controller:
                 env = {variable["name"]: self._value_of(variable) for variable in container["env"]}
                 if uri := env.get("STORAGE_URI"):
                     model_folder = await self._download(uri, name)
-                command = _local_command(container["command"], model_folder, server_port, predictor_port)
+                command = _local_command(
+                    container["command"], model_folder, self._folder / "volume", server_port, predictor_port
+                )
                 child = await stack.enter_async_context(start_child(with_lifeline(command), environment=env))
             while not servers.listens(predictor_port):
                 assert child.status is None, child.lines
                 await asyncio.sleep(0.1)
             await until_first_ends(child.wait(), self._follow_rollouts(name, predictor_port))
         await self._report(name, predictor_port, "False", await self._generation_of(name))
+
+    async def _run_torch_replicas(self, name, containers):
+        server, predictor = containers
+        [uri] = [variable["value"] for variable in server["env"] if variable["name"] == "STORAGE_URI"]
+        model_folder = await self._download(uri, name)
+        env = {variable["name"]: self._value_of(variable) for variable in predictor["env"]}
+        arguments = [argument for argument in predictor["command"] if not argument.startswith("--server=")]
+        ports = servers.free_ports(self.torch_replicas)
+        turns = cycle(ports)
+
+        async def keep_running(port):
+            command = _local_command(arguments, model_folder, self._folder / f"volume-{port}", 0, port)
+            while True:
+                async with start_child(with_lifeline(command), environment=env) as child:
+                    await child.wait()
+
+        async def forward(request):
+            port = next(port for port in islice(turns, len(ports)) if servers.listens(port))
+            self.served_by.append(port)
+            headers = {
+                name: request.headers[name] for name in ("Authorization", "Content-Type") if name in request.headers
+            }
+            async with httpx.AsyncClient(base_url=f"http://127.0.0.1:{port}", timeout=None, trust_env=False) as http:
+                answer = await http.request(request.method, request.path, content=await request.read(), headers=headers)
+            return web.Response(status=answer.status_code, body=answer.content)
+
+        async def report_when_ready(port):
+            await eventually(lambda: all(map(servers.listens, ports)))
+            await self._follow_rollouts(name, port)
+
+        app = web.Application()
+        app.router.add_route("*", "/{path:.*}", forward)
+        async with test_utils.TestServer(app) as balancer:
+            await until_first_ends(*map(keep_running, ports), report_when_ready(balancer.port))
 
     @asynccontextmanager
     async def kubelet(self, log):
@@ -239,7 +284,7 @@ class Controller:
         return (await self._send("GET", f"{DEPLOYMENTS}/{name}-predictor"))["metadata"]["generation"]
 
     def _value_of(self, variable):
-        return variable.get("value") or self._secret[variable["valueFrom"]["secretKeyRef"]["key"]]
+        return variable.get("value") or self._secret.get(variable["valueFrom"]["secretKeyRef"]["key"], "")
 
     async def _download(self, uri, name):
         assert uri.startswith(self._artifacts.backend.location)
@@ -255,11 +300,11 @@ class Controller:
         await self._set_status(f"{SERVICES}/{name}", status)
 
 
-def _local_command(command, model_folder, server_port, predictor_port):
+def _local_command(command, model_folder, volume, server_port, predictor_port):
     """Rewrites a container's command for this machine's Python, folders and ports."""
     whole_arguments = {"python": sys.executable, "8000": str(server_port), "--port=8080": f"--port={predictor_port}"}
     local = []
     for argument in command:
-        argument = whole_arguments.get(argument, argument)
+        argument = whole_arguments.get(argument, argument).replace("/mnt/adapters", str(volume))
         local.append(argument.replace("/mnt/models", str(model_folder)).replace(":8000/", f":{server_port}/"))
     return [*local, "--host", "127.0.0.1"]

@@ -13,10 +13,10 @@ STOP_CONDITIONS = StopConditions(ENCODER, [])
 CHAT = Conversation(chat_history=[Message(sender="user", message="Hello")])
 
 
-def generation(prompt, seed=0, background=False, **params):
+def generation(prompt, seed=0, background=False, sharing=None, **params):
     params = GenerationParams(**{"stopping_words": [], "max_output_tokens": 12} | params)
     candidates = [Candidate(STOP_CONDITIONS, params) for _ in range(params.best_of)]
-    return Generation(prompt, params, candidates, seed, background=background)
+    return Generation(prompt, params, candidates, seed, background=background, **sharing or {})
 
 
 def prediction(seed=1, **params):

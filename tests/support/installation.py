@@ -43,6 +43,11 @@ def predictors(parent=None):
     return found
 
 
+async def greedy_reply(yard, name):
+    params = {"temperature": 0, "stopping_words": [], "max_output_tokens": 8}
+    return (await yard.post(f"/models/{name}/chat", HELLO | {"generation_params": params}))["model_output"]
+
+
 class Yard:
     def __init__(self, connection, http, bus):
         self.connection = connection

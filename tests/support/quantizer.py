@@ -1,5 +1,6 @@
 """Runs the quantizer in tests, and reads back what it wrote."""
 
+import asyncio
 import json
 from contextlib import asynccontextmanager
 from pkgutil import resolve_name
@@ -11,6 +12,8 @@ import transformers
 from safetensors.torch import load_file, save_file
 
 from tiltyard import ModelSubmission
+from tiltyard_quantizer.pipeline import Pipeline
+from tiltyard_quantizer.source.repository import open_source
 from tiltyard_quantizer.standalone import quantize_standalone
 
 WEIGHTS = "model.safetensors"
@@ -69,3 +72,11 @@ def edit_tensors(edit):
         save_file(state, folder / WEIGHTS)
 
     return change
+
+
+async def store_adapter(folder, settings):
+    """Writes an adapter as it would be stored for an engine, and returns that folder."""
+    out = folder.with_name(f"{folder.name}-stored")
+    async with open_source(str(folder), None, None, settings) as source:
+        await Pipeline(source, "s0", out, settings, asyncio.Queue().put).store_adapter()
+    return out

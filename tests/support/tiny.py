@@ -63,11 +63,11 @@ def save(folder, built=None, *, vocabulary=None, **options):
     return folder
 
 
-def adapter(folder, base, seed=0, **options):
-    """A LoRA adapter that changes the answers of `model()`, which the server finds under the name `base`."""
+def adapter(folder, base, seed=0, built=None, **options):
+    """A LoRA adapter that changes the answers of `built` or `model()`, which the server finds under the name `base`."""
     import peft  # It takes seconds, and few tests need it.
 
-    built = model()
+    built = built or model()
     torch.manual_seed(seed)
     config = peft.LoraConfig(**{"target_modules": ["q_proj"], "init_lora_weights": False} | options)
     tuned = peft.get_peft_model(built, config)

@@ -10,7 +10,7 @@ from tiltyard.arenas import CHAMPION
 from tiltyard.upload_transfer import with_upload
 from tiltyard_cli.commands.connections import connect
 from tiltyard_cli.commands.options import ArenaOption, Id, Json, Wait
-from tiltyard_cli.files.submissions import apply_changes, changes_to, load_submission_fields, make_way_for_preset
+from tiltyard_cli.files.submissions import apply_changes, load_submission_fields, resubmitted_fields
 from tiltyard_cli.output import terminal
 from tiltyard_cli.output.progress import wait_until_deployed
 from tiltyard_cli.output.upload_progress import upload_showing_progress
@@ -85,18 +85,9 @@ def resubmit(
         changes.append(f"preset={preset}")
     with connect() as client:
         old = client.record(f"{arena}/{CHAMPION}" if arena and submission_id == CHAMPION else submission_id)
-        fields = make_way_for_preset(old.submission.model_dump(mode="json"), changes)
-        fields["arena"] = arena or old.arena
-        fields["shadow"] = shadow or old.shadow
-        if "model_repo" in fields:
-            same_repo = apply_changes(fields, changes_to("model_repo", changes))["model_repo"] == fields["model_repo"]
-            if not same_repo:
-                fields["revision"] = None
-                fields["upload"] = None
-            elif old.commit:
-                fields["revision"] = old.commit
+        placed = old.model_copy(update={"arena": arena or old.arena, "shadow": shadow or old.shadow})
+        fields = resubmitted_fields(placed, changes)
         replaces = old.submission_id if replace else None
-        fields = apply_changes(fields, changes)
         _report(client, client.submit(fields, replaces=replaces, idempotency_key=idempotency_key), wait, as_json)
 
 

@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
-from tiltyard import Formatter, GenerationParams
+from tiltyard import Formatter, GenerationParams, Record
 from tiltyard.errors import PermanentError
 from tiltyard.json_limits import nested_too_deeply, require_shallow
 from tiltyard.textfiles import read_text
@@ -48,6 +48,20 @@ def apply_changes(fields: SubmissionFields, changes: Sequence[str]) -> Submissio
             siblings = current if isinstance(current, dict) else {}
             fields = fields | {section: siblings | {field: value}}
     return fields
+
+
+def resubmitted_fields(old: Record, changes: Sequence[str]) -> SubmissionFields:
+    """An old submission with these changes. It keeps its commit, its arena, and whether it is a shadow."""
+    fields = make_way_for_preset(old.submission.model_dump(mode="json", exclude={"sweep"}), changes)
+    fields |= {"arena": old.arena, "shadow": old.shadow}
+    if "model_repo" in fields:
+        same_repo = apply_changes(fields, changes_to("model_repo", changes))["model_repo"] == fields["model_repo"]
+        if not same_repo:
+            fields["revision"] = None
+            fields["upload"] = None
+        elif old.commit:
+            fields["revision"] = old.commit
+    return apply_changes(fields, changes)
 
 
 def changes_to(field: str, changes: Sequence[str]) -> list[str]:

@@ -1,9 +1,10 @@
-"""Allocates this machine's devices. Services that do not fit wait in order; a profiler's replica never waits."""
+"""Allocates this machine's devices. Engines that do not fit wait in order; a profiler's replica never waits."""
 
 import asyncio
 import math
 from collections import Counter
 from collections.abc import Awaitable, Callable
+from dataclasses import replace
 from typing import NamedTuple
 
 import psutil
@@ -17,6 +18,8 @@ from tiltyard_settings import Settings
 
 USABLE_GPU_FRACTION = 0.95
 """The share of a GPU that is allocated. The driver and fragments take the rest."""
+ASK_AGAIN_SECONDS = 10
+"""By then, the other services of an engine that yields have left it too."""
 
 
 class NoCapacity(Exception):
@@ -52,9 +55,10 @@ class DeviceAllocator:
 
         An urgent one goes behind the other urgent ones, and before all the rest.
         """
-        if key in self._queue or key in self.placements:
+        if key in self.placements:
             return
-        self._queue.append(key)
+        if key not in self._queue:
+            self._queue.append(key)
         if urgent:
             self._urgent_keys.add(key)
             self._queue.sort(key=lambda queued: queued not in self._urgent_keys)
@@ -87,6 +91,32 @@ class DeviceAllocator:
             raise NoCapacity
         self.placements[key] = placement
         self._replica_keys.add(key)
+
+    def resize_rewards(self, key: str, reward_bytes: float, *, overcommit: bool = False) -> None:
+        """Changes an engine's room for reward models. The engine cannot move, so only its own device can give more."""
+        old = self.placements[key]
+        device = old.devices[0]
+        growth = reward_bytes - old.memory.reward_bytes
+        free = self._capacities[device] - sum(placement.bytes_on(device) for placement in self.placements.values())
+        if growth > max(free, 0) and not overcommit:
+            raise PermanentError(
+                f"Its reward model takes about {growth / 1e9:.3g} GB, and its engine's device has "
+                f"{max(free, 0) / 1e9:.3g} GB free. Tear another model down, or choose a smaller reward model."
+            )
+        self.placements[key] = Placement(old.devices, replace(old.memory, reward_bytes=reward_bytes))
+        if growth < 0:
+            self._wake_waiters()
+
+    def ask_again_unless_released(self) -> None:
+        """A service may have been torn down for the head of the queue, while a newcomer keeps its engine running."""
+
+        def ask_again(releases: int) -> None:
+            if releases == self._release_count:
+                self._release_count += 1
+                self._wake_waiters()
+
+        if self._blocked_key:
+            asyncio.get_running_loop().call_later(ASK_AGAIN_SECONDS, ask_again, self._release_count)
 
     async def release(self, key: str) -> None:
         if key in self.placements:

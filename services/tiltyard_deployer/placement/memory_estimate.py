@@ -1,11 +1,12 @@
 """Estimates how much memory a service needs. Pure functions."""
 
+from collections.abc import Iterable
 from dataclasses import dataclass
 from typing import Any
 
 from tiltyard.events import ModelFacts
 from tiltyard_deployer.placement.model_shape import ModelShape
-from tiltyard_hardware.engines import bytes_per_weight, uses_completions_server
+from tiltyard_hardware.engines import bytes_per_weight, lora_slots, uses_completions_server
 from tiltyard_protocols.predictor import MAX_KV_TOKENS
 from tiltyard_settings import Settings
 from tiltyard_settings.model import MAX_FLOAT32_CLASSIFIER_BYTES, VLLM_BATCHED_TOKENS, VLLM_SEQUENCES
@@ -34,7 +35,7 @@ class MemoryEstimate:
     """The most parts into which every layer's inputs can be cut without cutting a quantization group. 0 is any."""
     cache_bytes: float = 0.0
     working_bytes: float = 0.0
-    """Activations and CUDA graphs, on each device."""
+    """Activations, CUDA graphs and the slots for adapters, on each device."""
 
     @property
     def total_bytes(self) -> float:
@@ -65,21 +66,34 @@ def estimate_memory(
     model_bytes = weight_bytes + (0 if on_gpu else SANDBOX_BYTES)
 
     tokens = max(MAX_KV_TOKENS, settings.max_input_tokens + settings.max_output_tokens + SPARE_TOKENS)
-    cache_bytes = shape.kv_size * tokens * (2 if on_gpu else 4)
+    cache_bytes: float = shape.kv_size * tokens * (2 if on_gpu else 4)
 
-    stays_in_16_bits = on_gpu and reward_file_bytes > MAX_FLOAT32_CLASSIFIER_BYTES
-    reward_bytes = reward_file_bytes * (1.2 if stays_in_16_bits else 2)
+    reward_bytes = estimate_rewards([reward_file_bytes], settings, on_gpu)
     if not uses_server:
-        return MemoryEstimate(model_bytes, reward_bytes, cache_bytes=cache_bytes + settings.prefix_cache_gb * 1e9)
+        cache_bytes += (settings.prefix_cache_gb + settings.adapter_cache_gb) * 1e9
+        return MemoryEstimate(model_bytes, reward_bytes, cache_bytes=cache_bytes)
+    slots = lora_slots(settings, config)
+    adapter_bytes = 2 * shape.lora_size * slots.rank * slots.adapters if slots else 0
     return MemoryEstimate(
         model_bytes,
-        reward_bytes + PROCESS_BYTES if reward_bytes else 0,  # It runs in the predictor, which is a second process.
+        reward_bytes,
         shape.attention_heads,
         shape.kv_heads,
         shape.column_groups,
         cache_bytes + 4 * shape.state_size * VLLM_SEQUENCES,  # vLLM does not start without a state for each.
-        _activation_bytes(shape) + CUDA_GRAPH_BYTES if on_gpu else 0,
+        adapter_bytes + (_activation_bytes(shape) + CUDA_GRAPH_BYTES if on_gpu else 0),
     )
+
+
+def estimate_rewards(file_sizes: Iterable[int], settings: Settings, on_gpu: bool) -> float:
+    """Estimates the memory of all the reward models on an engine, from the size of each one's weight files."""
+    total = 0.0
+    for size in file_sizes:
+        stays_in_16_bits = on_gpu and size > MAX_FLOAT32_CLASSIFIER_BYTES
+        total += size * (1.2 if stays_in_16_bits else 2)
+    if total and uses_completions_server(settings, on_gpu):
+        return total + PROCESS_BYTES  # They run in the predictor, which is a second process.
+    return total
 
 
 def _activation_bytes(shape: ModelShape) -> int:

@@ -57,6 +57,12 @@ class ModelShape:
         return 2 * self.layers * self.kv_heads * self.head_size
 
     @property
+    def lora_size(self) -> int:
+        """The numbers in an adapter of rank 1 on all the layers: each matrix's inputs and outputs."""
+        attention = 4 * self.hidden_size + 2 * (self.attention_heads + self.kv_heads) * self.head_size
+        return self.layers * (attention + 3 * (self.hidden_size + max(self.mlp_widths)))
+
+    @property
     def column_groups(self) -> int:
         """vLLM cuts the inputs of attention's output layer, and of each MLP's last layer, between groups."""
         widths = (self.attention_heads * self.head_size, *self.mlp_widths)

@@ -8,21 +8,25 @@ from typing import Any
 from tiltyard_deployer.placement.gpu_selection import Placement
 from tiltyard_deployer.placement.memory_estimate import PROCESS_BYTES
 from tiltyard_hardware.discovery import Gpu
+from tiltyard_hardware.engines import lora_slots
 from tiltyard_process.child import python_module
 from tiltyard_settings import Settings
 
+VLLM_ENVIRONMENT = {"VLLM_NO_USAGE_STATS": "1", "VLLM_ALLOW_RUNTIME_LORA_UPDATING": "True"}
+
 
 def predictor_command(
-    model: Path, reward: Path | None, socket: int, server: str | None, settings: Settings
+    model: Path, downloads: Path | None, socket: int, server: str | None, settings: Settings
 ) -> list[str]:
     options = {
         "model": model,
-        "reward": reward,
+        "downloads": downloads,
         "device": settings.device,
         "socket": socket,
         "server": server,
         "kernels": "on" if settings.cpu_kernels else "off",
         "prefix-cache-gb": settings.prefix_cache_gb,
+        "adapter-cache-gb": settings.adapter_cache_gb,
         "queue": settings.predictor_queue,
     }
     arguments = (f"--{name}={value}" for name, value in options.items() if value is not None)
@@ -62,4 +66,6 @@ def fill_server_command(config: dict[str, Any], settings: Settings, **values: ob
     token_limit = settings.max_input_tokens + settings.max_output_tokens
     context_length = text_config.get("max_position_embeddings") or text_config.get("n_positions") or token_limit
     max_length = min(token_limit, context_length)
-    return [argument.format(max_length=max_length, **values) for argument in shlex.split(settings.server_command)]
+    lora = "--enable-lora" if lora_slots(settings, config) else "--no-enable-lora"
+    arguments = shlex.split(settings.server_command)
+    return [argument.format(max_length=max_length, lora=lora, **values) for argument in arguments]

@@ -1,14 +1,15 @@
-"""What the deployer needs of whatever runs its services."""
+"""What the deployer needs of whatever runs its engines. Each method takes any one service on the engine."""
 
 import json
 from collections.abc import Awaitable, Callable, Collection
 from contextlib import AbstractAsyncContextManager
 from dataclasses import dataclass
-from typing import Any, Protocol
+from typing import Any, NamedTuple, Protocol
 
 from tiltyard.events import Hardware, ModelFacts
 from tiltyard_artifacts import Artifacts
 from tiltyard_deployer.placement.allocator import DeviceAllocator, WaitCallback
+from tiltyard_protocols.attachments import RewardSource
 from tiltyard_protocols.service_registry import Service
 
 LogCallback = Callable[[str], Awaitable[None]]
@@ -18,9 +19,17 @@ LogCallback = Callable[[str], Awaitable[None]]
 @dataclass(frozen=True)
 class RunningService:
     address: str
+    token: str
     device: str
+    description: str
     wait: Callable[[], Awaitable[str]]
     """Waits until the service has died or hangs, and says how."""
+
+
+class StagedReward(NamedTuple):
+    source: RewardSource
+    file_bytes: int = 0
+    """Of its weights, if the deployer must find room for them."""
 
 
 class Runtime(Protocol):
@@ -29,19 +38,22 @@ class Runtime(Protocol):
     """Whether services go on serving while no deployer runs."""
 
     def start(
-        self, service: Service, log: LogCallback, on_wait: WaitCallback
+        self, service: Service, log: LogCallback, on_wait: WaitCallback, reward_file_bytes: int = 0
     ) -> AbstractAsyncContextManager[RunningService]:
-        """Starts a service, and yields once its predictor is ready. A profiler's replica may raise NoCapacity."""
+        """Starts a service's engine, and yields once its predictor is ready. A profiler's may raise NoCapacity."""
+
+    def open_reward(self, repo: str, commit: str | None, log: LogCallback) -> AbstractAsyncContextManager[StagedReward]:
+        """Puts a reward model where this runtime's predictors can get it, for as long as the block runs."""
 
     def hardware(self, service: Service) -> Hardware: ...
 
-    def last_log_lines(self, key: str) -> list[str]: ...
+    def last_log_lines(self, service: Service) -> list[str]: ...
 
     async def remove(self, service: Service) -> None:
-        """Removes all that is left of a service, and releases its placement."""
+        """Removes all that is left of a service's engine, and releases its placement."""
 
     async def remove_orphans(self, active_keys: Callable[[], Collection[str]]) -> None:
-        """Removes what an earlier deployer left for services whose keys are not active."""
+        """Removes what an earlier deployer left for engines whose keys are not active."""
 
 
 async def read_model_config(artifacts: Artifacts, model: ModelFacts) -> dict[str, Any] | None:

@@ -1,6 +1,7 @@
-"""Runs a service as child processes: the predictor, and behind it a completions server where one is used."""
+"""Runs an engine as child processes: the predictor, and behind it a completions server where one is used."""
 
 import asyncio
+import hashlib
 import json
 import shutil
 from collections import defaultdict, deque
@@ -13,26 +14,30 @@ import httpx
 
 from tiltyard.errors import PermanentError, TransientError
 from tiltyard.events import Hardware
+from tiltyard.file_names import is_weight_file
 from tiltyard_artifacts import Artifacts
 from tiltyard_artifacts.staging import remove_folder
 from tiltyard_deployer.placement.allocator import DeviceAllocator, WaitCallback
 from tiltyard_deployer.placement.gpu_selection import Placement
 from tiltyard_deployer.placement.memory_estimate import estimate_memory
-from tiltyard_deployer.runtimes.command_lines import predictor_command, server_command
-from tiltyard_deployer.runtimes.interface import LogCallback, RunningService
+from tiltyard_deployer.runtimes.command_lines import VLLM_ENVIRONMENT, predictor_command, server_command
+from tiltyard_deployer.runtimes.interface import LogCallback, RunningService, StagedReward
 from tiltyard_deployer.runtimes.server_errors import ServerErrors, with_cause
 from tiltyard_hardware.engines import uses_completions_server
 from tiltyard_hub import open_classifier
 from tiltyard_process.child import Child, start_child, with_lifeline
+from tiltyard_protocols.attachments import RewardSource
 from tiltyard_protocols.liveness import Probe, wait_for_hang
-from tiltyard_protocols.predictor import CANNOT_LOAD, TOKEN_VARIABLE, Readiness
+from tiltyard_protocols.predictor import CANNOT_LOAD, TOKEN_VARIABLE, Readiness, lines_for
 from tiltyard_protocols.service_registry import Service, with_log_lines
 from tiltyard_service.http_server import listen, url_of
 from tiltyard_settings import Settings
 from tiltyard_tasks import until_first_ends
 
 SERVER_KEY_VARIABLES = ("VLLM_API_KEY", "LLAMA_API_KEY")
-MAX_LOG_LINES = 10
+SHOWN_LOG_LINES = 10
+MAX_LOG_LINES = 200
+"""An engine's log has the lines of all its submissions."""
 
 
 class ProcessRuntime:
@@ -47,28 +52,29 @@ class ProcessRuntime:
         # Given only a fraction, vLLM measures free memory as it starts, which a neighbour that starts too would spoil.
         self._startup_lock = asyncio.Lock() if self._uses_server else nullcontext()
         self._log_lines: dict[str, deque[str]] = defaultdict(lambda: deque(maxlen=MAX_LOG_LINES))
+        self._server_errors: dict[str, ServerErrors] = {}
 
     @asynccontextmanager
-    async def start(self, service: Service, log: LogCallback, on_wait: WaitCallback) -> AsyncIterator[RunningService]:
+    async def start(
+        self, service: Service, log: LogCallback, on_wait: WaitCallback, reward_file_bytes: int = 0
+    ) -> AsyncIterator[RunningService]:
         """Yields once the predictor is ready. Its processes are gone when the block ends."""
         settings = self._settings
+        key = service.engine_key
         if service.role == "profiler":
-            self.allocator.allocate_replica(service.key, service.serving_key)
-        model_folder = await self._artifacts.fetch(service.model.artifact, self._download_folder(service))
+            self.allocator.allocate_replica(key, service.serving_engine_key)
+        downloads = self._download_folder(service)
+        model_folder = await self._artifacts.fetch(service.model.artifact, downloads / "model")
         config = json.loads((model_folder / "config.json").read_bytes())
+        memory = estimate_memory(service.model, config, reward_file_bytes, settings, self._on_gpu)
+        placement = await self.allocator.allocate(key, memory, on_wait)
+        environment = self._environment(service, placement)
+        children: dict[str, Child] = {}
+        server_errors = self._server_errors[key] = ServerErrors()
         async with AsyncExitStack() as stack:
-            reward_folder = None
-            if repo := service.model.reward_repo:
-                reward_download = open_classifier(repo, service.model.reward_commit, settings, log)
-                reward_folder = await stack.enter_async_context(reward_download)
-            memory = estimate_memory(service.model, config, _weight_file_bytes(reward_folder), settings, self._on_gpu)
-            placement = await self.allocator.allocate(service.key, memory, on_wait)
-            environment = self._environment(service, placement)
-            children: dict[str, Child] = {}
-            server_errors = ServerErrors()
 
             async def launch(name: str, command: list[str], **options: Any) -> None:
-                child = start_child(command, environment=environment, lines=self._log_lines[service.key], **options)
+                child = start_child(command, environment=environment, lines=self._log_lines[key], **options)
                 children[name] = await stack.enter_async_context(child)
 
             async with self._startup_lock:
@@ -78,13 +84,11 @@ class ProcessRuntime:
                     await launch("completions server", with_lifeline(command), on_line=server_errors.read)
                 with listen(settings.predictor_host, 0) as listener:  # Once we close ours, it dies with the child.
                     address = url_of(listener)
-                    command = predictor_command(model_folder, reward_folder, listener.fileno(), server_url, settings)
-                    await launch(
-                        "predictor", command, pass_fds=[listener.fileno()], preload="tiltyard_predictor.preload"
-                    )
-                await log(f"Started the predictor of {service.name}.")
+                    socket = listener.fileno()
+                    command = predictor_command(model_folder, downloads / "adapters", socket, server_url, settings)
+                    await launch("predictor", command, pass_fds=[socket], preload="tiltyard_predictor.preload")
+                await log(f"Started the predictor of {key}.")
                 readiness = await self._wait_until_ready(service, address, children, server_errors)
-            await log(f"It runs on {readiness.engine}")
             probes = {"predictor": Probe.of_predictor(address, service.token)}
             if server_url:  # The predictor answers its own probe even while the server behind it hangs.
                 probes["completions server"] = Probe("GET", f"{server_url}/models", service.token)
@@ -93,19 +97,34 @@ class ProcessRuntime:
                 ending = await _wait_for_exit_or_hang(children, probes, settings.liveness_timeout)
                 return with_cause(ending, server_errors.cause)
 
-            yield RunningService(address, self._generating_device(readiness), wait)
+            yield RunningService(address, service.token, self._generating_device(readiness), readiness.engine, wait)
+
+    @asynccontextmanager
+    async def open_reward(self, repo: str, commit: str | None, log: LogCallback) -> AsyncIterator[StagedReward]:
+        async with open_classifier(repo, commit, self._settings, log) as folder:
+            files = {path: path.stat() for path in sorted(folder.iterdir()) if path.is_file()}
+            # A folder has no commit, and an engine may still hold what was in it before.
+            changed = str([(path.name, stat.st_size, stat.st_ctime_ns) for path, stat in files.items()])
+            version = commit or hashlib.sha256(changed.encode()).hexdigest()
+            weight_bytes = sum(stat.st_size for path, stat in files.items() if is_weight_file(path.name))
+            yield StagedReward(RewardSource(repo=repo, version=version, folder=str(folder)), weight_bytes)
 
     def hardware(self, service: Service) -> Hardware:
-        """A profiler's replica that has no placement of its own is given the serving replica's hardware."""
-        is_placed = service.key in self.allocator.placements
-        return self.allocator.hardware(service.key if is_placed else service.serving_key)
+        """A profiler's replica that has no placement of its own is given the serving engine's hardware."""
+        is_placed = service.engine_key in self.allocator.placements
+        return self.allocator.hardware(service.engine_key if is_placed else service.serving_engine_key)
 
-    def last_log_lines(self, key: str) -> list[str]:
-        return list(self._log_lines.get(key, ()))
+    def last_log_lines(self, service: Service) -> list[str]:
+        lines = lines_for(service.submission_id, self._log_lines.get(service.engine_key, ()))
+        server_errors = self._server_errors.get(service.engine_key)
+        if server_errors and server_errors.cause:
+            lines.append(f"The completions server's trouble began with {server_errors.cause}")
+        return lines[-SHOWN_LOG_LINES:]
 
     async def remove(self, service: Service) -> None:
-        self._log_lines.pop(service.key, None)
-        await self.allocator.release(service.key)
+        self._log_lines.pop(service.engine_key, None)
+        self._server_errors.pop(service.engine_key, None)
+        await self.allocator.release(service.engine_key)
         await remove_folder(self._download_folder(service))
 
     async def remove_orphans(self, active_keys: Callable[[], Collection[str]]) -> None:
@@ -115,7 +134,7 @@ class ProcessRuntime:
                 await remove_folder(folder)
 
     def _download_folder(self, service: Service) -> Path:
-        return self._settings.home / "serving" / service.key
+        return self._settings.home / "serving" / service.engine_key
 
     def _generating_device(self, readiness: Readiness) -> str:
         if not self._uses_server:
@@ -123,8 +142,7 @@ class ProcessRuntime:
         return "cuda" if self._on_gpu else "cpu"
 
     def _environment(self, service: Service, placement: Placement) -> dict[str, str]:
-        environment = dict.fromkeys((TOKEN_VARIABLE, *SERVER_KEY_VARIABLES), service.token)
-        environment["VLLM_NO_USAGE_STATS"] = "1"
+        environment = dict.fromkeys((TOKEN_VARIABLE, *SERVER_KEY_VARIABLES), service.token) | VLLM_ENVIRONMENT
         if gpus := self.allocator.gpus:
             environment["CUDA_VISIBLE_DEVICES"] = ",".join(gpus[device].uuid for device in placement.devices)
         return environment
@@ -136,7 +154,7 @@ class ProcessRuntime:
             url = f"{url_of(probe)}/v1"
             _, port = probe.getsockname()
         gpus = self.allocator.gpus
-        command = server_command(model_folder, config, service.name, port, placement, gpus, self._settings)
+        command = server_command(model_folder, config, service.engine_key, port, placement, gpus, self._settings)
         if not shutil.which(command[0]):
             raise PermanentError(
                 f"The program {command[0]} is not installed. Install it, correct TILTYARD_SERVER_COMMAND, "
@@ -168,7 +186,7 @@ class ProcessRuntime:
             reason = (
                 f"The predictor was not ready after {timeout:g} s. A large model needs more: TILTYARD_STARTUP_TIMEOUT."
             )
-            raise PermanentError(with_log_lines(reason, list(predictor.lines))) from None
+            raise PermanentError(with_log_lines(reason, self.last_log_lines(service))) from None
         if readiness is not None:
             return readiness
         if predictor.status == CANNOT_LOAD:
@@ -199,9 +217,3 @@ async def _wait_for_first_exit(children: dict[str, Child]) -> str:
     name = next(name for name, child in children.items() if child.status is not None)
     how = await children[name].wait()
     return f"The {name} {how}"
-
-
-def _weight_file_bytes(folder: Path | None) -> int:
-    if folder is None:
-        return 0
-    return sum(path.stat().st_size for path in folder.iterdir() if path.suffix in (".safetensors", ".bin"))

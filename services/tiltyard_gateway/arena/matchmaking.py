@@ -30,8 +30,8 @@ def pair_weights(standings: Standings, keep_best: int) -> Weights:
 
 
 def _by_rating(model: Contender) -> tuple[bool, float]:
-    """A newcomer's rating is mostly luck, so it leads only when there is nobody else."""
-    return _is_newcomer(model), -(model.rating or 0)
+    """A newcomer's rating is mostly luck, so it leads only when there is nobody else. So is a sweep's best."""
+    return _is_newcomer(model) or model.selecting, -(model.rating or 0)
 
 
 def _is_newcomer(model: Contender) -> bool:
@@ -39,6 +39,8 @@ def _is_newcomer(model: Contender) -> bool:
 
 
 def _pair_weight(standings: Standings, leader: Contender, challenger: Contender) -> float:
+    if challenger.selecting:
+        return 1.0
     if standings.beats(leader, challenger) or standings.beats(challenger, leader):
         return SETTLED
     joins_two_groups = leader.group != challenger.group

@@ -1,5 +1,6 @@
 """Reaches the predictors. Their addresses come from the deployer's bucket, and are remembered while NATS is down."""
 
+import hashlib
 from collections.abc import Callable
 from contextlib import suppress
 from functools import partial
@@ -11,6 +12,7 @@ from tiltyard.errors import TransientError, one_line
 from tiltyard.events import Role
 from tiltyard.records import Record
 from tiltyard.submissions import ModelSubmission
+from tiltyard_artifacts import Artifacts
 from tiltyard_bus.buckets import Bucket, Mirror
 from tiltyard_gateway.chat.health.hang_detector import HangDetector
 from tiltyard_gateway.chat.task import ChatTask
@@ -22,12 +24,18 @@ from tiltyard_protocols.service_registry import Service, service_key
 
 class PredictorClient:
     def __init__(
-        self, http: httpx.AsyncClient, services: Bucket[Service], mirror: Mirror[Service], liveness_timeout: float
+        self,
+        http: httpx.AsyncClient,
+        services: Bucket[Service],
+        mirror: Mirror[Service],
+        artifacts: Artifacts,
+        liveness_timeout: float,
     ) -> None:
         self._http = http
         self._hang_detector = HangDetector(http, liveness_timeout)
         self._services = services
         self._mirror = mirror
+        self._artifacts = artifacts
 
     async def reply(self, record: Record, model: ModelSubmission, task: ChatTask) -> Reply:
         service = await self._find_service(record, task.replica)
@@ -36,6 +44,11 @@ class PredictorClient:
         return await self._hang_detector.guard(record.submission_id, probe, self._ask(service, record, model, task))
 
     async def _ask(self, service: Service, record: Record, model: ModelSubmission, task: ChatTask) -> Reply:
+        attachments = service.attachments
+        if adapter := attachments.adapter:
+            attachments = attachments.with_urls(
+                await self._artifacts.download_urls(adapter.artifact, adapter.checksums)
+            )
         request = PredictRequest(
             conversation=task.conversation,
             generation_params=task.params(model.generation_params),
@@ -45,6 +58,9 @@ class PredictorClient:
             share_context=model.preset is not None,
             seed=task.seed,
             background=task.background,
+            submission_id=record.submission_id,
+            cache_scope=hashlib.sha256(record.developer_uid.encode()).hexdigest(),
+            attachments=attachments,
         )
         route = "predict/stream" if task.on_text else "predict"
         url = f"{service.address}/{route}"

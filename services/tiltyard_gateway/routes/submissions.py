@@ -1,26 +1,24 @@
 """Submitting, looking at and acting on submissions."""
 
-from dataclasses import dataclass
 from typing import Annotated, Any
 
 from fastapi import APIRouter, Depends, Query
 from pydantic import BaseModel
 
 from tiltyard.battles import Evaluation
-from tiltyard.errors import PermanentError
-from tiltyard.events import ActionRequested, SubmissionRequested
+from tiltyard.events import ActionRequested
 from tiltyard.ratings import RatingPoint
-from tiltyard.records import Action, Record, Summary
+from tiltyard.records import Action, Record, Summary, engine_name
 from tiltyard.safety import Example
-from tiltyard.submissions import BlendSubmission, FunctionSubmission, ModelSubmission, Submission, SubmissionId
+from tiltyard.submissions import BlendSubmission, FunctionSubmission, ModelSubmission
 from tiltyard_artifacts.worst_replies import load_worst_replies
-from tiltyard_auth.repository_access import require_readable, require_readable_model
 from tiltyard_bus.request_reply import send_request
 from tiltyard_db.queries import all_statuses, log_of, rating_points, records_named
 from tiltyard_gateway.arena.conversation_sets import save_conversation_set
 from tiltyard_gateway.dependencies import CurrentGateway, Developer, Reader, RequestKey, authenticate
-from tiltyard_gateway.errors import Conflict, Forbidden, TooLarge
+from tiltyard_gateway.errors import Conflict, TooLarge
 from tiltyard_gateway.routes.json_body import JsonRoute
+from tiltyard_gateway.submissions.submitter import Submitter
 from tiltyard_protocols.service_registry import MANIFEST_SUBJECT, Service
 
 router = APIRouter(prefix="/models", tags=["submissions"], route_class=JsonRoute, dependencies=[Depends(authenticate)])
@@ -30,77 +28,19 @@ class Submitted(BaseModel):
     submission_id: str
 
 
-@dataclass
-class _Submitter:
-    gateway: CurrentGateway
-    caller: Developer
-    key: RequestKey
-    replaces: Annotated[SubmissionId | None, Query(description="Deactivated once the new one is deployed")] = None
-
-    async def send(self, submission: Submission) -> Submitted:
-        caller = self.caller
-        submission = self._placed_in_arena(submission)
-        self._require_readable_repositories(submission)
-        await self._require_own_submissions(submission)
-        if isinstance(submission, ModelSubmission) and submission.upload:
-            await self.gateway.uploads.claim(submission.upload, caller)
-        request = SubmissionRequested(
-            request_id=self.key.request_id,
-            submission=submission,
-            developer_uid=caller.owner,
-            is_internal_developer=caller.role == "admin",
-            replaces=self.replaces,
-            access=caller.access,
-            max_live=caller.max_live,
-        )
-        return Submitted(submission_id=await self.gateway.manager.send(request, self.key))
-
-    def _placed_in_arena(self, submission: Submission) -> Submission:
-        """Without any name the manager chooses: the arena of what it replaces or blends, or else `main`."""
-        named = self.caller.named_arena
-        if named and submission.arena not in (None, named):
-            raise PermanentError(f"The submission names the arena {submission.arena}, and the request {named}.")
-        arena = self.caller.naming(submission.arena).named_arena or self.caller.held_to
-        return submission.model_copy(update={"arena": arena})
-
-    def _require_readable_repositories(self, submission: Submission) -> None:
-        """The quantizer checks again, and an adapter's base too."""
-        if not isinstance(submission, ModelSubmission):
-            return
-        try:
-            require_readable_model(submission, self.caller.access, self.gateway.settings)
-            if submission.reward_repo:
-                require_readable(submission.reward_repo, self.caller.access, self.gateway.settings)
-        except PermanentError as error:
-            raise Forbidden(str(error)) from error
-
-    async def _require_own_submissions(self, submission: Submission) -> None:
-        """A developer may replace or blend only their own, and a key only what is in its arena."""
-        if self.caller.role != "developer" and not self.caller.held_to:
-            return
-        named = set(submission.submissions) if isinstance(submission, BlendSubmission) else set()
-        if self.replaces:
-            named.add(self.replaces)
-        for name in named:
-            await self.gateway.find_record(name, self.caller)
-
-
-Submitter = Annotated[_Submitter, Depends()]
-
-
 @router.post("/submit")
 async def submit(submission: ModelSubmission, submitter: Submitter) -> Submitted:
-    return await submitter.send(submission)
+    return Submitted(submission_id=await submitter.send(submission))
 
 
 @router.post("/submit_blend")
 async def submit_blend(submission: BlendSubmission, submitter: Submitter) -> Submitted:
-    return await submitter.send(submission)
+    return Submitted(submission_id=await submitter.send(submission))
 
 
 @router.post("/submit_function")
 async def submit_function(submission: FunctionSubmission, submitter: Submitter) -> Submitted:
-    return await submitter.send(submission)
+    return Submitted(submission_id=await submitter.send(submission))
 
 
 @router.get("/")
@@ -150,7 +90,7 @@ async def ratings(submission_id: str, gateway: CurrentGateway, caller: Developer
 
 @router.get("/{submission_id}/manifest")
 async def manifest(submission_id: str, gateway: CurrentGateway, caller: Developer) -> dict[str, Any]:
-    """The `InferenceService` that the deployer would apply, by its own settings."""
+    """The `InferenceService` of its engine, as the deployer would apply it by its own settings."""
     found = await gateway.find_record(submission_id, caller)
     model = found.model_facts
     if model is None:
@@ -158,7 +98,7 @@ async def manifest(submission_id: str, gateway: CurrentGateway, caller: Develope
     stored = await gateway.artifacts.manifest(model.artifact)
     reward_repo = model.reward_repo or gateway.settings.default_reward_repo
     model = model.model_copy(update={"reward_repo": reward_repo, "size_bytes": stored.size if stored else 0})
-    service = Service(**found.this_run(), model=model, cause="")
+    service = Service(**found.this_run(), model=model, cause="", engine=engine_name(model.artifact))
     return dict(await send_request(gateway.bus, MANIFEST_SUBJECT, service, "deployer", timeout=15))
 
 

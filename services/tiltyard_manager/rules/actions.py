@@ -3,10 +3,21 @@
 from tiltyard.errors import PermanentError
 from tiltyard.events import ActionRequested, Retirement
 from tiltyard.records import Action, Record, Stage, Status
-from tiltyard_manager.rules import evaluations, health, reports, retirement, rollback, shadows, stalls, statuses, title
+from tiltyard_manager.rules import (
+    evaluations,
+    health,
+    reports,
+    retirement,
+    rollback,
+    selection,
+    shadows,
+    stalls,
+    statuses,
+    title,
+)
 from tiltyard_manager.rules.admission import require_arena, require_deployable, require_record, require_within_max_live
 from tiltyard_manager.rules.blends import bar_from_blends, blends_needing
-from tiltyard_manager.rules.capacity import may_yield
+from tiltyard_manager.rules.capacity import may_yield, neighbours_of
 from tiltyard_manager.rules.step import LONGEST_ENTRY, Step
 from tiltyard_manager.rules.stored_models import rated_model
 
@@ -36,6 +47,8 @@ def _act_on(step: Step, record: Record, request: ActionRequested) -> None:
     match request.action:
         case Action.DEACTIVATE if request.retirement:
             _retire(step, record, request.retirement, reason)
+        case Action.DEACTIVATE if request.keep:
+            selection.drop(step, record, request.keep, reason)
         case Action.DEACTIVATE:
             _note_stop(step, record, request)
             statuses.deactivate(step, record, reason)
@@ -108,7 +121,7 @@ def _redeploy(step: Step, record: Record, request: ActionRequested, reason: str)
     stored = rated_model(record) if request.stored else None
     if request.stored and stored is None and record.submission_type == "basic":
         raise PermanentError(f"{record.submission_id} was never quantized, so nothing is stored. Leave out `--stored`.")
-    what = f"Redeploying the stored artifact {stored.artifact}." if stored else "Redeploying."
+    what = f"Redeploying the stored artifact {stored.artifacts[-1]}." if stored else "Redeploying."
     statuses.redeploy(step, record, request.request_id, f"{what} {reason}", from_store=stored)
 
 
@@ -116,15 +129,19 @@ def _evict(step: Step, record: Record, queued: Record | None, reason: str) -> No
     """The sweep decided on a view that may be a moment old, so its grounds are checked again here."""
     if not (queued and queued.waiting and queued.waiting.needs_room):
         return
-    blends = blends_needing(record, step.records.values())
-    if blends and step.rules < 2:
+    records = step.records.values()
+    if step.rules < 2 and blends_needing(record, records):
         return
-    if may_yield(record, step.records.values(), retiring=not step.arena_of(record).paused):
-        for blend in blends:
-            because = f"Its member {record.submission_id} made room for {queued.submission_id}."
+    engine = neighbours_of(record, records)
+    if not may_yield(engine, records, lambda one: not step.arena_of(one).paused):
+        return
+    queued.waiting.needs_room = False  # The deployer asks again if this is not enough.
+    for member in engine:
+        for blend in blends_needing(member, records):
+            because = f"Its member {member.submission_id} made room for {queued.submission_id}."
             statuses.deactivate(step, blend, because)
             statuses.tear_down(step, blend, because)
-        queued.waiting.needs_room = False  # The deployer asks again if this is not enough.
-        step.log(queued, f"{record.submission_id} is torn down to make room.")
-        statuses.deactivate(step, record, reason)
-        statuses.tear_down(step, record, reason)
+        because = reason if member is record else f"Its whole engine yields, to make room for {queued.submission_id}."
+        step.log(queued, f"{member.submission_id} is torn down to make room.")
+        statuses.deactivate(step, member, because)
+        statuses.tear_down(step, member, because)

@@ -1,10 +1,12 @@
-"""Who yields its place to a submission that waits. Pure functions of the records."""
+"""Which engine yields its place to a submission that waits. Pure functions of the records."""
 
-from collections.abc import Collection, Iterable
+from collections.abc import Callable, Collection, Iterable
+from dataclasses import dataclass
 from datetime import datetime
 from typing import NamedTuple
 
-from tiltyard.records import Record, Stage, Status
+from tiltyard.records import Record, Stage, Status, engine_name
+from tiltyard_arena.standings import is_held, still_selecting
 from tiltyard_db.arenas import Arenas
 from tiltyard_manager.rules.blends import blends_needing
 from tiltyard_settings import Settings
@@ -12,19 +14,35 @@ from tiltyard_settings import Settings
 SHORTEST_WAIT = 10
 """Seconds that a submission waits before it fails, even where challengers are given no time."""
 
+Engine = list[Record]
+"""The submissions on one engine."""
+
 
 class Eviction(NamedTuple):
     waiting: Record
     yielding: Record | None
-    """None when nothing ever will, so that the waiting one fails."""
+    """It stands for its whole engine. None when nothing ever will yield, so that the waiting one fails."""
     reason: str
 
 
-def may_yield(record: Record, records: Iterable[Record], *, retiring: bool) -> bool:
-    """A member yields only if each of its blends could, since they go with it."""
-    if not (record.serving and record.submission_type == "basic") or record.waiting:
+def engine_of(record: Record) -> str:
+    """The engine that it is on, or on its way to. One that has no shared engine stands for its own."""
+    if record.status is Status.PENDING and record.artifact:
+        return engine_name(record.artifact)
+    return record.engine or record.submission_id
+
+
+def neighbours_of(record: Record, records: Iterable[Record]) -> Engine:
+    """All that are on a serving submission's engine, with itself."""
+    return [other for other in records if not other.run_ended and engine_of(other) == engine_of(record)]
+
+
+def may_yield(engine: Engine, records: Collection[Record], is_retiring: Callable[[Record], bool]) -> bool:
+    """An engine yields only if all its submissions could, and all their blends, since those go with them."""
+    if not all(record.serving and record.submission_type == "basic" and not record.waiting for record in engine):
         return False
-    return all(_may_go(one, retiring) for one in (record, *blends_needing(record, records)))
+    leaving = [one for record in engine for one in (record, *blends_needing(record, records))]
+    return bool(leaving) and all(_may_go(one, is_retiring(one)) for one in leaving)
 
 
 def _may_go(record: Record, retiring: bool) -> bool:
@@ -33,48 +51,89 @@ def _may_go(record: Record, retiring: bool) -> bool:
     return record.status is Status.DEPLOYED and retiring and not (record.champion or record.pinned)
 
 
-def _is_competing(record: Record, records: Iterable[Record]) -> bool:
-    """Whether it still battles, by itself or in a blend."""
-    return any(one.status is Status.DEPLOYED for one in (record, *blends_needing(record, records)))
+def _competing(engine: Engine, records: Collection[Record]) -> list[Record]:
+    """Its submissions that still battle, and the blends in which they do."""
+    with_blends = [one for record in engine for one in (record, *blends_needing(record, records))]
+    return [one for one in with_blends if one.status is Status.DEPLOYED]
 
 
-def plan_eviction(records: Collection[Record], arenas: Arenas, now: datetime, settings: Settings) -> Eviction | None:
-    """What to do for the first submission in the deployer's queue, or None if it should go on waiting."""
+def plan_eviction(
+    records: Collection[Record], arenas: Arenas, now: datetime, settings: Settings, voting: Collection[str] = ()
+) -> Eviction | None:
+    """What to do for the first submission in the deployer's queue, or None if it should go on waiting.
+
+    `voting` names the arenas that are getting votes.
+    """
     first = next((record for record in records if record.waiting and record.waiting.needs_room), None)
     if first is None:
         return None
     retiring = {name for name, arena in arenas.items() if not (arena.paused or settings.retirement_dry_run)}
-    candidates = [record for record in records if may_yield(record, records, retiring=record.arena in retiring)]
-    inactive = [record for record in candidates if not _is_competing(record, records)]
-    if inactive:
+    one_on_each = {engine_of(record): record for record in records if record.serving}
+    engines = [neighbours_of(record, records) for record in one_on_each.values()]
+    candidates = [engine for engine in engines if may_yield(engine, records, lambda one: one.arena in retiring)]
+    candidates.sort(key=_yield_order)
+    if idle := [engine for engine in candidates if not _competing(engine, records)]:
         reason = f"{first.submission_id} needs its place, and it is the oldest inactive model."
-        return Eviction(first, _oldest(inactive), reason)
+        return Eviction(first, _newest(idle[0]), reason)
+
     # While an arena has no champion, one of its challengers is about to be crowned.
     crowned = {record.arena for record in records if record.champion}
     holder = arenas[first.arena].former_champions[:1]
     if arenas[first.arena].is_manual and holder == [first.submission_id]:
         crowned.add(first.arena)  # Its title is kept for the one that waits.
-    if challengers := [record for record in candidates if record.arena in crowned or record.shadow]:
-        rollback = arenas[first.arena].rollback
-        if rollback and rollback.to == first.submission_id:
-            reason = f"Retired to make room for {first.submission_id}, which a rollback cannot wait for."
-            return Eviction(first, _oldest(challengers), reason)
-        return _evict_challenger(first, _oldest(challengers), now, settings.challenger_timeout)
+    challengers = [
+        engine
+        for engine in candidates
+        if all(one.arena in crowned or one.shadow for one in _competing(engine, records))
+    ]
+    rollback = arenas[first.arena].rollback
+    if challengers and rollback and rollback.to == first.submission_id:
+        reason = f"Retired to make room for {first.submission_id}, which a rollback cannot wait for."
+        return Eviction(first, _newest(challengers[0]), reason)
+    if challengers:
+        has_had_chance = _FairChance(arenas, now, settings, voting, still_selecting(records))
+        due = (engine for engine in challengers if all(map(has_had_chance, _competing(engine, records))))
+        engine = next(due, None)
+        return _evict_challenger(first, _newest(engine), settings.challenger_timeout) if engine else None
     if any(record.stage in (Stage.DEPLOY, Stage.STRESS) and not record.waiting for record in records):
         return None  # That one is about to become a challenger, which may yield later.
     return _give_up(first, now, max(settings.challenger_timeout, SHORTEST_WAIT), retiring == arenas.keys())
 
 
-def _oldest(records: list[Record]) -> Record:
-    """One that awaits an admin's promotion comes last."""
-    return min(records, key=lambda record: (record.proposed, record.status_since))
+def _newest(engine: Engine) -> Record:
+    return max(engine, key=lambda record: record.status_since)
 
 
-def _evict_challenger(first: Record, challenger: Record, now: datetime, limit: float) -> Eviction | None:
-    if (now - challenger.status_since).total_seconds() < limit:
-        return None
-    battles = sum(rating.run_battles for rating in challenger.ratings.values() if rating.run == challenger.run)
-    reason = f"it was still undecided after the time limit of {limit:g} s and {battles:,} battles"
+def _yield_order(engine: Engine) -> tuple[bool, datetime]:
+    """The oldest comes first, and one that awaits an admin's promotion comes last."""
+    return any(record.proposed for record in engine), _newest(engine).status_since
+
+
+@dataclass(frozen=True)
+class _FairChance:
+    arenas: Arenas
+    now: datetime
+    settings: Settings
+    voting: Collection[str]
+    selecting: Collection[str]
+
+    def __call__(self, challenger: Record) -> bool:
+        settings = self.arenas[challenger.arena].settings_over(self.settings)
+        if (self.now - challenger.status_since).total_seconds() < settings.challenger_timeout:
+            return False
+        gets_battles = not (challenger.shadow or is_held(challenger, settings.held_under))
+        if gets_battles and challenger.arena in self.voting:
+            is_selecting = challenger.submission_id in self.selecting
+            return _battles(challenger) >= settings.challenger_battles and not is_selecting
+        return True
+
+
+def _battles(record: Record) -> int:
+    return sum(rating.run_battles for rating in record.ratings.values() if rating.run == record.run)
+
+
+def _evict_challenger(first: Record, challenger: Record, limit: float) -> Eviction:
+    reason = f"it was still undecided after the time limit of {limit:g} s and {_battles(challenger):,} battles"
     return Eviction(first, challenger, f"Retired to make room for {first.submission_id}: {reason}.")
 
 

@@ -1,6 +1,6 @@
 """What falls due with time and votes, as requests for actions. Pure functions of the records and the arenas."""
 
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Collection, Iterable, Iterator, Mapping
 from dataclasses import dataclass
 from datetime import datetime
 from typing import Any
@@ -8,9 +8,10 @@ from typing import Any
 from tiltyard.events import ActionRequested, Retirement, derived_id
 from tiltyard.records import Action, Record, Stage, Status
 from tiltyard_arena.heirs import returning_champion
-from tiltyard_arena.standings import Standings, standings_of
+from tiltyard_arena.standings import Standings, standings_of, still_selecting
+from tiltyard_arena.sweeps import SweepState, group_by_sweep
 from tiltyard_db.arenas import Arenas, ArenaState
-from tiltyard_manager.rules import champion
+from tiltyard_manager.rules import champion, selection
 from tiltyard_manager.rules.blends import blends_needing, inactive_under_floor
 from tiltyard_manager.rules.capacity import plan_eviction
 from tiltyard_manager.rules.health import due_to_fail, grace
@@ -25,10 +26,12 @@ def due_actions(
     now: datetime,
     settings: Settings,
     started: datetime | None = None,
+    voting: Collection[str] = (),
 ) -> Iterator[ActionRequested]:
     """The same records at the same position give the same request ids, so two managers ask once.
 
     `started` is when this sweep began. The time before that may have been downtime, in which no model could recover.
+    `voting` names the arenas that are getting votes.
     """
     for record in records.values():
         if _is_due_for_teardown(record, records.values(), now, settings.teardown_after):
@@ -40,7 +43,7 @@ def due_actions(
         own = {key: record for key, record in records.items() if record.arena == name}
         yield from _Policy(arenas[name], own, position, now, arenas[name].settings_over(settings)).due(has_settled)
 
-    if eviction := plan_eviction(records.values(), arenas, now, settings):
+    if eviction := plan_eviction(records.values(), arenas, now, settings, voting):
         waiting, yielding, reason = eviction
         if yielding:
             yield _request(yielding, position, Action.TEARDOWN, "sweep", reason, room_for=waiting.submission_id)
@@ -74,7 +77,7 @@ class _Policy:
     def due(self, has_settled: bool) -> Iterator[ActionRequested]:
         settings = self.settings
         standings = standings_of(
-            self.records.values(),
+            self._contestants(),
             settings.retire_on,
             settings.error_rate,
             settings.held_under,
@@ -86,6 +89,33 @@ class _Policy:
             yield from self._automatic_title(standings, has_settled)
         if not self.arena.paused:
             yield from self._retirements(standings, has_settled)
+        if not (self.arena.paused or settings.retirement_dry_run):
+            yield from self._selections()
+
+    def _contestants(self) -> list[Record]:
+        """Until its sweep has picked one, a variant counts as a shadow: the floor applies to it, and votes do not."""
+        records = list(self.records.values())
+        selecting = still_selecting(records) if any(record.champion for record in records) else set()
+        return [one.model_copy(update={"shadow": True}) if one.submission_id in selecting else one for one in records]
+
+    def _selections(self) -> Iterator[ActionRequested]:
+        for variants in group_by_sweep(self.records.values()).values():
+            for due in selection.due_in(SweepState(variants, self.settings, self.now)):
+                record = due.record
+                if isinstance(due, selection.Drop):
+                    yield self._request(record.submission_id, Action.DEACTIVATE, due.reason, keep=due.keep)
+                    continue
+                # The id does not change with the position, or a match would be asked for at every look until it began.
+                rival = due.rival.submission_id
+                after = record.evaluation.event_id if record.evaluation else ""
+                yield ActionRequested(
+                    **record.this_run(),
+                    request_id=derived_id(record.submission_id, rival, after),
+                    action=Action.EVALUATE,
+                    against=rival,
+                    requested_by="policy",
+                    reason="Its sweep goes by judged battles.",
+                )
 
     def _request(self, name: str, action: Any, reason: str, **more: Any) -> ActionRequested:
         return _request(self.records[name], self.position, action, "policy", reason, epoch=self.arena.epoch, **more)

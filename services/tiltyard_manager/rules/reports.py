@@ -58,6 +58,7 @@ def _apply_stage_report(step: Step, record: Record, report: events.RunEvent) -> 
             record.commit = record.commit or report.commit
             record.base_commit = record.base_commit or report.base_commit
             record.reward_commit = record.reward_commit or report.reward_commit
+            record.engine = report.engine or record.engine
             step.log(record, report.message, report.level)
         case events.StageFailed():
             fail_stage(step, record, stage, printable(report.reason))
@@ -87,6 +88,8 @@ def _record_result(step: Step, record: Record, report: events.RunEvent) -> None:
         case events.ModelQuantized(model=model):
             stored_models.warn_if_changed(step, record, model)
             stored_models.adopt(step, record, model)
+        case events.ServiceReady():
+            record.engine = report.engine
         case events.EvaluationFinished():
             evaluations.record_results(step, record, report)
         case events.LatencyScored():

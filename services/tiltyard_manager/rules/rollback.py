@@ -22,8 +22,8 @@ def roll_back(step: Step, arena: ArenaState, request: ActionRequested) -> str:
             "Name an earlier champion with `--to`, or promote another model."
         )
     title.require_safe(step, record)
-    artifact = reign.model.artifact if reign.model else None
-    is_up = record.serving and not record.failing_since and record.artifact == artifact
+    artifacts, served = (model and model.artifacts for model in (reign.model, record.model_facts))
+    is_up = record.serving and not record.failing_since and served == artifacts
     if record.members or not is_up:
         require_deployable(step, record.submission, by_developer=False)
     displaced = arena.former_champions[0]

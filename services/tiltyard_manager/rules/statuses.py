@@ -55,6 +55,7 @@ def redeploy(
         stored_models.adopt(step, record, from_store)
     record.run += 1
     record.run_ended = False
+    record.engine = None
     record.stages = {}
     record.reissues = {}
     record.expected_stages = []

@@ -24,6 +24,7 @@ def adopt(step: Step, record: Record, model: ModelFacts) -> None:
     record.base_commit = model.base_commit
     record.damage = model.damage
     record.artifact = model.artifact
+    record.adapter = model.adapter
     record.model_architecture = model.architecture
     record.model_num_parameters = model.num_parameters
     if step.rules >= 3 and isinstance(record.submission, ModelSubmission) and not record.submission.reward_repo:
@@ -32,11 +33,11 @@ def adopt(step: Step, record: Record, model: ModelFacts) -> None:
 
 def warn_if_changed(step: Step, record: Record, model: ModelFacts) -> None:
     earlier = record.rated_model
-    if earlier and earlier.artifact != model.artifact:
+    if earlier and earlier.artifacts != model.artifacts:
         step.log(
             record,
-            f"Its weights have changed: it now serves the artifact {model.artifact}, while its ratings and scores are "
-            f"those of {earlier.artifact}. `tiltyard redeploy --stored` goes back to that one, and "
+            f"Its weights have changed: it now serves the artifact {model.artifacts[-1]}, while its ratings and "
+            f"scores are those of {earlier.artifacts[-1]}. `tiltyard redeploy --stored` goes back to that one, and "
             "`tiltyard resubmit` gives the new weights a record of their own.",
             "WARNING",
         )

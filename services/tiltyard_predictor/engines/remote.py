@@ -6,8 +6,9 @@ Replies are streamed, and stop words are sought here as well, so a server's limi
 import asyncio
 import json
 import re
+from collections import Counter
 from collections.abc import AsyncIterator
-from contextlib import asynccontextmanager, suppress
+from contextlib import AbstractAsyncContextManager, asynccontextmanager, suppress
 from pathlib import Path
 from typing import Any
 
@@ -17,11 +18,15 @@ from tiltyard.chat import FinishReason
 from tiltyard.errors import PermanentError, TiltyardError, TransientError, one_line
 from tiltyard_modeling.loader import context_length, load_config
 from tiltyard_predictor.candidates import Candidate, Generation
+from tiltyard_predictor.engines.remote_adapters import RemoteAdapter, open_remote_adapter
 from tiltyard_predictor.stop_words import StopConditions
+from tiltyard_settings.model import VLLM_SEQUENCES
 
 MAX_STOP_WORDS = 4
 """OpenAI's limit, and the default one of recent versions of vLLM."""
 MAX_LOGIT_BIASES = 1024
+MAX_SEQUENCES = VLLM_SEQUENCES * 3 // 4
+"""Of one submission at the server. It serves in order of arrival, so a flood must leave room for the neighbours."""
 _BANNING_BIAS = -100
 _NO_LENGTH_LIMIT = 2**31
 _MAX_MESSAGE_LENGTH = 300
@@ -31,6 +36,10 @@ _INVALID_UTF8_MESSAGE = re.compile("Failed to parse input|does not match the exp
 
 class _BrokenCharacter(TransientError):
     """llama.cpp fails a whole request when one candidate is not valid UTF-8, as when the token limit cuts it."""
+
+
+class _UnknownModel(TransientError):
+    """A server that has restarted behind the predictor has lost its adapters."""
 
 
 class RemoteEngine:
@@ -53,11 +62,40 @@ class RemoteEngine:
         self._http = http
         self._model = model_card["id"]
         self._llama_cpp_slots = llama_cpp_slots
-        self._stop_conditions = stop_conditions
+        self._sequences: Counter[str] = Counter()
+        self._sequences_ended = asyncio.Condition()
+        self._cache_scopes: set[str] = set()
         self._vocab_size = stop_conditions.encoder.vocab_size
         self._spare_ids = range(self._vocab_size, config.get_text_config().vocab_size)
 
+    def open_adapter(self, name: str, folder: Path) -> AbstractAsyncContextManager[RemoteAdapter]:
+        return open_remote_adapter(self._http, name, folder)
+
     async def generate(self, generation: Generation) -> None:
+        self._cache_scopes.add(generation.cache_scope)
+        async with self._within_share(generation):
+            try:
+                await self._generate(generation)
+            except _UnknownModel:
+                if not generation.adapter:
+                    raise
+                await generation.adapter.load()
+                await self._generate(generation)
+
+    @asynccontextmanager
+    async def _within_share(self, generation: Generation) -> AsyncIterator[None]:
+        name = generation.submission_id
+        async with self._sequences_ended:
+            await self._sequences_ended.wait_for(lambda: self._sequences[name] < MAX_SEQUENCES)
+            self._sequences[name] += len(generation.candidates)
+        try:
+            yield
+        finally:
+            self._sequences -= Counter({name: len(generation.candidates)})
+            async with self._sequences_ended:
+                self._sequences_ended.notify_all()
+
+    async def _generate(self, generation: Generation) -> None:
         batch_size = self._llama_cpp_slots or len(generation.candidates)
         for first in range(0, len(generation.candidates), batch_size):
             try:
@@ -72,7 +110,7 @@ class RemoteEngine:
         params = generation.params
         request = params.model_dump(include=_SAMPLING_FIELDS)
         request |= {
-            "model": self._model,
+            "model": generation.adapter.name if generation.adapter else self._model,
             "prompt": generation.prompt,
             "n": count,
             "temperature": 0 if params.greedy else params.temperature,
@@ -89,14 +127,14 @@ class RemoteEngine:
         return request | self._llama_cpp_fields(generation)
 
     def _stop_token_ids(self, generation: Generation) -> list[int]:
-        control_ids = self._stop_conditions.encoder.control_ids
+        control_ids = generation.stop_conditions.encoder.control_ids
         stop_ids = {control_ids[word] for word in generation.params.stopping_words if word in control_ids}
         if not generation.ignore_eos:
-            stop_ids |= self._stop_conditions.eos_ids
+            stop_ids |= generation.stop_conditions.eos_ids
         return sorted(stop_ids)
 
     def _vllm_fields(self, generation: Generation) -> dict[str, Any]:
-        control_ids = self._stop_conditions.encoder.control_ids
+        control_ids = generation.stop_conditions.encoder.control_ids
         words = [word for word in generation.params.stopping_words if word not in control_ids]
         return {
             "skip_special_tokens": False,
@@ -104,11 +142,12 @@ class RemoteEngine:
             "stop": sorted(words, key=len)[:MAX_STOP_WORDS],
             "include_stop_str_in_output": True,
             "stop_token_ids": self._stop_token_ids(generation),
+            **({"cache_salt": generation.cache_scope} if generation.cache_scope else {}),
         }
 
     def _llama_cpp_fields(self, generation: Generation) -> dict[str, Any]:
         params = generation.params
-        stop_tokens = [self._stop_conditions.detokenize([token]) for token in self._stop_token_ids(generation)]
+        stop_tokens = [generation.stop_conditions.detokenize([token]) for token in self._stop_token_ids(generation)]
         # It has one window for all penalties, and only the repetition penalty should look at the prompt.
         penalty_window = params.max_output_tokens
         if params.repetition_penalty != 1:
@@ -119,6 +158,7 @@ class RemoteEngine:
             "samplers": ["penalties", "temperature", "min_p", "top_k", "top_p"],
             "stop": [*params.stopping_words, *stop_tokens],
             "preserved_tokens": stop_tokens,
+            "cache_prompt": len(self._cache_scopes) <= 1,  # It cannot keep two owners' prefixes apart.
         }
 
     async def _generate_batch(self, generation: Generation, first: int, candidates: list[Candidate]) -> None:
@@ -183,6 +223,8 @@ def _server_error(status: int, body: bytes) -> TiltyardError:
     description = f"The completions server answered {status}: {message}"
     if status in (400, 422):
         return PermanentError(description)
+    if status == 404:
+        return _UnknownModel(description)
     if _INVALID_UTF8_MESSAGE.search(message):
         return _BrokenCharacter(description)
     return TransientError(description)

@@ -8,7 +8,7 @@ from tiltyard.errors import PermanentError
 from tiltyard_hardware.discovery import find_gpus
 from tiltyard_hardware.engines import bytes_per_weight, uses_completions_server
 from tiltyard_hub.cache import require_disk, trim_cache
-from tiltyard_quantizer.source.repository import Source
+from tiltyard_quantizer.source.repository import Source, SourceFile
 from tiltyard_settings import Settings
 
 SERVING_OVERHEAD = 1.1
@@ -24,6 +24,17 @@ def ensure_disk_space(source: Source, folder: Path, bytes_to_write: int, setting
         require_disk(folder, bytes_to_write, settings)
     else:
         require_disk(folder, bytes_to_download + bytes_to_write, settings)
+
+
+def ensure_room_for_adapter(weights: SourceFile, folder: Path, settings: Settings) -> None:
+    trim_cache(settings, incoming=weights.missing_bytes())
+    require_disk(folder, weights.missing_bytes() + weights.size, settings)
+
+
+def will_use_server(settings: Settings) -> bool:
+    if settings.runtime == "kserve":
+        return True
+    return uses_completions_server(settings, on_gpu=settings.device == "cuda" or bool(find_gpus(settings)))
 
 
 def require_serving_memory(num_parameters: int, settings: Settings, profile: str = "none") -> None:

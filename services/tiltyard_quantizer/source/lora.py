@@ -57,6 +57,7 @@ class TensorUpdate:
     scale: float = 1.0
     transposed: bool = False
     magnitude: str | None = None
+    rank: int = 0
 
 
 @dataclass
@@ -198,7 +199,7 @@ def _plan_update(
     if rank == 0:
         raise PermanentError(f"The adapter's LoRA matrices of {parameter} are empty. Save it again.")
     scale = alpha / (math.sqrt(rank) if config.get("use_rslora") else rank)
-    return TensorUpdate(base_tensor, tensors.replacement, factors, scale, transposed, tensors.magnitude)
+    return TensorUpdate(base_tensor, tensors.replacement, factors, scale, transposed, tensors.magnitude, rank)
 
 
 def _require_applicable(update: TensorUpdate, parameter: str, shape: tuple[int, ...], adapter: Header) -> None:

@@ -6,9 +6,9 @@ import hashlib
 import json
 from collections.abc import AsyncIterator
 from contextlib import AbstractAsyncContextManager, AsyncExitStack, asynccontextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any, Literal, NamedTuple
 
 from tiltyard.errors import PermanentError
 from tiltyard.file_names import ADAPTER_WEIGHT_FILES, CONFIG_FILES
@@ -23,7 +23,7 @@ from tiltyard_quantizer.source.lora import Adapter, require_mergeable
 from tiltyard_quantizer.source.upload import open_upload
 from tiltyard_settings import Settings
 
-_VOCABULARY_FILES = ("tokenizer.json", "tokenizer.model", "vocab.json")
+VOCABULARY_FILES = ("tokenizer.json", "tokenizer.model", "vocab.json")
 _OVERFLOWS_IN_FLOAT16 = {"gemma2", "gemma3", "gemma3_text", "glm4"}
 _UNPORTABLE_FIELDS = ("_implementation", "_name_or_path", "transformers_weights", "quantization_config")
 
@@ -71,10 +71,13 @@ class Source:
     def describe(self) -> str:
         base = _describe_snapshot(self.base)
         if self.adapter:
-            return f"{_describe_snapshot(self.adapter.snapshot)}, a LoRA adapter to merge into {base}"
+            return f"{_describe_snapshot(self.adapter.snapshot)}, a LoRA adapter for {base}"
         return base
 
-    async def key(self, profile: Profile) -> str:
+    def without_adapter(self) -> "Source":
+        return replace(self, small_files=_choose_small_files(self.base, None), adapter=None)
+
+    async def key(self, profile: Profile | Literal["lora"]) -> str:
         """Name the artifact. The same content gives the same key, whatever its repository, commit or folder."""
         files = self.weight_files + [SourceFile(self.small_files[name], name) for name in sorted(self.small_files)]
         digests = [(file.name, await file.snapshot.sha256(file.name)) for file in files]
@@ -211,7 +214,7 @@ def _without_unportable_fields(config: dict[str, Any]) -> dict[str, Any]:
 def _choose_small_files(base: Snapshot, adapter: Adapter | None) -> dict[str, Snapshot]:
     """An adapter's tokenizer replaces the base's as a whole, since a mix of their files would match neither."""
     from_adapter = dict.fromkeys(small_files(adapter.snapshot), adapter.snapshot) if adapter else {}
-    adapter_has_vocabulary = any(name in from_adapter for name in _VOCABULARY_FILES)
+    adapter_has_vocabulary = any(name in from_adapter for name in VOCABULARY_FILES)
     from_base = {name: base for name in small_files(base) if name in CONFIG_FILES or not adapter_has_vocabulary}
     files = from_base | from_adapter
     files.pop("config.json", None)

@@ -16,7 +16,7 @@ from benchmarks.llama_cpp import write_gguf
 from tests.support import servers, tiny
 from tests.support.cluster import PODS, SERVICES, Controller, api_server, inference_service_crd
 from tests.support.commands import TILTYARD, environment, finished, is_alive
-from tests.support.installation import HELLO, predictors, running
+from tests.support.installation import HELLO, greedy_reply, predictors, running
 from tests.support.waiting import eventually
 from tiltyard.errors import PermanentError
 from tiltyard.events import ModelFacts
@@ -25,10 +25,12 @@ from tiltyard_cli.embedded.host import run_services
 from tiltyard_cli.embedded.services import SERVICES as ALL_SERVICES
 from tiltyard_deployer.placement.allocator import DeviceAllocator
 from tiltyard_deployer.runtimes.kserve.api_client import open_cluster
+from tiltyard_deployer.runtimes.kserve.manifests import render_manifest
 from tiltyard_deployer.runtimes.kserve.runtime import KServeRuntime
 from tiltyard_deployer.runtimes.process import ProcessRuntime
-from tiltyard_protocols.service_registry import Service
+from tiltyard_protocols.service_registry import Service, open_services
 from tiltyard_settings import Settings
+from tiltyard_settings.model import VLLM
 from tiltyard_tasks import cancel_and_wait
 
 TOKEN = "the-predictors-token"
@@ -158,7 +160,8 @@ async def test_from_event_to_teardown_through_restarts_of_the_api_and_the_deploy
     settings = settings.model_validate(
         dict(settings) | {"nats_url": nats_url, "profile_requests": 1, "predictor_queue": 2}
     )
-    controller.stuck_pod_status = lambda name: None if name == "model-v1" else UNSCHEDULABLE
+    serving = []
+    controller.stuck_pod_status = lambda name: None if name.startswith("engine-") and not serving else UNSCHEDULABLE
     async with running(settings, set(ALL_SERVICES) - {"deployer"}) as yard, AsyncExitStack() as deployer:
         await deployer.enter_async_context(run_services(settings, ["deployer"]))
         await yard.bus.jetstream.publish("submission.requested", json.dumps({"model_repo": str(model)}).encode())
@@ -169,15 +172,16 @@ async def test_from_event_to_teardown_through_restarts_of_the_api_and_the_deploy
         shown = yaml.safe_load(output.out)
         [applied] = (await controller.http.get(SERVICES)).json()["items"]
         serving = predictors()
+        engine = record["engine"]
         assert shown["spec"] == applied["spec"] and TOKEN not in str(applied)
 
         async def status_is(ready, generation):
-            status = (await controller.http.get(f"{SERVICES}/model-v1")).json()["status"]
+            status = (await controller.http.get(f"{SERVICES}/{engine}")).json()["status"]
             return (status["conditions"][0]["status"], status["observedGeneration"]) == (ready, generation)
 
         for generation, change in enumerate([("scale", "--replicas=2"), ("rollout", "restart")], start=2):
             controller.rollouts_finish.clear()
-            await asyncio.to_thread(cluster.kubectl, *change, "deployment/model-v1-predictor")
+            await asyncio.to_thread(cluster.kubectl, *change, f"deployment/{engine}-predictor")
             for ready in ("Unknown", "True"):
                 await eventually(partial(status_is, ready, generation))
                 assert "model_output" in await yard.post(f"/models/{name}/chat", HELLO)
@@ -188,21 +192,73 @@ async def test_from_event_to_teardown_through_restarts_of_the_api_and_the_deploy
         shown["metadata"] |= {"name": "orphan", "labels": shown["metadata"]["labels"] | {"tiltyard/service": "gone"}}
         assert (await controller.http.post(SERVICES, json=shown)).is_success
         await deployer.enter_async_context(run_services(settings, ["deployer"]))
-        await eventually(lambda: only("model-v1"))
+        await eventually(lambda: only(engine))
         await asyncio.to_thread(cluster.server.kill)
         assert "model_output" in await yard.post(f"/models/{name}/chat", HELLO)
-        stuck = await yard.submit(model)
+        stuck = await yard.submit(model, quantization_profile="none")
         await asyncio.to_thread(cluster.server.start)
         await yard.until_logged(stuck, "Its pod is unschedulable (0/3 nodes)")
         assert predictors() == serving, "it was adopted"
 
         controller.stuck_pod_status = lambda name: UNSCHEDULABLE
-        await controller.http.delete(f"{SERVICES}/model-v1")
+        await controller.http.delete(f"{SERVICES}/{engine}")
         await yard.until_logged(name, "The InferenceService was deleted")  # Only the new watch can tell so soon.
         for submission_id in (name, stuck):
             await yard.act(submission_id, "teardown")
         await eventually(only)
         await eventually(lambda: not predictors())
+
+
+async def test_adapters_and_a_variant_are_one_service_and_answer_from_two_replicas_after_one_restarts(
+    kserve, model, tmp_path
+):
+    async def replies():
+        """Twice each, so that both replicas are asked."""
+        answers = [await greedy_reply(yard, name) for name in names for _ in range(2)]
+        assert answers[::2] == answers[1::2] and len(set(controller.served_by[-len(answers) :])) == 2
+        return answers[::2]
+
+    settings, controller = kserve
+    controller.torch_replicas = 2
+    adapters = [tiny.adapter(tmp_path / f"adapter-{seed}", model, seed, target_modules="all-linear") for seed in (1, 2)]
+    async with running(settings, server_command=VLLM, stress_requests=1) as yard:
+        names = [await yard.submit(repo) for repo in (model, *adapters)]
+        names.append(await yard.submit(model, system_prompt="Be brief."))
+        [engine] = {(await yard.settled(name))["engine"] for name in names}
+        [applied] = (await controller.http.get(SERVICES)).json()["items"]
+        assert applied["metadata"]["name"] == engine
+        assert (await yard.get(f"/models/{names[1]}/manifest"))["spec"] == applied["spec"]
+        before = await replies()
+        assert len(set(before[:3])) == 3
+
+        killed = next(process for process in predictors() if "tiltyard_process.lifeline" not in process.cmdline())
+        [port] = [int(option.removeprefix("--port=")) for option in killed.cmdline() if option.startswith("--port=")]
+        killed.kill()
+        await eventually(lambda: not is_alive(killed))
+        await eventually(lambda: servers.listens(port))
+        assert await replies() == before
+        assert not any("Starting it again" in line for line in await yard.log(names[1]))
+
+
+async def test_a_service_that_the_release_started_is_adopted_as_it_is(kserve, model, nats_url):
+    settings, controller = kserve
+    settings = settings.model_validate(dict(settings) | {"nats_url": nats_url})
+    async with running(settings, set(ALL_SERVICES) - {"deployer"}, stress_requests=1) as yard:
+        name = await yard.submit(model)
+        [uploaded] = await yard.until_events("model.uploaded")
+        service = Service(submission_id=name, run=1, model=uploaded["model"], cause="release", token=TOKEN)
+        await (await open_services(yard.bus)).put(service.key, service)
+        manifest = render_manifest(service, json.loads((model / "config.json").read_text()), settings)
+        uid = (await controller.http.post(SERVICES, json=manifest)).json()["metadata"]["uid"]
+        async with run_services(settings, ["deployer"]):
+            assert (await yard.settled(name))["engine"] is None
+            [adopted] = (await controller.http.get(SERVICES)).json()["items"]
+            assert (adopted["metadata"]["name"], adopted["metadata"]["uid"]) == ("model-v1", uid)
+            await yard.act(name, "redeploy")
+            engine = (await yard.settled(name))["engine"]
+            assert [item["metadata"]["name"] for item in (await controller.http.get(SERVICES)).json()["items"]] == [
+                engine
+            ]
 
 
 @pytest.mark.parametrize("overlay", ["dev", "production"])

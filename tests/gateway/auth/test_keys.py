@@ -36,6 +36,9 @@ ROUTES = {
     "POST /arenas/{name}/rollback": "admin",
     "POST /models/{submission_id}/promote": "admin",
     "GET /models/summaries": "admin owner other",
+    "GET /engines": "admin owner other",
+    "GET /sweeps": "admin owner other",
+    "POST /sweeps": "admin owner other",
     "GET /uploads": "admin owner other",
     "POST /uploads": "admin owner other",
     "PUT /uploads/{upload_id}/{name}": "admin owner other",
@@ -70,6 +73,7 @@ UNLISTED = {
     "POST /models/{submission_id}/pin": "admin",
     "POST /models/submit?replaces={submission_id}": "admin owner",
     "POST /battles/judged": "",
+    "GET /models/{submission_id}/same_speed": "",
     "GET /battles/conversations/abc": "",
 }
 

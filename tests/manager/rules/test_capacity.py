@@ -5,15 +5,18 @@ from datetime import UTC, datetime, timedelta
 
 import pytest
 
+from tests.support import tiny
 from tests.support.installation import predictors, running
 from tests.support.manager import START, Story
 from tests.support.waiting import eventually
 from tiltyard import BlendSubmission, Stage, Status
-from tiltyard.records import StageTiming, Waiting
+from tiltyard.ratings import Rating
+from tiltyard.records import StageTiming, Waiting, engine_name
 from tiltyard_db.arenas import only_main
 from tiltyard_deployer.runtimes.process import ProcessRuntime
 from tiltyard_manager.rules.capacity import plan_eviction
 from tiltyard_manager.rules.stalls import StallDetector
+from tiltyard_manager.rules.vote_activity import VoteActivity
 from tiltyard_settings import Settings
 
 
@@ -46,6 +49,49 @@ def test_who_yields(others, minutes, expected):
     assert ("waits" if room is None else room.yielding.submission_id if room.yielding else "fails") == expected
 
 
+def rated(battles):
+    figures = {"rating": 0, "low": 0, "high": 0, "group": "g", "wins": 0, "ties": 0, "mean_reply_length": 1}
+    return {"people": Rating(**figures, battles=battles, run=1, run_battles=battles, position=battles)}
+
+
+ON_IT = {"engine": engine_name("base"), "artifact": "base"}
+
+
+@pytest.mark.parametrize(
+    ("others", "voting", "expected"),
+    [
+        ([record("a", ratings=rated(99))], ["main"], "waits"),
+        ([record("a", ratings=rated(99))], [], "a"),
+        ([record("a"), record("b", minute=1, ratings=rated(100))], ["main"], "b"),
+        ([record("a", shadow=True)], ["main"], "a"),
+        ([record("a", **ON_IT), record("b", minute=1, **ON_IT)], [], "b"),
+        ([record("a", **ON_IT), record("b", minute=100, **ON_IT)], [], "waits"),
+        ([record("a", Status.INACTIVE, **ON_IT), record("b", pinned=True, **ON_IT)], [], "fails"),
+        ([record("a", **ON_IT), record("b", Status.PENDING, stage=Stage.DEPLOY, artifact="base")], [], "waits"),
+    ],
+)
+def test_an_engine_yields_only_when_all_on_it_have_had_their_chance(others, voting, expected):
+    records = [record("best", champion=True), WAITING, *others]
+    room = plan_eviction(records, only_main(), START + timedelta(hours=2), Settings(), voting)
+    assert ("waits" if room is None else room.yielding.submission_id if room.yielding else "fails") == expected
+
+
+def test_an_arena_is_getting_votes_until_a_lull():
+    activity = VoteActivity()
+
+    def voting(minute, battles):
+        records = [record("a", ratings=rated(battles) if battles else {})]
+        return activity.voting_arenas(records, START + timedelta(minutes=minute), lull=3600)
+
+    assert [voting(*look) for look in [(0, 0), (1, 5), (60, 5), (61, 5), (62, 6)]] == [
+        set(),
+        {"main"},
+        {"main"},
+        set(),
+        {"main"},
+    ]
+
+
 def test_slow_and_queued_work_is_not_stalled():
     started = {"stages": {Stage.QUANTIZE: StageTiming(started=START)}}
     records = [
@@ -60,7 +106,7 @@ def test_slow_and_queued_work_is_not_stalled():
     assert len(list(watch.stalled(records, 105, 10))) == 3
 
 
-async def test_the_queue_drains_in_order(settings, tiny_model, monkeypatch):
+async def test_the_queue_drains_in_order(settings, tiny_model, tmp_path, monkeypatch):
     async def start_when_all_have_queued(*arguments):
         await queued.wait()
         return await wait_until_ready(*arguments)
@@ -73,8 +119,9 @@ async def test_the_queue_drains_in_order(settings, tiny_model, monkeypatch):
         names = [await yard.submit(tiny_model)]
         await yard.until(names[0], lambda record: record["champion"])
         monkeypatch.setattr(ProcessRuntime, "_wait_until_ready", start_when_all_have_queued)
-        for _ in range(3):
-            names.append(await yard.submit(tiny_model))
+        for seed in (1, 2, 3):
+            model = tiny.save(tmp_path / f"model-{seed}", tiny.model(seed=seed))
+            names.append(await yard.submit(model, quantization_profile="none"))
             await yard.until_logged(names[-1], "Deploying started")
         await yard.until(names[3], lambda record: record["waiting"])
         await yard.until(names[2], has_outwaited_a_stall)

@@ -57,7 +57,8 @@ def _create_lazy_battles() -> None:
 
 
 def _upgrade_vote_counts() -> None:
-    turns = [f"{side}_{count}" for side in ("first", "second") for count in ("drawn", "undelivered", "went_on")]
+    counts = ("drawn", "undelivered", "went_on", "liked", "disliked")
+    turns = [f"{side}_{count}" for side in ("first", "second") for count in counts]
     for name in ("signals", *turns):
         op.add_column("pair_counts", sa.Column(name, sa.BigInteger, nullable=False, server_default="0"))
     op.create_table(

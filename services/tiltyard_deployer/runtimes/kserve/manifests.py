@@ -1,14 +1,11 @@
-"""Renders a service for KServe. Pure functions; the manifest holds no secret."""
+"""Renders a service's engine for KServe. Pure functions; the manifest holds no secret."""
 
 import hashlib
 import math
 from typing import Any
 
-from tiltyard.errors import PermanentError
-from tiltyard.events import ModelFacts
-from tiltyard.submissions import is_folder
 from tiltyard_deployer.placement.gpu_selection import POD_GPU_FRACTION, PodGpus, choose_gpus
-from tiltyard_deployer.runtimes.command_lines import fill_server_command
+from tiltyard_deployer.runtimes.command_lines import VLLM_ENVIRONMENT, fill_server_command
 from tiltyard_deployer.runtimes.kserve.diagnosis import SERVER_CONTAINER, KubeObject
 from tiltyard_protocols.predictor import TOKEN_VARIABLE
 from tiltyard_protocols.service_registry import Service
@@ -17,6 +14,10 @@ from tiltyard_settings import Settings
 MANAGED_LABELS = {"app.kubernetes.io/managed-by": "tiltyard"}
 KEY_LABEL = "tiltyard/service"
 MODEL_FOLDER = "/mnt/models"
+ADAPTER_MOUNT: KubeObject = {"name": "adapters", "mountPath": "/mnt/adapters"}
+"""The predictor pulls adapters into it, and vLLM reads them there."""
+REWARD_CACHE_GB = 3
+"""Half of what the predictor's container has spare, since a reward model is loaded before the oldest is unloaded."""
 SERVER_PORT = 8000
 PREDICTOR_PORT = 8080
 SECRET_NAME = "tiltyard"
@@ -33,12 +34,13 @@ MISSED_PROBES = 2
 
 def resource_name(service: Service, namespace: str) -> str:
     """Names an `InferenceService`. KServe needs `<name>-predictor-<namespace>` to be a DNS label, led by a letter."""
-    name = service.submission_id.replace("_", "-")
+    stands_for = service.engine if service.engine and service.role == "serving" else service.submission_id
+    name = stands_for.replace("_", "-")
     max_length = MAX_DNS_LABEL_LENGTH - len(f"-profiler-predictor-{namespace}")
     starts_with_letter = name[0].isalpha()
     if len(name) > max_length or not starts_with_letter or not name[-1].isalnum():
         stem = name if starts_with_letter else f"m{name}"
-        suffix = "-" + hashlib.sha256(service.submission_id.encode()).hexdigest()[:8]
+        suffix = "-" + hashlib.sha256(stands_for.encode()).hexdigest()[:8]
         name = stem[: max_length - len(suffix)] + suffix
     return name if service.role == "serving" else f"{name}-{service.role}"
 
@@ -46,7 +48,7 @@ def resource_name(service: Service, namespace: str) -> str:
 def render_manifest(service: Service, config: dict[str, Any], settings: Settings) -> KubeObject:
     name = resource_name(service, settings.kube_namespace)
     gpus = choose_gpus(service.model, config, settings)
-    labels = MANAGED_LABELS | {KEY_LABEL: service.key}
+    labels = MANAGED_LABELS | {KEY_LABEL: service.engine_key}
     return {
         "apiVersion": "serving.kserve.io/v1beta1",
         "kind": "InferenceService",
@@ -73,10 +75,13 @@ def render_manifest(service: Service, config: dict[str, Any], settings: Settings
                     "runAsGroup": 0,
                     "seccompProfile": {"type": "RuntimeDefault"},
                 },
-                "volumes": [{"name": "shm", "emptyDir": {"medium": "Memory", "sizeLimit": "2Gi"}}],
+                "volumes": [
+                    {"name": "shm", "emptyDir": {"medium": "Memory", "sizeLimit": "2Gi"}},
+                    {"name": "adapters", "emptyDir": {}},
+                ],
                 "containers": [
                     _server_container(service, name, config, gpus, settings),
-                    _predictor_container(service.model, settings),
+                    _predictor_container(settings),
                 ],
             }
         },
@@ -139,7 +144,7 @@ def _server_container(
     )
     env = [
         {"name": "STORAGE_URI", "value": f"{store_url.rstrip('/')}/{service.model.artifact}"},
-        {"name": "VLLM_NO_USAGE_STATS", "value": "1"},
+        *({"name": variable, "value": value} for variable, value in VLLM_ENVIRONMENT.items()),
         _secret_variable("VLLM_API_KEY", "TILTYARD_PREDICTOR_TOKEN"),
     ]
     memory_and_gpus = {"memory": f"{8 + 8 * gpus.count}Gi", "nvidia.com/gpu": str(gpus.count)}
@@ -156,40 +161,41 @@ def _server_container(
             "limits": memory_and_gpus | {"cpu": str(CORES_PER_PROCESS * gpus.count)},
         },
         readinessProbe={"exec": {"command": ["python3", "-c", health_check]}, "periodSeconds": 10, "timeoutSeconds": 5},
-        volumeMounts=[{"name": "shm", "mountPath": "/dev/shm"}],
+        volumeMounts=[{"name": "shm", "mountPath": "/dev/shm"}, ADAPTER_MOUNT | {"readOnly": True}],
         **_liveness_probes(health_check, settings),
     )
 
 
-def _predictor_container(model: ModelFacts, settings: Settings) -> KubeObject:
-    if model.reward_repo and is_folder(model.reward_repo):
-        raise PermanentError("A pod cannot read the reward model's folder. Put it on the hub, and submit again.")
+def _predictor_container(settings: Settings) -> KubeObject:
+    """It has room for adapters and reward models, since any submission may join the engine later."""
     options = {
         "model": MODEL_FOLDER,
         "port": PREDICTOR_PORT,
         "server": f"http://127.0.0.1:{SERVER_PORT}/v1",
         "device": "cpu",
         "queue": settings.predictor_queue,
-        "reward-repo": model.reward_repo,
-        "reward-commit": model.reward_commit,
+        "downloads": f"{ADAPTER_MOUNT['mountPath']}/pulled",
+        "adapter-cache-gb": settings.adapter_cache_gb,
+        "reward-cache-gb": REWARD_CACHE_GB,
     }
-    arguments = [f"--{name}={value}" for name, value in options.items() if value]
+    arguments = [f"--{name}={value}" for name, value in options.items()]
     command = ["python", "-u", "-m", "tiltyard_predictor", *arguments]
     env = [
         _secret_variable(TOKEN_VARIABLE, "TILTYARD_PREDICTOR_TOKEN"),
         {"name": "HOME", "value": "/tmp"},
         {"name": "TILTYARD_CACHE_DIR", "value": "/tmp/cache"},
+        {"name": "TILTYARD_CACHE_LIMIT_GB", "value": "0"},  # A reward model's files go when it leaves memory.
+        _secret_variable("HF_TOKEN", "HF_TOKEN", optional=True),
     ]
-    if model.reward_repo:
-        env.append(_secret_variable("HF_TOKEN", "HF_TOKEN", optional=True))
-    memory = {"memory": "8Gi" if model.reward_repo else "2Gi"}
-    disk = {"ephemeral-storage": f"{SCRATCH_GIB if model.reward_repo else 1}Gi"}
+    memory = {"memory": "8Gi"}
+    disk = {"ephemeral-storage": f"{SCRATCH_GIB + math.ceil(settings.adapter_cache_gb)}Gi"}
     liveness_check = _http_check(f"http://127.0.0.1:{PREDICTOR_PORT}/readyz", TOKEN_VARIABLE, settings)
     return _container(
         "transformer-container",
         settings.predictor_image,
         command,
         env,
+        volumeMounts=[ADAPTER_MOUNT],
         ports=[{"containerPort": PREDICTOR_PORT, "protocol": "TCP"}],
         resources={"requests": memory | disk | {"cpu": "1"}, "limits": memory | {"cpu": str(CORES_PER_PROCESS)}},
         readinessProbe={"tcpSocket": {"port": PREDICTOR_PORT}, "periodSeconds": 5},  # It listens once it has loaded.

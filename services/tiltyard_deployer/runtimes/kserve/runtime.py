@@ -1,4 +1,4 @@
-"""Keeps an `InferenceService` for each service. They outlive the deployer, and the next one adopts them."""
+"""Keeps an `InferenceService` for each engine. They outlive the deployer, and the next one adopts them."""
 
 import asyncio
 import math
@@ -14,16 +14,18 @@ from tenacity import RetryCallState, retry, retry_if_exception_type, wait_increm
 
 from tiltyard.errors import PermanentError, TransientError
 from tiltyard.events import Hardware
+from tiltyard.submissions import is_folder
 from tiltyard_artifacts import Artifacts
 from tiltyard_deployer.placement.allocator import DeviceAllocator, NoCapacity, WaitCallback
 from tiltyard_deployer.placement.gpu_selection import choose_gpus
 from tiltyard_deployer.placement.memory_estimate import MemoryEstimate
-from tiltyard_deployer.runtimes.interface import LogCallback, RunningService, read_model_config
+from tiltyard_deployer.runtimes.interface import LogCallback, RunningService, StagedReward, read_model_config
 from tiltyard_deployer.runtimes.kserve.api_client import Cluster
 from tiltyard_deployer.runtimes.kserve.diagnosis import SERVER_CONTAINER, KubeObject, Problem, diagnose, ready_address
 from tiltyard_deployer.runtimes.kserve.manifests import KEY_LABEL, MANAGED_LABELS, render_manifest, resource_name
 from tiltyard_deployer.runtimes.server_errors import find_cause, with_cause
-from tiltyard_protocols.predictor import Readiness
+from tiltyard_protocols.attachments import RewardSource
+from tiltyard_protocols.predictor import Readiness, lines_for
 from tiltyard_protocols.service_registry import Service, with_log_lines
 from tiltyard_settings import Settings
 from tiltyard_tasks import Wakeup, keep_doing
@@ -58,37 +60,47 @@ class KServeRuntime:
         await keep_doing("watch the InferenceServices", self._watch_until_disconnected, pause=1)
 
     @asynccontextmanager
-    async def start(self, service: Service, log: LogCallback, on_wait: WaitCallback) -> AsyncIterator[RunningService]:
+    async def start(
+        self, service: Service, log: LogCallback, on_wait: WaitCallback, reward_file_bytes: int = 0
+    ) -> AsyncIterator[RunningService]:
         config = await _retry_through_outage(partial(read_model_config, self._artifacts, service.model), log)
         if config is None:
             raise PermanentError(f"The artifact {service.model.artifact} is gone. Redeploy to build it again.")
         gpus = choose_gpus(service.model, config, self._settings)
-        self._hardware[service.key] = Hardware(gpu_counts={gpus.gpu or "GPU": gpus.count})
+        self._hardware[service.engine_key] = Hardware(gpu_counts={gpus.gpu or "GPU": gpus.count})
         if service.role == "profiler":
-            self.allocator.allocate_replica(service.key, service.serving_key)
-        await self.allocator.allocate(service.key, MemoryEstimate(model_bytes=0), on_wait)
+            self.allocator.allocate_replica(service.engine_key, service.serving_engine_key)
+        await self.allocator.allocate(service.engine_key, MemoryEstimate(model_bytes=0), on_wait)
         wakeup = Wakeup()
         self._wakeups[self._resource_name(service)] = wakeup
         manifest = render_manifest(service, config, self._settings)
-        address = await self._apply_and_wait_until_ready(service, manifest, wakeup, log)
-        yield RunningService(address, "cuda", partial(self._wait_until_down, service, address, wakeup))
+        address, readiness = await self._apply_and_wait_until_ready(service, manifest, wakeup, log)
+        wait = partial(self._wait_until_down, service, address, wakeup)
+        yield RunningService(address, service.token, "cuda", readiness.engine, wait)
+
+    @asynccontextmanager
+    async def open_reward(self, repo: str, commit: str | None, log: LogCallback) -> AsyncIterator[StagedReward]:
+        """Each pod fetches it for itself, into room that it has reserved."""
+        if is_folder(repo):
+            raise PermanentError("A pod cannot read the reward model's folder. Put it on the hub, and submit again.")
+        yield StagedReward(RewardSource(repo=repo, version=commit))
 
     def hardware(self, service: Service) -> Hardware:
-        return self._hardware.get(service.key, Hardware())
+        return self._hardware.get(service.engine_key, Hardware())
 
-    def last_log_lines(self, key: str) -> list[str]:
-        return self._log_lines.get(key, [])
+    def last_log_lines(self, service: Service) -> list[str]:
+        return lines_for(service.submission_id, self._log_lines.get(service.engine_key, []))
 
     async def remove(self, service: Service) -> None:
         name = self._resource_name(service)
         resource = await self._cluster.get(name)
-        # The next run has the same name, so the label says whose the resource is.
-        if resource and _owner_key(resource) == service.key:
+        # An engine of one run alone has the same name as the next run's, so the label says whose the resource is.
+        if resource and _owner_key(resource) == service.engine_key:
             await self._cluster.delete(name)
             self._wakeups.pop(name, None)
-        self._hardware.pop(service.key, None)
-        self._log_lines.pop(service.key, None)
-        await self.allocator.release(service.key)
+        self._hardware.pop(service.engine_key, None)
+        self._log_lines.pop(service.engine_key, None)
+        await self.allocator.release(service.engine_key)
 
     async def remove_orphans(self, active_keys: Callable[[], Collection[str]]) -> None:
         for resource in await self._cluster.services(MANAGED_LABELS):
@@ -114,8 +126,8 @@ class KServeRuntime:
 
     async def _apply_and_wait_until_ready(
         self, service: Service, manifest: KubeObject, wakeup: Wakeup, log: LogCallback
-    ) -> str:
-        """Returns the predictor's address. A resource that this run already has is adopted as it is."""
+    ) -> tuple[str, Readiness]:
+        """Returns the predictor's address and its answer. A resource that is there already is adopted as it is."""
         deadline = time.monotonic() + self._settings.startup_timeout
         logged_messages: set[str] = set()
         while True:
@@ -125,15 +137,14 @@ class KServeRuntime:
                 await log(f"Applied the InferenceService {self._resource_name(service)}.")
                 continue
             self._check_owner(service, resource)
-            if _owner_key(resource) != service.key:
+            if _owner_key(resource) != service.engine_key:
                 # An earlier run's is not updated, since its status would go on saying that the old model is ready.
                 await _retry_through_outage(partial(self._cluster.delete, self._resource_name(service)), log)
             elif (address := ready_address(resource)) and (readiness := await _probe_predictor(address, service.token)):
-                await log(f"It runs on {readiness.engine}")
-                return address
+                return address, readiness
             if problem and problem.unschedulable and service.role == "profiler":
                 await _retry_through_outage(partial(self.remove, service), log)
-                self._hardware[service.key] = self._hardware.get(service.serving_key, Hardware())
+                self._hardware[service.engine_key] = self._hardware.get(service.serving_engine_key, Hardware())
                 raise NoCapacity
             if (problem and problem.fatal) or time.monotonic() > deadline:
                 raise self._startup_error(service, problem)
@@ -144,7 +155,7 @@ class KServeRuntime:
 
     def _check_owner(self, service: Service, resource: KubeObject) -> None:
         owner = _owner_key(resource)
-        if not owner.startswith(f"{service.submission_id}."):
+        if owner != service.engine_key and not owner.startswith(f"{service.submission_id}."):
             name = self._resource_name(service)
             raise PermanentError(f"The InferenceService {name} belongs to {owner or 'someone else'}. Submit again.")
 
@@ -156,7 +167,7 @@ class KServeRuntime:
         else:
             timeout = self._settings.startup_timeout
             reason = f"It was not ready after {timeout:g} s (TILTYARD_STARTUP_TIMEOUT). {cause}."
-        return PermanentError(with_log_lines(reason, self.last_log_lines(service.key)))
+        return PermanentError(with_log_lines(reason, self.last_log_lines(service)))
 
     async def _wait_until_down(self, service: Service, address: str, wakeup: Wakeup) -> str:
         """Returns why the service is down. An API that does not answer says nothing about the model."""
@@ -176,10 +187,10 @@ class KServeRuntime:
         resource = await self._cluster.get(self._resource_name(service))
         if not resource or ready_address(resource):
             return resource, None
-        pods = await self._cluster.pods({KEY_LABEL: service.key})
+        pods = await self._cluster.pods({KEY_LABEL: service.engine_key})
         problem = diagnose(resource, pods, self._settings.crash_limit)
         if problem and problem.log_lines:
-            self._log_lines[service.key] = list(problem.log_lines)
+            self._log_lines[service.engine_key] = list(problem.log_lines)
         if problem and problem.crashed_pod:
             lines = await self._cluster.log_lines(problem.crashed_pod, SERVER_CONTAINER)
             problem = replace(problem, message=with_cause(problem.message, find_cause(lines)))

@@ -4,6 +4,8 @@ from collections.abc import Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
+from tiltyard_predictor.engines.torch.adapters import AdaptedRows, Adapter
+
 
 @dataclass(eq=False)
 class KVCache:
@@ -12,6 +14,8 @@ class KVCache:
     prompt_length: int
     candidate_count: int
     max_output_tokens: int
+    adapter: Adapter | None = None
+    """The one under which they are computed."""
     prompt: Any = None
     replies: Any = None
 
@@ -78,3 +82,15 @@ def logit_rows_first(chunks: Sequence[Chunk]) -> list[Chunk]:
         else:
             without_logits.append(chunk)
     return with_logits + without_logits
+
+
+def adapted_rows(chunks: Sequence[Chunk]) -> list[AdaptedRows]:
+    """Finds the rows of each chunk that has an adapter, among those of all the chunks in their order."""
+    spans = []
+    start = 0
+    for chunk in chunks:
+        end = start + len(chunk.tokens)
+        if chunk.kv_cache.adapter:
+            spans.append(AdaptedRows(chunk.kv_cache.adapter, slice(start, end)))
+        start = end
+    return spans

@@ -3,14 +3,16 @@
 import asyncio
 import queue
 import threading
-from collections.abc import Iterator
+from collections.abc import AsyncIterator, Hashable, Iterator
 from concurrent.futures import InvalidStateError
-from contextlib import contextmanager, suppress
+from contextlib import asynccontextmanager, contextmanager, suppress
+from pathlib import Path
 
 import torch
 from torch import Tensor
 
 from tiltyard_predictor.candidates import Generation
+from tiltyard_predictor.engines.torch.adapters import Adapter
 from tiltyard_predictor.engines.torch.batch import Chunk
 from tiltyard_predictor.engines.torch.loader import ModelRunners
 from tiltyard_predictor.engines.torch.prefix_cache import PrefixCache
@@ -30,6 +32,10 @@ def _fail_on_error(*requests: Request) -> Iterator[None]:
                 request.done.set_exception(error)
 
 
+def _cache_scope(generation: Generation) -> Hashable:
+    return generation.cache_scope, generation.adapter and generation.adapter.name
+
+
 class TorchEngine:
     def __init__(self, runners: ModelRunners, vocab_size: int, prefix_cache_bytes: int) -> None:
         self.device = runners.device.type
@@ -41,6 +47,10 @@ class TorchEngine:
         self._scheduler = Scheduler(runners.step_tokens, on_admit=self._allocate)
         self._new_requests: queue.SimpleQueue[Request] = queue.SimpleQueue()
         threading.Thread(target=self._run_forever, daemon=True).start()
+
+    @asynccontextmanager
+    async def open_adapter(self, name: str, folder: Path) -> AsyncIterator[Adapter]:
+        yield await asyncio.to_thread(self._runners.load_adapter, name, folder)
 
     async def generate(self, generation: Generation) -> None:
         request = Request(generation, shares_prefix=self._runner_for(generation).shares_prefixes)
@@ -84,7 +94,7 @@ class TorchEngine:
         with _fail_on_error(request):
             self._runner_for(generation).allocate(request.kv_cache)
             if request.shares_prefix:
-                length, cached = self._prefix_cache.find(generation.prompt)
+                length, cached = self._prefix_cache.find(generation.prompt, _cache_scope(generation))
                 if length:
                     request.kv_cache.prompt[:, :, :, :length] = cached[:, :, :, :length]
                 request.prefilled_tokens = length
@@ -93,7 +103,7 @@ class TorchEngine:
     def _record_prefill(self, request: Request, chunk: Chunk) -> None:
         request.prefilled_tokens += len(chunk.tokens)
         if request.is_prefilled and request.shares_prefix:
-            self._prefix_cache.add(request.generation.prompt, request.kv_cache.prompt)
+            self._prefix_cache.add(request.generation.prompt, request.kv_cache.prompt, _cache_scope(request.generation))
 
     def _sample(self, request: Request, logits: Tensor) -> None:
         """Adds a token to each unfinished candidate. At the end of prefill, they all share one row of logits."""

@@ -9,7 +9,8 @@ from typing import Any, TypeVar
 import torch
 
 from tiltyard_kernels.torch_layers import dequantize_on_use, pack_layers
-from tiltyard_modeling.loader import load_causal_model, translate_load_errors
+from tiltyard_modeling.loader import compute_dtype, load_causal_model, translate_load_errors
+from tiltyard_predictor.engines.torch.adapters import Adapter, Factors, read_factors
 from tiltyard_predictor.engines.torch.logits_check import LogitsCheck, fallback_reason
 from tiltyard_predictor.engines.torch.runners.fused import FUSED_MODEL_TYPES, FusedRunner
 from tiltyard_predictor.engines.torch.runners.interface import ModelRunner, Unsupported
@@ -38,6 +39,17 @@ class ModelRunners:
         if self.fast and positions <= self.fast.max_positions:
             return self.fast
         return self.stock
+
+    def load_adapter(self, name: str, folder: Path) -> Adapter:
+        model = self.stock.model
+        factors = read_factors(folder, model)
+        if isinstance(self.fast, FusedRunner):
+            return self.fast.pack_adapter(name, factors)
+        dtype = compute_dtype(self.device)
+        moved = {
+            layer: Factors(a.to(self.device, dtype), b.to(self.device, dtype)) for layer, (a, b) in factors.items()
+        }
+        return Adapter(name, moved)
 
     def describe(self) -> str:
         runner = self.fast or self.stock

@@ -1,5 +1,10 @@
-"""The keys and values of recent prompts, so that a conversation's next turn prefills only what is new."""
+"""The keys and values of recent prompts, so that a conversation's next turn prefills only what is new.
 
+A prompt is found only within its scope. Keys differ under each adapter, and the time that a hit saves would tell one
+owner how another's prompt begins.
+"""
+
+from collections.abc import Hashable
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
@@ -18,6 +23,7 @@ class PrefixMatch(NamedTuple):
 
 @dataclass(eq=False)
 class _CachedPrompt:
+    scope: Hashable
     tokens: Any
     kv: Any
 
@@ -31,26 +37,29 @@ class PrefixCache:
     def bytes(self) -> int:
         return sum(cached.kv.nbytes for cached in self._prompts)
 
-    def find(self, prompt: list[int]) -> PrefixMatch:
+    def find(self, prompt: list[int], scope: Hashable = None) -> PrefixMatch:
         """Finds the cached prompt that shares the longest prefix with this one. The last token is left to prefill."""
         tokens = np.array(prompt[:-1])
-        lengths = [_common_prefix_length(cached.tokens, tokens) for cached in self._prompts]
+        in_scope = [cached for cached in self._prompts if cached.scope == scope]
+        lengths = [_common_prefix_length(cached.tokens, tokens) for cached in in_scope]
         longest = max(lengths, default=0)
         if longest < MIN_MATCH_TOKENS:
             return PrefixMatch(0, None)
-        best = self._prompts[lengths.index(longest)]
+        best = in_scope[lengths.index(longest)]
         if 2 * longest > len(best.tokens):  # A shared system prompt is no sign that this conversation goes on.
             self._prompts.remove(best)
             self._prompts.append(best)
         return PrefixMatch(longest, best.kv)
 
-    def add(self, prompt: list[int], kv: Any) -> None:
+    def add(self, prompt: list[int], kv: Any, scope: Hashable = None) -> None:
         """Caches a prompt's keys and values, in place of the same conversation's earlier turns."""
         if kv.nbytes > self._max_bytes or len(prompt) <= MIN_MATCH_TOKENS:
             return
         tokens = np.array(prompt)
-        self._prompts = [cached for cached in self._prompts if not _is_earlier_turn(cached.tokens, tokens)]
-        self._prompts.append(_CachedPrompt(tokens, kv))
+        self._prompts = [
+            cached for cached in self._prompts if cached.scope != scope or not _is_earlier_turn(cached.tokens, tokens)
+        ]
+        self._prompts.append(_CachedPrompt(scope, tokens, kv))
         excess = self.bytes - self._max_bytes
         while excess > 0:
             excess -= self._prompts.pop(0).kv.nbytes

@@ -1,5 +1,6 @@
 """Decides what each step works on. There are no tensors here."""
 
+from collections import Counter
 from collections.abc import Callable
 from concurrent.futures import Future
 from dataclasses import dataclass, field
@@ -9,6 +10,8 @@ from tiltyard_predictor.engines.torch.batch import Chunk, KVCache
 from tiltyard_protocols.predictor import MAX_KV_TOKENS
 
 MAX_CANDIDATES = 64
+SHARE_OF_STEP = 1 / 32
+"""Beside another submission's work, one gets this share of a step's tokens for its candidates, or one request."""
 BACKGROUND_INTERVAL = 8
 """While live chats are under way, background work gets one step in this many."""
 
@@ -26,7 +29,8 @@ class Request:
 
     def __post_init__(self) -> None:
         generation = self.generation
-        self.kv_cache = KVCache(len(generation.prompt), len(generation.candidates), generation.params.max_output_tokens)
+        sizes = len(generation.prompt), len(generation.candidates), generation.params.max_output_tokens
+        self.kv_cache = KVCache(*sizes, adapter=generation.adapter)
 
     @property
     def is_prefilled(self) -> bool:
@@ -58,11 +62,10 @@ class Scheduler:
         self.requests = [request for request in self.requests if not request.done.done()]
         self._running.intersection_update(self.requests)
         self._steps += 1
-        eligible = self._eligible_requests()
+        eligible = self._fair_share(self._eligible_requests())
         decodes = {request: _decode_chunk(request) for request in eligible if request.is_prefilled}
         token_budget = self._step_tokens - sum(len(chunk.tokens) for chunk in decodes.values())
-        prefills = self._schedule_prefills([request for request in eligible if not request.is_prefilled], token_budget)
-        return decodes | prefills
+        return decodes | self._schedule_prefills(eligible, token_budget)
 
     def _eligible_requests(self) -> list[Request]:
         live = [request for request in self.requests if not request.generation.background]
@@ -70,15 +73,30 @@ class Scheduler:
             return self.requests
         return live
 
-    def _schedule_prefills(self, requests: list[Request], token_budget: int) -> dict[Request, Chunk]:
+    def _fair_share(self, requests: list[Request]) -> list[Request]:
+        """Pauses a submission's later requests while it has neighbours, so that its flood does not slow their steps."""
+        if len({request.generation.submission_id for request in requests}) < 2:
+            return requests
+        candidates: Counter[tuple[str, bool]] = Counter()
+        within_share = []
+        for request in requests:
+            queue = request.generation.submission_id, request.generation.background
+            is_first = not candidates[queue]
+            candidates[queue] += len(request.generation.candidates)
+            if is_first or candidates[queue] <= self._step_tokens * SHARE_OF_STEP:
+                within_share.append(request)
+        return within_share
+
+    def _schedule_prefills(self, eligible: list[Request], token_budget: int) -> dict[Request, Chunk]:
         """Live chats go first. Once a request has to wait for room, no later one is admitted ahead of it."""
         chunks = {}
         may_admit = True
-        for request in sorted(requests, key=lambda request: request.generation.background):
+        prefilling = [request for request in eligible if not request.is_prefilled]
+        for request in sorted(prefilling, key=lambda request: request.generation.background):
             if token_budget <= 0:
                 break
             if request not in self._running:
-                if not may_admit or not self._has_room_for(request):
+                if not may_admit or not self._has_room_for(request, eligible):
                     may_admit = False
                     continue
                 self._running.add(request)
@@ -88,13 +106,16 @@ class Scheduler:
                 token_budget -= len(chunks[request].tokens)
         return chunks
 
-    def _has_room_for(self, request: Request) -> bool:
-        """A request that is too large by itself runs alone. A live chat never waits for background work to end."""
+    def _has_room_for(self, request: Request, eligible: list[Request]) -> bool:
+        """A request that is too large by itself runs alone. A live chat never waits for background work to end.
+
+        A paused request holds memory, but takes no rows of the step.
+        """
         others = [other for other in self._running if request.generation.background or not other.generation.background]
         if not others:
             return True
         batch = [*others, request]
-        candidates = sum(len(member.unfinished) for member in batch)
+        candidates = sum(len(member.unfinished) for member in batch if member in eligible)
         kv_tokens = sum(member.max_kv_tokens for member in batch)
         return candidates <= MAX_CANDIDATES and kv_tokens <= MAX_KV_TOKENS
 

@@ -16,7 +16,7 @@ async def test_weights_stay_quantized_in_memory(quantize, tmp_path, profile, bit
     folder = (
         await quantize(save_random_model(tmp_path / "model", "llama", hidden_size=256, intermediate_size=512), profile)
     ).folder
-    model = load_runners(folder, CPU).stock._model
+    model = load_runners(folder, CPU).stock.model
     packed = [module for module in model.model.modules() if isinstance(module, PackedLinear)]
     assert sum(m.matrix.storage.nbytes for m in packed) < 1.15 * bits / 8 * sum(
         m.in_features * m.out_features for m in packed

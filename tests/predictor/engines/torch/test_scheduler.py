@@ -46,3 +46,15 @@ def test_background_work_yields_to_a_live_chat_but_is_not_starved():
     scheduler.requests.append(live)
     turns = np.array([step(scheduler, [requests[0], live]) for _ in range(16)])
     assert (turns > 0).sum(0).tolist() == [2, 16]
+
+
+def test_a_flood_of_one_submission_leaves_its_neighbour_an_equal_share():
+    flood = [generation([5], best_of=8, sharing={"submission_id": "flood"}) for _ in range(20)]
+    scheduler, requests = scheduler_of(*flood, step_tokens=256)
+    assert sum(step(scheduler, requests)) == 8
+    assert sum(step(scheduler, requests)) == 64
+    neighbour = Request(generation([6], best_of=8, sharing={"submission_id": "neighbour"}), shares_prefix=True)
+    scheduler.requests.append(neighbour)
+    assert [step(scheduler, [neighbour, *requests])[:3] for _ in range(2)] == [[1, 8, 0], [8, 8, 0]]
+    neighbour.done.cancel()
+    assert sum(step(scheduler, requests)) == 64

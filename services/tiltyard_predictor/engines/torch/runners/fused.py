@@ -9,11 +9,13 @@ from torch import Tensor
 
 from tiltyard_kernels.attention import ATTENTION_CONFIG, partial_result_floats
 from tiltyard_kernels.llama import llama_step
+from tiltyard_kernels.lora import FACTORS, MAX_GROUP_ROWS, REDUCED_STRIDE, ROW_GROUP, pack_factors
 from tiltyard_kernels.matmul import MIN_BLOCK_SIZE
 from tiltyard_kernels.microkernels import PANEL
 from tiltyard_kernels.thread_pool import aligned_zeros, shared_pool
 from tiltyard_kernels.torch_layers import PackedLinear
-from tiltyard_predictor.engines.torch.batch import Chunk, KVCache, logit_rows_first
+from tiltyard_predictor.engines.torch.adapters import Adapter, Factors
+from tiltyard_predictor.engines.torch.batch import Chunk, KVCache, adapted_rows, logit_rows_first
 from tiltyard_predictor.engines.torch.runners.attention import KernelAttention
 from tiltyard_predictor.engines.torch.runners.interface import Unsupported
 from tiltyard_predictor.engines.torch.runners.shared_prefix import SharedPrefixRunner
@@ -50,6 +52,7 @@ class FusedRunner:
 
         self.max_positions = shared.max_positions
         self._shared = shared
+        self._matrix_names = [f"model.layers.{layer}.{name}" for layer in range(len(layers)) for name in _PROJECTIONS]
         self._layouts = np.concatenate([linear.matrix.layout for linear in (*projections, model.lm_head)])
         self._norm_addresses = np.array([_NO_NORM if norm is None else norm.weight.data_ptr() for norm in norms])
         self._attention_configs = np.array(shared.attention_configs, ATTENTION_CONFIG)
@@ -63,6 +66,15 @@ class FusedRunner:
         positions = kv_cache.prompt_length + kv_cache.max_output_tokens
         if positions > len(self._rope_table):
             self._rope_table = self._build_rope_table(positions)
+
+    def pack_adapter(self, name: str, factors: dict[str, tuple[Tensor, Tensor]]) -> Adapter:
+        packed = pack_factors([factor for pair in factors.values() for factor in pair])
+        table = np.zeros(len(self._matrix_names), FACTORS)
+        by_layer = {}
+        for layer, a, b in zip(factors, packed[::2], packed[1::2], strict=True):
+            table[self._matrix_names.index(layer)] = a.words.data_ptr(), b.words.data_ptr(), a.outputs
+            by_layer[layer] = Factors(a, b)
+        return Adapter(name, by_layer, table)
 
     def run(self, chunks: Sequence[Chunk]) -> Tensor:
         chunks = logit_rows_first(chunks)
@@ -79,6 +91,7 @@ class FusedRunner:
         shared_pool().run(
             llama_step,
             (self._layouts, self._norm_addresses, self._attention_configs, self._rope_table, epsilon),
+            self._describe_adapters(chunks),
             self._buffer_addresses,
             self._int16_buffer,
             attention.rows,
@@ -88,6 +101,16 @@ class FusedRunner:
             logits.numpy(),
         )
         return logits[:, : self._lm_head.outputs]
+
+    def _describe_adapters(self, chunks: Sequence[Chunk]) -> tuple[Any, Any, int]:
+        spans = adapted_rows(chunks)
+        table = np.empty((len(spans), len(self._matrix_names)), FACTORS)
+        groups = []
+        for index, (adapter, rows) in enumerate(spans):
+            table[index] = adapter.table
+            for first in range(rows.start, rows.stop, MAX_GROUP_ROWS):
+                groups.append((index, first, min(MAX_GROUP_ROWS, rows.stop - first)))
+        return table, np.array(groups, ROW_GROUP), self._reduced_buffer.ctypes.data
 
     def _build_rope_table(self, positions: int) -> Any:
         """The table is [positions, head size]: half a head of cosines, and then as many sines."""
@@ -111,6 +134,7 @@ class FusedRunner:
         self._buffers = [aligned_zeros(size) for size in sizes]
         self._buffer_addresses = np.array([buffer.ctypes.data for buffer in self._buffers])
         self._int16_buffer = aligned_zeros(floats, np.int16)
+        self._reduced_buffer = aligned_zeros(rows * REDUCED_STRIDE)
         self._buffer_rows = rows
 
 

@@ -13,7 +13,8 @@ from transformers import AttentionInterface
 
 from tiltyard_kernels.attention import KV_CACHE_PADDING, supports_head_size
 from tiltyard_kernels.thread_pool import SCRATCH_FLOATS, aligned_zeros
-from tiltyard_predictor.engines.torch.batch import Chunk, KVCache, logit_rows_first
+from tiltyard_predictor.engines.torch.adapters import applying
+from tiltyard_predictor.engines.torch.batch import Chunk, KVCache, adapted_rows, logit_rows_first
 from tiltyard_predictor.engines.torch.runners.attention import (
     NO_WINDOW,
     AttentionConfig,
@@ -59,7 +60,8 @@ class SharedPrefixRunner:
 
         tokens = [token for chunk in chunks for token in chunk.tokens]
         positions = [position for chunk in chunks for position in chunk.positions]
-        return self._forward(tokens, positions, sum(chunk.logit_rows for chunk in chunks), attend)
+        with applying(self.model, adapted_rows(chunks)):
+            return self._forward(tokens, positions, sum(chunk.logit_rows for chunk in chunks), attend)
 
     def _allocate_slots(self, slots: int) -> Tensor:
         config = self.attention_configs[0]

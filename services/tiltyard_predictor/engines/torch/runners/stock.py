@@ -8,6 +8,7 @@ import torch
 from torch import Tensor
 
 from tiltyard_modeling.loader import context_length
+from tiltyard_predictor.engines.torch.adapters import AdaptedRows, applying
 from tiltyard_predictor.engines.torch.batch import Chunk, KVCache
 
 
@@ -31,7 +32,7 @@ class StockRunner:
 
     def __init__(self, model: Any) -> None:
         self.max_positions = context_length(model.config)
-        self._model = model
+        self.model = model
         self._forward_parameters = set(inspect.signature(model.forward).parameters)
 
     def allocate(self, kv_cache: KVCache) -> None:
@@ -41,7 +42,7 @@ class StockRunner:
         return torch.cat([self._run_chunk(chunk) for chunk in chunks])
 
     def _run_chunk(self, chunk: Chunk) -> Tensor:
-        device = self._model.device
+        device = self.model.device
         ids = torch.tensor([chunk.tokens], device=device)
         cache = None
         if chunk.is_decode:
@@ -61,7 +62,9 @@ class StockRunner:
             "logits_to_keep": 1,
         }
         accepted = {name: value for name, value in options.items() if name in self._forward_parameters}
-        output = self._model(ids[:, start:], **accepted)
+        adapter = chunk.kv_cache.adapter
+        with applying(self.model, [AdaptedRows(adapter, slice(None))] if adapter else []):
+            output = self.model(ids[:, start:], **accepted)
         chunk.kv_cache.replies = _LastStep(ids, getattr(output, "cache", None), chunk.candidates)
         logits: Tensor = output.logits[:, -1]
         return logits

@@ -1,0 +1,133 @@
+"""Attaches services to engines. An engine starts with its first service, and stops when the last has left."""
+
+import asyncio
+from collections import defaultdict
+from collections.abc import AsyncIterator, Awaitable, Callable
+from contextlib import AsyncExitStack, asynccontextmanager
+from functools import partial
+from typing import NamedTuple
+
+import httpx
+
+from tiltyard.errors import TransientError, one_line
+from tiltyard_artifacts import Artifacts
+from tiltyard_deployer.engines.attaching import adapter_source, attach, detach
+from tiltyard_deployer.engines.shared_engine import Member, SharedEngine
+from tiltyard_deployer.placement.allocator import WaitCallback
+from tiltyard_deployer.placement.memory_estimate import estimate_rewards
+from tiltyard_deployer.runtimes.interface import LogCallback, RunningService, Runtime
+from tiltyard_protocols.attachments import Attachments
+from tiltyard_protocols.service_registry import Service
+from tiltyard_settings import Settings
+
+DEATH_NOTICE_SECONDS = 10
+"""After attaching has broken off, the engine's own end is awaited for so long, since it has the better reason."""
+
+
+class Attached(NamedTuple):
+    engine: RunningService
+    attachments: Attachments
+    wait: Callable[[], Awaitable[str]]
+    """Waits until the engine has died or hangs, and says how."""
+
+
+class _Load(NamedTuple):
+    """What a service has put on its engine. It counts until the service is removed, also through a restart."""
+
+    attachments: Attachments
+    reward_file_bytes: int
+
+
+class EnginePool:
+    def __init__(self, runtime: Runtime, artifacts: Artifacts, settings: Settings) -> None:
+        self.runtime = runtime
+        self._artifacts = artifacts
+        self._settings = settings
+        self._engines: dict[str, SharedEngine] = {}
+        self._loads: dict[str, dict[str, _Load]] = defaultdict(dict)
+
+    @asynccontextmanager
+    async def attach(self, service: Service, log: LogCallback, on_wait: WaitCallback) -> AsyncIterator[Attached]:
+        """Yields once the service's engine answers for it. A profiler's replica may raise NoCapacity."""
+        async with AsyncExitStack() as stack:
+            reward, reward_file_bytes = None, 0
+            if repo := service.model.reward_repo:
+                download = self.runtime.open_reward(repo, service.model.reward_commit, log)
+                reward, reward_file_bytes = await stack.enter_async_context(download)
+            attachments = Attachments(adapter=await adapter_source(service.model, self._artifacts), reward=reward)
+            engine = await self._engine_for(service, reward_file_bytes)
+            was_running = engine.running is not None
+            member = Member(service, log, on_wait)
+            stack.push_async_callback(engine.leave, member)
+            await engine.join(member)
+            running = await engine.until_ready(service)
+            if was_running and not service.announced:
+                await log(f"It joins {service.engine_key}, which is running already.")
+            self._add_load(service, _Load(attachments, reward_file_bytes))
+            if attachments != Attachments():
+                await self._attach(service, engine, running, attachments)
+            await log(f"It runs on {running.description}")
+            yield Attached(running, attachments, partial(engine.until_down, service))
+
+    async def remove(self, service: Service, *, with_engine: bool) -> None:
+        """Frees what a service that has left held on its engine, or else all that is left of the engine."""
+        key = service.engine_key
+        if with_engine:
+            self._loads.pop(key, None)
+            self._engines.pop(key, None)
+            await self.runtime.remove(service)
+            return
+        self.runtime.allocator.ask_again_unless_released()
+        if load := self._loads[key].pop(service.key, None):
+            self._resize_rewards(key, overcommit=True)
+            await self._detach_unless_shared(key, load.attachments)
+
+    async def _engine_for(self, service: Service, reward_file_bytes: int) -> SharedEngine:
+        key = service.engine_key
+        while (engine := self._engines.get(key)) and not engine.task.done():
+            if not engine.is_stopping:
+                return engine
+            await asyncio.wait([engine.task])
+        self._engines[key] = SharedEngine(self.runtime, service, reward_file_bytes)
+        return self._engines[key]
+
+    def _add_load(self, service: Service, load: _Load) -> None:
+        loads = self._loads[service.engine_key]
+        loads[service.key] = load
+        try:
+            # One that served before a restart of the deployer is not failed for the order in which all came back.
+            self._resize_rewards(service.engine_key, overcommit=service.announced)
+        except Exception:
+            del loads[service.key]
+            raise
+
+    def _resize_rewards(self, key: str, *, overcommit: bool) -> None:
+        allocator = self.runtime.allocator
+        sizes = {load.attachments.reward: load.reward_file_bytes for load in self._loads[key].values()}
+        if key in allocator.placements:
+            reward_bytes = estimate_rewards(sizes.values(), self._settings, on_gpu=bool(allocator.gpus))
+            allocator.resize_rewards(key, reward_bytes, overcommit=overcommit)
+
+    async def _attach(
+        self, service: Service, engine: SharedEngine, running: RunningService, attachments: Attachments
+    ) -> None:
+        try:
+            await attach(running, attachments, self._artifacts, self._settings.startup_timeout)
+        except httpx.HTTPError as error:
+            if not service.announced:
+                engine.suspect = service.key
+            await asyncio.wait([engine.task], timeout=DEATH_NOTICE_SECONDS)
+            if engine.task.done():
+                raise TransientError(await engine.until_down(service)) from error
+            engine.suspect = None
+            raise TransientError(f"Its engine did not load its adapter or reward model ({one_line(error)})") from error
+
+    async def _detach_unless_shared(self, key: str, attachments: Attachments) -> None:
+        others = [load.attachments for load in self._loads[key].values()]
+        unused = Attachments(
+            adapter=None if any(other.adapter == attachments.adapter for other in others) else attachments.adapter,
+            reward=None if any(other.reward == attachments.reward for other in others) else attachments.reward,
+        )
+        engine = self._engines.get(key)
+        if unused != Attachments() and engine and engine.running:
+            await detach(engine.running, unused)

@@ -1,0 +1,83 @@
+"""A sweep as its owner sees it: its round, its variants, and the time that it still needs."""
+
+import math
+
+from tiltyard.sweeps import Sweep, Variant
+from tiltyard_arena.halving import turns_left
+from tiltyard_arena.sweeps import SweepState, turns_of
+
+_SECONDS_A_DAY = 86_400
+
+
+def describe_sweep(name: str, state: SweepState, *, is_paused: bool) -> Sweep:
+    surviving = [*state.best_first, *state.starting]
+    ids = {record.submission_id for record in surviving}
+    others = [record for record in state.variants if record.submission_id not in ids]
+    others.sort(key=lambda record: (record.serving, record.status_since), reverse=True)
+    started = min(record.timestamp for record in state.variants)
+    turns = sum(map(turns_of, state.variants))
+    left = 0 if state.basis == "judge" else math.ceil(turns_left(state.rounds, len(surviving), state.mean_turns))
+    days = (state.now - started).total_seconds() / _SECONDS_A_DAY
+    days_left = left * days / turns if turns and left else None
+    winner = _winner(state)
+    return Sweep(
+        name=name,
+        arena=state.variants[0].arena,
+        started=started,
+        basis=state.basis,
+        round=state.round.number if state.round else len(state.rounds),
+        rounds=len(state.rounds),
+        turns=turns,
+        turns_left=left,
+        days_left=days_left,
+        winner=winner,
+        summary=_summary(state, winner, left, days_left, is_paused),
+        variants=[
+            Variant(
+                submission_id=record.submission_id,
+                model_name=record.model_name,
+                status=record.status,
+                is_surviving=record.submission_id in ids,
+                turns=turns_of(record),
+                standing=state.describe_standing(record),
+            )
+            for record in (*surviving, *others)
+        ],
+    )
+
+
+def _winner(state: SweepState) -> str | None:
+    """The last one may have become the champion since, or have been retired by it."""
+    if state.round or state.starting:
+        return None
+    if state.survivors:
+        return state.survivors[0].submission_id
+    return next((record.submission_id for record in state.variants if record.champion), None)
+
+
+def _summary(state: SweepState, winner: str | None, left: int, days_left: float | None, is_paused: bool) -> str:
+    if state.starting:
+        return f"{len(state.starting)} of {len(state.variants)} variants are still starting, for {_plan(state)}."
+    if state.round is None:
+        return f"It has picked {winner}." if winner else "It is over, and none of its variants is a challenger now."
+    progress = f"Round {state.round.number} of {len(state.rounds)} keeps {state.round.keep} of {len(state.survivors)}"
+    if is_paused:
+        return f"{progress}, once retirement is on again."
+    if state.basis == "judge":
+        return f"{progress}, by judged battles."
+    if days_left is None:
+        patience = _duration(state.settings.sweep_patience / _SECONDS_A_DAY)
+        return f"{progress}. It needs {left:,} more turns, and asks the judge if no vote comes within {patience}."
+    return f"{progress}. It needs {left:,} more turns, which is about {_duration(days_left)} at its traffic so far."
+
+
+def _plan(state: SweepState) -> str:
+    counts = ", ".join(str(one.keep) for one in state.rounds)
+    return f"rounds that keep {counts}"
+
+
+def _duration(days: float) -> str:
+    if days >= 2:
+        return f"{days:,.0f} days"
+    hours = days * 24
+    return f"{hours:.0f} hours" if hours >= 2 else f"{max(math.ceil(hours * 60), 1)} min"

@@ -1,0 +1,81 @@
+"""Entering a sweep's variants, and following its rounds."""
+
+import hashlib
+from datetime import UTC, datetime
+
+from fastapi import APIRouter, Depends
+
+from tiltyard.arenas import MAIN
+from tiltyard.errors import PermanentError
+from tiltyard.events import derived_id
+from tiltyard.records import Status
+from tiltyard.submissions import BlendSubmission, Submission, SweepEntry, with_preset_resolved
+from tiltyard.sweeps import DEFAULT_TURNS_PER_VARIANT, Sweep, SweepRequest
+from tiltyard_arena.sweeps import SweepState, group_by_sweep
+from tiltyard_gateway.arena.sweep_view import describe_sweep
+from tiltyard_gateway.auth.keys import Caller
+from tiltyard_gateway.dependencies import CurrentGateway, Developer, authenticate
+from tiltyard_gateway.gateway import Gateway
+from tiltyard_gateway.routes.json_body import JsonRoute
+from tiltyard_gateway.submissions.submitter import Submitter
+from tiltyard_modeling.system_prompt_room import require_room_for_system_prompt
+
+router = APIRouter(prefix="/sweeps", tags=["submissions"], route_class=JsonRoute, dependencies=[Depends(authenticate)])
+
+
+@router.post("")
+async def start_sweep(request: SweepRequest, submitter: Submitter) -> Sweep:
+    """Submit every variant. All are checked before the first is sent, and a repeat sends only the missing ones."""
+    gateway, caller = submitter.gateway, submitter.caller
+    if submitter.replaces:
+        raise PermanentError("A sweep replaces nothing: the variant that it picks challenges the champion.")
+    size = len(request.variants)
+    name = f"sweep-{hashlib.sha256(submitter.key.request_id.encode()).hexdigest()[:10]}"
+    turns = request.turns or DEFAULT_TURNS_PER_VARIANT * size
+    entry = SweepEntry(name=name, size=size, turns=turns, by_judge=request.by_judge)
+    variants = [await submitter.checked(variant, entry) for variant in request.variants]
+    for variant in variants:
+        _require_within_ceilings(variant, gateway)
+    await _require_room_on_key(gateway, caller, entry)
+    for number, variant in enumerate(variants):
+        await submitter.send_checked(variant, derived_id(submitter.key.request_id, "variant", number))
+    return (await _sweeps(gateway, caller, variants[0].arena or MAIN))[name]
+
+
+@router.get("")
+async def sweeps(gateway: CurrentGateway, caller: Developer) -> list[Sweep]:
+    """An arena's sweeps, oldest first. A developer sees only their own."""
+    return list((await _sweeps(gateway, caller, caller.arena)).values())
+
+
+def _require_within_ceilings(variant: Submission, gateway: Gateway) -> None:
+    resolved = with_preset_resolved(variant, gateway.settings)
+    assert not isinstance(resolved, BlendSubmission)
+    try:
+        gateway.settings.check_ceilings(resolved.generation_params)
+        require_room_for_system_prompt(resolved)
+    except PermanentError as error:
+        raise PermanentError(f"No variant was entered, because of {variant.model_name or 'one'}. {error}") from error
+
+
+async def _require_room_on_key(gateway: Gateway, caller: Caller, entry: SweepEntry) -> None:
+    records = (await gateway.live_models.current()).records.values()
+    own = [record for record in records if record.developer_uid == caller.owner and record.submission.sweep != entry]
+    live = sum(record.status in (Status.PENDING, Status.DEPLOYED) for record in own)
+    if caller.max_live and live + entry.size > caller.max_live:
+        raise PermanentError(
+            f"This key's limit is {caller.max_live} live submissions, and {caller.owner} has {live}, so a sweep of "
+            f"{entry.size} does not fit. No variant was entered. Sweep fewer values, or deactivate others first."
+        )
+
+
+async def _sweeps(gateway: Gateway, caller: Caller, arena_name: str) -> dict[str, Sweep]:
+    arena = await gateway.live_models.arena(arena_name)
+    records = (await gateway.all_records.current()).values()
+    visible = [record for record in records if record.arena == arena_name and caller.can_see(record)]
+    is_paused = arena.state.paused or arena.settings.retirement_dry_run
+    now = datetime.now(UTC)
+    return {
+        name: describe_sweep(name, SweepState(variants, arena.settings, now), is_paused=is_paused)
+        for name, variants in group_by_sweep(visible).items()
+    }

@@ -1,0 +1,78 @@
+"""Checks a submission against its caller's rights, and hands it to the manager."""
+
+from dataclasses import dataclass
+from typing import Annotated
+
+from fastapi import Depends, Query
+
+from tiltyard.errors import PermanentError
+from tiltyard.events import SubmissionRequested
+from tiltyard.submissions import BlendSubmission, ModelSubmission, Submission, SubmissionId, SweepEntry
+from tiltyard_auth.repository_access import require_readable, require_readable_model
+from tiltyard_gateway.dependencies import CurrentGateway, Developer, RequestKey
+from tiltyard_gateway.errors import Forbidden
+
+
+@dataclass
+class _Submitter:
+    gateway: CurrentGateway
+    caller: Developer
+    key: RequestKey
+    replaces: Annotated[SubmissionId | None, Query(description="Deactivated once the new one is deployed")] = None
+
+    async def send(self, submission: Submission) -> str:
+        return await self.send_checked(await self.checked(submission), self.key.request_id)
+
+    async def checked(self, submission: Submission, sweep: SweepEntry | None = None) -> Submission:
+        """A submission's own `sweep` is dropped, so a copy of a variant joins none, and nobody joins another's."""
+        submission = self._placed_in_arena(submission).model_copy(update={"sweep": sweep})
+        self._require_readable_repositories(submission)
+        await self._require_own_submissions(submission)
+        return submission
+
+    async def send_checked(self, submission: Submission, request_id: str) -> str:
+        caller = self.caller
+        if isinstance(submission, ModelSubmission) and submission.upload:
+            await self.gateway.uploads.claim(submission.upload, caller)
+        request = SubmissionRequested(
+            request_id=request_id,
+            submission=submission,
+            developer_uid=caller.owner,
+            is_internal_developer=caller.role == "admin",
+            replaces=self.replaces,
+            access=caller.access,
+            max_live=caller.max_live,
+        )
+        return await self.gateway.manager.send(request, self.key)
+
+    def _placed_in_arena(self, submission: Submission) -> Submission:
+        """Without any name the manager chooses: the arena of what it replaces or blends, or else `main`."""
+        named = self.caller.named_arena
+        if named and submission.arena not in (None, named):
+            raise PermanentError(f"The submission names the arena {submission.arena}, and the request {named}.")
+        arena = self.caller.naming(submission.arena).named_arena or self.caller.held_to
+        return submission.model_copy(update={"arena": arena})
+
+    def _require_readable_repositories(self, submission: Submission) -> None:
+        """The quantizer checks again, and an adapter's base too."""
+        if not isinstance(submission, ModelSubmission):
+            return
+        try:
+            require_readable_model(submission, self.caller.access, self.gateway.settings)
+            if submission.reward_repo:
+                require_readable(submission.reward_repo, self.caller.access, self.gateway.settings)
+        except PermanentError as error:
+            raise Forbidden(str(error)) from error
+
+    async def _require_own_submissions(self, submission: Submission) -> None:
+        """A developer may replace or blend only their own, and a key only what is in its arena."""
+        if self.caller.role != "developer" and not self.caller.held_to:
+            return
+        named = set(submission.submissions) if isinstance(submission, BlendSubmission) else set()
+        if self.replaces:
+            named.add(self.replaces)
+        for name in named:
+            await self.gateway.find_record(name, self.caller)
+
+
+Submitter = Annotated[_Submitter, Depends()]

@@ -1,0 +1,124 @@
+"""Loads the adapters and reward models that requests name, and keeps those that were used lately."""
+
+import asyncio
+import ctypes
+import gc
+import math
+from collections.abc import AsyncIterator
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import AsyncExitStack, asynccontextmanager
+from dataclasses import dataclass
+from functools import partial
+from pathlib import Path
+from weakref import WeakValueDictionary
+
+import torch
+
+from tiltyard.file_names import is_small_file
+from tiltyard_hub import open_classifier
+from tiltyard_modeling import template_sandbox
+from tiltyard_modeling.loader import load_eos_configs, load_tokenizer
+from tiltyard_modeling.reward_model import RewardModel
+from tiltyard_modeling.tokenization import PromptEncoder
+from tiltyard_predictor.adapter_files import open_adapter_files
+from tiltyard_predictor.engines.interface import Engine, EngineAdapter
+from tiltyard_predictor.lru_cache import LruCache
+from tiltyard_predictor.stop_words import StopConditions
+from tiltyard_protocols.attachments import AdapterSource, Attachments, RewardSource
+from tiltyard_settings import Settings
+
+TOKENIZER_BYTES_PER_TOKEN = 600
+"""About what a loaded tokenizer takes."""
+
+
+@dataclass(frozen=True)
+class AttachmentLimits:
+    adapter_bytes: float = math.inf
+    reward_bytes: float = math.inf
+
+
+@dataclass(frozen=True)
+class LoadedAdapter:
+    weights: EngineAdapter
+    stop_conditions: StopConditions | None
+    """Set if it brings a tokenizer, whose chat template and end-of-turn token may be other than the base's."""
+    size_bytes: int
+
+
+@dataclass(frozen=True)
+class Attached:
+    adapter: LoadedAdapter | None = None
+    reward_model: RewardModel | None = None
+
+
+def load_stop_conditions(folder: Path) -> StopConditions:
+    encoder = PromptEncoder(load_tokenizer(folder))
+    template_sandbox.warm_up(encoder.tokenizer)
+    return StopConditions(encoder, load_eos_configs(folder))
+
+
+def return_free_memory() -> None:
+    """Loading frees hundreds of megabytes, which glibc or torch would keep."""
+    gc.collect()
+    torch.cuda.empty_cache()
+    if trim := getattr(ctypes.CDLL(None), "malloc_trim", None):
+        trim(0)
+
+
+class AttachmentLoader:
+    def __init__(
+        self, engine: Engine, device: str = "cpu", limits: AttachmentLimits | None = None, downloads: Path | None = None
+    ) -> None:
+        limits = limits or AttachmentLimits()
+        self._engine = engine
+        self._device = device
+        self._downloads = downloads
+        self._adapters = LruCache[LoadedAdapter](limits.adapter_bytes)
+        self._reward_models = LruCache[RewardModel](limits.reward_bytes)
+        self._tokenizers: WeakValueDictionary[frozenset[str], StopConditions] = WeakValueDictionary()
+        self._tokenizer_lock = asyncio.Lock()
+        self._reward_thread = ThreadPoolExecutor(1)  # transformers changes global state while it loads a model.
+
+    @asynccontextmanager
+    async def use(self, wanted: Attachments) -> AsyncIterator[Attached]:
+        adapter = reward_model = None
+        async with AsyncExitStack() as stack:
+            if wanted.adapter:
+                load_adapter = partial(self._load_adapter, wanted.adapter)
+                adapter = await stack.enter_async_context(self._adapters.use(wanted.adapter.artifact, load_adapter))
+            if wanted.reward:
+                load_reward = partial(self._load_reward_model, wanted.reward)
+                reward_model = await stack.enter_async_context(self._reward_models.use(wanted.reward.key, load_reward))
+            yield Attached(adapter, reward_model)
+
+    async def forget(self, unused: Attachments) -> None:
+        if unused.adapter:
+            await self._adapters.forget(unused.adapter.artifact)
+        if unused.reward:
+            await self._reward_models.forget(unused.reward.key)
+            await asyncio.to_thread(return_free_memory)
+
+    async def _load_adapter(self, source: AdapterSource, resources: AsyncExitStack) -> LoadedAdapter:
+        folder = await resources.enter_async_context(open_adapter_files(source, self._downloads))
+        weights = await resources.enter_async_context(self._engine.open_adapter(source.artifact, folder))
+        tokenizer_files = frozenset(digest for name, digest in source.checksums.items() if is_small_file(name))
+        if not tokenizer_files:
+            return LoadedAdapter(weights, None, weights.size_bytes)
+        # One trainer saves the same tokenizer beside each of its adapters.
+        async with self._tokenizer_lock:
+            if shared := self._tokenizers.get(tokenizer_files):
+                return LoadedAdapter(weights, shared, weights.size_bytes)
+            own = self._tokenizers[tokenizer_files] = await asyncio.to_thread(load_stop_conditions, folder)
+        return LoadedAdapter(weights, own, weights.size_bytes + own.encoder.vocab_size * TOKENIZER_BYTES_PER_TOKEN)
+
+    async def _load_reward_model(self, source: RewardSource, resources: AsyncExitStack) -> RewardModel:
+        if source.folder:
+            folder = Path(source.folder)
+        else:
+            download = open_classifier(source.repo, source.version, Settings(), _say_nothing)
+            folder = await resources.enter_async_context(download)
+        return await asyncio.get_running_loop().run_in_executor(self._reward_thread, RewardModel, folder, self._device)
+
+
+async def _say_nothing(_line: str) -> None:
+    """Other owners on the engine may be shown its log."""

@@ -1,0 +1,45 @@
+"""Loads LoRA adapters into a running vLLM, which reads them from a folder that it shares with the predictor."""
+
+import secrets
+from collections.abc import AsyncIterator
+from contextlib import asynccontextmanager, suppress
+from pathlib import Path
+
+import httpx
+
+from tiltyard.errors import PermanentError, TransientError, one_line
+from tiltyard.file_names import ADAPTER_WEIGHT_FILES
+
+UNLOAD_SECONDS = 5
+
+
+class RemoteAdapter:
+    def __init__(self, http: httpx.AsyncClient, name: str, folder: Path) -> None:
+        self.name = f"{name}-{secrets.token_hex(4)}"
+        """Each load has its own, since the server can outlive the predictor, and an earlier unload may be under way."""
+        self.size_bytes = (folder / ADAPTER_WEIGHT_FILES[0]).stat().st_size
+        self._http = http
+        self._folder = folder
+
+    async def load(self) -> None:
+        request = {"lora_name": self.name, "lora_path": str(self._folder)}
+        try:
+            response = await self._http.post("load_lora_adapter", json=request)
+        except httpx.HTTPError as error:
+            raise TransientError(f"The completions server is not answering ({one_line(error)})") from error
+        if not (response.is_success or "has already been loaded" in response.text):
+            raise PermanentError(
+                f"The completions server does not load the adapter ({response.status_code}: {response.text[:300]}). "
+                "Submit it with `merge: true`."
+            )
+
+
+@asynccontextmanager
+async def open_remote_adapter(http: httpx.AsyncClient, name: str, folder: Path) -> AsyncIterator[RemoteAdapter]:
+    adapter = RemoteAdapter(http, name, folder)
+    await adapter.load()
+    try:
+        yield adapter
+    finally:
+        with suppress(httpx.HTTPError):
+            await http.post("unload_lora_adapter", json={"lora_name": adapter.name}, timeout=UNLOAD_SECONDS)
