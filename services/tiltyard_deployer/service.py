@@ -49,7 +49,7 @@ async def run(context: Context) -> None:
         if not runtime.outlives_deployer:
             await _move_to_shared_engines(services)
         await bus.nats.subscribe(LOG_SUBJECT, cb=send_log)
-        await serve_requests(bus, MANIFEST_SUBJECT, Service, partial(_manifest_for, settings, artifacts))
+        await serve_requests(bus, MANIFEST_SUBJECT, Service, partial(_manifest_for, settings, artifacts, services))
         token = settings.predictor_token.get_secret_value() if settings.predictor_token else None
         await until_first_ends(
             context.react(
@@ -93,7 +93,9 @@ async def _move_to_shared_engines(services: Bucket[Service]) -> None:
             )
 
 
-async def _manifest_for(settings: Settings, artifacts: Artifacts, service: Service) -> dict[str, Any]:
+async def _manifest_for(settings: Settings, artifacts: Artifacts, services: Bucket[Service], service: Service) -> dict[str, Any]:
+    """A service that runs is rendered from the registry, which has its exact size and its engine."""
+    service = await services.get(service.key) or service
     config = await read_model_config(artifacts, service.model)
     return render_manifest(service, config or {}, settings)
 

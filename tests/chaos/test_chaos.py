@@ -30,7 +30,7 @@ from tiltyard_cli.embedded.nats_server import NatsServer
 from tiltyard_cli.embedded.services import SERVICES
 
 FULL = os.environ.get("CHAOS") == "full"
-KINDS = {"function": 28, "model": 16, "broken": 6} if FULL else {"function": 3, "model": 1, "broken": 1}
+KINDS = {"function": 28, "model": 16, "broken": 6} if FULL else {"function": 3, "model": 2, "broken": 1}
 VOTES, PAUSE, PATIENCE = (5000, 5, 900) if FULL else (150, 0.7, 200)
 TWINS = (
     [name for name in SERVICES if name not in ("deployer", "gateway", "referee", "profiler")]
@@ -81,11 +81,15 @@ def plan(folder, endpoints, chance):
     entries = [
         ("submit_function", {"url": endpoints.url, "model": f"f{n}"}, ["deployed"]) for n in range(KINDS["function"])
     ]
+    # Two engines are shared by variants and adapters, which join and leave them throughout. Others serve one model.
+    bases = [tiny.save(folder / f"base{number}", tiny.model(seed=100 + number)) for number in range(2)]
     for number in range(KINDS["model"]):
-        body = {
-            "model_repo": str(tiny.save(folder / f"m{number}", tiny.model(seed=number))),
-            "generation_params": QUICK,
-        }
+        base = bases[number // 6 % 2]
+        if number % 6 == 5:
+            repo = tiny.save(folder / f"m{number}", tiny.model(seed=number))
+        else:
+            repo = base if number % 3 == 1 else tiny.adapter(folder / f"m{number}", base, number)
+        body = {"model_repo": str(repo), "generation_params": QUICK}
         entries.append(("submit", body, ["torndown"] if number % 4 == 3 else ["deployed", "torndown"]))
     entries += [("submit", {"model_repo": str(folder / f"missing{n}")}, ["failed"]) for n in range(KINDS["broken"])]
     return entries[:2] + chance.sample(entries[2:], len(entries) - 2)

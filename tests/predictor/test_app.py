@@ -35,8 +35,9 @@ async def test_a_full_queue_answers_429_and_a_client_that_hangs_up_frees_its_pla
             lines = stream.aiter_lines()
             assert json.loads(await anext(lines))["text"]
             refused = await http.post("/predict", json=prediction().model_dump())
-            neighbours = prediction().model_copy(update={"submission_id": "neighbour"})
-            assert (await http.post("/predict", json=neighbours.model_dump())).is_success
+            # An admitted request is refused for its length, without waiting for the engine.
+            neighbours = prediction(max_input_tokens=1).model_copy(update={"submission_id": "neighbour"})
+            assert (await http.post("/predict", json=neighbours.model_dump())).status_code == 422
             await lines.aclose()
         assert refused.status_code == 429 and int(refused.headers["Retry-After"]) >= 1
         await eventually(answered)

@@ -26,7 +26,12 @@ from tiltyard_predictor.engines.torch.loader import load_runners
 ADAPTERS = [
     {"r": 16, "target_modules": "all-linear"},
     {"r": 3, "target_modules": r".*\.0\..*(o_proj|dense)", "use_rslora": True, "lora_alpha": 4},
-    {"r": 40, "target_modules": "all-linear", "rank_pattern": {"down_proj": 5}, "alpha_pattern": {"o_proj": 20}},
+    {
+        "r": 40,
+        "target_modules": "all-linear",
+        "rank_pattern": {"down_proj|dense_4h_to_h": 5},
+        "alpha_pattern": {"o_proj|dense": 20},
+    },
 ]
 BASES = {"llama": (FUSED, "s0"), "qwen2": (FUSED, "q4"), "phi3": (SHARED, "s0"), "bloom": (STOCK, "none")}
 TOLERANCE = 0.02

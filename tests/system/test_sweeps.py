@@ -1,0 +1,96 @@
+"""A sweep from its command to its last variant, by people's regenerations and by the judge."""
+
+import json
+from collections import Counter
+
+from tests.support.arena import prefers
+from tests.support.chat_users import app_of, question
+from tests.support.commands import TILTYARD, environment, finished
+from tests.support.databases import assert_replay_equals_database
+from tests.support.installation import ARENA, running
+from tests.support.release import assert_released_client_reads
+from tests.support.waiting import eventually
+from tiltyard_conversations import built_in
+
+TUNING = {"function_hosts": "127.0.0.1", "rating_interval": 0.02, "stress_requests": 1, "explore_share": 0.5}
+REGENERATE_ONE_IN = {"holder": 2, "bad": 1, "poor": 1, "awful": 1, "fair": 2, "good": 8}
+
+
+async def start(yard, settings, champion, *options):
+    await yard.until(champion, lambda record: record["champion"])
+    output = await finished(TILTYARD, "sweep", "champion", *options, "--json", env=environment(home=settings.home))
+    assert output.out, output.err
+    names = {
+        one["model_name"].removeprefix("model="): one["submission_id"] for one in json.loads(output.out)["variants"]
+    }
+    for name in names.values():
+        await yard.settled(name)
+    return names
+
+
+async def picked(yard):
+    [sweep] = await yard.get("/sweeps")
+    return sweep["winner"]
+
+
+async def test_regenerations_pick_a_variant_across_a_restart(settings, endpoints, release, tmp_path):
+    shown = Counter()
+
+    async def chat(app):
+        messages, user = question(), f"person-{shown.total()}"
+        model = (await app.ask(messages, user)).text.removeprefix("I am ").rstrip(".")
+        shown[model] += 1
+        if shown[model] % REGENERATE_ONE_IN[model] == 0:
+            await app.ask(messages, user)
+
+    async with running(settings, ARENA, **TUNING) as yard, app_of(yard) as app:
+        [champion] = await endpoints.deploy(yard, "holder")
+        names = await start(yard, settings, champion, "--set", "model=bad,good,poor,fair,awful", "--turns", "180")
+        while (sweep := (await yard.get("/sweeps"))[0])["round"] == 1:
+            await chat(app)
+        assert sweep["rounds"] == 3 and 0 < sweep["turns_left"] < 180 and "at its traffic so far" in sweep["summary"]
+
+    async with running(settings, ARENA, **TUNING) as yard, app_of(yard, "again") as app:
+        while not await picked(yard):
+            assert (await yard.record(champion))["champion"], "no variant takes the title before it is picked"
+            await chat(app)
+        assert await picked(yard) == names.pop("good")
+        for name in names.values():
+            assert (await yard.record(name))["status_reason"].startswith("Dropped by selection in round")
+        shown_to_owner = await finished(TILTYARD, "sweeps", env=environment(home=settings.home))
+        assert "It has picked" in shown_to_owner.out and "100.0% disliked" in shown_to_owner.out
+        while (await yard.record(champion))["champion"]:
+            await chat(app)
+        await assert_replay_equals_database(yard, settings, tmp_path / "replay")
+        await assert_released_client_reads(release, yard)
+
+
+async def test_without_traffic_the_judge_picks(settings, endpoints, monkeypatch):
+    monkeypatch.setattr("tiltyard_manager.rules.selection.SETTLE_SECONDS", 1)
+    monkeypatch.setattr("tiltyard_referee.service.built_in", lambda _: built_in("stress")[:6])
+    endpoints.behaviour["judge"] = prefers("good")
+    judged = {"battle_judge": "judge", "battle_judge_url": endpoints.url, "sweep_patience": 0}
+    async with running(settings, [*ARENA, "referee"], **TUNING | judged) as yard:
+        [champion] = await endpoints.deploy(yard, "holder")
+        names = await start(yard, settings, champion, "--set", "model=bad,poor,good")
+        assert await eventually(lambda: picked(yard)) == names["good"]
+        assert "battles. A selection is no test" in (await yard.record(names["bad"]))["status_reason"]
+
+
+async def test_a_sweep_enters_whole_or_not_at_all_and_only_once(settings, endpoints):
+    def variants(*limits):
+        return {"variants": [function | {"generation_params": {"max_output_tokens": limit}} for limit in limits]}
+
+    function = {"url": endpoints.url, "model": "a"}
+    async with running(settings, ARENA, **TUNING) as yard:
+        ann = await yard.key("ann", "developer", max_live=3)
+        for body, words in [(variants(1, 2, 3, 4), "a sweep of 4 does not fit"), (variants(1, 9999), "at most 512")]:
+            refusal = await yard.http.post("/sweeps", json=body, headers=ann)
+            assert refusal.status_code == 422 and words in refusal.text and await yard.get("/models/") == {}
+        once = ann | {"Idempotency-Key": "once"}
+        first, again = [await yard.post("/sweeps", variants(1, 2, 3), headers=once) for _ in range(2)]
+        assert first["name"] == again["name"] and len(await yard.get("/models/")) == 3
+        assert await yard.get("/sweeps", headers=await yard.key("bob", "developer")) == []
+        intruder = function | {"sweep": {"name": first["name"], "size": 3, "turns": 10**9}}
+        name = (await yard.post("/models/submit_function", intruder))["submission_id"]
+        assert "sweep" not in (await yard.record(name))["submission"]
