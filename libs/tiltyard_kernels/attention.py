@@ -1,8 +1,7 @@
 """Attention for rows that share a prompt. Its keys are read once for all of them, with one query in each lane.
 
-A KV cache is [layers, 2, KV heads, slots, head size], and is followed by KV_CACHE_PADDING floats. First each tile of
-queries attends to one partition of the prompt's cache. Then each row merges those partial results with attention to
-its own reply so far. Scores are multiplied by log2(e), so that the softmax is one of powers of two.
+First each tile of queries attends to one partition of the prompt's cache. Then each row merges those partial results
+with attention to its own reply so far. Scores are multiplied by log2(e), so that the softmax is one of powers of two.
 """
 
 from typing import Any
@@ -10,28 +9,30 @@ from typing import Any
 import numpy as np
 
 from tiltyard_kernels import simd
-from tiltyard_kernels.jit import Pointer, Struct, data_pointer, float_pointer, kernel, prefetch, routine
+from tiltyard_kernels.jit import Pointer, Struct, data_pointer, kernel, prefetch, routine
+from tiltyard_kernels.kv_cache import KEYS, MAX_HEAD_SIZE, VALUE_LIMIT, VALUES, head_pointer, key_limit, store_kv
 from tiltyard_kernels.microkernels import OUTER_ROWS, TILE_QUERIES, add_outer
+from tiltyard_kernels.rounding import MIN_PEAK
 from tiltyard_kernels.simd import LANES, LOG2_E
 from tiltyard_kernels.thread_pool import TASK, barrier, finish, next_task
 
-MAX_HEAD_SIZE = 512
-KV_CACHE_PADDING = OUTER_ROWS * MAX_HEAD_SIZE
-"""Keys are read OUTER_ROWS at a time, which may go past the last slot."""
 KEY_BLOCK = 64
 """How many keys are scored at once. A partition starts at a multiple of it."""
 MAX_PARTITIONS = 4
 _LOWEST_SCORE = -1e30
 _CACHE_LINE_FLOATS = 16
-_KEYS, _VALUES = range(2)
+_WEIGHT_LIMIT = float((2**31 - 1) // (KEY_BLOCK * VALUE_LIMIT))
+"""The largest integer that a weight is rounded to, so that a block's weighted values fit 32 bits."""
 
-# The state of a tile's online softmax is five rows of TILE_QUERIES floats, at these offsets.
+# The state of a tile's online softmax is seven rows of TILE_QUERIES floats, at these offsets.
 _OLDEST_VISIBLE = 0
 _NEWEST_VISIBLE = TILE_QUERIES
 _MAX_SCORE = 2 * TILE_QUERIES
 _WEIGHT_SUM = 3 * TILE_QUERIES
 _DECAY = 4 * TILE_QUERIES
-_STATE_FLOATS = 5 * TILE_QUERIES
+_QUERY_SCALE = 5 * TILE_QUERIES
+_WEIGHT_SCALE = 6 * TILE_QUERIES
+_STATE_FLOATS = 7 * TILE_QUERIES
 
 ATTENTION_CONFIG = np.dtype(
     [
@@ -82,26 +83,6 @@ def partial_result_floats(rows: int, heads: int, head_size: int) -> int:
 
 
 @routine
-def _cache_pointer(address: int, slots: int, config: Struct, layer: int, keys_or_values: int, kv_head: int) -> Pointer:
-    """Points at one head's keys or values in a KV cache: [slots, head size]."""
-    heads_before = (2 * layer + keys_or_values) * config.kv_heads + kv_head
-    return float_pointer(address) + heads_before * slots * config.head_size
-
-
-@routine
-def store_kv(config: Struct, layer: int, row: Struct, keys: Pointer, values: Pointer) -> None:
-    """Copies a row's keys and values, each [KV heads, head size], into its slot of the KV cache."""
-    head_size = config.head_size
-    for kv_head in range(config.kv_heads):
-        for keys_or_values in range(2):
-            source = (values if keys_or_values == _VALUES else keys) + kv_head * head_size
-            cache = _cache_pointer(row.cache_address, row.cache_slots, config, layer, keys_or_values, kv_head)
-            target = cache + row.slot * head_size
-            for i in range(head_size):
-                target[i] = source[i]
-
-
-@routine
 def _softcap(scores: Any, cap: float) -> Any:
     """Computes cap * tanh(scores / cap)."""
     exponential = simd.exp2(simd.minimum(100.0, simd.multiply(scores, 2 * LOG2_E / cap)))
@@ -110,32 +91,73 @@ def _softcap(scores: Any, cap: float) -> Any:
 
 
 @routine
-def _online_softmax(scores: Pointer, first_key: int, key_count: int, state: Pointer, cap: float, masked: bool) -> None:
-    """Turns a block of scores into weights, in place, for one vector of queries. scores: [keys, TILE_QUERIES].
+def _scale_scores(
+    scores: Pointer, keys: Pointer, words: int, first_key: int, key_count: int, state: Pointer, cap: float, masked: bool
+) -> Any:
+    """Applies the keys' scales, the cap and the mask to a block's scores for one vector of queries, in place.
 
-    It updates `state`, and leaves there the decay by which the sums of earlier blocks must be multiplied.
+    It returns the highest score so far. scores: [keys, TILE_QUERIES]; keys: the block's slots, of `words` each.
     """
-    previous_max = simd.load(state + _MAX_SCORE)
-    if masked or cap:
-        for key in range(key_count):
-            score = simd.load(scores + key * TILE_QUERIES)
-            if cap:
-                score = _softcap(score, cap)
+    max_score = simd.load(state + _MAX_SCORE)
+    for key in range(key_count):
+        score = simd.multiply(simd.load(scores + key * TILE_QUERIES), keys[key * words + words - 1])
+        if cap:
+            score = _softcap(score, cap)
+        if masked:
             score = simd.select_less(first_key + key, simd.load(state + _OLDEST_VISIBLE), -np.inf, score)
             score = simd.select_less(simd.load(state + _NEWEST_VISIBLE), first_key + key, -np.inf, score)
-            simd.store(scores + key * TILE_QUERIES, score)
-    max_score = previous_max
-    for key in range(key_count):
-        max_score = simd.maximum(max_score, simd.load(scores + key * TILE_QUERIES))
-    decay = simd.exp2(simd.subtract(previous_max, max_score))
+        simd.store(scores + key * TILE_QUERIES, score)
+        max_score = simd.maximum(score, max_score)
+    return max_score
+
+
+@routine
+def _online_softmax(
+    scores: Pointer, max_score: Any, values: Pointer, words: int, key_count: int, state: Pointer
+) -> None:
+    """Turns a block's scores into the weights of its rounded values, in place, as pairs: [keys / 2, TILE_QUERIES].
+
+    It updates `state`, and leaves there the weights' scale, and the decay of the sums of earlier blocks.
+    """
+    decay = simd.exp2(simd.subtract(simd.load(state + _MAX_SCORE), max_score))
     weight_sum = simd.multiply(simd.load(state + _WEIGHT_SUM), decay)
+    peak = simd.splat(MIN_PEAK)
     for key in range(key_count):
         weight = simd.exp2(simd.subtract(simd.load(scores + key * TILE_QUERIES), max_score))
-        simd.store(scores + key * TILE_QUERIES, weight)
         weight_sum = simd.add(weight_sum, weight)
+        weight = simd.multiply(weight, values[(key | 1) * words + words - 2 + (key & 1)])
+        simd.store(scores + key * TILE_QUERIES, weight)
+        peak = simd.maximum(weight, peak)
+    if key_count % 2:
+        simd.store(scores + key_count * TILE_QUERIES, simd.splat(0.0))
+    _round_rows(scores, (key_count + 1) // 2, simd.divide(_WEIGHT_LIMIT, peak))
     simd.store(state + _MAX_SCORE, max_score)
     simd.store(state + _WEIGHT_SUM, weight_sum)
     simd.store(state + _DECAY, decay)
+    simd.store(state + _WEIGHT_SCALE, simd.divide(peak, _WEIGHT_LIMIT))
+
+
+@routine
+def _round_rows(rows: Pointer, pairs: int, factor: Any) -> None:
+    """Rounds one vector of each of [2 * pairs, TILE_QUERIES] floats, in place, to [pairs, TILE_QUERIES] words."""
+    for pair in range(pairs):
+        lower = simd.load(rows + 2 * pair * TILE_QUERIES)
+        upper = simd.load(rows + (2 * pair + 1) * TILE_QUERIES)
+        simd.store(rows + pair * TILE_QUERIES, simd.round_to_pairs(lower, upper, factor))
+
+
+@routine
+def _round_queries(queries: Pointer, head_size: int, scaling: Any, state: Pointer) -> None:
+    """Rounds one vector of queries, [head size, TILE_QUERIES], and leaves their scale in `state`."""
+    peak = simd.splat(MIN_PEAK)
+    zero_or_nan = simd.splat(0.0)  # A NaN would be rounded away.
+    for i in range(head_size):
+        query = simd.load(queries + i * TILE_QUERIES)
+        peak = simd.maximum(simd.maximum(query, simd.subtract(0.0, query)), peak)
+        zero_or_nan = simd.add(zero_or_nan, simd.subtract(query, query))
+    limit = key_limit(head_size)
+    _round_rows(queries, head_size // 2, simd.divide(limit, peak))
+    simd.store(state + _QUERY_SCALE, simd.multiply_add(peak, scaling / limit, zero_or_nan))
 
 
 @routine
@@ -151,13 +173,15 @@ def attend_tile(
 ) -> None:
     """Writes the partial results of a tile's queries, for one KV head. queries: [rows, query heads, head size]."""
     head_size = config.head_size
+    pairs = head_size // 2
+    words = pairs + 1
     group = config.query_heads // config.kv_heads
     vectors = (tile.query_count + LANES - 1) // LANES
     state = scratch
     scores = scratch + _STATE_FLOATS  # [KEY_BLOCK, TILE_QUERIES]
-    transposed_queries = scores + KEY_BLOCK * TILE_QUERIES  # [head size, TILE_QUERIES]
+    tile_queries = scores + KEY_BLOCK * TILE_QUERIES  # [head size, TILE_QUERIES]
     sums = scores + (KEY_BLOCK + head_size) * TILE_QUERIES  # [head size, TILE_QUERIES]
-    scaling = np.float32(config.scaling * LOG2_E)
+    cap = config.softcap * LOG2_E
 
     # Put one query in each lane. Spare lanes repeat the last one.
     min_position = tile.key_end
@@ -173,27 +197,38 @@ def attend_tile(
         state[_WEIGHT_SUM + lane] = 0
         source = queries + (query // group * config.query_heads + kv_head * group + query % group) * head_size
         for i in range(head_size):
-            transposed_queries[i * TILE_QUERIES + lane] = source[i] * scaling
-            sums[i * TILE_QUERIES + lane] = 0
+            tile_queries[i * TILE_QUERIES + lane] = source[i]
+    for i in range(head_size * TILE_QUERIES):
+        sums[i] = 0
+    for lane in range(0, vectors * LANES, LANES):
+        _round_queries(tile_queries + lane, head_size, np.float32(config.scaling * LOG2_E), state + lane)
 
     # For each block of keys: score them, turn the scores into weights, and add the weighted values.
-    keys = _cache_pointer(tile.cache_address, tile.cache_slots, config, layer, _KEYS, kv_head)
-    values = _cache_pointer(tile.cache_address, tile.cache_slots, config, layer, _VALUES, kv_head)
+    keys = head_pointer(tile.cache_address, tile.cache_slots * words, config, layer, KEYS, kv_head)
+    values = head_pointer(tile.cache_address, tile.cache_slots * words, config, layer, VALUES, kv_head)
     first_visible_block = (min_position - config.window + 1) // KEY_BLOCK * KEY_BLOCK
     for first_key in range(max(tile.key_start, first_visible_block), tile.key_end, KEY_BLOCK):
         key_count = min(KEY_BLOCK, tile.key_end - first_key)
-        for key in range(first_key, first_key + key_count, OUTER_ROWS):
-            for offset in range(key * head_size, (key + OUTER_ROWS) * head_size, _CACHE_LINE_FLOATS):
-                prefetch(values + offset)
-                prefetch(keys + (offset + 2 * OUTER_ROWS * head_size))
-            key_scores = scores + (key - first_key) * TILE_QUERIES
-            add_outer(vectors, keys + key * head_size, head_size, 1, transposed_queries, head_size, key_scores, None)
+        block_keys = keys + first_key * words
+        block_values = values + first_key * words
+        for key in range(0, key_count, OUTER_ROWS):
+            for offset in range(key * words, (key + OUTER_ROWS) * words, _CACHE_LINE_FLOATS):
+                prefetch(block_values + offset)
+                prefetch(block_keys + (offset + 2 * OUTER_ROWS * words))
+            key_scores = scores + key * TILE_QUERIES
+            add_outer(
+                vectors, block_keys + key * words, words, 1, tile_queries, pairs, state + _QUERY_SCALE, key_scores, None
+            )
         masked = first_key + key_count - 1 > min_position or first_key <= max_position - config.window
         for lane in range(0, vectors * LANES, LANES):
-            _online_softmax(scores + lane, first_key, key_count, state + lane, config.softcap * LOG2_E, masked)
+            max_score = _scale_scores(scores + lane, block_keys, words, first_key, key_count, state + lane, cap, masked)
+            _online_softmax(scores + lane, max_score, block_values, words, key_count, state + lane)
+        key_pairs = (key_count + 1) // 2
         for i in range(0, head_size, OUTER_ROWS):
-            block_values = values + (first_key * head_size + i)
-            add_outer(vectors, block_values, 1, head_size, scores, key_count, sums + i * TILE_QUERIES, state + _DECAY)
+            out = sums + i * TILE_QUERIES
+            add_outer(
+                vectors, block_values + i, 1, 2 * words, scores, key_pairs, state + _WEIGHT_SCALE, out, state + _DECAY
+            )
 
     # Copy each lane out, as a partial result.
     for lane in range(tile.query_count):
@@ -250,13 +285,14 @@ def merge_row(
     terms = reply_keys + partitions
     partition_stride = len(rows) * config.query_heads * (head_size + 2)
     scaling = np.float32(config.scaling * LOG2_E)
+    head_words = row.cache_slots * head_size
     reply_start = (row.slot + 1 - reply_keys) * head_size
     for head in range(config.query_heads):
         index = row_index * config.query_heads + head
         result = out + index * head_size
         partials = partial_results + index * (head_size + 2)
-        keys = _cache_pointer(row.cache_address, row.cache_slots, config, layer, _KEYS, head // group) + reply_start
-        values = _cache_pointer(row.cache_address, row.cache_slots, config, layer, _VALUES, head // group) + reply_start
+        keys = head_pointer(row.cache_address, head_words, config, layer, KEYS, head // group) + reply_start
+        values = head_pointer(row.cache_address, head_words, config, layer, VALUES, head // group) + reply_start
 
         # Fill the scratch with a score for each term: first the reply's keys, then the partitions.
         for key in range(reply_keys):

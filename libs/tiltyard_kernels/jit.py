@@ -97,6 +97,14 @@ def float_pointer(_: Any, address: Any) -> Any:
 
 
 @intrinsic
+def as_int16(_: Any, pointer: Any) -> Any:
+    def codegen(_context: Any, builder: Any, _signature: Any, arguments: Any) -> Any:
+        return builder.bitcast(arguments[0], ir.IntType(16).as_pointer())
+
+    return types.CPointer(types.int16)(pointer), codegen
+
+
+@intrinsic
 def _advance(_: Any, pointer: Any, elements: Any) -> Any:
     def codegen(_context: Any, builder: Any, _signature: Any, arguments: Any) -> Any:
         start, offset = arguments

@@ -5,8 +5,9 @@ from typing import Any, cast
 import numpy as np
 
 from tiltyard_kernels import simd
-from tiltyard_kernels.attention import attend_tile, merge_row, store_kv
+from tiltyard_kernels.attention import attend_tile, merge_row
 from tiltyard_kernels.jit import Pointer, Struct, data_pointer, float_pointer, kernel, routine
+from tiltyard_kernels.kv_cache import store_kv
 from tiltyard_kernels.lora import expand, shrink
 from tiltyard_kernels.matmul import multiply_rows, round_row
 from tiltyard_kernels.microkernels import PANEL

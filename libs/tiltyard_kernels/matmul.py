@@ -15,8 +15,18 @@ from torch.nn.functional import pad
 from tiltyard_kernels import simd
 from tiltyard_kernels.jit import Pointer, Struct, data_pointer, float_pointer, kernel, routine
 from tiltyard_kernels.microkernels import BFLOAT16, FLOAT32, HEIGHTS, INT4, INT8, PANEL, WORD_BITS, add_panel
+from tiltyard_kernels.rounding import round_values
 from tiltyard_kernels.simd import LANES
-from tiltyard_kernels.thread_pool import TASK, ThreadState, aligned_zeros, barrier, finish, next_task, shared_pool
+from tiltyard_kernels.thread_pool import (
+    TASK,
+    THREADS,
+    ThreadState,
+    aligned_zeros,
+    barrier,
+    finish,
+    next_task,
+    shared_pool,
+)
 
 MIN_BLOCK_SIZE = 32
 _BLOCK_SIZES = (256, 192, 160, 128, 96, 64, MIN_BLOCK_SIZE)
@@ -29,11 +39,29 @@ _ROWS_PER_ROUNDING_TASK = 8
 _MIN_PARALLEL_PRODUCTS = 2**22
 """Fewer multiplications than this are done before a second thread would be awake."""
 _INT16_MAX = 32767
-_MIN_PEAK = 1e-30
-_WITHOUT_SIGN = 0x7FFFFFFF
+_SLAB_WORDS = 2**24
 
 LAYOUT = np.dtype([(name, np.int64) for name in ("address", "bits", "panels", "width", "block_size")])
 """What a kernel knows of a packed matrix. Its width is the number of inputs, with padding."""
+
+
+class _Slabs:
+    """Lays the matrices out one after another in large allocations, which get huge pages.
+
+    A decode step reads every weight once, so on small pages it would miss the TLB every 4 KB.
+    """
+
+    def __init__(self) -> None:
+        self._rest = np.empty(0, np.int32)
+
+    def take(self, words: int) -> Any:
+        if words > len(self._rest):
+            self._rest = aligned_zeros(max(words, _SLAB_WORDS), np.int32)
+        taken, self._rest = self._rest[:words], self._rest[words:]
+        return taken
+
+
+_SLABS = _Slabs()
 
 
 @dataclass(frozen=True)
@@ -122,7 +150,7 @@ def _pack(panels: Tensor, bits: int, scales: Tensor, bias: Tensor | None) -> Pac
     block_size = next(size for size in _BLOCK_SIZES if group_size % size == 0)
     blocks = width // block_size
 
-    storage = aligned_zeros(panel_count * (1 + blocks + lines) * PANEL, np.int32)
+    storage = _SLABS.take(panel_count * (1 + blocks + lines) * PANEL)
     packed = torch.from_numpy(storage).view(panel_count, -1, PANEL)
     if bias is not None:
         packed[:, 0] = pad(bias.float(), (0, output_padding)).view(torch.int32).view(panel_count, PANEL)
@@ -147,16 +175,7 @@ def round_row(matrix: Struct, row: int, x: Pointer, x_int16: Pointer, x_scales: 
     for block in range(blocks):
         values = x + (row * blocks + block) * block_size
         rounded = x_int16 + (row * blocks + block) * block_size
-        peak_bits = np.int32(0)  # The largest magnitude is an integer maximum, which vectorizes and keeps a NaN.
-        for i in range(block_size):
-            peak_bits = max(peak_bits, np.int32(np.float32(values[i]).view(np.int32) & _WITHOUT_SIGN))
-        peak = np.int32(peak_bits).view(np.float32)
-        if peak < np.float32(_MIN_PEAK):
-            peak = np.float32(_MIN_PEAK)
-        inverse_scale = np.float32(_INT16_MAX) / peak
-        for i in range(block_size):
-            rounded[i] = np.int16(np.int32(np.rint(values[i] * inverse_scale)))
-        x_scales[row * blocks + block] = peak / np.float32(_INT16_MAX)
+        x_scales[row * blocks + block] = round_values(values, block_size, np.float32(_INT16_MAX), rounded, 1)
 
 
 @routine
@@ -196,6 +215,8 @@ def multiply_rows(
         for panel in range(panel_group * task_panels, min(matrix.panels, (panel_group + 1) * task_panels)):
             biases = float_pointer(matrix.address) + panel * panel_words
             prefetch_start = biases + panel_words
+            if (panel + 1) % task_panels == 0:  # The other threads have most likely taken the next tasks.
+                prefetch_start = prefetch_start + (thread[THREADS] - 1) * task_panels * panel_words
             row = row_group * _ROWS_PER_TASK
             end_row = min(rows, (row_group + 1) * _ROWS_PER_TASK)
             while row < end_row:

@@ -2,6 +2,7 @@
 
 Quantized weights multiply activations that are rounded to 16 bits, with a scale for each block. A CPU multiplies those
 twice as fast as floats, and the rounding is over a hundred times finer than that of 8-bit activations.
+Attention to a prompt is in 16-bit integers too.
 """
 
 from collections.abc import Callable, Iterator
@@ -42,6 +43,8 @@ TILE_QUERIES = MAX_QUERY_VECTORS * LANES
 """How many queries attend together, one in each lane."""
 OUTER_ROWS = 8
 """How many rows `add_outer` computes at once."""
+_OUTER_TILE_HEIGHTS = {1: 8, 2: 4, 3: 4 if LANES == 16 else 3}
+"""How many of them fit in the registers, for each number of vectors."""
 
 INT16_VECTOR = ir.VectorType(ir.IntType(16), 2 * LANES)
 _INT8_VECTOR = ir.VectorType(ir.IntType(8), 2 * LANES)
@@ -278,51 +281,55 @@ def multiply_narrow(
 
 
 @intrinsic
-def add_outer(_: Any, vectors: Any, a: Any, row_step: Any, step: Any, b: Any, count: Any, out: Any, decay: Any) -> Any:
+def add_outer(
+    _: Any, vectors: Any, a: Any, row_step: Any, step: Any, b: Any, count: Any, scales: Any, out: Any, decay: Any
+) -> Any:
     """Accumulates outer products, which gives attention both its scores and its weighted values. For i < OUTER_ROWS:
 
-        out[i] = decay * out[i] + the sum over k < count of a[i * row_step + k * step] * b[k]
+        out[i] = decay * out[i] + scales * the sum over k < count of a[i * row_step + k * step] . b[k]
 
-    b: [count, TILE_QUERIES]; out: [OUTER_ROWS, TILE_QUERIES]; decay: [TILE_QUERIES], or None for 0.
-    Only the first `vectors` vectors of each row are used.
+    Each word of `a` and `b` is a pair of 16-bit integers. b: [count, TILE_QUERIES]; out: [OUTER_ROWS, TILE_QUERIES];
+    scales: [TILE_QUERIES]; decay: the same, or None for 0. Only the first `vectors` vectors of each row are used.
     """
     has_decay = decay != types.none
 
     def codegen(_context: Any, builder: Any, _signature: Any, arguments: Any) -> None:
-        vectors, a, row_step, step, b, count, out, decay = arguments
+        vectors, a, row_step, step, b, count, scales, out, decay = arguments
+        a = builder.bitcast(a, I32.as_pointer())
 
-        def emit_out_pointer(row: int, column: int) -> Any:
-            return _emit_offset(builder, out, row * TILE_QUERIES + column)
-
-        def emit_initial_sum(row: int, column: int) -> Any:
-            if not has_decay:
-                return FLOAT_VECTOR(None)
-            previous = emit_load(builder, emit_out_pointer(row, column))
-            return emit_strict(builder.fmul, previous, emit_load(builder, _emit_offset(builder, decay, column)))
+        def emit_result(row: int, column: int, total: Any) -> None:
+            target = _emit_offset(builder, out, row * TILE_QUERIES + column)
+            scale = emit_load(builder, _emit_offset(builder, scales, column))
+            result = emit_strict(builder.fmul, builder.sitofp(total, FLOAT_VECTOR), scale)
+            if has_decay:
+                factor = emit_load(builder, _emit_offset(builder, decay, column))
+                result = emit_fma(builder, emit_load(builder, target), factor, result)
+            emit_store(builder, target, result)
 
         def emit_register_tile(rows: range, columns: range) -> None:
-            sums = {(row, column): cgutils.alloca_once(builder, FLOAT_VECTOR) for row in rows for column in columns}
-            for (row, column), total in sums.items():
-                builder.store(emit_initial_sum(row, column), total)
+            sums = {(row, column): cgutils.alloca_once(builder, INT32_VECTOR) for row in rows for column in columns}
+            for total in sums.values():
+                builder.store(INT32_VECTOR(None), total)
             a_rows = {row: _emit_opaque(builder, _emit_offset(builder, a, (row_step, row))) for row in rows}
             with cgutils.for_range(builder, count) as loop:
                 b_vectors = [
-                    emit_load(builder, _emit_offset(builder, b, (loop.index, TILE_QUERIES), column))
+                    emit_load(builder, _emit_offset(builder, b, (loop.index, TILE_QUERIES), column), INT16_VECTOR)
                     for column in columns
                 ]
                 for row in rows:
-                    a_value = emit_splat(builder, builder.load(_emit_offset(builder, a_rows[row], (loop.index, step))))
+                    word = emit_splat(builder, builder.load(_emit_offset(builder, a_rows[row], (loop.index, step))))
                     for column, b_vector in zip(columns, b_vectors, strict=True):
+                        products = emit_pair_products(builder, builder.bitcast(word, INT16_VECTOR), b_vector)
                         total = sums[row, column]
-                        builder.store(emit_fma(builder, a_value, b_vector, builder.load(total)), total)
+                        builder.store(emit_in_order(builder, builder.add(builder.load(total), products)), total)
             for (row, column), total in sums.items():
-                emit_store(builder, emit_out_pointer(row, column), builder.load(total))
+                emit_result(row, column, builder.load(total))
 
         def emit_variant(width: int) -> None:
-            height = OUTER_ROWS if width == 1 else OUTER_ROWS // 2
+            height = _OUTER_TILE_HEIGHTS[width]
             for top in range(0, OUTER_ROWS, height):
-                emit_register_tile(range(top, top + height), range(0, width * LANES, LANES))
+                emit_register_tile(range(top, min(top + height, OUTER_ROWS)), range(0, width * LANES, LANES))
 
-        _emit_switch(builder, vectors, tuple(range(1, MAX_QUERY_VECTORS + 1)), emit_variant)
+        _emit_switch(builder, vectors, tuple(_OUTER_TILE_HEIGHTS), emit_variant)
 
-    return types.void(types.int64, a, types.int64, types.int64, b, types.int64, out, decay), codegen
+    return types.void(types.int64, a, types.int64, types.int64, b, types.int64, scales, out, decay), codegen

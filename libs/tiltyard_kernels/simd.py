@@ -87,6 +87,14 @@ def _emit_exp2(builder: Any, x: Any) -> Any:
     return emit_strict(builder.fmul, series, builder.bitcast(exponent, FLOAT_VECTOR))
 
 
+def _emit_round_to_pairs(builder: Any, lower: Any, upper: Any, factor: Any) -> Any:
+    """Multiplies two vectors by `factor`, and rounds them to 16-bit integers, which become the halves of each word."""
+    rounder = FLOAT_VECTOR(1.5 * 2**_MANTISSA_BITS)  # Adding it leaves the nearest whole number in the lowest bits.
+    lower, upper = (builder.bitcast(emit_fma(builder, x, factor, rounder), INT32_VECTOR) for x in (lower, upper))
+    words = builder.or_(builder.and_(lower, INT32_VECTOR(2**16 - 1)), builder.shl(upper, INT32_VECTOR(16)))
+    return builder.bitcast(words, FLOAT_VECTOR)
+
+
 def _elementwise(emit: Callable[..., Any]) -> Any:
     """Makes an intrinsic of `emit`. Its operands are vectors or numbers, and a number is copied to every lane."""
 
@@ -117,6 +125,7 @@ maximum = _elementwise(_emit_maximum)
 minimum = _elementwise(lambda builder, a, b: _emit_select_less(builder, a, b, a, b))
 select_less = _elementwise(_emit_select_less)
 exp2 = _elementwise(_emit_exp2)
+round_to_pairs = _elementwise(_emit_round_to_pairs)
 
 
 @intrinsic

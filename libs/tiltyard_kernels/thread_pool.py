@@ -27,7 +27,8 @@ _BUSY = 2  # Whether it is working on that task.
 _LOOP_START = 3  # The number of the current loop's first task, which is how many the earlier loops had.
 _BARRIER = 4  # How many tasks must be done before it starts another.
 TASK = 5  # Its task, numbered from the start of the current loop.
-_STATE_FIELDS = 6
+THREADS = 6  # How many threads the pool has.
+_STATE_FIELDS = 7
 _NO_TICKET = -1
 
 # The shared counters, of tasks claimed and tasks done, are on cache lines of their own.
@@ -149,6 +150,7 @@ class ThreadPool:
         state = np.zeros(_STATE_FIELDS, np.int64)
         state[_COUNTERS] = launch.counters.ctypes.data
         state[_TICKET] = _NO_TICKET
+        state[THREADS] = len(self._queues) + 1
         launch.kernel(state, self._thread_local.scratch, *launch.arguments)
 
 

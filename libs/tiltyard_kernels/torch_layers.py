@@ -9,6 +9,8 @@ from transformers.pytorch_utils import Conv1D
 
 from tiltyard_kernels.matmul import PackedMatrix, lossless_bfloat16, pack_floats, pack_integers
 
+HEAD_GROUP_SIZE = 64
+
 
 class PackedLinear(nn.Module):
     """A linear layer that the matmul kernel computes."""
@@ -74,6 +76,17 @@ def dequantize_on_use(model: Any) -> None:
 def pack_layers(model: Any) -> None:
     """Packs a model for the kernels. Quantized layers stay quantized, and others take 16 bits if that loses nothing."""
     _replace_layers(model, _packed_layer)
+
+
+def rounded_head(weight: Tensor, bias: Tensor | None) -> PackedLinear:
+    """An output head in 8 bits. In a small model, the head is a third of the bytes that a decode step reads."""
+    values = torch.empty(weight.shape, dtype=torch.int8)
+    scales = []
+    for rows, rounded in zip(weight.split(1024), values.split(1024), strict=True):
+        groups = rows.float().unflatten(1, (-1, HEAD_GROUP_SIZE))
+        scales.append(groups.abs().amax(2).clamp(min=1e-30) / 127)
+        rounded.copy_((groups / scales[-1][:, :, None]).round().flatten(1))
+    return PackedLinear(pack_integers(values, 8, torch.cat(scales), bias), weight.shape[1])
 
 
 def _packed_layer(layer: Any) -> nn.Module | None:

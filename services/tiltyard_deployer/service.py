@@ -93,7 +93,9 @@ async def _move_to_shared_engines(services: Bucket[Service]) -> None:
             )
 
 
-async def _manifest_for(settings: Settings, artifacts: Artifacts, services: Bucket[Service], service: Service) -> dict[str, Any]:
+async def _manifest_for(
+    settings: Settings, artifacts: Artifacts, services: Bucket[Service], service: Service
+) -> dict[str, Any]:
     """A service that runs is rendered from the registry, which has its exact size and its engine."""
     service = await services.get(service.key) or service
     config = await read_model_config(artifacts, service.model)

@@ -22,7 +22,9 @@ def test_the_estimate_follows_the_engine_and_the_stated_head_size():
     assert 1 * GB < on_vllm.working_bytes < 2 * GB
     on_torch = estimate_memory(model, NEMO, 0, Settings(engine="torch"), True)
     assert on_torch == MemoryEstimate(24 * GB, cache_bytes=kv_cache_bytes + 1.5 * GB)
-    with_lora = estimate_memory(model, NEMO | {"model_type": "mistral", "intermediate_size": 14336}, 0, Settings(engine="server"), True)
+    with_lora = estimate_memory(
+        model, NEMO | {"model_type": "mistral", "intermediate_size": 14336}, 0, Settings(engine="server"), True
+    )
     rank_16_parameters = 57_016_320  # As peft counts them.
     assert with_lora.working_bytes - on_vllm.working_bytes == 4 * (4 * rank_16_parameters) * 2
 

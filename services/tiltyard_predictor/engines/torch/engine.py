@@ -96,7 +96,9 @@ class TorchEngine:
             if request.shares_prefix:
                 length, cached = self._prefix_cache.find(generation.prompt, _cache_scope(generation))
                 if length:
-                    request.kv_cache.prompt[:, :, :, :length] = cached[:, :, :, :length]
+                    # The kernels keep the values of two tokens together.
+                    slots = min(length + length % 2, cached.shape[3])
+                    request.kv_cache.prompt[:, :, :, :slots] = cached[:, :, :, :slots]
                 request.prefilled_tokens = length
                 generation.cached_tokens = length
 

@@ -8,7 +8,7 @@ from typing import Any, TypeVar
 
 import torch
 
-from tiltyard_kernels.torch_layers import dequantize_on_use, pack_layers
+from tiltyard_kernels.torch_layers import HEAD_GROUP_SIZE, dequantize_on_use, pack_layers, rounded_head
 from tiltyard_modeling.loader import compute_dtype, load_causal_model, translate_load_errors
 from tiltyard_predictor.engines.torch.adapters import Adapter, Factors, read_factors
 from tiltyard_predictor.engines.torch.logits_check import LogitsCheck, fallback_reason
@@ -18,6 +18,9 @@ from tiltyard_predictor.engines.torch.runners.shared_prefix import SharedPrefixR
 from tiltyard_predictor.engines.torch.runners.stock import StockRunner
 
 RunnerType = TypeVar("RunnerType", bound=ModelRunner)
+
+MIN_ROUNDED_VOCABULARY = 8192
+"""A smaller head takes too little of a step to be worth any error."""
 
 
 @dataclass
@@ -79,6 +82,7 @@ def _runners_with_kernels(model: Any) -> ModelRunners:
     runners = ModelRunners(StockRunner(model), model.device, fallback_reasons=reasons)
     try:
         dequantize_on_use(model)
+        _round_large_head(model)
         check = LogitsCheck(model)
         pack_layers(model)
     except Exception as error:
@@ -91,6 +95,15 @@ def _runners_with_kernels(model: Any) -> ModelRunners:
         fused = _try_runner("fused step", lambda: FusedRunner(shared), check, reasons)
     runners.fast = fused or shared
     return runners
+
+
+def _round_large_head(model: Any) -> None:
+    """Only a quantized model's head is rounded, so the profile `none` stays exact."""
+    head = model.get_output_embeddings()
+    if type(head) is not torch.nn.Linear or not getattr(model.config, "quantization_config", None):
+        return
+    if head.out_features >= MIN_ROUNDED_VOCABULARY and head.in_features % HEAD_GROUP_SIZE == 0:
+        model.set_output_embeddings(rounded_head(head.weight.data, head.bias))
 
 
 def _try_runner(

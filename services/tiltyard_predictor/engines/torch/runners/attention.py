@@ -158,7 +158,7 @@ def _tiles(chunks: Sequence[Chunk], group_size: int) -> Iterator[tuple[int, ...]
         bounds = _partition_bounds(chunk)
         positions = chunk.positions
         cache_address = chunk.kv_cache.prompt.data_ptr()
-        cache_slots = chunk.kv_cache.prompt_length
+        cache_slots = chunk.kv_cache.prompt.shape[3]
         for offset in range(0, queries, TILE_QUERIES):
             first_query = queries_before + offset
             query_count = min(TILE_QUERIES, queries - offset)

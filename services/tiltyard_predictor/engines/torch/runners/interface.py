@@ -17,7 +17,7 @@ class ModelRunner(Protocol):
     max_positions: int
     """The most positions on which it is exact."""
     shares_prefixes: bool
-    """Whether it caches a prompt once, as [layers, 2, KV heads, tokens, head size], and can prefill it in chunks."""
+    """Whether it caches a prompt once, as [layers, 2, KV heads, tokens, ...], and can prefill it in chunks."""
 
     def allocate(self, kv_cache: KVCache) -> None: ...
 

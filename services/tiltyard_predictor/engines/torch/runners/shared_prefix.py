@@ -11,7 +11,8 @@ import torch
 from torch import Tensor
 from transformers import AttentionInterface
 
-from tiltyard_kernels.attention import KV_CACHE_PADDING, supports_head_size
+from tiltyard_kernels.attention import supports_head_size
+from tiltyard_kernels.kv_cache import KV_CACHE_PADDING, prompt_shape
 from tiltyard_kernels.thread_pool import SCRATCH_FLOATS, aligned_zeros
 from tiltyard_predictor.engines.torch.adapters import applying
 from tiltyard_predictor.engines.torch.batch import Chunk, KVCache, adapted_rows, logit_rows_first
@@ -44,8 +45,12 @@ class SharedPrefixRunner:
         self.max_positions = _max_exact_positions(model.config.get_text_config(), self.attention_configs)
 
     def allocate(self, kv_cache: KVCache) -> None:
-        kv_cache.prompt = self._allocate_slots(kv_cache.prompt_length)
-        kv_cache.replies = self._allocate_slots(kv_cache.reply_slots)
+        head_size = self.attention_configs[0].head_size
+        prompt_slots = kv_cache.prompt_length, head_size
+        if self.uses_attention_kernel:
+            prompt_slots = prompt_shape(*prompt_slots)
+        kv_cache.prompt = self._allocate_slots(*prompt_slots)
+        kv_cache.replies = self._allocate_slots(kv_cache.reply_slots, head_size)
 
     def run(self, chunks: Sequence[Chunk]) -> Tensor:
         chunks = logit_rows_first(chunks)
@@ -63,9 +68,9 @@ class SharedPrefixRunner:
         with applying(self.model, adapted_rows(chunks)):
             return self._forward(tokens, positions, sum(chunk.logit_rows for chunk in chunks), attend)
 
-    def _allocate_slots(self, slots: int) -> Tensor:
+    def _allocate_slots(self, slots: int, slot_size: int) -> Tensor:
         config = self.attention_configs[0]
-        shape = torch.Size([len(self.attention_configs), 2, config.kv_heads, slots, config.head_size])
+        shape = torch.Size([len(self.attention_configs), 2, config.kv_heads, slots, slot_size])
         if self.uses_attention_kernel:
             padded = torch.from_numpy(aligned_zeros(shape.numel() + KV_CACHE_PADDING))
             return padded[:-KV_CACHE_PADDING].view(shape)
