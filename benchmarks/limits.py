@@ -63,7 +63,7 @@ class ArithmeticLimit:
         return 2 * products / integer_seconds, products / float_seconds
 
     def seconds(self, config: dict[str, Any], prompt_tokens: int, candidates: int, reply_tokens: int) -> float:
-        """Estimates a request's least time. Linear layers multiply integers; attention and the output head, floats."""
+        """Estimates a request's least time. All of it counts at the rate of 16-bit integers, the faster one."""
         hidden = config["hidden_size"]
         layers = config["num_hidden_layers"]
         kv_size = hidden * config["num_key_value_heads"] // config["num_attention_heads"]
@@ -72,5 +72,4 @@ class ArithmeticLimit:
         linear = (prompt_tokens + decoded) * layers * layer_weights
         attention = 2 * hidden * layers * (prompt_tokens**2 / 2 + decoded * (prompt_tokens + reply_tokens / 2))
         output_head = (decoded + 1) * hidden * config["vocab_size"]
-        integer_rate, float_rate = self.rates()
-        return float(linear / integer_rate + (attention + output_head) / float_rate)
+        return float((linear + attention + output_head) / max(self.rates()))

@@ -3,118 +3,28 @@
 import asyncio
 import json
 import os
-import secrets
 import tempfile
-import time
-from collections.abc import AsyncIterator
-from contextlib import AsyncExitStack, asynccontextmanager
-from dataclasses import dataclass
+from contextlib import AsyncExitStack
 from pathlib import Path
 from statistics import median
 
-import httpx
-import psutil
 import torch
 
 from benchmarks.limits import ArithmeticLimit
 from benchmarks.llama_cpp import write_gguf
 from benchmarks.peers import TimeRequest, llama_server, time_transformers
 from benchmarks.reporting import report
-from tiltyard import Conversation, GenerationParams, Message, ModelSubmission
-from tiltyard_deployer.runtimes.command_lines import predictor_command
-from tiltyard_modeling.loader import load_tokenizer
-from tiltyard_modeling.prompt_builder import build_prompt
-from tiltyard_modeling.tokenization import PromptEncoder
-from tiltyard_process.child import start_child
-from tiltyard_profiler.workload import long_chat
-from tiltyard_protocols.predictor import TOKEN_VARIABLE, PredictRequest, PredictResponse
+from benchmarks.running_predictor import PARAMS, SHORT, THREADS, RunningPredictor, serving
+from tiltyard import ModelSubmission
 from tiltyard_quantizer.source.repository import open_source
 from tiltyard_quantizer.standalone import quantize_standalone
-from tiltyard_service.http_server import listen, url_of
-from tiltyard_settings import Settings, load_settings
+from tiltyard_settings import load_settings
 
 MODELS = {"HuggingFaceTB/SmolLM2-135M-Instruct": 5, "HuggingFaceTB/SmolLM2-360M-Instruct": 3}
 """Each model, with its number of rounds."""
 HEADLINE = (next(iter(MODELS)), "s0")
 """The model and profile that the targets apply to."""
 PROFILES = ("s0", "q4")
-THREADS = 2
-PARAMS = GenerationParams(stopping_words=[])
-SHORT = GenerationParams(stopping_words=[], max_input_tokens=128, max_output_tokens=4)
-
-
-@dataclass
-class RunningPredictor:
-    http: httpx.AsyncClient
-    process: psutil.Process
-    encoder: PromptEncoder
-
-    def chat(self, tokens: int) -> tuple[Conversation, list[int]]:
-        """Builds a chat of exactly so many tokens, which is new from the first word of its persona on."""
-        chat = long_chat(secrets.randbits(32), tokens)
-        while True:
-            ids = build_prompt(self.encoder, chat, None, limit=10**6).ids
-            missing = tokens - len(ids)
-            if missing == 0:
-                return chat, ids
-            if missing < 0:
-                chat = chat.model_copy(update={"chat_history": chat.chat_history[2:]})
-            else:
-                chat = chat.model_copy(update={"memory": chat.memory + " so" * missing})
-
-    async def predict(self, chat: Conversation, params: GenerationParams = PARAMS) -> tuple[float, PredictResponse]:
-        prediction = PredictRequest(conversation=chat, generation_params=params, ignore_eos=True)
-        started = time.perf_counter()
-        response = await self.http.post("/predict", json=prediction.model_dump())
-        reply = PredictResponse.model_validate_json(response.content)
-        assert reply.usage and reply.usage.completion_tokens == params.best_of * params.max_output_tokens
-        return time.perf_counter() - started, reply
-
-    async def time_two_turns(self, chat: Conversation) -> tuple[float, float]:
-        """Times a cold turn and the next. That adds the reply and a message, and is allowed the room for them."""
-        cold, reply = await self.predict(chat)
-        assert reply.usage and (reply.usage.prompt_tokens, reply.cached_tokens) == (PARAMS.max_input_tokens, 0)
-        turn = [Message(sender="Bot", message=reply.model_output), Message(sender="user", message="Go on. What then?")]
-        longer = chat.model_copy(update={"chat_history": chat.chat_history + turn})
-        cached, _ = await self.predict(longer, PARAMS.model_copy(update={"max_input_tokens": 2048}))
-        return cold, cached
-
-    async def time_concurrent(self, clients: int, requests: int) -> float:
-        """Times so many requests in all, shared among the clients."""
-        chats = [self.chat(PARAMS.max_input_tokens)[0] for _ in range(requests)]
-
-        async def client() -> None:
-            while chats:
-                await self.predict(chats.pop())
-
-        started = time.perf_counter()
-        await asyncio.gather(*(client() for _ in range(clients)))
-        return time.perf_counter() - started
-
-    async def sample_memory(self, params: GenerationParams) -> list[float]:
-        """Measures the predictor's resident memory in MB, after each of 200 requests."""
-        sizes = []
-        for _ in range(200):
-            await self.predict(self.chat(params.max_input_tokens)[0], params)
-            sizes.append(self.process.memory_info().rss / 1e6)
-        return sizes
-
-
-@asynccontextmanager
-async def _serving(artifact: Path, settings: Settings) -> AsyncIterator[RunningPredictor]:
-    with listen("127.0.0.1", 0) as listener:
-        command = predictor_command(artifact, None, listener.fileno(), None, settings)
-        environment = {TOKEN_VARIABLE: "key", "OMP_NUM_THREADS": str(THREADS)}
-        headers = {"Authorization": "Bearer key"}
-        async with (
-            start_child(command, environment=environment, pass_fds=[listener.fileno()]),
-            httpx.AsyncClient(base_url=url_of(listener), headers=headers, timeout=None, trust_env=False) as http,
-        ):
-            print(f"On {(await http.get('/readyz')).json()['engine']}")
-            [process] = [child for child in psutil.Process().children() if child.cmdline() == command]
-            predictor = RunningPredictor(http, process, PromptEncoder(load_tokenizer(artifact)))
-            await predictor.predict(predictor.chat(SHORT.max_input_tokens)[0], SHORT)
-            yield predictor
 
 
 def _report_against(what: str, figure: str, target: str, met: bool, *, headline: bool) -> None:
@@ -198,7 +108,7 @@ async def _benchmark_model(repo: str, rounds: int, root: Path) -> None:
             print("Set LLAMA_SERVER to a llama-server that was built for this CPU, to compare with it.")
         for profile in PROFILES:
             print(f"{repo} {profile}")
-            async with _serving(root / profile, settings) as predictor:
+            async with serving(root / profile, settings) as predictor:
                 headline = (repo, profile) == HEADLINE
                 await _measure_latency(
                     predictor, original, rounds, transformers_seconds, time_llama_cpp, headline=headline
