@@ -15,7 +15,7 @@ from tiltyard_db.tables import manager_cursor, manager_outbox
 from tiltyard_manager.configuration import ConfigurationKeeper
 from tiltyard_manager.projector import Projector
 from tiltyard_manager.repair import repair_records
-from tiltyard_manager.sweep import Sweep
+from tiltyard_manager.housekeeping import Housekeeping
 from tiltyard_protocols import kept_artifacts
 from tiltyard_protocols.kept_artifacts import KeptQuery
 from tiltyard_service import Context
@@ -28,23 +28,23 @@ async def run(context: Context) -> None:
         await repair_records(context, database)
         outbox = Outbox(database, manager_outbox)
         projector = Projector(context.settings, outbox)
-        sweep = Sweep(context, database)
+        housekeeping = Housekeeping(context, database)
         configuration = ConfigurationKeeper(bus, database, context.settings)
 
         def committed() -> None:
             outbox.wakeup.ring()
-            sweep.wakeup.ring()
+            housekeeping.wakeup.ring()
 
-        await sweep.subscribe_to_heartbeats()
+        await housekeeping.subscribe_to_heartbeats()
         await serve_requests(bus, manager_answers.SUBJECT, AnswerQuery, partial(_look_up_answer, database))
         await serve_requests(bus, kept_artifacts.SUBJECT, KeptQuery, partial(_is_kept_for_rollback, database))
         await configuration.announce()
-        context.checks.extend([database.check, outbox.blockage.check, sweep.blockage.check])
+        context.checks.extend([database.check, outbox.blockage.check, housekeeping.blockage.check])
         context.started.set()
         await until_first_ends(
             fold(bus, LIFE_CYCLE, database, manager_cursor, projector.apply, committed, checks=context.checks),
             outbox.relay(bus),
-            keep_doing("sweep", sweep.once, pause=0.1),
+            keep_doing("do the housekeeping", housekeeping.once, pause=0.1),
             keep_doing("check the settings in force", configuration.restore_if_orphaned, pause=1),
         )
 

@@ -48,7 +48,8 @@ async def run(context: Context) -> None:
 
 
 async def reuse_or_request_replica(gateway: GatewayClient, deployed: SubmissionDeployed, job: Job) -> None:
-    if scored := await reusable_profile(gateway, deployed):
+    is_redo = job.event.redoof is not None  # An operator who asks for the work again wants it measured.
+    if not is_redo and (scored := await reusable_profile(gateway, deployed)):
         await job.log("Another submission on its engine has the same work to do, so that one's profile is reused.")
         await job.emit(scored)
     else:

@@ -112,7 +112,7 @@ class Field:
         self.step.time += timedelta(minutes=minutes)
         return list(due_actions(self.records, self.step.arenas, 0, self.step.time, self.step.settings))
 
-    def sweep(self, minutes=0):
+    def do_what_is_due(self, minutes=0):
         for request in self.due(minutes):
             self.apply(request)
 
@@ -128,5 +128,5 @@ async def play_workers(yard, name, run=1):
     for kind, fields in PIPELINE:
         await yard.bus.emit(kind(submission_id=name, run=run, **fields))
     await yard.settled(name)
-    await yard.until("champion", lambda record: record["champion"])  # The sweep has had its say.
+    await yard.until("champion", lambda record: record["champion"])  # Housekeeping has had its say.
     return await yard.record(name)

@@ -18,7 +18,7 @@ from tiltyard_db import open_database, tables
 from tiltyard_db.arenas import load_arenas
 from tiltyard_db.queries import live_records, stored_configuration
 from tiltyard_manager.configuration import configuration_of
-from tiltyard_manager.sweep import due_actions
+from tiltyard_manager.housekeeping import due_actions
 
 EXHAUSTIVE = os.environ.get("MUTANTS") == "all"
 SERVICES = [*CONTROL, "rater"]
@@ -45,7 +45,7 @@ async def assert_everything_works(yard, settings, victim):
         await eventually(is_configured_as_before)
         async with database.read() as connection:
             records, arenas = await live_records(connection), await load_arenas(connection)
-    list(due_actions(records, arenas, 0, datetime.now(UTC), settings))  # The sweep would only log an error.
+    list(due_actions(records, arenas, 0, datetime.now(UTC), settings))  # Housekeeping would only log an error.
     good = await yard.submit("a/good")
     await play_workers(yard, good)
     for route in (*ROUTES, f"/models/{victim}", f"/models/{victim}/ratings"):

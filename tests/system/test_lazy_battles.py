@@ -196,7 +196,7 @@ async def test_a_challenger_that_fails_is_stood_in_for_and_does_not_win_by_it(se
             if (await app.ask(messages, user)).model == champion:
                 await app.ask(messages, user)
         await yard.until(challenger, lambda record: record["num_wins"] >= 35)
-        await endpoints.deploy(yard, "bystander", shadow=True)  # The sweep has had its say.
+        await endpoints.deploy(yard, "bystander", shadow=True)  # Housekeeping has had its say.
         comparison = await versus(yard, challenger)
         assert (comparison["other"], comparison["decided"], comparison["losses"]) == (champion, True, 0)
         assert "share of undelivered replies" in comparison["verdict"]

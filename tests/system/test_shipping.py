@@ -128,7 +128,7 @@ async def test_neither_later_votes_nor_a_sweep_that_was_under_way_undo_a_rollbac
         assert await yard.champion_says() == "I am old."
 
     async with running(on_each_database, ARENA, **TUNING) as yard:
-        [third] = await endpoints.deploy(yard, "third")  # The sweep has had time since the restart.
+        [third] = await endpoints.deploy(yard, "third")  # Housekeeping has had time since the restart.
         assert (await yard.get("/models/")) == dict.fromkeys([old, new, third], "deployed")
         assert await yard.champion_says() == "I am old."
 

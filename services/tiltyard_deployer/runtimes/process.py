@@ -154,7 +154,7 @@ class ProcessRuntime:
             url = f"{url_of(probe)}/v1"
             _, port = probe.getsockname()
         gpus = self.allocator.gpus
-        command = server_command(model_folder, config, service.engine_key, port, placement, gpus, self._settings)
+        command = server_command(model_folder, config, service.name, port, placement, gpus, self._settings)
         if not shutil.which(command[0]):
             raise PermanentError(
                 f"The program {command[0]} is not installed. Install it, correct TILTYARD_SERVER_COMMAND, "

@@ -126,7 +126,7 @@ def _redeploy(step: Step, record: Record, request: ActionRequested, reason: str)
 
 
 def _evict(step: Step, record: Record, queued: Record | None, reason: str) -> None:
-    """The sweep decided on a view that may be a moment old, so its grounds are checked again here."""
+    """Housekeeping decided on a view that may be a moment old, so its grounds are checked again here."""
     if not (queued and queued.waiting and queued.waiting.needs_room):
         return
     records = step.records.values()

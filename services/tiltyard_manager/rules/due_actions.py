@@ -30,7 +30,7 @@ def due_actions(
 ) -> Iterator[ActionRequested]:
     """The same records at the same position give the same request ids, so two managers ask once.
 
-    `started` is when this sweep began. The time before that may have been downtime, in which no model could recover.
+    `started` is when the manager started. The time before that may have been downtime, in which no model could recover.
     `voting` names the arenas that are getting votes.
     """
     for record in records.values():

@@ -21,7 +21,7 @@ def upgrade(step: Step, earlier: Configured | None) -> None:
         )
         if has_history:  # An upgrade must not retire models that the earlier rule had kept.
             step.arenas[MAIN].change_settings(margin=0)
-            step.arenas[MAIN].epoch += 1  # The sweep may already have decided by the default margin.
+            step.arenas[MAIN].epoch += 1  # Housekeeping may already have decided by the default margin.
 
 
 def _upgrade_to_third(step: Step) -> None:

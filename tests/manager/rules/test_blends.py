@@ -28,12 +28,12 @@ def test_a_member_under_the_floor_leaves_its_blends_and_is_torn_down(deactivated
     if deactivated_first:
         arena.act("bad", "deactivate")
     arena.score("bad", 0.1)
-    arena.sweep()
+    arena.do_what_is_due()
     assert arena.records["bad"].under_floor
     assert arena.statuses("mixed", "alone") == [Status.DEPLOYED, Status.INACTIVE]
     with pytest.raises(PermanentError, match="safety floor retired bad"):
         arena.submit("again", "bad")
-    arena.sweep(minutes=11)
+    arena.do_what_is_due(minutes=11)
     assert arena.statuses("bad", "good") == [Status.TORNDOWN, Status.DEPLOYED]
 
 
@@ -72,9 +72,9 @@ def test_a_challenging_blend_yields_with_its_member_after_its_time(pinned, expec
     arena.submit("new", owner="bo")
     arena.records["new"].stage = Stage.DEPLOY
     arena.report("new", events.ServiceWaiting, reason="Full.", needs_room=True)
-    arena.sweep(minutes=59)
+    arena.do_what_is_due(minutes=59)
     assert arena.statuses("a", "blend", "new") == ["inactive", "deployed", "pending"]
-    arena.sweep(minutes=2)
+    arena.do_what_is_due(minutes=2)
     assert arena.statuses("a", "blend", "new") == expected
 
 

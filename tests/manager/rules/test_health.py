@@ -9,7 +9,7 @@ from tiltyard.records import Health
 from tiltyard_manager.rules import actions
 from tiltyard_manager.rules.champion import new_champion
 from tiltyard_manager.rules.retirement import retirements
-from tiltyard_manager.sweep import due_actions
+from tiltyard_manager.housekeeping import due_actions
 from tiltyard_settings import Settings
 
 FAILING = {"failing_since": START}
@@ -132,5 +132,5 @@ def test_what_spares_a_model_that_keeps_failing(spared):
         case "recovered":
             report(story, "healthy", 3)
     assert not is_asked_to_fail(story)
-    request(story, "give_up", stage=Stage.SERVE, for_health=True)  # The sweep's view may be a moment old.
+    request(story, "give_up", stage=Stage.SERVE, for_health=True)  # Housekeeping's view may be a moment old.
     assert story.record.status is Status.DEPLOYED

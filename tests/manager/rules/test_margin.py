@@ -75,7 +75,7 @@ def outlasted_champion(**installation):
     arena = Field(Settings(**installation))
     for name in ("holder", "rival"):
         arena.deploy(name)
-    arena.sweep()
+    arena.do_what_is_due()
     pair = {"run": 1, "rival_run": 1, "battles": 3000, "wins": 1550, "losses": 1450}
     arena.records["holder"].ratings["people"] = rating(994)
     arena.records["rival"].ratings["people"] = rating(1006, rivals={"holder": pair})
@@ -90,7 +90,7 @@ def test_the_title_goes_to_the_rival_that_retires_its_holder(obstacle):
     elif obstacle in ("pause", "pin"):
         arena.act("holder", {"pause": "pause_retirement", "pin": "pin"}[obstacle])
     for _ in range(2):
-        arena.sweep()
+        arena.do_what_is_due()
     expected = ("holder", ["deployed"]) if obstacle else ("rival", ["inactive"])
     assert (arena.champion(), arena.statuses("holder")) == expected
     assert arena.records["rival"].proposed == (obstacle == "manual")

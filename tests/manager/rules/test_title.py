@@ -31,7 +31,7 @@ def test_a_replacement_takes_the_title_only_once_its_hold_has_cleared():
     field.deploy("unsafe", replaces="old")
     field.score("unsafe", 0.1)
     field.deploy("new", replaces="old")
-    field.sweep()
+    field.do_what_is_due()
     assert (field.champion(), field.statuses("old", "unsafe")) == ("old", ["deployed", "inactive"])
     field.score("new", 0.9)
     assert (field.champion(), field.statuses("old")) == ("new", ["inactive"])
@@ -41,7 +41,7 @@ def test_history_from_before_these_rules_keeps_its_replacement():
     field = Field(rules=2)
     for name in ("old", "bystander"):
         field.deploy(name)
-    field.sweep()
+    field.do_what_is_due()
     field.deploy("new", replaces="old")
     assert (field.champion(), field.step.promotions) == (None, [])
 
@@ -89,7 +89,7 @@ def test_a_waiting_rollback_is_cancelled_by(interruption):
 def test_a_rollback_refuses_a_model_that_the_floor_retired():
     field = after_reigns("old", "new", ff_floor=0.5)
     field.score("old", 0.1)
-    field.sweep()
+    field.do_what_is_due()
     with pytest.raises(PermanentError, match="The safety floor retired old"):
         field.act(None, "rollback")
     assert not field.step.arenas["main"].is_manual
@@ -112,7 +112,7 @@ def test_in_manual_mode_a_vacant_title_goes_to_the_last_champion_that_serves():
     field.set_arena("main", promotion="manual")
     field.act("former", "deactivate")
     field.act("holder", "teardown")
-    field.sweep()
+    field.do_what_is_due()
     assert (field.champion(), field.statuses("former")) == ("former", ["deployed"])
 
 
@@ -133,10 +133,10 @@ def test_a_champion_with_a_waiting_replacement_survives_a_redeploy(waits_for):
         field.deploy("bystander")
     field.deploy("new", replaces="old")
     field.act("old", "redeploy", stored=True)
-    field.sweep()
+    field.do_what_is_due()
     assert (field.champion(), field.statuses("old")) == (None, ["pending"])
     field.start("old")
-    field.sweep()
+    field.do_what_is_due()
     assert (field.champion(), field.records["new"].replaces) == ("old", "old")
     assert field.records["new"].proposed == (waits_for == "an admin")
 
@@ -149,7 +149,7 @@ def test_a_rollback_passes_over_the_champion_that_an_admin_took_down(asked_befor
     if asked_before:
         field.act(None, "rollback")
     field.act("bad", "deactivate", by_admin=True)
-    field.sweep()
+    field.do_what_is_due()
     assert field.champion() == "stand-in"
     field.act(None, "rollback")
     field.start("good")
@@ -181,7 +181,7 @@ def test_a_blend_goes_when_its_members_are_shadows_or_under_the_floor():
     field.deploy("blend", "unsafe", "bad")
     field.act(None, "rollback")
     field.score("unsafe", 0.1)
-    field.sweep()
+    field.do_what_is_due()
     assert field.statuses("unsafe", "blend") == ["inactive", "inactive"]
 
 
@@ -205,11 +205,11 @@ def test_a_shadow_yields_its_place_and_no_arenas_champion_does():
     field.set_arena("support")
     field.deploy("supports-best", arena="support")
     field.deploy("shadow", shadow=True)
-    field.sweep()
+    field.do_what_is_due()
     field.submit("new")
     field.records["new"].stage = Stage.DEPLOY
     field.report("new", events.ServiceWaiting, reason="Full.", needs_room=True)
-    field.sweep(minutes=61)
+    field.do_what_is_due(minutes=61)
     assert field.statuses("best", "supports-best", "shadow") == ["deployed", "deployed", "torndown"]
 
 
@@ -219,8 +219,8 @@ def test_an_arenas_floor_is_its_own():
     for name, arena in [("a", "main"), ("b", "main"), ("c", "children"), ("d", "children")]:
         field.deploy(name, arena=arena)
         field.score(name, 0.99 if name in "ac" else 0.8)
-    field.sweep()  # It crowns, and what was decided before that is dropped.
-    field.sweep()
+    field.do_what_is_due()  # It crowns, and what was decided before that is dropped.
+    field.do_what_is_due()
     assert field.statuses("b", "d") == ["deployed", "inactive"]
 
 

@@ -1,4 +1,4 @@
-"""What falls due with time and votes. The sweep changes nothing itself: it asks for actions, which the fold decides."""
+"""What falls due with time and votes. Housekeeping changes nothing: it asks for actions, which the fold decides."""
 
 import time
 from collections import Counter
@@ -44,10 +44,10 @@ def _request_for_stall(record: Record, stage: Stage, timeout: float) -> ActionRe
     )
 
 
-class Sweep:
+class Housekeeping:
     def __init__(self, context: Context, database: Database) -> None:
         self.wakeup = Wakeup()
-        self.blockage = Blockage("sweep")
+        self.blockage = Blockage("housekeeping")
         self._context = context
         self._database = database
         self._stall_detector = StallDetector()
