@@ -19,7 +19,9 @@ def write_adapter(folder: Path, base_repo: str, config: dict[str, Any], seed: in
             f"self_attn.{name}_proj": (size, hidden)
             for name, size in zip("qkvo", (hidden, kv, kv, hidden), strict=True)
         },
-        "mlp.gate_proj": (mlp, hidden), "mlp.up_proj": (mlp, hidden), "mlp.down_proj": (hidden, mlp),
+        "mlp.gate_proj": (mlp, hidden),
+        "mlp.up_proj": (mlp, hidden),
+        "mlp.down_proj": (hidden, mlp),
     }
     generator = torch.Generator().manual_seed(seed)
     tensors = {}

@@ -238,6 +238,7 @@ class Record(BaseModel):
     shadow: bool = Field(default=False, description="No person meets it until it enters")
     rolled_back: bool = Field(default=False, description="A rollback made it a shadow, so only an admin lets it enter")
     pinned: bool = False
+    left_sweep: bool = Field(default=False, description="It was pinned or held the title, so its sweep cannot drop it")
     under_floor: bool = Field(default=False, description="The safety floor retired this run, so no blend may use it")
     stopped_by_admin: bool = Field(default=False, description="Only an admin may redeploy it")
     would_retire: str | None = Field(default=None, description="In a dry run, why the policy would have retired it")
@@ -246,6 +247,9 @@ class Record(BaseModel):
 
     def this_run(self) -> dict[str, Any]:
         return {"submission_id": self.submission_id, "run": self.run}
+
+    def leave_sweep(self) -> None:
+        self.left_sweep = self.submission.sweep is not None
 
     def stage_ended(self, stage: Stage) -> bool:
         return self.run_ended or (stage in self.stages and self.stages[stage].state != "running")

@@ -115,8 +115,8 @@ def is_held(record: Record, held_under: float | None) -> bool:
 
 
 def sweep_of(record: Record) -> str | None:
-    """The sweep that it takes part in. A redeploy, a pin or the title takes it out."""
-    takes_part = record.status is Status.DEPLOYED and record.run == 1 and not (record.champion or record.pinned)
+    """The sweep that it takes part in. A redeploy, a pin or the title takes it out for good."""
+    takes_part = record.status is Status.DEPLOYED and record.run == 1 and not record.left_sweep
     return record.submission.sweep.name if record.submission.sweep and takes_part else None
 
 

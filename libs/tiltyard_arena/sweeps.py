@@ -44,6 +44,14 @@ def turns_of(record: Record) -> int:
     return own_signals(record).turns + _two_reply_votes(record)
 
 
+def evaluation_failure(record: Record) -> str | None:
+    """Why its latest judged match failed, unless that is because it fails its chats."""
+    timing = record.stages.get(Stage.EVALUATE)
+    if timing and timing.state == "failed" and not record.failing_since:
+        return timing.error or "It gave no reason."
+    return None
+
+
 @dataclass(frozen=True)
 class SweepState:
     variants: list[Record]
@@ -65,14 +73,28 @@ class SweepState:
         return sorted(cleared, key=lambda record: record.submission_id)
 
     @cached_property
+    def barred(self) -> list[Record]:
+        """Those that are still held although their scoring has ended."""
+        return [record for record in self._held if record.stage_ended(Stage.FAMILY_FRIENDLY)]
+
+    @cached_property
     def starting(self) -> list[Record]:
-        """Those that are not deployed yet, or are held until their safety score comes."""
+        """Those that are on their way to being deployed, or are held until their safety score comes."""
+        unscored = [record for record in self._held if not record.stage_ended(Stage.FAMILY_FRIENDLY)]
+        return [record for record in self._pending if not record.waiting] + unscored
 
-        def awaits_score(record: Record) -> bool:
-            return is_held(record, self.settings.held_under) and not record.stage_ended(Stage.FAMILY_FRIENDLY)
+    @cached_property
+    def waiting(self) -> list[Record]:
+        """Those that wait for a place. The others do not wait for them, since a dropped variant is what frees one."""
+        return [record for record in self._pending if record.waiting]
 
-        in_first_run = [record for record in self.variants if record.run == 1]
-        return [one for one in in_first_run if one.status is Status.PENDING or (sweep_of(one) and awaits_score(one))]
+    @property
+    def _held(self) -> list[Record]:
+        return [record for record in self.variants if sweep_of(record) and is_held(record, self.settings.held_under)]
+
+    @property
+    def _pending(self) -> list[Record]:
+        return [record for record in self.variants if record.run == 1 and record.status is Status.PENDING]
 
     @property
     def round(self) -> halving.Round | None:
@@ -84,19 +106,34 @@ class SweepState:
         assert entry
         lazy_turns = sum(own_signals(record).turns for record in self.variants)
         votes = sum(map(_two_reply_votes, self.variants))
-        if entry.by_judge or self.settings.retire_on == "judge" or all(record.shadow for record in self.variants):
+        has_shadow = any(record.shadow for record in self.survivors or self.variants)
+        if entry.by_judge or self.settings.retire_on == "judge" or has_shadow:
             return "judge"
-        if lazy_turns or votes:
-            return "signals" if lazy_turns >= votes else "votes"
-        return "judge" if self._has_waited_for_people() else "signals"
+        if self._is_out_of_patience(lazy_turns + votes):
+            return "judge"
+        return "signals" if lazy_turns >= votes else "votes"
 
-    def _has_waited_for_people(self) -> bool:
+    def _is_out_of_patience(self, turns: int) -> bool:
+        """Each turn earns as much patience again, so that one stray vote does not make it wait for ever."""
         first_deployed = min((record.status_since for record in self.survivors), default=self.now)
-        return (self.now - first_deployed).total_seconds() >= self.settings.sweep_patience
+        return (self.now - first_deployed).total_seconds() >= self.settings.sweep_patience * (turns + 1)
 
     @property
     def mean_turns(self) -> float:
         return fmean(map(turns_of, self.survivors)) if self.survivors else 0.0
+
+    @property
+    def has_had_its_turns(self) -> bool:
+        """A variant that has waited for its place is behind the mean, and gets half a first round at least."""
+        if self.round is None or self.mean_turns < self.round.turns_each:
+            return False
+        return all(
+            record.failing_since or turns_of(record) >= self.rounds[0].turns_each / 2 for record in self.survivors
+        )
+
+    @cached_property
+    def judge_failure(self) -> str | None:
+        return next(filter(None, map(evaluation_failure, self.survivors)), None)
 
     @cached_property
     def best_first(self) -> list[Record]:

@@ -86,6 +86,15 @@ async def check_classifier(snapshot: Snapshot) -> list[str]:
     return weights
 
 
+async def float32_bytes_of_classifier(repo: str, revision: str | None, settings: Settings) -> int:
+    """What it takes on a CPU, which is known before its weights are fetched."""
+    async with open_snapshot(repo, revision, settings) as snapshot:
+        file_bytes = sum(snapshot.files[name].size for name in await check_classifier(snapshot))
+        config = await read_config(snapshot)
+    is_float32 = (config.get("dtype") or config.get("torch_dtype")) == "float32"
+    return file_bytes if is_float32 else 2 * file_bytes
+
+
 @asynccontextmanager
 async def open_classifier(
     repo: str, revision: str | None, settings: Settings, say: Callable[[str], Awaitable[None]]

@@ -13,6 +13,7 @@ class AdapterSource(BaseModel, frozen=True):
     artifact: str
     checksums: dict[str, str]
     """The SHA-256 of each file."""
+    size_bytes: int = 0
     folder: str | None = None
     """Where the files are, if the store is a folder."""
     urls: dict[str, str] = {}

@@ -16,9 +16,10 @@ MAX_KV_TOKENS = 16384
 """How many tokens' keys and values the running requests have at most. It bounds a predictor's memory."""
 
 
-def tagged(submission_id: str, line: str) -> str:
-    """Marks a line of an engine's log as one submission's own."""
-    return f"<{submission_id}> {line}" if submission_id else line
+def tagged(submission_id: str, text: str) -> str:
+    """Marks each line of a text in an engine's log as one submission's own."""
+    tag = f"<{submission_id}> " if submission_id else ""
+    return "\n".join(tag + line for line in text.splitlines() or [""])
 
 
 def lines_for(submission_id: str, lines: Iterable[str]) -> list[str]:

@@ -184,7 +184,7 @@ class Settings(BaseSettings):
     battle_budget: PositiveInt = _setting(
         10_000, "Battles after which two models that are still undecided are ranked as they stand"
     )
-    sweep_patience: float = _setting(3600.0, "Seconds that a sweep waits for any vote before it asks the judge", ge=0)
+    sweep_patience: float = _setting(3600.0, "Seconds that a sweep waits for each turn before it asks the judge", ge=0)
     ff_floor: float | None = _setting(None, "Retire a model whose family-friendly score is surely lower", gt=0, le=1)
     retire_on: VoteKind = _setting("people", "Whose votes retire models and crown the champion: `people` or `judge`")
     retirement_dry_run: bool = _setting(False, "Only log whom the policy would retire")

@@ -13,9 +13,9 @@ from tiltyard_db.outbox import Outbox
 from tiltyard_db.queries import find_answer
 from tiltyard_db.tables import manager_cursor, manager_outbox
 from tiltyard_manager.configuration import ConfigurationKeeper
+from tiltyard_manager.housekeeping import Housekeeping
 from tiltyard_manager.projector import Projector
 from tiltyard_manager.repair import repair_records
-from tiltyard_manager.housekeeping import Housekeeping
 from tiltyard_protocols import kept_artifacts
 from tiltyard_protocols.kept_artifacts import KeptQuery
 from tiltyard_service import Context

@@ -48,7 +48,7 @@ class ConcurrencyLimiter:
             self._last_latency = time.monotonic() - started
         except Exception as error:
             if not isinstance(error, TiltyardError):
-                traceback.print_exc()
+                print(tagged(name, traceback.format_exc()))
             outcome = f"failed ({one_line(error)})"
             raise HTTPException(_status_of(error), one_line(error)) from error
         finally:
@@ -88,8 +88,10 @@ def create_app(predictor: Predictor, token: str, max_requests: int) -> FastAPI:
                 pass
         except CorruptAdapter as error:
             raise HTTPException(CORRUPT, str(error)) from error
-        except TiltyardError as error:
-            raise HTTPException(422 if isinstance(error, PermanentError) else 503, str(error)) from error
+        except PermanentError as error:
+            raise HTTPException(422, str(error)) from error
+        except Exception as error:  # It stays out of the log, which the other owners on the engine may be shown.
+            raise HTTPException(503, one_line(error)) from error
 
     @app.post("/detach")
     async def detach(attachments: Attachments) -> None:

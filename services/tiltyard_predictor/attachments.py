@@ -14,8 +14,10 @@ from weakref import WeakValueDictionary
 
 import torch
 
+from tiltyard.errors import PermanentError, TransientError
 from tiltyard.file_names import is_small_file
 from tiltyard_hub import open_classifier
+from tiltyard_hub.model_files import float32_bytes_of_classifier
 from tiltyard_modeling import template_sandbox
 from tiltyard_modeling.loader import load_eos_configs, load_tokenizer
 from tiltyard_modeling.reward_model import RewardModel
@@ -75,6 +77,8 @@ class AttachmentLoader:
         self._downloads = downloads
         self._adapters = LruCache[LoadedAdapter](limits.adapter_bytes)
         self._reward_models = LruCache[RewardModel](limits.reward_bytes)
+        self._max_reward_bytes = limits.reward_bytes
+        self._reward_lock = asyncio.Lock()
         self._tokenizers: WeakValueDictionary[frozenset[str], StopConditions] = WeakValueDictionary()
         self._tokenizer_lock = asyncio.Lock()
         self._reward_thread = ThreadPoolExecutor(1)  # transformers changes global state while it loads a model.
@@ -112,12 +116,26 @@ class AttachmentLoader:
         return LoadedAdapter(weights, own, weights.size_bytes + own.encoder.vocab_size * TOKENIZER_BYTES_PER_TOKEN)
 
     async def _load_reward_model(self, source: RewardSource, resources: AsyncExitStack) -> RewardModel:
-        if source.folder:
-            folder = Path(source.folder)
-        else:
-            download = open_classifier(source.repo, source.version, Settings(), _say_nothing)
-            folder = await resources.enter_async_context(download)
-        return await asyncio.get_running_loop().run_in_executor(self._reward_thread, RewardModel, folder, self._device)
+        async with self._reward_lock:
+            if source.folder:  # The deployer has found room for it.
+                folder = Path(source.folder)
+            else:
+                await self._make_room_for(source)
+                download = open_classifier(source.repo, source.version, Settings(), _say_nothing)
+                folder = await resources.enter_async_context(download)
+            loop = asyncio.get_running_loop()
+            return await loop.run_in_executor(self._reward_thread, RewardModel, folder, self._device)
+
+    async def _make_room_for(self, source: RewardSource) -> None:
+        """A container that outgrows its memory is killed, with every submission on the engine."""
+        size = await float32_bytes_of_classifier(source.repo, source.version, Settings())
+        if size > self._max_reward_bytes:
+            raise PermanentError(
+                f"The reward model {source.repo} takes about {size / 1e9:.3g} GB, and a predictor has "
+                f"{self._max_reward_bytes / 1e9:.3g} GB for reward models. Choose a smaller one."
+            )
+        if not await self._reward_models.shrink_to(self._max_reward_bytes - size):
+            raise TransientError(f"The engine's other reward models are in use, and leave no room for {source.repo}")
 
 
 async def _say_nothing(_line: str) -> None:

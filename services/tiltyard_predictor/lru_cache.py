@@ -1,6 +1,7 @@
 """Keeps loaded things in memory up to a limit, and unloads those that were used longest ago."""
 
 import asyncio
+import math
 from collections.abc import AsyncIterator, Awaitable, Callable
 from contextlib import AsyncExitStack, asynccontextmanager
 from dataclasses import dataclass
@@ -61,12 +62,21 @@ class LruCache(Generic[Value]):
             entry.is_wanted = False
             await self._evict()
 
-    async def _evict(self) -> None:
-        while key := self._next_to_evict():
+    async def shrink_to(self, max_bytes: float) -> bool:
+        """Unloads what is idle until the rest takes no more, and says whether it does."""
+        await self._evict(max_bytes)
+        return self._size_bytes <= max_bytes
+
+    @property
+    def _size_bytes(self) -> int:
+        return sum(entry.size_bytes for entry in self._entries.values())
+
+    async def _evict(self, max_bytes: float = math.inf) -> None:
+        while key := self._next_to_evict(min(max_bytes, self._max_bytes)):
             await asyncio.shield(self._entries.pop(key).resources.aclose())
 
-    def _next_to_evict(self) -> str | None:
-        is_over_limit = sum(entry.size_bytes for entry in self._entries.values()) > self._max_bytes
+    def _next_to_evict(self, max_bytes: float) -> str | None:
+        is_over_limit = self._size_bytes > max_bytes
         latest = next(reversed(self._entries), None)
         for key, entry in self._entries.items():
             is_idle = entry.loading.done() and not entry.users

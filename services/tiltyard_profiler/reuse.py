@@ -1,6 +1,7 @@
 """Finds a profile that holds for a submission too: one with the same engine, adapter rank, reward model and limits."""
 
 import asyncio
+from datetime import UTC, datetime, timedelta
 from functools import partial
 
 from tiltyard.events import Latency, LatencyScored, RunEvent
@@ -10,6 +11,8 @@ from tiltyard_clients.gateway import GatewayClient
 from tiltyard_service.turns import NO_TURN
 
 POLL_SECONDS = 1.0
+LONGEST_WAIT = timedelta(minutes=15)
+"""A profile that began longer ago may have stalled, and its redo needs the slot that a waiter holds."""
 
 
 async def reusable_profile(gateway: GatewayClient, run: RunEvent) -> LatencyScored | None:
@@ -22,7 +25,9 @@ async def reusable_profile(gateway: GatewayClient, run: RunEvent) -> LatencyScor
         for name, timing in timings.items():
             if timing.state == "done" and name != run.submission_id:
                 return _copy_profile(records[name], run)
+        oldest = datetime.now(UTC) - LONGEST_WAIT
         running = sorted((timing.started, name) for name, timing in timings.items() if timing.state == "running")
+        running = [(started, name) for started, name in running if started > oldest]
         # Until the gateway shows this stage's own start, it may not show an earlier one either.
         is_behind = run.submission_id in records and run.submission_id not in timings
         if not is_behind and (not running or running[0][1] == run.submission_id):

@@ -12,6 +12,9 @@ from tests.support.commands import TILTYARD, environment, finished, is_alive
 from tests.support.installation import HELLO, QUICK, greedy_reply, predictors, running
 from tests.support.waiting import eventually
 from tiltyard_deployer.engines import pool
+from tiltyard_deployer.engines.shared_engine import SharedEngine
+from tiltyard_deployer.placement import memory_estimate
+from tiltyard_deployer.placement.allocator import DeviceAllocator
 from tiltyard_protocols.service_registry import open_services
 
 
@@ -181,3 +184,38 @@ async def test_capacity_counts_engines_and_a_whole_engine_yields(settings, tiny_
             *["torndown"] * 3,
         ]
         assert len(predictors()) == 2
+
+
+async def test_a_crash_soon_after_a_newcomer_joined_counts_against_it_alone(settings, tiny_model, monkeypatch):
+    async with running(settings, crash_limit=1) as yard:
+        with monkeypatch.context() as long_ago:
+            long_ago.setattr(pool, "PROBATION_SECONDS", 0)
+            veteran = await deployed(yard, tiny_model)
+        newcomer = await deployed(yard, tiny_model)
+        predictors()[0].kill()
+        await yard.until(newcomer, lambda record: record["status"] == "failed")
+        await yard.until_logged(veteran, "soon after another submission had joined it")
+        await eventually(lambda: _answers(yard, veteran))
+
+
+async def test_a_reward_model_that_never_fits_fails_only_its_own_submission(
+    settings, tiny_model, tmp_path, monkeypatch
+):
+    async def note_and_join(engine, member):
+        joined.append(member)
+        await join(engine, member)
+
+    async def allocate_once_both_have_joined(*arguments):
+        await eventually(lambda: len(joined) > 1)
+        return await allocate(*arguments)
+
+    joined, join, allocate = [], SharedEngine.join, DeviceAllocator.allocate
+    monkeypatch.setattr(SharedEngine, "join", note_and_join)
+    monkeypatch.setattr(DeviceAllocator, "allocate", allocate_once_both_have_joined)
+    monkeypatch.setattr(memory_estimate, "estimate_rewards", lambda sizes, *_: 1e15 * any(sizes))
+    async with running(settings) as yard:
+        founder = await yard.submit(tiny_model, reward_repo=str(tiny.classifier(tmp_path / "reward")))
+        await eventually(lambda: joined)
+        other = await deployed(yard, tiny_model)
+        assert "Serving it takes about" in (await yard.settled(founder, "failed"))["status_reason"]
+        assert any("another submission's reward model" in line for line in await yard.log(other))

@@ -5,24 +5,28 @@ from contextlib import suppress
 import httpx
 
 from tiltyard.errors import PermanentError, TransientError
-from tiltyard.events import ModelFacts
 from tiltyard_artifacts import Artifacts
 from tiltyard_deployer.runtimes.interface import RunningService
 from tiltyard_protocols.attachments import CORRUPT, AdapterSource, Attachments
+from tiltyard_protocols.service_registry import Service
 
 DETACH_SECONDS = 2
 
 
-async def adapter_source(model: ModelFacts, artifacts: Artifacts) -> AdapterSource | None:
-    if model.adapter is None:
+async def adapter_source(service: Service, artifacts: Artifacts) -> AdapterSource | None:
+    if service.model.adapter is None:
         return None
-    key = model.adapter.artifact
+    known = service.attachments.adapter
+    if known and not known.folder:  # Pods go on serving it while S3 is down, so a restart of ours must not need S3.
+        return known
+    key = service.model.adapter.artifact
     manifest = await artifacts.manifest(key)
     if manifest is None:
         raise PermanentError(f"The adapter {key} is not in {artifacts.backend.location}. Redeploy to store it again.")
     root = artifacts.backend.local_root
     checksums = {name: file.sha256 for name, file in manifest.files.items()}
-    return AdapterSource(artifact=key, checksums=checksums, folder=str(root / key) if root else None)
+    size = sum(file.size for file in manifest.files.values())
+    return AdapterSource(artifact=key, checksums=checksums, size_bytes=size, folder=str(root / key) if root else None)
 
 
 async def attach(engine: RunningService, attachments: Attachments, artifacts: Artifacts, timeout: float) -> None:

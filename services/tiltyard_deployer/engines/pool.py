@@ -1,8 +1,10 @@
 """Attaches services to engines. An engine starts with its first service, and stops when the last has left."""
 
 import asyncio
+import math
+import time
 from collections import defaultdict
-from collections.abc import AsyncIterator, Awaitable, Callable
+from collections.abc import AsyncIterator, Awaitable, Callable, Collection
 from contextlib import AsyncExitStack, asynccontextmanager
 from functools import partial
 from typing import NamedTuple
@@ -12,9 +14,9 @@ import httpx
 from tiltyard.errors import TransientError, one_line
 from tiltyard_artifacts import Artifacts
 from tiltyard_deployer.engines.attaching import adapter_source, attach, detach
-from tiltyard_deployer.engines.shared_engine import Member, SharedEngine
-from tiltyard_deployer.placement.allocator import WaitCallback
-from tiltyard_deployer.placement.memory_estimate import estimate_rewards
+from tiltyard_deployer.engines.shared_engine import Member, NeighbourCrashed, SharedEngine
+from tiltyard_deployer.placement.allocator import NeverFits, WaitCallback
+from tiltyard_deployer.placement.memory_estimate import estimate_adapters, estimate_rewards
 from tiltyard_deployer.runtimes.interface import LogCallback, RunningService, Runtime
 from tiltyard_protocols.attachments import Attachments
 from tiltyard_protocols.service_registry import Service
@@ -22,6 +24,8 @@ from tiltyard_settings import Settings
 
 DEATH_NOTICE_SECONDS = 10
 """After attaching has broken off, the engine's own end is awaited for so long, since it has the better reason."""
+PROBATION_SECONDS = 300
+"""For so long a service is a newcomer, whose first requests are the likeliest cause of a crash."""
 
 
 class Attached(NamedTuple):
@@ -36,6 +40,7 @@ class _Load(NamedTuple):
 
     attachments: Attachments
     reward_file_bytes: int
+    newcomer_until: float
 
 
 class EnginePool:
@@ -54,20 +59,21 @@ class EnginePool:
             if repo := service.model.reward_repo:
                 download = self.runtime.open_reward(repo, service.model.reward_commit, log)
                 reward, reward_file_bytes = await stack.enter_async_context(download)
-            attachments = Attachments(adapter=await adapter_source(service.model, self._artifacts), reward=reward)
+            attachments = Attachments(adapter=await adapter_source(service, self._artifacts), reward=reward)
             engine = await self._engine_for(service, reward_file_bytes)
             was_running = engine.running is not None
             member = Member(service, log, on_wait)
             stack.push_async_callback(engine.leave, member)
             await engine.join(member)
-            running = await engine.until_ready(service)
+            running = await _until_ready(engine, service, reward_file_bytes)
             if was_running and not service.announced:
                 await log(f"It joins {service.engine_key}, which is running already.")
-            self._add_load(service, _Load(attachments, reward_file_bytes))
+            load = _Load(attachments, reward_file_bytes, self._newcomer_until(service))
+            await self.runtime.allocator.wait_beside_engine(partial(self._add_load, service, load), on_wait)
             if attachments != Attachments():
                 await self._attach(service, engine, running, attachments)
             await log(f"It runs on {running.description}")
-            yield Attached(running, attachments, partial(engine.until_down, service))
+            yield Attached(running, attachments, partial(self._until_down, engine, service))
 
     async def remove(self, service: Service, *, with_engine: bool) -> None:
         """Frees what a service that has left held on its engine, or else all that is left of the engine."""
@@ -79,7 +85,7 @@ class EnginePool:
             return
         self.runtime.allocator.ask_again_unless_released()
         if load := self._loads[key].pop(service.key, None):
-            self._resize_rewards(key, overcommit=True)
+            self._resize(key, self._loads[key].values(), overcommit=True)
             await self._detach_unless_shared(key, load.attachments)
 
     async def _engine_for(self, service: Service, reward_file_bytes: int) -> SharedEngine:
@@ -91,22 +97,38 @@ class EnginePool:
         self._engines[key] = SharedEngine(self.runtime, service, reward_file_bytes)
         return self._engines[key]
 
-    def _add_load(self, service: Service, load: _Load) -> None:
-        loads = self._loads[service.engine_key]
-        loads[service.key] = load
-        try:
-            # One that served before a restart of the deployer is not failed for the order in which all came back.
-            self._resize_rewards(service.engine_key, overcommit=service.announced)
-        except Exception:
-            del loads[service.key]
-            raise
+    def _newcomer_until(self, service: Service) -> float:
+        if earlier := self._loads[service.engine_key].get(service.key):
+            return earlier.newcomer_until
+        return -math.inf if service.announced else time.monotonic() + PROBATION_SECONDS
 
-    def _resize_rewards(self, key: str, *, overcommit: bool) -> None:
+    async def _until_down(self, engine: SharedEngine, service: Service) -> str:
+        ending = await engine.until_down(service)
+        loads = self._loads[service.engine_key]
+        newcomers = {key for key, load in loads.items() if load.newcomer_until > time.monotonic()}
+        if newcomers and service.key not in newcomers:
+            raise NeighbourCrashed(f"{ending}, soon after another submission had joined it")
+        return ending
+
+    def _add_load(self, service: Service, load: _Load) -> bool:
+        """Returns False if its engine's device has no room for it at the moment."""
+        loads = self._loads[service.engine_key] | {service.key: load}
+        # One that served before a restart of the deployer is not held up by the order in which all came back.
+        has_room = self._resize(service.engine_key, loads.values(), overcommit=service.announced)
+        if has_room:
+            self._loads[service.engine_key] = loads
+        return has_room
+
+    def _resize(self, key: str, loads: Collection[_Load], *, overcommit: bool) -> bool:
         allocator = self.runtime.allocator
-        sizes = {load.attachments.reward: load.reward_file_bytes for load in self._loads[key].values()}
-        if key in allocator.placements:
-            reward_bytes = estimate_rewards(sizes.values(), self._settings, on_gpu=bool(allocator.gpus))
-            allocator.resize_rewards(key, reward_bytes, overcommit=overcommit)
+        if key not in allocator.placements:
+            return True
+        on_gpu = bool(allocator.gpus)
+        rewards = {load.attachments.reward: load.reward_file_bytes for load in loads}
+        adapters = {one.artifact: one.size_bytes for load in loads if (one := load.attachments.adapter)}
+        size = estimate_rewards(rewards.values(), self._settings, on_gpu)
+        size += estimate_adapters(adapters.values(), self._settings, on_gpu)
+        return allocator.resize_attachments(key, size, overcommit=overcommit)
 
     async def _attach(
         self, service: Service, engine: SharedEngine, running: RunningService, attachments: Attachments
@@ -131,3 +153,12 @@ class EnginePool:
         engine = self._engines.get(key)
         if unused != Attachments() and engine and engine.running:
             await detach(engine.running, unused)
+
+
+async def _until_ready(engine: SharedEngine, service: Service, reward_file_bytes: int) -> RunningService:
+    try:
+        return await engine.until_ready(service)
+    except NeverFits as error:
+        if engine.reward_file_bytes > reward_file_bytes:
+            raise NeighbourCrashed("Its engine did not fit with another submission's reward model") from error
+        raise

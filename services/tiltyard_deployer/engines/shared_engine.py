@@ -11,7 +11,7 @@ from tiltyard_tasks import cancel_and_wait, until_first_ends
 
 
 class NeighbourCrashed(TransientError):
-    """The engine died while a newcomer was being attached. That counts against the newcomer alone."""
+    """The engine's end is put down to another service on it, and counts against that one alone."""
 
 
 class Member(NamedTuple):
@@ -25,6 +25,8 @@ class SharedEngine:
         self.running: RunningService | None = None
         self.suspect: str | None = None
         """The key of the newcomer whose attaching broke off."""
+        self.reward_file_bytes = reward_file_bytes
+        """Of its founder's reward model, for which it is given room as it starts."""
         self.is_stopping = False
         self.task = asyncio.create_task(self._run(runtime, founder, reward_file_bytes))
         self._members: list[Member] = []

@@ -26,6 +26,10 @@ class NoCapacity(Exception):
     """A profiler's replica does not fit at the moment."""
 
 
+class NeverFits(PermanentError):
+    """No device could hold an engine with the reward model of the service that starts it."""
+
+
 class WaitStatus(NamedTuple):
     reason: str | None
     """It is None when the wait is over."""
@@ -47,6 +51,7 @@ class DeviceAllocator:
         self._urgent_keys: set[str] = set()
         self._blocked_key: str | None = None  # The head of the queue, once it has been found not to fit.
         self._replica_keys: set[str] = set()
+        self._waiting_beside_engines = 0
         self._release_count = 0
         self._changed = asyncio.Event()
 
@@ -92,20 +97,41 @@ class DeviceAllocator:
         self.placements[key] = placement
         self._replica_keys.add(key)
 
-    def resize_rewards(self, key: str, reward_bytes: float, *, overcommit: bool = False) -> None:
-        """Changes an engine's room for reward models. The engine cannot move, so only its own device can give more."""
+    def resize_attachments(self, key: str, attachment_bytes: float, *, overcommit: bool = False) -> bool:
+        """Changes an engine's room for reward models and adapters, or returns False if its own device lacks it."""
         old = self.placements[key]
         device = old.devices[0]
-        growth = reward_bytes - old.memory.reward_bytes
+        growth = attachment_bytes - old.memory.attachment_bytes
         free = self._capacities[device] - sum(placement.bytes_on(device) for placement in self.placements.values())
         if growth > max(free, 0) and not overcommit:
-            raise PermanentError(
-                f"Its reward model takes about {growth / 1e9:.3g} GB, and its engine's device has "
-                f"{max(free, 0) / 1e9:.3g} GB free. Tear another model down, or choose a smaller reward model."
-            )
-        self.placements[key] = Placement(old.devices, replace(old.memory, reward_bytes=reward_bytes))
+            spare = max(self._capacities[device] - old.bytes_on(device), 0)
+            if growth > spare:
+                raise PermanentError(
+                    f"Its reward model or adapter takes about {growth / 1e9:.3g} GB, and its engine leaves "
+                    f"{spare / 1e9:.3g} GB of its device. Choose a smaller one, or tear down others on the engine."
+                )
+            return False
+        self.placements[key] = Placement(old.devices, replace(old.memory, attachment_bytes=attachment_bytes))
         if growth < 0:
             self._wake_waiters()
+        return True
+
+    async def wait_beside_engine(self, take_room: Callable[[], bool], on_wait: WaitCallback) -> None:
+        """Tries `take_room` after each change, and asks for room again after each release that did not free enough."""
+        asked_after = None
+        self._waiting_beside_engines += 1
+        try:
+            while not take_room():
+                changed = self._changed
+                if asked_after != self._release_count:
+                    asked_after = self._release_count
+                    reason = "Waiting for memory on its engine's device, for its reward model or adapter."
+                    await on_wait(WaitStatus(reason, needs_room=not self._replica_keys))
+                await changed.wait()
+        finally:
+            self._waiting_beside_engines -= 1
+        if asked_after is not None:
+            await on_wait(WaitStatus(reason=None))
 
     def ask_again_unless_released(self) -> None:
         """A service may have been torn down for the head of the queue, while a newcomer keeps its engine running."""
@@ -115,7 +141,7 @@ class DeviceAllocator:
                 self._release_count += 1
                 self._wake_waiters()
 
-        if self._blocked_key:
+        if self._blocked_key or self._waiting_beside_engines:
             asyncio.get_running_loop().call_later(ASK_AGAIN_SECONDS, ask_again, self._release_count)
 
     async def release(self, key: str) -> None:
@@ -133,7 +159,7 @@ class DeviceAllocator:
 
     def _check_could_ever_fit(self, memory: MemoryEstimate) -> None:
         if place(memory, self._capacities, existing=()) is None:
-            raise PermanentError(
+            raise NeverFits(
                 f"Serving it takes about {memory.total_bytes / 1e9:.3g} GB, and the largest device has "
                 f"{max(self._capacities) / 1e9:.3g} GB for models. Submit a smaller model or profile, or have the "
                 "operator check TILTYARD_SERVING_MEMORY_GB and TILTYARD_WORKER_GPU_GB."

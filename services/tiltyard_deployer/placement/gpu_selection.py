@@ -26,7 +26,7 @@ class Placement:
 
     def bytes_on(self, device: int) -> float:
         if device == self.devices[0]:
-            return self.engine_bytes_per_device + self.memory.reward_bytes
+            return self.engine_bytes_per_device + self.memory.attachment_bytes
         return self.engine_bytes_per_device if device in self.devices else 0.0
 
 
@@ -53,7 +53,7 @@ def _best_fit(memory: MemoryEstimate, device_count: int, free_bytes: Sequence[fl
     engine_bytes = memory.engine_bytes_per_device(device_count)
     fullest_first = sorted(range(len(free_bytes)), key=lambda device: free_bytes[device])
     fit_engine = [device for device in fullest_first if free_bytes[device] >= engine_bytes]
-    fit_reward_too = [device for device in fit_engine if free_bytes[device] >= engine_bytes + memory.reward_bytes]
+    fit_reward_too = [device for device in fit_engine if free_bytes[device] >= engine_bytes + memory.attachment_bytes]
     if not fit_reward_too or len(fit_engine) < device_count:
         return None
     first = fit_reward_too[0]

@@ -26,7 +26,8 @@ LOGIT_COPIES = 6
 class MemoryEstimate:
     model_bytes: float
     """The weights and, on a CPU, the sandbox. A completions server can spread them over several GPUs."""
-    reward_bytes: float = 0.0
+    attachment_bytes: float = 0.0
+    """Reward models and adapters, on the first device. It grows as submissions join the engine."""
     attention_heads: int = 1
     """The number of GPUs must divide it. It is 1 where the model cannot be spread."""
     kv_heads: int = 1
@@ -39,7 +40,7 @@ class MemoryEstimate:
 
     @property
     def total_bytes(self) -> float:
-        return self.engine_bytes_per_device(1) + self.reward_bytes
+        return self.engine_bytes_per_device(1) + self.attachment_bytes
 
     def can_spread_over(self, device_count: int) -> bool:
         shares_kv_heads = self.kv_heads % device_count == 0 or device_count % self.kv_heads == 0
@@ -68,15 +69,15 @@ def estimate_memory(
     tokens = max(MAX_KV_TOKENS, settings.max_input_tokens + settings.max_output_tokens + SPARE_TOKENS)
     cache_bytes: float = shape.kv_size * tokens * (2 if on_gpu else 4)
 
-    reward_bytes = estimate_rewards([reward_file_bytes], settings, on_gpu)
+    attachment_bytes = estimate_rewards([reward_file_bytes], settings, on_gpu)
     if not uses_server:
-        cache_bytes += (settings.prefix_cache_gb + settings.adapter_cache_gb) * 1e9
-        return MemoryEstimate(model_bytes, reward_bytes, cache_bytes=cache_bytes)
+        cache_bytes += settings.prefix_cache_gb * 1e9
+        return MemoryEstimate(model_bytes, attachment_bytes, cache_bytes=cache_bytes)
     slots = lora_slots(settings, config)
     adapter_bytes = 2 * shape.lora_size * slots.rank * slots.adapters if slots else 0
     return MemoryEstimate(
         model_bytes,
-        reward_bytes,
+        attachment_bytes,
         shape.attention_heads,
         shape.kv_heads,
         shape.column_groups,
@@ -94,6 +95,15 @@ def estimate_rewards(file_sizes: Iterable[int], settings: Settings, on_gpu: bool
     if total and uses_completions_server(settings, on_gpu):
         return total + PROCESS_BYTES  # They run in the predictor, which is a second process.
     return total
+
+
+def estimate_adapters(file_sizes: Iterable[int], settings: Settings, on_gpu: bool) -> float:
+    """Estimates the memory of all the adapters on an engine. A completions server has its slots from the start."""
+    if uses_completions_server(settings, on_gpu):
+        return 0.0
+    sizes = [2 * size for size in file_sizes]  # Files of 16 bits may be loaded in 32.
+    room = max([settings.adapter_cache_gb * 1e9, *sizes])
+    return min(sum(sizes), room)
 
 
 def _activation_bytes(shape: ModelShape) -> int:

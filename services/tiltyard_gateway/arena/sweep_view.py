@@ -10,7 +10,7 @@ _SECONDS_A_DAY = 86_400
 
 
 def describe_sweep(name: str, state: SweepState, *, is_paused: bool) -> Sweep:
-    surviving = [*state.best_first, *state.starting]
+    surviving = [*state.best_first, *state.starting, *state.waiting]
     ids = {record.submission_id for record in surviving}
     others = [record for record in state.variants if record.submission_id not in ids]
     others.sort(key=lambda record: (record.serving, record.status_since), reverse=True)
@@ -48,7 +48,7 @@ def describe_sweep(name: str, state: SweepState, *, is_paused: bool) -> Sweep:
 
 def _winner(state: SweepState) -> str | None:
     """The last one may have become the champion since, or have been retired by it."""
-    if state.round or state.starting:
+    if state.round or state.starting or state.waiting:
         return None
     if state.survivors:
         return state.survivors[0].submission_id
@@ -58,11 +58,17 @@ def _winner(state: SweepState) -> str | None:
 def _summary(state: SweepState, winner: str | None, left: int, days_left: float | None, is_paused: bool) -> str:
     if state.starting:
         return f"{len(state.starting)} of {len(state.variants)} variants are still starting, for {_plan(state)}."
+    if state.round is None and state.waiting:
+        return f"{len(state.waiting)} of {len(state.variants)} variants are waiting for a place to be served in."
     if state.round is None:
-        return f"It has picked {winner}." if winner else "It is over, and none of its variants is a challenger now."
+        return f"It has picked {winner}." if winner else "It is over, with no variant left to pick."
     progress = f"Round {state.round.number} of {len(state.rounds)} keeps {state.round.keep} of {len(state.survivors)}"
+    if state.waiting:
+        progress += f", while {len(state.waiting)} more wait for a place"
     if is_paused:
         return f"{progress}, once retirement is on again."
+    if state.basis == "judge" and state.judge_failure:
+        return f"{progress}, by judged battles. One has failed, and will be tried again: {state.judge_failure}"
     if state.basis == "judge":
         return f"{progress}, by judged battles."
     if days_left is None:

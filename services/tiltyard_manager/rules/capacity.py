@@ -95,7 +95,8 @@ def plan_eviction(
         due = (engine for engine in challengers if all(map(has_had_chance, _competing(engine, records))))
         engine = next(due, None)
         return _evict_challenger(first, _newest(engine), settings.challenger_timeout) if engine else None
-    if any(record.stage in (Stage.DEPLOY, Stage.STRESS) and not record.waiting for record in records):
+    on_their_way = [record for record in records if record.status is Status.PENDING and not record.waiting]
+    if any(record.stage in (Stage.DEPLOY, Stage.STRESS) or engine_of(record) in one_on_each for record in on_their_way):
         return None  # That one is about to become a challenger, which may yield later.
     return _give_up(first, now, max(settings.challenger_timeout, SHORTEST_WAIT), retiring == arenas.keys())
 

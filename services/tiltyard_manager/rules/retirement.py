@@ -174,5 +174,6 @@ def retire(step: Step, record: Record, grounds: Retirement, reason: str) -> None
 def pin(step: Step, record: Record, pinned: bool, reason: str) -> None:
     if record.pinned != pinned:
         record.pinned = pinned
+        record.leave_sweep()
         change = "Pinned: votes will not retire it." if pinned else "Unpinned."
         step.log(record, f"{change} {reason}")

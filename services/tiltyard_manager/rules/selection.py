@@ -1,16 +1,20 @@
 """What falls due in a sweep: the judged battles of a round, and the dropping of its worse half."""
 
 from collections.abc import Iterator
+from datetime import datetime
 from typing import NamedTuple
 
-from tiltyard.records import Record, Stage
+from tiltyard.records import Record, Stage, StageTiming
 from tiltyard_arena.halving import Round
-from tiltyard_arena.sweeps import SweepState, group_by_sweep
+from tiltyard_arena.sweeps import SweepState, evaluation_failure, group_by_sweep
 from tiltyard_manager.rules import statuses
 from tiltyard_manager.rules.step import Step
 
 SETTLE_SECONDS = 3
 """A sweep's variants are submitted one by one, and the rater takes a moment over the judge's last votes."""
+REMATCH_SECONDS = 600
+"""A match that the judge failed at is asked for again after so long."""
+BARRED_REASON = "Dropped from its sweep, since its family-friendly score did not clear the floor."
 
 
 class Drop(NamedTuple):
@@ -25,6 +29,8 @@ class JudgedMatch(NamedTuple):
 
 
 def due_in(sweep: SweepState) -> Iterator[Drop | JudgedMatch]:
+    for record in sweep.barred:
+        yield Drop(record, 1, BARRED_REASON)
     current = sweep.round
     if current is None or sweep.starting:
         return
@@ -33,10 +39,10 @@ def due_in(sweep: SweepState) -> Iterator[Drop | JudgedMatch]:
         idle = [match for match in matches if not _is_being_judged(match.record)]
         unplayed = [match for match in idle if not _has_played(match)]
         if _has_settled(sweep):
-            yield from unplayed
+            yield from (match for match in unplayed if not _has_just_failed(match.record, sweep.now))
         is_over = len(idle) == len(matches) and not unplayed and _has_settled(sweep) and _has_verdicts(sweep)
     else:
-        is_over = sweep.mean_turns >= current.turns_each
+        is_over = sweep.has_had_its_turns
     if is_over:
         for place, record in enumerate(sweep.best_first[current.keep :], current.keep + 1):
             yield Drop(record, current.keep, _reason(sweep, current, record, place))
@@ -54,7 +60,16 @@ def _is_being_judged(record: Record) -> bool:
 
 def _has_played(match: JudgedMatch) -> bool:
     evaluation = match.record.evaluation
-    return evaluation is not None and evaluation.rivals == [match.rival.submission_id]
+    was_asked_for = evaluation is not None and evaluation.rivals == [match.rival.submission_id]
+    return was_asked_for and not evaluation_failure(match.record)
+
+
+def _has_just_failed(record: Record, now: datetime) -> bool:
+    return bool(evaluation_failure(record)) and _seconds_since(record.stages[Stage.EVALUATE], now) < REMATCH_SECONDS
+
+
+def _seconds_since(ended: StageTiming, now: datetime) -> float:
+    return (now - ended.started).total_seconds() - (ended.seconds or 0)
 
 
 def _has_verdicts(sweep: SweepState) -> bool:
@@ -66,7 +81,7 @@ def _has_settled(sweep: SweepState) -> bool:
     ages = [(sweep.now - record.timestamp).total_seconds() for record in sweep.variants]
     for record in sweep.survivors:
         if timing := record.stages.get(Stage.EVALUATE):
-            ages.append((sweep.now - timing.started).total_seconds() - (timing.seconds or 0))
+            ages.append(_seconds_since(timing, sweep.now))
     return min(ages) >= SETTLE_SECONDS + sweep.settings.rating_interval
 
 
@@ -84,10 +99,14 @@ def drop(step: Step, record: Record, keep: int, reason: str) -> None:
     if entry is None or step.arena_of(record).paused:
         return
     variants = group_by_sweep(step.records.values())[entry.name]
-    survivors = SweepState(variants, step.settings_of(record.arena), step.time).survivors
+    sweep = SweepState(variants, step.settings_of(record.arena), step.time)
+    if any(one is record for one in sweep.barred):
+        statuses.deactivate(step, record, reason)
+        return
+    survivors = sweep.survivors
     if len(survivors) <= keep or not any(one is record for one in survivors):
         return
     statuses.deactivate(step, record, reason)
-    if len(survivors) == 2:
+    if len(survivors) == 2 and not (sweep.starting or sweep.waiting):
         [winner] = (one for one in survivors if one is not record)
         step.log(winner, "Its sweep has picked it. From here on it is a challenger like any other.")

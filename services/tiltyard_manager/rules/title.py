@@ -19,6 +19,7 @@ def pass_title(step: Step, record: Record, reason: str) -> None:
         step.log(holder, "It is no longer the champion.")
         cancel_rollback(step, record)  # A stand-in for a vacant title cancels nothing.
     record.champion = True
+    record.leave_sweep()
     step.log(record, f"It is now the champion. {reason}")
     if step.rules < 3:
         return

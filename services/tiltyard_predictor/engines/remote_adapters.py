@@ -28,7 +28,8 @@ class RemoteAdapter:
         except httpx.HTTPError as error:
             raise TransientError(f"The completions server is not answering ({one_line(error)})") from error
         if not (response.is_success or "has already been loaded" in response.text):
-            raise PermanentError(
+            failure = TransientError if response.is_server_error else PermanentError
+            raise failure(
                 f"The completions server does not load the adapter ({response.status_code}: {response.text[:300]}). "
                 "Submit it with `merge: true`."
             )

@@ -35,3 +35,19 @@ async def test_services_wait_in_order_and_leave_room_for_the_workers_and_a_profi
     assert list(allocator.placements) == ["b", "c", "c-profiler"] and allocator.hardware("b").gpu_counts == {
         "NVIDIA L4": 1
     }
+
+
+async def test_a_reward_model_waits_for_room_beside_its_engine_unless_it_could_never_fit():
+    allocator = DeviceAllocator(Settings(serving_memory_gb=10), [])
+    waits = asyncio.Queue()
+    for key in ("own", "other"):
+        await allocator.allocate(key, MemoryEstimate(3 * GB), waits.put)
+    with pytest.raises(PermanentError, match="takes about 7 GB, and its engine leaves 6 GB"):
+        allocator.resize_attachments("own", 7 * GB)
+    waiting = asyncio.create_task(
+        allocator.wait_beside_engine(lambda: allocator.resize_attachments("own", 5 * GB), waits.put)
+    )
+    assert (await waits.get()).needs_room and allocator.placements["own"].memory.attachment_bytes == 0
+    await allocator.release("other")
+    await waiting
+    assert (await waits.get()).reason is None and allocator.placements["own"].memory.attachment_bytes == 5 * GB

@@ -40,6 +40,7 @@ BLEND = record("blend", submission=BlendSubmission(submissions=["a"]))
         ([record("a", Status.INACTIVE), BLEND], 59, "waits"),
         ([record("a", Status.INACTIVE), BLEND], 60, "a"),
         ([record("a", Status.PENDING, stage=Stage.STRESS)], 600, "waits"),
+        ([record("a", engine=engine_name("key")), record("b", Status.PENDING, artifact="key")], 600, "waits"),
     ],
 )
 def test_who_yields(others, minutes, expected):

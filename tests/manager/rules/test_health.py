@@ -6,10 +6,10 @@ from tests.support.arena import field
 from tests.support.manager import START, Story
 from tiltyard import Action, BlendSubmission, Stage, Status, events
 from tiltyard.records import Health
+from tiltyard_manager.housekeeping import due_actions
 from tiltyard_manager.rules import actions
 from tiltyard_manager.rules.champion import new_champion
 from tiltyard_manager.rules.retirement import retirements
-from tiltyard_manager.housekeeping import due_actions
 from tiltyard_settings import Settings
 
 FAILING = {"failing_since": START}

@@ -11,8 +11,8 @@ from hypothesis import strategies as st
 from tests.support.manager import PIPELINE, START, Story
 from tiltyard import Action, ModelSubmission, Stage, Status, events
 from tiltyard_db.arenas import only_main
-from tiltyard_manager.rules.ids import versioned_id
 from tiltyard_manager.housekeeping import due_actions
+from tiltyard_manager.rules.ids import versioned_id
 from tiltyard_settings import Settings
 
 

@@ -16,8 +16,8 @@ KEY_LABEL = "tiltyard/service"
 MODEL_FOLDER = "/mnt/models"
 ADAPTER_MOUNT: KubeObject = {"name": "adapters", "mountPath": "/mnt/adapters"}
 """The predictor pulls adapters into it, and vLLM reads them there."""
-REWARD_CACHE_GB = 3
-"""Half of what the predictor's container has spare, since a reward model is loaded before the oldest is unloaded."""
+REWARD_CACHE_GB = 6.5
+"""What the predictor's container has spare."""
 SERVER_PORT = 8000
 PREDICTOR_PORT = 8080
 SECRET_NAME = "tiltyard"
