@@ -96,5 +96,5 @@ async def test_a_removal_takes_the_manifest_first_and_leaves_the_neighbours(arti
 async def test_wrong_s3_credentials_are_not_retried(settings, s3_url, staged, monkeypatch):
     monkeypatch.setenv("AWS_SECRET_ACCESS_KEY", "wrong")
     async with open_artifacts(settings.model_copy(update={"artifact_url": s3_url})) as artifacts:
-        with pytest.raises(PermanentError, match="AWS_SECRET_ACCESS_KEY"):
+        with pytest.raises(PermanentError, match="AWS_ACCESS_KEY_ID and its secret key"):
             await artifacts.store("key", staged)

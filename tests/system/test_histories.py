@@ -63,10 +63,11 @@ async def test_a_predictor_is_restarted_until_it_has_died_too_often(settings, ti
         record = await yard.until_logged(name, "Family-friendly scoring failed")
         assert record["status"] == "deployed"
         [first] = predictors()
-        assert f"--reward={tmp_path / 'reward'}" in first.cmdline()
+        chosen = await yard.post(f"/models/{name}/chat", HELLO | {"seed": 1})
         first.kill()
         await yard.until_logged(name, "The predictor is serving again.")
-        assert "Hello there" in (await yard.post(f"/models/{name}/chat", HELLO))["model_input"]
+        again = await yard.post(f"/models/{name}/chat", HELLO | {"seed": 1})
+        assert again["model_output"] == chosen["model_output"], "the reward model came back with it"
         assert len(await yard.events("service.ready")) == 1
         predictors()[0].kill()
         record = await yard.until(name, lambda record: record["status"] == "failed")

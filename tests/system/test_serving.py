@@ -112,7 +112,7 @@ async def test_the_deployer_runs_a_completions_server_on_the_gpu_that_it_chose(s
         assert any("There is no room for a replica" in line for line in await yard.log(name))
         assert "It runs on a completions server (llamacpp)." in await yard.log(name)
         [server] = server_processes()
-        assert 0.4 < float(server.cmdline()[-1]) < 0.6, "the gigabyte of a process, on a GPU of two"
+        assert 0.2 < float(server.cmdline()[-1]) < 0.3, "half a gigabyte for CUDA graphs, on a GPU of two"
         assert server.environ()["CUDA_VISIBLE_DEVICES"] == "GPU-b"
         assert (await yard.post(f"/models/{name}/chat", HELLO))["usage"]["completion_tokens"] > 4
         server.kill()

@@ -96,6 +96,9 @@ def _summary(record: Record, comparison: Comparison | None) -> Iterator[tuple[st
     if record.model_architecture:
         yield "Model", f"{record.model_architecture}, {record.model_size}"
     yield "Profile", record.quantization_profile
+    if record.adapter:
+        yield "Adapter", f"LoRA of rank {record.adapter.rank}, unmerged"
+    yield "Engine", record.engine
     if damage := record.damage:
         yield "Damage", f"KL divergence {damage.kl_divergence:.4f}, top-1 agreement {damage.top1_agreement:.1%}"
     yield "Submitted", f"{record.timestamp.astimezone():%Y-%m-%d %H:%M} by {record.developer_uid}"

@@ -234,7 +234,7 @@ async def test_adapters_and_a_variant_are_one_service_and_answer_from_two_replic
         killed = next(process for process in predictors() if "tiltyard_process.lifeline" not in process.cmdline())
         [port] = [int(option.removeprefix("--port=")) for option in killed.cmdline() if option.startswith("--port=")]
         killed.kill()
-        await eventually(lambda: not is_alive(killed))
+        await eventually(lambda: not killed.is_running())  # A zombie's other threads may still hold its socket.
         await eventually(lambda: servers.listens(port))
         assert await replies() == before
         assert not any("Starting it again" in line for line in await yard.log(names[1]))

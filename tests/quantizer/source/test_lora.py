@@ -70,7 +70,7 @@ async def test_an_adapter_on_the_hub_with_new_tokens_brings_its_tokenizer_and_em
         and "<new19>" in (result.folder / "tokenizer.json").read_text()
     )
     assert (
-        "a LoRA adapter to merge into team/base at commit" in result.lines[0]
+        "a LoRA adapter for team/base at commit" in result.lines[0]
         and result.report.damage.kl_divergence < 1e-3
     )
 
