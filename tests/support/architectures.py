@@ -38,10 +38,12 @@ def qwen35_with_vision(folder):
     return with_stacked_experts(folder, transformers.Qwen3_5MoeForConditionalGeneration(config).bfloat16())
 
 
-def gemma3_with_vision(folder):
+def gemma3_with_vision(folder, **config):
     """transformers builds its vision tower too, so the artifact keeps that."""
     vision = {"hidden_size": 64, "intermediate_size": 64, "num_hidden_layers": 1, "num_attention_heads": 2}
     vision |= {"image_size": 28, "patch_size": 14}
     torch.manual_seed(0)
-    config = transformers.Gemma3Config(text_config=SIZES, vision_config=vision, mm_tokens_per_image=4)
+    config = transformers.Gemma3Config(
+        text_config=SIZES | config, vision_config=vision, mm_tokens_per_image=4, **config
+    )
     return tiny.save(folder, transformers.AutoModelForCausalLM.from_config(config).bfloat16())

@@ -13,7 +13,8 @@ from tiltyard_modeling.loader import load_causal_model
 
 CHECKPOINTS = {
     "llama": partial(architectures.dense, kind="llama"),
-    "gemma_with_vision": architectures.gemma3_with_vision,
+    # With a tied head, a random model only repeats the prompt's last token.
+    "gemma_with_vision": partial(architectures.gemma3_with_vision, tie_word_embeddings=False),
 }
 TARGETS = r"^(?!.*vision).*\.(%s)_proj"
 ADAPTERS = [

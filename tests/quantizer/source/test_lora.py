@@ -69,10 +69,7 @@ async def test_an_adapter_on_the_hub_with_new_tokens_brings_its_tokenizer_and_em
         load_with_transformers(result.folder).config.vocab_size == 520
         and "<new19>" in (result.folder / "tokenizer.json").read_text()
     )
-    assert (
-        "a LoRA adapter for team/base at commit" in result.lines[0]
-        and result.report.damage.kl_divergence < 1e-3
-    )
+    assert "a LoRA adapter for team/base at commit" in result.lines[0] and result.report.damage.kl_divergence < 1e-3
 
 
 @pytest.mark.parametrize(
