@@ -58,17 +58,23 @@ async def test_every_request_succeeds_but_the_70th_percentile_is_too_high(settin
 
 
 async def test_a_predictor_is_restarted_until_it_has_died_too_often(settings, tiny_model, tmp_path):
+    async def seeded_replies(name):
+        replies = [await yard.post(f"/models/{name}/chat", HELLO | {"seed": seed}) for seed in range(5)]
+        return [reply["model_output"] for reply in replies]
+
     async with running(settings, crash_limit=2, ff_samples=4, ff_judge=str(tmp_path)) as yard:
         name = await yard.submit(tiny_model, reward_repo=str(tiny.classifier(tmp_path / "reward")))
         record = await yard.until_logged(name, "Family-friendly scoring failed")
         assert record["status"] == "deployed"
         [first] = predictors()
-        chosen = await yard.post(f"/models/{name}/chat", HELLO | {"seed": 1})
+        chosen = await seeded_replies(name)
         first.kill()
         await yard.until_logged(name, "The predictor is serving again.")
-        again = await yard.post(f"/models/{name}/chat", HELLO | {"seed": 1})
-        assert again["model_output"] == chosen["model_output"], "the reward model came back with it"
+        assert await seeded_replies(name) == chosen, "the reward model came back with it"
         assert len(await yard.events("service.ready")) == 1
+        plain = await yard.submit(tiny_model)
+        await yard.settled(plain)
+        assert await seeded_replies(plain) != chosen, "without the reward model, other candidates are picked"
         predictors()[0].kill()
         record = await yard.until(name, lambda record: record["status"] == "failed")
         await yard.until_events("service.removed")
