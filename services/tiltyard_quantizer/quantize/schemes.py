@@ -1,5 +1,6 @@
 """What a profile means for one checkpoint, in the compressed-tensors layout that transformers and vLLM read."""
 
+import re
 from dataclasses import dataclass
 from typing import Any
 
@@ -105,7 +106,19 @@ def _ignored_modules(scheme: Scheme, model_info: ModelInfo, header: Header) -> l
         if name not in scheme.matrices and len(header[name].shape) == 2 and tensor.parameter != model_info.embedding
     }
     stacked_experts = {_EXPERTS_IN_VLLM} if model_info.stacks_experts else set()
-    return sorted(names_in_model | names_in_checkpoint | stacked_experts)
+    towers = _tower_patterns(names_in_model, quantized | scheme.matrices)
+    return sorted(names_in_model | names_in_checkpoint | stacked_experts | towers)
+
+
+def _tower_patterns(ignored: set[str], quantized: set[str]) -> set[str]:
+    """Match all of each top-level module that has nothing quantized, such as a vision tower.
+
+    vLLM may have a third name for its layers: it keeps the level `vision_model`, which transformers no longer saves.
+    """
+    paths = [name.removeprefix("model.").split(".") for name in ignored]
+    top_level = {path[0] for path in paths if len(path) > 1}
+    partly_quantized = {module for name in quantized for module in name.split(".")}
+    return {rf"re:(.*\.)?{re.escape(tower)}\..*" for tower in top_level - partly_quantized}
 
 
 def has_transposed(scheme: Scheme, model_info: ModelInfo) -> bool:

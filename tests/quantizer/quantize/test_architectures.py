@@ -87,6 +87,9 @@ async def test_a_vision_tower_is_left_as_it_is(quantize, tmp_path):
     result = await quantize(source, "q4", check=True)
     scaled = [name for name in read_header(result.folder / "model.safetensors") if name.endswith("_scale")]
     assert len(scaled) == 14 and not any("vision" in name for name in scaled)
+    [pattern] = [name[3:] for name in quantization_config(result.folder)["ignore"] if name.startswith("re:")]
+    assert re.match(pattern, "vision_tower.vision_model.encoder.layers.0.self_attn.qkv_proj"), "vLLM's name for a layer"
+    assert not any(re.match(pattern, name) for name in scaled)
     assert (
         divergence(load_with_transformers(source), load_with_transformers(result.folder), torch.arange(9)[None])
         < 0.05
