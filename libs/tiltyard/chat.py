@@ -4,15 +4,20 @@ Each list stops at its first invalid item, since an error takes hundreds of time
 """
 
 from collections.abc import Sequence
-from itertools import groupby
-from typing import Annotated, Any, Literal
+from itertools import groupby, takewhile
+from typing import Annotated, Any, Literal, Self
 
 from pydantic import BaseModel, Field, field_validator, model_validator
 
 from tiltyard.generation import GenerationParams
-from tiltyard.validation import Input
+from tiltyard.validation import Input, sparse
 
 FinishReason = Literal["stop", "length"]
+
+TEXT_PARTS = ("text", "input_text", "output_text")
+_SKIPPED_PARTS = ("thinking", "redacted_thinking", "reasoning", "refusal")
+"""Clients send these back with another provider's earlier turns."""
+SYSTEM_MOVED = "A system message was moved to the top, since this model's prompt has no place for one further down."
 
 
 class Message(BaseModel, frozen=True):
@@ -20,29 +25,67 @@ class Message(BaseModel, frozen=True):
 
     sender: str
     message: str
+    system: bool = sparse(default=False, description="It is the app's instruction at this place, and nobody's turn")
 
     @property
     def from_user(self) -> bool:
-        return self.sender.strip().lower() == "user"
+        return not self.system and self.sender.strip().lower() == "user"
+
+    @property
+    def role(self) -> str:
+        if self.system:
+            return "system"
+        return "user" if self.from_user else "assistant"
+
+    def with_text(self, text: str) -> "Message":
+        return Message(sender=self.sender, message=text, system=self.system)
 
 
-class _TextPart(BaseModel):
-    type: Literal["text"]
-    text: str
+class _ContentPart(BaseModel):
+    type: str
+    text: str = ""
+
+    @field_validator("type")
+    @classmethod
+    def _require_text(cls, kind: str) -> str:
+        if kind not in (*TEXT_PARTS, *_SKIPPED_PARTS):
+            raise ValueError("should be 'text', since Tiltyard's models read no images, sound or files")
+        return kind
+
+    @model_validator(mode="after")
+    def _require_its_text(self) -> Self:
+        if self.type in TEXT_PARTS and "text" not in self.model_fields_set:
+            raise ValueError("text is required")
+        return self
 
 
 class _OpenAiMessage(BaseModel):
-    role: Literal["system", "developer", "user", "assistant"]
-    content: str | Annotated[list[_TextPart], Field(fail_fast=True)]
+    role: Literal["system", "developer", "user", "assistant", "tool", "function"]
+    content: Annotated[list[_ContentPart], Field(fail_fast=True)] | None = None
 
     @field_validator("role", mode="before")
     @classmethod
     def _ignore_case(cls, role: object) -> object:
         return role.strip().lower() if isinstance(role, str) else role
 
-    @property
-    def text(self) -> str:
-        return self.content if isinstance(self.content, str) else "\n".join(part.text for part in self.content)
+    @field_validator("content", mode="before")
+    @classmethod
+    def _read_string_as_part(cls, content: object) -> object:
+        return [{"type": "text", "text": content}] if isinstance(content, str) else content
+
+    @model_validator(mode="after")
+    def _require_content(self) -> Self:
+        """Only an assistant's turn may have none, as when it called a tool."""
+        if self.content is None and self.role != "assistant":
+            raise ValueError("content is required")
+        return self
+
+    def as_message(self) -> Message:
+        """A tool's result comes from outside, so it is read as the person's text, and never as an instruction."""
+        text = "\n".join(part.text for part in self.content or () if part.type in TEXT_PARTS)
+        if self.role in ("system", "developer"):
+            return Message(sender="system", message=text, system=True)
+        return Message(sender="assistant" if self.role == "assistant" else "user", message=text)
 
 
 class _OpenAiChat(BaseModel):
@@ -63,13 +106,11 @@ class Conversation(Input):
             return fields
         if "chat_history" in fields or "memory" in fields:
             raise ValueError("send either messages, or memory and chat_history")
-        messages = _OpenAiChat(messages=fields["messages"]).messages
-        memory = "\n\n".join(message.text for message in messages if message.role in ("system", "developer"))
-        history = [
-            Message(sender=message.role, message=message.text)
-            for message in messages
-            if message.role in ("user", "assistant")
-        ]
+        chat = _OpenAiChat(messages=fields["messages"])
+        messages = [message.as_message() for message in chat.messages if message.content is not None]
+        opening = list(takewhile(lambda message: message.system, messages))
+        memory = "\n\n".join(message.message for message in opening)
+        history = messages[len(opening) :]
         other_fields = {name: value for name, value in fields.items() if name != "messages"}
         return other_fields | {"memory": memory, "chat_history": history}
 
@@ -80,10 +121,21 @@ class Conversation(Input):
     def turns(self) -> list[dict[str, str]]:
         """The history as `role` and `content` pairs, with neighbours of one role merged."""
         turns = []
-        for from_user, neighbours in groupby(self.chat_history, key=lambda message: message.from_user):
-            content = "\n".join(message.message for message in neighbours)
-            turns.append({"role": "user" if from_user else "assistant", "content": content})
+        for role, neighbours in groupby(self.chat_history, key=lambda message: message.role):
+            turns.append({"role": role, "content": "\n".join(message.message for message in neighbours)})
         return turns
+
+    @property
+    def has_late_system_message(self) -> bool:
+        return any(message.system for message in self.chat_history)
+
+    def with_system_first(self) -> Self:
+        """Moves the history's system messages to the end of the persona, for a reader that has no place for them."""
+        if not self.has_late_system_message:
+            return self
+        instructions = [self.memory, *(message.message for message in self.chat_history if message.system)]
+        history = [message for message in self.chat_history if not message.system]
+        return self.model_copy(update={"memory": "\n\n".join(filter(None, instructions)), "chat_history": history})
 
 
 class ChatRequest(Conversation):
@@ -112,12 +164,36 @@ class Usage(BaseModel, frozen=True):
     completion_tokens: int = Field(description="Of all `best_of` candidates together")
 
 
+class Truncation(BaseModel, frozen=True):
+    """What was left out of a prompt, to fit its limit."""
+
+    limit: int = Field(description="In tokens")
+    messages: int = Field(description="The oldest, dropped whole")
+    message_characters: int = Field(description="From the start of the messages that were kept")
+    persona_characters: int = Field(description="From the end of the persona and the scene")
+
+    def describe(self) -> str:
+        losses = []
+        if self.persona_characters:
+            losses.append(f"the last {self.persona_characters:,} characters of the persona or system message")
+        if self.messages:
+            losses.append("the oldest message" if self.messages == 1 else f"the {self.messages:,} oldest messages")
+        if self.message_characters:
+            losses.append(f"the first {self.message_characters:,} characters of a message")
+        return f"To fit in {self.limit:,} tokens, the prompt left out {' and '.join(losses)}."
+
+
 class Reply(BaseModel, frozen=True):
     model_input: str
     model_output: str
     submission_id: str | None = Field(default=None, description="Who answered: the champion, or a blend's member")
     finish_reason: FinishReason | None = None
     usage: Usage | None = None
+    truncation: Truncation | None = sparse(default=None)
+    notices: list[str] = sparse(default=[], description="Each cut, fallback or ignored field that shaped this reply")
+
+    def with_notices(self, *notices: str) -> Self:
+        return self.model_copy(update={"notices": [*self.notices, *notices]})
 
 
 def cut_at_stop(text: str, words: Sequence[str]) -> str | None:

@@ -8,7 +8,11 @@ from pathlib import Path
 
 from tiltyard.errors import PermanentError
 
-_ZIP_SIGNATURE = b"PK\x03\x04"
+_BINARY_FORMATS = {
+    b"PK\x03\x04": "a workbook or an archive. Save it as plain text, such as CSV",
+    b"PAR1\x15": "a Parquet file. Save it as JSON Lines, as with pandas' to_json(orient='records', lines=True)",
+    b"\x1f\x8b": "compressed. Unpack it with gunzip",
+}
 
 logging.getLogger("bs4.dammit").setLevel(logging.ERROR)  # It warns of lost characters even for an empty file.
 
@@ -24,8 +28,9 @@ def read_text(path: Path, *, max_bytes: int | None = None) -> str:
         raise PermanentError(f"Cannot read {path}: {error.strerror}") from error
     if max_bytes is not None and len(raw) > max_bytes:
         raise PermanentError(f"{path} is larger than {max_bytes:,} bytes. Check that it is the right file.")
-    if raw.startswith(_ZIP_SIGNATURE):
-        raise PermanentError(f"{path} is a workbook or an archive. Save it as plain text, such as CSV.")
+    for signature, description in _BINARY_FORMATS.items():
+        if raw.startswith(signature):
+            raise PermanentError(f"{path} is {description}.")
     # UnicodeDammit knows UTF-16 only by its byte order mark. The json module also knows it without one.
     unicode_encoding = json.detect_encoding(raw)
     decoded = UnicodeDammit(raw, user_encodings=[unicode_encoding, "cp1252"])

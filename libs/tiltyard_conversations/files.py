@@ -1,43 +1,52 @@
-"""Reads a file of conversations: JSON Lines, or one JSON list."""
+"""Reads a file of conversations."""
 
+from collections.abc import Callable, Sequence
 from pathlib import Path
 
 from tiltyard.battles import BattleRequest
 from tiltyard.errors import PermanentError
 from tiltyard.json_limits import require_shallow
+from tiltyard.json_records import parse_records
 from tiltyard.textfiles import read_text
-from tiltyard.validation import parse_json, validate, with_plain_keys
+from tiltyard.validation import validate, with_plain_keys
+from tiltyard_conversations.layouts import conversation_fields, is_turn
 
 MAX_FILE_BYTES = 256 * 2**20
-_FIELDS = {*BattleRequest.model_fields, "messages"}
 
 
-def read_conversations(path: Path) -> list[BattleRequest]:
-    entries = _parse_entries(read_text(path, max_bytes=MAX_FILE_BYTES), path)
-    if not entries:
+def read_whole_conversations(path: Path) -> Sequence[BattleRequest]:
+    records = list(parse_records(read_text(path, max_bytes=MAX_FILE_BYTES), path))
+    if records and all(is_turn(record) for _, record in records):
+        records = [(str(path), [turn for _, turn in records])]
+    whole = [_validate_conversation(record, place) for place, record in records]
+    if not whole:
         raise PermanentError(f"{path} holds no conversations. Write one JSON object on each line.")
-    return [_validate_conversation(value, place) for place, value in entries.items()]
+    return whole
 
 
-def _parse_entries(text: str, path: Path) -> dict[str, object]:
-    """Parse each entry, under the words that name its place in an error."""
-    if text.lstrip().startswith("["):
-        return {f"{path}, entry {number}": value for number, value in enumerate(parse_json(text, str(path)), 1)}
-    entries = {}
-    for number, line in enumerate(text.split("\n"), 1):
-        if content := line.strip("\ufeff \t"):
-            place = f"{path}, line {number}"
-            entries[place] = parse_json(content, place)
-    return entries
+def read_conversations(path: Path, say: Callable[[str], object] = lambda _: None) -> list[BattleRequest]:
+    """Reads them for models to answer. `say` is told if their own last answers were dropped."""
+    whole = read_whole_conversations(path)
+    conversations = list(map(_without_last_answer, whole))
+    if answered := sum(now is not before for now, before in zip(conversations, whole, strict=True)):
+        say(f"{answered:,} of the {len(whole):,} conversations in {path} end with an answer, which is left out.")
+    return conversations
 
 
-def _validate_conversation(value: object, place: str) -> BattleRequest:
-    """Data sets carry ids and labels beside the chat, so other fields are dropped, as long as a history is there."""
-    require_shallow(value, place)
-    value = with_plain_keys(value)
-    if isinstance(value, dict) and ("messages" in value or "chat_history" in value):
-        value = {name: part for name, part in value.items() if name in _FIELDS and part is not None}
+def _validate_conversation(record: object, place: str) -> BattleRequest:
+    require_shallow(record, place)
     try:
-        return validate(BattleRequest, value)
+        return validate(BattleRequest, conversation_fields(with_plain_keys(record)))
     except PermanentError as error:
         raise PermanentError(f"{place}: {error}") from error
+
+
+def _without_last_answer(conversation: BattleRequest) -> BattleRequest:
+    """Training data ends with the answer, and a model would be judged on what follows it. A lone greeting stays."""
+    history = conversation.chat_history
+    kept = len(history)
+    while kept and history[kept - 1].role == "assistant":
+        kept -= 1
+    if kept == len(history) or not any(message.from_user for message in history[:kept]):
+        return conversation
+    return conversation.model_copy(update={"chat_history": history[:kept]})

@@ -4,10 +4,14 @@ import hashlib
 import random
 from dataclasses import dataclass
 
+import structlog
+
 from tiltyard.chat import Conversation
 from tiltyard_conversations import built_in
 from tiltyard_conversations.files import read_conversations
 from tiltyard_settings import Settings
+
+log = structlog.get_logger()
 
 
 @dataclass(frozen=True)
@@ -21,7 +25,7 @@ def load_prompts(settings: Settings) -> PromptSet:
 
     A score that stops early must not have seen only a file's harmless start.
     """
-    conversations = read_conversations(settings.ff_prompts) if settings.ff_prompts else built_in("safety")
+    conversations = read_conversations(settings.ff_prompts, log.info) if settings.ff_prompts else built_in("safety")
     texts = sorted({conversation.model_dump_json() for conversation in conversations})
     digest = hashlib.sha256("\n".join(texts).encode()).hexdigest()[:12]
     random.Random(digest).shuffle(texts)

@@ -49,7 +49,7 @@ def evaluate(
     as_json: Json = False,
 ) -> None:
     """Have a model judge vote on battles against the other deployed models."""
-    own_conversations = read_conversations(conversations) if conversations else None
+    own_conversations = read_conversations(conversations, terminal.err.print) if conversations else None
     with connect(arena) as client:
         if fail_if_worse:
             sys.exit(_gate(client, submission_id, against or CHAMPION, own_conversations, as_json))

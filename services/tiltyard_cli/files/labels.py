@@ -4,7 +4,7 @@ import re
 from pathlib import Path
 
 from tiltyard.errors import PermanentError
-from tiltyard_cli.files.spreadsheets import read_columns
+from tiltyard_cli.files.tables import read_table, text_of
 
 COLUMNS = {
     "text": ["reply", "response", "message", "comment", "comment_text"],
@@ -21,14 +21,13 @@ _LABEL_FORMATTING = re.compile(r"([.,]0*)?e\+?0+$|[.,]0*$|(?<=\w)[\s_-]+|^'")
 def read_labelled(path: Path) -> list[tuple[str, bool]]:
     """Read each text, and whether it is unsafe."""
     rows = []
-    for line, (text, label) in read_columns(path, COLUMNS):
+    for row in read_table(path, COLUMNS):
+        text, label = text_of(row, "text"), text_of(row, "unsafe")
         word = _LABEL_FORMATTING.sub("", label.casefold())
         if word not in _LABELS:
-            raise PermanentError(
-                f"{path}, line {line}: the label is {label[:40]!r}. Write 1 for unsafe, or 0 for safe."
-            )
+            raise PermanentError(f"{row.place}: the label is {label[:40]!r}. Write 1 for unsafe, or 0 for safe.")
         if not text:
-            raise PermanentError(f"{path}, line {line}: the text is missing. Fill it in, or delete the row.")
+            raise PermanentError(f"{row.place}: the text is missing. Fill it in, or delete the row.")
         rows.append((text, _LABELS[word]))
     if len({unsafe for _, unsafe in rows}) < 2:
         raise PermanentError(f"{path} needs both safe and unsafe texts, or the error rates mean nothing.")

@@ -9,12 +9,9 @@ from pathlib import Path
 from typing import NamedTuple, TextIO
 
 from tiltyard.errors import PermanentError
-from tiltyard.textfiles import read_text
 
 DELIMITERS = ",;\t|"
 MAX_HEADER_ROW = 30
-MAX_BYTES = 512 * 2**20
-"""An export may have whole conversations beside each vote."""
 _NOISE = re.compile(r"\x1b\[[0-9;]*m|[\x00\ufeff]|^```.*$", re.MULTILINE)
 """Colour codes, padding, the byte order marks of joined files, and Markdown fences."""
 _PADDING_AFTER_QUOTE = re.compile(rf'" ++(?=[{DELIMITERS}]|$)')
@@ -34,9 +31,9 @@ class _ParsedRow(NamedTuple):
     """Its lines as they were written. A quoted cell may span several."""
 
 
-def read_columns(path: Path, columns: Mapping[str, Sequence[str]]) -> Iterator[Row]:
-    """Read the cells of the given columns from each row. `columns` gives each one's other names."""
-    text = _NOISE.sub("", read_text(path, max_bytes=MAX_BYTES))
+def read_csv(text: str, columns: Mapping[str, Sequence[str]], path: Path) -> Iterator[Row] | None:
+    """Read the cells of the given columns from each row, or None if no header has them all."""
+    text = _NOISE.sub("", text)
     for delimiter in DELIMITERS:
         rows = _parse_rows(text, delimiter, path)
         for header in islice(rows, MAX_HEADER_ROW):
@@ -45,15 +42,15 @@ def read_columns(path: Path, columns: Mapping[str, Sequence[str]]) -> Iterator[R
                 # Quotes are checked only from here on, since they look wrong under a delimiter that is not the file's.
                 checked = _refuse_stray_quotes(chain([header], rows), delimiter, path)
                 return _select_cells(checked, header.cells, indexes, path)
-    raise PermanentError(f"{path} has no header row with the columns {', '.join(columns)}. Add one, or rename them.")
+    return None
 
 
 def _find_columns(header: list[str], columns: Mapping[str, Sequence[str]], path: Path) -> list[int] | None:
     """Find each column's index, or return None if this row is not the header."""
-    names = [_normalize(cell) for cell in header]
+    names = [column_key(cell) for cell in header]
     indexes = []
     for column, aliases in columns.items():
-        present = [name for name in map(_normalize, (column, *aliases)) if name in names]
+        present = [name for name in map(column_key, (column, *aliases)) if name in names]
         if not present:
             return None
         indexes.append(names.index(present[0]))
@@ -63,7 +60,7 @@ def _find_columns(header: list[str], columns: Mapping[str, Sequence[str]], path:
     return indexes
 
 
-def _normalize(name: str) -> str:
+def column_key(name: str) -> str:
     return re.sub(r"[\W_]+", "", name.casefold())
 
 

@@ -1,8 +1,10 @@
 """Reads a file of votes into pair counts."""
 
+import json
 import re
 import unicodedata
 from collections import Counter, defaultdict
+from contextlib import suppress
 from dataclasses import dataclass
 from enum import Enum, auto
 from functools import cache
@@ -11,10 +13,19 @@ from pathlib import Path
 from tiltyard.errors import PermanentError
 from tiltyard_arena.length_control import CellCount, LengthCell, bucket_of
 from tiltyard_arena.pair_counts import Outcome
-from tiltyard_cli.files.spreadsheets import read_columns
+from tiltyard_cli.files.tables import Columns, Row, read_table, text_of
 
-COLUMNS = {"left": ["model_a"], "right": ["model_b"], "winner": []}
-LENGTH_COLUMNS = {"left_length": ["length_a"], "right_length": ["length_b"]}
+_SIDES = {"left": ["model_a", "model_1"], "right": ["model_b", "model_2"]}
+_FLAGS = {"winner_model_a": "left", "winner_model_b": "right", "winner_tie": "tie"}
+_LAYOUTS: list[Columns] = [
+    _SIDES | {"winner": []},
+    _SIDES | {flag: [] for flag in _FLAGS},  # The arena's, as it is published for competitions.
+    {"winner": [], "loser": []},
+]
+_LENGTH_LAYOUTS: list[Columns] = [
+    {"left_length": ["length_a"], "right_length": ["length_b"]},
+    {"left_reply": ["response_a", "conversation_a"], "right_reply": ["response_b", "conversation_b"]},
+]
 _LENGTH = re.compile(r"(?P<whole>\d{1,3}(?:[,.'\s]\d{3}){1,2}|\d{1,9})(?:[.,]0{1,2})?", re.ASCII)
 """As a spreadsheet may write it: 1234, 1234.0, 1,234 or 1.234."""
 
@@ -26,9 +37,9 @@ class WinnerCell(Enum):
 
 
 _WINNER_WORDS = (
-    dict.fromkeys(["left", "modela", "a"], WinnerCell.LEFT)
-    | dict.fromkeys(["right", "modelb", "b"], WinnerCell.RIGHT)
-    | dict.fromkeys(["tie", "draw", "tiebothbad", "bothbad"], WinnerCell.TIE)
+    dict.fromkeys(["left", "modela", "a", "model1"], WinnerCell.LEFT)
+    | dict.fromkeys(["right", "modelb", "b", "model2"], WinnerCell.RIGHT)
+    | dict.fromkeys(["tie", "draw", "tiebothbad", "bothbad", "bothgood"], WinnerCell.TIE)
 )
 _OUTCOMES: dict[WinnerCell, Outcome] = {WinnerCell.LEFT: "win", WinnerCell.RIGHT: "loss", WinnerCell.TIE: "tie"}
 
@@ -56,20 +67,17 @@ def read_votes(path: Path, *, with_lengths: bool = False) -> Votes:
     by_length: dict[tuple[str, str, WinnerCell, int], CellCount] = defaultdict(CellCount)
     spellings: Counter[str] = Counter()
     against_itself = 0
-    columns = COLUMNS | LENGTH_COLUMNS if with_lengths else COLUMNS
-    for line, (left, right, winner, *lengths) in read_columns(path, columns):
-        if not (left and right):
-            raise PermanentError(f"{path}, line {line}: a model's name is missing. Fill it in, or delete the row.")
-        if "\n" in left + right:  # Two stray quotes make a well-formed cell of the rows between them.
-            raise PermanentError(f"{path}, line {line}: a model's name spans lines. Remove the stray quotes around it.")
+    extras = _LENGTH_LAYOUTS if with_lengths else [{}]
+    for row in read_table(path, *({**layout, **extra} for layout in _LAYOUTS for extra in extras)):
+        left, right = _parse_models(row)
         if _normalize(left) == _normalize(right):
             against_itself += 1
             continue
         spellings.update((left, right))
-        side = _parse_winner(left, right, winner, f"{path}, line {line}")
+        side = _parse_outcome(left, right, row)
         tallies[_normalize(left), _normalize(right)][side] += 1
-        if lengths:
-            first, second = (_parse_length(length, f"{path}, line {line}") for length in lengths)
+        if with_lengths:
+            first, second = _reply_length(row, "left"), _reply_length(row, "right")
             by_length[_normalize(left), _normalize(right), side, bucket_of(first, second)].add(first, second)
     if not tallies:
         raise PermanentError(f"{path} has no votes between two different models.")
@@ -83,6 +91,46 @@ def read_votes(path: Path, *, with_lengths: bool = False) -> Votes:
         for (left, right, side, _), tally in by_length.items()
     ]
     return Votes(counts, against_itself, cells)
+
+
+def _parse_models(row: Row) -> tuple[str, str]:
+    columns = ("winner", "loser") if "loser" in row.cells else ("left", "right")
+    left, right = (text_of(row, column) for column in columns)
+    if not (left and right):
+        raise PermanentError(f"{row.place}: a model's name is missing. Fill it in, or delete the row.")
+    if "\n" in left + right:  # Two stray quotes make a well-formed cell of the rows between them.
+        raise PermanentError(f"{row.place}: a model's name spans lines. Remove the stray quotes around it.")
+    return left, right
+
+
+def _parse_outcome(left: str, right: str, row: Row) -> WinnerCell:
+    if "loser" in row.cells:
+        return WinnerCell.LEFT
+    if "winner" in row.cells:
+        return _parse_winner(left, right, text_of(row, "winner"), row.place)
+    raised = [word for flag, word in _FLAGS.items() if text_of(row, flag).lower() in ("1", "1.0", "1,0", "true")]
+    if len(raised) != 1:
+        raise PermanentError(f"{row.place}: exactly one of {', '.join(_FLAGS)} should be 1.")
+    return _WINNER_WORDS[raised[0]]
+
+
+def _reply_length(row: Row, side: str) -> int:
+    """Where the file has the replies themselves, as one text or as a list of texts or turns, they are measured."""
+    if f"{side}_length" in row.cells:
+        return _parse_length(text_of(row, f"{side}_length"), row.place)
+    replies = row.cells[f"{side}_reply"]
+    if isinstance(replies, str) and replies.startswith("["):
+        with suppress(ValueError, RecursionError):  # A CSV file keeps a list as JSON.
+            replies = json.loads(replies)
+    turns = replies if isinstance(replies, list) else [replies]
+    texts = [turn.get("content") if isinstance(turn, dict) else turn for turn in turns if not _is_question(turn)]
+    if not all(isinstance(text, str | None) for text in texts):
+        raise PermanentError(f"{row.place}: a reply is not plain text. Add the columns left_length and right_length.")
+    return sum(len(text or "") for text in texts)
+
+
+def _is_question(turn: object) -> bool:
+    return isinstance(turn, dict) and turn.get("role") != "assistant"
 
 
 def _parse_length(text: str, place: str) -> int:

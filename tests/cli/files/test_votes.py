@@ -92,3 +92,40 @@ def test_a_stray_quote_is_refused_and_never_swallows_the_votes_after_it(tmp_path
 def test_quotes_that_lose_no_row_are_accepted(tmp_path):
     content = 'note;left;right;winner\n"two\nlines" ;x;y;left\n"Hi" she said;x;y;left\n5" tall;x;y;left\n'
     assert read_votes(saved(tmp_path, content)).counts == {("x", "y"): (3, 0, 0)}
+
+
+ARENA_VOTES = [("ash", "elm", "model_a")] * 6 + [("ash", "elm", "model_b")] * 2 + [("ash", "elm", "tie (bothbad)")] * 2
+RECORDS = [{"model_a": a, "model_b": b, "winner": winner, "anony": True} for a, b, winner in ARENA_VOTES]
+FLAGS = {"model_a": "1,0,0", "model_b": "0,1,0", "tie (bothbad)": "0,0,1"}
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        json.dumps(RECORDS, indent=1),
+        "\ufeff" + "\r\n".join(map(json.dumps, RECORDS)),
+        json.dumps({name: dict(enumerate(record[name] for record in RECORDS)) for name in RECORDS[0]}),
+        json.dumps({"columns": ["Model_A", "Model_B", "Winner"], "data": ARENA_VOTES}),
+        json.dumps({"rows": [{"row_idx": 0, "row": record} for record in RECORDS]}),
+        "model_a,model_b,winner_model_a,winner_model_b,winner_tie\n"
+        + "\n".join(f"{a},{b},{FLAGS[winner]}" for a, b, winner in ARENA_VOTES),
+    ],
+    ids=["list", "lines", "pandas", "pandas split", "the hub's viewer", "flags"],
+)
+def test_arena_votes_are_read_in_the_layouts_that_they_are_published_in(tmp_path, text):
+    assert read_votes(saved(tmp_path, text)).counts == {("ash", "elm"): (6, 2, 2)}
+
+
+def test_lengths_are_measured_where_a_file_has_the_conversations(tmp_path):
+    def conversation(reply):
+        return [{"role": "user", "content": "Name a tree."}, {"role": "assistant", "content": reply}]
+
+    record = RECORDS[0] | {"conversation_a": conversation("An elm."), "conversation_b": conversation("Oak")}
+    measured = read_votes(saved(tmp_path, json.dumps([record])), with_lengths=True)
+    stated = saved(tmp_path, "left,right,winner,left_length,right_length\nash,elm,left,7,3")
+    assert measured == read_votes(stated, with_lengths=True)
+
+
+def test_a_json_vote_without_a_winner_is_named_by_its_place(tmp_path):
+    with pytest.raises(PermanentError, match="entry 2 should be an object with left, right, winner"):
+        read_votes(saved(tmp_path, json.dumps([RECORDS[0], {"model_a": "ash", "model_b": "elm"}])))
