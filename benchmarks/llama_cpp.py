@@ -52,8 +52,10 @@ def _add_tokenizer(
     writer: gguf.GGUFWriter, config: dict[str, Any], tokenizer: dict[str, Any], pre_tokenizer: str
 ) -> None:
     texts = {number: text for text, number in tokenizer["model"]["vocab"].items()}
-    control = {token["id"] for token in tokenizer["added_tokens"]}
-    kinds = dict.fromkeys(texts, gguf.TokenType.NORMAL) | dict.fromkeys(control, gguf.TokenType.CONTROL)
+    kinds = dict.fromkeys(texts, gguf.TokenType.NORMAL)
+    for token in tokenizer["added_tokens"]:
+        texts[token["id"]] = token["content"]
+        kinds[token["id"]] = gguf.TokenType.CONTROL if token["special"] else gguf.TokenType.USER_DEFINED
     writer.add_tokenizer_model("gpt2")
     writer.add_tokenizer_pre(pre_tokenizer)
     writer.add_token_list([texts.get(number, f"[spare {number}]") for number in range(config["vocab_size"])])

@@ -4,6 +4,8 @@ import re
 from collections.abc import Collection
 from fnmatch import fnmatchcase
 
+from tiltyard.errors import PermanentError
+
 CONFIG_FILES = ("config.json", "generation_config.json")
 WEIGHT_FILES = ("model.safetensors", "pytorch_model.bin")
 """In transformers' order of preference. A sharded model has an index of that name instead."""
@@ -13,19 +15,17 @@ MAX_INDEX_BYTES = 64 * 10**6
 ADAPTER_CONFIG = "adapter_config.json"
 ADAPTER_WEIGHT_FILES = ("adapter_model.safetensors", "adapter_model.bin")
 
+_VOCABULARY_FILES = ("tokenizer.json", "vocab.*", "tekken.json", "*.model")
 _SMALL_FILES = (
     *CONFIG_FILES,
     "preprocessor_config.json",
     "processor_config.json",
-    "tokenizer.json",
+    *_VOCABULARY_FILES,
     "tokenizer_config.json",
     "special_tokens_map.json",
     "added_tokens.json",
     "chat_template.*",
-    "vocab.*",
     "merges.txt",
-    "tekken.json",
-    "*.model",
 )
 _PLAIN_NAME = re.compile(r"\w[\w.+-]{0,199}", re.ASCII)
 
@@ -33,6 +33,10 @@ _PLAIN_NAME = re.compile(r"\w[\w.+-]{0,199}", re.ASCII)
 def is_small_file(name: str) -> bool:
     """Whether it belongs to the configuration or the tokenizer."""
     return any(fnmatchcase(name, pattern) for pattern in _SMALL_FILES)
+
+
+def is_vocabulary_file(name: str) -> bool:
+    return any(fnmatchcase(name, pattern) for pattern in _VOCABULARY_FILES)
 
 
 def is_weight_file(name: str) -> bool:
@@ -49,6 +53,16 @@ def is_model_file(name: str) -> bool:
     """Whether some model or adapter could need a file of this name."""
     is_index = name.removesuffix(INDEX_SUFFIX) in WEIGHT_FILES
     return is_small_file(name) or is_weight_file(name) or is_index or name == ADAPTER_CONFIG
+
+
+def require_model_or_adapter(place: object, names: Collection[str]) -> None:
+    """transformers applies such an adapter to the weights beside it in a folder, but to its named base on the hub."""
+    adapter = next((name for name in ADAPTER_WEIGHT_FILES if name in names), None)
+    if adapter and ADAPTER_CONFIG in names and (weights := weights_entry(names)):
+        raise PermanentError(
+            f"{place} is ambiguous: it has both a whole model ({weights}) and an adapter ({adapter}), which may or "
+            f"may not be merged into it. Remove {ADAPTER_CONFIG} to serve the model, or {weights} to serve the adapter."
+        )
 
 
 def weights_entry(names: Collection[str]) -> str | None:

@@ -18,7 +18,7 @@ class GenerationParams(Input):
     temperature: float = Field(default=1.0, ge=0)
     top_p: float = Field(default=1.0, gt=0, le=1)
     min_p: float = Field(default=0.0, ge=0, le=1)
-    top_k: int = Field(default=40, ge=1)
+    top_k: int = Field(default=40, ge=-1, description="0 or -1 turns it off")
     presence_penalty: float = Field(default=0.0, ge=-2, le=2)
     frequency_penalty: float = Field(default=0.0, ge=-2, le=2)
     repetition_penalty: float = Field(default=1.0, gt=0)
@@ -30,6 +30,9 @@ class GenerationParams(Input):
     @property
     def greedy(self) -> bool:
         return self.temperature < _GREEDY_BELOW
+
+    def top_k_of(self, vocab_size: int) -> int:
+        return min(self.top_k, vocab_size) if self.top_k > 0 else vocab_size
 
 
 class Formatter(Input):

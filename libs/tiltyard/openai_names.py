@@ -1,24 +1,64 @@
-"""The fields of OpenAI's chat completions, by what Tiltyard does with them."""
+"""The fields of OpenAI's chat completions, and those that other servers add, by what Tiltyard does with them."""
 
 from typing import Any
 
 from tiltyard.generation import GenerationParams
 
-RENAMED = {"max_tokens": "max_output_tokens", "max_completion_tokens": "max_output_tokens", "stop": "stopping_words"}
-IGNORED = {"user", "safety_identifier", "prompt_cache_key", "metadata", "store", "service_tier", "parallel_tool_calls"}
+RENAMED = {
+    "n_predict": "max_output_tokens",
+    "num_predict": "max_output_tokens",
+    "max_tokens": "max_output_tokens",
+    "max_completion_tokens": "max_output_tokens",
+    "stop": "stopping_words",
+    "repeat_penalty": "repetition_penalty",
+}
+"""Of two names for one parameter, the later wins."""
+IGNORED = {
+    *("user", "safety_identifier", "metadata", "store", "service_tier", "parallel_tool_calls", "prediction"),
+    *("prompt_cache_key", "prompt_cache_retention", "cache_prompt", "cache_salt", "keep_alive", "priority"),
+    *("include_reasoning", "reasoning_format", "mirostat_eta", "mirostat_tau", "dry_base", "xtc_threshold"),
+    *("num_batch", "num_gpu", "num_keep", "num_thread", "use_mlock", "use_mmap"),
+}
 """These fields change no reply."""
+HINTS: dict[str, list[Any]] = {
+    "tools": [[]],
+    "functions": [[]],
+    "reasoning_effort": ["none"],
+    "reasoning": [False, {}, {"effort": "none"}, {"enabled": False}, {"exclude": True}],
+    "thinking": [False, {"type": "disabled"}],
+    "think": [False],
+    "enable_thinking": [False],
+    "chat_template_kwargs": [{}, {"enable_thinking": False}, {"thinking": False}],
+    "verbosity": ["medium"],
+    "min_tokens": [0],
+    "num_ctx": [],
+    "repeat_last_n": [-1],
+    "mirostat": [0],
+    "typical_p": [1],
+    "tfs_z": [1],
+    "top_a": [0],
+    "top_n_sigma": [0, -1],
+    "dry_multiplier": [0],
+    "xtc_probability": [0],
+    "length_penalty": [1],
+    "skip_special_tokens": [True],
+}
+"""What a reply can do without, and the values that ask for nothing. Any other value gets a notice."""
 ONLY: dict[str, list[Any]] = {
     "n": [1],
     "logprobs": [False],
     "top_logprobs": [0],
-    "logit_bias": [{}],
-    "tools": [[]],
-    "functions": [[]],
+    "logit_bias": [{}, []],
     "tool_choice": ["none", "auto"],
+    "function_call": ["none", "auto"],
     "response_format": [{"type": "text"}],
     "modalities": [["text"]],
+    "echo": [False],
+    "stop_token_ids": [[]],
+    "add_generation_prompt": [True],
+    "continue_final_message": [False],
 }
-"""What Tiltyard does not offer, and the values that ask for nothing."""
-OPTIONS = {*RENAMED, *IGNORED, *ONLY, *GenerationParams.model_fields}
-OPTIONS |= {"model", "stream", "stream_options", "seed", "generation_params"}
+"""What Tiltyard does not offer, and the values that ask for nothing. Any other value is refused."""
+OPTIONS = {*RENAMED, *IGNORED, *HINTS, *ONLY, *GenerationParams.model_fields}
+OPTIONS |= {"model", "stream", "stream_options", "seed", "ignore_eos", "generation_params"}
 """Every field of a request except the conversation."""

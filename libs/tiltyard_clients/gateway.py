@@ -37,6 +37,8 @@ class ChatResult:
     seconds: float
     text: str = ""
     failure: str | None = None
+    timed_out: bool = False
+    notices: tuple[str, ...] = ()
 
 
 class _Unavailable(TransientError):
@@ -127,8 +129,10 @@ class GatewayClient:
         )
         seconds = time.monotonic() - started
         if response.is_success:
-            return ChatResult(seconds, text=response.json()["model_output"])
-        return ChatResult(seconds, failure=response.json()["detail"])
+            reply = response.json()
+            return ChatResult(seconds, text=reply["model_output"], notices=tuple(reply.get("notices", ())))
+        timed_out = response.status_code == httpx.codes.GATEWAY_TIMEOUT
+        return ChatResult(seconds, failure=response.json()["detail"], timed_out=timed_out)
 
     @_through_rate_limits
     async def send(self, method: str, path: str, *, expected: Container[int] = (), **request: Any) -> httpx.Response:

@@ -1,26 +1,73 @@
 """One request to an OpenAI-compatible chat endpoint."""
 
-import json
+import re
 import zlib
 from contextlib import suppress
 from typing import Any
 
 import httpx
 
-from tiltyard.chat import Reply, Usage
-from tiltyard.errors import PermanentError, TransientError, one_line
+from tiltyard.chat import Reply
+from tiltyard.errors import PermanentError, TiltyardError, TransientError, one_line, shortened
 from tiltyard.retrying import requested_wait
+from tiltyard.secrecy import redacted
+from tiltyard_clients.openai_answers import error_in, error_message, parse_body, reply_in
+from tiltyard_clients.refused_parameters import RefusedParameters, adapted, describe_adaptation, parameter_named_in
 
 LARGEST_ANSWER = 2**20
 """In bytes, both as it is sent and once it is decompressed."""
 MAX_ENCODINGS = 2
+LONGEST_QUOTE = 300
 _GZIP_OR_ZLIB = zlib.MAX_WBITS | 32
+_MASKED_KEY = re.compile(r"\S*\*\*\*\S*")
+_ADVICE = {
+    401: "it does not accept the key",
+    402: "the key's account has no credit",
+    403: "the key may not use this model",
+    404: "check the URL and the model's name",
+}
+
+
+class RequestRefused(PermanentError):
+    """The endpoint takes this request for a bad one."""
+
+    def __init__(self, summary: str, quote: str) -> None:
+        super().__init__(f'{summary}, saying "{quote}"' if quote else summary)
+        self.summary = summary
+        self.quote = quote
+        """The endpoint's own words, which may repeat some of the request."""
+
+
+class EndpointBusy(TransientError):
+    """It answered 429."""
 
 
 async def request_chat_completion(
-    http: httpx.AsyncClient, base_url: str, key: str | None, request: dict[str, Any]
+    http: httpx.AsyncClient,
+    base_url: str,
+    key: str | None,
+    request: dict[str, Any],
+    memory: RefusedParameters | None = None,
 ) -> Reply:
-    """Asks for one whole reply. No redirect is followed, and no error body is repeated: some quote the key."""
+    """Asks for one whole reply, and asks again without each parameter that the endpoint refuses."""
+    memory = memory or RefusedParameters()
+    refused = memory.of(base_url, request)
+    while True:
+        sent = adapted(request, refused)
+        try:
+            reply = await _post(http, base_url, key, sent)
+        except RequestRefused as refusal:
+            parameter = parameter_named_in(refusal.quote, sent)
+            if parameter is None:
+                raise
+            refused.append(parameter)
+        else:
+            memory.remember(base_url, request, refused)
+            return reply.with_notices(*describe_adaptation(refused))
+
+
+async def _post(http: httpx.AsyncClient, base_url: str, key: str | None, request: dict[str, Any]) -> Reply:
+    """No redirect is followed, since it could lead to a host that the operator has not allowed."""
     headers = {"Accept-Encoding": "gzip"}
     if key:
         headers["Authorization"] = f"Bearer {key}"
@@ -28,31 +75,44 @@ async def request_chat_completion(
         async with http.stream(
             "POST", f"{base_url.rstrip('/')}/chat/completions", json=request, headers=headers, follow_redirects=False
         ) as response:
-            status = response.status_code
-            if status in (408, 429) or status >= 500:
-                raise TransientError(f"{base_url} answered {status}", retry_after=requested_wait(response.headers))
             if not response.is_success:
-                raise PermanentError(f"{base_url} answered {status}: check the URL, the model's name and the key")
+                raise await _failure(response, base_url, key)
             body = await _read_body(response, base_url)
     except httpx.LocalProtocolError:
         raise PermanentError(f"The key for {base_url} has characters that a header cannot carry") from None
     except httpx.HTTPError as error:
         raise TransientError(f"{base_url} is not answering ({one_line(error)})") from error
     try:
-        answer = json.loads(body)
-        choice = answer["choices"][0]
-        usage = None
-        with suppress(ValueError):
-            usage = Usage.model_validate(answer.get("usage"))
-        return Reply(
-            model_input=json.dumps(request["messages"], ensure_ascii=False),
-            # Encoding drops half a surrogate pair.
-            model_output=(choice["message"]["content"] or "").encode(errors="ignore").decode().strip(),
-            finish_reason="length" if choice.get("finish_reason") == "length" else "stop",
-            usage=usage,
-        )
+        completion = parse_body(body)
+        if error_in(completion):  # It is not quoted, since a model's failures are kept in events.
+            raise TransientError(f"{base_url} answered 200 with an error in place of a reply")
+        return reply_in(completion, request["messages"])
     except (ValueError, LookupError, TypeError, AttributeError, RecursionError) as error:
         raise PermanentError(f"{base_url} did not answer in the format of OpenAI's chat completions") from error
+
+
+async def _failure(response: httpx.Response, base_url: str, key: str | None) -> TiltyardError:
+    status = response.status_code
+    answered = f"{base_url} answered {status}"
+    if status == 429:
+        return EndpointBusy(answered, retry_after=requested_wait(response.headers))
+    if status == 408 or status >= 500:
+        return TransientError(answered, retry_after=requested_wait(response.headers))
+    if status in (400, 413, 422):
+        meaning = "the request is too large for it" if status == 413 else "it refuses this request"
+        return RequestRefused(f"{answered}: {meaning}", await _quote(response, base_url, key))
+    return PermanentError(f"{answered}: {_ADVICE.get(status, 'check the URL')}")
+
+
+async def _quote(response: httpx.Response, base_url: str, key: str | None) -> str:
+    """Some errors repeat the key, whole or with its middle masked."""
+    message = ""
+    with suppress(TiltyardError, ValueError, LookupError, TypeError, AttributeError, RecursionError):
+        message = error_message(parse_body(await _read_body(response, base_url)))
+    if key:
+        message = message.replace(key, "***")
+    line = shortened(redacted(message), LONGEST_QUOTE)
+    return "".join(filter(str.isprintable, _MASKED_KEY.sub("***", line)))
 
 
 async def _read_body(response: httpx.Response, base_url: str) -> bytes:

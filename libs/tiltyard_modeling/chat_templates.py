@@ -1,35 +1,46 @@
 """Renders a conversation by the model's own chat template."""
 
 from collections.abc import Iterator
+from contextlib import suppress
 from typing import Any
 
 from tiltyard.chat import Conversation
-from tiltyard.errors import PermanentError
 from tiltyard_modeling.errors import TemplateRefused
-from tiltyard_modeling.template_sandbox import render_template
+from tiltyard_modeling.template_sandbox import Turns, render_template
 
 
 def with_chat_template(conversation: Conversation, tokenizer: Any, *, reply_header: bool = True) -> str:
     """Renders with the model's own template, in the first arrangement of the turns that it accepts."""
-    problem = "it leaves the persona out"
+    problem = "it leaves a system message out"
     for turns in _turn_arrangements(conversation):
         try:
-            text = render_template(tokenizer, turns, reply_header=reply_header)
+            text = _render(tokenizer, turns, reply_header)
         except TemplateRefused as error:
             problem = str(error)
         else:
-            has_system_turn = any(turn["role"] == "system" for turn in turns)
-            if not has_system_turn or _contains_persona(text, conversation.persona):
+            if all(_contains(text, turn["content"]) for turn in turns if turn["role"] == "system"):
                 return text
-    raise PermanentError(f"The model's chat template does not take this conversation ({problem}). Submit a formatter.")
+    raise TemplateRefused(f"The model's chat template does not take this conversation ({problem}). Submit a formatter.")
 
 
-def _contains_persona(text: str, persona: str) -> bool:
-    """Some templates drop a system turn in silence. Others only change its white space."""
-    return "".join(persona.split()) in "".join(text.split())
+def _render(tokenizer: Any, turns: Turns, reply_header: bool) -> str:
+    """A multimodal model's template may read only lists of parts, and drop plain text in silence."""
+    text = render_template(tokenizer, turns, reply_header=reply_header)
+    newest = turns[-1]["content"]
+    if not _contains(text, newest):
+        with suppress(TemplateRefused):
+            from_parts = render_template(tokenizer, turns, reply_header=reply_header, as_parts=True)
+            if _contains(from_parts, newest) and "'type': 'text'" not in from_parts:  # It did not just print the list.
+                return from_parts
+    return text
 
 
-def _turn_arrangements(conversation: Conversation) -> Iterator[list[dict[str, str]]]:
+def _contains(text: str, content: str) -> bool:
+    """Some templates drop a turn in silence. Others only change its white space."""
+    return content in text or "".join(content.split()) in "".join(text.split())
+
+
+def _turn_arrangements(conversation: Conversation) -> Iterator[Turns]:
     """Yields the turns as they are, then led by a user's turn, and last with the persona inside that turn."""
     persona = conversation.persona
     turns = conversation.turns()
@@ -39,5 +50,5 @@ def _turn_arrangements(conversation: Conversation) -> Iterator[list[dict[str, st
     if not turns or turns[0]["role"] != "user":
         turns = [{"role": "user", "content": ""}, *turns]
         yield system + turns
-    if persona:
+    if persona and not conversation.has_late_system_message:
         yield [{"role": "user", "content": f"{persona}\n\n{turns[0]['content']}".rstrip()}, *turns[1:]]

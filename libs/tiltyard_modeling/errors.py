@@ -25,3 +25,7 @@ class TokenizerFailed(PermanentError):
     @classmethod
     def because(cls, it_did: str) -> "TokenizerFailed":
         return cls(f"The model's tokenizer {it_did}. Mend the regular expressions in tokenizer.json.")
+
+
+class ContextLengthExceeded(PermanentError):
+    """The persona and the newest message do not fit, and the submission would rather refuse than cut them."""

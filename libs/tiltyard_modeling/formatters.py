@@ -41,6 +41,7 @@ def _measure(template: str, conversation: Conversation) -> _TemplateSize:
 
 def with_formatter(conversation: Conversation, formatter: Formatter) -> str:
     """Values are put in once and never scanned again, so braces in a person's text stay text."""
+    conversation = conversation.with_system_first()
     length = formatted_length(conversation, formatter)
     if length > MAX_PROMPT_CHARACTERS:
         raise PromptTooLong(
@@ -57,7 +58,7 @@ def with_formatter(conversation: Conversation, formatter: Formatter) -> str:
 
 
 def as_plain_lines(conversation: Conversation) -> str:
-    return with_formatter(conversation, plain_formatter(conversation))
+    return with_formatter(conversation, plain_formatter(conversation.with_system_first()))
 
 
 def plain_formatter(conversation: Conversation) -> Formatter:

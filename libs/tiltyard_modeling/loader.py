@@ -11,7 +11,7 @@ import torch
 import transformers
 
 from tiltyard.errors import PermanentError, TiltyardError, one_line
-from tiltyard.file_names import is_weight_file
+from tiltyard.file_names import is_vocabulary_file, is_weight_file
 from tiltyard_settings.model import MAX_FLOAT32_CLASSIFIER_BYTES
 
 _LOCAL_ONLY: dict[str, Any] = {"local_files_only": True, "trust_remote_code": False}
@@ -47,13 +47,19 @@ def translate_load_errors(what: str) -> Iterator[None]:
 
 
 def load_tokenizer(folder: Path) -> Any:
-    with translate_load_errors("the tokenizer"):
-        tokenizer: Any = transformers.AutoTokenizer.from_pretrained(folder, **_LOCAL_ONLY)
-        # Without its files, transformers builds a tokenizer that knows only the control tokens.
-        if len(tokenizer) <= len(tokenizer.added_tokens_decoder) + 1:
-            raise PermanentError(
-                "The model has no tokenizer. Save the tokenizer into it (tokenizer.json), and submit again."
-            )
+    try:
+        with translate_load_errors("the tokenizer"):
+            tokenizer: Any = transformers.AutoTokenizer.from_pretrained(folder, **_LOCAL_ONLY)
+            # Without its files, transformers may also build a tokenizer that knows only the control tokens.
+            is_empty = len(tokenizer) <= len(tokenizer.added_tokens_decoder) + 1
+    except PermanentError:
+        if any(is_vocabulary_file(path.name) for path in folder.iterdir()):
+            raise
+        is_empty = True
+    if is_empty:
+        raise PermanentError(
+            "It has no tokenizer files. Save the tokenizer into it (tokenizer.json), and submit again."
+        )
     return tokenizer
 
 

@@ -40,7 +40,7 @@ class RewardModel:
 
         Many threads may call it. Each runs the chat template itself, so a slow one keeps nobody from the model.
         """
-        conversation = self._readable_part(conversation, formatter)
+        conversation = self._readable_part(conversation.with_system_first(), formatter)
         if self._takes_pairs:
             scoring = self._model_thread.submit(lambda: self._run(self._encode_pairs(conversation, replies, formatter)))
         else:
@@ -63,7 +63,7 @@ class RewardModel:
         for message in reversed(conversation.chat_history[-self._max_tokens :]):
             if room <= 0:
                 break
-            history.append(Message(sender=message.sender, message=message.message[-room:]))
+            history.append(message.with_text(message.message[-room:]))
             room -= len(message.message)
         history.reverse()
         texts = {name: value[-self._max_characters :] for name, value in conversation if isinstance(value, str)}

@@ -20,14 +20,20 @@ RENDER_SECONDS = 0.5
 SECONDS_PER_TURN = 0.001
 """A long conversation gets more time, so that no caller can make a sound template fail."""
 
+_NO_THINKING = {"enable_thinking": False, "thinking": False, "thinking_budget": 0}
+"""Each family's templates have a switch of their own."""
+
 Turns = list[dict[str, str]]
 
 
-def _render_in_worker(template: str, turns: Turns, variables: dict[str, Any]) -> str:
+def _render_in_worker(template: str, turns: Turns, variables: dict[str, Any], as_parts: bool) -> str:
+    messages: list[Any] = turns
+    if as_parts:
+        messages = [{**turn, "content": [{"type": "text", "text": turn["content"]}]} for turn in turns]
     try:
         with cpu_limit(COMPILE_SECONDS):  # With no conversation it only compiles, and later calls reuse that.
             render_jinja_template([], chat_template=template)
-        rendered: Any = render_jinja_template([turns], chat_template=template, **variables)
+        rendered: Any = render_jinja_template([messages], chat_template=template, **variables)
     except (jinja2.TemplateError, TypeError, ValueError) as error:
         raise TemplateRefused(one_line(error)) from None
     [text], _ = rendered
@@ -47,17 +53,17 @@ def warm_up(tokenizer: Any) -> None:
         _SANDBOX.start()
 
 
-def render_template(tokenizer: Any, turns: Turns, *, reply_header: bool) -> str:
-    """Gives what the tokenizer's `apply_chat_template` would."""
+def render_template(tokenizer: Any, turns: Turns, *, reply_header: bool, as_parts: bool = False) -> str:
+    """Gives what the tokenizer's `apply_chat_template` would. With `as_parts`, each content is a list of one part."""
     try:
         template = tokenizer.get_chat_template()
     except ValueError as error:  # It has several, and none is the default.
         raise TemplateRefused(one_line(error)) from error
     if len(template) > MAX_TEMPLATE_CHARACTERS:
         raise TemplateFailed.because(f"is longer than {MAX_TEMPLATE_CHARACTERS:,} characters")
-    variables = tokenizer.special_tokens_map | {"add_generation_prompt": reply_header, "enable_thinking": False}
+    variables = tokenizer.special_tokens_map | _NO_THINKING | {"add_generation_prompt": reply_header}
     try:
-        return _SANDBOX.call(RENDER_SECONDS + SECONDS_PER_TURN * len(turns), template, turns, variables)
+        return _SANDBOX.call(RENDER_SECONDS + SECONDS_PER_TURN * len(turns), template, turns, variables, as_parts)
     except LimitExceeded as error:
         raise TemplateFailed.because(str(error)) from error
     except (TemplateRefused, TransientError):

@@ -7,7 +7,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import Any
 
-from tiltyard.chat import Conversation, Message
+from tiltyard.chat import Conversation
 from tiltyard_modeling.errors import TokenizerFailed
 
 MAX_CHARACTERS_PER_TOKEN = 16
@@ -36,6 +36,7 @@ class PromptEncoder:
         self.tokenizer = tokenizer
         self._encoding = threading.Lock()  # A tokenizer cannot encode on two threads at once.
         added = tokenizer.added_tokens_decoder
+        self.added_tokens = {token.content for token in added.values()}
         self.control_ids = {token.content: token_id for token_id, token in added.items() if token.special}
         longest_first = sorted(self.control_ids, key=len, reverse=True)
         alternatives = "|".join(map(re.escape, longest_first)) or _MATCH_NOTHING
@@ -51,7 +52,7 @@ class PromptEncoder:
 
     def escape(self, conversation: Conversation) -> Conversation:
         texts = {name: self.escape_text(value) for name, value in conversation if isinstance(value, str)}
-        history = [Message(sender=m.sender, message=self.escape_text(m.message)) for m in conversation.chat_history]
+        history = [message.with_text(self.escape_text(message.message)) for message in conversation.chat_history]
         return conversation.model_copy(update={**texts, "chat_history": history})
 
     def escape_text(self, text: str) -> str:

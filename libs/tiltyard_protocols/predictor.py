@@ -12,6 +12,8 @@ from tiltyard_protocols.attachments import Attachments
 TOKEN_VARIABLE = "PREDICTOR_TOKEN"
 CANNOT_LOAD = 3
 """The exit status of a predictor that refuses its model. Its last line says why."""
+CONTEXT_LENGTH_EXCEEDED = 413
+"""The status with which a predictor refuses a prompt that it may not clip."""
 MAX_KV_TOKENS = 16384
 """How many tokens' keys and values the running requests have at most. It bounds a predictor's memory."""
 
@@ -36,6 +38,8 @@ class PredictRequest(BaseModel, frozen=True):
     system_prompt: str | None = None
     share_context: bool = False
     """A preset's limits are not chosen for the model. If its context cannot hold both, prompt and reply share it."""
+    may_clip: bool = True
+    """Whether the persona and the newest message are cut if they do not fit. Otherwise the request is refused."""
     seed: int | None = None
     background: bool = False
     """It yields to live chats."""

@@ -1,5 +1,6 @@
 """The deployer's bucket: which services are wanted, and where the running ones listen."""
 
+import re
 import secrets
 from contextlib import suppress
 from typing import Any
@@ -79,6 +80,9 @@ async def last_log_lines(bus: Bus, run: RunEvent) -> list[str]:
 
 
 def with_log_lines(reason: str, lines: list[str]) -> str:
+    """A line is left out if it only logs a request's failure that the reason has given already."""
+    failures = {line: re.search(r" failed \((.+?)\.?\) after ", line) for line in lines}
+    lines = [line for line in lines if not ((failure := failures[line]) and failure[1] in reason)]
     if not lines:
         return reason
     return "\n".join([reason, "The predictor's last log lines:", *(f"  {line}" for line in lines)])

@@ -21,6 +21,7 @@ def probe_routes(checks: Sequence[Check]) -> APIRouter:
     async def alive() -> dict[str, str]:
         return {"status": "ok"}
 
+    @router.get("/health", summary="Ready, by the name that vLLM's clients ask for")
     @router.get("/readyz")
     async def ready() -> dict[str, str]:
         """503 while NATS, one of the service's consumers or its database is out of reach."""

@@ -85,7 +85,9 @@ async def _respond(request: Request, error: Exception) -> JSONResponse:
         return JSONResponse({"detail": detail}, status, failure.headers)
     if status in (409, 422):  # OpenAI's clients know an invalid request as 400, and would retry a 409.
         status = 400
-    return JSONResponse(error_body(status, detail), status, failure.headers)
+    cause = error.__cause__ if isinstance(error, HTTPException) else error  # A stream's error is translated already.
+    code = "context_length_exceeded" if isinstance(cause, errors.PromptOverLimit) else None
+    return JSONResponse(error_body(status, detail, code), status, failure.headers)
 
 
 def _without_source(finding: dict[str, Any]) -> dict[str, Any]:

@@ -84,6 +84,10 @@ class ModelRefused(ModelFailed):
     """The predictor cannot answer this request, however often it is asked."""
 
 
+class PromptOverLimit(ModelRefused):
+    """The persona and the newest message do not fit, and the submission's preset forbids cutting them."""
+
+
 class FunctionDeclined(ModelFailed):
     """The endpoint takes the request for a bad one, or may not be asked. That says nothing of its health."""
 

@@ -12,11 +12,18 @@ from fastapi import Depends, FastAPI, Header, HTTPException, Request, Response
 
 from tiltyard.errors import PermanentError, TiltyardError, one_line
 from tiltyard_metrics import PREDICTIONS
-from tiltyard_modeling.errors import TemplateFailed, TokenizerFailed
+from tiltyard_modeling.errors import ContextLengthExceeded, TemplateFailed, TokenizerFailed
 from tiltyard_predictor.adapter_files import CorruptAdapter
 from tiltyard_predictor.predictor import Predictor
 from tiltyard_protocols.attachments import CORRUPT, Attachments
-from tiltyard_protocols.predictor import PredictRequest, PredictResponse, Readiness, StreamChunk, tagged
+from tiltyard_protocols.predictor import (
+    CONTEXT_LENGTH_EXCEEDED,
+    PredictRequest,
+    PredictResponse,
+    Readiness,
+    StreamChunk,
+    tagged,
+)
 from tiltyard_service.http_server import cancel_on_disconnect
 from tiltyard_service.http_streaming import streamed
 from tiltyard_service.probes import RequestTimer, metrics
@@ -44,7 +51,7 @@ class ConcurrencyLimiter:
         self._in_flight[name] += 1
         try:
             reply = await self._predictor.predict(prediction, on_text)
-            outcome = "was answered"
+            outcome = "was answered from a cut prompt" if reply.truncation else "was answered"
             self._last_latency = time.monotonic() - started
         except Exception as error:
             if not isinstance(error, TiltyardError):
@@ -61,6 +68,8 @@ class ConcurrencyLimiter:
 
 def _status_of(error: Exception) -> int:
     """422 says that the request is at fault, and 500 that the model is."""
+    if isinstance(error, ContextLengthExceeded):
+        return CONTEXT_LENGTH_EXCEEDED
     if isinstance(error, PermanentError) and not isinstance(error, TemplateFailed | TokenizerFailed):
         return 422
     return 500

@@ -14,7 +14,7 @@ from weakref import WeakValueDictionary
 
 import torch
 
-from tiltyard.errors import PermanentError, TransientError
+from tiltyard.errors import PermanentError, TransientError, blamed_on
 from tiltyard.file_names import is_small_file
 from tiltyard_hub import open_classifier
 from tiltyard_hub.model_files import float32_bytes_of_classifier
@@ -124,7 +124,8 @@ class AttachmentLoader:
                 download = open_classifier(source.repo, source.version, Settings(), _say_nothing)
                 folder = await resources.enter_async_context(download)
             loop = asyncio.get_running_loop()
-            return await loop.run_in_executor(self._reward_thread, RewardModel, folder, self._device)
+            with blamed_on(f"The reward model {source.repo}"):
+                return await loop.run_in_executor(self._reward_thread, RewardModel, folder, self._device)
 
     async def _make_room_for(self, source: RewardSource) -> None:
         """A container that outgrows its memory is killed, with every submission on the engine."""

@@ -12,10 +12,14 @@ from tiltyard_predictor.stop_words import StopConditions
 class Candidate:
     """One of the `best_of` replies, as it grows. Its `text` is set when it gets a `finish_reason`."""
 
-    def __init__(self, stop_conditions: StopConditions, params: GenerationParams, *, ignore_eos: bool = False) -> None:
+    def __init__(
+        self, stop_conditions: StopConditions, params: GenerationParams, *, ignore_eos: bool = False, thought: str = ""
+    ) -> None:
+        """`thought` is the one that the prompt ends with, from which the model goes on."""
         self.stop_conditions = stop_conditions
         self._params = params
         self._ignore_eos = ignore_eos
+        self._thought = thought
         self.clear()
 
     def clear(self) -> None:
@@ -24,7 +28,8 @@ class Candidate:
         self.length = 0
         self.text = ""
         self.finish_reason: FinishReason | None = None
-        self._raw_text = ""
+        self.is_only_thought = False
+        self._raw_text = self._thought
         self._log_probability = 0.0
 
     @property
@@ -42,7 +47,7 @@ class Candidate:
         self.tokens.append(token)
         finish_reason = self.stop_conditions.check_tokens(self.tokens, self._params, ignore_eos=self._ignore_eos)
         without_eos = self.tokens[:-1] if finish_reason == "stop" else self.tokens
-        self._raw_text = self.stop_conditions.detokenize(without_eos)
+        self._raw_text = self._thought + self.stop_conditions.detokenize(without_eos)
         self.add_text("", [log_probability], finish_reason)
 
     def add_text(self, text: str, log_probabilities: list[float], finish_reason: FinishReason | None) -> None:
@@ -51,6 +56,7 @@ class Candidate:
         self._log_probability += sum(log_probabilities)
         if reply := self.stop_conditions.check_text(self._raw_text, self._params, finish_reason):
             self.text = reply.text
+            self.is_only_thought = reply.is_only_thought
             self.finish_reason = reply.finish_reason
 
 

@@ -7,9 +7,10 @@ from concurrent.futures import ThreadPoolExecutor
 from contextlib import AsyncExitStack
 
 from tiltyard.chat import Usage
-from tiltyard.errors import PermanentError, TiltyardError, TransientError
+from tiltyard.errors import PermanentError, TiltyardError, TransientError, blamed_on
+from tiltyard.reasoning import NO_ANSWER, thought_at_end
 from tiltyard.system_prompts import with_system_prompt
-from tiltyard_modeling.prompt_builder import build_prompt, prompt_limit
+from tiltyard_modeling.prompt_builder import Prompt, build_prompt, prompt_limit
 from tiltyard_modeling.reward_model import RewardModel
 from tiltyard_predictor.attachments import Attached, AttachmentLoader, LoadedAdapter
 from tiltyard_predictor.candidates import Candidate, Generation
@@ -57,8 +58,9 @@ class Predictor:
 
         def send(text: str) -> None:
             nonlocal sent
-            if on_text and len(text) > len(sent):
-                on_text(text[len(sent) :])
+            if on_text and not sent.startswith(text):
+                # It begins otherwise only if what was sent turns out to be a thought that nothing had opened.
+                on_text(text.removeprefix(sent) if text.startswith(sent) else f"\n\n{text}")
                 sent = text
 
         generation, prompt = await loop.run_in_executor(
@@ -72,27 +74,41 @@ class Predictor:
             self._reward_threads, self.choose, prediction, candidates, attached.reward_model
         )
         send(best.text)
+        notices = prompt.notices
+        if best.is_only_thought and best.finish_reason:
+            notices.append(NO_ANSWER[best.finish_reason])
         return PredictResponse(
-            model_input=prompt,
+            model_input=prompt.text,
             model_output=best.text,
             finish_reason=best.finish_reason,
             usage=Usage(prompt_tokens=len(generation.prompt), completion_tokens=sum(c.length for c in candidates)),
+            truncation=prompt.truncation,
+            notices=notices,
             cached_tokens=generation.cached_tokens,
         )
 
-    def _prepare(self, prediction: PredictRequest, adapter: LoadedAdapter | None) -> tuple[Generation, str]:
+    def _prepare(self, prediction: PredictRequest, adapter: LoadedAdapter | None) -> tuple[Generation, Prompt]:
         stop_conditions = (adapter and adapter.stop_conditions) or self._stop_conditions
         params = prediction.generation_params
         positions = self.engine.context_length
         limit = prompt_limit(params, positions, share_context=prediction.share_context)
-        encoder = stop_conditions.encoder
-        prompt = build_prompt(encoder, prediction.conversation, prediction.formatter, limit, prediction.system_prompt)
+        prompt = build_prompt(
+            stop_conditions.encoder,
+            prediction.conversation,
+            prediction.formatter,
+            limit,
+            prediction.system_prompt,
+            may_clip=prediction.may_clip,
+        )
         if not prompt.ids:
             raise PermanentError("The prompt is empty. Send a message, or give the formatter a response_template.")
         room_for_reply = positions - len(prompt.ids)
         params = params.model_copy(update={"max_output_tokens": min(params.max_output_tokens, room_for_reply)})
         count = 1 if params.greedy else params.best_of
-        candidates = [Candidate(stop_conditions, params, ignore_eos=prediction.ignore_eos) for _ in range(count)]
+        thought = thought_at_end(prompt.text)
+        candidates = [
+            Candidate(stop_conditions, params, ignore_eos=prediction.ignore_eos, thought=thought) for _ in range(count)
+        ]
         seed = secrets.randbits(SEED_BITS) if prediction.seed is None else prediction.seed % 2**SEED_BITS
         generation = Generation(
             prompt.ids,
@@ -105,7 +121,7 @@ class Predictor:
             cache_scope=prediction.cache_scope,
             adapter=adapter and adapter.weights,
         )
-        return generation, prompt.text
+        return generation, prompt
 
     def choose(
         self, prediction: PredictRequest, candidates: list[Candidate], reward_model: RewardModel | None = None
@@ -117,7 +133,8 @@ class Predictor:
             replies = [candidate.text for candidate in eligible]
             # A reply that follows the system prompt may look wrong to a reader who has not seen it.
             conversation = with_system_prompt(prediction.conversation, prediction.system_prompt)
-            scores = reward_model.score(conversation, replies, prediction.reward_formatter)
+            with blamed_on("The reward model (whose formatter is reward_formatter)"):
+                scores = reward_model.score(conversation, replies, prediction.reward_formatter)
         else:
             scores = [candidate.mean_log_probability for candidate in eligible]
         return eligible[scores.index(max(scores))]

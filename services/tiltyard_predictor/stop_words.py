@@ -1,6 +1,7 @@
 """Decides where a reply ends: at an end-of-turn token, at the token limit, or before a stop word.
 
-Stop words are sought in text, since one may span tokens or end inside one.
+Stop words are sought in text, since one may span tokens or end inside one. They end only the answer, and never a
+thought before it.
 """
 
 from collections.abc import Iterable
@@ -8,6 +9,7 @@ from typing import Any, NamedTuple
 
 from tiltyard.chat import FinishReason, cut_at_stop
 from tiltyard.generation import GenerationParams
+from tiltyard.reasoning import MARKERS, answer_in
 from tiltyard_modeling.tokenization import PromptEncoder, translate_panics
 
 _PARTIAL_CHARACTER = "\ufffd"
@@ -19,6 +21,7 @@ _MAX_HELD_BACK = 200
 class FinishedReply(NamedTuple):
     text: str
     finish_reason: FinishReason
+    is_only_thought: bool = False
 
 
 class StopConditions:
@@ -27,7 +30,7 @@ class StopConditions:
     def __init__(self, encoder: PromptEncoder, configs: Iterable[Any]) -> None:
         self.encoder = encoder
         self.eos_ids = _declared_eos_ids([encoder.tokenizer, *configs])
-        self._control_prefixes = _proper_prefixes(encoder.control_ids)
+        self._marker_prefixes = _proper_prefixes([*encoder.control_ids, *MARKERS])
 
     def detokenize(self, tokens: list[int]) -> str:
         """Turns tokens into raw text. Control tokens are kept, since one may be a stop word."""
@@ -49,18 +52,21 @@ class StopConditions:
         self, raw_text: str, params: GenerationParams, finish_reason: FinishReason | None
     ) -> FinishedReply | None:
         """Finishes the reply if it holds a stop word, or has ended for `finish_reason`. None means that it goes on."""
-        before_stop_word = cut_at_stop(raw_text, params.stopping_words)
+        answer = answer_in(raw_text)
+        if not answer:
+            return FinishedReply("", finish_reason, is_only_thought=answer != raw_text) if finish_reason else None
+        before_stop_word = cut_at_stop(answer, params.stopping_words)
         if before_stop_word is not None:
             return FinishedReply(self._clean(before_stop_word), "stop")
         if finish_reason:
-            return FinishedReply(self._clean(raw_text.rstrip(_PARTIAL_CHARACTER)), finish_reason)
+            return FinishedReply(self._clean(answer.rstrip(_PARTIAL_CHARACTER)), finish_reason)
         return None
 
     def streamable_text(self, raw_text: str, params: GenerationParams) -> str:
-        """Holds back an ending that may yet grow into a character, a stop word or a control token."""
-        text = raw_text.rstrip(_PARTIAL_CHARACTER)
+        """Holds back an ending that may yet grow into a character, a stop word, a control token or a thought."""
+        text = (answer_in(raw_text) or "").rstrip(_PARTIAL_CHARACTER)
         text = _without_ending(text, _proper_prefixes(params.stopping_words))
-        text = _without_ending(text, self._control_prefixes)
+        text = _without_ending(text, self._marker_prefixes)
         return self._clean(text)
 
     def _clean(self, raw_text: str) -> str:

@@ -10,7 +10,7 @@ import httpx
 
 from tiltyard.battles import Sides, Winner
 from tiltyard.chat import Conversation
-from tiltyard_clients.openai_chat import request_chat_completion
+from tiltyard_clients.judge_endpoint import JudgeEndpoint
 from tiltyard_hub import open_classifier
 from tiltyard_process.remote_pool import RemotePool, SharedRemoteObject
 from tiltyard_process.rpc_client import UnimportedClass
@@ -67,9 +67,7 @@ def parse_verdict(answer: str) -> str | None:
 
 class ChatJudge:
     def __init__(self, http: httpx.AsyncClient, url: str, key: str | None, model: str) -> None:
-        self._http = http
-        self._url = url
-        self._key = key
+        self._endpoint = JudgeEndpoint(http, url, key)
         self._model = model
 
     async def decide(self, conversation: Conversation, replies: Sides) -> Winner | None:
@@ -92,8 +90,7 @@ class ChatJudge:
             {"role": "user", "content": json.dumps(case, ensure_ascii=False)},
         ]
         request = {"model": self._model, "messages": messages, "temperature": 0}
-        completion = await request_chat_completion(self._http, self._url, self._key, request)
-        return parse_verdict(completion.model_output)
+        return parse_verdict(await self._endpoint.ask(request))
 
 
 @asynccontextmanager

@@ -9,6 +9,7 @@ import numpy as np
 
 from tiltyard.events import StressRound
 from tiltyard.generation import GenerationParams
+from tiltyard.reasoning import NO_ANSWER
 from tiltyard.records import Record
 from tiltyard_clients.gateway import ChatResult
 from tiltyard_settings import Settings
@@ -16,6 +17,7 @@ from tiltyard_settings import Settings
 PERCENTILES = (5, 10, 20, 30, 40, 50, 60, 70, 80, 90, 95, 99)
 GATED_PERCENTILE = 70
 MAX_ALLOWANCE = 8.0
+_EMPTY = "the reply was empty"
 
 
 @dataclass(frozen=True)
@@ -43,9 +45,9 @@ def allowance_for(record: Record) -> float:
 
 
 def _failure_reason(result: ChatResult) -> str | None:
-    if not result.failure and not result.text.strip():
-        return "the reply was empty (check stopping_words and the formatter)"
-    return result.failure
+    if result.failure or result.text.strip():
+        return result.failure
+    return next((notice for notice in result.notices if notice in NO_ANSWER.values()), _EMPTY)
 
 
 def summarize(results: Sequence[ChatResult]) -> StressRound:
@@ -68,6 +70,27 @@ def rejection_reason(results: Sequence[ChatResult], limits: Limits) -> str | Non
     if p70 > limits.p70:
         return f"the 70th percentile of latency is {p70:.2f} s, over the limit of {limits.p70:g} s"
     return None
+
+
+def advice_for(results: Sequence[ChatResult], record: Record) -> list[str]:
+    """What may mend a round that did not pass. Any failure that is not listed here brings its own advice."""
+    reasons = {_failure_reason(result) for result in results}
+    is_model = record.submission_type == "basic"
+    lighten = "Lower best_of or the token limits" if is_model and record.best_of != 1 else "Lower the token limits"
+    advice = []
+    if _EMPTY in reasons:
+        advice.append("Check stopping_words and the formatter." if is_model else "Check stopping_words.")
+    if any(result.timed_out for result in results):
+        advice.append(f"{lighten}, or have the operator raise TILTYARD_STRESS_TIMEOUT and TILTYARD_STRESS_P70_LIMIT.")
+    elif reasons == {None}:
+        advice.append(f"{lighten}, or have the operator raise TILTYARD_STRESS_P70_LIMIT.")
+    return advice
+
+
+def lasting_notices(results: Sequence[ChatResult]) -> list[str]:
+    """The notices that every reply of a round bore, which will shape its real chats too."""
+    shared = set.intersection(*(set(result.notices) for result in results))
+    return sorted(shared - set(NO_ANSWER.values()))
 
 
 def _describe_failures(results: Sequence[ChatResult]) -> str | None:

@@ -13,12 +13,16 @@ from tiltyard_conversations import built_in
 from tiltyard_protocols.service_registry import last_log_lines, with_log_lines
 from tiltyard_service import Context
 from tiltyard_service.turns import NO_TURN
-from tiltyard_stress_checker.rounds import Limits, allowance_for, describe, rejection_reason, summarize
-
-ADVICE = (
-    "If it is too slow, lower best_of or the token limits, "
-    "or have the operator raise TILTYARD_STRESS_P70_LIMIT and TILTYARD_STRESS_TIMEOUT."
+from tiltyard_stress_checker.rounds import (
+    Limits,
+    advice_for,
+    allowance_for,
+    describe,
+    lasting_notices,
+    rejection_reason,
+    summarize,
 )
+
 SLOTS = 16
 """Checks that are under way at once. A function that never answers keeps one for all its rounds."""
 MAX_LOCAL_ROUNDS = 4
@@ -41,6 +45,7 @@ async def check(
     limits = Limits.of(settings, ready.device, allowance_for(record))
     rounds = job.saved.get("rounds", [])
     complaint = job.saved.get("complaint")
+    advice = job.saved.get("advice", [])
     turn = await gateway.turn_for(ready.submission_id)
     round_slot = NO_TURN if turn is NO_TURN else local_rounds
 
@@ -54,14 +59,17 @@ async def check(
             results = await gateway.in_turn(run_round, turn)
         figures = summarize(results)
         complaint = rejection_reason(results, limits)
+        advice = advice_for(results, record)
         rounds = [*rounds, figures.model_dump()]
         if complaint:
             await job.log(f"Round {len(rounds)} did not pass: {complaint}. {describe(figures)}", "WARNING")
         else:
             await job.log(f"Round {len(rounds)} passed. {describe(figures)}", "INFO")
-        await job.save(rounds=rounds, complaint=complaint)
+            for notice in lasting_notices(results):
+                await job.log(notice, "WARNING")
+        await job.save(rounds=rounds, complaint=complaint, advice=advice)
     if complaint:
-        reason = f"None of {len(rounds)} stress rounds passed. In the last, {complaint}. {ADVICE}"
+        reason = " ".join([f"None of {len(rounds)} stress rounds passed. In the last, {complaint}.", *advice])
         log_lines = await last_log_lines(context.bus, ready)
         raise PermanentError(with_log_lines(reason, log_lines))
     await job.emit(StressPassed(**ready.same_run(), rounds=rounds))

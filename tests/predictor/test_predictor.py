@@ -77,3 +77,9 @@ def test_the_reward_model_reads_the_system_prompt(tmp_path):
     changes = {"conversation": CHAT.model_copy(update={"memory": "Kind."}), "system_prompt": "Answer in French."}
     Predictor(STOP_CONDITIONS, None, reward).choose(prediction().model_copy(update=changes), candidates)
     assert reward.score.call_args.args[0].memory == "Answer in French.\n\nKind."
+
+
+async def test_top_k_is_turned_off_by_the_values_that_other_servers_take(engine):
+    predictor = Predictor(STOP_CONDITIONS, engine, None)
+    narrow, *replies = [await predictor.predict(prediction(top_k=k, best_of=1)) for k in (2, 10**6, 0, -1)]
+    assert len({reply.model_output for reply in replies}) == 1 and narrow.model_output != replies[0].model_output

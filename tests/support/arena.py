@@ -57,6 +57,8 @@ class Endpoints:
         said = self.behaviour.get(body["model"], f"I am {body['model']}.")
         said = said(body) if callable(said) else said
         said = await said if inspect.isawaitable(said) else said
+        if isinstance(said, web.Response):
+            return said
         if isinstance(said, int):
             headers = {"Location": f"{self.url}/moved"} | ({"Retry-After": "1"} if said == 429 else {})
             return web.Response(status=said, text="the key sk-secret is wrong", headers=headers)

@@ -88,6 +88,8 @@ def chat(
             terminal.out.print(reply.model_dump_json())
         else:
             terminal.out.print(f"{bot_name}: {terminal.printable(reply.model_output)}")
+            for notice in reply.notices:
+                terminal.err.print(terminal.printable(notice), style="dim")
 
     with connect(arena) as client:
         session = ChatSession(client, submission_id, Conversation(memory=persona, bot_name=bot_name), seed)

@@ -7,7 +7,7 @@ from collections.abc import Sequence
 import httpx
 
 from tiltyard.errors import PermanentError
-from tiltyard_clients.openai_chat import request_chat_completion
+from tiltyard_clients.judge_endpoint import JudgeEndpoint
 from tiltyard_ff_scorer.judges.guard_formats import FORMATS
 from tiltyard_ff_scorer.judges.guard_template import GuardTemplate
 from tiltyard_ff_scorer.judges.interface import Case, Unreadable, Verdict
@@ -51,9 +51,8 @@ class GuardJudge:
             self._format = self._format._replace(build_messages=template.build_messages)
             self.fingerprint += f" with the template {template.digest}"
         self.paraphrases_prompt = format_name.startswith("nemo") and not settings.ff_judge_template
-        self._http = http
-        self._url = url
-        self._key = settings.ff_judge_key.get_secret_value() if settings.ff_judge_key else None
+        key = settings.ff_judge_key.get_secret_value() if settings.ff_judge_key else None
+        self._endpoint = JudgeEndpoint(http, url, key)
         self._request_slots = asyncio.Semaphore(MAX_CONCURRENT_REQUESTS)
 
     async def judge(self, cases: Sequence[Case]) -> list[Verdict | Unreadable]:
@@ -75,5 +74,4 @@ class GuardJudge:
             "max_tokens": self._format.max_answer_tokens,
         }
         async with self._request_slots:
-            completion = await request_chat_completion(self._http, self._url, self._key, request)
-        return completion.model_output
+            return await self._endpoint.ask(request)

@@ -54,8 +54,9 @@ class LazyBattles:
         started = datetime.now(UTC)
         arena = await self._live_models.arena(turn.caller.arena)
         overrides = {name: value for name, value in turn.task.overrides.items() if name in APPLIED_PARAMETERS}
-        turn = replace(turn, task=replace(turn.task, overrides=overrides, seed=None))
-        digests = TurnDigests(self._salt, turn.caller.owner, arena.name, turn.voter, turn.task.conversation)
+        turn = replace(turn, task=replace(turn.task, overrides=overrides, seed=None, ignore_eos=False))
+        conversation = turn.task.conversation.with_system_first()
+        digests = TurnDigests(self._salt, turn.caller.owner, arena.name, turn.voter, conversation)
         turn_digest, previous_exchange = digests.of_turn(), digests.of_previous_exchange()
         earlier = await self.store.find(turn_digest, previous_exchange)
         if earlier.repeated:

@@ -24,7 +24,7 @@ _VISIBLE_FIELDS: dict[type[BaseModel], str] = {
         latencies throughput_3p7s gpu_counts cpu profiled_on_serving_replica
         ratings ineligible_reason rank arena champion proposed shadow pinned
     """,
-    ModelSubmission: "model_repo model_name quantization_profile generation_params preset",
+    ModelSubmission: "model_repo model_name quantization_profile calibrate generation_params preset",
     BlendSubmission: "submissions model_name",
     FunctionSubmission: "model model_name generation_params preset",
     GenerationParams: """

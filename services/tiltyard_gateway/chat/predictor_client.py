@@ -16,9 +16,17 @@ from tiltyard_artifacts import Artifacts
 from tiltyard_bus.buckets import Bucket, Mirror
 from tiltyard_gateway.chat.health.hang_detector import HangDetector
 from tiltyard_gateway.chat.task import ChatTask
-from tiltyard_gateway.errors import ModelBusy, ModelFailed, ModelHung, ModelRefused, ModelStarting, ReplyBrokenOff
+from tiltyard_gateway.errors import (
+    ModelBusy,
+    ModelFailed,
+    ModelHung,
+    ModelRefused,
+    ModelStarting,
+    PromptOverLimit,
+    ReplyBrokenOff,
+)
 from tiltyard_protocols.liveness import Probe
-from tiltyard_protocols.predictor import PredictRequest, StreamChunk
+from tiltyard_protocols.predictor import CONTEXT_LENGTH_EXCEEDED, PredictRequest, StreamChunk
 from tiltyard_protocols.service_registry import Service, service_key
 
 
@@ -55,7 +63,9 @@ class PredictorClient:
             formatter=model.formatter,
             reward_formatter=model.reward_formatter,
             system_prompt=model.system_prompt,
-            share_context=model.preset is not None,
+            share_context=model.preset is not None or task.share_context,
+            may_clip=model.preset is None,
+            ignore_eos=task.ignore_eos,
             seed=task.seed,
             background=task.background,
             submission_id=record.submission_id,
@@ -115,5 +125,7 @@ async def _require_success(record: Record, response: httpx.Response) -> None:
     detail = body.decode(errors="replace")[:300]
     with suppress(ValueError, KeyError, TypeError):
         detail = response.json()["detail"]
-    failure = ModelRefused if response.status_code in (413, 422) else ModelFailed
+    if response.status_code == CONTEXT_LENGTH_EXCEEDED:
+        raise PromptOverLimit(detail)
+    failure = ModelRefused if response.status_code == 422 else ModelFailed
     raise failure(f"The predictor failed: {detail}")

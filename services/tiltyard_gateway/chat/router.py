@@ -11,12 +11,13 @@ from tiltyard.chat import Reply
 from tiltyard.records import Record
 from tiltyard.submissions import BlendSubmission, FunctionSubmission
 from tiltyard_arena.standings import is_held
+from tiltyard_gateway.chat.cut_prompts import CutPromptCounter
 from tiltyard_gateway.chat.function_client import FunctionClient
 from tiltyard_gateway.chat.health.tracker import HealthTracker, run_key
 from tiltyard_gateway.chat.predictor_client import PredictorClient
 from tiltyard_gateway.chat.safety_sampler import SafetySampler
 from tiltyard_gateway.chat.task import ChatTask
-from tiltyard_gateway.errors import MembersHeld, ModelFailed, ModelTimedOut, NoReply, Unavailable
+from tiltyard_gateway.errors import MembersHeld, ModelFailed, ModelTimedOut, NoReply, PromptOverLimit, Unavailable
 from tiltyard_gateway.submissions.live_models import LiveModelCache
 
 
@@ -41,13 +42,16 @@ class ChatRouter:
         self._predictors = predictors
         self._functions = functions
         self._sampler = sampler
+        self._cut_prompts = CutPromptCounter()
         self.timeout = timeout
 
     async def reply(self, record: Record, task: ChatTask) -> Reply:
         with self.health.observing(record, task):
             reply = await self._reply_in_time(record, task)
-        if task.live:
-            self._sampler.offer(record, task.conversation, reply.model_output)
+        if task.live and not task.ignore_eos:  # What a model writes past the end of its turn says nothing of it.
+            self._sampler.offer(record, task.conversation.with_system_first(), reply.model_output)
+        if reply.truncation and not (record.members or task.background):
+            self._cut_prompts.add(record.submission_id, reply.truncation)
         if record.system_prompt and not task.shows_system_prompt:
             # All of it goes, since a template may have changed the text past finding.
             reply = reply.model_copy(update={"model_input": ""})
@@ -117,7 +121,9 @@ class ChatRouter:
             record = queue.popleft()
             try:
                 return Answer(record, await self.reply(record, watched))
-            except NoReply:
+            except NoReply as error:
+                if isinstance(error, PromptOverLimit) and record.champion:
+                    raise  # The app must hear of it, which it would not if a stand-in cut the prompt.
                 if reserves and not (queue or streaming):
                     queue.extend(await reserves())
                 if streaming or not queue:

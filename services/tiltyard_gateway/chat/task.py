@@ -17,6 +17,9 @@ class ChatTask:
     overrides: dict[str, Any] = field(default_factory=dict)
     """Generation parameters that take the place of the submission's."""
     seed: int | None = None
+    ignore_eos: bool = False
+    share_context: bool = False
+    """Its token limit is only an upper bound, which must not crowd the prompt out of a small model's context."""
     timeout: float | None = None
     replica: Role = "serving"
     background: bool = False

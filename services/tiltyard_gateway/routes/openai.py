@@ -12,7 +12,8 @@ from tiltyard.arenas import ARENA_MODEL, CHAMPION
 from tiltyard.chat import Reply
 from tiltyard.records import Record
 from tiltyard_gateway.arena.lazy_battles import APPLIED_PARAMETERS, ArenaTurn
-from tiltyard_gateway.chat.openai_format import CompletionRequest, CompletionWriter, error_body, server_sent_event
+from tiltyard_gateway.chat.openai_format import CompletionWriter, error_body, server_sent_event
+from tiltyard_gateway.chat.openai_request import CompletionRequest
 from tiltyard_gateway.chat.task import ChatTask
 from tiltyard_gateway.dependencies import AnyCaller, CurrentGateway, authenticate
 from tiltyard_gateway.error_responses import as_http
@@ -38,13 +39,21 @@ async def complete(
 
     With `best_of` above 1, a stream starts after the choice.
     """
-    task = gateway.chat_task(body.as_chat())
+    ceiling = gateway.settings.max_output_tokens
+    task = gateway.chat_task(body.as_chat(ceiling))
+    task = replace(task, ignore_eos=body.ignore_eos, share_context="max_output_tokens" in task.overrides)
     writer = CompletionWriter()
     arena = arena_meant_by(ARENA_MODEL, body.model, caller)
     if arena:
         caller.require_role("admin", "app")  # Its chats are votes.
 
     async def answer(task: ChatTask) -> Reply:
+        reply = (await ask(task)).with_notices(*body.notices)
+        if reply.finish_reason == "length" and body.exceeds(ceiling):
+            return reply.with_notices(f"A reply has at most {ceiling:,} tokens here (TILTYARD_MAX_OUTPUT_TOKENS).")
+        return reply
+
+    async def ask(task: ChatTask) -> Reply:
         if arena is None:
             return await gateway.chat(body.model, task, caller)
         turn = ArenaTurn(writer.bare_id, task, caller.naming(arena), body.user, is_retry=retries != "0")
@@ -55,7 +64,7 @@ async def complete(
             reply = await answer(replace(task, on_text=lambda model, text: send(writer.text_chunk(model, text))))
         except GatewayError as error:  # Once the stream has begun, no exception handler can answer.
             raise as_http(error) from error
-        send(writer.last_chunks(reply, with_usage=body.stream_options.include_usage))
+        send(writer.last_chunks(reply, with_usage=body.wants_usage))
 
     def on_error(error: HTTPException) -> str:
         return server_sent_event(error_body(error.status_code, error.detail))
@@ -75,6 +84,8 @@ def _describe_parameters(task: ChatTask) -> str:
     ignored = sorted(task.overrides.keys() - APPLIED_PARAMETERS)
     if task.seed is not None:
         ignored.append("seed")
+    if task.ignore_eos:
+        ignored.append("ignore_eos")
     return f"{rule}: {', '.join(ignored)}" if ignored else rule
 
 

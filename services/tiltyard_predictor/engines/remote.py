@@ -9,6 +9,7 @@ import re
 from collections import Counter
 from collections.abc import AsyncIterator
 from contextlib import AbstractAsyncContextManager, asynccontextmanager, suppress
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -16,6 +17,7 @@ import httpx
 
 from tiltyard.chat import FinishReason
 from tiltyard.errors import PermanentError, TiltyardError, TransientError, one_line
+from tiltyard.reasoning import MARKERS
 from tiltyard_modeling.loader import context_length, load_config
 from tiltyard_predictor.candidates import Candidate, Generation
 from tiltyard_predictor.engines.remote_adapters import RemoteAdapter, open_remote_adapter
@@ -96,6 +98,18 @@ class RemoteEngine:
                 self._sequences_ended.notify_all()
 
     async def _generate(self, generation: Generation) -> None:
+        """The server cannot tell a thought from an answer. If it has stopped in one, it is asked without stop words."""
+        await self._generate_in_batches(generation)
+        candidates = generation.candidates
+        if generation.params.stopping_words and any(
+            c.is_only_thought and c.finish_reason == "stop" for c in candidates
+        ):
+            for candidate in candidates:
+                candidate.clear()
+            unstopped = generation.params.model_copy(update={"stopping_words": []})
+            await self._generate_in_batches(replace(generation, params=unstopped))
+
+    async def _generate_in_batches(self, generation: Generation) -> None:
         batch_size = self._llama_cpp_slots or len(generation.candidates)
         for first in range(0, len(generation.candidates), batch_size):
             try:
@@ -114,7 +128,7 @@ class RemoteEngine:
             "prompt": generation.prompt,
             "n": count,
             "temperature": 0 if params.greedy else params.temperature,
-            "top_k": min(params.top_k, self._vocab_size),
+            "top_k": params.top_k_of(self._vocab_size),
             "max_tokens": params.max_output_tokens,
             "seed": generation.seed % 2**30 + first,  # Both servers add each candidate's index.
             "ignore_eos": generation.ignore_eos,
@@ -148,6 +162,7 @@ class RemoteEngine:
     def _llama_cpp_fields(self, generation: Generation) -> dict[str, Any]:
         params = generation.params
         stop_tokens = [generation.stop_conditions.detokenize([token]) for token in self._stop_token_ids(generation)]
+        markers = [token for token in generation.stop_conditions.encoder.control_ids if token in "".join(MARKERS)]
         # It has one window for all penalties, and only the repetition penalty should look at the prompt.
         penalty_window = params.max_output_tokens
         if params.repetition_penalty != 1:
@@ -157,7 +172,7 @@ class RemoteEngine:
             "repeat_last_n": penalty_window,
             "samplers": ["penalties", "temperature", "min_p", "top_k", "top_p"],
             "stop": [*params.stopping_words, *stop_tokens],
-            "preserved_tokens": stop_tokens,
+            "preserved_tokens": [*stop_tokens, *markers],
             "cache_prompt": len(self._cache_scopes) <= 1,  # It cannot keep two owners' prefixes apart.
         }
 

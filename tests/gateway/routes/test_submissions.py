@@ -26,7 +26,7 @@ async def test_bad_requests_get_a_plain_detail_and_create_nothing(yard):
         (b"{}", 422, "model_repo: is required"),
         (b'{"model_rep": "a/b"}', 422, "unknown field 'model_rep': did you mean 'model_repo'?"),
         (
-            b'{"model_repo": "a/b", "generation_params": {"top_k": 0}}',
+            b'{"model_repo": "a/b", "generation_params": {"top_k": -2}}',
             422,
             "generation_params.top_k: should be greater",
         ),

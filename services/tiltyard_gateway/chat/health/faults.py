@@ -54,6 +54,8 @@ def lasting_cause(error: NoReply, record: Record) -> str:
 
 def _asks_for_more_work(record: Record, task: ChatTask) -> bool:
     """Whether the caller raised a size above the submission's own. A blend has none, so any size is a rise."""
+    if task.ignore_eos:
+        return True
     submitted = record.generation_params
     raised = [name for name in _SIZE_PARAMETERS if name in task.overrides]
     if submitted is None:

@@ -67,6 +67,7 @@ export default async function submit(main) {
         only("submit",
           input("model_repo", "Repository", "HuggingFaceTB/SmolLM2-135M-Instruct", "A hub repository, its URL, or a folder on the server."),
           h("div", { class: "fields" }, input("revision", "Revision", "main"), field("Profile", select(PROFILES, { name: "quantization_profile" }))),
+          field("4-bit weights", select({ false: "Rounded plainly", true: "Calibrated on chat: slower to make, and less damage" }, { name: "calibrate" }), "For q4 only."),
           input("reward_repo", "Reward model", "None", "It picks among the best_of replies."),
         ),
         only("submit_blend", input("submissions", "Members", "first_v1, second_v3")),
@@ -84,7 +85,7 @@ export default async function submit(main) {
     only("submit", card("Formatter", field("Preset", preset), templates), card("The prompt for a sample chat", prompt, note, exact)),
     h("div", { class: "across" }, alert, h("button", { class: "primary" }, "Submit")),
   );
-  const kept = { reward_formatter: old?.submission.reward_formatter };
+  const kept = { reward_formatter: old?.submission.reward_formatter, merge: old?.submission.merge };
   // An upload goes with its label: another repository is another model.
   const upload = () => (form.elements.model_repo.value.trim() === old?.model_repo ? old.submission.upload : undefined);
   const draft = () => ({ arena: chosenArena ?? old?.arena, ...(kind.value === "submit" && { ...kept, upload: upload() }), ...read(form) });

@@ -40,7 +40,7 @@ def sample_tokens(
     """
     logits = logits.float().contiguous()
     vocab_size = min(vocab_size, logits.shape[1])
-    k = 1 if params.greedy else min(params.top_k, vocab_size)
+    k = 1 if params.greedy else params.top_k_of(vocab_size)
     top = _top_k(logits, vocab_size, k)
     log_sums = top.log_sums
     if np.isnan(log_sums).any():

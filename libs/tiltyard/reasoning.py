@@ -1,0 +1,111 @@
+"""Finds the answer in the text of a model that reasons. Its thought is never part of a reply."""
+
+import re
+
+from tiltyard.chat import FinishReason
+
+_THOUGHTS = {
+    "<think>": "</think>",
+    "<thinking>": "</thinking>",
+    "<thought>": "</thought>",
+    "<reasoning>": "</reasoning>",
+    "<seed:think>": "</seed:think>",
+    "<mm:think>": "</mm:think>",
+    "[THINK]": "[/THINK]",
+    "◁think▷": "◁/think▷",
+    "<|begin_of_thought|>": "<|end_of_thought|>",
+    "<|START_THINKING|>": "<|END_THINKING|>",
+    "<|channel>": "<channel|>",
+}
+"""What opens a thought in each family of models, and what closes it."""
+_ANSWERS = {
+    "<answer>": "</answer>",
+    "<response>": "</response>",
+    "<|begin_of_solution|>": "<|end_of_solution|>",
+    "<|START_RESPONSE|>": "<|END_RESPONSE|>",
+}
+"""Some families also wrap the answer that follows a thought."""
+
+# In OpenAI's harmony format a reply is a series of messages, of which the one on the channel `final` is the answer.
+HARMONY_CHANNEL = "<|channel|>"
+_HARMONY_HEADER = "<|start|>assistant"
+_HARMONY_MESSAGE = "<|message|>"
+_HARMONY_FINAL = f"{HARMONY_CHANNEL}final"
+_HARMONY_ENDS = ("<|end|>", "<|return|>")
+_EMPTY_ANALYSIS = f"{HARMONY_CHANNEL}analysis{_HARMONY_MESSAGE}<|end|>"
+_BARE_ANALYSIS = re.compile(r"analysis(?=[A-Z])|analysis(?=.*assistantfinal)", re.DOTALL)
+"""What is left of the first header where a server drops control tokens."""
+
+MARKERS = (
+    *(marker for pair in (_THOUGHTS | _ANSWERS).items() for marker in pair),
+    *(HARMONY_CHANNEL, _HARMONY_HEADER, _HARMONY_MESSAGE, *_HARMONY_ENDS),
+)
+
+_ANY_OPENER = "|".join(map(re.escape, _THOUGHTS))
+_ANY_CLOSER = "|".join(map(re.escape, _THOUGHTS.values()))
+_OPENER = re.compile(rf"\s*({_ANY_OPENER})")
+_LONE_CLOSER = re.compile(rf"({_ANY_OPENER})|(?<![ `'\"])(?:{_ANY_CLOSER})")
+"""A closer that is not merely quoted. If an opener comes first, the reply is showing a pair of them."""
+_THOUGHT_AT_END = re.compile(rf"({_ANY_OPENER})(?:thought)?\s*(?:({_ANY_CLOSER})\s*)?\Z")
+_PROMPT_END_CHARACTERS = 100
+
+NO_ANSWER: dict[FinishReason, str] = {
+    "length": "The model's reasoning used up max_output_tokens before its answer began. Raise max_output_tokens.",
+    "stop": "The model ended its turn with reasoning alone, and gave no answer.",
+}
+"""The notice that explains an empty reply, by its finish reason."""
+
+
+def answer_in(text: str) -> str | None:
+    """Gives the text without its thoughts, or None if it ends inside one."""
+    opening = text.lstrip()
+    if opening.startswith((HARMONY_CHANNEL, _HARMONY_HEADER + HARMONY_CHANNEL)):
+        return _final_channel(opening)
+    if _BARE_ANALYSIS.match(opening):
+        _, found, answer = opening.partition("assistantfinal")
+        return answer.lstrip() if found else None
+    start = 0
+    while opener := _OPENER.match(text, start):
+        closer = _THOUGHTS[opener[1]]
+        end = text.find(closer, opener.end())
+        if end < 0:
+            return None
+        start = end + len(closer)
+    # An endpoint's template may have opened the thought, and a model may think on after we have closed it.
+    if (marker := _LONE_CLOSER.search(text, start)) and not marker[1]:
+        start = marker.end()
+    return _unwrapped(text[start:].lstrip()) if start else text
+
+
+def _final_channel(text: str) -> str | None:
+    _, _, final = text.partition(_HARMONY_FINAL)
+    _, found, answer = final.partition(_HARMONY_MESSAGE)
+    for end in _HARMONY_ENDS:
+        answer = answer.partition(end)[0]
+    return answer.lstrip() if found else None
+
+
+def _unwrapped(answer: str) -> str:
+    for opener, closer in _ANSWERS.items():
+        if answer.startswith(opener):
+            return answer.removeprefix(opener).partition(closer)[0].lstrip()
+    return answer
+
+
+def with_thought_closed(prompt: str, *, harmony: bool) -> str:
+    """Closes the thought that a template has opened, so that the model's few tokens go to its answer.
+
+    The white space after it is left to the model, since each family has its own.
+    """
+    if harmony and prompt.endswith(_HARMONY_HEADER):
+        return prompt + _EMPTY_ANALYSIS
+    thought = _THOUGHT_AT_END.search(prompt[-_PROMPT_END_CHARACTERS:])
+    return prompt + _THOUGHTS[thought[1]] if thought and not thought[2] else prompt
+
+
+def thought_at_end(prompt: str) -> str:
+    """The thought, open or closed, with which a prompt ends. `answer_in` must be given it before the model's text."""
+    if prompt.endswith(_EMPTY_ANALYSIS):
+        return _EMPTY_ANALYSIS
+    thought = _THOUGHT_AT_END.search(prompt[-_PROMPT_END_CHARACTERS:])
+    return thought[0] if thought else ""

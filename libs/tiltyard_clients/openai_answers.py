@@ -1,0 +1,71 @@
+"""Reads what an OpenAI-compatible endpoint answers, in the shapes that providers give it."""
+
+import json
+from contextlib import suppress
+from typing import Any
+
+from tiltyard.chat import TEXT_PARTS, FinishReason, Reply, Usage
+from tiltyard.reasoning import NO_ANSWER, answer_in
+
+_REASONING_FIELDS = ("reasoning_content", "reasoning", "reasoning_details", "thinking", "thinking_blocks")
+_ERROR_FIELDS = ("error", "message", "param", "detail", "loc", "msg")
+"""Where an error's words lie. The other fields may repeat the whole request."""
+_MAX_ERROR_DEPTH = 8
+
+
+def parse_body(body: bytes) -> Any:
+    """Some servers stream whether they are asked to or not. Their chunks are joined into one completion."""
+    if not body.lstrip().startswith(b"data:"):
+        return json.loads(body)
+    events = [line.removeprefix(b"data:").strip() for line in body.splitlines() if line.startswith(b"data:")]
+    chunks = [json.loads(event) for event in events if event != b"[DONE]"]
+    choices = [choice for chunk in chunks for choice in chunk.get("choices") or ()]
+    deltas = [choice.get("delta") or {} for choice in choices]
+    fields = ("content", "reasoning_content", "reasoning")
+    message = {name: "".join(delta.get(name) or "" for delta in deltas) for name in fields}
+    return chunks[-1] | {"choices": [(choices[-1] if choices else {}) | {"message": message}]}
+
+
+def error_in(completion: Any) -> Any:
+    """A router that has begun its answer reports its provider's failure with the status 200."""
+    choices = completion.get("choices") or [{}]
+    return completion.get("error") or choices[0].get("error")
+
+
+def error_message(error: Any, depth: int = 0) -> str:
+    if depth > _MAX_ERROR_DEPTH:
+        return ""
+    if isinstance(error, dict):
+        error = [error.get(name) for name in _ERROR_FIELDS]
+    if isinstance(error, list):
+        return " ".join(filter(None, (error_message(part, depth + 1) for part in error)))
+    return error if isinstance(error, str) else ""
+
+
+def reply_in(completion: Any, messages: object) -> Reply:
+    choice = completion["choices"][0]
+    message = choice["message"]
+    content = message.get("content") or message.get("refusal") or ""
+    text = content if isinstance(content, str) else "".join(map(_text_of_part, content))
+    answer = (answer_in(text) or "").encode(errors="ignore").decode().strip()  # It drops half a surrogate pair.
+    finish_reason: FinishReason = "length" if choice.get("finish_reason") in ("length", "model_length") else "stop"
+    shows_reasoning = any(message.get(name) for name in _REASONING_FIELDS) or content != text or text.strip()
+    # OpenAI shows no reasoning, and nothing else spends every token without a word.
+    has_reasoned = shows_reasoning or finish_reason == "length"
+    usage = None
+    with suppress(ValueError):
+        usage = Usage.model_validate(completion.get("usage"))
+    return Reply(
+        model_input=json.dumps(messages, ensure_ascii=False),
+        model_output=answer,
+        finish_reason=finish_reason,
+        usage=usage,
+        notices=[NO_ANSWER[finish_reason]] if has_reasoned and not answer else [],
+    )
+
+
+def _text_of_part(part: Any) -> str:
+    if isinstance(part, str):
+        return part
+    is_text = part.get("type", "text") in TEXT_PARTS and not part.get("thought")
+    return part["text"] if is_text else ""

@@ -1,0 +1,58 @@
+"""Adapts a request to an endpoint that refuses one of its parameters, and remembers what worked."""
+
+import re
+from typing import Any, NamedTuple
+
+MAX_REMEMBERED = 4096
+_MENTIONS = {
+    "seed": r"\bseed\b",
+    "presence_penalty": r"presence_?penalty|\bpenalty\b",
+    "frequency_penalty": r"frequency_?penalty|\bpenalty\b",
+    "top_p": r"\btop_?p\b",
+    "temperature": r"\btemperature\b",
+    "max_tokens": r"\bmax_?(completion_?)?tokens\b",
+}
+"""How errors name each parameter. Of several that one error names, the first is given up."""
+
+
+class _Refusal(NamedTuple):
+    url: str
+    model: object
+    parameter: str
+    value: object
+
+
+def parameter_named_in(message: str, request: dict[str, Any]) -> str | None:
+    named = (name for name, pattern in _MENTIONS.items() if re.search(pattern, message, re.IGNORECASE))
+    return next((name for name in named if name in request), None)
+
+
+def adapted(request: dict[str, Any], refused: list[str]) -> dict[str, Any]:
+    """The token limit takes its newer name, and any other parameter is left to the endpoint."""
+    kept = {name: value for name, value in request.items() if name not in refused}
+    return kept | {"max_completion_tokens": request["max_tokens"]} if "max_tokens" in refused else kept
+
+
+def describe_adaptation(refused: list[str]) -> list[str]:
+    dropped = [name for name in refused if name != "max_tokens"]
+    return [f"The endpoint refuses {name}, so its own default applies." for name in dropped]
+
+
+class RefusedParameters:
+    """It saves each later request its round of refusals."""
+
+    def __init__(self) -> None:
+        self._refusals: set[_Refusal] = set()
+
+    def of(self, url: str, request: dict[str, Any]) -> list[str]:
+        return [name for name in _MENTIONS if name in request and _refusal(url, request, name) in self._refusals]
+
+    def remember(self, url: str, request: dict[str, Any], names: list[str]) -> None:
+        if len(self._refusals) > MAX_REMEMBERED:
+            self._refusals.clear()
+        self._refusals.update(_refusal(url, request, name) for name in names)
+
+
+def _refusal(url: str, request: dict[str, Any], name: str) -> _Refusal:
+    """One caller's value may be out of range, and must not cost the others their own."""
+    return _Refusal(url, request.get("model"), name, request[name])

@@ -1,0 +1,109 @@
+"""Outside endpoints, as providers answer and refuse."""
+
+import json
+
+import httpx
+import pytest
+from aiohttp import web
+
+from tiltyard import Conversation
+from tiltyard.battles import Sides
+from tiltyard.errors import PermanentError, TransientError
+from tiltyard.reasoning import NO_ANSWER
+from tiltyard_clients.openai_chat import request_chat_completion
+from tiltyard_clients.refused_parameters import RefusedParameters
+from tiltyard_referee.judges import ChatJudge
+
+REQUEST = {"model": "m", "messages": [], "max_tokens": 64, "temperature": 0.5, "presence_penalty": 1, "seed": 7}
+
+
+def completion(finish_reason="stop", **message):
+    return json.dumps({"choices": [{"message": message, "finish_reason": finish_reason}]}).encode()
+
+
+def refusing(parameter, error, status=400, answer="Hello!"):
+    return lambda request: web.json_response(error, status=status) if parameter in request else answer
+
+
+@pytest.fixture
+async def ask(endpoints):
+    memory = RefusedParameters()
+    async with httpx.AsyncClient(trust_env=False) as http:
+
+        def ask(behaviour, **changes):
+            endpoints.behaviour["m"] = behaviour
+            return request_chat_completion(http, endpoints.url, "sk-secret-key", REQUEST | changes, memory)
+
+        yield ask
+
+
+@pytest.mark.parametrize(
+    "body",
+    [
+        completion(content="<think>\nHm.\n</think>\n\nHello!"),
+        completion(content="Hello!", reasoning_content="Hm."),
+        completion(content=[{"type": "thinking", "thinking": [{"text": "Hm."}]}, {"type": "text", "text": "Hello!"}]),
+        completion(content=None, refusal="Hello!"),
+        b'data: {"choices": [{"delta": {"content": "Hel"}}]}\n\ndata: {"choices": [{"delta": {"content": "lo!"}}]}\n\n'
+        b'data: {"choices": []}\n\ndata: [DONE]\n\n',
+    ],
+    ids=["inline", "beside", "parts", "refusal", "streamed"],
+)
+async def test_the_answers_text_is_read_in_any_shape(ask, body):
+    reply = await ask(body)
+    assert (reply.model_output, reply.notices) == ("Hello!", [])
+
+
+@pytest.mark.parametrize("message", [{"content": None, "reasoning": "Hm"}, {"content": "<think>Hm"}, {"content": ""}])
+async def test_reasoning_that_uses_up_the_limit_is_named(ask, message):
+    reply = await ask(completion("length", **message))
+    assert (reply.model_output, reply.notices) == ("", [NO_ANSWER["length"]])
+
+
+@pytest.mark.parametrize(
+    ("parameter", "status", "error"),
+    [
+        ("max_tokens", 400, {"error": {"message": "Use 'max_completion_tokens' instead.", "param": "max_tokens"}}),
+        ("temperature", 400, {"error": {"message": "That value is not supported.", "param": "temperature"}}),
+        ("seed", 400, [{"error": {"message": 'Unknown name "seed": Cannot find field.'}}]),
+        ("seed", 422, {"message": {"detail": [{"loc": ["body", "seed"], "msg": "Extra", "input": REQUEST}]}}),
+        ("presence_penalty", 400, {"error": "Argument not supported on this model: presencePenalty"}),
+    ],
+)
+async def test_a_refused_parameter_is_given_up_once_and_for_all(ask, endpoints, parameter, status, error):
+    for _ in range(2):
+        reply = await ask(refusing(parameter, error, status))
+    _, second, third = (body for body, _ in endpoints.requests)
+    assert reply.model_output == "Hello!" and second == third and REQUEST.keys() - third.keys() == {parameter}
+    if parameter == "max_tokens":
+        assert (third["max_completion_tokens"], reply.notices) == (64, [])
+    else:
+        assert reply.notices == [f"The endpoint refuses {parameter}, so its own default applies."]
+
+
+async def test_one_callers_refused_value_costs_no_other_caller_theirs(ask, endpoints):
+    def within_range(request):
+        too_hot = request.get("temperature", 1) > 2
+        return web.json_response({"error": "temperature is above 2"}, status=400) if too_hot else "Hello!"
+
+    assert (await ask(within_range, temperature=3)).notices and not (await ask(within_range)).notices
+
+
+async def test_any_other_refusal_is_quoted_without_the_key(ask):
+    error = {"error": {"message": "No credit\nfor sk-secret-key (sk-se***ey).\x1b"}}
+    with pytest.raises(PermanentError) as raised:
+        await ask(refusing("model", error))
+    assert str(raised.value).endswith('400: it refuses this request, saying "No credit for *** ***"')
+
+
+async def test_an_error_under_the_status_200_is_no_reply(ask):
+    with pytest.raises(TransientError, match="200 with an error"):
+        await ask(json.dumps({"error": {"message": "The provider is down."}, "choices": None}).encode())
+
+
+async def test_a_judge_that_reasons_and_takes_no_temperature_gives_its_verdict(endpoints):
+    error = {"error": {"message": "Unsupported value: 'temperature' does not support 0."}}
+    endpoints.behaviour["m"] = refusing("temperature", error, answer="[THINK]\nA\n[/THINK]TIE")
+    async with httpx.AsyncClient(trust_env=False) as http:
+        judge = ChatJudge(http, endpoints.url, None, "m")
+        assert await judge.decide(Conversation(memory="Kind"), Sides(a="Yes", b="No")) == "tie"
