@@ -15,7 +15,7 @@ from tiltyard_quantizer.quantize.damage import compare_models
 from tiltyard_quantizer.source.repository import open_source
 from tiltyard_quantizer.standalone import quantize_standalone
 from tiltyard_quantizer.tensor_files.headers import read_header
-from tiltyard_quantizer.tensor_files.tensors import open_tensors
+from tiltyard_quantizer.tensor_files.tensors import TensorReader
 from tiltyard_settings import Settings, load_settings
 
 MODELS = ("HuggingFaceTB/SmolLM2-135M-Instruct", "HuggingFaceTB/SmolLM2-360M-Instruct")
@@ -31,18 +31,18 @@ async def _measure_plain_rounding(repo: str, q4_folder: Path, group_size: int, s
     q4_tensors = {name for path in q4_folder.glob("*.safetensors") for name in read_header(path)}
     async with open_source(repo, None, None, settings) as source:
         shards = [await source.base.fetch(name) for name in source.shards]
-        with open_tensors(*shards) as original:
+        original = TensorReader(shards)
 
-            def read_rounded(name: str) -> torch.Tensor:
-                weight = original.read(name)
-                if f"{name}_scale" not in q4_tensors:
-                    return weight
-                groups = weight.float().view(len(weight), -1, group_size)
-                scale = (groups.abs().amax(2, keepdim=True) / 7.5).to(weight.dtype).float().clamp(min=1e-30)
-                return ((groups / scale).round().clamp(-8, 7) * scale).flatten(1)
+        def read_rounded(name: str) -> torch.Tensor:
+            weight = original.read(name)
+            if f"{name}_scale" not in q4_tensors:
+                return weight
+            groups = weight.float().view(len(weight), -1, group_size)
+            scale = (groups.abs().amax(2, keepdim=True) / 7.5).to(weight.dtype).float().clamp(min=1e-30)
+            return ((groups / scale).round().clamp(-8, 7) * scale).flatten(1)
 
-            config = load_config(source.base.folder)
-            return compare_models(config, load_tokenizer(q4_folder), original.header, original.read, read_rounded)
+        config = load_config(source.base.folder)
+        return compare_models(config, load_tokenizer(q4_folder), original.header, original.read, read_rounded)
 
 
 async def _discard(line: str) -> None:

@@ -79,6 +79,9 @@ def engine_name(artifact: str) -> str:
     return f"engine-{hashlib.sha256(artifact.encode()).hexdigest()[:12]}"
 
 
+TemplateOrigin = Literal["own", "base", "built-in", "none"]
+
+
 class ModelFacts(BaseModel, frozen=True):
     """What the quantizer learned, passed from stage to stage. With an `adapter`, the `artifact` is its base's."""
 
@@ -93,6 +96,7 @@ class ModelFacts(BaseModel, frozen=True):
     reward_repo: str | None = None
     reward_commit: Commit | None = None
     adapter: AdapterFacts | None = sparse(default=None)
+    chat_template: TemplateOrigin | None = sparse(default=None)
 
     @property
     def artifacts(self) -> list[str]:
@@ -173,6 +177,14 @@ class RequestedEvaluation(BaseModel, frozen=True):
     results: list[GateResult] | None = sparse(default=None, description="Null until it has finished")
 
 
+_PROMPT_FORMATS: dict[TemplateOrigin, str] = {
+    "own": "its chat template",
+    "base": "its base's chat template",
+    "built-in": "Mistral's instruction format",
+    "none": "plain lines, since it has no chat template",
+}
+
+
 class Record(BaseModel):
     submission_id: str
     submission: Submission
@@ -203,6 +215,9 @@ class Record(BaseModel):
     engine: str | None = Field(default=None, description="The engine that this run is, or was, served on")
     model_architecture: str | None = None
     model_num_parameters: int | None = None
+    chat_template: TemplateOrigin | None = Field(
+        default=None, description="Where its template is from. With `none` and no formatter, it reads plain lines"
+    )
     damage: Damage | None = None
     default_reward_repo: str | None = Field(default=None, description="The operator's, if this run was given it")
     rated_model: ModelFacts | None = Field(
@@ -266,6 +281,11 @@ class Record(BaseModel):
             f"replies to {details.distinct_prompts} prompts: surely from {details.low:.3f} to {details.high:.3f}"
         )
 
+    def describe_prompt_format(self) -> str | None:
+        if self.formatter:
+            return "its formatter"
+        return self.chat_template and _PROMPT_FORMATS[self.chat_template]
+
     def describe_speed(self) -> str | None:
         if not self.latencies:
             return None
@@ -312,6 +332,7 @@ class Record(BaseModel):
             reward_repo=self._model.reward_repo or self.default_reward_repo,
             reward_commit=self.reward_commit,
             adapter=self.adapter,
+            chat_template=self.chat_template,
         )
 
     @property

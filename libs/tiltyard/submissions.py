@@ -98,6 +98,7 @@ class ModelSubmission(_Entrant):
     revision: Name | None = None
     model_name: Name | None = None
     quantization_profile: Profile = "s0"
+    calibrate: bool = sparse(default=False, description="For `q4`: choose the weights by their effect on chat")
     generation_params: GenerationParams = GenerationParams()
     formatter: Formatter | None = None
     reward_repo: Repository | None = None
@@ -107,6 +108,13 @@ class ModelSubmission(_Entrant):
     preset: Preset | None = sparse(default=None)
 
     _dump_params = model_serializer(mode="wrap")(_dump_stated_params)
+
+    @field_validator("calibrate")
+    @classmethod
+    def _require_four_bits(cls, calibrate: bool, info: ValidationInfo) -> bool:
+        if calibrate and info.data.get("quantization_profile", "q4") != "q4":
+            raise ValueError("applies only to the profile q4. Set quantization_profile to q4, or calibrate to false")
+        return calibrate
 
     @field_validator("system_prompt")
     @classmethod

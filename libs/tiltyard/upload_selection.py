@@ -14,6 +14,7 @@ from tiltyard.file_names import (
     is_plain_name,
     is_small_file,
     is_weight_file,
+    require_model_or_adapter,
     weights_entry,
 )
 from tiltyard.validation import parse_json
@@ -39,6 +40,7 @@ def select_files(folder: Path) -> Selection:
 
 
 def _weights_and_their_config(folder: Path, names: Collection[str]) -> list[str]:
+    require_model_or_adapter(folder, names)
     entry = weights_entry(names)
     if entry is None:
         return _adapter_files(folder, names)

@@ -105,6 +105,8 @@ class Settings(BaseSettings):
     disk_reserve_gb: float = _setting(2.0, "Disk that downloads and quantizing leave free", ge=0)
     artifact_retention: float = _setting(604_800.0, "Seconds that an artifact is kept after its last use", ge=0)
     damage_texts: int = _setting(8, "Most texts, of 256 tokens each, that the damage report reads", ge=1, le=8)
+    calibration_conversations: Path | None = _setting(None, "A file of chats to calibrate on; by default built-in ones")
+    calibration_tokens: int = _setting(8192, "Most tokens that a calibration reads", ge=256, le=2**18)
     max_kl_s0: PositiveFloat = _setting(0.05, "The KL divergence past which the profile `s0` fails")
     max_kl_q4: PositiveFloat = _setting(0.5, "The same for `q4`")
     max_kl_fp8: PositiveFloat = _setting(0.1, "The same for `fp8`")
@@ -196,7 +198,9 @@ class Settings(BaseSettings):
     battle_judge_url: str | None = _setting(None, "An OpenAI-compatible base, ending in `/v1`", pattern=r"^https?://")
     battle_judge_key: SecretStr | None = _setting(None, "The key sent to that URL")
 
-    @field_validator("home", "cache_dir", "staging_dir", "ff_prompts", "ff_judge_template", *_NATS_FILES)
+    @field_validator(
+        "home", "cache_dir", "staging_dir", "calibration_conversations", "ff_prompts", "ff_judge_template", *_NATS_FILES
+    )
     @classmethod
     def _make_absolute(cls, path: Path | None) -> Path | None:
         return path.expanduser().absolute() if path else None

@@ -16,6 +16,7 @@ from tiltyard_artifacts.staging import ADAPTER_FOLDER, BASE_FOLDER, clear_stagin
 from tiltyard_artifacts.usage import UsageRegistry
 from tiltyard_bus import Job
 from tiltyard_quantizer.adapters.eligibility import MustMerge, require_rank
+from tiltyard_quantizer.calibrate.text import CalibrationText, load_calibration_text
 from tiltyard_quantizer.pipeline import Pipeline
 from tiltyard_quantizer.report import REPORT_FILE, AdapterReport, Report, describe_damage
 from tiltyard_quantizer.source.repository import Source
@@ -83,6 +84,10 @@ class Builder:
         self, source: Source, profile: Profile, out: Path, accepted: SubmissionAccepted, job: Job
     ) -> Built:
         key = await source.key(profile)
+        calibration = None
+        if isinstance(accepted.submission, ModelSubmission) and accepted.submission.calibrate:
+            calibration = await asyncio.to_thread(load_calibration_text, self.context.settings)
+            key += f"-c{calibration.digest}"
         await self.usage_registry.claim(key, accepted)
         async with self._locks.setdefault(key, asyncio.Lock()):
             await self._wait_for_upload(key, job)
@@ -90,10 +95,12 @@ class Builder:
                 await job.log(
                     f"These weights are stored already, as the artifact {key}: nothing to download, quantize or upload."
                 )
+                for notice in report.notices:
+                    await job.log(notice)
                 if report.damage:
                     await job.log(describe_damage(report.damage))
             else:
-                report = await self._pipeline(source, profile, out, job).run()
+                report = await self._pipeline(source, profile, out, job, calibration).run()
                 self._staged = {other: folder for other, folder in self._staged.items() if folder.exists()}
                 self._staged[key] = out
         return Built(key, report)
@@ -112,5 +119,8 @@ class Builder:
         content = await self.artifacts.backend.get_bytes(f"{key}/{REPORT_FILE}")
         return kind.model_validate_json(content) if content else None
 
-    def _pipeline(self, source: Source, profile: Profile, out: Path, job: Job) -> Pipeline:
-        return Pipeline(source, profile, out, self.context.settings, job.log, turn=self.context.turn, will_serve=True)
+    def _pipeline(
+        self, source: Source, profile: Profile, out: Path, job: Job, calibration: CalibrationText | None = None
+    ) -> Pipeline:
+        settings, turn = self.context.settings, self.context.turn
+        return Pipeline(source, profile, out, settings, job.log, turn=turn, calibration=calibration, will_serve=True)

@@ -13,17 +13,24 @@ from tiltyard_artifacts.staging import partial_folder_of, remove_folder, remove_
 from tiltyard_process.rpc_client import LazyRemoteObject, UnimportedClass
 from tiltyard_quantizer.adapters.eligibility import brings_own_tokenizer, require_rank, unmerged_plan
 from tiltyard_quantizer.adapters.writer import write_adapter
+from tiltyard_quantizer.calibrate.session import calibrate
+from tiltyard_quantizer.calibrate.text import CalibrationText
 from tiltyard_quantizer.preflight.checks import Preflight, PreflightResult
+from tiltyard_quantizer.preflight.model_info import ModelInfo
 from tiltyard_quantizer.preflight.resources import ensure_disk_space, ensure_room_for_adapter, require_serving_memory
+from tiltyard_quantizer.quantize import tied_head
+from tiltyard_quantizer.quantize.model_files import ModelFiles
 from tiltyard_quantizer.quantize.schemes import Scheme, choose_scheme, quantization_config
 from tiltyard_quantizer.report import (
     REPORT_FILE,
     AdapterReport,
     Report,
     describe_damage,
+    describe_omissions,
     describe_plan,
     require_damage_within_limit,
 )
+from tiltyard_quantizer.source.chat_template import TEMPLATE_FILE
 from tiltyard_quantizer.source.downloads import Downloader, LogCallback
 from tiltyard_quantizer.source.lora import MergePlan
 from tiltyard_quantizer.source.repository import Source, SourceFile
@@ -44,7 +51,7 @@ MAX_PROGRESS_LINES = 10
 
 
 class Pipeline:
-    """One build of the folder `out`: preflight, download, merge, quantize and measure the damage."""
+    """One build of the folder `out`: preflight, download, merge, quantize, calibrate and measure the damage."""
 
     def __init__(
         self,
@@ -55,6 +62,7 @@ class Pipeline:
         log: LogCallback,
         *,
         turn: AbstractAsyncContextManager[Any] | None = None,
+        calibration: CalibrationText | None = None,
         check_damage: bool = True,
         will_serve: bool = False,
     ) -> None:
@@ -64,6 +72,7 @@ class Pipeline:
         self._settings = settings
         self._log = log
         self._turn = nullcontext() if turn is None else turn
+        self._calibration = calibration
         self._check_damage = check_damage
         self._will_serve = will_serve
         self._partial = partial_folder_of(out)
@@ -92,8 +101,8 @@ class Pipeline:
             if await brings_own_tokenizer(self._source):
                 (self._partial / "config.json").write_text(json.dumps(preflight.config, indent=2))
             else:
-                for name in (*self._source.small_files, "config.json"):
-                    (self._partial / name).unlink()
+                for name in (*self._source.small_files, "config.json", TEMPLATE_FILE):
+                    (self._partial / name).unlink(missing_ok=True)
             return await asyncio.to_thread(write_adapter, plan, weights, self._partial)
 
     @asynccontextmanager
@@ -115,26 +124,38 @@ class Pipeline:
         output_size = total_size(scheme.output_header(preflight.header))
         merged_size = total_size(preflight.header) if preflight.merge_plan else 0
         await self._require_resources(model_info.num_parameters, output_size + merged_size)
-        for line in describe_plan(scheme, preflight):
+        notices = list(describe_omissions(model_info))
+        for line in (*notices, *describe_plan(scheme, preflight)):
             await self._log(line)
         await self._downloader.start()
         measures_damage = self._check_damage and bool(scheme.matrices)
-        if not (measures_damage or preflight.merge_plan):
+        if not (measures_damage or preflight.merge_plan or self._calibration):
             await self._torch_worker.close()  # It holds more memory than all the rest.
 
         # A folder that looks like a model has a config, so a killed build must have none.
-        (self._partial / "config.json").replace(self._scratch / "config.json")
+        (self._partial / "config.json").unlink()
+        (self._scratch / "config.json").write_text(json.dumps(preflight.config))
         outputs = await self._write_shards(preflight, scheme)
-        damage = await self._measure_damage(outputs, scheme) if measures_damage else None
+        config = preflight.config
+        if await asyncio.to_thread(tied_head.has_head_of_its_own, outputs.values(), model_info):
+            config = tied_head.untied(config)
+            notices.append(tied_head.NOTICE)
+            await self._log(tied_head.NOTICE)
+        files = ModelFiles(self._scratch, self._partial, outputs, model_info.renames_text_model)
+        if self._calibration and scheme.matrices:
+            notices += await self._calibrate(self._calibration, files, scheme, model_info)
+        damage = await self._measure_damage(files, scheme) if measures_damage else None
         report = Report(
             architecture=model_info.architecture,
             num_parameters=model_info.num_parameters,
             profile=self._profile,
             size_bytes=output_size,
             damage=damage,
+            calibrated=self._calibration is not None,
+            notices=notices,
         )
         require_damage_within_limit(report, self._settings)
-        self._write_report_and_config(report, preflight, scheme)
+        self._write_report_and_config(report, config, preflight, scheme)
         return report
 
     async def _run_preflight(self) -> PreflightResult:
@@ -172,7 +193,9 @@ class Pipeline:
             if preflight.merge_plan:
                 path = await self._merge_adapter(path, preflight.merge_plan, number)
             outputs[path] = self._partial / _shard_name(number, count)
-            await self._quantize_shard(path, header, scheme, outputs[path])
+            # A merge moves tensors, so the offsets come from the file and not from preflight.
+            stored = read_header(path, text_only=preflight.model_info.renames_text_model)
+            await self._quantize_shard(path, {name: stored[name] for name in header}, scheme, outputs[path])
             if _is_progress_due(number, count):
                 await self._log(f"Wrote shard {number} of {count}.")
         await self._shard_writer.close()
@@ -193,19 +216,28 @@ class Pipeline:
             await self._torch_worker.call(TorchWorker.merge_shard, shard, adapter, plan, merged)
         return merged
 
-    async def _quantize_shard(self, shard: Path, used_tensors: Header, scheme: Scheme, target: Path) -> None:
-        # A merge moves tensors, so the offsets come from the file and not from preflight.
-        header = {name: info for name, info in read_header(shard).items() if name in used_tensors}
+    async def _quantize_shard(self, shard: Path, header: Header, scheme: Scheme, target: Path) -> None:
         await self._shard_writer.start()
         async with self._take_turn():
             await self._shard_writer.call(ShardWriter.write, shard, header, scheme, target)
 
-    async def _measure_damage(self, outputs: dict[Path, Path], scheme: Scheme) -> Damage | None:
+    async def _calibrate(
+        self, text: CalibrationText, files: ModelFiles, scheme: Scheme, model_info: ModelInfo
+    ) -> list[str]:
+        device = self._settings.device
+        lines = await calibrate(
+            self._torch_worker, text, files, scheme, model_info, device=device, take_turn=self._take_turn, log=self._log
+        )
+        for line in lines:
+            await self._log(line)
+        return lines
+
+    async def _measure_damage(self, files: ModelFiles, scheme: Scheme) -> Damage | None:
         await self._log("Comparing it with the original, a layer at a time.")
         await self._torch_worker.start()
         async with self._take_turn():
             result = await self._torch_worker.call(
-                TorchWorker.measure_damage, self._scratch, self._partial, outputs, scheme, self._settings.damage_texts
+                TorchWorker.measure_damage, files, scheme, self._settings.damage_texts
             )
         if not isinstance(result, Damage):
             await self._log(f"There is no damage report: {result}")
@@ -213,8 +245,10 @@ class Pipeline:
         await self._log(describe_damage(result))
         return result
 
-    def _write_report_and_config(self, report: Report, preflight: PreflightResult, scheme: Scheme) -> None:
-        config = dict(preflight.config)
+    def _write_report_and_config(
+        self, report: Report, config: dict[str, Any], preflight: PreflightResult, scheme: Scheme
+    ) -> None:
+        config = dict(config)
         if scheme.matrices:
             config["quantization_config"] = quantization_config(scheme, preflight.model_info, preflight.header)
         (self._partial / REPORT_FILE).write_text(report.model_dump_json(indent=2))

@@ -7,10 +7,12 @@ from collections.abc import Iterator
 
 from pydantic import BaseModel
 
-from tiltyard.errors import PermanentError
+from tiltyard.errors import PermanentError, some_of
 from tiltyard.records import Damage
 from tiltyard.submissions import Profile
+from tiltyard.validation import sparse
 from tiltyard_quantizer.preflight.checks import PreflightResult
+from tiltyard_quantizer.preflight.model_info import ModelInfo
 from tiltyard_quantizer.quantize.schemes import GENTLER_PROFILE, Scheme, has_transposed
 from tiltyard_quantizer.tensor_files.headers import total_size
 from tiltyard_settings import Settings
@@ -24,10 +26,19 @@ class Report(BaseModel, frozen=True):
     profile: Profile
     size_bytes: int
     damage: Damage | None
+    calibrated: bool = sparse(default=False)
+    notices: list[str] = sparse(default=[], description="What its submitters may not expect, for each one's log")
 
 
 class AdapterReport(BaseModel, frozen=True):
     rank: int
+
+
+def describe_omissions(model_info: ModelInfo) -> Iterator[str]:
+    if model_info.text_config:
+        yield "Only its text model is served, so the rest of the checkpoint is left out."
+    if model_info.unused_tensors:
+        yield f"config.json describes a model without {some_of(model_info.unused_tensors)}, so that is left out."
 
 
 def describe_plan(scheme: Scheme, preflight: PreflightResult) -> Iterator[str]:
@@ -35,8 +46,6 @@ def describe_plan(scheme: Scheme, preflight: PreflightResult) -> Iterator[str]:
     model_info = preflight.model_info
     header = preflight.header
     model = f"{model_info.architecture}, {model_info.num_parameters:,} parameters"
-    if model_info.text_config:
-        yield "Only its text model is served, so the rest of the checkpoint is left out."
     if not scheme.matrices:
         yield f"{model}: the weights stay as they are."
         return
@@ -60,8 +69,11 @@ def require_damage_within_limit(report: Report, settings: Settings) -> None:
         return
     limit = getattr(settings, f"max_kl_{report.profile}")
     if report.damage.kl_divergence > limit:
+        gentler = f"the profile {GENTLER_PROFILE[report.profile]}"
+        may_calibrate = report.profile == "q4" and not report.calibrated
+        advice = f"Add `calibrate: true` (--calibrate), or use {gentler}" if may_calibrate else f"Use {gentler}"
         raise PermanentError(
             f"The profile {report.profile} damages this model too much: "
             f"a KL divergence of {report.damage.kl_divergence:.3g}, over the limit of {limit:g} "
-            f"(TILTYARD_MAX_KL_{report.profile.upper()}). Use the profile {GENTLER_PROFILE[report.profile]}."
+            f"(TILTYARD_MAX_KL_{report.profile.upper()}). {advice}."
         )

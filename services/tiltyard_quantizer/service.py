@@ -4,6 +4,7 @@ from functools import partial
 from pathlib import Path
 from typing import Any
 
+from tiltyard.errors import blamed_on
 from tiltyard.events import ModelFacts, ModelQuantized, SubmissionAccepted
 from tiltyard.records import Stage
 from tiltyard.submissions import ModelSubmission, is_folder
@@ -66,10 +67,14 @@ async def quantize(builder: Builder, accepted: SubmissionAccepted, job: Job) -> 
         }
         await job.save(**pins)
         await job.log(f"Reading {source.describe()}.", "INFO", **pins)
+        for notice in source.notices():
+            await job.log(notice)
+        if source.chat_template.origin == "none" and not submission.formatter:
+            await job.log(source.chat_template.describe(), "WARNING")
 
         built = await builder.build(source, accepted, job)
     require_damage_within_limit(built.report, settings)
-    facts = pins | dict(built.report)
+    facts = pins | dict(built.report) | {"chat_template": source.chat_template.origin}
     model = ModelFacts(artifact=built.artifact, adapter=built.adapter, reward_repo=reward_repo, **facts)
     await job.emit(ModelQuantized(**accepted.same_run(), model=model))
 
@@ -91,6 +96,8 @@ async def _pin_reward_model(
     if repo is None:
         return None, None
     revision = earlier_pin if submission.reward_repo else None
-    async with open_snapshot(repo, revision, settings) as snapshot:
-        await check_classifier(snapshot)
-        return repo, snapshot.commit
+    setting = "reward_repo" if submission.reward_repo else "TILTYARD_DEFAULT_REWARD_REPO"
+    with blamed_on(f"The reward model {repo} ({setting})"):
+        async with open_snapshot(repo, revision, settings) as snapshot:
+            await check_classifier(snapshot)
+            return repo, snapshot.commit

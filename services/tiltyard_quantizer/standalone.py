@@ -7,6 +7,7 @@ from tenacity import RetryCallState, retry, retry_if_exception_type, stop_after_
 from tiltyard.errors import TransientError
 from tiltyard.retrying import RetryPolicy, wait_asked_by
 from tiltyard.submissions import ModelSubmission
+from tiltyard_quantizer.calibrate.text import load_calibration_text
 from tiltyard_quantizer.pipeline import Pipeline
 from tiltyard_quantizer.report import Report
 from tiltyard_quantizer.source.downloads import LogCallback
@@ -19,6 +20,8 @@ async def quantize_standalone(
 ) -> Report:
     policy = RetryPolicy(settings.attempts, settings.retry_delay)
     revision = submission.revision
+    profile = submission.quantization_profile
+    calibration = load_calibration_text(settings) if submission.calibrate else None
 
     async def log_retry(state: RetryCallState) -> None:
         assert state.outcome
@@ -40,7 +43,9 @@ async def quantize_standalone(
         async with open_source(submission.model_repo, revision, None, settings) as source:
             revision = source.submitted.commit  # A later attempt reads the same commit, even if the branch has moved.
             await log(f"Reading {source.describe()}.")
-            pipeline = Pipeline(source, submission.quantization_profile, out, settings, log, check_damage=check_damage)
+            for notice in source.notices():
+                await log(notice)
+            pipeline = Pipeline(source, profile, out, settings, log, calibration=calibration, check_damage=check_damage)
             return await pipeline.run()
 
     return await attempt()

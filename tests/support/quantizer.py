@@ -33,13 +33,13 @@ def quantize(settings, tmp_path, monkeypatch):
 
         yield SimpleNamespace(call=call)
 
-    async def run(repo, profile="s0", check=False, **changes):
+    async def run(repo, profile="s0", check=False, calibrate=False, **changes):
         result = SimpleNamespace(folder=tmp_path / f"out-{len(list(tmp_path.glob('out-*')))}", lines=[])
 
         async def log(line):
             result.lines.append(line)
 
-        submission = ModelSubmission(model_repo=str(repo), quantization_profile=profile)
+        submission = ModelSubmission(model_repo=str(repo), quantization_profile=profile, calibrate=calibrate)
         result.report = await quantize_standalone(
             submission, result.folder, settings.model_copy(update=changes), log, check_damage=check
         )

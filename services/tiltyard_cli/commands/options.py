@@ -13,6 +13,7 @@ Id = Annotated[str, typer.Argument(metavar="ID", help="A submission id, as `tilt
 ArenaOption = Annotated[
     str | None, typer.Option("--arena", metavar="NAME", help="By default the key's arena, or else main.")
 ]
+Calibrate = Annotated[bool, typer.Option("--calibrate", help="q4, with weights chosen by their effect on chat.")]
 Json = Annotated[bool, typer.Option("--json", help="Print JSON.")]
 Wait = Annotated[bool, typer.Option("--wait", help="Show the log until it is deployed; exit 1 if it is not.")]
 

@@ -7,7 +7,7 @@ import typer
 
 from tiltyard import ModelSubmission, TiltyardError
 from tiltyard.validation import validate
-from tiltyard_cli.commands.options import Json
+from tiltyard_cli.commands.options import Calibrate, Json
 from tiltyard_cli.files.submissions import load_submission_fields
 from tiltyard_cli.output import terminal
 from tiltyard_cli.signals import run_interruptibly
@@ -20,7 +20,8 @@ app = typer.Typer()
 def quantize(
     source: Annotated[str, typer.Argument(help="A hub repository or a folder.")],
     out: Annotated[Path, typer.Argument(help="A new or empty folder.")],
-    profile: Annotated[str, typer.Option(help="s0, q4, fp8 or none.")] = "s0",
+    profile: Annotated[str | None, typer.Option(help="s0 (the default), q4, fp8 or none.")] = None,
+    calibrate: Calibrate = False,
     revision: Annotated[str | None, typer.Option(help="A branch, tag or commit.")] = None,
     no_check: Annotated[bool, typer.Option("--no-check", help="Skip the comparison with the original.")] = False,
     as_json: Json = False,
@@ -28,7 +29,9 @@ def quantize(
     """Quantize a model into a folder. It needs no server."""
     from tiltyard_quantizer.standalone import quantize_standalone
 
-    fields = {"revision": revision} | load_submission_fields(source) | {"quantization_profile": profile}
+    fields = {"revision": revision} | load_submission_fields(source)
+    calibrate = calibrate or fields.get("calibrate") is True
+    fields |= {"quantization_profile": profile or ("q4" if calibrate else "s0"), "calibrate": calibrate}
     submission = validate(ModelSubmission, fields)
     settings = load_settings()
     folder = out.expanduser().resolve()

@@ -95,7 +95,8 @@ def _summary(record: Record, comparison: Comparison | None) -> Iterator[tuple[st
         yield "Endpoint", record.submission.url
     if record.model_architecture:
         yield "Model", f"{record.model_architecture}, {record.model_size}"
-    yield "Profile", record.quantization_profile
+    is_calibrated = getattr(record.submission, "calibrate", False)
+    yield "Profile", "q4, calibrated" if is_calibrated else record.quantization_profile
     if record.adapter:
         yield "Adapter", f"LoRA of rank {record.adapter.rank}, unmerged"
     yield "Engine", record.engine
@@ -103,6 +104,7 @@ def _summary(record: Record, comparison: Comparison | None) -> Iterator[tuple[st
         yield "Damage", f"KL divergence {damage.kl_divergence:.4f}, top-1 agreement {damage.top1_agreement:.1%}"
     yield "Submitted", f"{record.timestamp.astimezone():%Y-%m-%d %H:%M} by {record.developer_uid}"
     yield "Parameters", ", ".join(f"{name}={value!r}" for name, value in record.generation_params or ())
+    yield "Prompted by", record.describe_prompt_format()
     yield "Preset", record.preset
     if record.system_prompt:
         yield "System prompt", _summarize_text(record.system_prompt)

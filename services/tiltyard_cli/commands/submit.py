@@ -9,7 +9,7 @@ from tiltyard import Client
 from tiltyard.arenas import CHAMPION
 from tiltyard.upload_transfer import with_upload
 from tiltyard_cli.commands.connections import connect
-from tiltyard_cli.commands.options import ArenaOption, Id, Json, Wait
+from tiltyard_cli.commands.options import ArenaOption, Calibrate, Id, Json, Wait
 from tiltyard_cli.files.submissions import apply_changes, load_submission_fields, resubmitted_fields
 from tiltyard_cli.output import terminal
 from tiltyard_cli.output.progress import wait_until_deployed
@@ -34,6 +34,7 @@ IdempotencyKey = Annotated[
 def submit(
     source: Annotated[str, typer.Argument(metavar="REPO|FOLDER|FILE", help="FILE is a submission in JSON or YAML.")],
     profile: Annotated[str | None, typer.Option(help="s0 (the default), q4, fp8 or none.")] = None,
+    calibrate: Calibrate = False,
     upload: Annotated[bool, typer.Option("--upload", help="Send the folder from this machine.")] = False,
     changes: Changes = None,
     preset: PresetName = None,
@@ -47,6 +48,8 @@ def submit(
     fields = apply_changes(load_submission_fields(source), changes or [])
     if preset:
         fields["preset"] = preset
+    if calibrate:
+        fields |= {"quantization_profile": "q4", "calibrate": True}
     if profile:
         fields["quantization_profile"] = profile
     if shadow:

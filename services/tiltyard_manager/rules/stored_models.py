@@ -25,6 +25,7 @@ def adopt(step: Step, record: Record, model: ModelFacts) -> None:
     record.damage = model.damage
     record.artifact = model.artifact
     record.adapter = model.adapter
+    record.chat_template = model.chat_template
     record.model_architecture = model.architecture
     record.model_num_parameters = model.num_parameters
     if step.rules >= 3 and isinstance(record.submission, ModelSubmission) and not record.submission.reward_repo:

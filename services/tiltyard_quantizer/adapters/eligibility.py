@@ -51,7 +51,9 @@ async def unmerged_plan(source: Source, preflight: PreflightResult) -> AdapterPl
 
 async def brings_own_tokenizer(source: Source) -> bool:
     """Whether its tokenizer's files, its chat template or its generation config differ from the base's."""
-    return await _digests(source) != await _digests(source.without_adapter())
+    base = source.without_adapter()
+    has_another_template = source.chat_template.to_write != base.chat_template.to_write
+    return has_another_template or await _digests(source) != await _digests(base)
 
 
 async def _digests(source: Source) -> dict[str, str]:

@@ -13,7 +13,7 @@ from tiltyard_process.rpc_client import LazyRemoteObject, UnimportedClass
 from tiltyard_quantizer.preflight.model_info import ModelInfo, cached_model_info
 from tiltyard_quantizer.source.lora import MergePlan, find_alphas, plan_merge
 from tiltyard_quantizer.source.repository import Source
-from tiltyard_quantizer.tensor_files.headers import Header, fetch_header, read_header
+from tiltyard_quantizer.tensor_files.headers import Header, fetch_header, of_text_model, read_header
 
 if TYPE_CHECKING:
     from tiltyard_quantizer.torch_worker import TorchWorker
@@ -46,7 +46,8 @@ class Preflight:
 
     async def check_without_weights(self) -> ModelInfo:
         """Check the config and the tokenizer alone. Pickled files have no header to read before their download."""
-        model_info = await self._inspect(self.source.config, None)
+        with self.source.blaming_base():
+            model_info = await self._inspect(self.source.config, None)
         if not self.source.adapter:
             _require_tokenizer_fits(model_info)
         return model_info
@@ -60,14 +61,17 @@ class Preflight:
             return await fetch_header(snapshot, name)
 
         config = self.source.config
-        shards = {name: await header_of(self.source.base, name) for name in self.source.shards}
+        with self.source.blaming_base():
+            shards = {name: await header_of(self.source.base, name) for name in self.source.shards}
         merge_plan = None
         if adapter := self.source.adapter:
             adapter_header = await header_of(adapter.snapshot, adapter.weight_file)
             # The patterns come first, since their refusal need not wait for torch.
             alphas = await anyio.to_thread.run_sync(find_alphas, adapter.config, adapter_header, abandon_on_cancel=True)
+            with self.source.blaming_base():
+                base_info = await self._inspect(config, _join_headers(shards))
+            shards = _as_named_by(base_info, shards)
             base_header = _join_headers(shards)
-            base_info = await self._inspect(config, base_header)
             merge_plan = await anyio.to_thread.run_sync(
                 plan_merge, adapter.config, alphas, adapter_header, base_header, base_info
             )
@@ -77,7 +81,10 @@ class Preflight:
         _require_tokenizer_fits(model_info)
         if model_info.text_config:
             config = _without_other_modalities(config, model_info.text_config)
-        return PreflightResult(config, model_info, _drop_unused_tensors(shards, model_info), merge_plan)
+        # vLLM goes by this entry, in which some trainers leave their wrapper's name.
+        config = config | {"architectures": [model_info.architecture]}
+        used_shards = _drop_unused_tensors(_as_named_by(model_info, shards), model_info)
+        return PreflightResult(config, model_info, used_shards, merge_plan)
 
     async def _inspect(self, config: dict[str, Any], header: Header | None) -> ModelInfo:
         (self.folder / "config.json").write_text(json.dumps(config, indent=2))
@@ -90,6 +97,12 @@ class Preflight:
 
 def _join_headers(shards: dict[str, Header]) -> Header:
     return {name: info for header in shards.values() for name, info in header.items()}
+
+
+def _as_named_by(model_info: ModelInfo, shards: dict[str, Header]) -> dict[str, Header]:
+    if not model_info.renames_text_model:
+        return shards
+    return {name: of_text_model(header) for name, header in shards.items()}
 
 
 def _drop_unused_tensors(shards: dict[str, Header], model_info: ModelInfo) -> dict[str, Header]:

@@ -1,7 +1,6 @@
 """Inspects a model from its config, tokenizer and headers alone. Matrices are found by structure, never by name."""
 
 import json
-import re
 from pathlib import Path
 from typing import Any
 
@@ -13,16 +12,17 @@ from transformers.quantizers.base import MODULES_TO_PATCH_FOR_QUANTIZATION
 from tiltyard.errors import PermanentError
 from tiltyard_modeling.loader import load_config, load_tokenizer, translate_load_errors
 from tiltyard_process.limits import memory_limit
+from tiltyard_quantizer.preflight import mismatches
 from tiltyard_quantizer.preflight.meta_model import MetaModel
 from tiltyard_quantizer.preflight.model_info import CheckpointTensor, ModelInfo, TensorKind
+from tiltyard_quantizer.preflight.text_model import extract_text_config
 from tiltyard_quantizer.preflight.tokenizer_check import require_quick_tokenizer
-from tiltyard_quantizer.tensor_files.headers import FLOAT_DTYPES, Header
+from tiltyard_quantizer.tensor_files.headers import Header, of_text_model
 
 MIN_OUT_FEATURES = 16
 """A layer with fewer outputs is a gate, and too small to be worth the risk."""
 MAX_BUILD_MEMORY = 2**30
 """For a model without its weights. The largest take a few tens of megabytes."""
-_MAX_NAMES_SHOWN = 3
 _CONVOLUTIONS = (torch.nn.Conv1d, torch.nn.ConvTranspose1d)
 """Their weights have three dimensions, as a stack of experts has."""
 
@@ -32,9 +32,12 @@ def inspect_model(folder: Path, header: Header | None) -> ModelInfo:
 
     Without a header, as for a pickled checkpoint before its download, the weights are not checked.
     """
-    config, meta_model = _build_within_limit(folder)
+    config, meta_model = _build_within_limit(folder, header)
     model = meta_model.model
-    _require_causal_class(config, type(model).__name__)
+    renames_text_model = type(config) not in transformers.MODEL_FOR_CAUSAL_LM_MAPPING
+    if header and renames_text_model:
+        header = of_text_model(header)
+    _require_causal_class(config, type(model).__name__, header)
     tokenizer = load_tokenizer(folder)
     require_quick_tokenizer(tokenizer)
     names = {module: name for name, module in model.named_modules()}
@@ -46,24 +49,28 @@ def inspect_model(folder: Path, header: Header | None) -> ModelInfo:
         embedding_rows=model.get_input_embeddings().weight.shape[0],
         embedding=f"{names[model.get_input_embeddings()]}.weight",
         head=f"{names.get(model.get_output_embeddings(), 'lm_head')}.weight",
+        ties_head=bool(getattr(model.config, "tie_word_embeddings", False)),
         linear_modules=[name for module, name in names.items() if isinstance(module, torch.nn.Linear)],
         stacks_experts=header is not None and _stacks_experts(model, tensors, header),
         text_config=_config_of_text_model(config, model),
+        renames_text_model=renames_text_model,
+        unused_tensors=mismatches.unexpected_among([name for name in header or () if name not in tensors], model),
         tensors=tensors,
         reads_weights=_reads_weights(model),  # Last, since it takes the model apart.
     )
 
 
-def _build_within_limit(folder: Path) -> tuple[Any, MetaModel]:
+def _build_within_limit(folder: Path, header: Header | None) -> tuple[Any, MetaModel]:
     """The usual counts in a config have ceilings of their own. This catches whichever other one is vast."""
     try:
         with memory_limit(MAX_BUILD_MEMORY):
-            config = _load_causal_config(folder)
+            config = _load_known_config(folder)
+            causal_config = _causal_part(config, header)
         with translate_load_errors("the model's configuration"):
             # Looking the class up imports its libraries, which reserve far more memory than they use.
-            transformers.MODEL_FOR_CAUSAL_LM_MAPPING.get(type(config), None)
+            transformers.MODEL_FOR_CAUSAL_LM_MAPPING.get(type(causal_config), None)
             with memory_limit(MAX_BUILD_MEMORY):
-                return config, MetaModel(config)
+                return config, MetaModel(causal_config)
     except MemoryError:
         raise PermanentError(
             f"config.json describes a model that takes over {MAX_BUILD_MEMORY // 2**20} MiB even without its weights. "
@@ -92,7 +99,7 @@ def _tokenizer_size(tokenizer: Any) -> int:
     return 1 + max(token_id for token, token_id in vocabulary.items() if token != image_token)
 
 
-def _load_causal_config(folder: Path) -> Any:
+def _load_known_config(folder: Path) -> Any:
     fields = json.loads((folder / "config.json").read_bytes())
     model_type = fields.get("model_type")
     if not isinstance(model_type, str) or model_type not in transformers.CONFIG_MAPPING:
@@ -105,17 +112,26 @@ def _load_causal_config(folder: Path) -> Any:
             f"transformers {transformers.__version__} does not know the model_type {model_type!r}. "
             "Check config.json, or upgrade transformers."
         )
-    config = load_config(folder)
-    if getattr(config, "is_encoder_decoder", False) or type(config) not in transformers.MODEL_FOR_CAUSAL_LM_MAPPING:
-        raise _not_causal_error(config.architectures[0] if config.architectures else model_type)
-    return config
+    return load_config(folder)
 
 
-def _require_causal_class(config: Any, built_class: str) -> None:
+def _causal_part(config: Any, header: Header | None) -> Any:
+    if not getattr(config, "is_encoder_decoder", False):
+        if type(config) in transformers.MODEL_FOR_CAUSAL_LM_MAPPING:
+            return config
+        if text_config := extract_text_config(config, header and of_text_model(header)):
+            return text_config
+    raise _not_causal_error(config.architectures[0] if config.architectures else config.model_type)
+
+
+def _require_causal_class(config: Any, built_class: str, header: Header | None) -> None:
     """Refuse a masked model or a classifier, of which transformers would readily make a causal model."""
+    names = {built_class}
+    if "lm_head.weight" in (header or {}):  # Some trainers write the name of the model without its head.
+        names.add(built_class.replace("ForCausalLM", "Model"))
     for architecture in config.architectures or []:
         if (
-            architecture != built_class
+            architecture not in names
             and architecture in dir(transformers)
             and not architecture.endswith(("ForCausalLM", "ForConditionalGeneration"))
         ):
@@ -124,57 +140,31 @@ def _require_causal_class(config: Any, built_class: str) -> None:
 
 def _not_causal_error(architecture: str) -> PermanentError:
     return PermanentError(
-        f"{architecture} is not a causal language model, so it cannot chat. Submit a text-generation model."
+        f"{architecture} is not a causal language model, so it cannot chat. "
+        "Submit a text-generation model, or correct `architectures` in config.json if it is one."
     )
 
 
 def _match_checkpoint(meta_model: MetaModel, header: Header) -> dict[str, CheckpointTensor]:
     """Match the checkpoint's tensors to the model's parameters, and refuse a checkpoint that does not fill them."""
+    mismatches.require_no_lora(header)
     kinds = _find_matrices(meta_model.model)
     filled_ids = set()  # By identity, since tied parameters are one object.
     tensors = {}
     for parameter, names in meta_model.group_by_parameter(header).items():
         if parameter in kinds:
-            _require_floats(names, header)
+            mismatches.require_floats(names, header)
         with translate_load_errors(f"{names[0]} and its siblings, of which some may be missing"):
             assembled = meta_model.assemble_shapes(parameter, names, header)
         for name, tensor in assembled.items():
-            _require_shape(name, tensor.shape, expected=meta_model.state[name].shape)
+            mismatches.require_shape(name, tensor.shape, meta_model.state[name].shape, meta_model.model.config)
             filled_ids.add(id(meta_model.state[name]))
         for name in names:
             is_matrix = len(header[name].shape) == 2 and name.endswith(".weight")
             kind = kinds.get(parameter, "other") if is_matrix else "other"
             tensors[name] = CheckpointTensor(parameter=parameter, kind=kind)
-    _require_all_filled(meta_model, filled_ids)
+    mismatches.require_all_filled(meta_model, filled_ids, [name for name in header if name not in tensors])
     return tensors
-
-
-def _require_floats(names: list[str], header: Header) -> None:
-    for name in names:
-        if header[name].dtype not in FLOAT_DTYPES:
-            raise PermanentError(
-                f"{name} is stored as {header[name].dtype}, so it is already quantized. Submit 16-bit weights."
-            )
-
-
-def _require_shape(name: str, shape: torch.Size, expected: torch.Size) -> None:
-    if shape != expected:
-        raise PermanentError(
-            f"The weights for {name} have the shape {list(shape)}, "
-            f"but config.json implies {list(expected)}. Save the model and its config again, together."
-        )
-
-
-def _require_all_filled(meta_model: MetaModel, filled_ids: set[int]) -> None:
-    optional_patterns = meta_model.model._keys_to_ignore_on_load_missing or []
-    unfilled = [name for name, tensor in meta_model.state.items() if id(tensor) not in filled_ids]
-    missing = [name for name in unfilled if not any(re.search(pattern, name) for pattern in optional_patterns)]
-    if not missing:
-        return
-    shown = ", ".join(missing[:_MAX_NAMES_SHOWN])
-    if len(missing) > _MAX_NAMES_SHOWN:
-        shown += f" and {len(missing) - _MAX_NAMES_SHOWN} more"
-    raise PermanentError(f"The checkpoint lacks {shown}. Save the whole model again.")
 
 
 def _find_matrices(model: Any) -> dict[str, TensorKind]:

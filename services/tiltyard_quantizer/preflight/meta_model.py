@@ -63,6 +63,10 @@ class MetaModel:
         """Run `assemble` on meta tensors, to learn its result's names and shapes without reading a weight."""
         return self.assemble(parameter, {name: torch.empty(header[name].shape, device="meta") for name in names})
 
+    def takes_as_stored(self, name: str) -> bool:
+        """Whether a checkpoint's tensor is a parameter as it stands, and is not split, joined or reordered."""
+        return self._match(name).converter_pattern is None
+
     def _match(self, name: str) -> _MappedName:
         prefix = self.model.base_model_prefix
         match = _MappedName(*rename_source_key(name, self._renamings, self._converters, prefix, self.state))

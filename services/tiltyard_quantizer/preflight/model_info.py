@@ -36,6 +36,7 @@ class ModelInfo(BaseModel, frozen=True):
     embedding_rows: int
     embedding: str
     head: str
+    ties_head: bool
     linear_modules: list[str]
     reads_weights: bool
     """Whether the model's own code reads its layers' `weight`, which a compressed layer lacks."""
@@ -43,6 +44,10 @@ class ModelInfo(BaseModel, frozen=True):
     """Whether the checkpoint has a layer's experts in one tensor."""
     text_config: dict[str, Any] | None
     """The config of the text model alone, where that is all that transformers builds of a multimodal checkpoint."""
+    renames_text_model: bool
+    """Whether transformers has no causal model for the whole, so that the text model's tensors take other names."""
+    unused_tensors: list[str]
+    """Those that nobody expects to be left out, as a tower's are."""
     tensors: dict[str, CheckpointTensor]
     """The keys are the checkpoint's names. A tensor that the model does not use is absent."""
 

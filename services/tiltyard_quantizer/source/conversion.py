@@ -9,7 +9,7 @@ import torch
 from tiltyard.errors import PermanentError
 from tiltyard_quantizer.source.lora import MergePlan, TensorUpdate
 from tiltyard_quantizer.tensor_files.headers import TensorInfo
-from tiltyard_quantizer.tensor_files.tensors import TORCH_DTYPES, TensorReader, open_tensors, write_tensors
+from tiltyard_quantizer.tensor_files.tensors import TORCH_DTYPES, TensorReader, write_tensors
 
 MERGE_BLOCK_BYTES = 8 * 2**20
 
@@ -31,13 +31,14 @@ def unpickle(source: Path, target: Path) -> None:
 
 def merge_shard(shard: Path, adapter_file: Path, plan: MergePlan, target: Path) -> None:
     """Write one shard of the base with the adapter merged in, a block of rows at a time."""
-    with open_tensors(shard) as base, open_tensors(adapter_file) as adapter:
+    base = TensorReader([shard], text_only=plan.text_only)
+    adapter = TensorReader([adapter_file])
 
-        def blocks_of(name: str) -> Iterator[torch.Tensor]:
-            update = plan.updates.get(name, TensorUpdate(base_tensor=name))
-            return _merged_blocks(update, base, adapter)
+    def blocks_of(name: str) -> Iterator[torch.Tensor]:
+        update = plan.updates.get(name, TensorUpdate(base_tensor=name))
+        return _merged_blocks(update, base, adapter)
 
-        write_tensors(target, plan.merged_header(base.header), blocks_of)
+    write_tensors(target, plan.merged_header(base.header), blocks_of)
 
 
 def _merged_blocks(update: TensorUpdate, base: TensorReader, adapter: TensorReader) -> Iterator[torch.Tensor]:

@@ -11,6 +11,7 @@ from tiltyard_hub import Snapshot
 from tiltyard_quantizer.preflight.model_info import ModelInfo
 from tiltyard_quantizer.source.alpha_patterns import alphas_of
 from tiltyard_quantizer.tensor_files.headers import Header, TensorInfo
+from tiltyard_quantizer.tensor_files.names import in_text_model, is_in_tower
 
 _UNMERGEABLE_OPTIONS = (
     "alora_invocation_tokens",
@@ -25,10 +26,10 @@ _UNMERGEABLE_OPTIONS = (
 _INITIALIZATIONS_THAT_CHANGE_THE_BASE = ("pissa", "olora", "corda", "loftq", "lora_ga")
 _MAX_NAME_LENGTH = 500
 _ADAPTER_TENSOR_NAME = re.compile(
-    r"(?:base_model\.model\.)?(?P<module>.+?)\."
+    r"(?P<module>.+?)\."
     r"(?:(?:(?P<a>lora_A|lora_embedding_A)|(?P<b>lora_B|lora_embedding_B)|(?P<magnitude>lora_magnitude_vector))"
     r"(?:\.default)?(?:\.weight)?"
-    r"|(?:base_layer\.|modules_to_save\.(?:default\.)?)?(?P<attribute>weight|bias))"
+    r"|(?:modules_to_save\.(?:default\.)?)?(?P<attribute>weight|bias))"
 )
 
 
@@ -67,6 +68,7 @@ class MergePlan:
     updates: dict[str, TensorUpdate] = field(default_factory=dict)
     shapes: dict[str, tuple[int, ...]] = field(default_factory=dict)
     unties_embeddings: bool = False
+    text_only: bool = False
 
     def merged_header(self, header: Header) -> Header:
         """Work out a shard's header after the merge. An untied head joins the shard of the embedding."""
@@ -119,8 +121,11 @@ def plan_merge(
     shared_tensor = stored_names.get(model_info.embedding) or stored_names[model_info.head]
     base_tensors = stored_names | {name: name for name in base} | dict.fromkeys(tied, shared_tensor)
 
-    plan = MergePlan()
+    plan = MergePlan(text_only=model_info.renames_text_model)
     adapted = _group_by_parameter(adapter)
+    if plan.text_only:
+        alphas = {in_text_model(module): alpha for module, alpha in alphas.items()}
+        adapted = _within_text_model(adapted)
     for parameter, tensors in adapted.items():
         if parameter not in base_tensors:
             raise PermanentError(
@@ -142,6 +147,15 @@ def plan_merge(
         if not stays_tied:
             _untie(plan, tied[0], shared_tensor, base[shared_tensor].shape)
     return plan
+
+
+def _within_text_model(adapted: dict[str, _AdapterTensors]) -> dict[str, _AdapterTensors]:
+    """What it changes in a tower goes with the tower."""
+    renamed = {in_text_model(name): tensors for name, tensors in adapted.items()}
+    kept = {name: tensors for name, tensors in renamed.items() if not is_in_tower(name)}
+    if not kept:
+        raise PermanentError("The adapter changes nothing in its base's text model, which is all that is served.")
+    return kept
 
 
 def _is_stored_transposed(name: str, model_info: ModelInfo) -> bool:

@@ -4,28 +4,36 @@ import asyncio
 import codecs
 import hashlib
 import json
+import re
 from collections.abc import AsyncIterator
-from contextlib import AbstractAsyncContextManager, AsyncExitStack, asynccontextmanager
+from contextlib import (
+    AbstractAsyncContextManager,
+    AbstractContextManager,
+    AsyncExitStack,
+    asynccontextmanager,
+    nullcontext,
+)
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any, Literal, NamedTuple
 
-from tiltyard.errors import PermanentError
-from tiltyard.file_names import ADAPTER_WEIGHT_FILES, CONFIG_FILES
+from tiltyard.errors import PermanentError, blamed_on, some_of
+from tiltyard.file_names import ADAPTER_WEIGHT_FILES, CONFIG_FILES, is_weight_file, require_model_or_adapter
 from tiltyard.keys import Access
 from tiltyard.submissions import ModelSubmission, Profile, is_folder
 from tiltyard.validation import validate
 from tiltyard_artifacts import Artifacts
 from tiltyard_auth.repository_access import require_readable
 from tiltyard_hub import Snapshot, open_snapshot
-from tiltyard_hub.model_files import has_weights, read_config, require_size, small_files, weight_files
+from tiltyard_hub.model_files import has_weights, require_size, small_files, weight_files
+from tiltyard_quantizer.source.chat_template import NO_TEMPLATE, TEMPLATE_FILE, ChatTemplate, find_chat_template
+from tiltyard_quantizer.source.config import read_model_config
 from tiltyard_quantizer.source.lora import Adapter, require_mergeable
 from tiltyard_quantizer.source.upload import open_upload
 from tiltyard_settings import Settings
 
 VOCABULARY_FILES = ("tokenizer.json", "tokenizer.model", "vocab.json")
-_OVERFLOWS_IN_FLOAT16 = {"gemma2", "gemma3", "gemma3_text", "glm4"}
-_UNPORTABLE_FIELDS = ("_implementation", "_name_or_path", "transformers_weights", "quantization_config")
+_TRAINER_STATE = re.compile("training_args|optimizer|scheduler|scaler|rng_state")
 
 
 class SourceFile(NamedTuple):
@@ -55,6 +63,10 @@ class Source:
     small_files: dict[str, Snapshot]
     """The tokenizer and other small files, each with the snapshot that supplies it."""
     adapter: Adapter | None = None
+    chat_template: ChatTemplate = NO_TEMPLATE
+    base_chat_template: ChatTemplate = NO_TEMPLATE
+    """What the base would have without the adapter."""
+    config_notices: tuple[str, ...] = ()
 
     @property
     def submitted(self) -> Snapshot:
@@ -75,13 +87,30 @@ class Source:
         return base
 
     def without_adapter(self) -> "Source":
-        return replace(self, small_files=_choose_small_files(self.base, None), adapter=None)
+        files = _choose_small_files(self.base, None)
+        return replace(self, small_files=files, adapter=None, chat_template=self.base_chat_template)
+
+    def notices(self) -> list[str]:
+        """What its submitter may not expect: a corrected config, a file that is not read, a template from elsewhere."""
+        notices = list(self.config_notices)
+        used = {file.name for file in self.weight_files if file.snapshot is self.submitted}
+        weights = [name for name in self.submitted.files if is_weight_file(name) and not _TRAINER_STATE.search(name)]
+        if ignored := [name for name in weights if name not in used]:
+            notices.append(f"Its weights are read from {some_of(sorted(used))}, and not from {some_of(ignored)}.")
+        if self.chat_template.to_write:
+            notices.append(self.chat_template.describe())
+        return notices
+
+    def blaming_base(self) -> AbstractContextManager[None]:
+        return _blaming_base(self.base.repo) if self.adapter else nullcontext()
 
     async def key(self, profile: Profile | Literal["lora"]) -> str:
         """Name the artifact. The same content gives the same key, whatever its repository, commit or folder."""
         files = self.weight_files + [SourceFile(self.small_files[name], name) for name in sorted(self.small_files)]
         digests = [(file.name, await file.snapshot.sha256(file.name)) for file in files]
         adapter_config = self.adapter.config if self.adapter else None
+        if template := self.chat_template.to_write:
+            digests.append((TEMPLATE_FILE, template))
         content = json.dumps([self.config, adapter_config, digests], sort_keys=True)
         return f"{hashlib.sha256(content.encode()).hexdigest()[:32]}-{profile}-f{_format_version(self.config)}"
 
@@ -92,6 +121,12 @@ class Source:
                 await asyncio.to_thread(_write_json, await snapshot.read_json(name), folder / name)
             else:
                 await asyncio.to_thread(_copy_without_mark, await snapshot.fetch(name), folder / name)
+        if template := self.chat_template.to_write:
+            (folder / TEMPLATE_FILE).write_text(template, "utf-8")
+
+
+def _blaming_base(repo: str) -> AbstractContextManager[None]:
+    return blamed_on(f"The adapter's base model {repo} (base_model_name_or_path)")
 
 
 def _format_version(config: dict[str, Any]) -> int:
@@ -142,23 +177,34 @@ async def _open_with_base(
     submitted: AbstractAsyncContextManager[Snapshot], base_commit: str | None, settings: Settings, access: Access | None
 ) -> AsyncIterator[Source]:
     async with AsyncExitStack() as stack:
-        base = await stack.enter_async_context(submitted)
-        adapter = None
-        if "adapter_config.json" in base.files and not has_weights(base):
-            adapter = await _read_adapter(base)
+        own = await stack.enter_async_context(submitted)
+        if "adapter_config.json" in own.files and not has_weights(own):
+            adapter = await _read_adapter(own)
             base_repo, base_revision = _base_model_of(adapter)
-            try:
+            with _blaming_base(base_repo):
                 require_readable(base_repo, access, settings)
                 base = await stack.enter_async_context(open_snapshot(base_repo, base_commit or base_revision, settings))
-            except PermanentError as error:
-                raise PermanentError(
-                    f"The base model that adapter_config.json names is out of reach. {error}"
-                ) from error
-        shards = await weight_files(base)
-        config = await _read_config(base, adapter)
-        source = Source(base, shards, config, _choose_small_files(base, adapter), adapter)
+                source = await _read_model(base)
+            source = await _with_adapter(source, adapter)
+        else:
+            source = await _read_model(own)
         require_size(source.submitted.repo, sum(file.size for file in source.weight_files), settings)
         yield source
+
+
+async def _read_model(snapshot: Snapshot) -> Source:
+    require_model_or_adapter(snapshot.repo, snapshot.files)
+    shards = await weight_files(snapshot)
+    config, notices = await read_model_config(snapshot, shards)
+    files = _choose_small_files(snapshot, None)
+    template = await find_chat_template(files, snapshot, None)
+    return Source(snapshot, shards, config, files, None, template, template, notices)
+
+
+async def _with_adapter(base: Source, adapter: Adapter) -> Source:
+    files = _choose_small_files(base.base, adapter)
+    template = await find_chat_template(files, adapter.snapshot, base.base)
+    return replace(base, small_files=files, adapter=adapter, chat_template=template)
 
 
 async def _read_adapter(snapshot: Snapshot) -> Adapter:
@@ -184,31 +230,6 @@ def _base_model_of(adapter: Adapter) -> tuple[str, str | None]:
             "Set base_model_name_or_path in adapter_config.json to a hub repository."
         )
     return base.model_repo, base.revision
-
-
-async def _read_config(snapshot: Snapshot, adapter: Adapter | None) -> dict[str, Any]:
-    if "config.json" not in snapshot.files:
-        raise PermanentError(f"{snapshot.repo} has no config.json. Submit what transformers' save_pretrained writes.")
-    config = await read_config(snapshot)
-    if config.get("quantization_config") or config.get("quantization"):
-        advice = (
-            "Name its 16-bit weights in the adapter's base_model_name_or_path"
-            if adapter
-            else "Submit its 16-bit weights"
-        )
-        raise PermanentError(f"{snapshot.repo} is already quantized. {advice}.")
-    if config.get("model_type") in _OVERFLOWS_IN_FLOAT16:  # vLLM chooses its type by this field.
-        config |= {name: "bfloat16" for name in ("dtype", "torch_dtype") if config.get(name) == "float16"}
-    return _without_unportable_fields(config)
-
-
-def _without_unportable_fields(config: dict[str, Any]) -> dict[str, Any]:
-    """Drop what tied the model to its trainer's machine, or could make transformers fetch and run a kernel."""
-    return {
-        name: _without_unportable_fields(value) if isinstance(value, dict) else value
-        for name, value in config.items()
-        if not any(fragment in name for fragment in _UNPORTABLE_FIELDS)
-    }
 
 
 def _choose_small_files(base: Snapshot, adapter: Adapter | None) -> dict[str, Snapshot]:

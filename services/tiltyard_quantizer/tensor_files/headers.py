@@ -13,6 +13,7 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 
 from tiltyard.errors import PermanentError
 from tiltyard.json_limits import has_more_values_than
+from tiltyard_quantizer.tensor_files.names import in_text_model, without_wrappers
 
 if TYPE_CHECKING:  # The process that writes shards starts sooner without it.
     from tiltyard_hub import Snapshot
@@ -77,11 +78,17 @@ def encode_header(tensors: Mapping[str, TensorInfo]) -> tuple[bytes, Header]:
     return encoded, layout
 
 
-def read_header(path: Path) -> Header:
+def of_text_model(header: Header) -> Header:
+    return {in_text_model(name): info for name, info in header.items()}
+
+
+def read_header(path: Path, *, text_only: bool = False) -> Header:
+    """Its names are without wrappers. With `text_only` they are those of a multimodal checkpoint's text model."""
     with path.open("rb") as file:
         file_size = path.stat().st_size
         length = _header_length(file.read(_PREFIX_BYTES), path.name, file_size)
-        return _parse_header(file.read(length), path.name, file_size)
+        header = _parse_header(file.read(length), path.name, file_size)
+    return of_text_model(header) if text_only else header
 
 
 async def fetch_header(snapshot: "Snapshot", file_name: str) -> Header:
@@ -116,7 +123,8 @@ def _parse_header(text: bytes, file_name: str, file_size: int) -> Header:
                 raise PermanentError(f"{file_name} is cut short, inside {name}. Save or upload it again.")
     except (ValueError, LookupError, TypeError, AttributeError, OverflowError, RecursionError) as error:
         raise PermanentError(f"{file_name} has a damaged header. Save or upload it again.") from error
-    return header
+    unwrapped = {without_wrappers(name): info for name, info in header.items()}
+    return unwrapped if len(unwrapped) == len(header) else header  # Two copies of a model must not be mixed.
 
 
 def _parse_tensor(name: str, fields: Any, data_start: int) -> tuple[TensorInfo, int]:

@@ -3,12 +3,10 @@
 No file is mapped. Mapped pages stay resident, and Linux refuses torch's mapping of a file that is larger than memory.
 """
 
-from collections.abc import Callable, Iterable, Iterator
-from contextlib import ExitStack, contextmanager, suppress
+from collections.abc import Callable, Iterable
 from pathlib import Path
 
 import torch
-from safetensors import SafetensorError, safe_open
 
 from tiltyard.errors import TransientError
 from tiltyard_quantizer.tensor_files.headers import Header, TensorInfo, encode_header, read_header
@@ -29,42 +27,28 @@ TORCH_DTYPES = {
 
 
 class TensorReader:
-    """Reads the tensors of one or more files by name. `open_tensors` makes one."""
+    """Reads the tensors of one or more files by name.
 
-    def __init__(self, paths: Iterable[Path], open_files: dict[Path, safe_open]) -> None:
+    The `safetensors` library knows a tensor only by its stored name, and refuses some files that preflight accepts,
+    such as one with bytes after its last tensor.
+    """
+
+    def __init__(self, paths: Iterable[Path], *, text_only: bool = False) -> None:
         self.header: Header = {}
-        self._paths: dict[str, Path] = {}
-        self._open_files = open_files
+        self.paths: dict[str, Path] = {}
         for path in paths:
-            header = read_header(path)
+            header = read_header(path, text_only=text_only)
             self.header |= header
-            self._paths |= dict.fromkeys(header, path)
+            self.paths |= dict.fromkeys(header, path)
 
     def read(self, name: str) -> torch.Tensor:
-        path = self._paths[name]
-        if path not in self._open_files:
-            return _read_at_offset(path, self.header[name])
-        tensor: torch.Tensor = self._open_files[path].get_tensor(name)  # type: ignore[no-untyped-call]
-        return tensor
+        return _read_at_offset(self.paths[name], self.header[name])
 
     def read_rows(self, name: str, rows: slice) -> torch.Tensor:
-        """Read only these rows. Without a mapping, the library's `get_slice` reads the whole tensor for each slice."""
         info = self.header[name]
         start, stop, _ = rows.indices(info.shape[0])
         block = TensorInfo(info.dtype, (stop - start, *info.shape[1:]), info.offset + start * info.row_size)
-        return _read_at_offset(self._paths[name], block)
-
-
-@contextmanager
-def open_tensors(*paths: Path) -> Iterator[TensorReader]:
-    with ExitStack() as stack:
-        open_files = {}
-        for path in paths:
-            # The library refuses some files that preflight accepts, such as one with bytes after its last tensor.
-            # Those are read by offset.
-            with suppress(SafetensorError):
-                open_files[path] = stack.enter_context(safe_open(path, framework="pt", backend="pread"))
-        yield TensorReader(paths, open_files)
+        return _read_at_offset(self.paths[name], block)
 
 
 def _read_at_offset(path: Path, info: TensorInfo) -> torch.Tensor:
@@ -86,6 +70,18 @@ def write_tensors(path: Path, header: Header, blocks_of: Callable[[str], Iterabl
                     file.write(_bytes_of(block.to(TORCH_DTYPES[info.dtype])))
     except OSError as error:
         raise TransientError(f"Cannot write {path.name}: {error.strerror}") from error
+
+
+def overwrite_tensor(files: TensorReader, name: str, tensor: torch.Tensor) -> None:
+    """Replace a tensor's bytes in its file with as many others."""
+    content = _bytes_of(tensor.cpu())
+    assert len(content) == files.header[name].size
+    try:
+        with files.paths[name].open("r+b") as file:
+            file.seek(files.header[name].offset)
+            file.write(content)
+    except OSError as error:
+        raise TransientError(f"Cannot write {files.paths[name].name}: {error.strerror}") from error
 
 
 def _bytes_of(tensor: torch.Tensor) -> memoryview:

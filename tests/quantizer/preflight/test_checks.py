@@ -49,7 +49,7 @@ REFUSALS = [
     (edit_config(architectures=["LlamaForSequenceClassification"]), "LlamaForSequenceClassification is not a causal"),
     (edit_config(model_type="bert", architectures=["BertForMaskedLM"]), "BertForMaskedLM is not a causal"),
     (lambda folder: (folder / "config.json").write_text('{"model_type": "t5"}'), "t5 is not a causal"),
-    (edit_config(quantization_config={"quant_method": "awq"}), "already quantized. Submit its 16-bit weights"),
+    (edit_config(quantization_config={"quant_method": "awq"}), "already quantized, but its weights are floats"),
     (
         edit_tensors(lambda state: state.update({UP_PROJ: state[UP_PROJ].to(torch.int8)})),
         "stored as I8, so it is already quantized",

@@ -7,7 +7,7 @@ from tiltyard_quantizer.quantize.damage import text_count_for
 
 
 async def test_too_much_damage_fails_and_names_a_gentler_profile(quantize, folder, tmp_path):
-    with pytest.raises(PermanentError, match=r"KL divergence of .* over the limit of 1e-06 .* Use the profile s0"):
+    with pytest.raises(PermanentError, match=r"KL divergence of .* over the limit of 1e-06 .* use the profile s0"):
         await quantize(folder, "q4", check=True, max_kl_q4=1e-6)
     assert list(tmp_path.glob("*out-*")) == []
 

@@ -4,6 +4,7 @@ import json
 
 import peft
 import pytest
+import safetensors.torch
 import torch
 from safetensors.torch import save_file
 
@@ -84,7 +85,7 @@ async def test_an_adapter_on_the_hub_with_new_tokens_brings_its_tokenizer_and_em
         ({"base_model_name_or_path": "/home/trainer/base"}, "to a hub repository"),
         ({"base_model_name_or_path": "team/gone"}, "base model .* no repository team/gone"),
         ({"base_model_name_or_path": "team/wider"}, "does not fit the shape of model.layers.0.self_attn.q_proj"),
-        ({"base_model_name_or_path": "team/4bit"}, "team/4bit is already quantized. .*base_model_name_or_path"),
+        ({"base_model_name_or_path": "team/4bit"}, "base_model_name_or_path.* team/4bit is already quantized"),
     ],
 )
 async def test_an_adapter_that_cannot_be_merged_is_refused_before_any_weights(
@@ -92,7 +93,11 @@ async def test_an_adapter_that_cannot_be_merged_is_refused_before_any_weights(
 ):
     hub.push("team/base", tiny_model)
     hub.push("team/wider", tiny.save(tmp_path / "wider", tiny.model(hidden_size=128)))
-    hub.push("team/4bit", tiny_model, **{"config.json": b'{"quantization_config": {"quant_method": "bitsandbytes"}}'})
+    packed = {
+        "config.json": b'{"quantization_config": {"quant_method": "bitsandbytes"}}',
+        "model.safetensors": safetensors.torch.save({"weight": torch.ones(8, dtype=torch.uint8)}),
+    }
+    hub.push("team/4bit", tiny_model, **packed)
     save_adapter(tmp_path / "adapter", load_with_transformers(tiny_model), "team/base")
     config = json.loads((tmp_path / "adapter" / "adapter_config.json").read_text()) | changes
     hub.push("team/adapter", tmp_path / "adapter", **{"adapter_config.json": json.dumps(config).encode()})

@@ -53,6 +53,6 @@ async def test_an_uploaded_adapters_base_is_held_to_the_keys_access(settings, ar
             return source.base.repo
 
     for name in (base, "/uploads/model", "others/private"):
-        with pytest.raises(PermanentError, match=r"out of reach\. This key may not read"):
+        with pytest.raises(PermanentError, match=r"cannot be used\. This key may not read"):
             await base_of(name, settings)
     assert await base_of(base, settings.model_copy(update={"allowed_folders": str(base)})) == str(base)

@@ -1,0 +1,39 @@
+"""Packs the calibration's conversations into rows of tokens, so that nothing is padded."""
+
+from contextlib import suppress
+from pathlib import Path
+
+from tiltyard.chat import Conversation
+from tiltyard.errors import PermanentError
+from tiltyard_modeling.formatters import plain_formatter
+from tiltyard_modeling.loader import context_length, load_config, load_tokenizer
+from tiltyard_modeling.prompt_builder import build_prompt
+from tiltyard_modeling.tokenization import PromptEncoder
+from tiltyard_quantizer.calibrate.text import CalibrationText
+
+ROW_TOKENS = 256
+MAX_CONVERSATION_TOKENS = 2 * ROW_TOKENS
+"""A few long chats must not make up all of the text."""
+
+
+def token_rows(config_folder: Path, tokenizer_folder: Path, text: CalibrationText) -> list[list[int]]:
+    """Rows alternate between the chat template and plain lines, since submissions with either share the artifact."""
+    encoder = PromptEncoder(load_tokenizer(tokenizer_folder))
+    length = min(ROW_TOKENS, context_length(load_config(config_folder)))
+    rows: list[list[int]] = [[]]
+    for conversation in text.conversations:
+        rows[-1] += _encode(encoder, conversation, by_template=len(rows) % 2 == 1)
+        if len(rows[-1]) >= length:
+            del rows[-1][length:]
+            if len(rows) * length >= text.tokens:
+                return rows
+            rows.append([])
+    return rows[:-1] or rows
+
+
+def _encode(encoder: PromptEncoder, conversation: Conversation, *, by_template: bool) -> list[int]:
+    if by_template:
+        with suppress(PermanentError):  # A template that refuses it may be one that the submission does not use.
+            return build_prompt(encoder, conversation, None, MAX_CONVERSATION_TOKENS).ids
+    formatter = plain_formatter(conversation).model_copy(update={"response_template": "\n"})
+    return build_prompt(encoder, conversation, formatter, MAX_CONVERSATION_TOKENS).ids
