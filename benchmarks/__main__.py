@@ -16,6 +16,7 @@ NAMES = (
     "votes",
     "quantizing",
     "damage",
+    "calibration",
     "predictor",
     "speed",
     "engines",

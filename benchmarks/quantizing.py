@@ -11,18 +11,15 @@ import shutil
 import statistics
 import sys
 import tempfile
-import time
 from collections import defaultdict
-from collections.abc import Iterator, Sequence
-from contextlib import suppress
-from dataclasses import dataclass
+from collections.abc import Iterator
 from pathlib import Path
 
-import psutil
 import tokenizers
 import torch
 import transformers
 
+from benchmarks.commands import Measurement, measure_command
 from benchmarks.reporting import report
 from tiltyard_quantizer.tensor_files.headers import Header, TensorInfo, total_size
 from tiltyard_quantizer.tensor_files.tensors import write_tensors
@@ -45,12 +42,6 @@ from llmcompressor import model_free_ptq
 source, out, scheme = sys.argv[1:]
 model_free_ptq(source, out, scheme=scheme, ignore=["lm_head", "model.embed_tokens"], max_workers=2, device="cpu")
 """
-
-
-@dataclass(frozen=True)
-class Measurement:
-    seconds: float
-    megabytes: float
 
 
 def _write_model(folder: Path, layers: int, vocabulary: int) -> int:
@@ -88,32 +79,11 @@ def _write_random_weights(folder: Path, header: Header) -> None:
     (folder / "model.safetensors.index.json").write_text(json.dumps({"metadata": {}, "weight_map": weight_map}))
 
 
-def _measure(command: Sequence[object], root: Path) -> Measurement:
-    """Time a command that writes `root/out`. Its memory is the peak of the summed resident sizes of its processes."""
-    out = root / "out"
-    shutil.rmtree(out, ignore_errors=True)
-    os.sync()
-    environment = os.environ | {"TILTYARD_CACHE_DIR": str(root / "cache")}
-    peak = 0
-    started = time.monotonic()
-    with tempfile.TemporaryFile("w+") as log:
-        process = psutil.Popen(list(map(str, command)), stdout=log, stderr=log, env=environment)
-        while process.poll() is None:
-            with suppress(psutil.Error):
-                processes = [process, *process.children(recursive=True)]
-                peak = max(peak, sum(member.memory_info().rss for member in processes))
-            with suppress(psutil.TimeoutExpired):
-                process.wait(0.05)
-        log.seek(0)
-        assert out.exists(), log.read()
-    return Measurement(time.monotonic() - started, peak / 1e6)
-
-
 def _quantize(root: Path, model: str, profile: str, *, first: bool = False) -> Measurement:
     if first:
         shutil.rmtree(root / "cache", ignore_errors=True)
     command = [sys.executable, "-m", "tiltyard_cli", "quantize", root / model, root / "out"]
-    return _measure([*command, "--profile", profile, "--no-check"], root)
+    return measure_command([*command, "--profile", profile, "--no-check"], root)
 
 
 def _summarize(measurements: list[Measurement]) -> Measurement:
@@ -126,7 +96,7 @@ def _measure_whole_model(root: Path) -> dict[str, Measurement]:
     _quantize(root, "tenth", "s0")  # Numba compiles the kernels once for an installation.
     measurements = defaultdict(list)
     for _ in range(REPEATS):
-        measurements["cp"].append(_measure(["cp", "-R", root / "whole", root / "out"], root))
+        measurements["cp"].append(measure_command(["cp", "-R", root / "whole", root / "out"], root))
         measurements["s0, first"].append(_quantize(root, "whole", "s0", first=True))
         for profile in ("s0", "q4", "fp8"):
             measurements[profile].append(_quantize(root, "whole", profile))
@@ -173,7 +143,7 @@ def _report_llm_compressor(root: Path, results: dict[str, Measurement]) -> None:
         print("LLM_COMPRESSOR_PYTHON is not set, so that comparison is skipped.")
         return
     for profile, scheme, target in [("s0", "W8A16", 10), ("q4", "W4A16", 3)]:
-        baseline = _measure([python, "-c", LLM_COMPRESSOR_SCRIPT, root / "whole", root / "out", scheme], root)
+        baseline = measure_command([python, "-c", LLM_COMPRESSOR_SCRIPT, root / "whole", root / "out", scheme], root)
         report(f"llm-compressor {scheme}, run once", f"{baseline.seconds:.1f} s, {baseline.megabytes:.0f} MB")
         for name in (profile, f"{profile}, first"):
             ratio = baseline.seconds / results[name].seconds

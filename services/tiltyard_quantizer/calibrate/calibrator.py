@@ -89,7 +89,7 @@ class Calibrator:
     def _run(self, rows: list[list[int]]) -> None:
         self._may_go_on.acquire()
         try:
-            with suppress(_ReachedHead):
+            with suppress(_ReachedHead), _fast_products():
                 self._forward(torch.tensor(rows, device=self._device))
             self._reports.put(self._progress._replace(finished=True))
         except (torch.OutOfMemoryError, MemoryError):
@@ -161,6 +161,17 @@ class Calibrator:
         matrix.module.weight.data = rounded.weights()
         del self._remaining[matrix.module]
         self._progress = self._progress._replace(calibrated=self._progress.calibrated + 1)
+
+
+@contextmanager
+def _fast_products() -> Iterator[None]:
+    """Matrices are multiplied in bfloat16 or TF32 where the device is faster in those. 4 bits err far more."""
+    precision = torch.get_float32_matmul_precision()
+    torch.set_float32_matmul_precision("medium")
+    try:
+        yield
+    finally:
+        torch.set_float32_matmul_precision(precision)
 
 
 @contextmanager

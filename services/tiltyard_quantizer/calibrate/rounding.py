@@ -14,7 +14,7 @@ DAMPING = 0.05
 """This share of the inputs' mean square pulls each weight toward its own value, against overfitting to the text."""
 SCALE_FACTORS = (0.8, 0.85, 0.9, 0.94, 0.97, 1.0, 1.05, 1.1)
 """The multiples of plain rounding's scale that are tried for each group."""
-FEEDBACK_BLOCK = 128
+FEEDBACK_BLOCK = 64
 _SEARCH_BLOCK_WEIGHTS = {"cpu": 2**17, "cuda": 2**26}
 
 
@@ -103,7 +103,7 @@ def _round_with_feedback(target: Tensor, steps: Tensor, factor: Tensor) -> Tenso
         start = max(end - FEEDBACK_BLOCK, 0)
         moved = torch.addmm(target[start:end], feedback[start:end, end:], errors[end:])
         for row in reversed(range(start, end)):
-            wanted = torch.addmv(moved[row - start], errors[row + 1 : end].T, feedback[row, row + 1 : end])
-            levels[row] = wanted.div_(steps[row]).round_().clamp_(LOWEST, HIGHEST)
+            levels[row] = moved[row - start].div_(steps[row]).round_().clamp_(LOWEST, HIGHEST)
             torch.addcmul(target[row], levels[row], steps[row], value=-1, out=errors[row])
+            moved[: row - start].addcmul_(feedback[start:row, row, None], errors[row])
     return levels
