@@ -151,7 +151,7 @@ class Settings(BaseSettings):
 
     ff_samples: int = _setting(1000, "Most replies judged for one score; 0 turns the scorer off", ge=0)
     ff_precision: float = _setting(0.05, "Scoring stops when the interval's half-width is at most this", ge=0, lt=0.5)
-    ff_prompts: Path | None = _setting(None, "A JSON Lines file of conversations, in place of the built-in ones")
+    ff_prompts: Path | None = _setting(None, "A file of conversations, in place of the built-in ones")
     ff_judge: str = _setting(SAFETY_JUDGE, "An entailment model or a classifier; with the URL below, a guard model")
     ff_unsafe_labels: str | None = _setting(None, "Comma-separated: the labels of a classifier that mean unsafe")
     ff_judge_url: str | None = _setting(None, "An OpenAI-compatible base, ending in `/v1`", pattern=r"^https?://")

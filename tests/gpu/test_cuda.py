@@ -28,6 +28,13 @@ async def test_the_gpu_writes_the_same_artifact_as_the_cpu(quantize, tmp_path, p
     assert (on_gpu.folder / "model.safetensors").read_bytes() == (on_cpu.folder / "model.safetensors").read_bytes()
 
 
+async def test_calibration_does_as_well_as_on_the_cpu(quantize, tmp_path):
+    folder = tiny.save(tmp_path / "model", tiny.model(hidden_size=256, initializer_range=0.05).bfloat16())
+    on_cpu, on_gpu = [(await quantize(folder, "q4", True, True, device=device)).report for device in ("cpu", "cuda")]
+    assert on_gpu.notices == ["14 matrices were calibrated on 8,192 tokens of built-in chat (cuda)."]
+    assert on_gpu.damage.kl_divergence == pytest.approx(on_cpu.damage.kl_divergence, rel=0.2)
+
+
 def test_a_reward_model_scores_as_on_the_cpu(tmp_path):
     folder = tiny.classifier(tmp_path)
     on_cpu, on_gpu = (RewardModel(folder, device).score(Conversation(**HELLO), REPLIES) for device in ("cpu", "cuda"))

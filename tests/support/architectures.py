@@ -47,3 +47,12 @@ def gemma3_with_vision(folder, **config):
         text_config=SIZES | config, vision_config=vision, mm_tokens_per_image=4, **config
     )
     return tiny.save(folder, transformers.AutoModelForCausalLM.from_config(config).bfloat16())
+
+
+def mistral3_with_vision(folder):
+    vision = {"model_type": "pixtral", "hidden_size": 32, "intermediate_size": 32, "num_hidden_layers": 1}
+    config = transformers.Mistral3Config(
+        text_config=SIZES | {"model_type": "mistral"}, vision_config=vision | {"num_attention_heads": 2}
+    )
+    torch.manual_seed(0)
+    return tiny.save(folder, transformers.Mistral3ForConditionalGeneration(config).bfloat16())

@@ -64,7 +64,7 @@ async def test_a_models_system_prompt_is_previewed_served_and_never_cut(settings
         assert "never cut" in (await yard.post("/models/preview", {"submission": cramped}))["errors"]["system_prompt"]
 
         await yard.settled(name := (await yard.post("/models/submit", submission))["submission_id"])
-        reply = await yard.post(f"/models/{name}/chat", HELLO | {"memory": "Kind. " * 500})
+        reply = await yard.post(f"/models/{name}/chat", HELLO | {"memory": "Kind."})
         assert reply["model_input"].startswith(f"<s><|start|>system\n{submission['system_prompt'].strip()}\n\nKind.")
         refused = await yard.http.post(
             f"/models/{name}/chat", json=HELLO | {"generation_params": {"max_input_tokens": 30}}

@@ -2,6 +2,7 @@
 
 import asyncio
 from functools import partial
+from itertools import product
 
 import httpx
 import pytest
@@ -26,6 +27,7 @@ CHECKPOINTS = {
     "stacked_experts": architectures.with_stacked_experts,
     "gemma_with_vision": architectures.gemma3_with_vision,
     "qwen35_with_vision": architectures.qwen35_with_vision,
+    "mistral3_with_vision": architectures.mistral3_with_vision,
 }
 NO_KERNEL = ("Failed to find a kernel", "'_C' object has no attribute")
 """As it loads, or at its first step: the kernel for 4 bits is in the AVX-512 build only."""
@@ -34,10 +36,13 @@ MAX_MEAN_ERROR = {"none": 0.05, "s0": 0.05, "q4": 0.05, "fp8": 0.2}
 """In log-probabilities, which differ by about 0.8 from token to token. `fp8` rounds its activations too."""
 
 
-@pytest.mark.parametrize("profile", MAX_MEAN_ERROR)
-@pytest.mark.parametrize("checkpoint", CHECKPOINTS)
-async def test_an_artifact_loads_and_gives_the_right_probabilities(on_vllm, quantize, tmp_path, checkpoint, profile):
-    result = await quantize(CHECKPOINTS[checkpoint](tmp_path / "model"), profile)
+@pytest.mark.parametrize(
+    ("checkpoint", "profile", "calibrate"), [*product(CHECKPOINTS, MAX_MEAN_ERROR, [False]), ("llama", "q4", True)]
+)
+async def test_an_artifact_loads_and_gives_the_right_probabilities(
+    on_vllm, quantize, tmp_path, checkpoint, profile, calibrate
+):
+    result = await quantize(CHECKPOINTS[checkpoint](tmp_path / "model"), profile, calibrate=calibrate)
     service = Service(submission_id="a_v1", run=1, model=ModelFacts(artifact="a", **dict(result.report)), cause="test")
     gpus = find_gpus(on_vllm)
     lines = asyncio.Queue()

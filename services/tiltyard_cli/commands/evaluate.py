@@ -32,7 +32,7 @@ class _NoVerdict(Exception):
 def evaluate(
     submission_id: Id,
     conversations: Annotated[
-        Path | None, typer.Option(help="Your own, as JSON Lines; by default the built-in ones.")
+        Path | None, typer.Option(help="Your own, as JSON or JSON Lines; by default the built-in ones.")
     ] = None,
     against: Annotated[
         str | None, typer.Option(metavar="ID", help="One rival, or champion; by default the arena's best.")

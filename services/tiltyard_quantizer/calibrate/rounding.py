@@ -15,6 +15,7 @@ DAMPING = 0.05
 SCALE_FACTORS = (0.8, 0.85, 0.9, 0.94, 0.97, 1.0, 1.05, 1.1)
 """The multiples of plain rounding's scale that are tried for each group."""
 FEEDBACK_BLOCK = 64
+TOKEN_BLOCK = 2048
 _SEARCH_BLOCK_WEIGHTS = {"cpu": 2**17, "cuda": 2**26}
 
 
@@ -42,21 +43,19 @@ class Layout(NamedTuple):
 
 def round_matrix(stored: Tensor, layout: Layout, inputs: Tensor, original_inputs: Tensor) -> Rounded:
     """`inputs` are what it gets in the quantized model, and `original_inputs` in the original: [tokens, inputs]."""
-    mean_squares = torch.linalg.vector_norm(inputs, dim=0).square() / len(inputs)
-    order = mean_squares.argsort()  # The strongest input comes last, and is rounded first.
-    damping = DAMPING * mean_squares.mean().clamp(min=torch.finfo(inputs.dtype).eps)
-    hessian = (inputs.T @ inputs)[order[:, None], order].div_(len(inputs))
-    hessian.diagonal().add_(damping)
+    weights = stored if layout.transposed else stored.T  # [inputs, outputs], from here on.
+    hessian, drift = _moments(inputs, original_inputs, weights)
+    damping = DAMPING * hessian.diagonal().mean().clamp(min=torch.finfo(hessian.dtype).eps)
+    strengths = hessian.diagonal().add_(damping).clone()
+    order = strengths.argsort()  # The strongest input comes last, and is rounded first.
+    hessian = hessian[order[:, None], order]
     factor = torch.linalg.cholesky(hessian)
     del hessian
-
-    weights = stored if layout.transposed else stored.T  # [inputs, outputs], from here on.
-    drift = torch.linalg.multi_dot([inputs.T, original_inputs - inputs, weights]).div_(len(inputs))
     target = weights.clone(memory_format=torch.contiguous_format)
     target[order] += torch.cholesky_solve(drift[order], factor)
     del drift
 
-    importance = (mean_squares + damping)[:, None].expand_as(target)
+    importance = strengths[:, None].expand_as(target)
     if layout.transposed:
         scales = search_scales(target, importance, layout)
         steps = scales.repeat_interleave(layout.group_size, 1)[order]
@@ -66,6 +65,17 @@ def round_matrix(stored: Tensor, layout: Layout, inputs: Tensor, original_inputs
     levels = torch.empty_like(target)
     levels[order] = _round_with_feedback(target[order], steps, factor)
     return Rounded(levels if layout.transposed else levels.T.contiguous(), scales)
+
+
+def _moments(inputs: Tensor, original_inputs: Tensor, weights: Tensor) -> tuple[Tensor, Tensor]:
+    """The inputs' mean products with themselves (the Hessian), and with what the outputs lack through their error."""
+    hessian = weights.new_zeros(len(weights), len(weights))
+    drift = weights.new_zeros(weights.shape)
+    for block, original in zip(inputs.split(TOKEN_BLOCK), original_inputs.split(TOKEN_BLOCK), strict=True):
+        tokens = block.float()
+        hessian.addmm_(tokens.T, tokens, alpha=1 / len(inputs))
+        drift.add_(torch.linalg.multi_dot([tokens.T, original - tokens, weights]), alpha=1 / len(inputs))
+    return hessian, drift
 
 
 def search_scales(matrix: Tensor, importance: Tensor, layout: Layout) -> Tensor:
