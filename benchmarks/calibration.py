@@ -26,7 +26,7 @@ WEIGHTS = "model.safetensors"
 SHALLOW_LAYERS = 6
 LLM_COMPRESSOR_SCRIPT = """
 import json, sys
-import datasets, transformers
+import datasets, torch, transformers
 from llmcompressor import oneshot
 from llmcompressor.modifiers.gptq import GPTQModifier
 source, out, rows_file, group_size = sys.argv[1:]
@@ -34,7 +34,8 @@ rows = json.load(open(rows_file))
 weights = {"num_bits": 4, "type": "int", "symmetric": True, "strategy": "group", "group_size": int(group_size)}
 recipe = GPTQModifier(config_groups={"all": {"targets": ["Linear"], "weights": weights}}, ignore=["lm_head"])
 text = datasets.Dataset.from_dict({"input_ids": rows, "attention_mask": [[1] * len(row) for row in rows]})
-model = transformers.AutoModelForCausalLM.from_pretrained(source)
+dtype = "bfloat16" if torch.cpu.get_capabilities().get("avx512_bf16") else "float32"  # Emulating it takes hours.
+model = transformers.AutoModelForCausalLM.from_pretrained(source, dtype=dtype)
 oneshot(model=model, dataset=text, recipe=recipe, num_calibration_samples=len(rows), max_seq_length=len(rows[0]))
 model.save_pretrained(out, save_compressed=True)
 """

@@ -62,6 +62,9 @@ class _ContentPart(BaseModel):
 class _OpenAiMessage(BaseModel):
     role: Literal["system", "developer", "user", "assistant", "tool", "function"]
     content: Annotated[list[_ContentPart], Field(fail_fast=True)] | None = None
+    tool_calls: Any = None
+    function_call: Any = None
+    refusal: Any = None
 
     @field_validator("role", mode="before")
     @classmethod
@@ -75,8 +78,7 @@ class _OpenAiMessage(BaseModel):
 
     @model_validator(mode="after")
     def _require_content(self) -> Self:
-        """Only an assistant's turn may have none, as when it called a tool."""
-        if self.content is None and self.role != "assistant":
+        if self.content is None and not (self.tool_calls or self.function_call or self.refusal):
             raise ValueError("content is required")
         return self
 
@@ -129,12 +131,13 @@ class Conversation(Input):
     def has_late_system_message(self) -> bool:
         return any(message.system for message in self.chat_history)
 
-    def with_system_first(self) -> Self:
-        """Moves the history's system messages to the end of the persona, for a reader that has no place for them."""
+    def with_system_first(self, among: int | None = None) -> Self:
+        """Moves the system messages of the history, or of its oldest `among`, to the end of the persona."""
         if not self.has_late_system_message:
             return self
-        instructions = [self.memory, *(message.message for message in self.chat_history if message.system)]
-        history = [message for message in self.chat_history if not message.system]
+        oldest = self.chat_history[:among]
+        instructions = [self.memory, *(message.message for message in oldest if message.system)]
+        history = [message for message in oldest if not message.system] + self.chat_history[len(oldest) :]
         return self.model_copy(update={"memory": "\n\n".join(filter(None, instructions)), "chat_history": history})
 
 

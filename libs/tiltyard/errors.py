@@ -33,10 +33,12 @@ class ApiError(TiltyardError):
 
 
 @contextmanager
-def blamed_on(culprit: str) -> Iterator[None]:
+def blamed_on(culprit: str, *, unless: tuple[type[Exception], ...] = ()) -> Iterator[None]:
     """Says what a failure is about, where a submission has several repositories. The error keeps its type."""
     try:
         yield
+    except unless:
+        raise
     except PermanentError as error:
         error.args = (f"{culprit} cannot be used. {error}",)
         raise

@@ -45,7 +45,7 @@ def _spans_lines(lines: list[str]) -> bool:
 def _records_in(value: Any) -> list[Any] | None:
     if isinstance(value, list):
         return value
-    if not isinstance(value, dict) or not value:
+    if not isinstance(value, dict) or not value or value.keys() & {"messages", "chat_history"}:
         return None
     if {"columns", "data"} <= value.keys() and isinstance(value["columns"], list):  # pandas' `split`.
         names = list(map(str, value["columns"]))

@@ -17,6 +17,7 @@ IGNORED = {
     *("user", "safety_identifier", "metadata", "store", "service_tier", "parallel_tool_calls", "prediction"),
     *("prompt_cache_key", "prompt_cache_retention", "cache_prompt", "cache_salt", "keep_alive", "priority"),
     *("include_reasoning", "reasoning_format", "mirostat_eta", "mirostat_tau", "dry_base", "xtc_threshold"),
+    *("dry_allowed_length", "dry_penalty_last_n", "dry_sequence_breakers", "dynatemp_exponent", "min_keep", "n_keep"),
     *("num_batch", "num_gpu", "num_keep", "num_thread", "use_mlock", "use_mmap"),
 }
 """These fields change no reply."""
@@ -41,7 +42,11 @@ HINTS: dict[str, list[Any]] = {
     "dry_multiplier": [0],
     "xtc_probability": [0],
     "length_penalty": [1],
+    "dynatemp_range": [0],
+    "samplers": [],
     "skip_special_tokens": [True],
+    "spaces_between_special_tokens": [True, False],
+    "include_stop_str_in_output": [False],
 }
 """What a reply can do without, and the values that ask for nothing. Any other value gets a notice."""
 ONLY: dict[str, list[Any]] = {
@@ -54,6 +59,9 @@ ONLY: dict[str, list[Any]] = {
     "response_format": [{"type": "text"}],
     "modalities": [["text"]],
     "echo": [False],
+    "n_probs": [0],
+    "grammar": [""],
+    "use_beam_search": [False],
     "stop_token_ids": [[]],
     "add_generation_prompt": [True],
     "continue_final_message": [False],

@@ -44,8 +44,10 @@ MARKERS = (
 _ANY_OPENER = "|".join(map(re.escape, _THOUGHTS))
 _ANY_CLOSER = "|".join(map(re.escape, _THOUGHTS.values()))
 _OPENER = re.compile(rf"\s*({_ANY_OPENER})")
-_LONE_CLOSER = re.compile(rf"({_ANY_OPENER})|(?<![ `'\"])(?:{_ANY_CLOSER})")
-"""A closer that is not merely quoted. If an opener comes first, the reply is showing a pair of them."""
+_UNOPENED = ("</think>", "</seed:think>", "</mm:think>", "[/THINK]")
+"""The closers of those families whose templates open the thought."""
+_OPENER_OR_UNOPENED = re.compile(f"({_ANY_OPENER})|{'|'.join(map(re.escape, _UNOPENED))}")
+_SENTENCE_GOES_ON = re.compile(r"[)\].,;:!?'\"]+(?:\s|$)| +[a-z]")
 _THOUGHT_AT_END = re.compile(rf"({_ANY_OPENER})(?:thought)?\s*(?:({_ANY_CLOSER})\s*)?\Z")
 _PROMPT_END_CHARACTERS = 100
 
@@ -72,9 +74,18 @@ def answer_in(text: str) -> str | None:
             return None
         start = end + len(closer)
     # An endpoint's template may have opened the thought, and a model may think on after we have closed it.
-    if (marker := _LONE_CLOSER.search(text, start)) and not marker[1]:
+    if (marker := _OPENER_OR_UNOPENED.search(text, start)) and _ends_a_thought(marker, start):
         start = marker.end()
     return _unwrapped(text[start:].lstrip()) if start else text
+
+
+def _ends_a_thought(marker: re.Match[str], start: int) -> bool:
+    """A reply may also speak of a closer: after an opener, in code, or within a sentence."""
+    text = marker.string
+    is_opener = marker[1] is not None
+    is_in_code = text.count("`", start, marker.start()) % 2 == 1
+    may_be_in_sentence = marker.end() == len(text) and text[marker.start() - 1] in " ('\""
+    return not (is_opener or is_in_code or may_be_in_sentence or _SENTENCE_GOES_ON.match(text, marker.end()))
 
 
 def _final_channel(text: str) -> str | None:

@@ -5,7 +5,9 @@ from typing import Any
 import httpx
 import structlog
 
-from tiltyard_clients.openai_chat import request_chat_completion
+from tiltyard.chat import Reply
+from tiltyard.errors import PermanentError
+from tiltyard_clients.openai_chat import RequestRefused, request_chat_completion
 from tiltyard_clients.refused_parameters import RefusedParameters
 
 log = structlog.get_logger()
@@ -21,8 +23,22 @@ class JudgeEndpoint:
 
     async def ask(self, request: dict[str, Any]) -> str:
         """Gives the judge's answer, without its reasoning."""
-        reply = await request_chat_completion(self._http, self._url, self._key, request, self._refused_parameters)
+        try:
+            reply = await self._send(request)
+        except RequestRefused:
+            await self._quote_refusal_of_a_greeting(request)
+            raise
         for notice in set(reply.notices) - self._logged:
             log.warning(notice, judge=request["model"])
         self._logged.update(reply.notices)
         return reply.model_output
+
+    async def _quote_refusal_of_a_greeting(self, request: dict[str, Any]) -> None:
+        """A refusal may repeat the chat, which must reach no event. One of a greeting is safe to quote."""
+        try:
+            await self._send(request | {"messages": [{"role": "user", "content": "Hello"}]})
+        except RequestRefused as refusal:
+            raise PermanentError(refusal.with_quote()) from None
+
+    async def _send(self, request: dict[str, Any]) -> Reply:
+        return await request_chat_completion(self._http, self._url, self._key, request, self._refused_parameters)

@@ -11,14 +11,20 @@ _REASONING_FIELDS = ("reasoning_content", "reasoning", "reasoning_details", "thi
 _ERROR_FIELDS = ("error", "message", "param", "detail", "loc", "msg")
 """Where an error's words lie. The other fields may repeat the whole request."""
 _MAX_ERROR_DEPTH = 8
+_UNUSUAL_ENDS = {
+    "content_filter": "The endpoint's content filter ended the reply.",
+    "tool_calls": "The endpoint ended the reply with a tool call, which is left out.",
+}
 
 
 def parse_body(body: bytes) -> Any:
     """Some servers stream whether they are asked to or not. Their chunks are joined into one completion."""
-    if not body.lstrip().startswith(b"data:"):
+    if not body.lstrip().startswith((b"data:", b"event:", b":")):
         return json.loads(body)
     events = [line.removeprefix(b"data:").strip() for line in body.splitlines() if line.startswith(b"data:")]
     chunks = [json.loads(event) for event in events if event != b"[DONE]"]
+    if failed := next(filter(error_in, chunks), None):
+        return failed
     choices = [choice for chunk in chunks for choice in chunk.get("choices") or ()]
     deltas = [choice.get("delta") or {} for choice in choices]
     fields = ("content", "reasoning_content", "reasoning")
@@ -32,13 +38,21 @@ def error_in(completion: Any) -> Any:
     return completion.get("error") or choices[0].get("error")
 
 
-def error_message(error: Any, depth: int = 0) -> str:
+def error_text(body: bytes) -> str:
+    """A body that is not JSON is its own message, unless it is a proxy's page."""
+    try:
+        return _error_message(json.loads(body))
+    except (ValueError, RecursionError):
+        return "" if body.lstrip().startswith(b"<") else body.decode(errors="replace")
+
+
+def _error_message(error: Any, depth: int = 0) -> str:
     if depth > _MAX_ERROR_DEPTH:
         return ""
     if isinstance(error, dict):
         error = [error.get(name) for name in _ERROR_FIELDS]
     if isinstance(error, list):
-        return " ".join(filter(None, (error_message(part, depth + 1) for part in error)))
+        return " ".join(filter(None, (_error_message(part, depth + 1) for part in error)))
     return error if isinstance(error, str) else ""
 
 
@@ -49,9 +63,10 @@ def reply_in(completion: Any, messages: object) -> Reply:
     text = content if isinstance(content, str) else "".join(map(_text_of_part, content))
     answer = (answer_in(text) or "").encode(errors="ignore").decode().strip()  # It drops half a surrogate pair.
     finish_reason: FinishReason = "length" if choice.get("finish_reason") in ("length", "model_length") else "stop"
-    shows_reasoning = any(message.get(name) for name in _REASONING_FIELDS) or content != text or text.strip()
-    # OpenAI shows no reasoning, and nothing else spends every token without a word.
-    has_reasoned = shows_reasoning or finish_reason == "length"
+    notices = [notice for end, notice in _UNUSUAL_ENDS.items() if choice.get("finish_reason") == end]
+    if not answer and (finish_reason == "length" or _shows_reasoning(message)):
+        # OpenAI shows no reasoning, but nothing else spends every token without a word.
+        notices.append(NO_ANSWER[finish_reason])
     usage = None
     with suppress(ValueError):
         usage = Usage.model_validate(completion.get("usage"))
@@ -60,8 +75,13 @@ def reply_in(completion: Any, messages: object) -> Reply:
         model_output=answer,
         finish_reason=finish_reason,
         usage=usage,
-        notices=[NO_ANSWER[finish_reason]] if has_reasoned and not answer else [],
+        notices=notices,
     )
+
+
+def _shows_reasoning(message: dict[str, Any]) -> bool:
+    """For a message without an answer, any content is reasoning."""
+    return any(str(message.get(name) or "").strip() for name in ("content", *_REASONING_FIELDS))
 
 
 def _text_of_part(part: Any) -> str:

@@ -11,7 +11,7 @@ from tiltyard.chat import Reply
 from tiltyard.errors import PermanentError, TiltyardError, TransientError, one_line, shortened
 from tiltyard.retrying import requested_wait
 from tiltyard.secrecy import redacted
-from tiltyard_clients.openai_answers import error_in, error_message, parse_body, reply_in
+from tiltyard_clients.openai_answers import error_in, error_text, parse_body, reply_in
 from tiltyard_clients.refused_parameters import RefusedParameters, adapted, describe_adaptation, parameter_named_in
 
 LARGEST_ANSWER = 2**20
@@ -23,7 +23,7 @@ _MASKED_KEY = re.compile(r"\S*\*\*\*\S*")
 _ADVICE = {
     401: "it does not accept the key",
     402: "the key's account has no credit",
-    403: "the key may not use this model",
+    403: "it forbids this request, or the key may not use this model",
     404: "check the URL and the model's name",
 }
 
@@ -32,10 +32,12 @@ class RequestRefused(PermanentError):
     """The endpoint takes this request for a bad one."""
 
     def __init__(self, summary: str, quote: str) -> None:
-        super().__init__(f'{summary}, saying "{quote}"' if quote else summary)
-        self.summary = summary
+        super().__init__(summary)
         self.quote = quote
-        """The endpoint's own words, which may repeat some of the request."""
+        """The endpoint's own words. They may repeat the chat, so they are no part of the message."""
+
+    def with_quote(self) -> str:
+        return f'{self}, saying "{self.quote}"' if self.quote else str(self)
 
 
 class EndpointBusy(TransientError):
@@ -107,8 +109,8 @@ async def _failure(response: httpx.Response, base_url: str, key: str | None) -> 
 async def _quote(response: httpx.Response, base_url: str, key: str | None) -> str:
     """Some errors repeat the key, whole or with its middle masked."""
     message = ""
-    with suppress(TiltyardError, ValueError, LookupError, TypeError, AttributeError, RecursionError):
-        message = error_message(parse_body(await _read_body(response, base_url)))
+    with suppress(TiltyardError):
+        message = error_text(await _read_body(response, base_url))
     if key:
         message = message.replace(key, "***")
     line = shortened(redacted(message), LONGEST_QUOTE)

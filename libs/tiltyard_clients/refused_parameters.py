@@ -4,13 +4,15 @@ import re
 from typing import Any, NamedTuple
 
 MAX_REMEMBERED = 4096
+_NOT_TAKEN = "unsupported|not support|unknown|unrecognized|not permitted|not allowed|deprecated|instead"
 _MENTIONS = {
     "seed": r"\bseed\b",
     "presence_penalty": r"presence_?penalty|\bpenalty\b",
     "frequency_penalty": r"frequency_?penalty|\bpenalty\b",
     "top_p": r"\btop_?p\b",
     "temperature": r"\btemperature\b",
-    "max_tokens": r"\bmax_?(completion_?)?tokens\b",
+    # A limit that is too high must not be renamed, since a server that does not know the new name would ignore it.
+    "max_tokens": rf"(?:use|send) \W?max_completion_tokens|^(?=.*\bmax_?tokens\b).*(?:{_NOT_TAKEN})",
 }
 """How errors name each parameter. Of several that one error names, the first is given up."""
 

@@ -1,7 +1,9 @@
 """Reads a file of conversations."""
 
+from collections import defaultdict
 from collections.abc import Callable, Sequence
 from pathlib import Path
+from typing import Any
 
 from tiltyard.battles import BattleRequest
 from tiltyard.errors import PermanentError
@@ -12,12 +14,13 @@ from tiltyard.validation import validate, with_plain_keys
 from tiltyard_conversations.layouts import conversation_fields, is_turn
 
 MAX_FILE_BYTES = 256 * 2**20
+_CHAT_IDS = ("conversation_id", "chat_id", "session_id", "thread_id", "dialogue_id")
 
 
 def read_whole_conversations(path: Path) -> Sequence[BattleRequest]:
     records = list(parse_records(read_text(path, max_bytes=MAX_FILE_BYTES), path))
     if records and all(is_turn(record) for _, record in records):
-        records = [(str(path), [turn for _, turn in records])]
+        records = [(f"{path}, chat {number}", chat) for number, chat in enumerate(_chats_of_turns(records), 1)]
     whole = [_validate_conversation(record, place) for place, record in records]
     if not whole:
         raise PermanentError(f"{path} holds no conversations. Write one JSON object on each line.")
@@ -33,6 +36,14 @@ def read_conversations(path: Path, say: Callable[[str], object] = lambda _: None
     return conversations
 
 
+def _chats_of_turns(records: list[tuple[str, Any]]) -> list[list[Any]]:
+    """A file of turns is one chat, unless they say which chat each belongs to."""
+    chats = defaultdict(list)
+    for _, turn in records:
+        chats[str([turn.get(name) for name in _CHAT_IDS])].append(turn)
+    return list(chats.values())
+
+
 def _validate_conversation(record: object, place: str) -> BattleRequest:
     require_shallow(record, place)
     try:
@@ -44,9 +55,6 @@ def _validate_conversation(record: object, place: str) -> BattleRequest:
 def _without_last_answer(conversation: BattleRequest) -> BattleRequest:
     """Training data ends with the answer, and a model would be judged on what follows it. A lone greeting stays."""
     history = conversation.chat_history
-    kept = len(history)
-    while kept and history[kept - 1].role == "assistant":
-        kept -= 1
-    if kept == len(history) or not any(message.from_user for message in history[:kept]):
-        return conversation
-    return conversation.model_copy(update={"chat_history": history[:kept]})
+    asked = max((index for index, message in enumerate(history) if message.from_user), default=len(history))
+    kept = [message for index, message in enumerate(history) if index <= asked or message.system]
+    return conversation if len(kept) == len(history) else conversation.model_copy(update={"chat_history": kept})

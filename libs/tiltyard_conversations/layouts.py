@@ -1,6 +1,8 @@
 """Turns a chat from a published data set into the fields of a conversation. Ids and labels beside it are dropped."""
 
+import json
 import re
+from contextlib import suppress
 from typing import Any
 
 from tiltyard.battles import BattleRequest
@@ -15,7 +17,10 @@ _ROLES = {
 }
 _QUESTIONS = ("instruction", "question", "query")
 _ANSWERS = ("output", "response", "completion", "answer", "chosen", "rejected", "response_a")
-_TRANSCRIPT_TURN = re.compile(r"\n\n(Human|Assistant): ?")
+_TRANSCRIPT_TURN = re.compile(r"(?:^\s*|\n\n)(Human|Assistant): ?")
+
+Fields = dict[str, Any]
+Turns = list[Any]
 
 
 def is_turn(record: Any) -> bool:
@@ -29,56 +34,80 @@ def conversation_fields(record: Any) -> Any:
     if not isinstance(record, dict):
         return record
     fields = {name: part for name, part in record.items() if part is not None}
-    if isinstance(fields.get("body"), dict):  # A line of OpenAI's batch input.
-        fields = fields["body"]
+    if "messages" not in fields and isinstance(fields.get("body"), dict):  # A line of OpenAI's batch input.
+        fields |= fields["body"]
     own = {name: part for name, part in fields.items() if name in _OWN_FIELDS}
-    turns = None if "chat_history" in fields else _turns_in(fields)
-    if turns is None:
-        return own if "chat_history" in fields or "messages" in fields else record
-    if "messages" not in fields or not isinstance(own.get("prompt", ""), str) or _repeats_a_turn(own, turns):
-        own.pop("prompt", None)  # Here it is not the scene.
+    if "chat_history" in fields:
+        return own
+    for read in (_listed_turns, _benchmark_turns, _transcript_turns, _instruction_turns):
+        if (turns := read(fields)) is not None:
+            if not _has_scene(fields, turns):
+                own.pop("prompt", None)
+            return own | {"messages": _system_turn(fields, turns) + turns}
+    return own if "messages" in fields else record
+
+
+def _has_scene(fields: Fields, turns: Turns) -> bool:
+    """`prompt` is our scene only beside `messages`, and only if it does not repeat one of them."""
+    prompt = fields.get("prompt")
+    if "messages" not in fields or not isinstance(prompt, str):
+        return False
+    quoted = json.dumps(prompt.strip())[1:-1]
+    return not any(quoted in json.dumps(turn) for turn in turns)
+
+
+def _system_turn(fields: Fields, turns: Turns) -> Turns:
     system = fields.get("system") or fields.get("system_prompt")
-    has_system_turn = any(isinstance(turn, dict) and turn.get("role") == "system" for turn in turns[:1])
-    opening = [{"role": "system", "content": system}] if system and not has_system_turn else []
-    return own | {"messages": opening + turns}
+    has_one = any(isinstance(turn, dict) and turn["role"] == "system" for turn in turns[:1])
+    return [{"role": "system", "content": system}] if isinstance(system, str) and not has_one else []
 
 
-def _repeats_a_turn(fields: dict[str, Any], turns: list[Any]) -> bool:
-    return any(isinstance(turn, dict) and turn.get("content") == fields.get("prompt", ()) for turn in turns)
-
-
-def _turns_in(fields: dict[str, Any]) -> list[Any] | None:
+def _listed_turns(fields: Fields) -> Turns | None:
     for name in _TURN_LISTS:
-        if isinstance(fields.get(name), list):
-            turns = [_as_openai_turn(turn) for turn in fields[name]]
-            if name != "chosen" or len(turns) > 1:  # Otherwise it is the answer alone.
-                return turns
-    if isinstance(fields.get("turns"), list):  # MT-Bench's later questions follow an answer that is not there.
-        return [_user(turn.get("content") if isinstance(turn, dict) else turn) for turn in fields["turns"][:1]]
-    for name in ("prompt", "chosen"):
-        if isinstance(fields.get(name), str) and _TRANSCRIPT_TURN.match(fields[name]):  # As in Anthropic's HH-RLHF.
+        listed = fields.get(name)
+        if isinstance(listed, list) and not (name == "chosen" and len(listed) == 1):  # That is the answer alone.
+            return [_as_openai_turn(turn) for turn in listed]
+    return None
+
+
+def _benchmark_turns(fields: Fields) -> Turns | None:
+    """MT-Bench and its like list only the questions, of which the later ones follow an answer that is not there."""
+    listed = fields.get("turns")
+    if "response_a" in fields and str(fields.get("prompt")).startswith('["'):  # The arena's list, as JSON text.
+        with suppress(ValueError):
+            listed = json.loads(fields["prompt"])
+    if not isinstance(listed, list):
+        return None
+    if any(map(is_turn, listed)):
+        return [_as_openai_turn(turn) for turn in listed]
+    return [_user(turn.get("content") if isinstance(turn, dict) else turn) for turn in listed[:1]]
+
+
+def _transcript_turns(fields: Fields) -> Turns | None:
+    """As in Anthropic's HH-RLHF."""
+    for name in ("prompt", "chosen") if "chosen" in fields else ():
+        if isinstance(fields.get(name), str) and _TRANSCRIPT_TURN.match(fields[name]):
             _, *parts = _TRANSCRIPT_TURN.split(fields[name])
             pairs = zip(parts[::2], parts[1::2], strict=True)
             return [_as_openai_turn({"role": role, "content": text}) for role, text in pairs]
-    return _instruction_turns(fields)
+    return None
 
 
-def _instruction_turns(fields: dict[str, Any]) -> list[Any] | None:
-    """Alpaca's layout and its like. A `prompt` is a question only beside its answer: alone, it is our scene."""
-    names = (*_QUESTIONS, "prompt", "input") if any(name in fields for name in _ANSWERS) else _QUESTIONS
-    name = next((name for name in names if name in fields), None)
-    if name is None:
+def _instruction_turns(fields: Fields) -> Turns | None:
+    """Alpaca's layout and its like. A `prompt` is a question only in an example: alone, it is our scene."""
+    is_example = any(name in fields for name in (*_QUESTIONS, *_ANSWERS))
+    parts = [fields[name] for name in (*_QUESTIONS, "prompt", "input", "context") if fields.get(name)]
+    if not (is_example and parts):
         return None
-    parts = [fields[name], *(fields.get(extra) for extra in ("input", "context") if extra != name)]
-    turns: list[Any] = []
+    turns: Turns = []
     history = fields.get("history") or []
     for exchange in history if isinstance(history, list) else [history]:
         if isinstance(exchange, list) and len(exchange) == 2:
             turns += [_user(exchange[0]), {"role": "assistant", "content": exchange[1]}]
         else:
             turns.append(_as_openai_turn(exchange))
-    is_text = all(isinstance(part, str | None) for part in parts)
-    return [*turns, _user("\n".join(filter(None, parts)) if is_text else parts)]
+    is_text = all(isinstance(part, str) for part in parts)
+    return [*turns, _user("\n".join(dict.fromkeys(parts)) if is_text else parts)]
 
 
 def _user(content: object) -> dict[str, object]:
@@ -90,4 +119,4 @@ def _as_openai_turn(turn: Any) -> Any:
         return turn
     role = str(turn.get("role") or turn.get("from")).strip().lower()
     content = next((turn[name] for name in ("content", "value", "text") if turn.get(name) is not None), None)
-    return {"role": _ROLES.get(role, role), "content": content}
+    return turn | {"role": _ROLES.get(role, role), "content": content}

@@ -23,6 +23,20 @@ def with_chat_template(conversation: Conversation, tokenizer: Any, *, reply_head
     raise TemplateRefused(f"The model's chat template does not take this conversation ({problem}). Submit a formatter.")
 
 
+def takes_late_system_message(tokenizer: Any) -> bool:
+    """Some templates refuse one. Others drop it, take it for the bot's turn, or leave the reply header out after it."""
+    question = {"role": "user", "content": "(question)"}
+
+    def ending_with(role: str) -> str:
+        return _render(tokenizer, [question, {"role": role, "content": "(note)"}], reply_header=True)
+
+    header = _render(tokenizer, [question], reply_header=True)
+    header = header.removeprefix(_render(tokenizer, [question], reply_header=False))
+    text = ending_with("system")
+    is_in_place = "(note)" in text.partition("(question)")[2]
+    return is_in_place and text.endswith(header.rpartition("(question)")[2]) and text != ending_with("assistant")
+
+
 def _render(tokenizer: Any, turns: Turns, reply_header: bool) -> str:
     """A multimodal model's template may read only lists of parts, and drop plain text in silence."""
     text = render_template(tokenizer, turns, reply_header=reply_header)

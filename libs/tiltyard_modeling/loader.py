@@ -12,6 +12,7 @@ import transformers
 
 from tiltyard.errors import PermanentError, TiltyardError, one_line
 from tiltyard.file_names import is_vocabulary_file, is_weight_file
+from tiltyard_modeling.errors import TokenizerFailed
 from tiltyard_settings.model import MAX_FLOAT32_CLASSIFIER_BYTES
 
 _LOCAL_ONLY: dict[str, Any] = {"local_files_only": True, "trust_remote_code": False}
@@ -52,9 +53,9 @@ def load_tokenizer(folder: Path) -> Any:
             tokenizer: Any = transformers.AutoTokenizer.from_pretrained(folder, **_LOCAL_ONLY)
             # Without its files, transformers may also build a tokenizer that knows only the control tokens.
             is_empty = len(tokenizer) <= len(tokenizer.added_tokens_decoder) + 1
-    except PermanentError:
+    except PermanentError as error:
         if any(is_vocabulary_file(path.name) for path in folder.iterdir()):
-            raise
+            raise TokenizerFailed(*error.args) from error
         is_empty = True
     if is_empty:
         raise PermanentError(

@@ -5,6 +5,7 @@ A submission's system prompt is never cut. If it leaves no room for a chat, the 
 The work is bounded by the limit, and not by the conversation: text that is far too long to fit is never tokenized.
 """
 
+from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import dataclass, replace
 from functools import partial
@@ -66,8 +67,21 @@ def build_prompt(
         return build(conversation)
     if _uses_chat_template(encoder, formatter):
         with suppress(TemplateRefused):
-            return build(conversation)
+            if chat_templates.takes_late_system_message(encoder.tokenizer):
+                return _keeping_system_messages(build, conversation)
     return replace(build(conversation.with_system_first()), system_moved=True)
+
+
+def _keeping_system_messages(build: Callable[[Conversation], Prompt], conversation: Conversation) -> Prompt:
+    """Those among the history that is cut join the persona. If that costs yet another its place, they all do."""
+    prompt = build(conversation)
+    for moves_all in (False, True):
+        dropped = prompt.truncation.messages if prompt.truncation else 0
+        if not any(message.system for message in conversation.chat_history[:dropped]):
+            break
+        conversation = conversation.with_system_first(among=None if moves_all else dropped)
+        prompt = replace(build(conversation), system_moved=True)
+    return prompt
 
 
 def _uses_chat_template(encoder: PromptEncoder, formatter: Formatter | None) -> bool:

@@ -79,10 +79,14 @@ async def last_log_lines(bus: Bus, run: RunEvent) -> list[str]:
     return []
 
 
+def _repeats(reason: str, line: str) -> bool:
+    """Whether the line only logs a request's failure that the reason has given already."""
+    failure = re.search(r" failed \((.+?)\.?\) after ", line)
+    return failure is not None and failure[1] in reason
+
+
 def with_log_lines(reason: str, lines: list[str]) -> str:
-    """A line is left out if it only logs a request's failure that the reason has given already."""
-    failures = {line: re.search(r" failed \((.+?)\.?\) after ", line) for line in lines}
-    lines = [line for line in lines if not ((failure := failures[line]) and failure[1] in reason)]
+    lines = [line for line in lines if not _repeats(reason, line)]
     if not lines:
         return reason
     return "\n".join([reason, "The predictor's last log lines:", *(f"  {line}" for line in lines)])

@@ -46,7 +46,8 @@ def as_http(error: Exception) -> HTTPException:
             return error
         case errors.GatewayError():
             status = next(_STATUSES[kind] for kind in type(error).__mro__ if kind in _STATUSES)
-            return HTTPException(status, str(error), _headers(error))
+            detail = error.for_caller if isinstance(error, errors.FunctionDeclined) else str(error)
+            return HTTPException(status, detail, _headers(error))
         case RequestValidationError():
             return HTTPException(422, describe_invalid(map(_without_source, error.errors())))
         case PermanentError():

@@ -91,6 +91,11 @@ class PromptOverLimit(ModelRefused):
 class FunctionDeclined(ModelFailed):
     """The endpoint takes the request for a bad one, or may not be asked. That says nothing of its health."""
 
+    def __init__(self, message: str, *, for_caller: str | None = None) -> None:
+        super().__init__(message)
+        self.for_caller = for_caller or message
+        """It may quote the endpoint, and so the chat, which no log may hold."""
+
 
 class ReplyBrokenOff(ModelFailed):
     """The predictor went away in the middle of a chat."""

@@ -10,7 +10,7 @@ from tiltyard import Conversation
 from tiltyard.battles import Sides
 from tiltyard.errors import PermanentError, TransientError
 from tiltyard.reasoning import NO_ANSWER
-from tiltyard_clients.openai_chat import request_chat_completion
+from tiltyard_clients.openai_chat import RequestRefused, request_chat_completion
 from tiltyard_clients.refused_parameters import RefusedParameters
 from tiltyard_referee.judges import ChatJudge
 
@@ -91,9 +91,9 @@ async def test_one_callers_refused_value_costs_no_other_caller_theirs(ask, endpo
 
 async def test_any_other_refusal_is_quoted_without_the_key(ask):
     error = {"error": {"message": "No credit\nfor sk-secret-key (sk-se***ey).\x1b"}}
-    with pytest.raises(PermanentError) as raised:
+    with pytest.raises(RequestRefused) as raised:
         await ask(refusing("model", error))
-    assert str(raised.value).endswith('400: it refuses this request, saying "No credit for *** ***"')
+    assert raised.value.with_quote().endswith('400: it refuses this request, saying "No credit for *** ***"')
 
 
 async def test_an_error_under_the_status_200_is_no_reply(ask):
@@ -107,3 +107,18 @@ async def test_a_judge_that_reasons_and_takes_no_temperature_gives_its_verdict(e
     async with httpx.AsyncClient(trust_env=False) as http:
         judge = ChatJudge(http, endpoints.url, None, "m")
         assert await judge.decide(Conversation(memory="Kind"), Sides(a="Yes", b="No")) == "tie"
+
+
+async def test_a_token_limit_that_is_too_high_is_not_renamed_away(ask):
+    too_high = web.Response(status=400, text="'max_tokens' or 'max_completion_tokens' is too large: 64")
+    with pytest.raises(RequestRefused) as raised:
+        await ask(lambda request: too_high if "max_tokens" in request else "Unbounded")
+    assert "too large: 64" in raised.value.quote
+
+
+async def test_a_judges_refusal_is_quoted_without_the_chat(endpoints):
+    endpoints.behaviour["m"] = lambda request: web.json_response({"error": f"Bad: {request['messages']}"}, status=400)
+    async with httpx.AsyncClient(trust_env=False) as http:
+        with pytest.raises(PermanentError, match='saying "Bad') as raised:
+            await ChatJudge(http, endpoints.url, None, "m").decide(Conversation(memory="Kind"), Sides(a="A", b="B"))
+    assert "compare" not in str(raised.value) and "Kind" not in str(raised.value)

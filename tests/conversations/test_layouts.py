@@ -23,6 +23,10 @@ LAYOUTS = {
     "HH-RLHF": {"chosen": "\n\nHuman: Name a tree.\n\nAssistant: An elm.", "rejected": ""},
     "MT-Bench": {"question_id": 1, "turns": ["Name a tree.", "Another."]},
     "a batch line": {"custom_id": "1", "body": {"model": "m", "messages": [QUESTION]}},
+    "turns with roles": {"turns": [QUESTION, ANSWER]},
+    "the arena's competition": {"prompt": '["Name a tree.", "Another."]', "response_a": '["An elm."]'},
+    "a transcript as the prompt": {"prompt": "Human: Name a tree.\n\nAssistant:", "chosen": "An elm."},
+    "labels of other kinds": {"messages": [QUESTION], "system": {"os": "Linux"}, "body": {}, "data": []},
     "a bare list": [QUESTION, ANSWER],
     "ours": {"chat_history": [{"sender": "user", "message": "Name a tree."}, {"sender": "Bot", "message": "An elm."}]},
 }
@@ -54,3 +58,9 @@ def test_a_system_field_and_earlier_turns_are_kept_and_dropped_answers_are_count
     assert (sharegpt.memory, continued.memory, greeting.turns()) == ("Be brief.", "Be brief.", [ANSWER])
     assert continued.turns() == [QUESTION, ANSWER, {"role": "user", "content": "Spell\nit"}]
     assert [line[:24] for line in said] == ["1 of the 3 conversations"]
+
+
+def test_a_turn_on_each_line_joins_the_chat_that_it_names(tmp_path):
+    turns = [turn | {"conversation_id": chat} for chat in (1, 2) for turn in (QUESTION, ANSWER)]
+    chats = read_conversations(saved(tmp_path, CONTAINERS["lines"](turns)))
+    assert [chat.turns() for chat in chats] == [[QUESTION]] * 2

@@ -34,9 +34,10 @@ def test_a_late_system_message_stays_where_the_template_takes_it():
         ("{% if m.role != 'system' or loop.first %}", None),
         ("{% if m.role == 'system' and not loop.first %}{{ raise_exception('no') }}{% else %}", None),
         ("{% if m.role == 'system' %}{{ raise_exception('no') }}{% else %}", None),
+        ("{% if m.role != 'user' and not loop.first %}[bot: {{ m.content }}]{% else %}", None),
         ("{% if true %}", Formatter()),
     ],
-    ids=["dropped", "refused", "no system turn at all", "a formatter"],
+    ids=["dropped", "refused", "no system turn at all", "taken for the bot", "a formatter"],
 )
 def test_elsewhere_it_moves_to_the_top_and_the_reply_says_so(test, formatter):
     encoder = PromptEncoder(tiny.tokenizer(EACH_TURN.replace("TEST", test)))
@@ -49,6 +50,12 @@ def test_the_newest_turn_outlasts_the_history_though_a_system_message_follows_it
     prompt = build_prompt(ENCODER, chat(turns), None, 50, may_clip=False)
     assert prompt.text.index("Why?") < prompt.text.index("Go on.")
     assert prompt.notices == ["To fit in 50 tokens, the prompt left out the 2 oldest messages."]
+
+
+def test_a_system_message_outlasts_the_history_round_it():
+    turns = [("assistant", "Hello"), ("system", "Rhyme."), ("user", "Old " * 99), ("assistant", "Yes"), *LATE[1::2]]
+    text = build_prompt(ENCODER, chat(turns), None, 80).text
+    assert text.index("Rhyme.") < text.index("Hi") < text.index("Go on.") and "Old" not in text
 
 
 def test_a_persona_that_is_too_long_is_cut_and_counted_or_else_refused():

@@ -31,6 +31,7 @@ async def test_a_full_queue_answers_429_and_a_client_that_hangs_up_frees_its_pla
 
     endless = prediction(best_of=1, max_output_tokens=1900).model_copy(update={"ignore_eos": True})
     async with served(engine, 1) as http:
+        assert await answered()  # Whatever a first request loads must not give the long reply time to end.
         async with http.stream("POST", "/predict/stream", json=endless.model_dump()) as stream:
             lines = stream.aiter_lines()
             assert json.loads(await anext(lines))["text"]

@@ -14,6 +14,7 @@ HARMONY = "<|channel|>analysis<|message|>Hm.<|end|><|start|>assistant<|channel|>
         "\n<think>\nHm.\n</think>\n\nHello!",
         "<think></think><think>Again.</think>Hello!",
         "Hm, the template opened it.\n</think>\nHello!",
+        "The user greets me. </think>Hello!",
         "[THINK]Hm.[/THINK]Hello!",
         "<seed:think>Hm.</seed:think>Hello!",
         "<|channel>thought\nHm.<channel|>Hello!",
@@ -38,6 +39,8 @@ def test_a_text_that_ends_in_a_thought_has_no_answer(text):
     [
         "It ends with `</think>`, or just </think>.",
         "Like this:\n<think>\nHm.\n</think>\nDone.",
+        "Use a closing tag (</think>) at the end.",
+        "```xml\n</think>\n```",
         "analysis is the word.",
         "\n<answer>42</answer>",
     ],

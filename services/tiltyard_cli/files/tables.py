@@ -1,5 +1,6 @@
 """Reads columns from a table, whether it was saved as CSV or as JSON."""
 
+import math
 import re
 from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
@@ -48,7 +49,8 @@ def _cells_of(record: Any, layouts: Sequence[Columns], place: str) -> dict[str, 
 def _as_cell(value: Any) -> Any:
     if isinstance(value, list | dict):
         return value
-    return "" if value is None else str(value).strip()
+    is_missing = value is None or (isinstance(value, float) and math.isnan(value))
+    return "" if is_missing else str(value).strip()
 
 
 def text_of(row: Row, column: str) -> str:

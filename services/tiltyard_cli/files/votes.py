@@ -15,17 +15,20 @@ from tiltyard_arena.length_control import CellCount, LengthCell, bucket_of
 from tiltyard_arena.pair_counts import Outcome
 from tiltyard_cli.files.tables import Columns, Row, read_table, text_of
 
-_SIDES = {"left": ["model_a", "model_1"], "right": ["model_b", "model_2"]}
+_SIDES = {"left": ["model_a"], "right": ["model_b"]}
 _FLAGS = {"winner_model_a": "left", "winner_model_b": "right", "winner_tie": "tie"}
 _LAYOUTS: list[Columns] = [
     _SIDES | {"winner": []},
     _SIDES | {flag: [] for flag in _FLAGS},  # The arena's, as it is published for competitions.
+    {"winner": [], "loser": [], "tie": ["draw", "is_tie", "is_draw"]},
     {"winner": [], "loser": []},
 ]
 _LENGTH_LAYOUTS: list[Columns] = [
     {"left_length": ["length_a"], "right_length": ["length_b"]},
     {"left_reply": ["response_a", "conversation_a"], "right_reply": ["response_b", "conversation_b"]},
 ]
+_FLAG = re.compile(r"(?:(?P<raised>1|true|yes)|0|false|no|)(?:[.,]0*)?(?:e\+?0+)?", re.IGNORECASE)
+_NAMES_A_SIDE = re.compile(r"left|right|tie|draw|(?:model|player|side)[ _]?[ab]", re.IGNORECASE)
 _LENGTH = re.compile(r"(?P<whole>\d{1,3}(?:[,.'\s]\d{3}){1,2}|\d{1,9})(?:[.,]0{1,2})?", re.ASCII)
 """As a spreadsheet may write it: 1234, 1234.0, 1,234 or 1.234."""
 
@@ -37,8 +40,8 @@ class WinnerCell(Enum):
 
 
 _WINNER_WORDS = (
-    dict.fromkeys(["left", "modela", "a", "model1"], WinnerCell.LEFT)
-    | dict.fromkeys(["right", "modelb", "b", "model2"], WinnerCell.RIGHT)
+    dict.fromkeys(["left", "modela", "a"], WinnerCell.LEFT)
+    | dict.fromkeys(["right", "modelb", "b"], WinnerCell.RIGHT)
     | dict.fromkeys(["tie", "draw", "tiebothbad", "bothbad", "bothgood"], WinnerCell.TIE)
 )
 _OUTCOMES: dict[WinnerCell, Outcome] = {WinnerCell.LEFT: "win", WinnerCell.RIGHT: "loss", WinnerCell.TIE: "tie"}
@@ -98,6 +101,8 @@ def _parse_models(row: Row) -> tuple[str, str]:
     left, right = (text_of(row, column) for column in columns)
     if not (left and right):
         raise PermanentError(f"{row.place}: a model's name is missing. Fill it in, or delete the row.")
+    if "loser" in row.cells and any(_NAMES_A_SIDE.fullmatch(name) for name in (left, right)):
+        raise PermanentError(f"{row.place}: the winner is a side, {left!r}. Name the sides' columns left and right.")
     if "\n" in left + right:  # Two stray quotes make a well-formed cell of the rows between them.
         raise PermanentError(f"{row.place}: a model's name spans lines. Remove the stray quotes around it.")
     return left, right
@@ -105,13 +110,20 @@ def _parse_models(row: Row) -> tuple[str, str]:
 
 def _parse_outcome(left: str, right: str, row: Row) -> WinnerCell:
     if "loser" in row.cells:
-        return WinnerCell.LEFT
+        return WinnerCell.TIE if "tie" in row.cells and _parse_flag(row, "tie") else WinnerCell.LEFT
     if "winner" in row.cells:
         return _parse_winner(left, right, text_of(row, "winner"), row.place)
-    raised = [word for flag, word in _FLAGS.items() if text_of(row, flag).lower() in ("1", "1.0", "1,0", "true")]
+    raised = [word for flag, word in _FLAGS.items() if _parse_flag(row, flag)]
     if len(raised) != 1:
         raise PermanentError(f"{row.place}: exactly one of {', '.join(_FLAGS)} should be 1.")
     return _WINNER_WORDS[raised[0]]
+
+
+def _parse_flag(row: Row, column: str) -> bool:
+    flag = _FLAG.fullmatch(text_of(row, column))
+    if flag is None:
+        raise PermanentError(f"{row.place}: {column} is {text_of(row, column)[:40]!r}. Write 1 or 0.")
+    return bool(flag["raised"])
 
 
 def _reply_length(row: Row, side: str) -> int:

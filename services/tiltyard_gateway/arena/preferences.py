@@ -16,7 +16,8 @@ PAGE = 500
 
 def preference_of(conversation: Conversation, replies: Sides, winner: str) -> Preference | None:
     """A vote as a pair to train on. There is none if the replies are equal, or would continue the bot's own turn."""
-    turns = conversation.with_system_first().turns()
+    conversation = conversation.with_system_first()  # Trainers take a prompt that ends with the user's turn.
+    turns = conversation.turns()
     if replies.a == replies.b or not turns or turns[-1]["role"] != "user":
         return None
     chosen, rejected = (replies.a, replies.b) if winner == "a" else (replies.b, replies.a)

@@ -1,7 +1,6 @@
 """Gets a reply from a function: an outside OpenAI-compatible endpoint."""
 
 import math
-from contextlib import suppress
 from typing import Any
 
 import httpx
@@ -31,6 +30,7 @@ class FunctionClient:
         self._http = http
         self._hang_detector = HangDetector(http, settings.liveness_timeout)
         self._refused_parameters = RefusedParameters()
+        self._wants_system_first: set[tuple[str, str]] = set()
         self._settings = settings
 
     async def reply(self, submission_id: str, function: FunctionSubmission, task: ChatTask) -> Reply:
@@ -56,13 +56,20 @@ class FunctionClient:
         return reply.model_copy(update={"model_output": stopped.strip(), "finish_reason": "stop"})
 
     async def _ask_in_either_order(self, function: FunctionSubmission, key: str | None, task: ChatTask) -> Reply:
-        """Many endpoints take a system message only at the top."""
+        """Many endpoints take a system message only at the top. Some refuse another with 400, and some with 500."""
         conversation = task.conversation
         if not conversation.has_late_system_message:
             return await self._ask(function, key, task, conversation)
-        with suppress(FunctionDeclined):
-            return await self._ask(function, key, task, conversation)
+        endpoint = (function.url, function.model)
+        failure = None
+        if endpoint not in self._wants_system_first:
+            try:
+                return await self._ask(function, key, task, conversation)
+            except ModelFailed as error:
+                failure = error
         reply = await self._ask(function, key, task, conversation.with_system_first())
+        if isinstance(failure, FunctionDeclined):  # Any other failure may have been a passing one.
+            self._wants_system_first.add(endpoint)
         return reply.with_notices(SYSTEM_MOVED)
 
     async def _ask(
@@ -75,7 +82,9 @@ class FunctionClient:
             raise FunctionRateLimited(function.url, math.ceil(busy.retry_after) or RATE_LIMIT_WAIT) from None
         except RequestRefused as refusal:
             could_show_system_prompt = function.system_prompt and task.live and not task.shows_system_prompt
-            raise FunctionDeclined(refusal.summary if could_show_system_prompt else str(refusal)) from None
+            raise FunctionDeclined(
+                str(refusal), for_caller=None if could_show_system_prompt else refusal.with_quote()
+            ) from None
         except TiltyardError as error:
             raise ModelFailed(str(error)) from error
 

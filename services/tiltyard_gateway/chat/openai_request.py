@@ -30,8 +30,13 @@ def _voter_in(request: dict[str, Any]) -> str | None:
     return hashlib.sha256(name.encode(errors="replace")).hexdigest()
 
 
+def _concerns_a_tool(message: dict[str, Any]) -> bool:
+    is_result = str(message.get("role")).strip().lower() in ("tool", "function")
+    return is_result or bool(message.get("tool_calls") or message.get("function_call"))
+
+
 class StreamOptions(Input):
-    include_usage: bool = False
+    include_usage: bool | None = False
     include_obfuscation: bool = False
     continuous_usage_stats: bool = Field(default=False, description="It counts as `include_usage`")
 
@@ -75,7 +80,7 @@ class CompletionRequest(Input):
     @property
     def notices(self) -> list[str]:
         notices = [f"{name} was ignored, since Tiltyard does not offer it." for name in self.ignored_hints]
-        if any(message.get("role") in ("tool", "function") for message in self.messages):
+        if any(map(_concerns_a_tool, self.messages)):
             notices.append("Tool calls were left out of the history, and their results were read as the user's text.")
         return notices
 

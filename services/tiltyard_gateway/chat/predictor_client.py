@@ -64,7 +64,8 @@ class PredictorClient:
             reward_formatter=model.reward_formatter,
             system_prompt=model.system_prompt,
             share_context=model.preset is not None or task.share_context,
-            may_clip=model.preset is None,
+            # An app can shorten a chat that is refused. A worker's built-in ones are the same for every model.
+            may_clip=model.preset is None or task.is_from_worker,
             ignore_eos=task.ignore_eos,
             seed=task.seed,
             background=task.background,

@@ -122,7 +122,7 @@ class ChatRouter:
             try:
                 return Answer(record, await self.reply(record, watched))
             except NoReply as error:
-                if isinstance(error, PromptOverLimit) and record.champion:
+                if isinstance(error, PromptOverLimit) and reserves and record.champion:
                     raise  # The app must hear of it, which it would not if a stand-in cut the prompt.
                 if reserves and not (queue or streaming):
                     queue.extend(await reserves())

@@ -34,9 +34,13 @@ class ChatTask:
     created: float = field(default_factory=time.monotonic)
 
     @property
+    def is_from_worker(self) -> bool:
+        return self.timeout is not None or self.replica != "serving"
+
+    @property
     def counts_for_health(self) -> bool:
         """A worker's chats do not: it sets its own timeout, loads a model on purpose, and reports what it finds."""
-        return self.timeout is None and self.replica == "serving"
+        return not self.is_from_worker
 
     def params(self, submitted: GenerationParams) -> GenerationParams:
         return validate(GenerationParams, submitted.model_dump() | self.overrides) if self.overrides else submitted

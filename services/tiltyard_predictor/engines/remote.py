@@ -162,7 +162,11 @@ class RemoteEngine:
     def _llama_cpp_fields(self, generation: Generation) -> dict[str, Any]:
         params = generation.params
         stop_tokens = [generation.stop_conditions.detokenize([token]) for token in self._stop_token_ids(generation)]
-        markers = [token for token in generation.stop_conditions.encoder.control_ids if token in "".join(MARKERS)]
+        markers = [
+            token
+            for token in generation.stop_conditions.encoder.control_ids
+            if any(token in marker for marker in MARKERS)
+        ]
         # It has one window for all penalties, and only the repetition penalty should look at the prompt.
         penalty_window = params.max_output_tokens
         if params.repetition_penalty != 1:

@@ -7,6 +7,7 @@ the errors of all before it. Norms and biases never change, so an adapter applie
 
 import math
 import queue
+import re
 import threading
 from collections import defaultdict
 from collections.abc import Iterator
@@ -28,6 +29,9 @@ from tiltyard_quantizer.quantize.layerwise import ARCHITECTURE_ERRORS, layers_of
 from tiltyard_quantizer.quantize.model_files import ModelFiles
 from tiltyard_quantizer.quantize.schemes import Scheme
 from tiltyard_quantizer.tensor_files.tensors import TORCH_DTYPES, TensorReader, overwrite_tensor
+
+_DEVICE_FAILURE = re.compile("memory|CUDA|CUBLAS|CUSOLVER|could not create a primitive")
+"""torch raises these as plain RuntimeErrors."""
 
 
 class _Matrix(NamedTuple):
@@ -92,13 +96,17 @@ class Calibrator:
             with suppress(_ReachedHead), _fast_products():
                 self._forward(torch.tensor(rows, device=self._device))
             self._reports.put(self._progress._replace(finished=True))
-        except (torch.OutOfMemoryError, MemoryError):
-            advice = "Lower TILTYARD_CALIBRATION_TOKENS if it does so again"
-            self._reports.put(TransientError(f"Calibration ran out of memory. {advice}"))
-        except ARCHITECTURE_ERRORS as error:
-            self._reports.put(self._progress._replace(finished=True, obstacle=one_line(error)))
         except Exception as error:
-            self._reports.put(error)
+            self._reports.put(self._outcome_of(error))
+
+    def _outcome_of(self, error: Exception) -> Progress | Exception:
+        """A failure of the machine must not leave a half-calibrated artifact, which every later run would reuse."""
+        if isinstance(error, MemoryError) or _DEVICE_FAILURE.search(str(error)):
+            advice = "If it ran out of memory, lower TILTYARD_CALIBRATION_TOKENS"
+            return TransientError(f"Calibration failed ({one_line(error)}). {advice}")
+        if isinstance(error, ARCHITECTURE_ERRORS):
+            return self._progress._replace(finished=True, obstacle=one_line(error))
+        return error
 
     @torch.no_grad()
     def _forward(self, ids: Tensor) -> None:

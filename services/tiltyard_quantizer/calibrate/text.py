@@ -2,10 +2,11 @@
 
 import hashlib
 import random
+from collections.abc import Sequence
 from dataclasses import dataclass
 
 from tiltyard.chat import Conversation
-from tiltyard.errors import PermanentError, blamed_on
+from tiltyard.errors import blamed_on
 from tiltyard_conversations import built_in
 from tiltyard_conversations.files import read_whole_conversations
 from tiltyard_settings import Settings
@@ -28,17 +29,25 @@ class CalibrationText:
         return hashlib.sha256(repr(content).encode()).hexdigest()[:12]
 
     def describe(self) -> str:
-        return "built-in chat" if self.is_built_in else "the operator's conversations"
+        return (
+            "built-in chat"
+            if self.is_built_in
+            else "the operator's conversations (then built-in chat, if they run out)"
+        )
 
 
 def load_calibration_text(settings: Settings) -> CalibrationText:
     """The damage report's conversations are left out, or it would flatter the result."""
     path = settings.calibration_conversations
     with blamed_on("TILTYARD_CALIBRATION_CONVERSATIONS"):
-        found = read_whole_conversations(path) if path else built_in("battle") + built_in("safety")
-        measured = {message.message for chat in built_in("stress") for message in chat.chat_history[:1]}
-        unseen = [chat for chat in found if not any(message.message in measured for message in chat.chat_history[:1])]
-        if not unseen:
-            raise PermanentError(f"{path} holds only the conversations of the damage report. Name others.")
-    count = min(len(unseen), settings.calibration_tokens // MIN_TOKENS_PER_CONVERSATION)
-    return CalibrationText(random.Random(0).sample(unseen, count), settings.calibration_tokens, path is None)
+        own = read_whole_conversations(path) if path else []
+    measured = {chat.chat_history[0].message for chat in built_in("stress")}
+    unseen = [chat for chat in own if not (chat.chat_history and chat.chat_history[0].message in measured)]
+    most = settings.calibration_tokens // MIN_TOKENS_PER_CONVERSATION
+    # Too little text does more harm than none, so built-in chat follows the operator's.
+    conversations = _shuffled(unseen, most) + _shuffled(built_in("battle") + built_in("safety"), most)
+    return CalibrationText(conversations, settings.calibration_tokens, is_built_in=not unseen)
+
+
+def _shuffled(conversations: Sequence[Conversation], most: int) -> list[Conversation]:
+    return random.Random(0).sample(conversations, min(len(conversations), most))

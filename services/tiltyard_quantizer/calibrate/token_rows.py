@@ -1,5 +1,6 @@
 """Packs the calibration's conversations into rows of tokens, so that nothing is padded."""
 
+from collections.abc import Iterator
 from contextlib import suppress
 from pathlib import Path
 
@@ -20,15 +21,25 @@ def token_rows(config_folder: Path, tokenizer_folder: Path, text: CalibrationTex
     """Rows alternate between the chat template and plain lines, since submissions with either share the artifact."""
     encoder = PromptEncoder(load_tokenizer(tokenizer_folder))
     length = min(ROW_TOKENS, context_length(load_config(config_folder)))
-    rows: list[list[int]] = [[]]
-    for conversation in text.conversations:
-        rows[-1] += _encode(encoder, conversation, by_template=len(rows) % 2 == 1)
-        if len(rows[-1]) >= length:
-            del rows[-1][length:]
-            if len(rows) * length >= text.tokens:
-                return rows
-            rows.append([])
-    return rows[:-1] or rows
+    rows: list[list[int]] = []
+    row: list[int] = []
+    for conversation in _without_repeated_personas(text.conversations):
+        row += _encode(encoder, conversation, by_template=len(rows) % 2 == 0)
+        if len(row) >= length:  # The rest is dropped, so that the next row opens as a prompt does.
+            rows += [row[start : start + length] for start in range(0, len(row) - length + 1, length)]
+            row = []
+        if len(rows) * length >= text.tokens:
+            break
+    return rows[: text.tokens // length]
+
+
+def _without_repeated_personas(conversations: list[Conversation]) -> Iterator[Conversation]:
+    """An app's chats share a long system message, which would fill every row."""
+    seen: set[str] = set()
+    for conversation in conversations:
+        parts = {"memory": conversation.memory, "prompt": conversation.prompt}
+        yield conversation.model_copy(update={name: "" for name, text in parts.items() if text in seen})
+        seen.update(parts.values())
 
 
 def _encode(encoder: PromptEncoder, conversation: Conversation, *, by_template: bool) -> list[int]:

@@ -121,6 +121,11 @@ def _causal_part(config: Any, header: Header | None) -> Any:
             return config
         if text_config := extract_text_config(config, header and of_text_model(header)):
             return text_config
+        if type(config) in transformers.MODEL_FOR_IMAGE_TEXT_TO_TEXT_MAPPING:
+            raise PermanentError(
+                f"transformers cannot run the text model of a {config.model_type} apart from its towers, and only "
+                "text models are served. Serve it elsewhere, and submit that endpoint as a function."
+            )
     raise _not_causal_error(config.architectures[0] if config.architectures else config.model_type)
 
 

@@ -38,6 +38,8 @@ def require_shape(name: str, shape: torch.Size, expected: torch.Size, config: An
     wrong_sizes = {implied for stored, implied in zip(shape, expected, strict=False) if stored != implied}
     sizes = {key: value for key, value in config.get_text_config().to_dict().items() if type(value) is int}
     suspects = [key for key, value in sizes.items() if value in wrong_sizes and key.endswith(("size", "dim", "embd"))]
+    if re.search(r"\.(q|k|v|qkv)_proj\.", name) and shape[1:] == expected[1:]:
+        suspects = ["num_attention_heads", "num_key_value_heads", "head_dim"]
     entries = " or ".join(suspects) or "its sizes"
     raise PermanentError(
         f"The weights for {name} have the shape {list(shape)}, but config.json implies {list(expected)}. "

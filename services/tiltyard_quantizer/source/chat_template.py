@@ -50,18 +50,18 @@ NO_TEMPLATE = ChatTemplate("none")
 
 async def find_chat_template(files: Mapping[str, Snapshot], own: Snapshot, base: Snapshot | None) -> ChatTemplate:
     """`files` are those that go into the artifact, each with the snapshot that supplies it."""
-    loaded = None
-    for name in _READ_BY_TOKENIZERS:
-        if name in files:
-            loaded = loaded or await _template_in(files[name], name, needs_default=True)
+    read = next((name for name in _READ_BY_TOKENIZERS if name in files), None)
+    loaded = await _template_in(files[read], read, needs_default=True) if read else None
     places: list[tuple[TemplateOrigin, Snapshot | None]] = [("own", own), ("base", base)]
     for origin, snapshot in places:
         for name in (*_READ_BY_TOKENIZERS, *_READ_BY_PROCESSORS):
-            if snapshot and name in snapshot.files and (text := await _template_in(snapshot, name)):
+            text = await _template_in(snapshot, name) if snapshot and name in snapshot.files else None
+            if text and text.strip():
                 return ChatTemplate(origin, name, None if text == loaded else text)
     # Mistral's base models have a tokenizer.json too, and know no instructions.
-    if [name for name in files if is_vocabulary_file(name)] == [_TEKKEN]:
-        return ChatTemplate("built-in", _TEKKEN, await _mistral_template(files[_TEKKEN]))
+    model = base or own
+    if [name for name in model.files if is_vocabulary_file(name)] == [_TEKKEN]:
+        return ChatTemplate("built-in", _TEKKEN, await _mistral_template(model))
     return NO_TEMPLATE
 
 

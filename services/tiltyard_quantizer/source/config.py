@@ -32,11 +32,13 @@ async def _require_unquantized(snapshot: Snapshot, shards: list[str], entry: obj
 
     Under any other method, floats may be weights that were rotated or scaled for it.
     """
+    is_qlora = isinstance(entry, dict) and (entry.get("quant_method") == "bitsandbytes" or "load_in_4bit" in entry)
     for name in shards:
-        header = await fetch_header(snapshot, name) if name.endswith(".safetensors") else None
-        if header is None or any(info.dtype not in _UNQUANTIZED_DTYPES for info in header.values()):
+        is_pickled = not name.endswith(".safetensors")  # It has no header, so preflight checks it after its download.
+        header = {} if is_pickled else await fetch_header(snapshot, name)
+        if (is_pickled and not is_qlora) or any(info.dtype not in _UNQUANTIZED_DTYPES for info in header.values()):
             raise PermanentError(f"{snapshot.repo} is already quantized, says config.json. Use its 16-bit weights.")
-    if not (isinstance(entry, dict) and (entry.get("quant_method") == "bitsandbytes" or "load_in_4bit" in entry)):
+    if not is_qlora:
         raise PermanentError(
             f"config.json says that {snapshot.repo} is already quantized, but its weights are floats. "
             "If they are the plain 16-bit weights, remove quantization_config from config.json."

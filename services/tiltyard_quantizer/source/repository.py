@@ -26,6 +26,7 @@ from tiltyard_artifacts import Artifacts
 from tiltyard_auth.repository_access import require_readable
 from tiltyard_hub import Snapshot, open_snapshot
 from tiltyard_hub.model_files import has_weights, require_size, small_files, weight_files
+from tiltyard_modeling.errors import TokenizerFailed
 from tiltyard_quantizer.source.chat_template import NO_TEMPLATE, TEMPLATE_FILE, ChatTemplate, find_chat_template
 from tiltyard_quantizer.source.config import read_model_config
 from tiltyard_quantizer.source.lora import Adapter, require_mergeable
@@ -102,7 +103,10 @@ class Source:
         return notices
 
     def blaming_base(self) -> AbstractContextManager[None]:
-        return _blaming_base(self.base.repo) if self.adapter else nullcontext()
+        if self.adapter is None:
+            return nullcontext()
+        has_own_tokenizer = any(snapshot is not self.base for snapshot in self.small_files.values())
+        return blamed_on(_describe_base(self.base.repo), unless=(TokenizerFailed,) if has_own_tokenizer else ())
 
     async def key(self, profile: Profile | Literal["lora"]) -> str:
         """Name the artifact. The same content gives the same key, whatever its repository, commit or folder."""
@@ -125,8 +129,8 @@ class Source:
             (folder / TEMPLATE_FILE).write_text(template, "utf-8")
 
 
-def _blaming_base(repo: str) -> AbstractContextManager[None]:
-    return blamed_on(f"The adapter's base model {repo} (base_model_name_or_path)")
+def _describe_base(repo: str) -> str:
+    return f"The adapter's base model {repo} (base_model_name_or_path)"
 
 
 def _format_version(config: dict[str, Any]) -> int:
@@ -181,7 +185,7 @@ async def _open_with_base(
         if "adapter_config.json" in own.files and not has_weights(own):
             adapter = await _read_adapter(own)
             base_repo, base_revision = _base_model_of(adapter)
-            with _blaming_base(base_repo):
+            with blamed_on(_describe_base(base_repo)):
                 require_readable(base_repo, access, settings)
                 base = await stack.enter_async_context(open_snapshot(base_repo, base_commit or base_revision, settings))
                 source = await _read_model(base)

@@ -129,3 +129,8 @@ def test_lengths_are_measured_where_a_file_has_the_conversations(tmp_path):
 def test_a_json_vote_without_a_winner_is_named_by_its_place(tmp_path):
     with pytest.raises(PermanentError, match="entry 2 should be an object with left, right, winner"):
         read_votes(saved(tmp_path, json.dumps([RECORDS[0], {"model_a": "ash", "model_b": "elm"}])))
+
+
+def test_winners_and_losers_are_read_with_their_ties(tmp_path):
+    votes = read_votes(saved(tmp_path, "winner,loser,is_draw\nash,elm,0\nash,elm,TRUE\nash,elm,1.0E+00"))
+    assert votes.counts == {("ash", "elm"): (1, 0, 2)}

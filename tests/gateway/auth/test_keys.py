@@ -19,6 +19,7 @@ from tiltyard_quantizer.source.repository import open_source
 
 EVERYONE = "nobody revoked admin owner other app"
 ROUTES = {
+    "GET /health": EVERYONE,
     "GET /healthz": EVERYONE,
     "GET /readyz": EVERYONE,
     "GET /metrics": EVERYONE,

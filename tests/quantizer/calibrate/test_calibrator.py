@@ -10,11 +10,12 @@ from tests.support import tiny
 from tests.support.predictor_models import save_random_model
 from tests.support.quantizer import WEIGHTS, load_with_transformers
 from tiltyard import ModelSubmission
-from tiltyard.errors import PermanentError
+from tiltyard.errors import PermanentError, TransientError
 from tiltyard.validation import validate
 from tiltyard_conversations import built_in
 from tiltyard_quantizer.calibrate import calibrator
-from tiltyard_quantizer.calibrate.text import load_calibration_text
+from tiltyard_quantizer.calibrate.text import CalibrationText, load_calibration_text
+from tiltyard_quantizer.calibrate.token_rows import token_rows
 from tiltyard_quantizer.quantize.damage import sample_token_ids
 
 QUICK = {"calibration_tokens": 2048, "damage_texts": 2, "max_kl_q4": 9}
@@ -72,10 +73,24 @@ def test_the_operators_conversations_keep_their_answers_and_never_include_the_da
     path = tmp_path / "chats.json"
     path.write_text(json.dumps([own, *(chat.model_dump() for chat in built_in("stress"))]))
     text = load_calibration_text(settings.model_copy(update={"calibration_conversations": path}))
-    assert [chat.chat_history[-1].message for chat in text.conversations] == ["An elm."]
+    assert text.conversations[0].chat_history[-1].message == "An elm."
+    assert text.conversations[1:] == load_calibration_text(settings).conversations
     assert text.digest != load_calibration_text(settings).digest
     with pytest.raises(PermanentError, match=r"TILTYARD_CALIBRATION_CONVERSATIONS cannot be used\. Cannot read"):
         load_calibration_text(settings.model_copy(update={"calibration_conversations": tmp_path / "missing"}))
+
+
+def test_a_persona_that_every_chat_shares_does_not_fill_the_rows(tiny_model):
+    chats = [chat.model_copy(update={"memory": "Be kind. " * 99}) for chat in built_in("battle")]
+    rows = token_rows(tiny_model, tiny_model, CalibrationText(chats, 2048, is_built_in=False))
+    with_persona = ["Be kind. Be kind." in tiny.tokenizer().decode(row) for row in rows]
+    assert with_persona == [True] * 2 + [False] * 6
+
+
+async def test_running_out_of_memory_is_no_fault_of_the_architecture(quantize, folder, monkeypatch):
+    monkeypatch.setattr(calibrator, "round_matrix", lambda *_: torch.empty(2**60, dtype=torch.uint8))
+    with pytest.raises(TransientError, match="can't allocate memory"):
+        await quantize(folder, "q4", calibrate=True, attempts=1, **QUICK)
 
 
 def test_another_profile_cannot_be_calibrated():

@@ -33,7 +33,7 @@ def add_entry(path, **entries):
     ],
 )
 async def test_a_template_that_the_tokenizer_would_miss_is_used_and_logged(quantize, folder, file, entry):
-    (folder / "chat_template.jinja").unlink()
+    (folder / "chat_template.jinja").write_text("\n")
     add_entry(folder / file, chat_template=entry)
     result = await quantize(folder)
     assert prompt_of(result.folder).text == "(Hello)"
