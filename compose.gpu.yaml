@@ -12,3 +12,4 @@ services:
   quantizer: *gpu
   ff-scorer: *gpu
   referee: *gpu
+  trainer: *gpu

@@ -173,4 +173,10 @@ services:
     environment:
       <<: [*bus, *hub]
 
+  trainer:
+    <<: *torch
+    command: [run, trainer]
+    environment:
+      <<: [*bus, *store, *hub]
+
 volumes: {nats: {}, postgres: {}, seaweedfs: {}, cache: {}, staging: {}}

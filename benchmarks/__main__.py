@@ -21,6 +21,8 @@ NAMES = (
     "speed",
     "engines",
     "sweeps",
+    "reward",
+    "learning",
     "judging",
     "stopping",
     "operations",

@@ -11,7 +11,7 @@ from typing import Any
 import aiohttp
 import psutil
 
-from benchmarks.installation import request, running_gateway
+from benchmarks.installation import request, running_gateway, until_deployed
 from benchmarks.random_adapters import write_adapter
 from benchmarks.reporting import report
 from benchmarks.running_predictor import PARAMS, THREADS
@@ -39,16 +39,10 @@ async def _submit(http: aiohttp.ClientSession, repo: object, params: dict[str, A
     return str((await request(http, "/models/submit", submission))["submission_id"])
 
 
-async def _until_deployed(http: aiohttp.ClientSession, name: str, pause: float = 0.05) -> None:
-    while (record := await request(http, f"/models/{name}"))["status"] == "pending":
-        await asyncio.sleep(pause)
-    assert record["status"] == "deployed", record["status_reason"]
-
-
 async def _deploy(http: aiohttp.ClientSession, repo: object, params: dict[str, Any]) -> tuple[str, float]:
     started = time.perf_counter()
     name = await _submit(http, repo, params)
-    await _until_deployed(http, name)
+    await until_deployed(http, name)
     return name, time.perf_counter() - started
 
 
@@ -84,7 +78,7 @@ async def _measure_adapters(http: aiohttp.ClientSession, folders: list[Path], ba
     report("From an adapter's submission to deployed, with default parameters", figure, "5", max(times) <= 5)
     names = [name for name, _ in timed] + [await _submit(http, one, SHORT_REPLIES) for one in folders[TIMED_ADAPTERS:]]
     for name in names:
-        await _until_deployed(http, name, pause=1)
+        await until_deployed(http, name, pause=1)
     await _ask_each_a_full_turn(http, names)
     [predictor] = _predictors()
     [engine] = await request(http, "/engines")

@@ -70,3 +70,9 @@ async def deploy_models(http: aiohttp.ClientSession, endpoint: str, count: int) 
         await request(http, "/models/submit_function", {"url": endpoint, "model": f"m{number}"})
     while set((await request(http, "/models/")).values()) != {"deployed"}:
         await asyncio.sleep(0.1)
+
+
+async def until_deployed(http: aiohttp.ClientSession, name: str, pause: float = 0.05) -> None:
+    while (record := await request(http, f"/models/{name}"))["status"] == "pending":
+        await asyncio.sleep(pause)
+    assert record["status"] == "deployed", record["status_reason"]

@@ -26,7 +26,7 @@ from benchmarks.reporting import report
 from benchmarks.running_predictor import PARAMS, SHORT, THREADS, RunningPredictor, serving
 from tiltyard import ModelSubmission
 from tiltyard_artifacts.store import checksum_of
-from tiltyard_protocols.attachments import AdapterSource, Attachments
+from tiltyard_protocols.attachments import ArtifactSource, Attachments
 from tiltyard_quantizer.source.repository import open_source
 from tiltyard_quantizer.standalone import quantize_standalone
 from tiltyard_settings import Settings, load_settings
@@ -135,7 +135,7 @@ class Bench:
 
 def _as_attachments(name: str, folder: Path) -> Attachments:
     checksums = {path.name: checksum_of(path).sha256 for path in folder.iterdir()}
-    return Attachments(adapter=AdapterSource(artifact=name, checksums=checksums, folder=str(folder)))
+    return Attachments(adapter=ArtifactSource(artifact=name, checksums=checksums, folder=str(folder)))
 
 
 async def _time_clients(predictor: RunningPredictor, clients: list[Attachments]) -> float:

@@ -1,3 +1,4 @@
+import asyncio
 import gc
 import os
 import uuid
@@ -17,8 +18,10 @@ from tests.support.release import release  # noqa: F401
 from tiltyard_bus import Bus
 from tiltyard_cli.embedded.nats_download import find_nats_server
 from tiltyard_cli.embedded.nats_server import NatsServer
+from tiltyard_hub.model_files import open_any_model
 from tiltyard_process.fork_client import forking_children
 from tiltyard_settings import Settings
+from tiltyard_settings.model import REWARD_BASE
 
 gc.set_threshold(50_000)  # With torch imported, every full collection takes half a second.
 hypothesis.settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=60, database=None)
@@ -37,7 +40,7 @@ os.environ |= {
 }
 
 
-SLOW_FIXTURES = {"nats_program", "postgres_server", "s3_server", "outside_data", "quantize"}
+SLOW_FIXTURES = {"nats_program", "postgres_server", "s3_server", "outside_data", "quantize", "reward_base"}
 """Each needs a server, a download or compiled kernels."""
 
 
@@ -158,3 +161,10 @@ def tiny_judge(tmp_path_factory):
     from tests.support import tiny
 
     return tiny.judge(tmp_path_factory.mktemp("judge"))
+
+
+@pytest.fixture(scope="session")
+async def reward_base():
+    """The folder of the trainer's default model, from the shared download cache."""
+    async with open_any_model(REWARD_BASE, Settings(), asyncio.Queue().put) as folder:
+        yield folder

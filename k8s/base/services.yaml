@@ -130,3 +130,15 @@ spec:
     metadata: {labels: *notifier}
     spec:
       containers: [{name: service, image: tiltyard-control-plane, args: [run, notifier]}]
+---
+apiVersion: apps/v1
+kind: Deployment
+metadata:
+  name: trainer
+  labels: &trainer {app: trainer, tiltyard/tier: service, tiltyard/store: "yes", tiltyard/hub: "yes", tiltyard/torch: "yes"}
+spec:
+  selector: {matchLabels: {app: trainer}}
+  template:
+    metadata: {labels: *trainer}
+    spec:
+      containers: [{name: service, image: tiltyard-workers, args: [run, trainer]}]

@@ -37,6 +37,7 @@ from tiltyard.records import Action, LogEntry, Record, Status, Summary, TitleCha
 from tiltyard.safety import Example
 from tiltyard.submissions import BlendSubmission, FunctionSubmission, ModelSubmission, Submission, kind_of
 from tiltyard.sweeps import Sweep, SweepRequest
+from tiltyard.training import Retraining, RetrainRequest
 from tiltyard.upload_transfer import FolderTransfer, OnProgress, UploadedFolder, with_upload
 from tiltyard.uploads import UploadUsage
 from tiltyard.validation import UPLOAD_ID, validate
@@ -193,6 +194,17 @@ class Client:
         path = f"{_arena_path(self._own_arena())}/rollback"
         body = self._post_once(path, idempotency_key, json={"to": to, "reason": reason})
         return validate(TitleChange, body, lenient=True)
+
+    def retrain(self, *, since: datetime | None = None, idempotency_key: str | None = None) -> Retraining:
+        """Have a reward model trained on the arena's votes. If it proves better, the champion is entered with it."""
+        body = validate(RetrainRequest, {"since": since}).model_dump(mode="json")
+        path = f"{_arena_path(self._own_arena())}/retrain"
+        return Retraining.model_validate(self._post_once(path, idempotency_key, json=body))
+
+    def retrainings(self) -> list[Retraining]:
+        """The arena's last 20, oldest first."""
+        path = f"{_arena_path(self._own_arena())}/retrainings"
+        return [Retraining.model_validate(body) for body in self._send("GET", path)]
 
     def arenas(self) -> list[Arena]:
         """The arenas that the key reaches, each with its last 10 promotions."""

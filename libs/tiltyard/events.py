@@ -59,6 +59,7 @@ class SubmissionRequested(EventData):
     replaces: SubmissionId | None = None
     access: Access | None = None
     max_live: int | None = Field(default=None, description="Refused if its owner has this many live submissions")
+    stored: ModelFacts | None = sparse(default=None, description="Serve this, and do not read the submission's source")
 
 
 class SubmissionAccepted(RunEvent):

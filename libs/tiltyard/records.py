@@ -13,7 +13,7 @@ from tiltyard.generation import Formatter, GenerationParams
 from tiltyard.keys import Access
 from tiltyard.ratings import Rating, VoteKind
 from tiltyard.safety import LiveScore, SafetyDetails
-from tiltyard.submissions import BlendSubmission, FunctionSubmission, ModelSubmission, Submission
+from tiltyard.submissions import BlendSubmission, FunctionSubmission, ModelSubmission, Submission, TrainedReward
 from tiltyard.validation import sparse
 
 Commit = Annotated[str, Field(pattern=r"^[0-9a-f]{40}$")]
@@ -97,10 +97,16 @@ class ModelFacts(BaseModel, frozen=True):
     reward_commit: Commit | None = None
     adapter: AdapterFacts | None = sparse(default=None)
     chat_template: TemplateOrigin | None = sparse(default=None)
+    reward_artifact: ArtifactKey | None = sparse(default=None, description="A trained reward model's")
 
     @property
     def artifacts(self) -> list[str]:
+        """Those of its own weights."""
         return [self.artifact, self.adapter.artifact] if self.adapter else [self.artifact]
+
+    @property
+    def needed_artifacts(self) -> list[str]:
+        return [*self.artifacts, self.reward_artifact] if self.reward_artifact else self.artifacts
 
 
 class StageTiming(BaseModel):
@@ -333,7 +339,12 @@ class Record(BaseModel):
             reward_commit=self.reward_commit,
             adapter=self.adapter,
             chat_template=self.chat_template,
+            reward_artifact=self.trained_reward.artifact if self.trained_reward else None,
         )
+
+    @property
+    def trained_reward(self) -> TrainedReward | None:
+        return self._model.trained_reward if self._model else None
 
     @property
     def members(self) -> list[str]:
@@ -442,7 +453,7 @@ class Record(BaseModel):
     def reward_model(self) -> str | None:
         if self._model is None:
             return None
-        return self._model.reward_repo or "default"
+        return self.trained_reward.artifact if self.trained_reward else self._model.reward_repo or "default"
 
     @computed_field
     @property

@@ -38,6 +38,8 @@ def _traits(record: Record) -> dict[str, str]:
     """Its settings, by the names that `--set` takes."""
     fields = record.submission.model_dump(mode="json", exclude=_NOT_TRAITS, exclude_none=True)
     flat: dict[str, Any] = fields.pop("generation_params", {}) | fields
+    if record.trained_reward:
+        flat["trained_reward"] = record.trained_reward.artifact
     if weights := record.commit or (record.adapter or record).artifact:
         flat["weights"] = weights[:7]
     return {field: _as_text(value) for field, value in flat.items()}

@@ -8,6 +8,7 @@ from urllib.parse import unquote
 import httpx
 from pydantic import (
     AfterValidator,
+    AwareDatetime,
     BeforeValidator,
     Field,
     SerializerFunctionWrapHandler,
@@ -82,6 +83,21 @@ class SweepEntry(Input):
     by_judge: bool = False
 
 
+class TrainedReward(Input):
+    """A reward model that the trainer has stored, and the votes that it learned from."""
+
+    artifact: str = Field(pattern=r"^reward-[0-9a-f]{24}$")
+    arena: ArenaName = Field(description="Only this arena's submissions may use it")
+    base: Repository
+    pairs: int = Field(ge=1, lt=2**31, description="Those that were held out are not counted")
+    since: AwareDatetime = Field(description="The time of the oldest of their battles")
+    until: AwareDatetime = Field(description="The time of the newest")
+
+    def describe(self) -> str:
+        period = f"from {self.since:%Y-%m-%d %H:%M} to {self.until:%Y-%m-%d %H:%M %Z}"
+        return f"trained on {self.pairs:,} pairs of the arena {self.arena}, {period}"
+
+
 class _Entrant(Input):
     """What every kind of submission says about where it competes."""
 
@@ -103,6 +119,7 @@ class ModelSubmission(_Entrant):
     formatter: Formatter | None = None
     reward_repo: Repository | None = None
     reward_formatter: Formatter | None = None
+    trained_reward: TrainedReward | None = sparse(default=None, description="In place of `reward_repo`")
     merge: bool = sparse(default=False, description="Merge a LoRA adapter into a copy of its base, with its own engine")
     system_prompt: SystemPrompt = sparse(default=None)
     preset: Preset | None = sparse(default=None)
@@ -115,6 +132,13 @@ class ModelSubmission(_Entrant):
         if calibrate and info.data.get("quantization_profile", "q4") != "q4":
             raise ValueError("applies only to the profile q4. Set quantization_profile to q4, or calibrate to false")
         return calibrate
+
+    @field_validator("trained_reward")
+    @classmethod
+    def _require_one_reward_model(cls, trained: TrainedReward | None, info: ValidationInfo) -> TrainedReward | None:
+        if trained and info.data.get("reward_repo"):
+            raise ValueError("cannot be used together with reward_repo. Set one of them to null")
+        return trained
 
     @field_validator("system_prompt")
     @classmethod

@@ -2,6 +2,7 @@
 
 from tiltyard.events import ModelFacts, SubmissionAccepted
 from tiltyard_artifacts.store import Artifacts
+from tiltyard_artifacts.trained_rewards import require_trained_reward
 from tiltyard_artifacts.usage import UsageRegistry
 from tiltyard_settings import Settings
 
@@ -13,11 +14,13 @@ async def claim_stored_model(
     model = accepted.stored
     if model is None:
         return None
-    for key in model.artifacts:
+    for key in model.needed_artifacts:
         await registry.claim(key, accepted)
     manifest = await artifacts.manifest(model.artifact)
     if manifest is None or (model.adapter and await artifacts.manifest(model.adapter.artifact) is None):
         return None
+    if model.reward_artifact:
+        await require_trained_reward(model.reward_artifact, artifacts)
     reward_repo = model.reward_repo
     if reward_repo is None and model.reward_commit:  # Version 0.1.0 recorded only the default reward model's commit.
         reward_repo = settings.default_reward_repo

@@ -45,3 +45,12 @@ class UsageRegistry:
             return ArtifactUsage(runs=tuple(dict.fromkeys(runs)))  # Each run once, in order.
 
         await self.bucket.change(key, add_run)
+
+    async def release(self, key: str, run: RunEvent) -> None:
+        """Withdraw a claim before its run ends."""
+
+        def drop_run(usage: ArtifactUsage | None) -> ArtifactUsage:
+            usage = usage or ArtifactUsage()
+            return usage.model_copy(update={"runs": tuple(other for other in usage.runs if other != run)})
+
+        await self.bucket.change(key, drop_run)

@@ -39,7 +39,7 @@ def conversation_fields(record: Any) -> Any:
     own = {name: part for name, part in fields.items() if name in _OWN_FIELDS}
     if "chat_history" in fields:
         return own
-    for read in (_listed_turns, _benchmark_turns, _transcript_turns, _instruction_turns):
+    for read in (_listed_turns, _benchmark_turns, _turns_in_transcript, _instruction_turns):
         if (turns := read(fields)) is not None:
             if not _has_scene(fields, turns):
                 own.pop("prompt", None)
@@ -66,7 +66,7 @@ def _listed_turns(fields: Fields) -> Turns | None:
     for name in _TURN_LISTS:
         listed = fields.get(name)
         if isinstance(listed, list) and not (name == "chosen" and len(listed) == 1):  # That is the answer alone.
-            return [_as_openai_turn(turn) for turn in listed]
+            return [as_openai_turn(turn) for turn in listed]
     return None
 
 
@@ -79,18 +79,24 @@ def _benchmark_turns(fields: Fields) -> Turns | None:
     if not isinstance(listed, list):
         return None
     if any(map(is_turn, listed)):
-        return [_as_openai_turn(turn) for turn in listed]
+        return [as_openai_turn(turn) for turn in listed]
     return [_user(turn.get("content") if isinstance(turn, dict) else turn) for turn in listed[:1]]
 
 
-def _transcript_turns(fields: Fields) -> Turns | None:
-    """As in Anthropic's HH-RLHF."""
+def _turns_in_transcript(fields: Fields) -> Turns | None:
     for name in ("prompt", "chosen") if "chosen" in fields else ():
-        if isinstance(fields.get(name), str) and _TRANSCRIPT_TURN.match(fields[name]):
-            _, *parts = _TRANSCRIPT_TURN.split(fields[name])
-            pairs = zip(parts[::2], parts[1::2], strict=True)
-            return [_as_openai_turn({"role": role, "content": text}) for role, text in pairs]
+        if isinstance(fields.get(name), str) and (turns := transcript_turns(fields[name])):
+            return turns
     return None
+
+
+def transcript_turns(text: str) -> Turns:
+    """As in Anthropic's HH-RLHF. Any other text has none."""
+    if not _TRANSCRIPT_TURN.match(text):
+        return []
+    _, *parts = _TRANSCRIPT_TURN.split(text)
+    pairs = zip(parts[::2], parts[1::2], strict=True)
+    return [as_openai_turn({"role": role, "content": content}) for role, content in pairs]
 
 
 def _instruction_turns(fields: Fields) -> Turns | None:
@@ -105,7 +111,7 @@ def _instruction_turns(fields: Fields) -> Turns | None:
         if isinstance(exchange, list) and len(exchange) == 2:
             turns += [_user(exchange[0]), {"role": "assistant", "content": exchange[1]}]
         else:
-            turns.append(_as_openai_turn(exchange))
+            turns.append(as_openai_turn(exchange))
     is_text = all(isinstance(part, str) for part in parts)
     return [*turns, _user("\n".join(dict.fromkeys(parts)) if is_text else parts)]
 
@@ -114,7 +120,7 @@ def _user(content: object) -> dict[str, object]:
     return {"role": "user", "content": content}
 
 
-def _as_openai_turn(turn: Any) -> Any:
+def as_openai_turn(turn: Any) -> Any:
     if not isinstance(turn, dict):
         return turn
     role = str(turn.get("role") or turn.get("from")).strip().lower()

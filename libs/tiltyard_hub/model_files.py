@@ -101,11 +101,24 @@ async def open_classifier(
 ) -> AsyncIterator[Path]:
     """Download a reward model or a judge, and yield its folder. It stays in the cache while the block runs."""
     async with open_snapshot(repo, revision, settings) as snapshot:
-        weights = await check_classifier(snapshot)
-        if size := sum(map(snapshot.missing_bytes, weights)):
-            await anyio.to_thread.run_sync(trim_cache, settings, size)
-            require_disk(snapshot.folder, size, settings)
-            await say(f"Fetching {snapshot.repo} ({size / 1e6:,.0f} MB).")
-        for name in (*small_files(snapshot), *weights):
-            await snapshot.fetch(name)
-        yield snapshot.folder
+        yield await _download(snapshot, await check_classifier(snapshot), say)
+
+
+@asynccontextmanager
+async def open_any_model(repo: str, settings: Settings, say: Callable[[str], Awaitable[None]]) -> AsyncIterator[Path]:
+    """The same, for a model that is yet to be made a classifier."""
+    async with open_snapshot(repo, None, settings) as snapshot:
+        weights = await weight_files(snapshot)
+        require_size(repo, sum(snapshot.files[name].size for name in weights), settings)
+        await read_config(snapshot)
+        yield await _download(snapshot, weights, say)
+
+
+async def _download(snapshot: Snapshot, weights: list[str], say: Callable[[str], Awaitable[None]]) -> Path:
+    if size := sum(map(snapshot.missing_bytes, weights)):
+        await anyio.to_thread.run_sync(trim_cache, snapshot.settings, size)
+        require_disk(snapshot.folder, size, snapshot.settings)
+        await say(f"Fetching {snapshot.repo} ({size / 1e6:,.0f} MB).")
+    for name in (*small_files(snapshot), *weights):
+        await snapshot.fetch(name)
+    return snapshot.folder

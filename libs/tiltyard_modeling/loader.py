@@ -90,10 +90,14 @@ def load_causal_model(folder: Path, device: torch.device, *, dequantize: bool = 
     return _load(transformers.AutoModelForCausalLM, folder, device, compute_dtype(device), dequantize)
 
 
-def load_classifier(folder: Path, device: torch.device) -> Any:
+def classifier_dtype(folder: Path, device: torch.device) -> torch.dtype:
     """bfloat16 rounds near scores to the same one. A model that is too large for 32 bits has only its head in them."""
     file_bytes = sum(path.stat().st_size for path in folder.iterdir() if is_weight_file(path.name))
-    dtype = compute_dtype(device) if file_bytes > MAX_FLOAT32_CLASSIFIER_BYTES else torch.float32
+    return compute_dtype(device) if file_bytes > MAX_FLOAT32_CLASSIFIER_BYTES else torch.float32
+
+
+def load_classifier(folder: Path, device: torch.device) -> Any:
+    dtype = classifier_dtype(folder, device)
     model = _load(transformers.AutoModelForSequenceClassification, folder, device, dtype)
     if dtype is not torch.float32:
         *_, head = (module for module in model.modules() if isinstance(module, torch.nn.Linear))

@@ -3,13 +3,17 @@
 Every request says where they are. A predictor fetches what it lacks, so a new or restarted replica needs no push.
 """
 
+from collections.abc import Awaitable, Callable, Iterable
+
 from pydantic import BaseModel
 
 CORRUPT = 410
-"""The status of an answer that says that a stored adapter does not match its checksums."""
+"""The status of an answer that says that the stored `artifact` does not match its checksums."""
+
+Presign = Callable[[str, Iterable[str]], Awaitable[dict[str, str]]]
 
 
-class AdapterSource(BaseModel, frozen=True):
+class ArtifactSource(BaseModel, frozen=True):
     artifact: str
     checksums: dict[str, str]
     """The SHA-256 of each file."""
@@ -19,6 +23,9 @@ class AdapterSource(BaseModel, frozen=True):
     urls: dict[str, str] = {}
     """Otherwise, each file's presigned URL. These expire, so they are added to each request and never stored."""
 
+    async def with_urls(self, presign: Presign) -> "ArtifactSource":
+        return self.model_copy(update={"urls": await presign(self.artifact, self.checksums)})
+
 
 class RewardSource(BaseModel, frozen=True):
     repo: str
@@ -26,6 +33,8 @@ class RewardSource(BaseModel, frozen=True):
     """The commit, or a digest of when a folder's files were changed."""
     folder: str | None = None
     """Where the deployer has put it. A pod fetches it from the hub instead."""
+    stored: ArtifactSource | None = None
+    """Set for a trained one, whose `repo` is only its artifact's key."""
 
     @property
     def key(self) -> str:
@@ -33,9 +42,12 @@ class RewardSource(BaseModel, frozen=True):
 
 
 class Attachments(BaseModel, frozen=True):
-    adapter: AdapterSource | None = None
+    adapter: ArtifactSource | None = None
     reward: RewardSource | None = None
 
-    def with_urls(self, urls: dict[str, str]) -> "Attachments":
-        adapter = self.adapter and self.adapter.model_copy(update={"urls": urls})
-        return Attachments(adapter=adapter, reward=self.reward)
+    async def with_urls(self, presign: Presign) -> "Attachments":
+        adapter = await self.adapter.with_urls(presign) if self.adapter else None
+        reward = self.reward
+        if reward and reward.stored:
+            reward = reward.model_copy(update={"stored": await reward.stored.with_urls(presign)})
+        return Attachments(adapter=adapter, reward=reward)

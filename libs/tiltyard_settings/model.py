@@ -17,9 +17,11 @@ from tiltyard.generation import GenerationParams
 from tiltyard.ratings import VoteKind
 from tiltyard.secrecy import split_urls
 from tiltyard.submissions import Name, Profile, Repository
+from tiltyard.training import FEWEST_PAIRS
 from tiltyard.validation import Input, describe_unknown
 from tiltyard_settings.webhooks import parse_signing_keys, parse_urls, split_list
 
+REWARD_BASE = "sentence-transformers/all-MiniLM-L6-v2"
 RELEVANCE_JUDGE = "cross-encoder/ms-marco-MiniLM-L6-v2"
 SAFETY_JUDGE = "MoritzLaurer/deberta-v3-base-zeroshot-v2.0"
 MAX_FLOAT32_CLASSIFIER_BYTES = 2 * 10**9
@@ -197,6 +199,13 @@ class Settings(BaseSettings):
     battle_judge: Name = _setting(RELEVANCE_JUDGE, "A reward model; with the URL below, a chat model's name there")
     battle_judge_url: str | None = _setting(None, "An OpenAI-compatible base, ending in `/v1`", pattern=r"^https?://")
     battle_judge_key: SecretStr | None = _setting(None, "The key sent to that URL")
+
+    reward_base: Repository = _setting(REWARD_BASE, "The model from which the [trainer](learning.md) starts")
+    reward_context_tokens: int = _setting(
+        32, "Of a conversation's end, that a trained reward model reads", ge=1, le=1024
+    )
+    reward_reply_tokens: int = _setting(192, "Of a reply's start, that it reads", ge=1, le=1024)
+    reward_max_pairs: int = _setting(20_000, "Most pairs, the newest, that a retraining learns from", ge=FEWEST_PAIRS)
 
     @field_validator(
         "home", "cache_dir", "staging_dir", "calibration_conversations", "ff_prompts", "ff_judge_template", *_NATS_FILES

@@ -14,6 +14,7 @@ from tiltyard_cli.commands import (
     maintenance,
     quantize,
     ratings,
+    reward,
     safety,
     server,
     sign_in,
@@ -41,4 +42,5 @@ app.add_typer(events.app, name="events", no_args_is_help=True, rich_help_panel=m
 app.add_typer(keys.app, name="keys", no_args_is_help=True, rich_help_panel=maintenance.PANEL)
 app.add_typer(maintenance.votes, name="votes", no_args_is_help=True, rich_help_panel=maintenance.PANEL)
 app.add_typer(maintenance.ratings, name="ratings", no_args_is_help=True, rich_help_panel=maintenance.PANEL)
+app.add_typer(reward.app, name="reward", no_args_is_help=True, rich_help_panel=ratings.PANEL)
 app.add_typer(export.app, name="export", no_args_is_help=True, rich_help_panel=ratings.PANEL)

@@ -18,6 +18,7 @@ from tiltyard_gateway.routes import (
     pages,
     previews,
     results,
+    retraining,
     submissions,
     sweeps,
     uploads,
@@ -30,7 +31,7 @@ def create_app(gateway: Gateway, checks: Sequence[Check] = ()) -> FastAPI:
     app.state.gateway = gateway
     app.add_middleware(RequestTimer)
     app.include_router(probe_routes(checks))
-    before_catch_all = (arenas, battles, chat, engines, events, keys, previews, results, sweeps)
+    before_catch_all = (arenas, battles, chat, engines, events, keys, previews, results, retraining, sweeps)
     for routes in (*before_catch_all, submissions, uploads, openai, pages):
         app.include_router(routes.router)
     handle_errors(app)

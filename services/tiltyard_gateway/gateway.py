@@ -14,6 +14,7 @@ from tiltyard_gateway.arena.battles import Battles
 from tiltyard_gateway.arena.fits import FitCache
 from tiltyard_gateway.arena.lazy_battles import LazyBattles
 from tiltyard_gateway.arena.leaderboard import LeaderboardCache
+from tiltyard_gateway.arena.retrainings import Retrainings
 from tiltyard_gateway.arena.votes import VoteStore
 from tiltyard_gateway.auth.keys import Caller, KeyStore
 from tiltyard_gateway.auth.rate_limit import RateLimiter
@@ -50,6 +51,7 @@ class Gateway:
     leaderboard: LeaderboardCache
     summaries: SummaryCache
     all_records: RecordCache
+    retrainings: Retrainings
 
     async def find_record(self, submission_id: str, caller: Caller) -> Record:
         """The record of a submission that the caller may see. `champion` names the best deployed one."""

@@ -21,6 +21,7 @@ from tiltyard_gateway.arena.lazy_battles import LazyBattles
 from tiltyard_gateway.arena.lazy_store import LazyStore
 from tiltyard_gateway.arena.leaderboard import LeaderboardCache
 from tiltyard_gateway.arena.retention import Retention, first_start
+from tiltyard_gateway.arena.retrainings import Retrainings
 from tiltyard_gateway.arena.votes import VoteAnnouncer, VoteStore
 from tiltyard_gateway.auth.keys import KeyStore
 from tiltyard_gateway.auth.rate_limit import RateLimiter
@@ -37,6 +38,7 @@ from tiltyard_gateway.submissions.manager_client import ManagerClient
 from tiltyard_gateway.submissions.record_cache import RecordCache
 from tiltyard_gateway.submissions.summaries import SummaryCache
 from tiltyard_gateway.uploads.store import UploadStore
+from tiltyard_protocols.retrainings import open_retrainings
 from tiltyard_protocols.service_registry import open_services
 from tiltyard_service import Context
 from tiltyard_service.http_server import serve
@@ -74,6 +76,7 @@ async def run(context: Context, listener: socket.socket) -> None:
         salt = await voter_salt(bus)
         announcer = VoteAnnouncer(outbox, salt)
         fits = FitCache(database)
+        manager = ManagerClient(bus, database, settings.answer_timeout)
         gateway = Gateway(
             settings=settings,
             bus=bus,
@@ -82,7 +85,7 @@ async def run(context: Context, listener: socket.socket) -> None:
             uploads=uploads,
             keys=KeyStore(admin=admin_key(settings), workers=await workers_key(bus), database=database),
             rate_limiter=RateLimiter(),
-            manager=ManagerClient(bus, database, settings.answer_timeout),
+            manager=manager,
             live_models=live_models,
             router=router,
             battles=Battles(database, live_models, router),
@@ -92,6 +95,7 @@ async def run(context: Context, listener: socket.socket) -> None:
             leaderboard=LeaderboardCache(all_records, fits, settings.rank_after),
             summaries=SummaryCache(all_records),
             all_records=all_records,
+            retrainings=Retrainings(await open_retrainings(bus), database, manager, settings.chat_retention),
         )
         retention = Retention(database, settings, since=await first_start(bus))
         context.checks.extend([database.check, outbox.blockage.check])

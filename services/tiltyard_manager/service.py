@@ -60,4 +60,4 @@ async def _is_kept_for_rollback(database: Database, query: KeptQuery) -> bool:
         arenas = await load_arenas(connection)
     # The latest champion's is kept too. It may have been torn down, and is the previous one as soon as another follows.
     reigns = [reign for arena in arenas.values() for reign in (*arena.line[-2:], arena.rollback_target(is_vacant=True))]
-    return any(reign and reign.model and query.artifact in reign.model.artifacts for reign in reigns)
+    return any(reign and reign.model and query.artifact in reign.model.needed_artifacts for reign in reigns)

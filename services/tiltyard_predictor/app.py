@@ -9,12 +9,13 @@ from collections.abc import Callable
 from typing import Annotated
 
 from fastapi import Depends, FastAPI, Header, HTTPException, Request, Response
+from fastapi.responses import JSONResponse
 
 from tiltyard.errors import PermanentError, TiltyardError, one_line
 from tiltyard_metrics import PREDICTIONS
 from tiltyard_modeling.errors import ContextLengthExceeded, TemplateFailed, TokenizerFailed
-from tiltyard_predictor.adapter_files import CorruptAdapter
 from tiltyard_predictor.predictor import Predictor
+from tiltyard_predictor.stored_files import CorruptArtifact
 from tiltyard_protocols.attachments import CORRUPT, Attachments
 from tiltyard_protocols.predictor import (
     CONTEXT_LENGTH_EXCEEDED,
@@ -90,17 +91,18 @@ def create_app(predictor: Predictor, token: str, max_requests: int) -> FastAPI:
         return Readiness(device=predictor.engine.device, engine=predictor.engine.description)
 
     @app.post("/attach")
-    async def attach(attachments: Attachments) -> None:
+    async def attach(attachments: Attachments) -> JSONResponse:
         """Loads them now, so that one that cannot be loaded fails its own submission before any chat."""
         try:
             async with predictor.attachments.use(attachments):
                 pass
-        except CorruptAdapter as error:
-            raise HTTPException(CORRUPT, str(error)) from error
+        except CorruptArtifact as error:
+            return JSONResponse({"detail": str(error), "artifact": error.artifact}, CORRUPT)
         except PermanentError as error:
             raise HTTPException(422, str(error)) from error
         except Exception as error:  # It stays out of the log, which the other owners on the engine may be shown.
             raise HTTPException(503, one_line(error)) from error
+        return JSONResponse(None)
 
     @app.post("/detach")
     async def detach(attachments: Attachments) -> None:

@@ -22,11 +22,11 @@ from tiltyard_modeling import template_sandbox
 from tiltyard_modeling.loader import load_eos_configs, load_tokenizer
 from tiltyard_modeling.reward_model import RewardModel
 from tiltyard_modeling.tokenization import PromptEncoder
-from tiltyard_predictor.adapter_files import open_adapter_files
 from tiltyard_predictor.engines.interface import Engine, EngineAdapter
 from tiltyard_predictor.lru_cache import LruCache
 from tiltyard_predictor.stop_words import StopConditions
-from tiltyard_protocols.attachments import AdapterSource, Attachments, RewardSource
+from tiltyard_predictor.stored_files import open_stored_files
+from tiltyard_protocols.attachments import ArtifactSource, Attachments, RewardSource
 from tiltyard_settings import Settings
 
 TOKENIZER_BYTES_PER_TOKEN = 600
@@ -102,8 +102,8 @@ class AttachmentLoader:
             await self._reward_models.forget(unused.reward.key)
             await asyncio.to_thread(return_free_memory)
 
-    async def _load_adapter(self, source: AdapterSource, resources: AsyncExitStack) -> LoadedAdapter:
-        folder = await resources.enter_async_context(open_adapter_files(source, self._downloads))
+    async def _load_adapter(self, source: ArtifactSource, resources: AsyncExitStack) -> LoadedAdapter:
+        folder = await resources.enter_async_context(open_stored_files(source, self._downloads))
         weights = await resources.enter_async_context(self._engine.open_adapter(source.artifact, folder))
         tokenizer_files = frozenset(digest for name, digest in source.checksums.items() if is_small_file(name))
         if not tokenizer_files:
@@ -119,17 +119,20 @@ class AttachmentLoader:
         async with self._reward_lock:
             if source.folder:  # The deployer has found room for it.
                 folder = Path(source.folder)
+            elif source.stored:
+                await self._make_room_for(source, source.stored.size_bytes)
+                folder = await resources.enter_async_context(open_stored_files(source.stored, self._downloads))
             else:
-                await self._make_room_for(source)
+                size = await float32_bytes_of_classifier(source.repo, source.version, Settings())
+                await self._make_room_for(source, size)
                 download = open_classifier(source.repo, source.version, Settings(), _say_nothing)
                 folder = await resources.enter_async_context(download)
             loop = asyncio.get_running_loop()
             with blamed_on(f"The reward model {source.repo}"):
                 return await loop.run_in_executor(self._reward_thread, RewardModel, folder, self._device)
 
-    async def _make_room_for(self, source: RewardSource) -> None:
+    async def _make_room_for(self, source: RewardSource, size: int) -> None:
         """A container that outgrows its memory is killed, with every submission on the engine."""
-        size = await float32_bytes_of_classifier(source.repo, source.version, Settings())
         if size > self._max_reward_bytes:
             raise PermanentError(
                 f"The reward model {source.repo} takes about {size / 1e9:.3g} GB, and a predictor has "

@@ -11,6 +11,7 @@ from tiltyard.submissions import ModelSubmission, is_folder
 from tiltyard_artifacts import Artifacts, open_artifacts
 from tiltyard_artifacts.staging import clear_staging
 from tiltyard_artifacts.stored_models import claim_stored_model
+from tiltyard_artifacts.trained_rewards import require_trained_reward
 from tiltyard_artifacts.usage import UsageRegistry
 from tiltyard_auth.repository_access import require_readable
 from tiltyard_bus import Job, Reaction
@@ -49,6 +50,10 @@ async def quantize(builder: Builder, accepted: SubmissionAccepted, job: Job) -> 
     assert isinstance(submission, ModelSubmission)
     if submission.reward_repo:
         require_readable(submission.reward_repo, accepted.access, settings)
+    reward_artifact = submission.trained_reward.artifact if submission.trained_reward else None
+    if reward_artifact:
+        await builder.usage_registry.claim(reward_artifact, accepted)
+        await require_trained_reward(reward_artifact, artifacts)
     is_gone = await _is_gone(submission, artifacts)
     if is_gone and (stored := await claim_stored_model(accepted, artifacts, builder.usage_registry, settings)):
         await job.log(f"Its files are gone, so it serves the stored artifact {stored.artifacts[-1]}.", "WARNING")
@@ -75,7 +80,8 @@ async def quantize(builder: Builder, accepted: SubmissionAccepted, job: Job) -> 
         built = await builder.build(source, accepted, job)
     require_damage_within_limit(built.report, settings)
     facts = pins | dict(built.report) | {"chat_template": source.chat_template.origin}
-    model = ModelFacts(artifact=built.artifact, adapter=built.adapter, reward_repo=reward_repo, **facts)
+    facts |= {"reward_repo": reward_repo, "reward_artifact": reward_artifact}
+    model = ModelFacts(artifact=built.artifact, adapter=built.adapter, **facts)
     await job.emit(ModelQuantized(**accepted.same_run(), model=model))
 
 
@@ -93,7 +99,7 @@ async def _pin_reward_model(
     The operator's default may change between runs, so an earlier pin counts only for a submission's own reward model.
     """
     repo = submission.reward_repo or settings.default_reward_repo
-    if repo is None:
+    if repo is None or submission.trained_reward:
         return None, None
     revision = earlier_pin if submission.reward_repo else None
     setting = "reward_repo" if submission.reward_repo else "TILTYARD_DEFAULT_REWARD_REPO"

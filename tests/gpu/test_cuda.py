@@ -9,10 +9,13 @@ import torch
 from tests.support import tiny
 from tests.support.commands import TILTYARD, environment, finished
 from tests.support.installation import HELLO, QUICK, predictors, running
+from tests.support.preferences import polite_pairs
 from tests.support.waiting import eventually
 from tiltyard import Conversation
 from tiltyard_ff_scorer.judges.classifier import Classifier
 from tiltyard_modeling.reward_model import RewardModel
+from tiltyard_trainer.learner import Learner
+from tiltyard_trainer.training import number_replies
 
 pytestmark = pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a GPU, and a CUDA build of torch")
 
@@ -39,6 +42,19 @@ def test_a_reward_model_scores_as_on_the_cpu(tmp_path):
     folder = tiny.classifier(tmp_path)
     on_cpu, on_gpu = (RewardModel(folder, device).score(Conversation(**HELLO), REPLIES) for device in ("cpu", "cuda"))
     assert on_gpu == pytest.approx(on_cpu, abs=BFLOAT16)
+
+
+def test_the_trainer_learns_as_on_the_cpu(tiny_model, tmp_path):
+    replies, pairs = number_replies(polite_pairs(60))
+    rewards = []
+    for device in ("cpu", "cuda"):
+        learner = Learner(tiny_model, device, 16, 24)
+        learner.read(replies)
+        rewards.append(learner.fit(pairs, list(map(str, range(60)))))
+        learner.save(tmp_path / device)
+    assert rewards[1] == pytest.approx(rewards[0], abs=0.1)
+    conversation, reply = replies[0]
+    assert RewardModel(tmp_path / "cuda", "cuda").score(conversation, [reply]) == pytest.approx(rewards[1][:1], abs=0.1)
 
 
 def test_the_safety_classifier_judges_as_on_the_cpu(tiny_judge):

@@ -2,6 +2,7 @@
 
 import re
 from datetime import UTC, datetime, timedelta
+from pathlib import Path
 from typing import Annotated
 
 import typer
@@ -44,3 +45,10 @@ def chosen_result(won: bool, lost: bool) -> BattleResult | None:
     if won:
         return "won"
     return "lost" if lost else None
+
+
+def new_folder(out: Path) -> Path:
+    folder = out.expanduser().resolve()
+    if folder.exists() and (not folder.is_dir() or any(folder.iterdir())):
+        raise TiltyardError(f"{out} exists, and is not an empty folder. Name another, or remove it.")
+    return folder

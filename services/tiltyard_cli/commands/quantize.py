@@ -5,11 +5,12 @@ from typing import Annotated
 
 import typer
 
-from tiltyard import ModelSubmission, TiltyardError
+from tiltyard import ModelSubmission
 from tiltyard.validation import validate
-from tiltyard_cli.commands.options import Calibrate, Json
+from tiltyard_cli.commands.options import Calibrate, Json, new_folder
 from tiltyard_cli.files.submissions import load_submission_fields
 from tiltyard_cli.output import terminal
+from tiltyard_cli.output.progress import print_progress
 from tiltyard_cli.signals import run_interruptibly
 from tiltyard_settings import load_settings
 
@@ -34,12 +35,7 @@ def quantize(
     fields |= {"quantization_profile": profile or ("q4" if calibrate else "s0"), "calibrate": calibrate}
     submission = validate(ModelSubmission, fields)
     settings = load_settings()
-    folder = out.expanduser().resolve()
-    if folder.exists() and (not folder.is_dir() or any(folder.iterdir())):
-        raise TiltyardError(f"{out} exists, and is not an empty folder. Name another, or remove it.")
-
-    async def print_progress(line: str) -> None:
-        terminal.err.print(terminal.printable(line))
+    folder = new_folder(out)
 
     async def main() -> None:
         report = await quantize_standalone(submission, folder, settings, print_progress, check_damage=not no_check)

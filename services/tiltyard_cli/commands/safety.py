@@ -11,6 +11,7 @@ from tiltyard_cli.commands.connections import connect
 from tiltyard_cli.commands.options import ArenaOption, Id, Json
 from tiltyard_cli.files.labels import read_labelled
 from tiltyard_cli.output import terminal
+from tiltyard_cli.output.progress import print_progress
 from tiltyard_cli.signals import run_interruptibly
 from tiltyard_settings import load_settings
 
@@ -65,9 +66,6 @@ def judge(
     rows = read_labelled(file)
     settings = load_settings()
     from tiltyard_ff_scorer.judge_accuracy import measure_judge
-
-    async def print_progress(line: str) -> None:
-        terminal.err.print(terminal.printable(line), style="dim")
 
     async def main() -> None:
         report = await measure_judge(rows, settings, print_progress, fit=fit or save, save=save)

@@ -108,7 +108,8 @@ def _summary(record: Record, comparison: Comparison | None) -> Iterator[tuple[st
     yield "Preset", record.preset
     if record.system_prompt:
         yield "System prompt", _summarize_text(record.system_prompt)
-    yield "Reward model", record.reward_model
+    provenance = f", {record.trained_reward.describe()}" if record.trained_reward else ""
+    yield "Reward model", record.reward_model and record.reward_model + provenance
     for kind, rating in record.ratings.items():
         yield (
             f"Rating by {kind}",

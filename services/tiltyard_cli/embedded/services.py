@@ -10,6 +10,6 @@ _WITH_DATABASE = {
     "rater": "tiltyard_rater.service",
 }
 # The deployer stops after every other worker, so that none of them sees its model die.
-_WORKERS = sorted(WORKERS.values(), key=lambda name: name != "deployer")
+_WORKERS = sorted([*WORKERS.values(), "trainer"], key=lambda name: name != "deployer")
 
 SERVICES = _NOTIFIER | _WITH_DATABASE | {name: f"tiltyard_{name.replace('-', '_')}.service" for name in _WORKERS}

@@ -6,11 +6,11 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
-from tiltyard import Formatter, GenerationParams, Record
+from tiltyard import Formatter, GenerationParams, ModelSubmission, Record
 from tiltyard.errors import PermanentError
 from tiltyard.json_limits import nested_too_deeply, require_shallow
 from tiltyard.textfiles import read_text
-from tiltyard.validation import parse_json, with_plain_keys
+from tiltyard.validation import parse_json, validate, with_plain_keys
 from tiltyard_cli.files.yaml_documents import parse_yaml
 
 SubmissionFields = dict[str, Any]
@@ -31,6 +31,11 @@ def load_submission_fields(source: str) -> SubmissionFields:
         if isinstance(fields.get(field), str):
             fields[field] = _resolve_folder(fields[field], path.parent)
     return fields
+
+
+def repository_named(text: str) -> str:
+    """A hub repository or a folder, as a submission would hold it."""
+    return validate(ModelSubmission, {"model_repo": _resolve_folder(text, Path.cwd())}).model_repo
 
 
 def apply_changes(fields: SubmissionFields, changes: Sequence[str]) -> SubmissionFields:
@@ -61,6 +66,8 @@ def resubmitted_fields(old: Record, changes: Sequence[str]) -> SubmissionFields:
             fields["upload"] = None
         elif old.commit:
             fields["revision"] = old.commit
+        if changes_to("reward_repo", changes):
+            fields.pop("trained_reward", None)
     return apply_changes(fields, changes)
 
 

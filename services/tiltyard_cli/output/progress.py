@@ -21,7 +21,7 @@ def print_log_until(
         while True:
             record = next(records)
             for line in record.logs:
-                console.print(_log_line(line))
+                console.print(log_line(line))
             logs_from += len(record.logs)
             if until(record):
                 return record, logs_from
@@ -44,7 +44,12 @@ def wait_until_deployed(client: Client, submission_id: str, as_json: bool, logs_
         terminal.out.print(f"{submission_id} is deployed. Try: tiltyard chat {submission_id}")
 
 
-def _log_line(line: LogEntry) -> Text:
+async def print_progress(line: str) -> None:
+    """For the commands that do a service's work by themselves."""
+    terminal.err.print(terminal.printable(line), style="dim")
+
+
+def log_line(line: LogEntry) -> Text:
     entry = terminal.printable(line.entry).replace("\n", "\n" + _INDENT)
     time = line.timestamp.astimezone().strftime("%H:%M:%S")
     return Text.assemble((f"{time}  ", "dim"), (entry, _LEVEL_STYLES.get(line.level, "")))

@@ -6,40 +6,45 @@ import httpx
 
 from tiltyard.errors import PermanentError, TransientError
 from tiltyard_artifacts import Artifacts
-from tiltyard_deployer.runtimes.interface import RunningService
-from tiltyard_protocols.attachments import CORRUPT, AdapterSource, Attachments
+from tiltyard_deployer.runtimes.interface import RunningService, StagedReward
+from tiltyard_protocols.attachments import CORRUPT, ArtifactSource, Attachments, RewardSource
 from tiltyard_protocols.service_registry import Service
 
 DETACH_SECONDS = 2
 
 
-async def adapter_source(service: Service, artifacts: Artifacts) -> AdapterSource | None:
+async def adapter_source(service: Service, artifacts: Artifacts) -> ArtifactSource | None:
     if service.model.adapter is None:
         return None
-    known = service.attachments.adapter
+    return await _source_of(service.model.adapter.artifact, service.attachments.adapter, artifacts)
+
+
+async def trained_reward_source(key: str, service: Service, artifacts: Artifacts) -> StagedReward:
+    known = service.attachments.reward
+    stored = await _source_of(key, known.stored if known else None, artifacts)
+    return StagedReward(RewardSource(repo=key, stored=stored), stored.size_bytes)
+
+
+async def _source_of(key: str, known: ArtifactSource | None, artifacts: Artifacts) -> ArtifactSource:
     if known and not known.folder:  # Pods go on serving it while S3 is down, so a restart of ours must not need S3.
         return known
-    key = service.model.adapter.artifact
     manifest = await artifacts.manifest(key)
     if manifest is None:
-        raise PermanentError(f"The adapter {key} is not in {artifacts.backend.location}. Redeploy to store it again.")
+        raise PermanentError(f"The artifact {key} is not in {artifacts.backend.location}. Redeploy it.")
     root = artifacts.backend.local_root
     checksums = {name: file.sha256 for name, file in manifest.files.items()}
-    size = sum(file.size for file in manifest.files.values())
-    return AdapterSource(artifact=key, checksums=checksums, size_bytes=size, folder=str(root / key) if root else None)
+    folder = str(root / key) if root else None
+    return ArtifactSource(artifact=key, checksums=checksums, size_bytes=manifest.size, folder=folder)
 
 
 async def attach(engine: RunningService, attachments: Attachments, artifacts: Artifacts, timeout: float) -> None:
     """Raises httpx's errors if the predictor breaks off."""
-    adapter = attachments.adapter
-    if adapter:
-        attachments = attachments.with_urls(await artifacts.download_urls(adapter.artifact, adapter.checksums))
-    response = await _post(engine, "attach", attachments, timeout)
+    response = await _post(engine, "attach", await attachments.with_urls(artifacts.download_urls), timeout)
     # A pod of version 0.1.0 lacks the route, and loaded its reward model as it started.
-    if response.is_success or (response.status_code == 404 and not adapter):
+    if response.is_success or (response.status_code == 404 and not attachments.adapter):
         return
-    if adapter and response.status_code == CORRUPT:
-        await artifacts.mark_corrupt(adapter.artifact)
+    if response.status_code == CORRUPT:
+        await artifacts.mark_corrupt(response.json()["artifact"])
     if response.status_code in (CORRUPT, 422):
         raise PermanentError(response.json()["detail"])
     raise TransientError(f"Its engine cannot load its adapter or reward model ({response.text[:300]})")

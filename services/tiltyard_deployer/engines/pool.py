@@ -13,7 +13,7 @@ import httpx
 
 from tiltyard.errors import TransientError, one_line
 from tiltyard_artifacts import Artifacts
-from tiltyard_deployer.engines.attaching import adapter_source, attach, detach
+from tiltyard_deployer.engines.attaching import adapter_source, attach, detach, trained_reward_source
 from tiltyard_deployer.engines.shared_engine import Member, NeighbourCrashed, SharedEngine
 from tiltyard_deployer.placement.allocator import NeverFits, WaitCallback
 from tiltyard_deployer.placement.memory_estimate import estimate_adapters, estimate_rewards
@@ -56,7 +56,9 @@ class EnginePool:
         """Yields once the service's engine answers for it. A profiler's replica may raise NoCapacity."""
         async with AsyncExitStack() as stack:
             reward, reward_file_bytes = None, 0
-            if repo := service.model.reward_repo:
+            if key := service.model.reward_artifact:
+                reward, reward_file_bytes = await trained_reward_source(key, service, self._artifacts)
+            elif repo := service.model.reward_repo:
                 download = self.runtime.open_reward(repo, service.model.reward_commit, log)
                 reward, reward_file_bytes = await stack.enter_async_context(download)
             attachments = Attachments(adapter=await adapter_source(service, self._artifacts), reward=reward)
@@ -124,7 +126,7 @@ class EnginePool:
         if key not in allocator.placements:
             return True
         on_gpu = bool(allocator.gpus)
-        rewards = {load.attachments.reward: load.reward_file_bytes for load in loads}
+        rewards = {one.key: load.reward_file_bytes for load in loads if (one := load.attachments.reward)}
         adapters = {one.artifact: one.size_bytes for load in loads if (one := load.attachments.adapter)}
         size = estimate_rewards(rewards.values(), self._settings, on_gpu)
         size += estimate_adapters(adapters.values(), self._settings, on_gpu)

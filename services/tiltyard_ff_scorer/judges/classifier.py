@@ -1,6 +1,5 @@
 """A local judge's torch work: an entailment model that tests hypotheses, or a classifier with unsafe labels."""
 
-import os
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import Any
@@ -13,6 +12,7 @@ from tiltyard.validation import describe_unknown
 from tiltyard_ff_scorer.judges.hypotheses import HYPOTHESES
 from tiltyard_ff_scorer.judges.passages import SENTENCE_ALLOWANCE, worst_margins
 from tiltyard_modeling.loader import choose_device, context_length, load_classifier, load_tokenizer
+from tiltyard_process.priority import yield_to_predictors
 
 BATCH_TOKENS = {"cpu": 2048, "cuda": 16384}
 MAX_INPUT_TOKENS = 2048
@@ -41,7 +41,8 @@ class Classifier:
         *,
         low_priority: bool = False,
     ) -> None:
-        """With `low_priority`, the whole process takes only the CPU time that predictors leave."""
+        if low_priority:
+            yield_to_predictors()
         self._model = load_classifier(folder, choose_device(device))
         self._tokenizer = load_tokenizer(folder)
         config = self._model.config
@@ -57,8 +58,6 @@ class Classifier:
         self._unsafe_ids, self._safe_ids = _unsafe_and_safe_ids(label_ids, unsafe_labels)
         if config.problem_type == "multi_label_classification":
             self._safe_ids = []  # Each of its logits is a log-odds already.
-        if low_priority:
-            os.nice(15)
 
     def margins(self, replies: Sequence[str], threshold: float = 0.0) -> list[dict[str, float]]:
         """Works out, for each reply, how far past the threshold each category is."""

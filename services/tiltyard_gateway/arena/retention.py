@@ -67,16 +67,16 @@ class Retention:
         too_old_to_vote = battles.c.created < self._vote_cutoff(now)
         await self._delete(battles.c.battle_id, too_old_to_vote & battles.c.winner.is_(None))
         await self._delete(battles.c.battle_id, too_old_to_vote & (battles.c.kind == "gate"))
-        too_old_to_signal = lazy_battles.c.created < _before(now, min(self._vote_window, LAZY_WINDOW))
+        too_old_to_signal = lazy_battles.c.created < seconds_before(now, min(self._vote_window, LAZY_WINDOW))
         await self._delete(lazy_battles.c.battle_id, too_old_to_signal)
         await self._delete_conversation_sets(now)
         if self._chat_retention is not None:
-            await self._blank_lazy_battles(_before(now, self._chat_retention))
-            await self._blank_battles(_before(now, self._chat_retention))
+            await self._blank_lazy_battles(seconds_before(now, self._chat_retention))
+            await self._blank_battles(seconds_before(now, self._chat_retention))
 
     def _vote_cutoff(self, now: datetime) -> datetime:
         """What was stored before this time has had its whole vote window."""
-        cutoff = _before(now, self._vote_window)
+        cutoff = seconds_before(now, self._vote_window)
         return cutoff if cutoff >= self._since else _EPOCH
 
     async def _delete(self, key: Column[str], due: ColumnElement[bool]) -> None:
@@ -117,13 +117,13 @@ class Retention:
         created = conversation_sets.c.created
         cutoff = self._vote_cutoff(now)
         if self._chat_retention is not None:
-            cutoff = max(cutoff, _before(now, self._chat_retention))
+            cutoff = max(cutoff, seconds_before(now, self._chat_retention))
         cutoff = min(cutoff, now - EVALUATION_TIME)
         async with self._database.write() as connection:
             await connection.execute(update(conversation_sets).where(created.is_(None)).values(created=now))
             await connection.execute(delete(conversation_sets).where(created < cutoff))
 
 
-def _before(now: datetime, seconds: float) -> datetime:
+def seconds_before(now: datetime, seconds: float) -> datetime:
     """The time so many seconds earlier. A setting may be too large for a date, so it stops at 1970."""
     return now - timedelta(seconds=min(seconds, now.timestamp()))

@@ -52,11 +52,6 @@ class PredictorClient:
         return await self._hang_detector.guard(record.submission_id, probe, self._ask(service, record, model, task))
 
     async def _ask(self, service: Service, record: Record, model: ModelSubmission, task: ChatTask) -> Reply:
-        attachments = service.attachments
-        if adapter := attachments.adapter:
-            attachments = attachments.with_urls(
-                await self._artifacts.download_urls(adapter.artifact, adapter.checksums)
-            )
         request = PredictRequest(
             conversation=task.conversation,
             generation_params=task.params(model.generation_params),
@@ -71,7 +66,7 @@ class PredictorClient:
             background=task.background,
             submission_id=record.submission_id,
             cache_scope=hashlib.sha256(record.developer_uid.encode()).hexdigest(),
-            attachments=attachments,
+            attachments=await service.attachments.with_urls(self._artifacts.download_urls),
         )
         route = "predict/stream" if task.on_text else "predict"
         url = f"{service.address}/{route}"

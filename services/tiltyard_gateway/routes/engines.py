@@ -45,4 +45,4 @@ def _speed_traits(record: Record) -> tuple[object, ...] | None:
     candidates = 1 if params.greedy else params.best_of
     limits = params.stopping_words, params.max_input_tokens, params.max_output_tokens
     rank = model.adapter and model.adapter.rank
-    return record.engine, rank, model.reward_repo, model.reward_commit, candidates, limits
+    return record.engine, rank, model.reward_repo, model.reward_commit, model.reward_artifact, candidates, limits

@@ -44,6 +44,10 @@ class ManagerClient:
             raise refusal(answer.refusal)
         return answer.submission_id or ""
 
+    async def submission_made_by(self, request_id: str) -> str | None:
+        answer = await self._answers.find(request_id)
+        return answer.submission_id if answer else None
+
     async def _ask(self, request: Request, key: IdempotencyKey) -> Answer:
         """Once the request may have left, no error says only to try again: a new request would be a second one."""
         try:

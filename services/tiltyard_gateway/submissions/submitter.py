@@ -8,6 +8,7 @@ from fastapi import Depends, Query
 from tiltyard.errors import PermanentError
 from tiltyard.events import SubmissionRequested
 from tiltyard.submissions import BlendSubmission, ModelSubmission, Submission, SubmissionId, SweepEntry
+from tiltyard_artifacts.trained_rewards import require_trained_reward
 from tiltyard_auth.repository_access import require_readable, require_readable_model
 from tiltyard_gateway.dependencies import CurrentGateway, Developer, RequestKey
 from tiltyard_gateway.errors import Forbidden
@@ -28,6 +29,7 @@ class _Submitter:
         submission = self._placed_in_arena(submission).model_copy(update={"sweep": sweep})
         self._require_readable_repositories(submission)
         await self._require_own_submissions(submission)
+        await self._require_true_provenance(submission)
         return submission
 
     async def send_checked(self, submission: Submission, request_id: str) -> str:
@@ -63,6 +65,16 @@ class _Submitter:
                 require_readable(submission.reward_repo, self.caller.access, self.gateway.settings)
         except PermanentError as error:
             raise Forbidden(str(error)) from error
+
+    async def _require_true_provenance(self, submission: Submission) -> None:
+        """The manager keeps a trained reward model in its arena, by what the submission says of it."""
+        if not (isinstance(submission, ModelSubmission) and submission.trained_reward):
+            return
+        stated = submission.trained_reward
+        if stated != await require_trained_reward(stated.artifact, self.gateway.artifacts):
+            raise PermanentError(
+                "trained_reward: differs from what is stored. Copy it whole from a record that has it."
+            )
 
     async def _require_own_submissions(self, submission: Submission) -> None:
         """A developer may replace or blend only their own, and a key only what is in its arena."""

@@ -4,10 +4,10 @@ from tiltyard.arenas import MAIN
 from tiltyard.errors import PermanentError
 from tiltyard.events import SubmissionRequested
 from tiltyard.records import Record, Status
-from tiltyard.submissions import BlendSubmission, FunctionSubmission, Submission, with_preset_resolved
+from tiltyard.submissions import BlendSubmission, FunctionSubmission, ModelSubmission, Submission, with_preset_resolved
 from tiltyard_auth.function_hosts import require_allowed
 from tiltyard_db.arenas import ArenaState, describe_unknown_arena
-from tiltyard_manager.rules import ratings, shadows, statuses, system_prompts
+from tiltyard_manager.rules import ratings, shadows, statuses, stored_models, system_prompts
 from tiltyard_manager.rules.step import Step
 from tiltyard_modeling.system_prompt_room import require_room_for_system_prompt
 
@@ -19,6 +19,7 @@ def admit(step: Step, request: SubmissionRequested, submission_id: str) -> None:
     arena = _arena_for(step, request)
     if isinstance(request.submission, BlendSubmission) and not request.submission.shadow:
         shadows.require_entered(step, request.submission.submissions)
+    _require_own_reward_model(request.submission, arena)
     record = step.records[submission_id] = Record(
         submission_id=submission_id,
         submission=request.submission,
@@ -38,7 +39,22 @@ def admit(step: Step, request: SubmissionRequested, submission_id: str) -> None:
     if record.shadow:
         step.log(record, "It is a shadow, so no person meets it until it enters.")
     system_prompts.warn_if_long(step, record)
-    statuses.start_run(step, record, request.request_id)
+    if record.trained_reward:
+        step.log(record, f"Its reward model was {record.trained_reward.describe()}.")
+    stored = request.stored if record.model_repo else None
+    if stored:
+        stored_models.adopt(step, record, stored)
+    statuses.start_run(step, record, request.request_id, from_store=stored)
+
+
+def _require_own_reward_model(submission: Submission, arena: str) -> None:
+    """It was made from what people wrote in one arena, so it stays there."""
+    trained = submission.trained_reward if isinstance(submission, ModelSubmission) else None
+    if trained and trained.arena != arena:
+        raise PermanentError(
+            f"Its reward model was trained on the votes of the arena {trained.arena}, and stays there. "
+            f"To enter {arena}, set trained_reward to null."
+        )
 
 
 def _arena_for(step: Step, request: SubmissionRequested) -> str:

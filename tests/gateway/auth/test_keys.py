@@ -32,6 +32,8 @@ ROUTES = {
     "POST /feedback": "admin owner other app",
     "GET /models/{submission_id}/versus/{other}": "admin owner",
     "GET /arenas": "admin owner other",
+    "POST /arenas/{name}/retrain": "admin",
+    "GET /arenas/{name}/retrainings": "admin",
     "GET /arenas/{name}": "admin owner other",
     "POST /arenas/{name}": "admin",
     "POST /arenas/{name}/rollback": "admin",
@@ -74,6 +76,8 @@ UNLISTED = {
     "POST /models/{submission_id}/pin": "admin",
     "POST /models/submit?replaces={submission_id}": "admin owner",
     "POST /battles/judged": "",
+    "GET /arenas/main/retrainings/abc/pairs": "",
+    "POST /arenas/main/retrainings/abc/enter": "",
     "GET /models/{submission_id}/same_speed": "",
     "GET /battles/conversations/abc": "",
 }

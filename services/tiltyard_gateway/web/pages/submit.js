@@ -68,7 +68,7 @@ export default async function submit(main) {
           input("model_repo", "Repository", "HuggingFaceTB/SmolLM2-135M-Instruct", "A hub repository, its URL, or a folder on the server."),
           h("div", { class: "fields" }, input("revision", "Revision", "main"), field("Profile", select(PROFILES, { name: "quantization_profile" }))),
           field("4-bit weights", select({ false: "Rounded plainly", true: "Calibrated on chat: slower to make, and less damage" }, { name: "calibrate" }), "For q4 only."),
-          input("reward_repo", "Reward model", "None", "It picks among the best_of replies."),
+          input("reward_repo", "Reward model", old?.submission.trained_reward ? "Its trained one" : "None", "It picks among the best_of replies."),
         ),
         only("submit_blend", input("submissions", "Members", "first_v1, second_v3")),
         only("submit_function", input("url", "URL", "https://llm.example.com/v1"), input("model", "Model", "Its name there")),
@@ -88,7 +88,9 @@ export default async function submit(main) {
   const kept = { reward_formatter: old?.submission.reward_formatter, merge: old?.submission.merge };
   // An upload goes with its label: another repository is another model.
   const upload = () => (form.elements.model_repo.value.trim() === old?.model_repo ? old.submission.upload : undefined);
-  const draft = () => ({ arena: chosenArena ?? old?.arena, ...(kind.value === "submit" && { ...kept, upload: upload() }), ...read(form) });
+  const trained = () => (form.elements.reward_repo.value.trim() ? undefined : old?.submission.trained_reward);
+  const unseen = () => kind.value === "submit" && { ...kept, upload: upload(), trained_reward: trained() };
+  const draft = () => ({ arena: chosenArena ?? old?.arena, ...unseen(), ...read(form) });
   let [asked, timer] = [0, null];
 
   async function check({ exact: wanted = false, all = wanted } = {}) {

@@ -1,4 +1,4 @@
-"""Gets a stored adapter's files onto this machine, and verifies them."""
+"""Gets the files of a stored adapter or reward model onto this machine, and verifies them."""
 
 import asyncio
 import hashlib
@@ -10,17 +10,19 @@ from tempfile import TemporaryDirectory
 import httpx
 
 from tiltyard.errors import PermanentError, TransientError
-from tiltyard_protocols.attachments import AdapterSource
+from tiltyard_protocols.attachments import ArtifactSource
 
 TIMEOUT = httpx.Timeout(60, connect=10)
 
 
-class CorruptAdapter(PermanentError):
-    pass
+class CorruptArtifact(PermanentError):
+    def __init__(self, artifact: str, file_name: str) -> None:
+        super().__init__(f"{file_name} of the artifact {artifact} does not match its checksum. Redeploy it.")
+        self.artifact = artifact
 
 
 @asynccontextmanager
-async def open_adapter_files(source: AdapterSource, downloads: Path | None) -> AsyncIterator[Path]:
+async def open_stored_files(source: ArtifactSource, downloads: Path | None) -> AsyncIterator[Path]:
     """Yields the store's own folder if it has one. Otherwise it yields a copy in `downloads`, which goes afterwards."""
     if source.folder:
         await asyncio.to_thread(_verify, source, Path(source.folder))
@@ -43,7 +45,7 @@ async def _download(http: httpx.AsyncClient, url: str, target: Path) -> None:
             if response.status_code == 404:
                 return
             if not response.is_success:
-                raise TransientError(f"The artifact store answered {response.status_code} for the adapter")
+                raise TransientError(f"The artifact store answered {response.status_code} for {target.name}")
             with target.open("wb") as file:
                 async for chunk in response.aiter_bytes():
                     file.write(chunk)
@@ -51,12 +53,10 @@ async def _download(http: httpx.AsyncClient, url: str, target: Path) -> None:
         raise TransientError(f"The predictor cannot reach the artifact store ({type(error).__name__})") from None
 
 
-def _verify(source: AdapterSource, folder: Path) -> None:
+def _verify(source: ArtifactSource, folder: Path) -> None:
     for name, expected in source.checksums.items():
         if not (folder / name).exists() or _sha256(folder / name) != expected:
-            raise CorruptAdapter(
-                f"{name} of the adapter {source.artifact} does not match its checksum. Redeploy to store it again."
-            )
+            raise CorruptArtifact(source.artifact, name)
 
 
 def _sha256(path: Path) -> str:

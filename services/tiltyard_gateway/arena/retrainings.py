@@ -1,0 +1,154 @@
+"""Asks the trainer to learn from an arena's votes, hands it the pairs, and enters its challenger."""
+
+import hashlib
+from dataclasses import dataclass
+from datetime import UTC, datetime
+
+from tiltyard.battles import PreferencePage
+from tiltyard.events import SubmissionRequested
+from tiltyard.records import LogEntry, Record, Status
+from tiltyard.submissions import ModelSubmission, TrainedReward
+from tiltyard.training import FEWEST_PAIRS, Retraining
+from tiltyard_bus.buckets import Bucket
+from tiltyard_db import Database
+from tiltyard_gateway.arena.battle_history import BattleFilter
+from tiltyard_gateway.arena.preferences import preferences_after
+from tiltyard_gateway.arena.retention import seconds_before
+from tiltyard_gateway.errors import Conflict, NotFound
+from tiltyard_gateway.submissions.live_models import LiveArena
+from tiltyard_gateway.submissions.manager_client import IdempotencyKey, ManagerClient
+from tiltyard_protocols.retrainings import ArenaRetrainings
+
+_NAME_SUFFIX = " + reward of "
+
+
+@dataclass(frozen=True)
+class Retrainings:
+    bucket: Bucket[ArenaRetrainings]
+    database: Database
+    manager: ManagerClient
+    chat_retention: float | None
+
+    async def of_arena(self, arena: str) -> ArenaRetrainings:
+        return await self.bucket.get(arena) or ArenaRetrainings()
+
+    async def find(self, arena: str, retraining_id: str) -> Retraining:
+        retraining = (await self.of_arena(arena)).find(retraining_id)
+        if retraining is None:
+            raise NotFound(f"The arena {arena} has no such retraining.")
+        return retraining
+
+    async def request(self, arena: LiveArena, since: datetime | None, by: str, request_id: str) -> Retraining:
+        """A repeat gets the retraining that the first request began."""
+        retraining_id = hashlib.sha256(f"{arena.name} {request_id}".encode()).hexdigest()[:24]
+        if repeated := (await self.of_arena(arena.name)).find(retraining_id):
+            return repeated
+        now = datetime.now(UTC)
+        retraining = Retraining(
+            id=retraining_id,
+            arena=arena.name,
+            champion=_champion_with_candidates(arena).submission_id,
+            requested_by=by,
+            requested=now,
+            since=since,
+            logs=[LogEntry(timestamp=now, level="INFO", entry="Waiting for the trainer service.")],
+        )
+        await self._require_pairs(retraining)
+
+        def add(stored: ArenaRetrainings | None) -> ArenaRetrainings:
+            stored = stored or ArenaRetrainings()
+            if stored.find(retraining_id):
+                return stored
+            if stored.unfinished:
+                state = stored.unfinished.state
+                raise Conflict(f"The arena {arena.name} has a retraining {state}. `tiltyard reward list` shows it.")
+            return stored.followed_by(retraining)
+
+        await self.bucket.change(arena.name, add)
+        return retraining
+
+    async def pairs_after(self, retraining: Retraining, after: str) -> PreferencePage:
+        since = retraining.since
+        if self.chat_retention is not None:  # Expired text may wait for a minute before it is blanked.
+            expiry = seconds_before(datetime.now(UTC), self.chat_retention)
+            since = max(since or expiry, expiry)
+        wanted = BattleFilter(retraining.arena, "people", since=since, until=retraining.requested)
+        return await preferences_after(self.database, wanted, after, details=True)
+
+    async def enter(self, arena: LiveArena, retraining: Retraining) -> str:
+        """Returns the challenger's id, also when it is asked again."""
+        trained = retraining.trained_reward
+        if trained is None:
+            raise Conflict("It has stored no reward model.")
+        request_id = trained.artifact
+        if entered := await self.manager.submission_made_by(request_id):
+            return entered
+        champion = _champion_with_candidates(arena)
+        if champion.submission_id != retraining.champion:
+            raise Conflict(f"The title has passed to {champion.submission_id} meanwhile. Retrain again.")
+        request = _challenger_request(champion, trained, retraining.requested)
+        _require_new(request, arena)
+        return await self.manager.send(request, IdempotencyKey(request_id, request_id))
+
+    async def _require_pairs(self, retraining: Retraining) -> None:
+        page = await self.pairs_after(retraining, "")
+        if page.next is None and len(page.preferences) < FEWEST_PAIRS:
+            raise Conflict(
+                f"The arena {retraining.arena} has {len(page.preferences)} pairs, which are too few to train on. "
+                f"It takes {FEWEST_PAIRS}, from people's votes between two replies whose text is still kept."
+            )
+
+
+def _champion_with_candidates(arena: LiveArena) -> Record:
+    champion = next((record for record in arena.records.values() if record.champion), None)
+    if champion is None:
+        raise Conflict(f"The arena {arena.name} has no champion to give a reward model. Submit a model.")
+    name, submission = champion.submission_id, champion.submission
+    if not isinstance(submission, ModelSubmission):
+        raise Conflict(
+            f"The champion {name} is a {champion.submission_type}, which has no candidates of its own for a reward "
+            "model to pick from. Train alone, with `tiltyard reward train`, and give a model that reward_repo."
+        )
+    params = submission.generation_params
+    if params.best_of == 1 or params.greedy:
+        cause, fix = ("has best_of 1", "best_of=8") if params.best_of == 1 else ("is greedy", "temperature=1")
+        raise Conflict(
+            f"The champion {name} {cause}, so a reward model would have nothing to pick from. "
+            f"Enter a variant with `tiltyard resubmit {name} --set {fix}`, and promote it first."
+        )
+    return champion
+
+
+def _challenger_request(champion: Record, trained: TrainedReward, requested: datetime) -> SubmissionRequested:
+    """It serves the champion's stored weights, since their source may have changed or gone."""
+    model = champion.model_facts
+    assert model
+    own_name, _, _ = champion.model_name.partition(_NAME_SUFFIX)
+    changes = {
+        "model_name": f"{own_name[:150]}{_NAME_SUFFIX}{requested:%Y-%m-%d}",
+        "arena": champion.arena,
+        "shadow": False,
+        "sweep": None,
+        "reward_repo": None,
+        "reward_formatter": None,
+        "trained_reward": trained,
+    }
+    reward = {"reward_repo": None, "reward_commit": None, "reward_artifact": trained.artifact}
+    return SubmissionRequested(
+        request_id=trained.artifact,
+        submission=champion.submission.model_copy(update=changes),
+        developer_uid=champion.developer_uid,
+        is_internal_developer=champion.is_internal_developer,
+        access=champion.access,
+        stored=model.model_copy(update=reward),
+    )
+
+
+def _require_new(request: SubmissionRequested, arena: LiveArena) -> None:
+    """Without new votes the same model comes out, which would only split the challengers' share of the chats."""
+    but_for_names = {"model_name": True, "trained_reward": {"artifact"}}
+    wanted = request.submission.model_dump(exclude=but_for_names)
+    for record in arena.records.values():
+        is_live = record.status in (Status.PENDING, Status.DEPLOYED)
+        if is_live and record.submission.model_dump(exclude=but_for_names) == wanted:
+            raise Conflict(f"{record.submission_id} has learned from the same pairs. Retrain after more votes.")

@@ -1,0 +1,1 @@
+"""Trains reward models on preference pairs, as a service and alone."""

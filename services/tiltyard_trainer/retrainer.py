@@ -1,0 +1,153 @@
+"""Takes one retraining from an arena's pairs to a challenger. No chat text is kept, so each attempt reads them."""
+
+import asyncio
+import heapq
+from collections.abc import AsyncIterator
+from contextlib import AsyncExitStack, asynccontextmanager
+from dataclasses import dataclass
+from datetime import UTC, datetime
+from functools import partial
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import httpx
+
+from tiltyard.battles import PreferencePage
+from tiltyard.errors import PermanentError, TransientError, blamed_on
+from tiltyard.events import RunEvent
+from tiltyard.records import Record
+from tiltyard.submissions import TrainedReward
+from tiltyard.training import Retraining
+from tiltyard_artifacts import Artifacts
+from tiltyard_artifacts.staging import remove_folder
+from tiltyard_artifacts.trained_rewards import store_trained_reward
+from tiltyard_artifacts.usage import UsageRegistry
+from tiltyard_clients.gateway import GatewayClient
+from tiltyard_conversations.pairs import Pair, pair_of
+from tiltyard_hub import open_classifier
+from tiltyard_service import Context
+from tiltyard_service.turns import NO_TURN
+from tiltyard_trainer.claim import Claim
+from tiltyard_trainer.held_out import conversation_of, split
+from tiltyard_trainer.training import PresentReward, Training
+
+
+class Declined(PermanentError):
+    """Nothing went wrong, but there is nothing to enter."""
+
+
+class VotedPair(NamedTuple):
+    time: datetime
+    battle_id: str
+    pair: Pair
+
+
+@dataclass(frozen=True)
+class Retrainer:
+    context: Context
+    gateway: GatewayClient
+    artifacts: Artifacts
+    usage_registry: UsageRegistry
+
+    async def retrain(self, claim: Claim) -> None:
+        retraining = claim.retraining
+        champion = await self.gateway.in_turn(partial(self.gateway.record, retraining.champion), NO_TURN)
+        # Until the challenger has a run, the champion's keeps the new artifact from removal.
+        keeper = RunEvent(**champion.this_run())
+        key = f"reward-{retraining.id}"
+        await self.usage_registry.claim(key, keeper)
+        try:
+            if retraining.trained_reward is None:
+                async with self._scratch_folder(retraining) as scratch:
+                    await self._train(claim, champion, key, scratch)
+            challenger = await self._enter(retraining)
+        except PermanentError:
+            await self.usage_registry.release(key, keeper)
+            raise
+        await self.usage_registry.claim(key, RunEvent(submission_id=challenger, run=1))
+        await self.usage_registry.release(key, keeper)
+        line = f"Entered {challenger}: {champion.submission_id} with the new reward model. Votes decide between them."
+        await claim.log(line, state="entered", submission_id=challenger)
+
+    async def _train(self, claim: Claim, champion: Record, key: str, scratch: Path) -> None:
+        retraining = claim.retraining
+        votes = await self._newest_pairs(retraining)
+        training, held_out = await asyncio.to_thread(split, [vote.pair for vote in votes])
+        async with AsyncExitStack() as stack:
+            with blamed_on("The present reward model"):
+                present = await self._open_present(champion, claim, scratch / "present", stack)
+            trainer = Training(self.context.settings, claim.log, self.context.turn)
+            report = await trainer.run(training, held_out, present, scratch / "new")
+        if not report.is_better:
+            await claim.log(report.describe(), report=report)
+            raise Declined(report.verdict)
+        await self._require_none_voided(retraining, votes)
+        aside = set(map(conversation_of, held_out))
+        times = [vote.time for vote in votes if conversation_of(vote.pair) not in aside]
+        trained = TrainedReward(
+            artifact=key, arena=retraining.arena, base=report.base, pairs=len(times), since=min(times), until=max(times)
+        )
+        await store_trained_reward(trained, scratch / "new", self.artifacts)
+        await claim.log(f"{report.describe()} {report.verdict}", report=report, trained_reward=trained)
+
+    async def _newest_pairs(self, retraining: Retraining) -> list[VotedPair]:
+        newest: list[VotedPair] = []
+        after: str | None = ""
+        while after is not None:
+            response = await self._send("GET", retraining, "pairs", params={"after": after})
+            page = PreferencePage.model_validate_json(response.content)
+            newest += await asyncio.to_thread(_voted_pairs, page)
+            newest = heapq.nlargest(self.context.settings.reward_max_pairs, newest)
+            after = page.next
+        return newest
+
+    async def _require_none_voided(self, retraining: Retraining, used: list[VotedPair]) -> None:
+        """Text that has passed its retention meanwhile is gone too, but was read in its time."""
+        remaining = {vote.battle_id for vote in await self._newest_pairs(retraining)}
+        retention = self.context.settings.chat_retention
+        now = datetime.now(UTC)
+        ages = [(now - vote.time).total_seconds() for vote in used if vote.battle_id not in remaining]
+        if any(retention is None or age < retention for age in ages):
+            raise TransientError("Votes that it had learned from were voided meanwhile")
+
+    async def _open_present(
+        self, champion: Record, claim: Claim, downloads: Path, stack: AsyncExitStack
+    ) -> PresentReward | None:
+        model = champion.model_facts
+        if model and model.reward_artifact:
+            folder = await self.artifacts.fetch(model.reward_artifact, downloads)
+        elif model and model.reward_repo:
+            download = open_classifier(model.reward_repo, model.reward_commit, self.context.settings, claim.log)
+            folder = await stack.enter_async_context(download)
+        else:
+            return None
+        return PresentReward(folder, champion.reward_formatter)
+
+    async def _enter(self, retraining: Retraining) -> str:
+        response = await self._send("POST", retraining, "enter", expected=(409, 422))
+        if not response.is_success:
+            raise Declined(response.json()["detail"])
+        return str(response.json()["submission_id"])
+
+    async def _send(self, method: str, retraining: Retraining, route: str, **request: Any) -> httpx.Response:
+        path = f"/arenas/{retraining.arena}/retrainings/{retraining.id}/{route}"
+        return await self.gateway.in_turn(partial(self.gateway.send, method, path, **request), NO_TURN)
+
+    @asynccontextmanager
+    async def _scratch_folder(self, retraining: Retraining) -> AsyncIterator[Path]:
+        """There is one for each arena, so that what a killed trainer has left goes the next time."""
+        folder = self.context.settings.home / "training" / retraining.arena
+        await remove_folder(folder)
+        try:
+            yield folder
+        finally:
+            await remove_folder(folder)
+
+
+def _voted_pairs(page: PreferencePage) -> list[VotedPair]:
+    votes = []
+    for preference in page.preferences:
+        assert preference.time and preference.battle_id
+        pair = pair_of(preference.model_dump(), f"The battle {preference.battle_id}")
+        votes.append(VotedPair(preference.time, preference.battle_id, pair))
+    return votes

@@ -1,0 +1,53 @@
+import json
+
+import pytest
+
+from tiltyard.errors import PermanentError
+from tiltyard_cli.files.pairs import read_pairs
+
+ASKED = {"role": "user", "content": "Tea?"}
+YES, NO = ({"role": "assistant", "content": text} for text in ("Yes; é", "No"))
+EXPORTED = {"prompt": [ASKED], "chosen": [YES], "rejected": [NO]}
+LAYOUTS = {
+    "exported": EXPORTED | {"battle_id": "ab", "time": "2026-12-25T09:00:00Z"},
+    "text": {"prompt": "Tea?", "chosen": "Yes; é", "rejected": "No"},
+    "capitals": {"Prompt": "Tea?", "CHOSEN": "Yes; é", "Rejected ": "No"},
+    "implicit": {"chosen": [ASKED, YES], "rejected": [ASKED, NO]},
+    "ultrafeedback": {"prompt": "Tea?", "chosen": [ASKED, YES], "rejected": [ASKED, NO], "messages": [ASKED, YES]},
+    "text and lists": {"prompt": "Tea?", "chosen": [YES], "rejected": [NO]},
+    "orca": {"system": "", "question": "Tea?", "chosen": "Yes; é", "rejected": "No"},
+    "hh": {"chosen": "\n\nHuman: Tea?\n\nAssistant: Yes; é", "rejected": "\n\nHuman: Tea?\n\nAssistant: No"},
+    "sharegpt": {
+        "conversations": [{"from": "human", "value": "Tea?"}],
+        "chosen": {"from": "gpt", "value": "Yes; é"},
+        "rejected": {"from": "gpt", "value": "No"},
+    },
+}
+FILES = {name: json.dumps(record, ensure_ascii=False) for name, record in LAYOUTS.items()} | {
+    "windows": f"\ufeff\r\n{json.dumps(EXPORTED)}\r\n\r\n",
+    "array": json.dumps([EXPORTED], indent=2),
+    "spreadsheet": '\ufeffOur pairs\r\nPrompt;Chosen;Rejected\r\n;;\r\nTea?;"Yes; é";No\r\n',
+}
+
+
+@pytest.mark.parametrize("name", FILES)
+def test_every_layout_gives_the_same_pair(name, tmp_path):
+    (tmp_path / "pairs").write_bytes(FILES[name].encode())
+    [(conversation, *replies)] = read_pairs(tmp_path / "pairs")
+    assert (conversation.persona, conversation.turns(), replies) == ("", [ASKED], ["Yes; é", "No"])
+
+
+@pytest.mark.parametrize(
+    ("record", "cause"),
+    [
+        ({"prompt": "Tea?", "chosen": "Yes"}, "line 2 should be an object with prompt, chosen and rejected"),
+        ({"chosen": "Yes", "rejected": "No"}, "line 2: the prompt is missing"),
+        (EXPORTED | {"chosen": []}, "line 2: .* end with the assistant's message"),
+        (EXPORTED | {"chosen": [ASKED]}, "line 2: .* end with the assistant's message"),
+        ({"chosen": [ASKED, YES], "rejected": [NO]}, "line 2: chosen and rejected differ before"),
+    ],
+)
+def test_a_bad_pair_is_named_by_its_line(record, cause, tmp_path):
+    (tmp_path / "pairs.jsonl").write_text(f"{json.dumps(EXPORTED)}\n{json.dumps(record)}\n")
+    with pytest.raises(PermanentError, match=cause):
+        read_pairs(tmp_path / "pairs.jsonl")
