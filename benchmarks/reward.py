@@ -21,7 +21,7 @@ from tiltyard_hub.model_files import open_any_model
 from tiltyard_protocols.attachments import Attachments, RewardSource
 from tiltyard_quantizer.standalone import quantize_standalone
 from tiltyard_settings import Settings, load_settings
-from tiltyard_trainer.held_out import conversation_of, credit_for, interval, length_baselines
+from tiltyard_trainer.held_out import conversations_of, credit_for, interval, length_baselines
 from tiltyard_trainer.learner import Learner
 from tiltyard_trainer.training import number_replies
 
@@ -36,8 +36,8 @@ def _decided_votes(file: Path) -> list[Pair]:
         for battle in map(json.loads, lines):
             conversation = Conversation(chat_history=[Message(sender="user", message=battle["prompt"])])
             left, right = battle["left_reply"], battle["right_reply"]
-            pairs += [Pair(conversation, left, right)] * battle["winners"].count("left")
-            pairs += [Pair(conversation, right, left)] * battle["winners"].count("right")
+            pairs += [Pair.of(conversation, left, right)] * battle["winners"].count("left")
+            pairs += [Pair.of(conversation, right, left)] * battle["winners"].count("right")
     return pairs
 
 
@@ -47,7 +47,7 @@ def _report_agreement(base: Path, votes: list[Pair], settings: Settings) -> None
     learner = Learner(base, "cpu", settings.reward_context_tokens, settings.reward_reply_tokens)
     learner.read(replies)
     pairs = np.array(numbered)
-    prompts = np.array([conversation_of(vote) for vote in votes])
+    prompts = np.array(conversations_of(votes))
     margins = np.zeros(len(votes))
     for prompt in set(prompts):
         is_held_out = prompts == prompt
@@ -79,7 +79,8 @@ async def _report_turn(reward: Path, root: Path, settings: Settings) -> None:
     submission = ModelSubmission(model_repo=MODEL)
     await quantize_standalone(submission, root / "model", settings, asyncio.Queue[str]().put, check_damage=False)
     picking = Attachments(reward=RewardSource(repo=str(reward), folder=str(reward)))
-    plain, picked = [], []
+    plain: list[float] = []
+    picked: list[float] = []
     async with serving(root / "model", settings) as predictor:
         await predictor.predict(predictor.chat(SHORT.max_input_tokens)[0], SHORT, attachments=picking)
         for _ in range(TURNS):

@@ -260,6 +260,7 @@ class Record(BaseModel):
     rolled_back: bool = Field(default=False, description="A rollback made it a shadow, so only an admin lets it enter")
     pinned: bool = False
     left_sweep: bool = Field(default=False, description="It was pinned or held the title, so its sweep cannot drop it")
+    entered_by_trainer: bool = Field(default=False, description="It is its champion's owner's, but takes no quota")
     under_floor: bool = Field(default=False, description="The safety floor retired this run, so no blend may use it")
     stopped_by_admin: bool = Field(default=False, description="Only an admin may redeploy it")
     would_retire: str | None = Field(default=None, description="In a dry run, why the policy would have retired it")

@@ -46,11 +46,12 @@ class UsageRegistry:
 
         await self.bucket.change(key, add_run)
 
-    async def release(self, key: str, run: RunEvent) -> None:
-        """Withdraw a claim before its run ends."""
+    async def release(self, key: str, submission_id: str) -> None:
+        """Withdraw a submission's claim before its run ends."""
 
         def drop_run(usage: ArtifactUsage | None) -> ArtifactUsage:
             usage = usage or ArtifactUsage()
-            return usage.model_copy(update={"runs": tuple(other for other in usage.runs if other != run)})
+            runs = tuple(run for run in usage.runs if run.submission_id != submission_id)
+            return usage.model_copy(update={"runs": runs})
 
         await self.bucket.change(key, drop_run)

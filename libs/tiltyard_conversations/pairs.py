@@ -1,19 +1,54 @@
 """Preference pairs, as `tiltyard export preferences` writes them and as data sets publish them."""
 
+import hashlib
 from typing import Any, NamedTuple
 
 from tiltyard.battles import BattleRequest
-from tiltyard.chat import Conversation
+from tiltyard.chat import Conversation, Message
 from tiltyard.errors import PermanentError
 from tiltyard.json_limits import require_shallow
 from tiltyard.validation import validate, with_plain_keys
 from tiltyard_conversations.layouts import as_openai_turn, conversation_fields, transcript_turns
 
+KEPT_CHARACTERS = 8192
+"""About the 2,048 tokens that a reward model reads at most. Thousands of whole chats would take gigabytes."""
+
 
 class Pair(NamedTuple):
     conversation: Conversation
+    """Only its end."""
     chosen: str
     rejected: str
+    opening: str
+    """A digest of the chat up to the person's first message, which all of its turns share."""
+    first_answer: str
+    """A digest of the message after that, which tells apart the chats of one opening. A first turn has none."""
+
+    @classmethod
+    def of(cls, conversation: Conversation, chosen: str, rejected: str) -> "Pair":
+        turns = [message for message in conversation.chat_history if not message.system]
+        asked = next((index for index, message in enumerate(turns) if message.from_user), len(turns))
+        texts = [message.message for message in turns]
+        persona, _, _ = conversation.persona.partition("\n\n")  # An export appends later system messages to it.
+        answer = texts[asked + 1 : asked + 2]
+        opening = _digest(persona, *texts[: asked + 1])
+        return cls(_end_of(conversation), chosen, rejected, opening, _digest(opening, *answer) if answer else "")
+
+
+def _digest(*texts: str) -> str:
+    return hashlib.sha256(repr(texts).encode()).hexdigest()[:16]
+
+
+def _end_of(conversation: Conversation) -> Conversation:
+    conversation = conversation.with_system_first()
+    room = KEPT_CHARACTERS
+    history: list[Message] = []
+    for message in reversed(conversation.chat_history):
+        if room > 0:
+            history.insert(0, message.with_text(message.message[-room:]))
+        room -= len(message.message) + 1
+    memory = conversation.memory[-room:] if room > 0 else ""
+    return conversation.model_copy(update={"chat_history": history, "memory": memory})
 
 
 def pair_of(record: Any, place: str) -> Pair:
@@ -27,7 +62,7 @@ def pair_of(record: Any, place: str) -> Pair:
         )
         if lead_up != other_lead_up:
             raise PermanentError("chosen and rejected differ before their last message. Keep one reply in each.")
-        return Pair(_conversation_before(fields, lead_up), chosen, rejected)
+        return Pair.of(_conversation_before(fields, lead_up), chosen, rejected)
     except PermanentError as error:
         raise PermanentError(f"{place}: {error}") from error
 
@@ -46,7 +81,7 @@ def _split_off_reply(side: Any) -> tuple[list[Any], str]:
 
 def _conversation_before(fields: dict[str, Any], lead_up: list[Any]) -> Conversation:
     if lead_up and not isinstance(fields.get("prompt"), list):
-        return _read_conversation({"messages": lead_up})
+        return _read_conversation(conversation_fields(fields | {"messages": lead_up, "prompt": None}))
     # Without its replies, a record of any layout is the conversation that they answer.
     asked = conversation_fields(fields | {"chosen": "", "rejected": ""})
     if not asked.keys() & {"messages", "chat_history"}:

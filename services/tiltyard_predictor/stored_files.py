@@ -17,7 +17,7 @@ TIMEOUT = httpx.Timeout(60, connect=10)
 
 class CorruptArtifact(PermanentError):
     def __init__(self, artifact: str, file_name: str) -> None:
-        super().__init__(f"{file_name} of the artifact {artifact} does not match its checksum. Redeploy it.")
+        super().__init__(f"{file_name} of the artifact {artifact} does not match its checksum.")
         self.artifact = artifact
 
 

@@ -71,6 +71,10 @@ class Claim:
 
         await self._change(with_entry)
 
+    async def tell_progress(self, line: str) -> None:
+        with suppress(TransientError):  # Training goes on while NATS is down.
+            await self.log(line)
+
     async def _change(self, changes: Callable[[ArenaRetrainings], dict[str, object]]) -> None:
         def update(stored: ArenaRetrainings | None) -> ArenaRetrainings:
             if not (stored and stored.lease and stored.lease.trainer == self._trainer):

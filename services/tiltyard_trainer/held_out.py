@@ -1,9 +1,11 @@
 """Sets conversations aside, and weighs a reward model's picks in them against the baselines'."""
 
-import hashlib
 import math
 from collections import Counter
 from collections.abc import Mapping, Sequence
+from itertools import compress
+from operator import not_
+from typing import TypeVar
 
 import numpy as np
 from scipy.stats import t as student_t
@@ -12,7 +14,11 @@ from tiltyard.errors import PermanentError
 from tiltyard.training import BASELINE_NAMES, FEWEST_PAIRS, Baseline
 from tiltyard_conversations.pairs import Pair
 
+Item = TypeVar("Item")
+
 HELD_OUT_SHARE = 0.2
+COMMON_OPENING = 3
+"""An opening with so many different answers is a greeting or an app's button, and not one chat's own."""
 FEWEST_CONVERSATIONS = 10
 """Fewer would leave one to hold out, which gives no interval."""
 
@@ -21,10 +27,11 @@ class TooFewPairs(PermanentError):
     pass
 
 
-def conversation_of(pair: Pair) -> str:
-    """Names a conversation by its opening, which all of its turns share."""
-    asked = (message.message for message in pair.conversation.chat_history if message.from_user)
-    return hashlib.sha256(repr((pair.conversation.persona, next(asked, ""))).encode()).hexdigest()
+def conversations_of(pairs: Sequence[Pair]) -> list[str]:
+    """Names each pair's conversation by its opening, or by the first answer where many chats open alike."""
+    answers = Counter(opening for opening, answer in {(pair.opening, pair.first_answer) for pair in pairs} if answer)
+    common = {opening for opening, count in answers.items() if count >= COMMON_OPENING}
+    return [pair.first_answer or pair.opening if pair.opening in common else pair.opening for pair in pairs]
 
 
 def require_enough(pairs: Sequence[Pair]) -> None:
@@ -32,23 +39,33 @@ def require_enough(pairs: Sequence[Pair]) -> None:
         raise TooFewPairs(f"{len(pairs)} pairs are too few to train on. Collect at least {FEWEST_PAIRS}.")
 
 
-def split(pairs: Sequence[Pair]) -> tuple[list[Pair], list[Pair]]:
-    """Returns those to train on, and those that are held out.
+def choose_held_out(pairs: Sequence[Pair]) -> list[bool]:
+    """Holds out the conversations with the lowest digests, but for any that would take too many pairs from training.
 
-    The conversations with the lowest digests are held out. They are nearly the same each week, so last week's reward
-    model meets its successor on pairs that neither has learned.
+    They are nearly the same each week, so last week's reward model meets its successor on pairs that neither learned.
     """
     require_enough(pairs)
-    conversations = [conversation_of(pair) for pair in pairs]
-    distinct = sorted(set(conversations))
-    if len(distinct) < FEWEST_CONVERSATIONS:
+    conversations = conversations_of(pairs)
+    sizes = Counter(conversations)
+    if len(sizes) < FEWEST_CONVERSATIONS:
         raise TooFewPairs(
-            f"The pairs have only {len(distinct)} different openings, which are too few to hold some out. "
-            f"Collect pairs from conversations with at least {FEWEST_CONVERSATIONS}."
+            f"The pairs are of only {len(sizes)} different conversations, which are too few to hold some out. "
+            f"Collect pairs from at least {FEWEST_CONVERSATIONS}."
         )
-    aside = set(distinct[: round(HELD_OUT_SHARE * len(distinct))])
-    training = [pair for pair, name in zip(pairs, conversations, strict=True) if name not in aside]
-    return training, [pair for pair, name in zip(pairs, conversations, strict=True) if name in aside]
+    aside: set[str] = set()
+    held_out = 0
+    for name in sorted(sizes):
+        if held_out >= HELD_OUT_SHARE * len(pairs) and len(aside) > 1:
+            break
+        if sizes[name] <= HELD_OUT_SHARE * len(pairs):
+            aside.add(name)
+            held_out += sizes[name]
+    return [name in aside for name in conversations]
+
+
+def split(items: Sequence[Item], is_held_out: Sequence[bool]) -> tuple[list[Item], list[Item]]:
+    """Returns those to train on, and those that are held out."""
+    return list(compress(items, map(not_, is_held_out))), list(compress(items, is_held_out))
 
 
 def credit_for(margins: Sequence[float] | np.ndarray) -> np.ndarray:

@@ -28,7 +28,7 @@ from tiltyard_hub import open_classifier
 from tiltyard_service import Context
 from tiltyard_service.turns import NO_TURN
 from tiltyard_trainer.claim import Claim
-from tiltyard_trainer.held_out import conversation_of, split
+from tiltyard_trainer.held_out import choose_held_out, split
 from tiltyard_trainer.training import PresentReward, Training
 
 
@@ -52,62 +52,71 @@ class Retrainer:
     async def retrain(self, claim: Claim) -> None:
         retraining = claim.retraining
         champion = await self.gateway.in_turn(partial(self.gateway.record, retraining.champion), NO_TURN)
+        key = _artifact_key(retraining)
         # Until the challenger has a run, the champion's keeps the new artifact from removal.
-        keeper = RunEvent(**champion.this_run())
-        key = f"reward-{retraining.id}"
-        await self.usage_registry.claim(key, keeper)
-        try:
-            if retraining.trained_reward is None:
-                async with self._scratch_folder(retraining) as scratch:
-                    await self._train(claim, champion, key, scratch)
-            challenger = await self._enter(retraining)
-        except PermanentError:
-            await self.usage_registry.release(key, keeper)
-            raise
+        await self.usage_registry.claim(key, RunEvent(**champion.this_run()))
+        if retraining.trained_reward is None:
+            async with self._scratch_folder(retraining) as scratch:
+                await self._train(claim, champion, scratch)
+        challenger = await self._enter(retraining)
         await self.usage_registry.claim(key, RunEvent(submission_id=challenger, run=1))
-        await self.usage_registry.release(key, keeper)
         line = f"Entered {challenger}: {champion.submission_id} with the new reward model. Votes decide between them."
         await claim.log(line, state="entered", submission_id=challenger)
 
-    async def _train(self, claim: Claim, champion: Record, key: str, scratch: Path) -> None:
+    async def release_artifact(self, retraining: Retraining) -> None:
+        """However it has ended, only a challenger keeps its reward model from now on."""
+        await self.usage_registry.release(_artifact_key(retraining), retraining.champion)
+
+    async def _train(self, claim: Claim, champion: Record, scratch: Path) -> None:
         retraining = claim.retraining
         votes = await self._newest_pairs(retraining)
-        training, held_out = await asyncio.to_thread(split, [vote.pair for vote in votes])
+        pairs = [vote.pair for vote in votes]
+        is_held_out = choose_held_out(pairs)
         async with AsyncExitStack() as stack:
             with blamed_on("The present reward model"):
                 present = await self._open_present(champion, claim, scratch / "present", stack)
-            trainer = Training(self.context.settings, claim.log, self.context.turn)
-            report = await trainer.run(training, held_out, present, scratch / "new")
+            trainer = Training(self.context.settings, claim.tell_progress, self.context.turn)
+            report = await trainer.run(*split(pairs, is_held_out), present, scratch / "new")
         if not report.is_better:
             await claim.log(report.describe(), report=report)
             raise Declined(report.verdict)
-        await self._require_none_voided(retraining, votes)
-        aside = set(map(conversation_of, held_out))
-        times = [vote.time for vote in votes if conversation_of(vote.pair) not in aside]
+        learned, _ = split(votes, is_held_out)
+        await self._require_none_voided(retraining, learned)
         trained = TrainedReward(
-            artifact=key, arena=retraining.arena, base=report.base, pairs=len(times), since=min(times), until=max(times)
+            artifact=_artifact_key(retraining),
+            arena=retraining.arena,
+            base=report.base,
+            pairs=len(learned),
+            since=min(learned).time,
+            until=max(learned).time,
         )
         await store_trained_reward(trained, scratch / "new", self.artifacts)
         await claim.log(f"{report.describe()} {report.verdict}", report=report, trained_reward=trained)
 
-    async def _newest_pairs(self, retraining: Retraining) -> list[VotedPair]:
-        newest: list[VotedPair] = []
+    async def _pages(self, retraining: Retraining) -> AsyncIterator[PreferencePage]:
         after: str | None = ""
         while after is not None:
             response = await self._send("GET", retraining, "pairs", params={"after": after})
-            page = PreferencePage.model_validate_json(response.content)
+            page = await asyncio.to_thread(PreferencePage.model_validate_json, response.content)
+            yield page
+            after = page.next
+
+    async def _newest_pairs(self, retraining: Retraining) -> list[VotedPair]:
+        newest: list[VotedPair] = []
+        async for page in self._pages(retraining):
             newest += await asyncio.to_thread(_voted_pairs, page)
             newest = heapq.nlargest(self.context.settings.reward_max_pairs, newest)
-            after = page.next
         return newest
 
-    async def _require_none_voided(self, retraining: Retraining, used: list[VotedPair]) -> None:
+    async def _require_none_voided(self, retraining: Retraining, learned: list[VotedPair]) -> None:
         """Text that has passed its retention meanwhile is gone too, but was read in its time."""
-        remaining = {vote.battle_id for vote in await self._newest_pairs(retraining)}
+        gone = {vote.battle_id: vote.time for vote in learned}
+        async for page in self._pages(retraining):
+            for preference in page.preferences:
+                gone.pop(str(preference.battle_id), None)
         retention = self.context.settings.chat_retention
         now = datetime.now(UTC)
-        ages = [(now - vote.time).total_seconds() for vote in used if vote.battle_id not in remaining]
-        if any(retention is None or age < retention for age in ages):
+        if any(retention is None or (now - time).total_seconds() < retention for time in gone.values()):
             raise TransientError("Votes that it had learned from were voided meanwhile")
 
     async def _open_present(
@@ -117,7 +126,9 @@ class Retrainer:
         if model and model.reward_artifact:
             folder = await self.artifacts.fetch(model.reward_artifact, downloads)
         elif model and model.reward_repo:
-            download = open_classifier(model.reward_repo, model.reward_commit, self.context.settings, claim.log)
+            download = open_classifier(
+                model.reward_repo, model.reward_commit, self.context.settings, claim.tell_progress
+            )
             folder = await stack.enter_async_context(download)
         else:
             return None
@@ -142,6 +153,10 @@ class Retrainer:
             yield folder
         finally:
             await remove_folder(folder)
+
+
+def _artifact_key(retraining: Retraining) -> str:
+    return f"reward-{retraining.id}"
 
 
 def _voted_pairs(page: PreferencePage) -> list[VotedPair]:

@@ -50,6 +50,8 @@ async def _work_on(claim: Claim, retrainer: Retrainer, policy: RetryPolicy) -> N
         with suppress(ClaimLost, TransientError):  # The next trainer need not wait for the lease to run out.
             await claim.release(counts_as_attempt=False)
         raise
+    if claim.retraining.is_over:
+        await retrainer.release_artifact(claim.retraining)
     await claim.release(counts_as_attempt=True)
 
 

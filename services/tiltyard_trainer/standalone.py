@@ -1,29 +1,30 @@
 """The trainer without a server, on pairs from files."""
 
 import shutil
-from collections.abc import Awaitable, Callable
 from contextlib import AsyncExitStack
 from pathlib import Path
 
-from tiltyard.errors import blamed_on
+from tiltyard.errors import PermanentError, blamed_on
 from tiltyard.training import TrainingReport
 from tiltyard_artifacts.staging import partial_folder_of
 from tiltyard_conversations.pairs import Pair
 from tiltyard_hub import open_classifier
 from tiltyard_settings import Settings
-from tiltyard_trainer.held_out import conversation_of, require_enough, split
-from tiltyard_trainer.training import PresentReward, Training
+from tiltyard_trainer.held_out import choose_held_out, conversations_of, require_enough, split
+from tiltyard_trainer.training import Log, PresentReward, Training
 
 
 async def train_standalone(
-    pairs: list[Pair], test: list[Pair] | None, out: Path, settings: Settings, log: Callable[[str], Awaitable[None]]
+    pairs: list[Pair], test: list[Pair] | None, out: Path, settings: Settings, log: Log
 ) -> TrainingReport:
     """Compares it with the default reward model, if there is one. `out` appears whole or not at all."""
+    pairs = await _with_different_replies(pairs, log)
     require_enough(pairs)
-    training, held_out = (pairs, test) if test else split(pairs)
-    learned = set(map(conversation_of, training))
-    if shared := sum(conversation_of(pair) in learned for pair in held_out):
-        await log(f"{shared:,} test pairs are of conversations that it also trains on, which flatters its accuracy.")
+    if test is None:
+        training, held_out = split(pairs, choose_held_out(pairs))
+    else:
+        training, held_out = pairs, await _with_different_replies(test, log)
+        await _warn_of_overlap(training, held_out, log)
     async with AsyncExitStack() as stack:
         unfinished = partial_folder_of(out)
         unfinished.mkdir(parents=True)
@@ -36,3 +37,19 @@ async def train_standalone(
         (unfinished / "training_report.json").write_text(report.model_dump_json(indent=2))
         unfinished.replace(out)
     return report
+
+
+async def _with_different_replies(pairs: list[Pair], log: Log) -> list[Pair]:
+    different = [pair for pair in pairs if pair.chosen != pair.rejected]
+    if not different:
+        raise PermanentError("In every pair of a file, chosen and rejected are the same. Check how it was written.")
+    if len(different) < len(pairs):
+        await log(f"{len(pairs) - len(different):,} pairs are left out, since their two replies are the same.")
+    return different
+
+
+async def _warn_of_overlap(training: list[Pair], test: list[Pair], log: Log) -> None:
+    conversations = conversations_of([*training, *test])
+    learned = set(conversations[: len(training)])
+    if shared := sum(name in learned for name in conversations[len(training) :]):
+        await log(f"{shared:,} test pairs are of conversations that it also trains on, which flatters its accuracy.")

@@ -1,6 +1,7 @@
 """Trains a reward model in a child process, and measures it on pairs that it has not learned from."""
 
 import asyncio
+import hashlib
 import time
 from collections.abc import Awaitable, Callable, Sequence
 from dataclasses import dataclass
@@ -17,7 +18,7 @@ from tiltyard_process.rpc_client import RemoteObject, UnimportedClass, start_rem
 from tiltyard_service.context import Turns
 from tiltyard_service.turns import NO_TURN
 from tiltyard_settings import Settings
-from tiltyard_trainer.held_out import conversation_of, credit_for, interval, judge_accuracy, length_baselines
+from tiltyard_trainer.held_out import conversations_of, credit_for, interval, judge_accuracy, length_baselines
 
 if TYPE_CHECKING:
     from tiltyard_modeling.reward_model import RewardModel
@@ -25,6 +26,8 @@ if TYPE_CHECKING:
 else:
     RewardModel = UnimportedClass("tiltyard_modeling.reward_model", "RewardModel")
     Learner = UnimportedClass("tiltyard_trainer.learner", "Learner")
+
+Log = Callable[[str], Awaitable[None]]
 
 REPLIES_IN_TURN = 64
 PROGRESS_STEPS = 10
@@ -48,7 +51,7 @@ def number_replies(pairs: Sequence[Pair]) -> NumberedPairs:
     conversations = {}
     sides = []
     for pair in pairs:
-        name = pair.conversation.model_dump_json()
+        name = hashlib.sha256(pair.conversation.model_dump_json().encode()).digest()
         conversations[name] = pair.conversation
         sides.append(((name, pair.chosen), (name, pair.rejected)))
     distinct = sorted({side for both in sides for side in both}, key=lambda side: (len(side[1]), side))
@@ -60,14 +63,14 @@ def number_replies(pairs: Sequence[Pair]) -> NumberedPairs:
 @dataclass(frozen=True)
 class Training:
     settings: Settings
-    log: Callable[[str], Awaitable[None]]
+    log: Log
     turn: Turns = NO_TURN
 
     async def run(
         self, training: Sequence[Pair], held_out: Sequence[Pair], present: PresentReward | None, out: Path
     ) -> TrainingReport:
         """The model that is saved is the one that was measured: it never learns from the held-out pairs."""
-        conversations = [conversation_of(pair) for pair in held_out]
+        conversations = conversations_of(held_out)
         await self.log(f"Training on {len(training):,} pairs, with {len(held_out):,} held out.")
         baselines = length_baselines(held_out)
         if present:
@@ -103,7 +106,7 @@ class Training:
             await self._read(learner, replies)
             await self.log("Fitting the head.")
             async with self.turn:
-                rewards = await learner.call(Learner.fit, pairs[: len(training)], list(map(conversation_of, training)))
+                rewards = await learner.call(Learner.fit, pairs[: len(training)], conversations_of(training))
             await learner.call(Learner.save, out)
         return [rewards[chosen] - rewards[rejected] for chosen, rejected in pairs[len(training) :]]
 

@@ -17,7 +17,9 @@ def question(number):
 def polite_pairs(count, first=0):
     draw = random.Random(first)
     numbers = range(first, first + count)
-    return [Pair(question(n), *(draw.choice(kind).format(THINGS[n % 10]) for kind in (POLITE, RUDE))) for n in numbers]
+    return [
+        Pair.of(question(n), *(draw.choice(kind).format(THINGS[n % 10]) for kind in (POLITE, RUDE))) for n in numbers
+    ]
 
 
 def as_exported(pair):

@@ -95,7 +95,7 @@ async def test_the_retrained_champion_wins_the_title_with_nobodys_help(settings,
         assert (
             record["submission"]["trained_reward"] == trained and record["submission"]["system_prompt"] == "Be brief."
         )
-        assert record["engine"] == old["engine"] and len(predictors()) == 1
+        assert record["engine"] == old["engine"] and len(predictors()) == 1 and record["entered_by_trainer"]
 
         async def has_won():
             await vote(yard, 20, likes_punctuation)

@@ -6,32 +6,51 @@ from hypothesis import strategies as st
 from tests.support.preferences import polite_pairs, question
 from tiltyard import Message
 from tiltyard_conversations.pairs import Pair
-from tiltyard_trainer.held_out import TooFewPairs, conversation_of, interval, judge_accuracy, length_baselines, split
+from tiltyard_trainer.held_out import (
+    TooFewPairs,
+    choose_held_out,
+    conversations_of,
+    interval,
+    judge_accuracy,
+    length_baselines,
+    split,
+)
 
 
-def later_turn(pair):
-    more = [Message(sender="bot", message=pair.chosen), Message(sender="user", message="Go on.")]
+def later_turn(pair, answer="Well."):
+    more = [Message(sender="bot", message=answer), Message(sender="user", message="Go on. " * 2000)]
     history = [*pair.conversation.chat_history, *more]
-    return pair._replace(conversation=pair.conversation.model_copy(update={"chat_history": history}))
+    return Pair.of(pair.conversation.model_copy(update={"chat_history": history}), pair.chosen, pair.rejected)
+
+
+def split_pairs(pairs):
+    return split(pairs, choose_held_out(pairs))
 
 
 def test_all_turns_of_a_conversation_are_on_one_side_and_stay_there_as_votes_come():
     pairs = polite_pairs(500)
-    training, held_out = split([*pairs, *map(later_turn, pairs)])
-    assert len(held_out) == 200 and not set(map(conversation_of, training)) & set(map(conversation_of, held_out))
-    _, next_week = split(polite_pairs(1000))
-    learned = set(map(conversation_of, training))
-    assert sum(conversation_of(pair) in learned for pair in next_week) < 0.05 * len(next_week)
+    training, held_out = split_pairs([*pairs, *map(later_turn, pairs)])
+    learned = {pair.opening for pair in training}
+    assert len(held_out) == 200 and not any(pair.opening in learned for pair in held_out)
+    _, next_week = split_pairs(polite_pairs(1000))
+    assert sum(pair.opening in learned for pair in next_week) < 0.05 * len(next_week)
+
+
+def test_chats_that_all_open_with_one_button_are_told_apart_and_their_first_turns_are_trained_on():
+    [first] = polite_pairs(1)
+    training, held_out = split_pairs([first] * 50 + [later_turn(first, f"Answer {number}") for number in range(50)])
+    assert training.count(first) == 50 and len(set(conversations_of(held_out))) == 20
+    assert max(len(pair.conversation.model_dump_json()) for pair in held_out) < 9000
 
 
 @pytest.mark.parametrize(("pairs", "cause"), [(polite_pairs(49), "49 pairs"), (polite_pairs(9) * 9, "9 different")])
 def test_too_few_are_refused(pairs, cause):
     with pytest.raises(TooFewPairs, match=cause):
-        split(pairs)
+        split_pairs(pairs)
 
 
 def test_equal_lengths_count_half_for_both_baselines():
-    pairs = [Pair(question(0), *replies) for replies in (("long", "a"), ("same", "size"))]
+    pairs = [Pair.of(question(0), *replies) for replies in (("long", "a"), ("same", "size"))]
     assert length_baselines(pairs) == {"longer": 0.75, "shorter": 0.25}
 
 

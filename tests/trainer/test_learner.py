@@ -9,7 +9,7 @@ from tiltyard import Conversation, Message
 from tiltyard.errors import PermanentError
 from tiltyard_modeling.reward_model import RewardModel
 from tiltyard_trainer.head import fit_head
-from tiltyard_trainer.held_out import conversation_of
+from tiltyard_trainer.held_out import conversations_of
 from tiltyard_trainer.learner import Learner
 from tiltyard_trainer.training import number_replies
 
@@ -27,7 +27,7 @@ def train(base, out, pairs):
     replies, numbers = number_replies(pairs)
     learner = Learner(base, "cpu", 16, 24)
     learner.read(replies)
-    rewards = learner.fit(numbers, list(map(conversation_of, pairs)))
+    rewards = learner.fit(numbers, conversations_of(pairs))
     learner.save(out)
     return [[rewards[number] for number in pair] for pair in numbers]
 

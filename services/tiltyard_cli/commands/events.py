@@ -107,7 +107,7 @@ def dead(as_json: Json = False) -> None:
                 ]
                 for letter in letters
             )
-            terminal.print_table(["#", "Time", "Service", "Type", "SubmissionOption", "Cause"], rows)
+            terminal.print_table(["#", "Time", "Service", "Type", "Submission", "Cause"], rows)
         else:
             terminal.out.print("There are no dead letters.")
 

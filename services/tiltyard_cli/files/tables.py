@@ -37,10 +37,10 @@ def read_table(path: Path, *layouts: Columns) -> Iterator[Row]:
     raise PermanentError(f"{path} has no header row with the columns {', '.join(layouts[0])}. Add one, or rename them.")
 
 
-def read_records(path: Path, columns: Columns) -> Iterator[tuple[str, Any]]:
-    """Reads JSON's records whole, and of CSV these columns. Each comes with the words that name it in an error."""
+def read_json_records(path: Path) -> Iterator[tuple[str, Any]] | None:
+    """Reads whole records, each with the words that name it in an error. Returns None if the file is no JSON."""
     text = read_text(path, max_bytes=MAX_BYTES)
-    return parse_records(text, path) if _JSON_START.match(text) else iter(read_table(path, columns))
+    return parse_records(text, path) if _JSON_START.match(text) else None
 
 
 def _cells_of(record: Any, layouts: Sequence[Columns], place: str) -> dict[str, Any]:

@@ -44,8 +44,13 @@ async def attach(engine: RunningService, attachments: Attachments, artifacts: Ar
     if response.is_success or (response.status_code == 404 and not attachments.adapter):
         return
     if response.status_code == CORRUPT:
-        await artifacts.mark_corrupt(response.json()["artifact"])
-    if response.status_code in (CORRUPT, 422):
+        key, detail = response.json()["artifact"], response.json()["detail"]
+        if not (attachments.adapter and attachments.adapter.artifact == key):
+            # A trained reward model cannot be built again, so a download that went wrong must not cost it.
+            raise TransientError(f"{detail} If that lasts, restore it from a backup, or retrain")
+        await artifacts.mark_corrupt(key)
+        raise PermanentError(f"{detail} Redeploy to store it again.")
+    if response.status_code == 422:
         raise PermanentError(response.json()["detail"])
     raise TransientError(f"Its engine cannot load its adapter or reward model ({response.text[:300]})")
 

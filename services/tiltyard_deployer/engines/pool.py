@@ -126,7 +126,7 @@ class EnginePool:
         if key not in allocator.placements:
             return True
         on_gpu = bool(allocator.gpus)
-        rewards = {one.key: load.reward_file_bytes for load in loads if (one := load.attachments.reward)}
+        rewards = {reward.key: load.reward_file_bytes for load in loads if (reward := load.attachments.reward)}
         adapters = {one.artifact: one.size_bytes for load in loads if (one := load.attachments.adapter)}
         size = estimate_rewards(rewards.values(), self._settings, on_gpu)
         size += estimate_adapters(adapters.values(), self._settings, on_gpu)

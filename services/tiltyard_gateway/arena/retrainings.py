@@ -146,7 +146,7 @@ def _challenger_request(champion: Record, trained: TrainedReward, requested: dat
 
 def _require_new(request: SubmissionRequested, arena: LiveArena) -> None:
     """Without new votes the same model comes out, which would only split the challengers' share of the chats."""
-    but_for_names = {"model_name": True, "trained_reward": {"artifact"}}
+    but_for_names: dict[str, bool | set[str]] = {"model_name": True, "trained_reward": {"artifact"}}
     wanted = request.submission.model_dump(exclude=but_for_names)
     for record in arena.records.values():
         is_live = record.status in (Status.PENDING, Status.DEPLOYED)

@@ -61,7 +61,7 @@ def _require_within_ceilings(variant: Submission, gateway: Gateway) -> None:
 async def _require_room_on_key(gateway: Gateway, caller: Caller, entry: SweepEntry) -> None:
     records = (await gateway.live_models.current()).records.values()
     own = [record for record in records if record.developer_uid == caller.owner and record.submission.sweep != entry]
-    live = sum(record.status in (Status.PENDING, Status.DEPLOYED) for record in own)
+    live = sum(record.status in (Status.PENDING, Status.DEPLOYED) for record in own if not record.entered_by_trainer)
     if caller.max_live and live + entry.size > caller.max_live:
         raise PermanentError(
             f"This key's limit is {caller.max_live} live submissions, and {caller.owner} has {live}, so a sweep of "

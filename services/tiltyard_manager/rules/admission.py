@@ -44,6 +44,7 @@ def admit(step: Step, request: SubmissionRequested, submission_id: str) -> None:
     stored = request.stored if record.model_repo else None
     if stored:
         stored_models.adopt(step, record, stored)
+        record.entered_by_trainer = record.trained_reward is not None
     statuses.start_run(step, record, request.request_id, from_store=stored)
 
 
@@ -89,7 +90,9 @@ def require_within_max_live(
 ) -> None:
     if not most:
         return
-    own = [record for record in step.records.values() if record.developer_uid == owner]
+    own = [
+        record for record in step.records.values() if record.developer_uid == owner and not record.entered_by_trainer
+    ]
     active = [record for record in own if record.status in (Status.PENDING, Status.DEPLOYED)]
     staying = active
     # Only one submission can take the place of the one that it replaces.

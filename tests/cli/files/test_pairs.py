@@ -33,8 +33,9 @@ FILES = {name: json.dumps(record, ensure_ascii=False) for name, record in LAYOUT
 @pytest.mark.parametrize("name", FILES)
 def test_every_layout_gives_the_same_pair(name, tmp_path):
     (tmp_path / "pairs").write_bytes(FILES[name].encode())
-    [(conversation, *replies)] = read_pairs(tmp_path / "pairs")
-    assert (conversation.persona, conversation.turns(), replies) == ("", [ASKED], ["Yes; é", "No"])
+    [pair] = read_pairs(tmp_path / "pairs")
+    assert (pair.conversation.persona, pair.conversation.turns()) == ("", [ASKED])
+    assert (pair.chosen, pair.rejected) == ("Yes; é", "No")
 
 
 @pytest.mark.parametrize(
@@ -51,3 +52,15 @@ def test_a_bad_pair_is_named_by_its_line(record, cause, tmp_path):
     (tmp_path / "pairs.jsonl").write_text(f"{json.dumps(EXPORTED)}\n{json.dumps(record)}\n")
     with pytest.raises(PermanentError, match=cause):
         read_pairs(tmp_path / "pairs.jsonl")
+
+
+@pytest.mark.parametrize(("row", "cause"), [("Tea?,Yes,", "rejected is empty"), (f'Tea?,"{[YES]}",No', "JSON Lines")])
+def test_a_spreadsheets_blank_and_its_quoted_messages_are_not_taken_for_replies(row, cause, tmp_path):
+    (tmp_path / "pairs.csv").write_text(f"prompt,chosen,rejected\n{row}\n")
+    with pytest.raises(PermanentError, match=cause):
+        read_pairs(tmp_path / "pairs.csv")
+
+
+def test_a_system_prompt_beside_whole_conversations_is_kept(tmp_path):
+    (tmp_path / "pairs.json").write_text(json.dumps(LAYOUTS["implicit"] | {"system": "Be kind."}))
+    assert read_pairs(tmp_path / "pairs.json")[0].conversation.persona == "Be kind."
