@@ -7,6 +7,8 @@ import os
 import random
 import sys
 import tempfile
+import time
+from itertools import islice
 from pathlib import Path
 from statistics import mean, median
 
@@ -14,11 +16,13 @@ import numpy as np
 
 from benchmarks.commands import measure_command
 from benchmarks.reporting import report
-from benchmarks.running_predictor import PARAMS, SHORT, serving
+from benchmarks.running_predictor import PARAMS, serving
 from tiltyard import Conversation, Message, ModelSubmission
 from tiltyard_conversations.pairs import Pair
 from tiltyard_hub.model_files import open_any_model
-from tiltyard_protocols.attachments import Attachments, RewardSource
+from tiltyard_modeling.reward_model import RewardModel
+from tiltyard_modeling.tokenization import PromptEncoder
+from tiltyard_profiler.workload import long_chat
 from tiltyard_quantizer.standalone import quantize_standalone
 from tiltyard_settings import Settings, load_settings
 from tiltyard_trainer.held_out import conversations_of, credit_for, interval, length_baselines
@@ -75,21 +79,33 @@ def _report_training_time(votes: list[Pair], root: Path) -> None:
     report(what, f"{cost.seconds:.0f} s, {cost.megabytes:,.0f} MB", "180 s", cost.seconds <= 180)
 
 
-async def _report_turn(reward: Path, root: Path, settings: Settings) -> None:
+def _time_choosing(reward: Path, encoder: PromptEncoder, votes: list[Pair]) -> float:
+    """Every reply has the full length. A turn's own noise is larger than this, so it is timed alone."""
+    texts = dict.fromkeys(vote.chosen for vote in votes)
+    rows = (encoder.encode(text, add_bos=False) for text in texts)
+    long_rows = (ids for ids in rows if len(ids) >= PARAMS.max_output_tokens)
+    model = RewardModel(reward, "cpu")
+    seconds = []
+    for seed in range(TURNS):
+        replies = [
+            encoder.tokenizer.decode(ids[: PARAMS.max_output_tokens]) for ids in islice(long_rows, PARAMS.best_of)
+        ]
+        chat = long_chat(seed, PARAMS.max_input_tokens)
+        started = time.perf_counter()
+        model.score(chat, replies)
+        seconds.append(time.perf_counter() - started)
+    return median(seconds)
+
+
+async def _report_turn(reward: Path, votes: list[Pair], root: Path, settings: Settings) -> None:
     submission = ModelSubmission(model_repo=MODEL)
     await quantize_standalone(submission, root / "model", settings, asyncio.Queue[str]().put, check_damage=False)
-    picking = Attachments(reward=RewardSource(repo=str(reward), folder=str(reward)))
-    plain: list[float] = []
-    picked: list[float] = []
     async with serving(root / "model", settings) as predictor:
-        await predictor.predict(predictor.chat(SHORT.max_input_tokens)[0], SHORT, attachments=picking)
-        for _ in range(TURNS):
-            for seconds, attachments in ((plain, Attachments()), (picked, picking)):
-                chat, _ = predictor.chat(PARAMS.max_input_tokens)
-                seconds.append((await predictor.predict(chat, attachments=attachments))[0])
-    added = median(after / before for before, after in zip(plain, picked, strict=True)) - 1
-    what = f"What choosing among {PARAMS.best_of} replies adds to a cold turn of {median(plain):.2f} s"
-    report(what, f"{added:.1%}", "10%", added <= 0.1)
+        chats = [predictor.chat(PARAMS.max_input_tokens)[0] for _ in range(TURNS)]
+        turn = median([(await predictor.predict(chat))[0] for chat in chats])
+    choosing = _time_choosing(reward, predictor.encoder, votes)
+    what = f"What choosing among {PARAMS.best_of} replies adds to a cold turn"
+    report(what, f"{choosing / turn:.1%} ({choosing:.3f} s over {turn:.2f} s)", "10%", choosing <= turn / 10)
 
 
 async def _run(votes: list[Pair], root: Path) -> None:
@@ -97,7 +113,7 @@ async def _run(votes: list[Pair], root: Path) -> None:
     async with open_any_model(settings.reward_base, settings, asyncio.Queue[str]().put) as base:
         _report_agreement(base, votes, settings)
     _report_training_time(votes, root)
-    await _report_turn(root / "out", root, settings)
+    await _report_turn(root / "out", votes, root, settings)
 
 
 def main() -> None:

@@ -57,9 +57,7 @@ def pair_of(record: Any, place: str) -> Pair:
     if fields.get("chosen") is None or fields.get("rejected") is None:
         raise PermanentError(f"{place} should be an object with prompt, chosen and rejected. Add what it lacks.")
     try:
-        (lead_up, chosen), (other_lead_up, rejected) = (
-            _split_off_reply(fields[side]) for side in ("chosen", "rejected")
-        )
+        (lead_up, chosen), (other_lead_up, rejected) = map(_split_off_reply, _sides(fields))
         if lead_up != other_lead_up:
             raise PermanentError("chosen and rejected differ before their last message. Keep one reply in each.")
         return Pair.of(_conversation_before(fields, lead_up), chosen, rejected)
@@ -67,10 +65,17 @@ def pair_of(record: Any, place: str) -> Pair:
         raise PermanentError(f"{place}: {error}") from error
 
 
+def _sides(fields: dict[str, Any]) -> list[Any]:
+    """A reply may begin with "Human:" too, so two texts are transcripts only if they share what leads up to it."""
+    sides = [fields["chosen"], fields["rejected"]]
+    chosen, rejected = (transcript_turns(side) if isinstance(side, str) else [] for side in sides)
+    return [chosen, rejected] if chosen[:-1] and chosen[:-1] == rejected[:-1] else sides
+
+
 def _split_off_reply(side: Any) -> tuple[list[Any], str]:
     """A side is the reply alone, or the whole conversation with it. Returns the turns before it, and its text."""
     if isinstance(side, str | int | float):
-        turns = transcript_turns(str(side)) or [{"role": "assistant", "content": str(side)}]
+        turns = [{"role": "assistant", "content": str(side)}]
     else:
         turns = [as_openai_turn(turn) for turn in (side if isinstance(side, list) else [side])]
     last = _read_conversation({"messages": turns[-1:]}).chat_history if turns else []
