@@ -31,7 +31,6 @@ async def test_a_full_queue_answers_429_and_a_client_that_hangs_up_frees_its_pla
 
     endless = prediction(best_of=1, max_output_tokens=1900).model_copy(update={"ignore_eos": True})
     async with served(engine, 1) as http:
-        assert await answered()  # Whatever a first request loads must not give the long reply time to end.
         async with http.stream("POST", "/predict/stream", json=endless.model_dump()) as stream:
             lines = stream.aiter_lines()
             assert json.loads(await anext(lines))["text"]
@@ -41,5 +40,11 @@ async def test_a_full_queue_answers_429_and_a_client_that_hangs_up_frees_its_pla
             assert (await http.post("/predict", json=neighbours.model_dump())).status_code == 422
             await lines.aclose()
         assert refused.status_code == 429 and int(refused.headers["Retry-After"]) >= 1
+        await eventually(answered)
+        # That reply may have had time to end. Nothing comes between this one's first text and the hanging up.
+        async with http.stream("POST", "/predict/stream", json=endless.model_dump()) as stream:
+            lines = stream.aiter_lines()
+            assert json.loads(await anext(lines))["text"]
+            await lines.aclose()
         await eventually(answered)
     assert "1900 tokens was given up by the caller" in capsys.readouterr().out

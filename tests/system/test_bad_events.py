@@ -70,9 +70,8 @@ async def test_no_mutation_of_any_event_stops_anything(settings, postgres_url, t
                 body = mutated(as_json(examples(victim, rival, settings)[subject]), path, value)
                 await yard.bus.jetstream.publish(subject, body)
                 await assert_everything_works(yard, settings, victim)
-                # Each replay reads the whole history, which is too long after every one of all the mutations.
-                if not EXHAUSTIVE or (path, value) == possible[-1]:
-                    await assert_replay_equals_database(yard, settings, tmp_path / victim)
+            # A replay reads the whole history, so one covers all the mutations before it.
+            await assert_replay_equals_database(yard, settings, tmp_path / victim)
 
 
 async def test_the_events_that_stopped_the_release(settings, tmp_path):

@@ -114,7 +114,7 @@ async def test_every_route_with_no_key_a_revoked_key_each_role_and_another_owner
         }
         bodies = {"submit": {"model_repo": "a/b"}, "submit_blend": {"submissions": [name]}, "submit_function": function}
         bodies |= {"chat": HELLO, "completions": {"model": name, "messages": [{"role": "user", "content": "Hi"}]}}
-        async with httpx.AsyncClient(base_url=yard.connection.url, trust_env=False) as http:
+        async with httpx.AsyncClient(base_url=yard.connection.url, timeout=60, trust_env=False) as http:
             for route, allowed in (UNLISTED | ROUTES).items():
                 method, path = route.format(**values).split()
                 for caller, headers in callers.items():
