@@ -40,7 +40,8 @@ def read_table(path: Path, *layouts: Columns) -> Iterator[Row]:
 def read_json_records(path: Path) -> Iterator[tuple[str, Any]] | None:
     """Reads whole records, each with the words that name it in an error. Returns None if the file is no JSON."""
     text = read_text(path, max_bytes=MAX_BYTES)
-    return parse_records(text, path) if _JSON_START.match(text) else None
+    is_json = path.suffix.lower() in (".json", ".jsonl") or _JSON_START.match(text)
+    return parse_records(text, path) if is_json else None
 
 
 def _cells_of(record: Any, layouts: Sequence[Columns], place: str) -> dict[str, Any]:

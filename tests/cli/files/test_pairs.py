@@ -71,3 +71,10 @@ def test_a_reply_that_looks_like_a_transcript_stays_a_reply(reply, tmp_path):
     (tmp_path / "pairs.json").write_text(json.dumps(LAYOUTS["text"] | {"rejected": reply}))
     [pair] = read_pairs(tmp_path / "pairs.json")
     assert (pair.conversation.turns(), pair.rejected) == ([ASKED], reply)
+
+
+@pytest.mark.parametrize(("text", "cause"), [("", "holds no pairs"), ("# Ours\n{}\n{}", "line 1 is not JSON")])
+def test_a_broken_json_file_is_not_taken_for_a_spreadsheet(text, cause, tmp_path):
+    (tmp_path / "pairs.jsonl").write_text(text)
+    with pytest.raises(PermanentError, match=cause):
+        read_pairs(tmp_path / "pairs.jsonl")
