@@ -17,7 +17,9 @@ from tiltyard_conversations import built_in
 
 MODEL = "HuggingFaceTB/SmolLM2-135M-Instruct"
 PARAMS = {"max_output_tokens": 16, "max_input_tokens": 64}
-BATTLES = 240
+BATTLES = 720
+RANDOM_BATTLES = 240
+"""Random votes are never ties, so fewer of them give about as many pairs."""
 MOST_LATER_BATTLES = 600
 AT_ONCE = 4
 
@@ -51,13 +53,15 @@ class _People:
             await request(self._http, f"/battles/{battle['battle_id']}/vote?arena={self._arena}", vote)
 
 
-async def _retrain_after_votes(http: aiohttp.ClientSession, arena: str, people: _People) -> dict[str, Any]:
+async def _retrain_after_votes(
+    http: aiohttp.ClientSession, arena: str, people: _People, battles: int
+) -> dict[str, Any]:
     """A champion and its equal meet in battles, and then the weekly job runs."""
     await request(http, f"/arenas/{arena}", {})
     for _ in range(2):
         submission = {"model_repo": MODEL, "generation_params": PARAMS, "arena": arena}
         await until_deployed(http, (await request(http, "/models/submit", submission))["submission_id"])
-    await people.vote(BATTLES)
+    await people.vote(battles)
     retraining: dict[str, Any] = await request(http, f"/arenas/{arena}/retrain", {})
     while retraining["state"] in ("queued", "running"):
         await asyncio.sleep(0.5)
@@ -69,7 +73,7 @@ async def _retrain_after_votes(http: aiohttp.ClientSession, arena: str, people: 
 
 async def _report_hidden_taste(http: aiohttp.ClientSession) -> None:
     people = _People(http, "taste", _likes_to_be_addressed)
-    challenger = (await _retrain_after_votes(http, "taste", people))["submission_id"]
+    challenger = (await _retrain_after_votes(http, "taste", people, BATTLES))["submission_id"]
     outcome, is_champion = "not entered", False
     if challenger:
         await until_deployed(http, challenger)
@@ -87,7 +91,8 @@ async def _run(home: Path) -> None:
     async with running_gateway(home, retirement_dry_run="false", profile_requests="0") as http:
         await _report_hidden_taste(http)
         draw = random.Random(2026)
-        state = (await _retrain_after_votes(http, "random", _People(http, "random", lambda _: draw.random())))["state"]
+        people = _People(http, "random", lambda _: draw.random())
+        state = (await _retrain_after_votes(http, "random", people, RANDOM_BATTLES))["state"]
         report("With random votes it is", state, "declined", state == "declined")
 
 
