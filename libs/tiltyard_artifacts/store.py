@@ -15,7 +15,7 @@ from tiltyard_artifacts.folder import FolderBackend
 from tiltyard_settings import Settings
 
 MANIFEST = "manifest.json"
-_FETCH_ATTEMPTS = 2
+FETCH_ATTEMPTS = 2
 """The first copy of a file may have been corrupted on its way."""
 URL_LIFETIME = 900
 URL_REUSE_SECONDS = 60
@@ -109,7 +109,7 @@ class Artifacts:
         return folder
 
     async def _fetch_file(self, key: str, name: str, expected: FileChecksum, download_path: Path) -> Path:
-        for _ in range(_FETCH_ATTEMPTS):
+        for _ in range(FETCH_ATTEMPTS):
             path = await self.backend.get_file(f"{key}/{name}", download_path)
             if path.exists() and await asyncio.to_thread(checksum_of, path) == expected:
                 return path

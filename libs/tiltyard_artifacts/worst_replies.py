@@ -8,10 +8,14 @@ from tiltyard_artifacts.store import Artifacts
 _EXAMPLES = TypeAdapter(list[Example])
 
 
+def _object_name(submission_id: str) -> str:
+    return f"examples/{submission_id}.json"
+
+
 async def save_worst_replies(artifacts: Artifacts, submission_id: str, examples: list[Example]) -> None:
-    await artifacts.backend.put_bytes(f"examples/{submission_id}.json", _EXAMPLES.dump_json(examples))
+    await artifacts.backend.put_bytes(_object_name(submission_id), _EXAMPLES.dump_json(examples))
 
 
 async def load_worst_replies(artifacts: Artifacts, submission_id: str) -> list[Example]:
-    content = await artifacts.backend.get_bytes(f"examples/{submission_id}.json")
+    content = await artifacts.backend.get_bytes(_object_name(submission_id))
     return _EXAMPLES.validate_json(content) if content else []

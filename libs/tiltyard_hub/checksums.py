@@ -36,18 +36,18 @@ def cached_sha256(path: Path, cache_dir: Path) -> str:
     """
     stat = path.stat()
     if stat.st_size < MIN_CACHED_FILE_BYTES:
-        return _sha256(path)
+        return sha256_of(path)
     fingerprint = f"{stat.st_ino} {stat.st_size} {stat.st_mtime_ns} {stat.st_ctime_ns} "
     cache_file = cache_dir / "digests" / hashlib.sha256(bytes(path.resolve())).hexdigest()
     cached = cache_file.read_text() if cache_file.exists() else ""
     if cached.startswith(fingerprint) and len(cached) == len(fingerprint) + SHA256_HEX_LENGTH:
         return cached.removeprefix(fingerprint)
-    digest = _sha256(path)
+    digest = sha256_of(path)
     cache_file.parent.mkdir(parents=True, exist_ok=True)
     cache_file.write_text(fingerprint + digest)
     return digest
 
 
-def _sha256(path: Path) -> str:
+def sha256_of(path: Path) -> str:
     with path.open("rb") as stream:
         return hashlib.file_digest(stream, "sha256").hexdigest()

@@ -20,12 +20,16 @@ MAX_SMALL_FILES_BYTES = 500 * 10**6
 def small_files(snapshot: Snapshot) -> list[str]:
     """List the files of the configuration and the tokenizer."""
     names = [name for name in snapshot.files if is_small_file(name)]
-    if sum(snapshot.files[name].size for name in names) > MAX_SMALL_FILES_BYTES:
+    if _total_size(snapshot, names) > MAX_SMALL_FILES_BYTES:
         raise PermanentError(
             f"The configuration and tokenizer files of {snapshot.repo} are over {MAX_SMALL_FILES_BYTES // 10**6} MB "
             "together. Remove those that the model does not use."
         )
     return names
+
+
+def _total_size(snapshot: Snapshot, names: list[str]) -> int:
+    return sum(snapshot.files[name].size for name in names)
 
 
 async def read_config(snapshot: Snapshot) -> dict[str, Any]:
@@ -81,15 +85,19 @@ async def check_classifier(snapshot: Snapshot) -> list[str]:
             f"{snapshot.repo} is a {architecture}, but a reward model or a judge must be a sequence classifier "
             "(an architecture that ends in ForSequenceClassification)."
         )
+    return await _weight_files_within_ceiling(snapshot)
+
+
+async def _weight_files_within_ceiling(snapshot: Snapshot) -> list[str]:
     weights = await weight_files(snapshot)
-    require_size(snapshot.repo, sum(snapshot.files[name].size for name in weights), snapshot.settings)
+    require_size(snapshot.repo, _total_size(snapshot, weights), snapshot.settings)
     return weights
 
 
 async def float32_bytes_of_classifier(repo: str, revision: str | None, settings: Settings) -> int:
-    """What it takes on a CPU, which is known before its weights are fetched."""
+    """Estimate the memory that a classifier takes on a CPU, without fetching its weights."""
     async with open_snapshot(repo, revision, settings) as snapshot:
-        file_bytes = sum(snapshot.files[name].size for name in await check_classifier(snapshot))
+        file_bytes = _total_size(snapshot, await check_classifier(snapshot))
         config = await read_config(snapshot)
     is_float32 = (config.get("dtype") or config.get("torch_dtype")) == "float32"
     return file_bytes if is_float32 else 2 * file_bytes
@@ -106,11 +114,10 @@ async def open_classifier(
 
 @asynccontextmanager
 async def open_any_model(repo: str, settings: Settings, say: Callable[[str], Awaitable[None]]) -> AsyncIterator[Path]:
-    """The same, for a model that is yet to be made a classifier."""
+    """Like `open_classifier`, for a model that is yet to be made a classifier."""
     async with open_snapshot(repo, None, settings) as snapshot:
-        weights = await weight_files(snapshot)
-        require_size(repo, sum(snapshot.files[name].size for name in weights), settings)
-        await read_config(snapshot)
+        weights = await _weight_files_within_ceiling(snapshot)
+        await read_config(snapshot)  # It refuses a config that is over the ceilings.
         yield await _download(snapshot, weights, say)
 
 

@@ -13,7 +13,7 @@ import huggingface_hub
 from pydantic import TypeAdapter
 
 from tiltyard.errors import PermanentError
-from tiltyard.file_names import MAX_INDEX_BYTES, is_weight_file
+from tiltyard.file_names import INDEX_SUFFIX, MAX_INDEX_BYTES, is_weight_file
 from tiltyard.json_limits import has_more_values_than, require_shallow
 from tiltyard.submissions import is_folder
 from tiltyard.validation import parse_json
@@ -81,7 +81,7 @@ class Snapshot:
     async def read_json(self, name: str) -> dict[str, Any]:
         """Read a configuration file, or an index of shards."""
         what = f"{name} of {self.repo}"
-        ceiling = MAX_INDEX_BYTES if name.endswith(".index.json") else MAX_CONFIG_BYTES
+        ceiling = MAX_INDEX_BYTES if name.endswith(INDEX_SUFFIX) else MAX_CONFIG_BYTES
         if self.files[name].size > ceiling:
             raise PermanentError(f"{what} is over {ceiling // 10**6} MB. Save the model again.")
         return await anyio.to_thread.run_sync(_read_json_object, await self.fetch(name), what)

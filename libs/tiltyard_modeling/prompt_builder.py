@@ -73,7 +73,10 @@ def build_prompt(
 
 
 def _keeping_system_messages(build: Callable[[Conversation], Prompt], conversation: Conversation) -> Prompt:
-    """Those among the history that is cut join the persona. If that costs yet another its place, they all do."""
+    """Moves the system messages of the dropped history into the persona, so that none is lost.
+
+    The longer persona may push out yet another one. Then all of them are moved.
+    """
     prompt = build(conversation)
     for moves_all in (False, True):
         dropped = prompt.truncation.messages if prompt.truncation else 0

@@ -10,7 +10,6 @@ import torch
 from tiltyard.chat import Conversation
 from tiltyard.generation import Formatter
 from tiltyard_modeling.loader import choose_device, load_classifier, load_tokenizer
-from tiltyard_modeling.reward_encoder import MAX_INPUT_TOKENS as MAX_INPUT_TOKENS
 from tiltyard_modeling.reward_encoder import RewardEncoder, Row
 from tiltyard_process.priority import yield_to_predictors
 

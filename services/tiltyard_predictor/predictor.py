@@ -59,7 +59,7 @@ class Predictor:
         def send(text: str) -> None:
             nonlocal sent
             if on_text and not sent.startswith(text):
-                # It begins otherwise only if what was sent turns out to be a thought that nothing had opened.
+                # If the text does not continue what was sent, that was a thought without an opening marker.
                 on_text(text.removeprefix(sent) if text.startswith(sent) else f"\n\n{text}")
                 sent = text
 
@@ -88,7 +88,7 @@ class Predictor:
         )
 
     def _prepare(self, prediction: PredictRequest, adapter: LoadedAdapter | None) -> tuple[Generation, Prompt]:
-        stop_conditions = (adapter and adapter.stop_conditions) or self._stop_conditions
+        stop_conditions = adapter.stop_conditions if adapter and adapter.stop_conditions else self._stop_conditions
         params = prediction.generation_params
         positions = self.engine.context_length
         limit = prompt_limit(params, positions, share_context=prediction.share_context)
@@ -119,7 +119,7 @@ class Predictor:
             background=prediction.background,
             submission_id=prediction.submission_id,
             cache_scope=prediction.cache_scope,
-            adapter=adapter and adapter.weights,
+            adapter=adapter.weights if adapter else None,
         )
         return generation, prompt
 

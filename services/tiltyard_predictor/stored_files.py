@@ -1,7 +1,6 @@
 """Gets the files of a stored adapter or reward model onto this machine, and verifies them."""
 
 import asyncio
-import hashlib
 from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager
 from pathlib import Path
@@ -10,6 +9,7 @@ from tempfile import TemporaryDirectory
 import httpx
 
 from tiltyard.errors import PermanentError, TransientError
+from tiltyard_hub.checksums import sha256_of
 from tiltyard_protocols.attachments import ArtifactSource
 
 TIMEOUT = httpx.Timeout(60, connect=10)
@@ -55,10 +55,5 @@ async def _download(http: httpx.AsyncClient, url: str, target: Path) -> None:
 
 def _verify(source: ArtifactSource, folder: Path) -> None:
     for name, expected in source.checksums.items():
-        if not (folder / name).exists() or _sha256(folder / name) != expected:
+        if not (folder / name).exists() or sha256_of(folder / name) != expected:
             raise CorruptArtifact(source.artifact, name)
-
-
-def _sha256(path: Path) -> str:
-    with path.open("rb") as file:
-        return hashlib.file_digest(file, "sha256").hexdigest()

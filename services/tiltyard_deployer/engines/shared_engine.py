@@ -26,9 +26,9 @@ class SharedEngine:
         self.suspect: str | None = None
         """The key of the newcomer whose attaching broke off."""
         self.reward_file_bytes = reward_file_bytes
-        """Of its founder's reward model, for which it is given room as it starts."""
+        """The size of the reward model of the service that starts it, for which it is given room from the start."""
         self.is_stopping = False
-        self.task = asyncio.create_task(self._run(runtime, founder, reward_file_bytes))
+        self.task = asyncio.create_task(self._run(runtime, founder))
         self._members: list[Member] = []
         self._is_ready = asyncio.Event()
         self._wait_status = WaitStatus(reason=None)
@@ -61,8 +61,8 @@ class SharedEngine:
             raise NeighbourCrashed(f"{ending}, while another submission was being attached")
         return ending
 
-    async def _run(self, runtime: Runtime, founder: Service, reward_file_bytes: int) -> str:
-        async with runtime.start(founder, self._log, self._report_wait, reward_file_bytes) as running:
+    async def _run(self, runtime: Runtime, founder: Service) -> str:
+        async with runtime.start(founder, self._log, self._report_wait, self.reward_file_bytes) as running:
             self.running = running
             self._is_ready.set()
             return await running.wait()

@@ -66,7 +66,7 @@ class PodGpus:
     gpu: str
     count: int
     cache_bytes: float
-    """On each. The pod shares them with nobody, so its cache gets all that is known to be left."""
+    """The KV cache on each GPU. The pod shares them with nobody, so the cache gets all that is known to be left."""
 
 
 def choose_gpus(model: ModelFacts, config: dict[str, Any], settings: Settings) -> PodGpus:

@@ -67,7 +67,8 @@ def estimate_memory(
     model_bytes = weight_bytes + (0 if on_gpu else SANDBOX_BYTES)
 
     tokens = max(MAX_KV_TOKENS, settings.max_input_tokens + settings.max_output_tokens + SPARE_TOKENS)
-    cache_bytes: float = shape.kv_size * tokens * (2 if on_gpu else 4)
+    bytes_per_number = 2 if on_gpu else 4
+    cache_bytes: float = shape.kv_size * tokens * bytes_per_number
 
     attachment_bytes = estimate_rewards([reward_file_bytes], settings, on_gpu)
     if not uses_server:
@@ -75,14 +76,16 @@ def estimate_memory(
         return MemoryEstimate(model_bytes, attachment_bytes, cache_bytes=cache_bytes)
     slots = lora_slots(settings, config)
     adapter_bytes = 2 * shape.lora_size * slots.rank * slots.adapters if slots else 0
+    state_bytes = 4 * shape.state_size * VLLM_SEQUENCES  # vLLM does not start without a state for each sequence.
+    step_bytes = _activation_bytes(shape) + CUDA_GRAPH_BYTES if on_gpu else 0
     return MemoryEstimate(
         model_bytes,
         attachment_bytes,
-        shape.attention_heads,
-        shape.kv_heads,
-        shape.column_groups,
-        cache_bytes + 4 * shape.state_size * VLLM_SEQUENCES,  # vLLM does not start without a state for each.
-        adapter_bytes + (_activation_bytes(shape) + CUDA_GRAPH_BYTES if on_gpu else 0),
+        attention_heads=shape.attention_heads,
+        kv_heads=shape.kv_heads,
+        column_groups=shape.column_groups,
+        cache_bytes=cache_bytes + state_bytes,
+        working_bytes=adapter_bytes + step_bytes,
     )
 
 

@@ -29,7 +29,7 @@ class RunningService:
 class StagedReward(NamedTuple):
     source: RewardSource
     file_bytes: int = 0
-    """Of its weights, if the deployer must find room for them."""
+    """The size of its weights, if the deployer must find room for them."""
 
 
 class Runtime(Protocol):

@@ -47,6 +47,7 @@ class ProcessRuntime:
         self._settings = settings
         self._artifacts = artifacts
         self.allocator = allocator
+        self._downloads = settings.home / "serving"
         self._on_gpu = bool(allocator.gpus)
         self._uses_server = uses_completions_server(settings, self._on_gpu)
         # Given only a fraction, vLLM measures free memory as it starts, which a neighbour that starts too would spoil.
@@ -129,12 +130,12 @@ class ProcessRuntime:
 
     async def remove_orphans(self, active_keys: Callable[[], Collection[str]]) -> None:
         """A deployer's children die with it, so only downloads can be left."""
-        for folder in list((self._settings.home / "serving").glob("*")):
+        for folder in list(self._downloads.glob("*")):
             if folder.name not in active_keys():
                 await remove_folder(folder)
 
     def _download_folder(self, service: Service) -> Path:
-        return self._settings.home / "serving" / service.engine_key
+        return self._downloads / service.engine_key
 
     def _generating_device(self, readiness: Readiness) -> str:
         if not self._uses_server:

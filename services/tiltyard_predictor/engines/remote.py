@@ -101,9 +101,8 @@ class RemoteEngine:
         """The server cannot tell a thought from an answer. If it has stopped in one, it is asked without stop words."""
         await self._generate_in_batches(generation)
         candidates = generation.candidates
-        if generation.params.stopping_words and any(
-            c.is_only_thought and c.finish_reason == "stop" for c in candidates
-        ):
+        stopped_in_thought = any(one.is_only_thought and one.finish_reason == "stop" for one in candidates)
+        if generation.params.stopping_words and stopped_in_thought:
             for candidate in candidates:
                 candidate.clear()
             unstopped = generation.params.model_copy(update={"stopping_words": []})
@@ -150,23 +149,22 @@ class RemoteEngine:
     def _vllm_fields(self, generation: Generation) -> dict[str, Any]:
         control_ids = generation.stop_conditions.encoder.control_ids
         words = [word for word in generation.params.stopping_words if word not in control_ids]
-        return {
+        fields: dict[str, Any] = {
             "skip_special_tokens": False,
             "spaces_between_special_tokens": False,
             "stop": sorted(words, key=len)[:MAX_STOP_WORDS],
             "include_stop_str_in_output": True,
             "stop_token_ids": self._stop_token_ids(generation),
-            **({"cache_salt": generation.cache_scope} if generation.cache_scope else {}),
         }
+        if generation.cache_scope:
+            fields["cache_salt"] = generation.cache_scope
+        return fields
 
     def _llama_cpp_fields(self, generation: Generation) -> dict[str, Any]:
         params = generation.params
         stop_tokens = [generation.stop_conditions.detokenize([token]) for token in self._stop_token_ids(generation)]
-        markers = [
-            token
-            for token in generation.stop_conditions.encoder.control_ids
-            if any(token in marker for marker in MARKERS)
-        ]
+        control_tokens = generation.stop_conditions.encoder.control_ids
+        markers = [token for token in control_tokens if any(token in marker for marker in MARKERS)]
         # It has one window for all penalties, and only the repetition penalty should look at the prompt.
         penalty_window = params.max_output_tokens
         if params.repetition_penalty != 1:

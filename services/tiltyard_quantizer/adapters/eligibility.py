@@ -12,6 +12,7 @@ from tiltyard_quantizer.source.repository import VOCABULARY_FILES, Source, Sourc
 from tiltyard_settings import Settings
 
 MAX_TORCH_RANK = 512
+"""It repeats `tiltyard_kernels.lora.MAX_RANK`, which cannot be imported without torch."""
 
 
 class MustMerge(Exception):

@@ -29,11 +29,9 @@ class CalibrationText:
         return hashlib.sha256(repr(content).encode()).hexdigest()[:12]
 
     def describe(self) -> str:
-        return (
-            "built-in chat"
-            if self.is_built_in
-            else "the operator's conversations (then built-in chat, if they run out)"
-        )
+        if self.is_built_in:
+            return "built-in chat"
+        return "the operator's conversations (then built-in chat, if they run out)"
 
 
 def load_calibration_text(settings: Settings) -> CalibrationText:

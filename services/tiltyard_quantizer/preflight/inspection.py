@@ -119,7 +119,7 @@ def _causal_part(config: Any, header: Header | None) -> Any:
     if not getattr(config, "is_encoder_decoder", False):
         if type(config) in transformers.MODEL_FOR_CAUSAL_LM_MAPPING:
             return config
-        if text_config := extract_text_config(config, header and of_text_model(header)):
+        if text_config := extract_text_config(config, of_text_model(header or {})):
             return text_config
         if type(config) in transformers.MODEL_FOR_IMAGE_TEXT_TO_TEXT_MAPPING:
             raise PermanentError(

@@ -47,7 +47,7 @@ class ModelInfo(BaseModel, frozen=True):
     renames_text_model: bool
     """Whether transformers has no causal model for the whole, so that the text model's tensors take other names."""
     unused_tensors: list[str]
-    """Those that nobody expects to be left out, as a tower's are."""
+    """The tensors that the model does not use, less those that are routinely left out, such as a tower's."""
     tensors: dict[str, CheckpointTensor]
     """The keys are the checkpoint's names. A tensor that the model does not use is absent."""
 

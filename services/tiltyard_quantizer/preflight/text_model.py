@@ -10,7 +10,7 @@ _TEXT_TWINS = {"qwen2_vl_text": "qwen2", "qwen2_5_vl_text": "qwen2", "qwen3_vl_t
 """These turn their keys by three positions, which are all the same for text. That is the twin's rotation."""
 
 
-def extract_text_config(config: Any, header: Header | None) -> Any | None:
+def extract_text_config(config: Any, header: Header) -> Any | None:
     """`header` has the text model's names. The result is None if there is no causal model inside."""
     text = getattr(config, "text_config", None)
     if text is None:
@@ -23,5 +23,5 @@ def extract_text_config(config: Any, header: Header | None) -> Any | None:
         return None
     # The two configs often disagree, and the weights settle it.
     may_be_tied = any(getattr(part, "tie_word_embeddings", False) for part in (config, text))
-    text.tie_word_embeddings = may_be_tied and "lm_head.weight" not in (header or {})
+    text.tie_word_embeddings = may_be_tied and "lm_head.weight" not in header
     return text

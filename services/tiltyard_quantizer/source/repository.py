@@ -18,7 +18,13 @@ from pathlib import Path
 from typing import Any, Literal, NamedTuple
 
 from tiltyard.errors import PermanentError, blamed_on, some_of
-from tiltyard.file_names import ADAPTER_WEIGHT_FILES, CONFIG_FILES, is_weight_file, require_model_or_adapter
+from tiltyard.file_names import (
+    ADAPTER_CONFIG,
+    ADAPTER_WEIGHT_FILES,
+    CONFIG_FILES,
+    is_weight_file,
+    require_model_or_adapter,
+)
 from tiltyard.keys import Access
 from tiltyard.submissions import ModelSubmission, Profile, is_folder
 from tiltyard.validation import validate
@@ -182,7 +188,7 @@ async def _open_with_base(
 ) -> AsyncIterator[Source]:
     async with AsyncExitStack() as stack:
         own = await stack.enter_async_context(submitted)
-        if "adapter_config.json" in own.files and not has_weights(own):
+        if ADAPTER_CONFIG in own.files and not has_weights(own):
             adapter = await _read_adapter(own)
             base_repo, base_revision = _base_model_of(adapter)
             with blamed_on(_describe_base(base_repo)):
@@ -202,7 +208,9 @@ async def _read_model(snapshot: Snapshot) -> Source:
     config, notices = await read_model_config(snapshot, shards)
     files = _choose_small_files(snapshot, None)
     template = await find_chat_template(files, snapshot, None)
-    return Source(snapshot, shards, config, files, None, template, template, notices)
+    return Source(
+        snapshot, shards, config, files, chat_template=template, base_chat_template=template, config_notices=notices
+    )
 
 
 async def _with_adapter(base: Source, adapter: Adapter) -> Source:
@@ -212,7 +220,7 @@ async def _with_adapter(base: Source, adapter: Adapter) -> Source:
 
 
 async def _read_adapter(snapshot: Snapshot) -> Adapter:
-    config = await snapshot.read_json("adapter_config.json")
+    config = await snapshot.read_json(ADAPTER_CONFIG)
     require_mergeable(config)
     for name in ADAPTER_WEIGHT_FILES:
         if name in snapshot.files:

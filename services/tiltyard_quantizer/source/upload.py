@@ -10,7 +10,7 @@ from filelock import AsyncFileLock
 
 from tiltyard.errors import PermanentError, TransientError
 from tiltyard_artifacts import Artifacts
-from tiltyard_artifacts.store import FileChecksum, checksum_of
+from tiltyard_artifacts.store import FETCH_ATTEMPTS, FileChecksum, checksum_of
 from tiltyard_artifacts.uploads import UploadManifest, file_object, has_file, load_manifest, remove_file
 from tiltyard_hub import Snapshot
 from tiltyard_hub.cache import hold_in_cache, trim_cache
@@ -20,8 +20,6 @@ from tiltyard_tasks import all_of
 
 _CACHE_FOLDER = "-uploads"
 """It lies among the hub's repositories, so that it is trimmed with them. No repository's name begins with a dash."""
-_FETCH_ATTEMPTS = 2
-"""The first copy of a file may have been corrupted on its way."""
 
 
 class UploadGone(PermanentError):
@@ -58,7 +56,7 @@ class UploadSnapshot(Snapshot):
 
     async def _download(self, name: str, partial: Path, target: Path) -> None:
         expected = FileChecksum(**self.manifest.files[name].model_dump())
-        for _ in range(_FETCH_ATTEMPTS):
+        for _ in range(FETCH_ATTEMPTS):
             fetched = await self.artifacts.backend.get_file(self._object(name), partial)
             if not fetched.exists():
                 raise TransientError(f"{name} of {self.repo} has just been removed from the store")

@@ -10,11 +10,12 @@ KubeObject = dict[str, Any]
 """A Kubernetes object, or a part of one, as JSON."""
 
 SERVER_CONTAINER = "kserve-container"
+PREDICTOR_CONTAINER = "transformer-container"
 MAX_LOG_LINES = 10
 _IMAGE_PULL_ERRORS = ("ErrImagePull", "ImagePullBackOff", "InvalidImageName")
 _CONTAINER_TITLES = {
     SERVER_CONTAINER: "vLLM",
-    "transformer-container": "The predictor",
+    PREDICTOR_CONTAINER: "The predictor",
     "storage-initializer": "The download",
 }
 
@@ -93,7 +94,7 @@ def _container_problem(pod: str, container: KubeObject, crash_limit: int) -> Pro
     if not terminated or not terminated.get("exitCode"):
         return None
     log_lines = tuple((terminated.get("message") or "").splitlines()[-MAX_LOG_LINES:])
-    if container["name"] == "transformer-container" and terminated["exitCode"] == CANNOT_LOAD and log_lines:
+    if container["name"] == PREDICTOR_CONTAINER and terminated["exitCode"] == CANNOT_LOAD and log_lines:
         return Problem(log_lines[-1], fatal=True)
     fatal = reason == "CrashLoopBackOff" and container.get("restartCount", 0) + 1 >= crash_limit
     crashed = pod if container["name"] == SERVER_CONTAINER and "running" not in state else None

@@ -6,7 +6,7 @@ from typing import Any
 
 from tiltyard_deployer.placement.gpu_selection import POD_GPU_FRACTION, PodGpus, choose_gpus
 from tiltyard_deployer.runtimes.command_lines import VLLM_ENVIRONMENT, fill_server_command
-from tiltyard_deployer.runtimes.kserve.diagnosis import SERVER_CONTAINER, KubeObject
+from tiltyard_deployer.runtimes.kserve.diagnosis import PREDICTOR_CONTAINER, SERVER_CONTAINER, KubeObject
 from tiltyard_protocols.predictor import TOKEN_VARIABLE
 from tiltyard_protocols.service_registry import Service
 from tiltyard_settings import Settings
@@ -34,13 +34,13 @@ MISSED_PROBES = 2
 
 def resource_name(service: Service, namespace: str) -> str:
     """Names an `InferenceService`. KServe needs `<name>-predictor-<namespace>` to be a DNS label, led by a letter."""
-    stands_for = service.engine if service.engine and service.role == "serving" else service.submission_id
-    name = stands_for.replace("_", "-")
+    identity = service.engine if service.engine and service.role == "serving" else service.submission_id
+    name = identity.replace("_", "-")
     max_length = MAX_DNS_LABEL_LENGTH - len(f"-profiler-predictor-{namespace}")
     starts_with_letter = name[0].isalpha()
     if len(name) > max_length or not starts_with_letter or not name[-1].isalnum():
         stem = name if starts_with_letter else f"m{name}"
-        suffix = "-" + hashlib.sha256(stands_for.encode()).hexdigest()[:8]
+        suffix = "-" + hashlib.sha256(identity.encode()).hexdigest()[:8]
         name = stem[: max_length - len(suffix)] + suffix
     return name if service.role == "serving" else f"{name}-{service.role}"
 
@@ -191,7 +191,7 @@ def _predictor_container(settings: Settings) -> KubeObject:
     disk = {"ephemeral-storage": f"{SCRATCH_GIB + math.ceil(settings.adapter_cache_gb)}Gi"}
     liveness_check = _http_check(f"http://127.0.0.1:{PREDICTOR_PORT}/readyz", TOKEN_VARIABLE, settings)
     return _container(
-        "transformer-container",
+        PREDICTOR_CONTAINER,
         settings.predictor_image,
         command,
         env,

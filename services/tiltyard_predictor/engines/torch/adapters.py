@@ -49,12 +49,14 @@ def read_factors(folder: Path, model: Any) -> dict[str, tuple[Tensor, Tensor]]:
     scale = config["lora_alpha"] / config["r"]
     tensors = load_file(folder / ADAPTER_WEIGHT_FILES[0])
     layers = dict(model.named_modules())
+    adapted = [key.removeprefix(_PREFIX).removesuffix(_A_SUFFIX) for key in tensors if key.endswith(_A_SUFFIX)]
     factors = {}
-    for name in (name.removeprefix(_PREFIX).removesuffix(_A_SUFFIX) for name in tensors if name.endswith(_A_SUFFIX)):
+    for name in adapted:
         a = tensors[_PREFIX + name + _A_SUFFIX].float()
         b = tensors[_PREFIX + name + _B_SUFFIX].float() * scale
         layer_shape = tuple(getattr(layers.get(name), side, None) for side in ("out_features", "in_features"))
-        if layer_shape != (len(b), a.shape[1]) or not len(a) == b.shape[1] <= MAX_RANK:
+        rank = len(a)
+        if layer_shape != (len(b), a.shape[1]) or rank != b.shape[1] or rank > MAX_RANK:
             raise PermanentError(f"The engine cannot apply the adapter to {name}. Submit it with `merge: true`.")
         factors[name] = a, b
     return factors

@@ -33,7 +33,8 @@ def _fail_on_error(*requests: Request) -> Iterator[None]:
 
 
 def _cache_scope(generation: Generation) -> Hashable:
-    return generation.cache_scope, generation.adapter and generation.adapter.name
+    adapter_name = generation.adapter.name if generation.adapter else None
+    return generation.cache_scope, adapter_name
 
 
 class TorchEngine:
