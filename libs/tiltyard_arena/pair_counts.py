@@ -29,7 +29,7 @@ class Pair(NamedTuple):
 
     @classmethod
     def of(cls, kind: VoteKind, a: BattleSide, b: BattleSide) -> "Pair":
-        first, second = (a, b) if a.submission_id < b.submission_id else (b, a)
+        first, second = (a, b) if _a_is_first(a, b) else (b, a)
         return cls(kind, first.submission_id, first.run, second.submission_id, second.run)
 
 
@@ -105,7 +105,7 @@ class PairCount(OutcomeCount):
 
     def add_signal(self, vote: BattleVoted, amount: int) -> None:
         self.signals += amount
-        first_was_shown = sides_in_order(vote)[0] is vote.a
+        first_was_shown = _a_is_first(vote.a, vote.b)
         if first_was_shown and vote.signal == "up":
             self.first_liked += amount
         elif first_was_shown:
@@ -147,8 +147,12 @@ class VoterCount(OutcomeCount):
         return self.wins * limit // divisor, self.losses * limit // divisor, self.ties * limit // divisor
 
 
+def _a_is_first(a: BattleSide, b: BattleSide) -> bool:
+    return a.submission_id < b.submission_id
+
+
 def sides_in_order(vote: BattleVoted) -> tuple[BattleSide, BattleSide]:
-    return (vote.a, vote.b) if vote.a.submission_id < vote.b.submission_id else (vote.b, vote.a)
+    return (vote.a, vote.b) if _a_is_first(vote.a, vote.b) else (vote.b, vote.a)
 
 
 def pair_of(vote: BattleVoted) -> Pair:
@@ -193,7 +197,7 @@ def outcome_of(vote: BattleVoted) -> Outcome:
     """For the first model of its pair."""
     if vote.winner == "tie":
         return "tie"
-    first_side = "a" if vote.a.submission_id < vote.b.submission_id else "b"
+    first_side = "a" if _a_is_first(vote.a, vote.b) else "b"
     return "win" if vote.winner == first_side else "loss"
 
 

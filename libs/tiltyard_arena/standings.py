@@ -3,7 +3,7 @@
 import math
 from collections import Counter
 from collections.abc import Collection, Iterable, Mapping
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
 from datetime import datetime
 from typing import NamedTuple
 
@@ -142,12 +142,18 @@ def standings_of(
     deployed = [record for record in records if record.status is Status.DEPLOYED]
     deployed.sort(key=lambda record: record.status_since)
     runs = {record.submission_id: record.run for record in deployed}
-    contenders = (_contender(record, kind, runs, is_held(record, held_under), manual) for record in deployed)
     selecting = still_selecting(deployed)
-    return Standings((replace(one, selecting=True) if one.name in selecting else one for one in contenders), error_rate)
+    return Standings((_contender(record, kind, runs, selecting, held_under, manual) for record in deployed), error_rate)
 
 
-def _contender(record: Record, kind: VoteKind, runs: Mapping[str, int], held: bool, manual: bool) -> Contender:
+def _contender(
+    record: Record,
+    kind: VoteKind,
+    runs: Mapping[str, int],
+    selecting: Collection[str],
+    held_under: float | None,
+    manual: bool,
+) -> Contender:
     """A rating spans all runs. Evidence and the count of battles start afresh with each."""
     rated = record.ratings.get(kind)
     live = record.family_friendly_live
@@ -169,8 +175,9 @@ def _contender(record: Record, kind: VoteKind, runs: Mapping[str, int], held: bo
         safe_of_judged=(round((record.family_friendly_score or 0) * judged), judged) if judged else None,
         safety=record.family_friendly_details,
         live_safety=live if live and live.run == record.run else None,
-        held=held,
+        held=is_held(record, held_under),
         shadow=record.shadow,
         spared=is_spared(record, manual),
         failing_since=record.failing_since,
+        selecting=record.submission_id in selecting,
     )

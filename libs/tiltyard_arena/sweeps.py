@@ -10,6 +10,7 @@ from statistics import fmean
 
 from tiltyard.ratings import OwnSignals, Rating, VoteKind
 from tiltyard.records import Record, Stage, Status
+from tiltyard.submissions import SweepEntry
 from tiltyard.sweeps import Basis
 from tiltyard_arena import halving
 from tiltyard_arena.standings import is_held, sweep_of
@@ -61,9 +62,7 @@ class SweepState:
 
     @cached_property
     def rounds(self) -> list[halving.Round]:
-        entry = self.variants[0].submission.sweep
-        assert entry
-        return halving.plan_rounds(entry.size, entry.turns)
+        return halving.plan_rounds(self._entry.size, self._entry.turns)
 
     @cached_property
     def survivors(self) -> list[Record]:
@@ -89,6 +88,12 @@ class SweepState:
         return [record for record in self._pending if record.waiting]
 
     @property
+    def _entry(self) -> SweepEntry:
+        entry = self.variants[0].submission.sweep
+        assert entry
+        return entry
+
+    @property
     def _held(self) -> list[Record]:
         return [record for record in self.variants if sweep_of(record) and is_held(record, self.settings.held_under)]
 
@@ -102,12 +107,10 @@ class SweepState:
 
     @cached_property
     def basis(self) -> Basis:
-        entry = self.variants[0].submission.sweep
-        assert entry
         lazy_turns = sum(own_signals(record).turns for record in self.variants)
         votes = sum(map(_two_reply_votes, self.variants))
         has_shadow = any(record.shadow for record in self.survivors or self.variants)
-        if entry.by_judge or self.settings.retire_on == "judge" or has_shadow:
+        if self._entry.by_judge or self.settings.retire_on == "judge" or has_shadow:
             return "judge"
         if self._is_out_of_patience(lazy_turns + votes):
             return "judge"

@@ -306,7 +306,7 @@ def _secrets_in(setting: str, value: str) -> list[str]:
         return [secret for url in split_urls(value) for secret in _secrets_in_url(url, has_token=True)]
     if setting == "database_url":
         return [*_secrets_in_url(value, has_token=False), *re.findall("[?&]sslpassword=([^&]+)", value)]
-    return _secrets_in_url(value, has_token=False) if setting.endswith("_url") else [value]
+    return [value]
 
 
 def _secrets_in_url(url: str, *, has_token: bool) -> list[str]:

@@ -37,7 +37,7 @@ def _ping_subject(configured: Configured) -> str:
     return f"tiltyard.manager.{hashlib.sha256(configured.model_dump_json().encode()).hexdigest()[:32]}"
 
 
-class ConfigurationKeeper:
+class ConfigurationAnnouncer:
     def __init__(self, bus: Bus, database: Database, settings: Settings) -> None:
         self._bus = bus
         self._database = database

@@ -39,7 +39,8 @@ async def repair_records(context: Context, database: Database) -> None:
             return
         cursor = (await connection.execute(select(manager_cursor))).one()
         rows = await connection.execute(select(submissions.c.submission_id, submissions.c.record))
-        damaged = {name: json.loads(text) for name, text in rows if not _is_usable(json.loads(text))}
+        stored = ((name, json.loads(text)) for name, text in rows)
+        damaged = {name: fields for name, fields in stored if not _is_usable(fields)}
     if not damaged:
         return
     log.warning("Rebuilding records that a bad event had damaged", submissions=list(damaged))

@@ -12,7 +12,7 @@ from tiltyard_db.fold import fold
 from tiltyard_db.outbox import Outbox
 from tiltyard_db.queries import find_answer
 from tiltyard_db.tables import manager_cursor, manager_outbox
-from tiltyard_manager.configuration import ConfigurationKeeper
+from tiltyard_manager.configuration import ConfigurationAnnouncer
 from tiltyard_manager.housekeeping import Housekeeping
 from tiltyard_manager.projector import Projector
 from tiltyard_manager.repair import repair_records
@@ -29,7 +29,7 @@ async def run(context: Context) -> None:
         outbox = Outbox(database, manager_outbox)
         projector = Projector(context.settings, outbox)
         housekeeping = Housekeeping(context, database)
-        configuration = ConfigurationKeeper(bus, database, context.settings)
+        configuration = ConfigurationAnnouncer(bus, database, context.settings)
 
         def committed() -> None:
             outbox.wakeup.ring()

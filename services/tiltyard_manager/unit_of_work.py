@@ -56,6 +56,8 @@ class UnitOfWork:
         self.configured: Configured | None = None
         self._connection = connection
         self._as_loaded: dict[str, _StoredRow] = {}
+        self._arenas_as_loaded: Arenas = {}
+        self._configured_as_loaded: Configured | None = None
         self._looked_up: set[str] = set()
         self._has_loaded_live = False
         self._deployed_ids: set[str] | None = None

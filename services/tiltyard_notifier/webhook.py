@@ -18,9 +18,8 @@ _REFUSING_CONTENT = (400, 403, 413, 422)
 
 class PostFailed(TransientError):
     def __init__(self, cause: str, *, refuses_content: bool = False, retry_after: float = 0.0) -> None:
-        super().__init__(cause)
+        super().__init__(cause, retry_after=retry_after)
         self.refuses_content = refuses_content
-        self.retry_after = retry_after
 
 
 class Webhook:

@@ -26,11 +26,11 @@ async def reusable_profile(gateway: GatewayClient, run: RunEvent) -> LatencyScor
             if timing.state == "done" and name != run.submission_id:
                 return _copy_profile(records[name], run)
         oldest = datetime.now(UTC) - LONGEST_WAIT
-        running = sorted((timing.started, name) for name, timing in timings.items() if timing.state == "running")
-        running = [(started, name) for started, name in running if started > oldest]
+        running = [name for name, timing in timings.items() if timing.state == "running" and timing.started > oldest]
+        first = min(running, key=lambda name: (timings[name].started, name), default=None)
         # Until the gateway shows this stage's own start, it may not show an earlier one either.
         is_behind = run.submission_id in records and run.submission_id not in timings
-        if not is_behind and (not running or running[0][1] == run.submission_id):
+        if not is_behind and first in (None, run.submission_id):
             return None
         await asyncio.sleep(POLL_SECONDS / 10 if is_behind else POLL_SECONDS)
 

@@ -54,10 +54,9 @@ class RatingPublisher:
             cursor = (await connection.execute(select(rater_cursor))).one()
             pairs = await load_pairs(connection, pair_counts.c.kind == kind)
             rows = await connection.execute(select(announced_ratings).where(announced_ratings.c.kind == kind))
-            if cursor.position < cursor.recounted or cursor.base != await connection.scalar(
-                select(rater_cursor.c.base)
-            ):
-                return False  # The votes are being counted again.
+            base_afterwards = await connection.scalar(select(rater_cursor.c.base))
+        if cursor.position < cursor.recounted or cursor.base != base_afterwards:
+            return False  # The votes are being counted again.
         old = {row.submission_id: Rating.model_validate_json(row.rating) for row in rows}
         new = await asyncio.to_thread(compute_ratings, pairs, {name: rating.position for name, rating in old.items()})
         # A recount's positions begin at the base, so any rating from before it is announced again.

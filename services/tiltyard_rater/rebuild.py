@@ -45,15 +45,18 @@ async def recount(context: Context, database: Database) -> None:
 
 async def repair_negative_counts(context: Context, database: Database) -> None:
     """Have the fold count again if an earlier version applied a void that this one refuses. Its ratings had stopped."""
+    if await _has_negative_count(database):
+        log.warning("A count of votes is negative, so all the votes are counted again")
+        await _start_recount(context, database)
+
+
+async def _has_negative_count(database: Database) -> bool:
     async with database.read() as connection:
-        found = False
         for table, count_type in ((pair_counts, PairCount), (voter_counts, VoterCount)):
             is_negative = or_(*(table.c[field.name] < 0 for field in fields(count_type)))
             if await connection.scalar(select(1).select_from(table).where(is_negative).limit(1)):
-                found = True
-    if found:
-        log.warning("A count of votes is negative, so all the votes are counted again")
-        await _start_recount(context, database)
+                return True
+    return False
 
 
 async def fill_in_cells(context: Context, database: Database) -> None:

@@ -64,7 +64,7 @@ async def check(
         if complaint:
             await job.log(f"Round {len(rounds)} did not pass: {complaint}. {describe(figures)}", "WARNING")
         else:
-            await job.log(f"Round {len(rounds)} passed. {describe(figures)}", "INFO")
+            await job.log(f"Round {len(rounds)} passed. {describe(figures)}")
             for notice in lasting_notices(results):
                 await job.log(notice, "WARNING")
         await job.save(rounds=rounds, complaint=complaint, advice=advice)

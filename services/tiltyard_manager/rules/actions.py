@@ -57,11 +57,7 @@ def _act_on(step: Step, record: Record, request: ActionRequested) -> None:
         case Action.TEARDOWN if request.only_if_inactive and record.status is not Status.INACTIVE:
             pass
         case Action.TEARDOWN:
-            blends = blends_needing(record, step.records.values())
-            if record.serving and blends:
-                raise PermanentError(
-                    f"The blend {blends[0].submission_id} needs {record.submission_id}. Tear the blend down first."
-                )
+            _require_no_blend_needs(step, record)
             _note_stop(step, record, request)
             statuses.tear_down(step, record, reason)
         case Action.REDEPLOY:
@@ -73,9 +69,8 @@ def _act_on(step: Step, record: Record, request: ActionRequested) -> None:
         case Action.ENTER:
             shadows.enter(step, record, reason, by_admin=request.by_admin is not False)
         case Action.PROMOTE:
-            title.promote(
-                step, record, f"Promoted by {request.requested_by}. {request.reason or ''}"[:LONGEST_ENTRY].strip()
-            )
+            reason = f"Promoted by {request.requested_by}. {request.reason or ''}"
+            title.promote(step, record, reason[:LONGEST_ENTRY].strip())
         case "crown":
             title.crown(step, record, reason)
         case "propose":
@@ -88,6 +83,14 @@ def _act_on(step: Step, record: Record, request: ActionRequested) -> None:
             _fail_for_health(step, record)
         case "give_up":
             stalls.give_up(step, record, request.stage, reason)
+
+
+def _require_no_blend_needs(step: Step, record: Record) -> None:
+    blends = blends_needing(record, step.records.values())
+    if record.serving and blends:
+        raise PermanentError(
+            f"The blend {blends[0].submission_id} needs {record.submission_id}. Tear the blend down first."
+        )
 
 
 def _note_stop(step: Step, record: Record, request: ActionRequested) -> None:

@@ -16,6 +16,10 @@ def blends_needing(member: Record, records: Iterable[Record]) -> list[Record]:
     return [blend for blend in records if member.submission_id in blend.members and not blend.run_ended]
 
 
+def can_answer(step: Step, blend: Record) -> bool:
+    return any(step.records[name].may_answer_in(blend) for name in blend.members if name in step.records)
+
+
 def inactive_under_floor(records: Collection[Record], settings: Settings) -> Iterator[RetirementDecision]:
     """The policy looks only at deployed models, while an inactive one may still answer through a blend."""
     if settings.ff_floor is None:
@@ -32,5 +36,5 @@ def bar_from_blends(step: Step, member: Record, reason: str) -> None:
     member.under_floor = True
     for blend in blends:
         step.log(blend, f"It no longer answers with {member.submission_id}. {reason}", "WARNING")
-        if not any(step.records[name].may_answer_in(blend) for name in blend.members if name in step.records):
+        if not can_answer(step, blend):
             statuses.deactivate(step, blend, f"The safety floor retired its last member, {member.submission_id}.")

@@ -26,14 +26,14 @@ class Eviction(NamedTuple):
 
 
 def engine_of(record: Record) -> str:
-    """The engine that it is on, or on its way to. One that has no shared engine stands for its own."""
+    """The name of the engine that it is on, or on its way to. Without an engine, its own id."""
     if record.status is Status.PENDING and record.artifact:
         return engine_name(record.artifact)
     return record.engine or record.submission_id
 
 
 def neighbours_of(record: Record, records: Iterable[Record]) -> Engine:
-    """All that are on a serving submission's engine, with itself."""
+    """The submissions on a serving submission's engine, including itself."""
     return [other for other in records if not other.run_ended and engine_of(other) == engine_of(record)]
 
 
@@ -41,8 +41,12 @@ def may_yield(engine: Engine, records: Collection[Record], is_retiring: Callable
     """An engine yields only if all its submissions could, and all their blends, since those go with them."""
     if not all(record.serving and record.submission_type == "basic" and not record.waiting for record in engine):
         return False
-    leaving = [one for record in engine for one in (record, *blends_needing(record, records))]
+    leaving = _with_blends(engine, records)
     return bool(leaving) and all(_may_go(one, is_retiring(one)) for one in leaving)
+
+
+def _with_blends(engine: Engine, records: Collection[Record]) -> list[Record]:
+    return [one for record in engine for one in (record, *blends_needing(record, records))]
 
 
 def _may_go(record: Record, retiring: bool) -> bool:
@@ -53,8 +57,7 @@ def _may_go(record: Record, retiring: bool) -> bool:
 
 def _competing(engine: Engine, records: Collection[Record]) -> list[Record]:
     """Its submissions that still battle, and the blends in which they do."""
-    with_blends = [one for record in engine for one in (record, *blends_needing(record, records))]
-    return [one for one in with_blends if one.status is Status.DEPLOYED]
+    return [one for one in _with_blends(engine, records) if one.status is Status.DEPLOYED]
 
 
 def plan_eviction(
@@ -78,16 +81,15 @@ def plan_eviction(
 
     # While an arena has no champion, one of its challengers is about to be crowned.
     crowned = {record.arena for record in records if record.champion}
-    holder = arenas[first.arena].former_champions[:1]
-    if arenas[first.arena].is_manual and holder == [first.submission_id]:
+    arena = arenas[first.arena]
+    if arena.is_manual and arena.former_champions[:1] == [first.submission_id]:
         crowned.add(first.arena)  # Its title is kept for the one that waits.
     challengers = [
         engine
         for engine in candidates
         if all(one.arena in crowned or one.shadow for one in _competing(engine, records))
     ]
-    rollback = arenas[first.arena].rollback
-    if challengers and rollback and rollback.to == first.submission_id:
+    if challengers and arena.rollback and arena.rollback.to == first.submission_id:
         reason = f"Retired to make room for {first.submission_id}, which a rollback cannot wait for."
         return Eviction(first, _newest(challengers[0]), reason)
     if challengers:
@@ -112,6 +114,8 @@ def _yield_order(engine: Engine) -> tuple[bool, datetime]:
 
 @dataclass(frozen=True)
 class _FairChance:
+    """Says whether a challenger has had its time and, if it is getting votes, its battles."""
+
     arenas: Arenas
     now: datetime
     settings: Settings

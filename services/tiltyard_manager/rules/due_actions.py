@@ -41,7 +41,8 @@ def due_actions(
     has_settled = started is None or now - started >= grace(settings)
     for name in sorted({record.arena for record in records.values()}):
         own = {key: record for key, record in records.items() if record.arena == name}
-        yield from _Policy(arenas[name], own, position, now, arenas[name].settings_over(settings)).due(has_settled)
+        policy = _Policy(arenas[name], own, position, now, arenas[name].settings_over(settings))
+        yield from policy.due(has_settled)
 
     if eviction := plan_eviction(records.values(), arenas, now, settings, voting):
         waiting, yielding, reason = eviction
@@ -58,8 +59,21 @@ def _request(record: Record, position: int, action: Any, by: str, reason: str, *
     )
 
 
-def _is_due_for_teardown(record: Record, records: Iterable[Record], now: datetime, grace: float) -> bool:
-    if record.status is not Status.INACTIVE or (now - record.status_since).total_seconds() < grace:
+def _match_request(record: Record, rival: str) -> ActionRequested:
+    """Its id does not change with the position, or the match would be asked for again and again until it began."""
+    after = record.evaluation.event_id if record.evaluation else ""
+    return ActionRequested(
+        **record.this_run(),
+        request_id=derived_id(record.submission_id, rival, after),
+        action=Action.EVALUATE,
+        against=rival,
+        requested_by="policy",
+        reason="Its sweep goes by judged battles.",
+    )
+
+
+def _is_due_for_teardown(record: Record, records: Iterable[Record], now: datetime, after: float) -> bool:
+    if record.status is not Status.INACTIVE or (now - record.status_since).total_seconds() < after:
         return False
     return not (record.serving and blends_needing(record, records))
 
@@ -89,8 +103,12 @@ class _Policy:
             yield from self._automatic_title(standings, has_settled)
         if not self.arena.paused:
             yield from self._retirements(standings, has_settled)
-        if not (self.arena.paused or settings.retirement_dry_run):
+        if self._is_retiring:
             yield from self._selections()
+
+    @property
+    def _is_retiring(self) -> bool:
+        return not (self.arena.paused or self.settings.retirement_dry_run)
 
     def _contestants(self) -> list[Record]:
         """Until its sweep has picked one, a variant counts as a shadow: the floor applies to it, and votes do not."""
@@ -101,29 +119,17 @@ class _Policy:
     def _selections(self) -> Iterator[ActionRequested]:
         for variants in group_by_sweep(self.records.values()).values():
             for due in selection.due_in(SweepState(variants, self.settings, self.now)):
-                record = due.record
                 if isinstance(due, selection.Drop):
-                    yield self._request(record.submission_id, Action.DEACTIVATE, due.reason, keep=due.keep)
-                    continue
-                # The id does not change with the position, or a match would be asked for at every look until it began.
-                rival = due.rival.submission_id
-                after = record.evaluation.event_id if record.evaluation else ""
-                yield ActionRequested(
-                    **record.this_run(),
-                    request_id=derived_id(record.submission_id, rival, after),
-                    action=Action.EVALUATE,
-                    against=rival,
-                    requested_by="policy",
-                    reason="Its sweep goes by judged battles.",
-                )
+                    yield self._request(due.record.submission_id, Action.DEACTIVATE, due.reason, keep=due.keep)
+                else:
+                    yield _match_request(due.record, due.rival.submission_id)
 
     def _request(self, name: str, action: Any, reason: str, **more: Any) -> ActionRequested:
         return _request(self.records[name], self.position, action, "policy", reason, epoch=self.arena.epoch, **more)
 
     def _new_champion(self, standings: Standings) -> champion.Succession | None:
         """The margin passes the title by retiring its holder, so it passes none while nothing is retired."""
-        is_retiring = not (self.arena.paused or self.settings.retirement_dry_run)
-        settings = self.settings if is_retiring else self.settings.model_copy(update={"margin": 0})
+        settings = self.settings if self._is_retiring else self.settings.model_copy(update={"margin": 0})
         return champion.new_champion(standings, settings)
 
     def _automatic_title(self, standings: Standings, has_settled: bool) -> Iterator[ActionRequested]:

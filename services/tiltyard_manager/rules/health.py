@@ -71,5 +71,5 @@ def _can_stand_in(other: Record, failing: Record, settings: Settings) -> bool:
 
 def reason_for_failing(step: Step, record: Record) -> str:
     assert record.health
-    seconds = max((step.time - record.health.since).total_seconds(), 0)
+    seconds = step.seconds_since(record.health.since)
     return f"It kept failing for {seconds:.0f} s. {record.health.reason} Mend the cause, then redeploy it."

@@ -79,8 +79,7 @@ def _record_wait(step: Step, record: Record, report: events.ServiceWaiting) -> N
             step.log(record, reason)
     elif old:
         record.waiting = None
-        seconds = max((step.time - old.since).total_seconds(), 0)
-        step.log(record, f"It has a place, after {seconds:.0f} s.")
+        step.log(record, f"It has a place, after {step.seconds_since(old.since):.0f} s.")
 
 
 def _record_result(step: Step, record: Record, report: events.RunEvent) -> None:

@@ -22,8 +22,9 @@ def roll_back(step: Step, arena: ArenaState, request: ActionRequested) -> str:
             "Name an earlier champion with `--to`, or promote another model."
         )
     title.require_safe(step, record)
-    artifacts, served = (model and model.artifacts for model in (reign.model, record.model_facts))
-    is_up = record.serving and not record.failing_since and served == artifacts
+    served_then = reign.model.artifacts if reign.model else None
+    served_now = record.model_facts.artifacts if record.model_facts else None
+    is_up = record.serving and not record.failing_since and served_now == served_then
     if record.members or not is_up:
         require_deployable(step, record.submission, by_developer=False)
     displaced = arena.former_champions[0]

@@ -49,7 +49,7 @@ def due_in(sweep: SweepState) -> Iterator[Drop | JudgedMatch]:
 
 
 def _matches(sweep: SweepState, current: Round) -> list[JudgedMatch]:
-    """All meet one of their own. It is another in each round, since a pair's conversations are judged only once."""
+    """Each survivor plays the same one. That changes in each round, since a pair's conversations are judged once."""
     rival = sweep.survivors[(current.number - 1) % len(sweep.survivors)]
     return [JudgedMatch(record, rival) for record in sweep.survivors if record is not rival]
 

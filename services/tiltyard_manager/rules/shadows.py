@@ -2,7 +2,7 @@
 
 from tiltyard.errors import PermanentError
 from tiltyard.records import Record, Status
-from tiltyard_manager.rules import statuses
+from tiltyard_manager.rules import blends, statuses
 from tiltyard_manager.rules.step import Step
 
 
@@ -38,6 +38,5 @@ def withdraw(step: Step, record: Record, reason: str) -> None:
     for blend in step.records_in(record.arena).values():
         if name in blend.members and not (blend.shadow or blend.run_ended):
             step.log(blend, f"It no longer answers with {name}. {reason}", "WARNING")
-            members = [step.records[member] for member in blend.members if member in step.records]
-            if not any(member.may_answer_in(blend) for member in members):
+            if not blends.can_answer(step, blend):
                 statuses.deactivate(step, blend, f"Its last member, {name}, has become a shadow.")

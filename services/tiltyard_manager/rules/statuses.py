@@ -68,9 +68,9 @@ def redeploy(
 
 
 def deploy(step: Step, record: Record) -> None:
-    seconds = (step.time - record.status_since).total_seconds()
+    seconds = step.seconds_since(record.status_since)
     _set_status(step, record, Status.DEPLOYED, None)
-    step.log(record, f"Deployed, {max(seconds, 0):.1f} s after it was accepted.")
+    step.log(record, f"Deployed, {seconds:.1f} s after it was accepted.")
     _announce_deployment(step, record)
     # A blend or a function has no replica to profile.
     record.expected_stages = [

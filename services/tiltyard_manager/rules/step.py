@@ -72,6 +72,9 @@ class Step:
     def is_held(self, record: Record) -> bool:
         return is_held(record, self.settings_of(record.arena).held_under)
 
+    def seconds_since(self, time: datetime) -> float:
+        return max((self.time - time).total_seconds(), 0)  # Two machines' clocks may disagree.
+
     def log(self, record: Record, entry: str, level: Level = "INFO") -> None:
         self.log_entries.append(
             (record.submission_id, LogEntry(timestamp=self.time, level=level, entry=printable(entry)))

@@ -1,4 +1,4 @@
-"""Whether a model's system prompt can fit its token limit, as far as can be told without its tokenizer.
+"""Warns of a system prompt that takes much of its token limit, as far as can be told without the tokenizer.
 
 The predictor has the last word: it refuses a chat rather than cut the system prompt, which fails the stress check.
 """
