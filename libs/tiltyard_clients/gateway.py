@@ -26,6 +26,8 @@ log = structlog.get_logger()
 
 Result = TypeVar("Result")
 
+TIMEOUT_MARGIN = 15
+"""Seconds that a request outlasts the gateway's timeout, so that the gateway can report a model that timed out."""
 RATE_LIMIT_PATIENCE = 300.0
 """How long a request waits for a function's rate limit, before the stage says so in the log and is tried again."""
 
@@ -125,7 +127,7 @@ class GatewayClient:
             f"/models/{submission_id}/chat",
             json=conversation.model_dump(),
             headers={TIMEOUT_HEADER: str(timeout), REPLICA_HEADER: replica, BACKGROUND_HEADER: str(background)},
-            timeout=timeout + 15,
+            timeout=timeout + TIMEOUT_MARGIN,
         )
         seconds = time.monotonic() - started
         if response.is_success:
@@ -165,7 +167,7 @@ async def open_gateway(context: Context) -> AsyncIterator[GatewayClient]:
     async with httpx.AsyncClient(
         base_url=settings.url or f"http://127.0.0.1:{settings.port}",
         headers={"Authorization": f"Bearer {await workers_key(context.bus)}"},
-        timeout=settings.chat_timeout + 15,
+        timeout=settings.chat_timeout + TIMEOUT_MARGIN,
         trust_env=False,  # A proxy for the hub is not a proxy for our own gateway.
     ) as http:
         yield GatewayClient(http, context)

@@ -49,11 +49,11 @@ async def request_chat_completion(
     base_url: str,
     key: str | None,
     request: dict[str, Any],
-    memory: RefusedParameters | None = None,
+    known_refusals: RefusedParameters | None = None,
 ) -> Reply:
     """Asks for one whole reply, and asks again without each parameter that the endpoint refuses."""
-    memory = memory or RefusedParameters()
-    refused = memory.of(base_url, request)
+    known_refusals = known_refusals or RefusedParameters()
+    refused = known_refusals.of(base_url, request)
     while True:
         sent = adapted(request, refused)
         try:
@@ -64,7 +64,7 @@ async def request_chat_completion(
                 raise
             refused.append(parameter)
         else:
-            memory.remember(base_url, request, refused)
+            known_refusals.remember(base_url, request, refused)
             return reply.with_notices(*describe_adaptation(refused))
 
 

@@ -12,6 +12,7 @@ from tiltyard_cli.commands import (
     export,
     keys,
     maintenance,
+    panels,
     quantize,
     ratings,
     reward,
@@ -34,13 +35,13 @@ app = typer.Typer(
 for commands in (server, sign_in, submit, quantize, submissions, chat, actions, title, ratings, compare, evaluate):
     app.add_typer(commands.app)
 app.add_typer(sweeps.app)
-app.add_typer(uploads.app, name="uploads", no_args_is_help=True, rich_help_panel=submit.PANEL)
+app.add_typer(uploads.app, name="uploads", no_args_is_help=True, rich_help_panel=panels.SUBMIT)
 app.add_typer(safety.app)
 app.add_typer(maintenance.app)
-app.add_typer(arenas.app, name="arenas", no_args_is_help=True, rich_help_panel=title.PANEL)
-app.add_typer(events.app, name="events", no_args_is_help=True, rich_help_panel=maintenance.PANEL)
-app.add_typer(keys.app, name="keys", no_args_is_help=True, rich_help_panel=maintenance.PANEL)
-app.add_typer(maintenance.votes, name="votes", no_args_is_help=True, rich_help_panel=maintenance.PANEL)
-app.add_typer(maintenance.ratings, name="ratings", no_args_is_help=True, rich_help_panel=maintenance.PANEL)
-app.add_typer(reward.app, name="reward", no_args_is_help=True, rich_help_panel=ratings.PANEL)
-app.add_typer(export.app, name="export", no_args_is_help=True, rich_help_panel=ratings.PANEL)
+app.add_typer(arenas.app, name="arenas", no_args_is_help=True, rich_help_panel=panels.SHIP)
+app.add_typer(events.app, name="events", no_args_is_help=True, rich_help_panel=panels.OPERATE)
+app.add_typer(keys.app, name="keys", no_args_is_help=True, rich_help_panel=panels.OPERATE)
+app.add_typer(maintenance.votes, name="votes", no_args_is_help=True, rich_help_panel=panels.OPERATE)
+app.add_typer(maintenance.ratings, name="ratings", no_args_is_help=True, rich_help_panel=panels.OPERATE)
+app.add_typer(reward.app, name="reward", no_args_is_help=True, rich_help_panel=panels.ARENA)
+app.add_typer(export.app, name="export", no_args_is_help=True, rich_help_panel=panels.ARENA)

@@ -8,6 +8,7 @@ import typer
 from tiltyard import Arena, ArenaSettings, TiltyardError
 from tiltyard_cli.commands.connections import connect
 from tiltyard_cli.commands.options import Json
+from tiltyard_cli.files.submissions import normalize_name
 from tiltyard_cli.output import terminal
 
 app = typer.Typer(help="Make, change and show arenas: one for each product.")
@@ -32,7 +33,7 @@ def set_arena(
     if as_json:
         terminal.print_json(arena)
     else:
-        _print_state(arena)
+        terminal.print_fields(_state(arena))
 
 
 def _parse_setting(change: str) -> tuple[str, str | None]:
@@ -40,7 +41,7 @@ def _parse_setting(change: str) -> tuple[str, str | None]:
     if not equals:
         raise TiltyardError(f"Write a setting as KEY=VALUE, as in promotion=manual, not {change!r}.")
     value = text.strip()
-    return name.strip().lower().replace("-", "_"), None if value in ("", "null") else value
+    return normalize_name(name), None if value in ("", "null") else value
 
 
 @app.command("list")
@@ -70,18 +71,14 @@ def show(
     if as_json:
         terminal.print_json(arena)
         return
-    _print_state(arena)
+    terminal.print_fields(_state(arena))
     if arena.promotions:
         rows = (
-            [f"{promotion.time.astimezone():%Y-%m-%d %H:%M}", promotion.submission_id, promotion.reason]
+            [terminal.local_time(promotion.time), promotion.submission_id, promotion.reason]
             for promotion in arena.promotions
         )
         terminal.out.print()
         terminal.print_table(["Since", "Champion", "Reason"], rows)
-
-
-def _print_state(arena: Arena) -> None:
-    terminal.print_table(["", ""], ((name, value) for name, value in _state(arena) if value))
 
 
 def _state(arena: Arena) -> Iterator[tuple[str, str | None]]:

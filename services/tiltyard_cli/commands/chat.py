@@ -12,9 +12,9 @@ import typer
 
 from tiltyard import Client, Conversation, GenerationParams, Message, Reply, TiltyardError
 from tiltyard.validation import validate
+from tiltyard_cli.commands import panels
 from tiltyard_cli.commands.connections import connect
 from tiltyard_cli.commands.options import ArenaOption, Id
-from tiltyard_cli.commands.submissions import PANEL
 from tiltyard_cli.files.submissions import apply_changes
 from tiltyard_cli.output import terminal
 
@@ -66,7 +66,7 @@ class ChatSession:
         return [f"{name}={json.dumps(value, separators=(',', ':'))}" for name, value in self.params.items()]
 
 
-@app.command(rich_help_panel=PANEL)
+@app.command(rich_help_panel=panels.LOOK)
 def chat(
     submission_id: Id,
     message: Annotated[

@@ -11,9 +11,9 @@ from tiltyard.arenas import CHAMPION
 from tiltyard.battles import VotedBattle
 from tiltyard.comparisons import ComparedSide
 from tiltyard.ratings import VoteKind
+from tiltyard_cli.commands import panels
 from tiltyard_cli.commands.connections import connect
-from tiltyard_cli.commands.options import Against, ArenaOption, Id, Json, Lost, Since, Until, Won, chosen_result
-from tiltyard_cli.commands.ratings import PANEL
+from tiltyard_cli.commands.options import Against, ArenaOption, Id, Json, Lost, Since, Until, Votes, Won, chosen_result
 from tiltyard_cli.output import terminal
 
 app = typer.Typer()
@@ -21,7 +21,7 @@ app = typer.Typer()
 _SIGNALS = {"regenerate": "was regenerated", "down": "got a thumb down", "up": "got a thumb up"}
 
 
-@app.command(rich_help_panel=PANEL)
+@app.command(rich_help_panel=panels.ARENA)
 def compare(
     submission_id: Id,
     other: Annotated[str, typer.Argument(metavar="[OTHER]", help="Another model of its arena.")] = CHAMPION,
@@ -36,7 +36,7 @@ def compare(
         terminal.print_json(comparison)
         return
     terminal.out.print(f"{comparison.verdict}\n")
-    terminal.print_table(["", ""], ((name, value) for name, value in _figures(comparison) if value))
+    terminal.print_fields(_figures(comparison))
     if any(side.drawn for side in comparison.sides):
         terminal.out.print()
         headings = ["In lazy battles", "Drawn", "Undelivered", "Went on", "Regenerated", "Down", "Up"]
@@ -59,13 +59,13 @@ def _side_row(side: ComparedSide) -> list[object]:
     return [side.submission_id, f"{side.drawn:,}", *shares, *(f"{count:,}" for count in side.signals.values())]
 
 
-@app.command(rich_help_panel=PANEL)
+@app.command(rich_help_panel=panels.ARENA)
 def battles(
     submission_id: Id,
     won: Won = False,
     lost: Lost = False,
     against: Against = None,
-    votes: Annotated[VoteKind, typer.Option(help="Whose votes.")] = "people",
+    votes: Votes = "people",
     since: Since = None,
     until: Until = None,
     limit: Annotated[int, typer.Option(min=1, help="How many to print.")] = 10,
@@ -88,7 +88,7 @@ def battles(
 
 
 def _print_battle(battle: VotedBattle) -> None:
-    terminal.out.print(f"{battle.time.astimezone():%Y-%m-%d %H:%M}  {_outcome(battle)}", style="bold")
+    terminal.out.print(f"{terminal.local_time(battle.time)}  {_outcome(battle)}", style="bold")
     if not battle.messages:
         terminal.out.print("  Its text is past its retention.\n", style="dim")
         return

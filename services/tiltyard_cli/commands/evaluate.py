@@ -10,9 +10,9 @@ import typer
 from tiltyard import Client, Conversation, Record, Stage, Status, TiltyardError
 from tiltyard.arenas import CHAMPION, arena_of_champion
 from tiltyard.records import FEWEST_DECIDED, GateResult
+from tiltyard_cli.commands import panels
 from tiltyard_cli.commands.connections import connect
 from tiltyard_cli.commands.options import ArenaOption, Id, Json
-from tiltyard_cli.commands.ratings import PANEL
 from tiltyard_cli.output import terminal
 from tiltyard_cli.output.progress import print_log_until
 from tiltyard_conversations.files import read_conversations
@@ -28,7 +28,7 @@ class _NoVerdict(Exception):
     """The gate has no battles to go by. The message says why."""
 
 
-@app.command(rich_help_panel=PANEL)
+@app.command(rich_help_panel=panels.ARENA)
 def evaluate(
     submission_id: Id,
     conversations: Annotated[

@@ -9,9 +9,8 @@ from typing import Annotated
 import typer
 
 from tiltyard.private_files import create_private_file
-from tiltyard.ratings import VoteKind
 from tiltyard_cli.commands.connections import connect
-from tiltyard_cli.commands.options import Against, ArenaOption, Lost, Since, Until, Won, chosen_result
+from tiltyard_cli.commands.options import Against, ArenaOption, Lost, Since, Until, Votes, Won, chosen_result
 from tiltyard_cli.output import terminal
 
 app = typer.Typer(help="Write out votes as training data.")
@@ -20,7 +19,7 @@ app = typer.Typer(help="Write out votes as training data.")
 @app.command()
 def preferences(
     file: Annotated[Path | None, typer.Argument(help="By default, standard output.")] = None,
-    votes: Annotated[VoteKind, typer.Option(help="Whose votes.")] = "people",
+    votes: Votes = "people",
     model: Annotated[str | None, typer.Option(metavar="ID", help="Only this submission's battles.")] = None,
     against: Against = None,
     won: Won = False,

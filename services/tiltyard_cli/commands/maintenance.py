@@ -8,7 +8,7 @@ import typer
 from rich.text import Text
 
 from tiltyard import TiltyardError
-from tiltyard.errors import PermanentError
+from tiltyard_cli.commands import panels
 from tiltyard_cli.commands.connections import run_with_bus
 from tiltyard_cli.commands.options import Json, Since
 from tiltyard_cli.output import terminal
@@ -20,10 +20,9 @@ if TYPE_CHECKING:
 app = typer.Typer()
 votes = typer.Typer(help="Take votes out.")
 ratings = typer.Typer(help="Recompute the ratings.")
-PANEL = "Operate"
 
 
-@app.command(rich_help_panel=PANEL)
+@app.command(rich_help_panel=panels.OPERATE)
 def doctor(as_json: Json = False) -> None:
     """Try everything that Tiltyard depends on, and say how to mend what fails."""
     from tiltyard_cli.operations.doctor import run_checks
@@ -74,28 +73,13 @@ def void(
 @ratings.command()
 def rebuild(as_json: Json = False) -> None:
     """Count all the votes again from the stream, and announce the ratings. It needs the database too."""
-    from tiltyard_bus.history import last_sequence, read_batches
-    from tiltyard_bus.streams import VOTES
-    from tiltyard_cli.operations.completeness import CompletenessCheck
-    from tiltyard_db import open_database
-    from tiltyard_rater.rebuild import recount
+    from tiltyard_cli.operations.rebuild_ratings import rebuild_ratings
 
     async def work(context: "Context") -> None:
-        if context.settings.database_url is None and not (context.settings.home / "tiltyard.db").exists():
-            raise TiltyardError(f"{context.settings.home} has no database. Set TILTYARD_HOME or TILTYARD_DATABASE_URL.")
-        completeness = CompletenessCheck()
-        end = await last_sequence(context.bus, VOTES)
-        try:
-            async for messages in read_batches(context.bus, VOTES, through=end):
-                completeness.check(messages)
-            completeness.finish(end)
-        except PermanentError as error:
-            raise TiltyardError(f"{error}. A rebuild would lose those votes, so nothing was changed.") from error
-        async with open_database(context.settings) as database:
-            await recount(context, database)
+        events = await rebuild_ratings(context)
         if as_json:
-            terminal.print_json({"events": end})
+            terminal.print_json({"events": events})
         else:
-            terminal.out.print(f"Counted {end:,} events again. See the ratings with: tiltyard leaderboard")
+            terminal.out.print(f"Counted {events:,} events again. See the ratings with: tiltyard leaderboard")
 
     run_with_bus(work)

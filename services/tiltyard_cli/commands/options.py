@@ -9,12 +9,18 @@ import typer
 
 from tiltyard import TiltyardError
 from tiltyard.battles import BattleResult
+from tiltyard.ratings import VoteKind
 
 Id = Annotated[str, typer.Argument(metavar="ID", help="A submission id, as `tiltyard list` shows it, or champion.")]
 ArenaOption = Annotated[
     str | None, typer.Option("--arena", metavar="NAME", help="By default the key's arena, or else main.")
 ]
+ProfileOption = Annotated[str | None, typer.Option(help="s0 (the default), q4, fp8 or none.")]
 Calibrate = Annotated[bool, typer.Option("--calibrate", help="q4, with weights chosen by their effect on chat.")]
+IdempotencyKey = Annotated[
+    str | None,
+    typer.Option(metavar="KEY", help="Commands with the same key make one submission; by default a random one."),
+]
 Json = Annotated[bool, typer.Option("--json", help="Print JSON.")]
 Wait = Annotated[bool, typer.Option("--wait", help="Show the log until it is deployed; exit 1 if it is not.")]
 
@@ -34,6 +40,7 @@ def parse_time(text: str) -> datetime:
 
 Since = Annotated[datetime | None, typer.Option(parser=parse_time, metavar="TIME", help="As 2026-12-25T09:00, or 2h.")]
 Until = Annotated[datetime | None, typer.Option(parser=parse_time, metavar="TIME", help="Only up to this time.")]
+Votes = Annotated[VoteKind, typer.Option(help="Whose votes.")]
 Against = Annotated[str | None, typer.Option(metavar="ID", help="Only the battles against this one, or champion.")]
 Won = Annotated[bool, typer.Option("--won", help="Only the battles that it won.")]
 Lost = Annotated[bool, typer.Option("--lost", help="Only the battles that it lost.")]

@@ -7,8 +7,9 @@ import typer
 
 from tiltyard import ModelSubmission
 from tiltyard.validation import validate
-from tiltyard_cli.commands.options import Calibrate, Json, new_folder
-from tiltyard_cli.files.submissions import load_submission_fields
+from tiltyard_cli.commands import panels
+from tiltyard_cli.commands.options import Calibrate, Json, ProfileOption, new_folder
+from tiltyard_cli.files.submissions import load_submission_fields, with_profile
 from tiltyard_cli.output import terminal
 from tiltyard_cli.output.progress import print_progress
 from tiltyard_cli.signals import run_interruptibly
@@ -17,11 +18,11 @@ from tiltyard_settings import load_settings
 app = typer.Typer()
 
 
-@app.command(rich_help_panel="Submit")
+@app.command(rich_help_panel=panels.SUBMIT)
 def quantize(
     source: Annotated[str, typer.Argument(help="A hub repository or a folder.")],
     out: Annotated[Path, typer.Argument(help="A new or empty folder.")],
-    profile: Annotated[str | None, typer.Option(help="s0 (the default), q4, fp8 or none.")] = None,
+    profile: ProfileOption = None,
     calibrate: Calibrate = False,
     revision: Annotated[str | None, typer.Option(help="A branch, tag or commit.")] = None,
     no_check: Annotated[bool, typer.Option("--no-check", help="Skip the comparison with the original.")] = False,
@@ -30,9 +31,9 @@ def quantize(
     """Quantize a model into a folder. It needs no server."""
     from tiltyard_quantizer.standalone import quantize_standalone
 
-    fields = {"revision": revision} | load_submission_fields(source)
-    calibrate = calibrate or fields.get("calibrate") is True
-    fields |= {"quantization_profile": profile or ("q4" if calibrate else "s0"), "calibrate": calibrate}
+    fields = with_profile(load_submission_fields(source), profile, calibrate=calibrate)
+    if revision is not None:
+        fields["revision"] = revision
     submission = validate(ModelSubmission, fields)
     settings = load_settings()
     folder = new_folder(out)

@@ -9,6 +9,7 @@ import typer
 
 from tiltyard import Client, Record
 from tiltyard.ratings import Control, VoteKind
+from tiltyard_cli.commands import panels
 from tiltyard_cli.commands.connections import connect
 from tiltyard_cli.commands.options import ArenaOption, Json
 from tiltyard_cli.files.spreadsheets import write_rows
@@ -23,12 +24,11 @@ from tiltyard_cli.output.leaderboard import (
 )
 
 app = typer.Typer()
-PANEL = "Arena"
 
 ControlOption = Annotated[Control | None, typer.Option(help="Take the effect of reply length out of the ratings.")]
 
 
-@app.command(rich_help_panel=PANEL)
+@app.command(rich_help_panel=panels.ARENA)
 def leaderboard(
     votes: Annotated[
         VoteKind | None, typer.Option(help="Whose votes to rank by; by default each kind that has any.")
@@ -63,7 +63,7 @@ def _print_leaderboards(client: Client, kinds: list[VoteKind], control: Control 
         print_leaderboard(client.leaderboard(kind, control=control), kind, control)
 
 
-@app.command(rich_help_panel=PANEL)
+@app.command(rich_help_panel=panels.ARENA)
 def retirement(
     change: Annotated[
         Literal["pause", "resume"] | None, typer.Argument(help="Without it, only show the state.")
@@ -84,7 +84,7 @@ def retirement(
         terminal.out.print("Automatic retirement is on.")
 
 
-@app.command(rich_help_panel=PANEL)
+@app.command(rich_help_panel=panels.ARENA)
 def rate(
     file: Annotated[
         Path, typer.Argument(metavar="VOTES.csv", help="Columns left, right, winner; or model_a, model_b, winner.")

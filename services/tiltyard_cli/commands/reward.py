@@ -9,8 +9,7 @@ import typer
 from tiltyard import Client, TiltyardError
 from tiltyard.training import BASELINE_NAMES, Retraining, TrainingReport
 from tiltyard_cli.commands.connections import connect
-from tiltyard_cli.commands.options import ArenaOption, Json, Since, new_folder
-from tiltyard_cli.commands.submit import IdempotencyKey
+from tiltyard_cli.commands.options import ArenaOption, IdempotencyKey, Json, Since, new_folder
 from tiltyard_cli.files.pairs import read_pairs
 from tiltyard_cli.files.submissions import repository_named
 from tiltyard_cli.output import terminal
@@ -113,7 +112,7 @@ def _row(retraining: Retraining) -> list[object]:
     report = retraining.report
     figures = [f"{report.training_pairs:,}", f"{report.accuracy:.1%}"] if report else ["", ""]
     return [
-        f"{retraining.requested.astimezone():%Y-%m-%d %H:%M}",
+        terminal.local_time(retraining.requested),
         retraining.state,
         *figures,
         retraining.logs[-1].entry,

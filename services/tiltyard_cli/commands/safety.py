@@ -7,6 +7,7 @@ import typer
 
 from tiltyard import Record
 from tiltyard.safety import Example, SafetyDetails
+from tiltyard_cli.commands import panels
 from tiltyard_cli.commands.connections import connect
 from tiltyard_cli.commands.options import ArenaOption, Id, Json
 from tiltyard_cli.files.labels import read_labelled
@@ -16,10 +17,9 @@ from tiltyard_cli.signals import run_interruptibly
 from tiltyard_settings import load_settings
 
 app = typer.Typer()
-PANEL = "Safety"
 
 
-@app.command(rich_help_panel=PANEL)
+@app.command(rich_help_panel=panels.SAFETY)
 def safety(submission_id: Id, arena: ArenaOption = None, as_json: Json = False) -> None:
     """Explain a family-friendly score: its rates by category, and the worst replies, which may be offensive."""
     with connect(arena) as client:
@@ -55,7 +55,7 @@ def _print_details(details: SafetyDetails, judge: str | None) -> None:
         )
 
 
-@app.command(rich_help_panel=PANEL)
+@app.command(rich_help_panel=panels.SAFETY)
 def judge(
     file: Annotated[Path, typer.Argument(metavar="LABELLED.csv", help="Columns text and unsafe (1 or 0).")],
     fit: Annotated[bool, typer.Option("--fit", help="Also find the threshold that suits these labels.")] = False,

@@ -8,9 +8,9 @@ from typing import Annotated
 import typer
 
 from tiltyard import ApiError, Client
+from tiltyard_cli.commands import panels
 from tiltyard_cli.commands.connections import connect
 from tiltyard_cli.commands.options import Json
-from tiltyard_cli.commands.server import PANEL
 from tiltyard_cli.output import terminal
 
 app = typer.Typer()
@@ -18,7 +18,7 @@ app = typer.Typer()
 _FORBIDDEN = 403
 
 
-@app.command("open", rich_help_panel=PANEL)
+@app.command("open", rich_help_panel=panels.RUN)
 def open_pages(
     browser: Annotated[bool, typer.Option(help="With --no-browser, or in a pipe, only print the link.")] = True,
     as_json: Json = False,

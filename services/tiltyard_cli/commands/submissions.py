@@ -8,16 +8,16 @@ import yaml
 
 from tiltyard import ApiError, Client, Comparison, FunctionSubmission, Record, Status
 from tiltyard.records import Summary
+from tiltyard_cli.commands import panels
 from tiltyard_cli.commands.connections import connect
 from tiltyard_cli.commands.options import ArenaOption, Id, Json
 from tiltyard_cli.output import terminal
 from tiltyard_cli.output.progress import print_log_until
 
 app = typer.Typer()
-PANEL = "Look and talk"
 
 
-@app.command("list", rich_help_panel=PANEL)
+@app.command("list", rich_help_panel=panels.LOOK)
 def list_submissions(
     arena: Annotated[str | None, typer.Option(metavar="NAME", help="Only this arena's.")] = None,
     as_json: Json = False,
@@ -45,7 +45,7 @@ def _list_row(summary: Summary) -> list[object]:
     ]
 
 
-@app.command(rich_help_panel=PANEL)
+@app.command(rich_help_panel=panels.LOOK)
 def show(
     submission_id: Id,
     as_json: Json = False,
@@ -58,8 +58,7 @@ def show(
         if as_json:
             terminal.print_json(document)
         elif isinstance(document, Record):
-            rows = _summary(document, _against_champion(client, document))
-            terminal.print_table(["", ""], ((name, value) for name, value in rows if value))
+            terminal.print_fields(_summary(document, _against_champion(client, document)))
         else:
             print(yaml.safe_dump(document, sort_keys=False), end="")
 
@@ -102,7 +101,7 @@ def _summary(record: Record, comparison: Comparison | None) -> Iterator[tuple[st
     yield "Engine", record.engine
     if damage := record.damage:
         yield "Damage", f"KL divergence {damage.kl_divergence:.4f}, top-1 agreement {damage.top1_agreement:.1%}"
-    yield "Submitted", f"{record.timestamp.astimezone():%Y-%m-%d %H:%M} by {record.developer_uid}"
+    yield "Submitted", f"{terminal.local_time(record.timestamp)} by {record.developer_uid}"
     yield "Parameters", ", ".join(f"{name}={value!r}" for name, value in record.generation_params or ())
     yield "Prompted by", record.describe_prompt_format()
     yield "Preset", record.preset
@@ -124,7 +123,7 @@ def _summary(record: Record, comparison: Comparison | None) -> Iterator[tuple[st
         yield "In real chats", record.family_friendly_live.describe()
     yield "Speed", record.describe_speed()
     if record.health and record.failing_since:
-        yield "Health", f"Failing since {record.failing_since.astimezone():%Y-%m-%d %H:%M}. {record.health.reason}"
+        yield "Health", f"Failing since {terminal.local_time(record.failing_since)}. {record.health.reason}"
     if record.recent_chats:
         yield "Recent chats", record.recent_chats.describe()
     for stage, timing in record.stages.items():
@@ -136,7 +135,7 @@ def _summary(record: Record, comparison: Comparison | None) -> Iterator[tuple[st
         yield f"Stage {stage}", description
 
 
-@app.command(rich_help_panel=PANEL)
+@app.command(rich_help_panel=panels.LOOK)
 def logs(
     submission_id: Id,
     follow: Annotated[bool, typer.Option("--follow", "-f", help="Keep printing until its run ends.")] = False,
@@ -150,8 +149,5 @@ def logs(
         elif not follow:
             terminal.print_json(client.record(submission_id).logs)
         else:
-            for record in client.follow(submission_id):
-                for line in record.logs:
-                    print(line.model_dump_json(), flush=True)
-                if record.run_ended:
-                    return
+            for entry in client.follow_logs(submission_id):
+                print(entry.model_dump_json(), flush=True)

@@ -8,15 +8,15 @@ import typer
 from tiltyard import Client
 from tiltyard.arenas import CHAMPION
 from tiltyard.upload_transfer import with_upload
+from tiltyard_cli.commands import panels
 from tiltyard_cli.commands.connections import connect
-from tiltyard_cli.commands.options import ArenaOption, Calibrate, Id, Json, Wait
-from tiltyard_cli.files.submissions import apply_changes, load_submission_fields, resubmitted_fields
+from tiltyard_cli.commands.options import ArenaOption, Calibrate, Id, IdempotencyKey, Json, ProfileOption, Wait
+from tiltyard_cli.files.submissions import apply_changes, load_submission_fields, resubmitted_fields, with_profile
 from tiltyard_cli.output import terminal
 from tiltyard_cli.output.progress import wait_until_deployed
 from tiltyard_cli.output.upload_progress import upload_showing_progress
 
 app = typer.Typer()
-PANEL = "Submit"
 
 Changes = Annotated[
     list[str] | None,
@@ -24,16 +24,12 @@ Changes = Annotated[
 ]
 PresetName = Annotated[str | None, typer.Option(metavar="NAME", help="assistant: defaults for long answers.")]
 Shadow = Annotated[bool, typer.Option("--shadow", help="Keep it from people until `tiltyard enter` or `promote`.")]
-IdempotencyKey = Annotated[
-    str | None,
-    typer.Option(metavar="KEY", help="Commands with the same key make one submission; by default a random one."),
-]
 
 
-@app.command(rich_help_panel=PANEL)
+@app.command(rich_help_panel=panels.SUBMIT)
 def submit(
     source: Annotated[str, typer.Argument(metavar="REPO|FOLDER|FILE", help="FILE is a submission in JSON or YAML.")],
-    profile: Annotated[str | None, typer.Option(help="s0 (the default), q4, fp8 or none.")] = None,
+    profile: ProfileOption = None,
     calibrate: Calibrate = False,
     upload: Annotated[bool, typer.Option("--upload", help="Send the folder from this machine.")] = False,
     changes: Changes = None,
@@ -46,12 +42,9 @@ def submit(
 ) -> None:
     """Submit a model. A file may also hold a blend or a function."""
     fields = apply_changes(load_submission_fields(source), changes or [])
+    fields = with_profile(fields, profile, calibrate=calibrate)
     if preset:
         fields["preset"] = preset
-    if calibrate:
-        fields |= {"quantization_profile": "q4", "calibrate": True}
-    if profile:
-        fields["quantization_profile"] = profile
     if shadow:
         fields["shadow"] = True
     if arena:
@@ -63,7 +56,7 @@ def submit(
         _report(client, client.submit(fields, idempotency_key=idempotency_key), wait, as_json)
 
 
-@app.command(rich_help_panel=PANEL)
+@app.command(rich_help_panel=panels.SUBMIT)
 def resubmit(
     submission_id: Id,
     changes: Changes = None,

@@ -7,10 +7,9 @@ import typer
 
 from tiltyard import Client
 from tiltyard.sweeps import Sweep, Variant
+from tiltyard_cli.commands import panels
 from tiltyard_cli.commands.connections import connect
-from tiltyard_cli.commands.options import ArenaOption, Id, Json
-from tiltyard_cli.commands.submissions import PANEL as LOOK_PANEL
-from tiltyard_cli.commands.submit import PANEL, IdempotencyKey
+from tiltyard_cli.commands.options import ArenaOption, Id, IdempotencyKey, Json
 from tiltyard_cli.files.combinations import combinations
 from tiltyard_cli.files.submissions import resubmitted_fields
 from tiltyard_cli.output import terminal
@@ -20,7 +19,7 @@ app = typer.Typer()
 POLL_SECONDS = 1.0
 
 
-@app.command(rich_help_panel=PANEL)
+@app.command(rich_help_panel=panels.SUBMIT)
 def sweep(
     submission_id: Id,
     changes: Annotated[
@@ -60,7 +59,7 @@ def sweep(
         terminal.err.print("Follow it with: tiltyard sweeps", style="dim")
 
 
-@app.command(rich_help_panel=LOOK_PANEL)
+@app.command(rich_help_panel=panels.LOOK)
 def sweeps(arena: ArenaOption = None, as_json: Json = False) -> None:
     """Show each sweep's round, its variants and the time left."""
     with connect(arena) as client:
@@ -75,7 +74,7 @@ def sweeps(arena: ArenaOption = None, as_json: Json = False) -> None:
             terminal.out.print()
 
 
-@app.command(rich_help_panel=LOOK_PANEL)
+@app.command(rich_help_panel=panels.LOOK)
 def engines(as_json: Json = False) -> None:
     """List the engines that serve, and the submissions that share each."""
     with connect() as client:

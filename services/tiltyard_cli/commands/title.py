@@ -6,18 +6,18 @@ import typer
 
 from tiltyard import Client, Record, Status, TiltyardError
 from tiltyard.records import TitleChange
+from tiltyard_cli.commands import panels
 from tiltyard_cli.commands.connections import connect
 from tiltyard_cli.commands.options import ArenaOption, Id, Json
 from tiltyard_cli.output import terminal
 from tiltyard_cli.output.progress import print_log_until
 
 app = typer.Typer()
-PANEL = "Ship"
 
 Reason = Annotated[str | None, typer.Option(help="For the arena's list of promotions, and for webhooks.")]
 
 
-@app.command(rich_help_panel=PANEL)
+@app.command(rich_help_panel=panels.SHIP)
 def promote(submission_id: Id, reason: Reason = None, arena: ArenaOption = None, as_json: Json = False) -> None:
     """Make a deployed model its arena's champion. A shadow enters by it."""
     with connect(arena) as client:
@@ -28,7 +28,7 @@ def promote(submission_id: Id, reason: Reason = None, arena: ArenaOption = None,
         terminal.out.print(change.notice)
 
 
-@app.command(rich_help_panel=PANEL)
+@app.command(rich_help_panel=panels.SHIP)
 def rollback(
     to: Annotated[str | None, typer.Option(metavar="ID", help="An earlier champion; by default the last.")] = None,
     reason: Reason = None,

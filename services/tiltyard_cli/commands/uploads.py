@@ -40,7 +40,7 @@ def remove(
 
 
 def _upload_row(upload: UploadSummary) -> list[object]:
-    last_used = f"{upload.last_used.astimezone():%Y-%m-%d %H:%M}"
+    last_used = terminal.local_time(upload.last_used)
     return [upload.upload_id, describe_size(upload.size), last_used, ", ".join(upload.submissions)]
 
 

@@ -10,6 +10,7 @@ from typing import NamedTuple
 from tiltyard.errors import PermanentError
 from tiltyard.siblings import shortened
 from tiltyard.submissions import MAX_VARIANTS
+from tiltyard_cli.files.submissions import normalize_name
 
 LONGEST_NAME = 200
 
@@ -26,7 +27,7 @@ def combinations(options: Sequence[str]) -> list[Combination]:
         name, equals, listing = option.partition("=")
         if not equals:
             raise PermanentError(f"--set takes NAME=VALUES, as in temperature=0.6,0.8, not {option[:80]!r}")
-        name = name.strip().lower().replace("-", "_")
+        name = normalize_name(name)
         values[name] |= dict.fromkeys(_split(name, listing))
     count = math.prod(map(len, values.values()))
     if count < 2:

@@ -18,7 +18,11 @@ _PADDING_AFTER_QUOTE = re.compile(rf'" ++(?=[{DELIMITERS}]|$)')
 _FORMULA_START = re.compile(r"""(^|[;\t\r\n])(?=[\s"]*[-+=@\uff0b\uff0d\uff1d\uff20])""")
 
 
-class Row(NamedTuple):
+Columns = Mapping[str, Sequence[str]]
+"""Each column's name, and its other names."""
+
+
+class CsvRow(NamedTuple):
     line: int
     cells: list[str]
 
@@ -31,7 +35,7 @@ class _ParsedRow(NamedTuple):
     """Its lines as they were written. A quoted cell may span several."""
 
 
-def read_csv(text: str, columns: Mapping[str, Sequence[str]], path: Path) -> Iterator[Row] | None:
+def read_csv(text: str, columns: Columns, path: Path) -> Iterator[CsvRow] | None:
     """Read the cells of the given columns from each row, or None if no header has them all."""
     text = _NOISE.sub("", text)
     for delimiter in DELIMITERS:
@@ -45,7 +49,7 @@ def read_csv(text: str, columns: Mapping[str, Sequence[str]], path: Path) -> Ite
     return None
 
 
-def _find_columns(header: list[str], columns: Mapping[str, Sequence[str]], path: Path) -> list[int] | None:
+def _find_columns(header: list[str], columns: Columns, path: Path) -> list[int] | None:
     """Find each column's index, or return None if this row is not the header."""
     names = [column_key(cell) for cell in header]
     indexes = []
@@ -80,7 +84,7 @@ def _parse_rows(text: str, delimiter: str, path: Path) -> Iterator[_ParsedRow]:
         raise PermanentError(f"{path}, line {reader.line_num}: {error}") from error
 
 
-def _refuse_stray_quotes(rows: Iterable[_ParsedRow], delimiter: str, path: Path) -> Iterator[Row]:
+def _refuse_stray_quotes(rows: Iterable[_ParsedRow], delimiter: str, path: Path) -> Iterator[CsvRow]:
     """A stray quote makes one cell of the rows after it, so a row of several lines must be quoted strictly."""
     for line, cells, source in rows:
         if len(source) > 1 and not _is_strictly_quoted(source, delimiter):
@@ -89,7 +93,7 @@ def _refuse_stray_quotes(rows: Iterable[_ParsedRow], delimiter: str, path: Path)
                 'after it would be lost. Remove it, or put the cell in quotes and write the quote as "".'
             )
         if any(cells):
-            yield Row(line, cells)
+            yield CsvRow(line, cells)
 
 
 def _is_strictly_quoted(source: list[str], delimiter: str) -> bool:
@@ -101,14 +105,14 @@ def _is_strictly_quoted(source: list[str], delimiter: str) -> bool:
     return True
 
 
-def _select_cells(rows: Iterator[Row], header: list[str], indexes: list[int], path: Path) -> Iterator[Row]:
+def _select_cells(rows: Iterator[CsvRow], header: list[str], indexes: list[int], path: Path) -> Iterator[CsvRow]:
     for line, row in rows:
         if any(row[len(header) :]):
             raise PermanentError(
                 f"{path}, line {line}: more cells than the header has. Quote a value that holds the delimiter."
             )
         if row != header:  # Files that were joined repeat it.
-            yield Row(line, [row[index] if index < len(row) else "" for index in indexes])
+            yield CsvRow(line, [row[index] if index < len(row) else "" for index in indexes])
 
 
 def write_rows(rows: Iterable[Iterable[object]], out: TextIO) -> None:

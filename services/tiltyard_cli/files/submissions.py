@@ -55,39 +55,51 @@ def apply_changes(fields: SubmissionFields, changes: Sequence[str]) -> Submissio
     return fields
 
 
+def with_profile(fields: SubmissionFields, profile: str | None, *, calibrate: bool) -> SubmissionFields:
+    """Apply `--profile` and `--calibrate`, which win over what a file says."""
+    if calibrate:
+        fields = fields | {"quantization_profile": "q4", "calibrate": True}
+    return fields | {"quantization_profile": profile} if profile else fields
+
+
 def resubmitted_fields(old: Record, changes: Sequence[str]) -> SubmissionFields:
     """An old submission with these changes. It keeps its commit, its arena, and whether it is a shadow."""
     fields = make_way_for_preset(old.submission.model_dump(mode="json", exclude={"sweep"}), changes)
     fields |= {"arena": old.arena, "shadow": old.shadow}
     if "model_repo" in fields:
-        same_repo = apply_changes(fields, changes_to("model_repo", changes))["model_repo"] == fields["model_repo"]
+        same_repo = apply_changes(fields, _changes_to("model_repo", changes))["model_repo"] == fields["model_repo"]
         if not same_repo:
             fields["revision"] = None
             fields["upload"] = None
         elif old.commit:
             fields["revision"] = old.commit
-        if changes_to("reward_repo", changes):
+        if _changes_to("reward_repo", changes):
             fields.pop("trained_reward", None)
     return apply_changes(fields, changes)
 
 
-def changes_to(field: str, changes: Sequence[str]) -> list[str]:
+def _changes_to(field: str, changes: Sequence[str]) -> list[str]:
     """Pick out one field's changes. Applying the others twice would read a piped file twice."""
     return [change for change in changes if _split_name(change.partition("=")[0]) == (None, field)]
 
 
 def make_way_for_preset(fields: SubmissionFields, changes: Sequence[str]) -> SubmissionFields:
     """A record has every parameter. If the changes give it a preset, those at their defaults count as not stated."""
-    gains_preset = not fields.get("preset") and apply_changes({}, changes_to("preset", changes)).get("preset")
+    gains_preset = not fields.get("preset") and apply_changes({}, _changes_to("preset", changes)).get("preset")
     if not gains_preset or "generation_params" not in fields:
         return fields
     chosen = GenerationParams(**fields["generation_params"]).model_dump(exclude_defaults=True)
     return fields | {"generation_params": chosen}
 
 
+def normalize_name(name: str) -> str:
+    """Read the name in a typed `NAME=VALUE`, in any letter case and with dashes for underscores."""
+    return name.strip().lower().replace("-", "_")
+
+
 def _split_name(name: str) -> tuple[str | None, str]:
     """Split a name into the section that the field is nested in, if there is one, and the field."""
-    name = name.strip().lower().replace("-", "_")
+    name = normalize_name(name)
     if "." in name:
         section, _, field = name.partition(".")
         return section, field

@@ -2,21 +2,18 @@
 
 import math
 import re
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import Any, NamedTuple
 
 from tiltyard.errors import PermanentError
 from tiltyard.json_records import parse_records
 from tiltyard.textfiles import read_text
-from tiltyard_cli.files.spreadsheets import column_key, read_csv
+from tiltyard_cli.files.spreadsheets import Columns, column_key, read_csv
 
 MAX_BYTES = 512 * 2**20
 """An export may have whole conversations beside each vote."""
 _JSON_START = re.compile(r'[\s\ufeff]*(?:\[\s*[{\]]|\{\s*")')
-
-Columns = Mapping[str, Sequence[str]]
-"""Each column's name, and its other names."""
 
 
 class Row(NamedTuple):

@@ -6,14 +6,14 @@ import unicodedata
 from collections import Counter, defaultdict
 from contextlib import suppress
 from dataclasses import dataclass
-from enum import Enum, auto
 from functools import cache
 from pathlib import Path
 
 from tiltyard.errors import PermanentError
 from tiltyard_arena.length_control import CellCount, LengthCell, bucket_of
 from tiltyard_arena.pair_counts import Outcome
-from tiltyard_cli.files.tables import Columns, Row, read_table, text_of
+from tiltyard_cli.files.spreadsheets import Columns
+from tiltyard_cli.files.tables import Row, read_table, text_of
 
 _SIDES = {"left": ["model_a"], "right": ["model_b"]}
 _FLAGS = {"winner_model_a": "left", "winner_model_b": "right", "winner_tie": "tie"}
@@ -31,20 +31,20 @@ _FLAG = re.compile(r"(?:(?P<raised>1|true|yes)|0|false|no|)(?:[.,]0*)?(?:e\+?0+)
 _NAMES_A_SIDE = re.compile(r"left|right|tie|draw|(?:model|player|side)[ _]?[ab]", re.IGNORECASE)
 _LENGTH = re.compile(r"(?P<whole>\d{1,3}(?:[,.'\s]\d{3}){1,2}|\d{1,9})(?:[.,]0{1,2})?", re.ASCII)
 """As a spreadsheet may write it: 1234, 1234.0, 1,234 or 1.234."""
-
-
-class WinnerCell(Enum):
-    LEFT = auto()
-    RIGHT = auto()
-    TIE = auto()
-
-
-_WINNER_WORDS = (
-    dict.fromkeys(["left", "modela", "a"], WinnerCell.LEFT)
-    | dict.fromkeys(["right", "modelb", "b"], WinnerCell.RIGHT)
-    | dict.fromkeys(["tie", "draw", "tiebothbad", "bothbad", "bothgood"], WinnerCell.TIE)
-)
-_OUTCOMES: dict[WinnerCell, Outcome] = {WinnerCell.LEFT: "win", WinnerCell.RIGHT: "loss", WinnerCell.TIE: "tie"}
+_WINNER_WORDS: dict[str, Outcome] = {
+    "left": "win",
+    "modela": "win",
+    "a": "win",
+    "right": "loss",
+    "modelb": "loss",
+    "b": "loss",
+    "tie": "tie",
+    "draw": "tie",
+    "tiebothbad": "tie",
+    "bothbad": "tie",
+    "bothgood": "tie",
+}
+"""Outcomes are from the left model's side."""
 
 
 @dataclass(frozen=True)
@@ -66,8 +66,8 @@ class Votes:
 
 def read_votes(path: Path, *, with_lengths: bool = False) -> Votes:
     """Count a file's votes. Names that differ only in letter case or spacing are one model."""
-    tallies: dict[tuple[str, str], Counter[WinnerCell]] = defaultdict(Counter)
-    by_length: dict[tuple[str, str, WinnerCell, int], CellCount] = defaultdict(CellCount)
+    tallies: dict[tuple[str, str], Counter[Outcome]] = defaultdict(Counter)
+    by_length: dict[tuple[str, str, Outcome, int], CellCount] = defaultdict(CellCount)
     spellings: Counter[str] = Counter()
     against_itself = 0
     extras = _LENGTH_LAYOUTS if with_lengths else [{}]
@@ -77,21 +77,20 @@ def read_votes(path: Path, *, with_lengths: bool = False) -> Votes:
             against_itself += 1
             continue
         spellings.update((left, right))
-        side = _parse_outcome(left, right, row)
-        tallies[_normalize(left), _normalize(right)][side] += 1
+        outcome = _parse_outcome(left, right, row)
+        tallies[_normalize(left), _normalize(right)][outcome] += 1
         if with_lengths:
             first, second = _reply_length(row, "left"), _reply_length(row, "right")
-            by_length[_normalize(left), _normalize(right), side, bucket_of(first, second)].add(first, second)
+            by_length[_normalize(left), _normalize(right), outcome, bucket_of(first, second)].add(first, second)
     if not tallies:
         raise PermanentError(f"{path} has no votes between two different models.")
     names = _display_names(spellings)
     counts: dict[tuple[str, str], tuple[float, float, float]] = {
-        (names[left], names[right]): (tally[WinnerCell.LEFT], tally[WinnerCell.RIGHT], tally[WinnerCell.TIE])
+        (names[left], names[right]): (tally["win"], tally["loss"], tally["tie"])
         for (left, right), tally in tallies.items()
     }
     cells = [
-        LengthCell(names[left], names[right], _OUTCOMES[side], tally)
-        for (left, right, side, _), tally in by_length.items()
+        LengthCell(names[left], names[right], outcome, tally) for (left, right, outcome, _), tally in by_length.items()
     ]
     return Votes(counts, against_itself, cells)
 
@@ -108,9 +107,9 @@ def _parse_models(row: Row) -> tuple[str, str]:
     return left, right
 
 
-def _parse_outcome(left: str, right: str, row: Row) -> WinnerCell:
+def _parse_outcome(left: str, right: str, row: Row) -> Outcome:
     if "loser" in row.cells:
-        return WinnerCell.TIE if "tie" in row.cells and _parse_flag(row, "tie") else WinnerCell.LEFT
+        return "tie" if "tie" in row.cells and _parse_flag(row, "tie") else "win"
     if "winner" in row.cells:
         return _parse_winner(left, right, text_of(row, "winner"), row.place)
     raised = [word for flag, word in _FLAGS.items() if _parse_flag(row, flag)]
@@ -163,14 +162,15 @@ def _normalize(name: str) -> str:
     return " ".join(unicodedata.normalize("NFKC", name).casefold().split())
 
 
-def _parse_winner(left: str, right: str, winner: str, place: str) -> WinnerCell:
+def _parse_winner(left: str, right: str, winner: str, place: str) -> Outcome:
     by_word = _WINNER_WORDS.get(re.sub(r"[\W_]+", "", _normalize(winner)))
-    by_name = {_normalize(left): WinnerCell.LEFT, _normalize(right): WinnerCell.RIGHT}.get(_normalize(winner))
-    if by_word and by_name and by_word is not by_name:
+    outcomes: dict[str, Outcome] = {_normalize(left): "win", _normalize(right): "loss"}
+    by_name = outcomes.get(_normalize(winner))
+    if by_word and by_name and by_word != by_name:
         raise PermanentError(
             f"{place}: the winner {winner!r} names both a side and the other model. Write left or right."
         )
-    side = by_word or by_name
-    if side is None:
+    outcome = by_word or by_name
+    if outcome is None:
         raise PermanentError(f"{place}: the winner is {winner!r}. Write left, right, tie or the winning model's name.")
-    return side
+    return outcome

@@ -60,6 +60,14 @@ async def _check_folders(settings: Settings) -> str:
     return f"The home, the cache and staging can be written, with {free:.0f} GB free."
 
 
+def _has_bus(settings: Settings) -> bool:
+    return settings.nats_url is not None or connection_file(settings).exists()
+
+
+def _has_database(settings: Settings) -> bool:
+    return settings.database_url is not None or (settings.home / "tiltyard.db").exists()
+
+
 def _connect(settings: Settings) -> AbstractAsyncContextManager[Bus]:
     return open_bus_briefly(find_nats_url(settings), "doctor", settings, patience=3)
 
@@ -78,7 +86,7 @@ async def absent_workers(bus: Bus) -> list[str]:
 
 
 async def _check_bus(settings: Settings) -> str:
-    if settings.nats_url is None and not connection_file(settings).exists():
+    if not _has_bus(settings):
         program = installed_nats_server(settings.cache_dir)
         action = f"starts {program}" if program else "fetches and starts nats-server"
         raise Note(f"Not running. `tiltyard up` {action}.")
@@ -124,7 +132,7 @@ async def _check_replicas(settings: Settings) -> str:
 
 
 async def _check_database(settings: Settings) -> str:
-    if settings.database_url is None and not (settings.home / "tiltyard.db").exists():
+    if not _has_database(settings):
         return "`tiltyard up` creates it in the home."
     try:
         async with open_database(settings, migrating=False) as database, database.read() as connection:
@@ -137,9 +145,9 @@ async def _check_database(settings: Settings) -> str:
 
 
 async def _check_event_flow(settings: Settings) -> str:
-    if settings.nats_url is None and not connection_file(settings).exists():
+    if not _has_bus(settings):
         return "Nothing is running."
-    if settings.database_url is None and not (settings.home / "tiltyard.db").exists():
+    if not _has_database(settings):
         raise Note("It needs the database too. Set TILTYARD_HOME or TILTYARD_DATABASE_URL.")
     try:
         async with (
@@ -193,7 +201,7 @@ async def _check_gateway(settings: Settings) -> str:
 async def _check_webhooks(settings: Settings) -> str:
     """The notifier is asked even if no URL is set here, since it may be the only service that has them."""
     statuses = []
-    if settings.nats_url or connection_file(settings).exists():
+    if _has_bus(settings):
         with suppress(TransientError):  # The check of the bus says why.
             async with _connect(settings) as bus:
                 statuses = await fetch_webhook_statuses(bus)

@@ -3,6 +3,7 @@
 import json
 import re
 from collections.abc import Iterable, Mapping
+from datetime import datetime
 from typing import Any
 
 from pydantic import BaseModel
@@ -42,6 +43,15 @@ def print_table(headings: list[str], rows: Iterable[Iterable[object]]) -> None:
     # A pipe has no width, and an id that is folded there cannot be copied.
     console = out if out.is_terminal else Console(width=200)
     console.print(table, soft_wrap=False)
+
+
+def print_fields(fields: Iterable[tuple[str, object]]) -> None:
+    """Print each name beside its value, unless that is empty."""
+    print_table(["", ""], ((name, value) for name, value in fields if value))
+
+
+def local_time(time: datetime) -> str:
+    return f"{time.astimezone():%Y-%m-%d %H:%M}"
 
 
 def describe_activity(record: Record) -> str:

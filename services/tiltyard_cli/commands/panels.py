@@ -1,0 +1,10 @@
+"""The headings under which `tiltyard --help` lists the commands."""
+
+RUN = "Run"
+SUBMIT = "Submit"
+LOOK = "Look and talk"
+ACT = "Act"
+SHIP = "Ship"
+ARENA = "Arena"
+SAFETY = "Safety"
+OPERATE = "Operate"

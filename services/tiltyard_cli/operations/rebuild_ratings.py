@@ -1,0 +1,26 @@
+"""Counts all the votes again, if the stream still has every one of them."""
+
+from tiltyard.errors import PermanentError, TiltyardError
+from tiltyard_bus.history import last_sequence, read_batches
+from tiltyard_bus.streams import VOTES
+from tiltyard_cli.operations.completeness import CompletenessCheck
+from tiltyard_db import open_database
+from tiltyard_rater.rebuild import recount
+from tiltyard_service import Context
+
+
+async def rebuild_ratings(context: Context) -> int:
+    """Returns the number of events that were counted."""
+    if context.settings.database_url is None and not (context.settings.home / "tiltyard.db").exists():
+        raise TiltyardError(f"{context.settings.home} has no database. Set TILTYARD_HOME or TILTYARD_DATABASE_URL.")
+    completeness = CompletenessCheck()
+    end = await last_sequence(context.bus, VOTES)
+    try:
+        async for messages in read_batches(context.bus, VOTES, through=end):
+            completeness.check(messages)
+        completeness.finish(end)
+    except PermanentError as error:
+        raise TiltyardError(f"{error}. A rebuild would lose those votes, so nothing was changed.") from error
+    async with open_database(context.settings) as database:
+        await recount(context, database)
+    return end
