@@ -1,5 +1,6 @@
 """The trainer's torch work. It reads each reply once with a frozen model, and then fits that model's last layer."""
 
+import shutil
 from collections.abc import Sequence
 from pathlib import Path
 
@@ -78,3 +79,5 @@ class Learner:
             config.pad_token_id = config.get_text_config().pad_token_id = self._tokenizer.pad_token_id
         self._model.save_pretrained(folder)
         self._tokenizer.save_pretrained(folder)
+        for weights in folder.glob("*.safetensors"):  # They are written for their owner alone, whatever the umask.
+            shutil.copymode(folder / "config.json", weights)

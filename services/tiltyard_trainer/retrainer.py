@@ -1,6 +1,7 @@
 """Takes one retraining from an arena's pairs to a challenger. No chat text is kept, so each attempt reads them."""
 
 import asyncio
+import hashlib
 import heapq
 from collections.abc import AsyncIterator
 from contextlib import AsyncExitStack, asynccontextmanager
@@ -15,7 +16,7 @@ import httpx
 from tiltyard.battles import PreferencePage
 from tiltyard.errors import PermanentError, TransientError, blamed_on
 from tiltyard.events import RunEvent
-from tiltyard.records import Record
+from tiltyard.records import Record, Status
 from tiltyard.submissions import TrainedReward
 from tiltyard.training import Retraining
 from tiltyard_artifacts import Artifacts
@@ -68,6 +69,8 @@ class Retrainer:
         await self.usage_registry.release(_artifact_key(retraining), retraining.champion)
 
     async def _train(self, claim: Claim, champion: Record, scratch: Path) -> None:
+        if not champion.champion and champion.status is not Status.PENDING:  # One that is redeployed may get it back.
+            raise Declined(f"{champion.submission_id} has lost the title meanwhile. Retrain again.")
         retraining = claim.retraining
         votes = await self._newest_pairs(retraining)
         pairs = [vote.pair for vote in votes]
@@ -156,7 +159,9 @@ class Retrainer:
 
 
 def _artifact_key(retraining: Retraining) -> str:
-    return f"reward-{retraining.id}"
+    """An Idempotency-Key gives its id again once the bucket has forgotten it, and must not overwrite a served model."""
+    digest = hashlib.sha256(f"{retraining.id} {retraining.requested.timestamp()}".encode()).hexdigest()
+    return f"reward-{digest[:24]}"
 
 
 def _voted_pairs(page: PreferencePage) -> list[VotedPair]:

@@ -9,6 +9,7 @@ from tiltyard.training import TrainingReport
 from tiltyard_artifacts.staging import partial_folder_of
 from tiltyard_conversations.pairs import Pair
 from tiltyard_hub import open_classifier
+from tiltyard_process.fork_client import forking_children
 from tiltyard_settings import Settings
 from tiltyard_trainer.held_out import choose_held_out, conversations_of, require_enough, split
 from tiltyard_trainer.training import Log, PresentReward, Training
@@ -19,16 +20,17 @@ async def train_standalone(
 ) -> TrainingReport:
     """Compares it with the default reward model, if there is one. `out` appears whole or not at all."""
     pairs = await _with_different_replies(pairs, log)
-    require_enough(pairs)
     if test is None:
         training, held_out = split(pairs, choose_held_out(pairs))
     else:
+        require_enough(pairs)
         training, held_out = pairs, await _with_different_replies(test, log)
         await _warn_of_overlap(training, held_out, log)
     async with AsyncExitStack() as stack:
         unfinished = partial_folder_of(out)
         unfinished.mkdir(parents=True)
         stack.callback(shutil.rmtree, unfinished, ignore_errors=True)
+        stack.enter_context(forking_children())  # The present model and the new one then import torch only once.
         present = None
         if repo := settings.default_reward_repo:
             with blamed_on(f"The present reward model {repo}"):

@@ -44,6 +44,7 @@ def test_the_saved_classifier_scores_as_it_did_in_training(kind, tmp_path, tiny_
         assert first - second == pytest.approx(chosen - rejected, abs=0.05)
     config = transformers.AutoConfig.from_pretrained(tmp_path / "out")
     assert config.architectures[0].endswith("ForSequenceClassification") and config.num_labels == 1
+    assert len({path.stat().st_mode for path in (tmp_path / "out").iterdir()}) == 1
 
 
 def test_it_reads_the_end_of_the_conversation_and_the_start_of_the_reply(tmp_path):

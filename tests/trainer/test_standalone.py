@@ -1,23 +1,29 @@
 import json
 
+import pytest
 import torch
 import transformers
+from typer.testing import CliRunner
 
 from tests.support import tiny
-from tests.support.commands import TILTYARD, environment, finished
 from tests.support.preferences import as_exported, polite_pairs
+from tiltyard.errors import TiltyardError
+from tiltyard_cli.commands.reward import app
 
 
-async def test_the_command_trains_a_classifier_that_transformers_loads(reward_base, tmp_path):
-    async def train(*arguments):
-        return await finished(TILTYARD, "reward", "train", *arguments, env=environment(home=tmp_path), cwd=tmp_path)
+def test_the_command_trains_a_classifier_that_transformers_loads(reward_base, tmp_path, monkeypatch):
+    def train(*arguments):
+        """In this process, whose fork server has imported torch already."""
+        env = {"TILTYARD_HOME": str(tmp_path)}
+        return CliRunner().invoke(app, ["train", *map(str, arguments)], env=env, catch_exceptions=False)
 
+    monkeypatch.chdir(tmp_path)
     for name, pairs in {"train": polite_pairs(80), "test": polite_pairs(30, first=78), "few": polite_pairs(9)}.items():
         (tmp_path / name).write_text("".join(json.dumps(as_exported(pair)) + "\n" for pair in pairs))
     tiny.classifier(tmp_path / "old")
-    result = await train("train", "out", "--test", "test", "--base", reward_base, "--present", "old", "--json")
-    assert result.status == 0 and "2 test pairs are of conversations that it also trains on" in result.err
-    report = json.loads(result.out)
+    result = train("train", "out", "--test", "test", "--base", reward_base, "--present", "old", "--json")
+    assert result.exit_code == 0 and "2 test pairs are of conversations that it also trains on" in result.stderr
+    report = json.loads(result.stdout)
     assert report["is_better"] and 0.8 < report["low"] < report["accuracy"] == 1
     assert set(report["baselines"]) == {"longer", "shorter", "present"} and report["held_out_pairs"] == 30
 
@@ -28,7 +34,8 @@ async def test_the_command_trains_a_classifier_that_transformers_loads(reward_ba
         polite, rude = model(**batch).logits[:, 0]
     assert polite > rude
 
-    assert "is not an empty folder" in (await train("train", "out")).err
-    too_few = await train("few", "other")
-    assert too_few.status == 1 and "9 pairs are too few" in too_few.err
+    with pytest.raises(TiltyardError, match="is not an empty folder"):
+        train("train", "out")
+    with pytest.raises(TiltyardError, match="9 pairs are too few"):
+        train("few", "other")
     assert not [path for path in tmp_path.iterdir() if "other" in path.name]

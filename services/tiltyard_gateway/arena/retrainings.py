@@ -47,7 +47,7 @@ class Retrainings:
         retraining = Retraining(
             id=retraining_id,
             arena=arena.name,
-            champion=_champion_with_candidates(arena).submission_id,
+            champion=champion_to_retrain(arena).submission_id,
             requested_by=by,
             requested=now,
             since=since,
@@ -83,11 +83,7 @@ class Retrainings:
         request_id = trained.artifact
         if entered := await self.manager.submission_made_by(request_id):
             return entered
-        champion = _champion_with_candidates(arena)
-        if champion.submission_id != retraining.champion:
-            raise Conflict(f"The title has passed to {champion.submission_id} meanwhile. Retrain again.")
-        request = _challenger_request(champion, trained, retraining.requested)
-        _require_new(request, arena)
+        request = challenger_request(arena, retraining, trained)
         return await self.manager.send(request, IdempotencyKey(request_id, request_id))
 
     async def _require_pairs(self, retraining: Retraining) -> None:
@@ -99,10 +95,14 @@ class Retrainings:
             )
 
 
-def _champion_with_candidates(arena: LiveArena) -> Record:
+def champion_to_retrain(arena: LiveArena) -> Record:
     champion = next((record for record in arena.records.values() if record.champion), None)
     if champion is None:
-        raise Conflict(f"The arena {arena.name} has no champion to give a reward model. Submit a model.")
+        raise Conflict(
+            f"The arena {arena.name} has no champion to give a reward model. Submit a model, or wait until one is up."
+        )
+    if rollback := arena.state.rollback:  # A challenger would show people the weights that are being withdrawn.
+        raise Conflict(f"The title is being rolled back to {rollback.to}. Retrain when that one has it.")
     name, submission = champion.submission_id, champion.submission
     if not isinstance(submission, ModelSubmission):
         raise Conflict(
@@ -119,13 +119,17 @@ def _champion_with_candidates(arena: LiveArena) -> Record:
     return champion
 
 
-def _challenger_request(champion: Record, trained: TrainedReward, requested: datetime) -> SubmissionRequested:
+def challenger_request(arena: LiveArena, retraining: Retraining, trained: TrainedReward) -> SubmissionRequested:
     """It serves the champion's stored weights, since their source may have changed or gone."""
+    former = arena.records.get(retraining.champion)
+    if not (former and former.champion):
+        raise Conflict(f"{retraining.champion} has lost the title meanwhile. Retrain again.")
+    champion = champion_to_retrain(arena)
     model = champion.model_facts
     assert model
     own_name, _, _ = champion.model_name.partition(_NAME_SUFFIX)
     changes = {
-        "model_name": f"{own_name[:150]}{_NAME_SUFFIX}{requested:%Y-%m-%d}",
+        "model_name": f"{own_name[:150]}{_NAME_SUFFIX}{retraining.requested:%Y-%m-%d}",
         "arena": champion.arena,
         "shadow": False,
         "sweep": None,
@@ -134,7 +138,7 @@ def _challenger_request(champion: Record, trained: TrainedReward, requested: dat
         "trained_reward": trained,
     }
     reward = {"reward_repo": None, "reward_commit": None, "reward_artifact": trained.artifact}
-    return SubmissionRequested(
+    request = SubmissionRequested(
         request_id=trained.artifact,
         submission=champion.submission.model_copy(update=changes),
         developer_uid=champion.developer_uid,
@@ -142,6 +146,8 @@ def _challenger_request(champion: Record, trained: TrainedReward, requested: dat
         access=champion.access,
         stored=model.model_copy(update=reward),
     )
+    _require_new(request, arena)
+    return request
 
 
 def _require_new(request: SubmissionRequested, arena: LiveArena) -> None:
