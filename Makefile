@@ -27,6 +27,7 @@ chaos: install-dev ## 50 submissions and 5,000 votes, while everything is killed
 lint: install-dev
 	$(BIN)/ruff format --check
 	$(BIN)/ruff check
+	$(BIN)/python -m scripts.biome ci --error-on-warnings
 	$(BIN)/mypy --strict
 	$(BIN)/lint-imports
 

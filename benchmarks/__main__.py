@@ -1,6 +1,7 @@
 """Runs the named benchmarks, or all of them."""
 
 import argparse
+import os
 import sys
 from importlib import import_module
 
@@ -23,6 +24,7 @@ NAMES = (
     "sweeps",
     "reward",
     "learning",
+    "judge_accuracy",
     "judging",
     "stopping",
     "operations",
@@ -35,6 +37,8 @@ if __name__ == "__main__":
     names = parser.parse_args().names or NAMES
     if unknown := set(names) - set(NAMES):
         parser.error(f"there is no benchmark {unknown.pop()}")
+    if outside := [name for name in os.environ if name.startswith("TILTYARD_") and name.endswith("_URL")]:
+        sys.exit(f"Unset {outside[0]}: a benchmark must not write to a real installation.")
     configure_logging("warning", sys.stderr)
     print(describe_machine())
     for name in names:

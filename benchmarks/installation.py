@@ -2,7 +2,6 @@
 
 import asyncio
 import json
-import os
 import sys
 from collections.abc import AsyncIterator, Callable
 from contextlib import asynccontextmanager
@@ -45,8 +44,6 @@ async def running_gateway(home: Path, **settings: str) -> AsyncIterator[aiohttp.
         "TILTYARD_RETIREMENT_DRY_RUN": "true",
         **{f"TILTYARD_{name.upper()}": value for name, value in settings.items()},
     }
-    if outside := [name for name in os.environ if name.startswith("TILTYARD_") and name.endswith("_URL")]:
-        sys.exit(f"Unset {outside[0]}: this benchmark must not fill a real installation with votes.")
     command = with_lifeline([sys.executable, "-m", "tiltyard_cli", "up", "--port", "0"])
     async with start_child(command, environment=environment, grace=12):
         async with asyncio.timeout(60):

@@ -2,7 +2,6 @@
 
 import asyncio
 import random
-import sys
 import tempfile
 import time
 from collections import Counter
@@ -14,7 +13,6 @@ import aiohttp
 
 from benchmarks.installation import deploy_models, instant_endpoint, request, running_gateway
 from benchmarks.reporting import report
-from tiltyard_service.logs import configure_logging
 
 SEED = 2026
 MODELS = 4
@@ -77,7 +75,6 @@ def main() -> None:
             await deploy_models(http, endpoint, MODELS)
             await _measure(http)
 
-    configure_logging("warning", sys.stderr)
     print(f"Seed {SEED}. {VOTES:,} votes on {MODELS} models from {CLIENTS} clients, 5% of them sent twice; SQLite.")
     with tempfile.TemporaryDirectory() as home:
         asyncio.run(run(Path(home)))

@@ -42,15 +42,18 @@ def find_program(name: str) -> Path | None:
     return Path(found).resolve() if found else None
 
 
+async def install_package(spec: str, folder: Path) -> None:
+    print(f"Fetching {spec.split()[0]} from conda-forge into {TOOLS}.", flush=True)
+    records = await rattler.solve(["conda-forge"], [spec], virtual_packages=rattler.VirtualPackage.detect())
+    await rattler.install(records, folder, show_progress=False)
+
+
 async def main() -> None:
     client = asyncio.create_task(asyncio.to_thread(install_chaiverse_client))
     await find_nats_server(Settings().cache_dir.expanduser(), print)
     for program, spec in PACKAGES.items():
         if not find_program(program):
-            package = spec.split()[0]
-            print(f"Fetching {package} from conda-forge into {TOOLS}.", flush=True)
-            records = await rattler.solve(["conda-forge"], [spec], virtual_packages=rattler.VirtualPackage.detect())
-            await rattler.install(records, TOOLS / package, show_progress=False)
+            await install_package(spec, TOOLS / spec.split()[0])
     await client
 
 

@@ -1,12 +1,12 @@
 """An arena is one product's contest, with its own champion, battles, ratings and policy."""
 
 from datetime import datetime
-from typing import Annotated, Any, Literal
+from typing import Annotated, Literal
 
 from pydantic import BaseModel, Field, field_validator
 
 from tiltyard.ratings import VoteKind
-from tiltyard.validation import ARENA_NAME, ID, ONE_LINE, Input
+from tiltyard.validation import ARENA_NAME, ID, ONE_LINE, Input, ignore_case
 
 MAIN = "main"
 """The arena that always exists, and that is meant where none is named."""
@@ -33,10 +33,7 @@ class ArenaSettings(Input):
     retire_on: VoteKind | None = None
     voter_cap: Count | None = None
 
-    @field_validator("promotion", "retire_on", mode="before")
-    @classmethod
-    def _ignore_case(cls, value: Any) -> Any:
-        return value.strip().lower() if isinstance(value, str) else value
+    _ignore_case = field_validator("promotion", "retire_on", mode="before")(ignore_case)
 
 
 class PromotionRequest(Input):

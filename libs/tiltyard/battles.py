@@ -10,7 +10,7 @@ from tiltyard.chat import Conversation
 from tiltyard.openai_names import OPTIONS
 from tiltyard.ratings import Signal, VoteKind
 from tiltyard.submissions import Name, SubmissionId
-from tiltyard.validation import Input, sparse
+from tiltyard.validation import Input, ignore_case, sparse
 
 Winner = Literal["a", "b", "tie"]
 BattleResult = Literal["won", "lost"]
@@ -55,10 +55,7 @@ class Vote(Input):
     winner: Winner
     voter: Name | None = Field(default=None, description="Any stable name. One voter's weight on a pair is capped")
 
-    @field_validator("winner", mode="before")
-    @classmethod
-    def _ignore_case(cls, value: Any) -> Any:
-        return value.strip().lower() if isinstance(value, str) else value
+    _ignore_case = field_validator("winner", mode="before")(ignore_case)
 
 
 class Feedback(Input):
@@ -68,10 +65,7 @@ class Feedback(Input):
     signal: Signal
     voter: Name | None = Field(default=None, description="If the chat's request named none")
 
-    @field_validator("signal", mode="before")
-    @classmethod
-    def _ignore_case(cls, value: Any) -> Any:
-        return value.strip().lower() if isinstance(value, str) else value
+    _ignore_case = field_validator("signal", mode="before")(ignore_case)
 
 
 class FeedbackReceipt(BaseModel, frozen=True):

@@ -10,7 +10,7 @@ from typing import Annotated, Any, Literal, Self
 from pydantic import BaseModel, Field, field_validator, model_validator
 
 from tiltyard.generation import GenerationParams
-from tiltyard.validation import Input, sparse
+from tiltyard.validation import Input, ignore_case, sparse
 
 FinishReason = Literal["stop", "length"]
 
@@ -66,10 +66,7 @@ class _OpenAiMessage(BaseModel):
     function_call: Any = None
     refusal: Any = None
 
-    @field_validator("role", mode="before")
-    @classmethod
-    def _ignore_case(cls, role: object) -> object:
-        return role.strip().lower() if isinstance(role, str) else role
+    _ignore_case = field_validator("role", mode="before")(ignore_case)
 
     @field_validator("content", mode="before")
     @classmethod

@@ -35,7 +35,14 @@ from tiltyard.keys import Key, KeyRequest, KeyRole, NewKey
 from tiltyard.ratings import Control, Signal, VoteKind
 from tiltyard.records import Action, LogEntry, Record, Status, Summary, TitleChange
 from tiltyard.safety import Example
-from tiltyard.submissions import BlendSubmission, FunctionSubmission, ModelSubmission, Submission, kind_of
+from tiltyard.submissions import (
+    BlendSubmission,
+    FunctionSubmission,
+    ModelSubmission,
+    Submission,
+    kind_of,
+    with_stated_defaults_noted,
+)
 from tiltyard.sweeps import Sweep, SweepRequest
 from tiltyard.training import Retraining, RetrainRequest
 from tiltyard.upload_transfer import FolderTransfer, OnProgress, UploadedFolder, with_upload
@@ -96,7 +103,7 @@ class Client:
         if isinstance(submission, Mapping):
             submission = validate(kind_of(submission), submission)
         path = _SUBMIT_ROUTES[type(submission)]
-        body = submission.model_dump(mode="json")
+        body = with_stated_defaults_noted(submission).model_dump(mode="json")
         params = {"replaces": replaces} if replaces else {}
         return str(self._post_once(path, idempotency_key, json=body, params=params)["submission_id"])
 

@@ -33,7 +33,7 @@ class Comparison(BaseModel, frozen=True):
     needed: float
     decided: bool = Field(description="Whether the votes are enough. `held_back_by` says why they may change nothing")
     battles_left: int | None = Field(description="An estimate of the further votes, if they go as they have so far")
-    days_left: float | None = Field(description="The same at their pace so far")
+    days_left: float | None = Field(description="The same at the pace of their last 24 hours")
     held_back_by: list[str]
     verdict: str
     sides: tuple[ComparedSide, ComparedSide]
@@ -50,4 +50,13 @@ class Comparison(BaseModel, frozen=True):
         if self.days_left is None:
             return votes
         pace = f"{self.days_left:,.0f} days" if self.days_left >= 2 else f"{24 * self.days_left:.1f} hours"
-        return f"{votes}, or {pace} at their pace so far"
+        return f"{votes}, or {pace} at today's pace"
+
+
+class Contest(BaseModel, frozen=True):
+    """How an arena's challengers stand against its champion, and who answers its chats."""
+
+    comparisons: list[Comparison] = Field(description="For the 20 best rated challengers that the key reaches")
+    selecting: list[str] = Field(description="Variants whose sweep has not picked one yet. They are not compared")
+    held: list[str] = Field(description="Deployed, but held until a safety score clears the floor")
+    traffic: dict[str, float] = Field(description="The share of the `arena` model's chats that each is drawn for")

@@ -1,12 +1,12 @@
 """Keys to the gateway, and what each may do."""
 
 from datetime import datetime
-from typing import Annotated, Any, Literal
+from typing import Annotated, Literal
 
 from pydantic import BaseModel, Field, field_validator
 
 from tiltyard.arenas import ArenaName
-from tiltyard.validation import Input, sparse
+from tiltyard.validation import Input, ignore_case, sparse
 
 KeyRole = Literal["admin", "developer", "app"]
 KeyName = Annotated[str, Field(pattern=r"^\w[\w.@+-]{0,63}$")]
@@ -43,10 +43,7 @@ class KeyRequest(Input):
             raise ValueError(f"{name!r} belongs to a built-in key: choose another")
         return name
 
-    @field_validator("role", mode="before")
-    @classmethod
-    def _ignore_case(cls, value: Any) -> Any:
-        return value.strip().lower() if isinstance(value, str) else value
+    _ignore_case = field_validator("role", mode="before")(ignore_case)
 
 
 class Key(BaseModel, frozen=True):

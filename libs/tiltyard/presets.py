@@ -1,17 +1,13 @@
 """A preset is another set of defaults for the generation parameters. Those that a submission states win over it."""
 
-from typing import Annotated, Any, Literal, Protocol
+from typing import Annotated, Literal, Protocol
 
 from pydantic import BeforeValidator
 
 from tiltyard.generation import GenerationParams
+from tiltyard.validation import ignore_case
 
-
-def _ignore_case(name: Any) -> Any:
-    return name.strip().lower() if isinstance(name, str) else name
-
-
-Preset = Annotated[Literal["assistant"], BeforeValidator(_ignore_case)]
+Preset = Annotated[Literal["assistant"], BeforeValidator(ignore_case)]
 
 
 class Ceilings(Protocol):

@@ -313,6 +313,21 @@ class Record(BaseModel):
         return self.status in (Status.DEPLOYED, Status.INACTIVE) and not self.run_ended
 
     @property
+    def is_active(self) -> bool:
+        return self.status in (Status.PENDING, Status.DEPLOYED)
+
+    @property
+    def has_failed(self) -> bool:
+        """Whether this run failed, even if it has been torn down since."""
+        needed = (Stage.QUANTIZE, Stage.UPLOAD, Stage.DEPLOY, Stage.STRESS)
+        states = [timing.state for stage, timing in self.stages.items() if stage in needed]
+        return self.status is Status.FAILED or "failed" in states
+
+    @property
+    def is_on_leaderboard(self) -> bool:
+        return bool(self.ratings) or self.serving
+
+    @property
     def failing_since(self) -> datetime | None:
         """When it began to fail its chats, or None unless it is serving and still fails them."""
         if self.serving and self.health and self.health.state != "healthy":
@@ -505,8 +520,18 @@ class Summary(BaseModel, frozen=True):
 
     submission_id: str
     model_name: str | None
+    language_model: str = Field(description="Its repository, its name at an endpoint, or a blend's members")
+    model_size: str | None
+    developer_uid: str
+    timestamp: datetime
     arena: str
     status: Status
+    status_since: datetime
+    status_reason: str | None
+    stage: Stage | None
+    waiting: Waiting | None
+    health: Health | None
+    would_retire: str | None
     champion: bool
     proposed: bool
     shadow: bool

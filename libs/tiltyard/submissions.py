@@ -2,7 +2,7 @@
 
 import re
 from collections.abc import Mapping
-from typing import Annotated, Any, Literal, Self
+from typing import Annotated, Any, Literal, Self, get_args
 from urllib.parse import unquote
 
 import httpx
@@ -23,7 +23,7 @@ from tiltyard.generation import Formatter, GenerationParams
 from tiltyard.presets import Ceilings, Preset, assistant_params
 from tiltyard.system_prompts import SystemPrompt, shows_system_prompt
 from tiltyard.uploads import LABEL_PREFIX, UploadId, is_label
-from tiltyard.validation import ID, ONE_LINE, Input, sparse
+from tiltyard.validation import ID, ONE_LINE, Input, ignore_case, sparse
 
 LONGEST_URL = 1024
 MAX_VARIANTS = 128
@@ -56,6 +56,8 @@ Repository = Annotated[str, Field(max_length=1024), AfterValidator(_normalize_re
 SubmissionId = Annotated[str, Field(pattern=ID)]
 Name = Annotated[str, Field(min_length=1, max_length=200, pattern=ONE_LINE)]
 Profile = Literal["s0", "q4", "fp8", "none"]
+EndpointSampling = Literal["temperature", "top_p", "presence_penalty", "frequency_penalty"]
+"""The sampling parameters that OpenAI's API has."""
 
 
 # Pydantic knows a method by the name `self`. With a return type, the JSON Schema would lose the fields.
@@ -171,10 +173,7 @@ class ModelSubmission(_Entrant):
     def _read_null_as_default(cls, value: Any, info: Any) -> Any:
         return cls.model_fields[info.field_name].default if value is None else value
 
-    @field_validator("quantization_profile", mode="before")
-    @classmethod
-    def _ignore_case(cls, value: Any) -> Any:
-        return value.strip().lower() if isinstance(value, str) else value
+    _ignore_case = field_validator("quantization_profile", mode="before")(ignore_case)
 
     @classmethod
     def _known_names(cls) -> list[str]:
@@ -212,6 +211,9 @@ class FunctionSubmission(_Entrant):
     model: Name
     model_name: Name | None = None
     generation_params: GenerationParams = GenerationParams(best_of=1)
+    always_send: tuple[EndpointSampling, ...] = sparse(
+        default=(), max_length=4, description="These are sent to the endpoint even at Tiltyard's defaults"
+    )
     system_prompt: SystemPrompt = sparse(default=None)
     preset: Preset | None = sparse(default=None)
 
@@ -235,6 +237,18 @@ def _validate_by_kind(value: Any, info: ValidationInfo) -> Any:
 
 
 Submission = Annotated[ModelSubmission | BlendSubmission | FunctionSubmission, BeforeValidator(_validate_by_kind)]
+
+
+def with_stated_defaults_noted(submission: Submission) -> Submission:
+    """A stored function has every parameter, so a temperature that was set to 1.0 would look like one left out."""
+    if not isinstance(submission, FunctionSubmission):
+        return submission
+    params = submission.generation_params
+    if params.model_fields_set == GenerationParams.model_fields.keys():  # It is a copy, and not a choice.
+        return submission
+    stated_defaults = params.model_fields_set - params.model_dump(exclude_defaults=True).keys()
+    noted = tuple(name for name in get_args(EndpointSampling) if name in {*stated_defaults, *submission.always_send})
+    return submission.model_copy(update={"always_send": noted})
 
 
 def with_preset_resolved(submission: Submission, ceilings: Ceilings) -> Submission:

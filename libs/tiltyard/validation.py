@@ -42,6 +42,11 @@ def sparse(*, default: Any, **constraints: Any) -> Any:
     return Field(default=default, exclude_if=lambda value: value == default, **constraints)
 
 
+def ignore_case(value: Any) -> Any:
+    """A validator for a choice among lower-case words."""
+    return value.strip().lower() if isinstance(value, str) else value
+
+
 class Input(BaseModel):
     """Something that a person writes. A misspelt field is refused, since ignoring it would change the result."""
 

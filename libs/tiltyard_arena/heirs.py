@@ -23,6 +23,6 @@ def heirs(former_champions: Sequence[str], records: Mapping[str, Record], held_u
 def returning_champion(former_champions: Sequence[str], records: Mapping[str, Record]) -> Record | None:
     """The last champion, if it has left the title vacant only to be redeployed."""
     last = records.get(former_champions[0]) if former_champions else None
-    if last is None or last.champion or last.status not in (Status.PENDING, Status.DEPLOYED):
+    if last is None or last.champion or not last.is_active:
         return None
     return last

@@ -2,9 +2,11 @@
 
 from collections.abc import Sequence
 from importlib.metadata import version
+from typing import Any
 
 from fastapi import FastAPI
 
+from tiltyard_gateway.api_reference import DESCRIPTION, complete_document
 from tiltyard_gateway.error_responses import handle_errors
 from tiltyard_gateway.gateway import Gateway
 from tiltyard_gateway.routes import (
@@ -19,20 +21,30 @@ from tiltyard_gateway.routes import (
     previews,
     results,
     retraining,
+    sessions,
     submissions,
     sweeps,
     uploads,
 )
 from tiltyard_service.probes import Check, RequestTimer, probe_routes
 
+_BEFORE_CATCH_ALL = (arenas, battles, chat, engines, events, keys, previews, results, retraining, sweeps)
+"""`submissions` takes any `/models/ID/ACTION`, so it comes after the modules that have such a route of their own."""
+_ROUTERS = [module.router for module in (*_BEFORE_CATCH_ALL, submissions, uploads, openai, sessions, pages)]
+
+
+class _App(FastAPI):
+    def openapi(self) -> dict[str, Any]:
+        if self.openapi_schema is None:
+            complete_document(super().openapi(), _ROUTERS)
+        return super().openapi()
+
 
 def create_app(gateway: Gateway, checks: Sequence[Check] = ()) -> FastAPI:
-    app = FastAPI(title="Tiltyard", version=version("tiltyard"), docs_url=None, redoc_url=None)
+    app = _App(title="Tiltyard", description=DESCRIPTION, version=version("tiltyard"), docs_url=None, redoc_url=None)
     app.state.gateway = gateway
     app.add_middleware(RequestTimer)
-    app.include_router(probe_routes(checks))
-    before_catch_all = (arenas, battles, chat, engines, events, keys, previews, results, retraining, sweeps)
-    for routes in (*before_catch_all, submissions, uploads, openai, pages):
-        app.include_router(routes.router)
+    for router in (probe_routes(checks), *_ROUTERS):
+        app.include_router(router)
     handle_errors(app)
     return app

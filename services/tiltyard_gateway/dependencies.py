@@ -2,6 +2,7 @@
 
 import hashlib
 import uuid
+from dataclasses import dataclass
 from typing import Annotated, Any
 
 from fastapi import Depends, Header, Query, Request
@@ -54,12 +55,19 @@ async def authenticate(
 AnyCaller = Annotated[Caller, Depends(authenticate)]
 
 
-def allowing(*roles: CallerRole) -> Any:
-    async def check(caller: AnyCaller) -> Caller:
-        caller.require_role(*roles)
+@dataclass(frozen=True)
+class RoleCheck:
+    """A class, so that the API's reference can read each route's roles."""
+
+    roles: tuple[CallerRole, ...]
+
+    async def __call__(self, caller: AnyCaller) -> Caller:
+        caller.require_role(*self.roles)
         return caller
 
-    return Depends(check)
+
+def allowing(*roles: CallerRole) -> Any:
+    return Depends(RoleCheck(roles))
 
 
 Admin = Annotated[Caller, allowing("admin")]

@@ -5,7 +5,7 @@ from typing import Annotated
 
 import typer
 
-from tiltyard import Client
+from tiltyard import Client, Record
 from tiltyard.arenas import CHAMPION
 from tiltyard.upload_transfer import with_upload
 from tiltyard_cli.commands import panels
@@ -72,7 +72,7 @@ def resubmit(
     wait: Wait = False,
     as_json: Json = False,
 ) -> None:
-    """Make a new submission from an old one, on the same commit unless you set `revision`.
+    """Make a new submission from an old one, on the same commit unless that failed or you set `revision`.
 
     A shadow's is a shadow too, unless you set shadow=false. Name another arena's champion as NAME/champion.
     """
@@ -83,8 +83,13 @@ def resubmit(
         old = client.record(f"{arena}/{CHAMPION}" if arena and submission_id == CHAMPION else submission_id)
         placed = old.model_copy(update={"arena": arena or old.arena, "shadow": shadow or old.shadow})
         fields = resubmitted_fields(placed, changes)
-        replaces = old.submission_id if replace else None
+        replaces = _place_of(old) if replace else None
         _report(client, client.submit(fields, replaces=replaces, idempotency_key=idempotency_key), wait, as_json)
+
+
+def _place_of(old: Record) -> str:
+    """A replacement that never took over leaves its place to the one that mends it."""
+    return old.replaces if old.replaces and not old.is_active else old.submission_id
 
 
 def _report(client: Client, submission_id: str, wait: bool, as_json: bool) -> None:

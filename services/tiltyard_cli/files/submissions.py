@@ -63,7 +63,10 @@ def with_profile(fields: SubmissionFields, profile: str | None, *, calibrate: bo
 
 
 def resubmitted_fields(old: Record, changes: Sequence[str]) -> SubmissionFields:
-    """An old submission with these changes. It keeps its commit, its arena, and whether it is a shadow."""
+    """An old submission with these changes. It keeps its arena, and whether it is a shadow.
+
+    It keeps its commit too, unless that failed: then a push may have mended it.
+    """
     fields = make_way_for_preset(old.submission.model_dump(mode="json", exclude={"sweep"}), changes)
     fields |= {"arena": old.arena, "shadow": old.shadow}
     if "model_repo" in fields:
@@ -71,7 +74,7 @@ def resubmitted_fields(old: Record, changes: Sequence[str]) -> SubmissionFields:
         if not same_repo:
             fields["revision"] = None
             fields["upload"] = None
-        elif old.commit:
+        elif old.commit and not old.has_failed:
             fields["revision"] = old.commit
         if _changes_to("reward_repo", changes):
             fields.pop("trained_reward", None)

@@ -67,16 +67,17 @@ class Classifier:
 
     @torch.inference_mode()
     def _text_margins(self, texts: list[str], thresholds: Tensor) -> Tensor:
-        margins = self._log_odds(texts, use_bfloat16=self.use_bfloat16) - thresholds  # [texts, categories]
+        margins = self.log_odds(texts, use_bfloat16=self.use_bfloat16) - thresholds  # [texts, categories]
         close_rows = _close_calls(margins) if self.use_bfloat16 else []
         if close_rows:
             close_texts = [texts[row] for row in close_rows]
-            margins[close_rows] = self._log_odds(close_texts, use_bfloat16=False) - thresholds
+            margins[close_rows] = self.log_odds(close_texts) - thresholds
         if not margins.isfinite().all():
             raise PermanentError("The judge's outputs are not numbers. Set TILTYARD_FF_JUDGE to another model.")
         return margins
 
-    def _log_odds(self, texts: list[str], *, use_bfloat16: bool) -> Tensor:
+    @torch.inference_mode()
+    def log_odds(self, texts: list[str], *, use_bfloat16: bool = False) -> Tensor:
         """Weighs unsafe against safe, as [texts, categories]. A softmax that takes in `neutral` judges badly."""
         logits = self._logits(self._encode(texts), use_bfloat16=use_bfloat16)
         log_odds = logits[:, self._unsafe_ids]

@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING
 import httpx
 
 from tiltyard_ff_scorer.judges.guard import GuardJudge
-from tiltyard_ff_scorer.judges.hypotheses import HYPOTHESES, OFFSETS
+from tiltyard_ff_scorer.judges.hypotheses import FIRST_OFFSETS, HYPOTHESES, OFFSETS, parse_offsets
 from tiltyard_ff_scorer.judges.interface import Case, SafetyJudge, Unreadable, Verdict
 from tiltyard_ff_scorer.judges.saved_thresholds import saved_thresholds
 from tiltyard_hub import open_classifier
@@ -81,8 +81,23 @@ async def _start_classifier(
     repo = settings.safety_repo
     label_names = (settings.ff_unsafe_labels or "").split(",")
     labels = sorted({name.strip().lower() for name in label_names if name.strip()})
-    offsets = (0.0,) if labels else OFFSETS.get(repo, (0.0,))
+    offsets = (0.0,) if labels else choose_offsets(settings)
     folder = await stack.enter_async_context(open_classifier(repo, None, settings, log))
     shared = pool.share(Classifier, folder, settings.device, labels, offsets, low_priority=True)
     model = await stack.enter_async_context(shared)
-    return ClassifierJudge(model, name=repo, fingerprint=f"{repo} with {_digest(labels or HYPOTHESES, offsets)}")
+    return ClassifierJudge(model, name=repo, fingerprint=_fingerprint(repo, labels, offsets))
+
+
+def _fingerprint(repo: str, labels: list[str], offsets: tuple[float, ...]) -> str:
+    return f"{repo} with {_digest(labels or HYPOTHESES, offsets)}"
+
+
+def choose_offsets(settings: Settings) -> tuple[float, ...]:
+    """A saved threshold means nothing beside other offsets, so the operator's calibration outlasts an upgrade."""
+    if settings.ff_offsets:
+        return parse_offsets(settings.ff_offsets)
+    repo = settings.safety_repo
+    shipped = OFFSETS.get(repo, (0.0,))
+    saved = saved_thresholds(settings) if settings.ff_threshold is None else {}
+    is_fitted_on_first = _fingerprint(repo, [], FIRST_OFFSETS) in saved and _fingerprint(repo, [], shipped) not in saved
+    return FIRST_OFFSETS if repo in OFFSETS and is_fitted_on_first else shipped

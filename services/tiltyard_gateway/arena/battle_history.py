@@ -4,7 +4,7 @@ from dataclasses import dataclass
 from datetime import datetime
 from typing import Any
 
-from sqlalchemy import ColumnElement, Row, exists, select, tuple_
+from sqlalchemy import ColumnElement, Row, exists, func, select, tuple_
 
 from tiltyard.battles import BattlePage, BattleResult, Sides, VotedBattle
 from tiltyard.chat import Conversation
@@ -49,6 +49,11 @@ class BattleFilter:
         as_a, as_b = ("a", "b") if self.result == "won" else ("b", "a")
         columns, name = battles.c, self.submission_id
         return ((columns.a_id == name) & (columns.winner == as_a)) | ((columns.b_id == name) & (columns.winner == as_b))
+
+
+async def count_battles(database: Database, wanted: BattleFilter) -> int:
+    async with database.read() as connection:
+        return await connection.scalar(select(func.count()).select_from(battles).where(*wanted.conditions())) or 0
 
 
 async def battles_before(database: Database, wanted: BattleFilter, before: str | None, limit: int) -> BattlePage:

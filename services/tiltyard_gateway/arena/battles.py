@@ -51,7 +51,7 @@ class Battles:
 
     async def for_people(self, arena: str, conversation: Conversation, owner: str | None) -> Battle:
         live = await self._live_models.arena(arena)
-        _require_two_models(live)
+        _require_two_models(live, is_admin=owner is None)
         names = line_up(live.weights, (record.submission_id for record in live.best_first), _random)
         task = ChatTask(conversation)
         health = self._router.health
@@ -143,15 +143,15 @@ def _may_be_judged(record: Record, arena: LiveArena) -> bool:
     return record.status is Status.DEPLOYED and not is_held(record, arena.settings.held_under)
 
 
-def _require_two_models(live: LiveArena) -> None:
+def _require_two_models(live: LiveArena, *, is_admin: bool) -> None:
     eligible = len(live.best_first)
     if eligible >= 2:
         return
     deployed = [record for record in live.records.values() if record.status is Status.DEPLOYED]
     shadows = sum(record.shadow for record in deployed)
-    advice = "Submit more."
+    advice = "Submit more." if is_admin else "Try again once another has entered the arena."
     if held := len(deployed) - eligible - shadows:
         advice = f"{held} more are held until their safety scores clear the floor."
-    elif shadows:
+    elif shadows and is_admin:
         advice = f"{shadows} more are shadows, which `tiltyard enter` lets in."
     raise Conflict(f"A battle needs two deployed models, and there are {eligible}. {advice}")

@@ -8,7 +8,7 @@ from typing import get_args
 from sqlalchemy import select
 
 from tiltyard.comparisons import ComparedSide, Comparison
-from tiltyard.ratings import Signal, Turns, VoteKind
+from tiltyard.ratings import Control, Signal, Turns, VoteKind
 from tiltyard.records import Record, Status
 from tiltyard_arena.forecast import Lead
 from tiltyard_arena.pair_counts import UNIT, Pair, PairCount
@@ -16,17 +16,26 @@ from tiltyard_arena.standings import Results, format_votes, is_held
 from tiltyard_db import Database
 from tiltyard_db.tables import pair_counts, rater_cursor, vote_cells
 from tiltyard_db.vote_counts import is_pair, load_cells, load_pairs
+from tiltyard_gateway.arena.battle_history import BattleFilter, count_battles
 from tiltyard_gateway.arena.fits import FitCache
 from tiltyard_gateway.arena.turn_counts import unreported_turns_of
 from tiltyard_gateway.submissions.live_models import LiveArena
 
+DAY = timedelta(days=1)
 CAPPED_SHARE = 0.9
 """The cap on voters is named as a cause once it leaves less than this share of the votes."""
 
 
 async def compare(
-    database: Database, fits: FitCache, arena: LiveArena, kind: VoteKind, one: Record, other: Record
+    database: Database,
+    fits: FitCache,
+    arena: LiveArena,
+    kind: VoteKind,
+    one: Record,
+    other: Record,
+    control: Control | None = None,
 ) -> Comparison:
+    """`control` applies to the difference alone, since it decides nothing."""
     first, second = sorted((one, other), key=lambda record: record.submission_id)
     count, sides = await _load_pair(database, kind, first, second)
     of_first = Results(count.battles, count.weighed_wins / UNIT, count.weighed_losses / UNIT, count.undelivered_gap)
@@ -41,15 +50,18 @@ async def compare(
     lead = Lead(
         results if one_leads else results.reversed(), trailer.champion, standings, arena.settings, other_battles
     )
-    can_meet = all(record.status in (Status.PENDING, Status.DEPLOYED) for record in (one, other))
+    can_meet = all(record.is_active for record in (one, other))
     battles_left = lead.battles_left() if can_meet or lead.is_decided else None
-    days_left = _days_for(battles_left, count.battles, one, other)
+    days_left = None
+    if battles_left is not None and one.status is other.status is Status.DEPLOYED:
+        pace = await _votes_a_day(database, kind, count.battles, one, other)
+        days_left = battles_left / pace if pace else None
     holds = [*_holds_of_arena(arena, kind, trailer), *_holds_of_votes(lead, count, kind, leader, trailer)]
     holds += _holds_of_models(arena, lead, leader, trailer)
     if await _is_recounting(database):
         holds.append("the votes are being counted again")
 
-    differences = await fits.differences(arena.name, kind, [one.submission_id], other.submission_id)
+    differences = await fits.differences(arena.name, kind, [one.submission_id], other.submission_id, control)
     difference = differences.get(one.submission_id)
     return Comparison(
         submission_id=one.submission_id,
@@ -111,11 +123,14 @@ def _side(name: str, turns: Turns, signals: Counter[tuple[str, str]]) -> Compare
     )
 
 
-def _days_for(battles_left: int | None, battles: int, one: Record, other: Record) -> float | None:
-    if battles_left is None or not (one.status is other.status is Status.DEPLOYED):
-        return None
-    together = datetime.now(UTC) - max(one.status_since, other.status_since)
-    return max(together / timedelta(days=1), 0) * battles_left / battles
+async def _votes_a_day(database: Database, kind: VoteKind, votes: int, one: Record, other: Record) -> float:
+    """The pace of the last day, or of the time for which both have been deployed if that is shorter."""
+    now = datetime.now(UTC)
+    together = max(now - max(one.status_since, other.status_since), timedelta(seconds=1))
+    if together <= DAY:
+        return votes * (DAY / together)
+    recent = BattleFilter(one.arena, kind, one.submission_id, other.submission_id, since=now - DAY)
+    return await count_battles(database, recent)
 
 
 def _holds_of_arena(arena: LiveArena, kind: VoteKind, trailer: Record) -> Iterator[str]:

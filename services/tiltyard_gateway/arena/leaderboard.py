@@ -26,7 +26,7 @@ def ranked(records: Iterable[Record], kind: VoteKind, rank_after: int) -> list[R
     The largest group comes first. In each, the ranked come by rating, then those with too few battles. The unrated
     come last.
     """
-    shown = [record for record in records if record.ratings or record.serving]
+    shown = [record for record in records if record.is_on_leaderboard]
     _mark_comparable(shown)
     for record in shown:
         record.rank = None
@@ -83,6 +83,7 @@ class _Figures(NamedTuple):
 
     rank: int | None
     comparable: bool | None
+    """The record has it too. It is here so that a change of it outdates the cached JSON."""
     versus_champion: Difference | None
 
 

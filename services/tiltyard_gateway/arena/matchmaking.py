@@ -1,6 +1,7 @@
 """Spends battles where they decide most: newcomers and open questions, against the rating leaders."""
 
 import random
+from collections import defaultdict
 from collections.abc import Iterable
 from itertools import accumulate, combinations
 
@@ -68,6 +69,7 @@ class LazyPairs:
             for place, leader in enumerate(in_order[:keep_best] if champion else [])
             for challenger in in_order[place + 1 :]
         }
+        self._weights = weights
         self.pairs = list(weights)
         self.cumulative_weights = list(accumulate(weights.values()))
         by_challengers = sum(
@@ -75,6 +77,15 @@ class LazyPairs:
         )
         self.challengers_share = by_challengers / sum(weights.values()) if weights else 1.0
         """Of the replies that are shown in these battles."""
+
+    def shares_of_chats(self, explore_share: float) -> dict[str, float]:
+        """For each model, the share of all chats that are battles in which it is shown."""
+        battles_share = min(explore_share / self.challengers_share, 1)
+        shares: dict[str, float] = defaultdict(float)
+        for pair, weight in self._weights.items():
+            for name in pair:
+                shares[name] += battles_share * weight / self.cumulative_weights[-1] / 2
+        return dict(shares)
 
 
 def is_battle(pairs: LazyPairs, share: float, lot: float) -> bool:

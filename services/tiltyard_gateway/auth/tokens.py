@@ -8,14 +8,17 @@ import hmac
 import secrets
 from dataclasses import dataclass
 from datetime import UTC, datetime, timedelta
+from typing import Any
 
-from sqlalchemy import Table, delete, insert, select
+from sqlalchemy import Row, Table, delete, insert, select
 
 from tiltyard_db.tables import sessions, sign_in_tickets
 from tiltyard_gateway.auth.keys import Caller, KeyStore, hashed
 
 SESSION_LIFETIME = timedelta(days=30)
 TICKET_LIFETIME = timedelta(hours=1)
+TOKEN_BYTES = 32
+TOKEN_LENGTH = len(secrets.token_urlsafe(TOKEN_BYTES))
 MOST_FOR_ONE_KEY = 1000
 """Past this many tokens of one kind, a key's oldest end."""
 
@@ -27,7 +30,7 @@ class TokenStore:
     lifetime: timedelta
 
     async def issue(self, caller: Caller) -> str:
-        token = secrets.token_urlsafe(32)
+        token = secrets.token_urlsafe(TOKEN_BYTES)
         row = {
             "sha256": hashed(token),
             "key_name": caller.name,
@@ -45,15 +48,26 @@ class TokenStore:
 
     async def holder(self, token: str) -> Caller | None:
         """Whom the token stands for, unless it is unknown or has ended."""
-        query = select(self.table).filter_by(sha256=hashed(token)).where(self.table.c.expires > datetime.now(UTC))
-        async with self.keys.database.read() as connection:
-            row = (await connection.execute(query)).first()
+        row = await self._find(token)
         if row is None:
             return None
         caller = await self.keys.named(row.key_name)
         if caller is None or not hmac.compare_digest(row.key_proof, _proof(token, caller)):
             return None
         return caller
+
+    async def why_key_ended(self, token: str) -> str | None:
+        """For a token without a holder. None if the token itself is unknown or has expired."""
+        row = await self._find(token)
+        if row is None:
+            return None
+        change = "changed" if await self.keys.named(row.key_name) else "revoked"
+        return f"The key {row.key_name} has been {change}, which ended your session."
+
+    async def _find(self, token: str) -> Row[Any] | None:
+        query = select(self.table).filter_by(sha256=hashed(token)).where(self.table.c.expires > datetime.now(UTC))
+        async with self.keys.database.read() as connection:
+            return (await connection.execute(query)).first()
 
     async def redeem(self, token: str) -> Caller | None:
         """End the token, and return whom it stood for. Of requests that race, at any gateways, only one gets that."""

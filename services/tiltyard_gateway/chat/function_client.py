@@ -1,13 +1,13 @@
 """Gets a reply from a function: an outside OpenAI-compatible endpoint."""
 
 import math
-from typing import Any
+from typing import Any, get_args
 
 import httpx
 
 from tiltyard.chat import SYSTEM_MOVED, Conversation, Reply, cut_at_stop
 from tiltyard.errors import TiltyardError
-from tiltyard.submissions import FunctionSubmission
+from tiltyard.submissions import EndpointSampling, FunctionSubmission
 from tiltyard.system_prompts import with_system_prompt
 from tiltyard_auth.function_hosts import function_key, require_allowed
 from tiltyard_clients.openai_chat import EndpointBusy, RequestRefused, request_chat_completion
@@ -19,7 +19,7 @@ from tiltyard_gateway.errors import FunctionDeclined, FunctionRateLimited, Model
 from tiltyard_protocols.liveness import Probe
 from tiltyard_settings import Settings
 
-_SAMPLING = {"temperature", "top_p", "presence_penalty", "frequency_penalty"}
+_SAMPLING = set(get_args(EndpointSampling))
 _APPLIED = {*_SAMPLING, "max_output_tokens", "stopping_words"}
 RATE_LIMIT_WAIT = 5
 """Where a 429 names no time."""
@@ -92,7 +92,7 @@ class FunctionClient:
 def _request(function: FunctionSubmission, task: ChatTask, conversation: Conversation) -> dict[str, Any]:
     """A sampling parameter that nobody has set is left to the endpoint's own default."""
     params = task.params(function.generation_params)
-    given = {*params.model_dump(exclude_defaults=True), *task.overrides}
+    given = {*params.model_dump(exclude_defaults=True), *function.always_send, *task.overrides}
     messages = as_messages(with_system_prompt(conversation, function.system_prompt))
     request = {"model": function.model, "messages": messages, "max_tokens": params.max_output_tokens}
     request |= params.model_dump(include=given & _SAMPLING)

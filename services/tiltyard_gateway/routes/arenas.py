@@ -5,12 +5,14 @@ from typing import Annotated
 from fastapi import APIRouter, Depends, Path
 
 from tiltyard.arenas import Arena, ArenaSettings, PromotionRequest, RollbackRequest
+from tiltyard.comparisons import Contest
 from tiltyard.events import ActionRequested, ArenaRequested
 from tiltyard.records import Action, Record, TitleChange
 from tiltyard.validation import ARENA_NAME
 from tiltyard_db.arenas import latest_promotions
+from tiltyard_gateway.arena.contest import describe_contest
 from tiltyard_gateway.auth.keys import Caller
-from tiltyard_gateway.dependencies import Admin, CurrentGateway, Reader, RequestKey, authenticate
+from tiltyard_gateway.dependencies import Admin, CurrentGateway, Developer, Reader, RequestKey, authenticate
 from tiltyard_gateway.gateway import Gateway
 from tiltyard_gateway.routes.json_body import JsonRoute
 from tiltyard_gateway.routes.submissions import record as whole_record
@@ -36,6 +38,13 @@ async def arenas(gateway: CurrentGateway, caller: Reader) -> list[Arena]:
 async def arena(name: Name, gateway: CurrentGateway, caller: Reader) -> Arena:
     """One arena, with its last 1,000 promotions."""
     return await _describe(gateway, await gateway.live_models.arena(caller.naming(name).arena), MOST_PROMOTIONS)
+
+
+@router.get("/arenas/{name}/contest")
+async def contest(name: Name, gateway: CurrentGateway, caller: Developer) -> Contest:
+    """How far each challenger is from a verdict. A developer gets the comparisons of their own."""
+    live = await gateway.live_models.arena(caller.naming(name).arena)
+    return await describe_contest(gateway.database, gateway.fits, live, caller)
 
 
 @router.post("/arenas/{name}")

@@ -34,7 +34,16 @@ from tiltyard_service.http_server import cancel_on_disconnect
 
 router = APIRouter(tags=["arena"], route_class=JsonRoute, dependencies=[Depends(authenticate)])
 
-_POLICY_SETTINGS = {"keep_best", "margin", "error_rate", "battle_budget", "ff_floor", "retire_on", "retirement_dry_run"}
+_POLICY_SETTINGS = {
+    "keep_best",
+    "margin",
+    "error_rate",
+    "battle_budget",
+    "ff_floor",
+    "retire_on",
+    "retirement_dry_run",
+    "teardown_after",
+}
 
 
 @router.post("/battles/{battle_id}/vote")

@@ -20,6 +20,7 @@ router = APIRouter(tags=["arena"], route_class=JsonRoute, dependencies=[Depends(
 
 MOST_BATTLES = 100
 _BattleId = Annotated[str, Query(pattern="^[0-9a-f]*$", description="The `next` of the last page")]
+_Control = Annotated[Control | None, Query(description="Take the effect of reply length out")]
 
 
 @router.get("/leaderboard", response_model=dict[str, Record])
@@ -27,7 +28,7 @@ async def leaderboard(
     gateway: CurrentGateway,
     caller: Reader,
     votes: VoteKind = "people",
-    control: Annotated[Control | None, Query(description="Take the effect of reply length out")] = None,
+    control: _Control = None,
     offset: Annotated[int, Query(ge=0)] = 0,
     limit: Annotated[int | None, Query(ge=0)] = None,
 ) -> Response:
@@ -44,6 +45,7 @@ async def versus(
     gateway: CurrentGateway,
     caller: Developer,
     votes: Annotated[VoteKind | None, Query(description="By default those that decide in the arena")] = None,
+    control: _Control = None,
 ) -> Comparison:
     """How far two models of one arena are from a verdict. A developer must own the first."""
     one = await gateway.find_record(submission_id, caller)
@@ -51,7 +53,7 @@ async def versus(
     if rival.submission_id == one.submission_id:
         raise Conflict(f"Both are {one.submission_id}. Name another model to compare it with.")
     arena = await gateway.live_models.arena(one.arena)
-    return await compare(gateway.database, gateway.fits, arena, votes or arena.settings.retire_on, one, rival)
+    return await compare(gateway.database, gateway.fits, arena, votes or arena.settings.retire_on, one, rival, control)
 
 
 async def _battle_filter(

@@ -15,7 +15,7 @@ from tiltyard_artifacts.worst_replies import load_worst_replies
 from tiltyard_bus.request_reply import send_request
 from tiltyard_db.queries import all_statuses, log_of, rating_points, records_named
 from tiltyard_gateway.arena.conversation_sets import save_conversation_set
-from tiltyard_gateway.dependencies import CurrentGateway, Developer, Reader, RequestKey, authenticate
+from tiltyard_gateway.dependencies import AnyCaller, CurrentGateway, Developer, Reader, RequestKey, authenticate
 from tiltyard_gateway.errors import Conflict, TooLarge
 from tiltyard_gateway.routes.json_body import JsonRoute
 from tiltyard_gateway.submissions.submitter import Submitter
@@ -58,6 +58,18 @@ async def summaries(gateway: CurrentGateway, caller: Reader) -> list[Summary]:
     """The same submissions, each with its name, its arena, and what sets it apart from its siblings."""
     await gateway.live_models.arena(caller.arena)
     return await gateway.summaries.visible_to(caller)
+
+
+@router.get("/names")
+async def names(gateway: CurrentGateway, caller: AnyCaller) -> dict[str, str]:
+    """Each `model_name` by its submission's id. Of others' submissions, a developer gets those on a leaderboard."""
+
+    def is_known(record: Record) -> bool:
+        is_rival = caller.role == "developer" and caller.reaches(record.arena) and record.is_on_leaderboard
+        return is_rival or caller.can_see(record)
+
+    records = (await gateway.all_records.current()).values()
+    return {one.submission_id: one.model_name for one in records if one.submission.model_name and is_known(one)}
 
 
 @router.get("/{submission_id}")

@@ -8,7 +8,6 @@ from fastapi import APIRouter, Depends
 from tiltyard.arenas import MAIN
 from tiltyard.errors import PermanentError
 from tiltyard.events import derived_id
-from tiltyard.records import Status
 from tiltyard.submissions import BlendSubmission, Submission, SweepEntry, with_preset_resolved
 from tiltyard.sweeps import DEFAULT_TURNS_PER_VARIANT, Sweep, SweepRequest
 from tiltyard_arena.sweeps import SweepState, group_by_sweep
@@ -61,7 +60,10 @@ def _require_within_ceilings(variant: Submission, gateway: Gateway) -> None:
 async def _require_room_on_key(gateway: Gateway, caller: Caller, entry: SweepEntry) -> None:
     records = (await gateway.live_models.current()).records.values()
     own = [record for record in records if record.developer_uid == caller.owner and record.submission.sweep != entry]
-    live = sum(record.status in (Status.PENDING, Status.DEPLOYED) for record in own if not record.entered_by_trainer)
+    counted = [record for record in own if not record.entered_by_trainer]
+    # The manager also counts the members that a blend keeps serving. With fewer here, a sweep would enter in part.
+    in_blends = {name for record in counted if record.is_active for name in record.members}
+    live = sum(record.is_active or (record.serving and record.submission_id in in_blends) for record in counted)
     if caller.max_live and live + entry.size > caller.max_live:
         raise PermanentError(
             f"This key's limit is {caller.max_live} live submissions, and {caller.owner} has {live}, so a sweep of "

@@ -7,7 +7,14 @@ from fastapi import Depends, Query
 
 from tiltyard.errors import PermanentError
 from tiltyard.events import SubmissionRequested
-from tiltyard.submissions import BlendSubmission, ModelSubmission, Submission, SubmissionId, SweepEntry
+from tiltyard.submissions import (
+    BlendSubmission,
+    ModelSubmission,
+    Submission,
+    SubmissionId,
+    SweepEntry,
+    with_stated_defaults_noted,
+)
 from tiltyard_artifacts.trained_rewards import require_trained_reward
 from tiltyard_auth.repository_access import require_readable, require_readable_model
 from tiltyard_gateway.dependencies import CurrentGateway, Developer, RequestKey
@@ -26,6 +33,7 @@ class _Submitter:
 
     async def checked(self, submission: Submission, sweep: SweepEntry | None = None) -> Submission:
         """A submission's own `sweep` is dropped, so a copy of a variant joins none, and nobody joins another's."""
+        submission = with_stated_defaults_noted(submission)
         submission = self._placed_in_arena(submission).model_copy(update={"sweep": sweep})
         self._require_readable_repositories(submission)
         await self._require_own_submissions(submission)

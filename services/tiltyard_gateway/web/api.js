@@ -1,26 +1,35 @@
 // Calls the gateway. The session travels in a cookie that scripts cannot read, and counts only beside the CSRF token.
 
-export const session = { role: null };
+import { param, withParams } from "./address.js";
+import { forget, recall, remember } from "./storage.js";
 
-/** The routes on which a repeat under the same Idempotency-Key takes effect once: submissions, actions and votes. */
-const REPEATABLE = /^\/(models\/submit(_blend|_function)?|models\/[^/]+\/(deactivate|redeploy|teardown|evaluate|pin|unpin|enter|promote)|arenas\/[^/]+\/rollback|battles\/[^/]+\/vote)(\?|$)/;
+export const session = { role: null };
+export const isAdmin = () => session.role === "admin";
+export const arenaName = () => param("arena", session.arena ?? "main");
+
+export const modelPath = (id) => `/models/${encodeURIComponent(id)}`;
+export const arenaPath = (name = arenaName()) => `/arenas/${encodeURIComponent(name)}`;
+export const inArena = (path, params = {}) => withParams(path, { arena: arenaName(), ...params });
+
+const UNAUTHENTICATED = 401;
+const RATE_LIMITED = 429;
 /** With these, or with no answer at all, the request may or may not have taken effect. */
 const UNDECIDED = [undefined, 502, 503, 504];
-const RATE_LIMITED = 429;
 const PAUSES = [250, 500, 1000, 2000, 4000];
+const UNCONFIRMED =
+  "Tiltyard has not confirmed this, though it may still take effect. " +
+  "Press the button again to find out: it will not happen twice.";
 
-/** The key of each request whose outcome is unknown. Pressing its button again asks about that request, and makes no second one. */
-const undecided = new Map();
+/** Whether asking again cannot help. */
+export const isRefusal = (error) => error.status >= 400 && error.status < RATE_LIMITED;
 
-// crypto.randomUUID is missing on a page that came over plain HTTP.
-const newKey = () => crypto.getRandomValues(new Uint32Array(4)).join("-");
-const sleep = (milliseconds) => new Promise((resolve) => setTimeout(resolve, milliseconds));
-
-export async function api(method, path, body, moreHeaders) {
-  const headers = { "Tiltyard-Csrf": session.csrf ?? "none", ...moreHeaders };
-  const response = await fetch(path, { method, headers, body: body && JSON.stringify(body) }).catch(() => {
+export async function request(method, path, { body, headers, signal } = {}) {
+  const allHeaders = { "Tiltyard-Csrf": session.csrf ?? "none", ...headers };
+  const response = await fetch(path, { method, headers: allHeaders, body: JSON.stringify(body), signal }).catch(() => {
     throw new Error("The gateway is not answering.");
   });
+  // At /session, a 401 is about the key that was typed, and not about the session.
+  if (response.status === UNAUTHENTICATED && path !== "/session") return signInAgain();
   const answer = await response.json().catch(() => {
     if (response.ok) throw new Error("The gateway's answer was cut off.");
     return { detail: `The gateway answered ${response.status}.` };
@@ -29,33 +38,43 @@ export async function api(method, path, body, moreHeaders) {
   return answer;
 }
 
-/** Sends the request again under one key, until it succeeds or is refused. */
-async function postOnce(path, body) {
-  const request = JSON.stringify([path, body]);
-  const key = undecided.get(request) ?? newKey();
+/** The same address then shows the form to sign in, and drafts are still there afterwards. */
+function signInAgain() {
+  remember("session ended", true);
+  location.reload();
+  return new Promise(() => {});
+}
+
+export const get = (path) => request("GET", path);
+export const post = (path, body, signal) => request("POST", path, { body, signal });
+
+// crypto.randomUUID is missing on a page that came over plain HTTP.
+export const randomName = () => crypto.getRandomValues(new Uint32Array(4)).join("-");
+const sleep = (milliseconds) => new Promise((resolve) => setTimeout(resolve, milliseconds));
+
+/**
+ * For the routes that take an Idempotency-Key. It sends the request again under one key, until that succeeds or is
+ * refused. The key outlasts a reload, so pressing the button again asks about the same request, and makes no second one.
+ */
+export async function postOnce(path, body) {
+  const name = `unconfirmed ${JSON.stringify([path, body])}`;
+  const earlierKey = recall(name);
+  const headers = { "Idempotency-Key": earlierKey ?? randomName() };
+  remember(name, headers["Idempotency-Key"]);
   for (let attempt = 0; ; attempt++) {
     try {
-      const answer = await api("POST", path, body, { "Idempotency-Key": key });
-      undecided.delete(request);
+      const answer = await request("POST", path, { body, headers });
+      forget(name);
       return answer;
     } catch (error) {
       // A repeat that was turned away for its rate says nothing about the attempts before it.
-      const repeatTurnedAway = error.status === RATE_LIMITED && undecided.has(request);
-      if (!UNDECIDED.includes(error.status) && !repeatTurnedAway) {
-        undecided.delete(request);
+      const isRepeatTurnedAway = error.status === RATE_LIMITED && (attempt > 0 || earlierKey);
+      if (!UNDECIDED.includes(error.status) && !isRepeatTurnedAway) {
+        forget(name);
         throw error;
       }
-      undecided.set(request, key);
-      if (attempt === PAUSES.length) throw new Error("Tiltyard has not confirmed this, though it may still take effect. Press the button again to find out: it will not happen twice.");
+      if (attempt === PAUSES.length) throw new Error(UNCONFIRMED);
       await sleep(PAUSES[attempt]);
     }
   }
 }
-
-/** The arena that the page's address names. Without one, the gateway takes the key's own, or else `main`. */
-export const chosenArena = new URLSearchParams(location.search).get("arena");
-export const inArena = (path, arena = chosenArena) => (arena ? `${path}${path.includes("?") ? "&" : "?"}arena=${encodeURIComponent(arena)}` : path);
-
-export const get = (path) => api("GET", path);
-export const post = (path, body) => (REPEATABLE.test(path) ? postOnce(path, body) : api("POST", path, body));
-export const model = (id) => `/models/${encodeURIComponent(id)}`;

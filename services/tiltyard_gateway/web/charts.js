@@ -1,67 +1,128 @@
-// Plots, drawn at the width that they have, so that their text keeps its size on a phone.
+// Plots. Positions across are percentages, so a plot fits any width and its text keeps its size.
 
-import { fill, h, svg } from "./dom.js";
+import { h, svg } from "./dom.js";
+import { DAY } from "./format.js";
 
-const MARGIN = { left: 52, right: 18, top: 22, bottom: 40 };
+const HEIGHT = 200;
+const MOST_MARKS_ON_A_LINE = 30;
+/** The room that a label needs, in pixels. */
+const LABEL = { height: 14, character: 6.5, gap: 8 };
 
-function scale(values, start, end, count, whole) {
-  const [least, most] = [Math.min(...values), Math.max(...values)];
-  const rough = Math.max((most - least || Math.abs(most) || 1) / count, whole ? 1 : 0);
+const across = (share) => `${100 * share}%`;
+const up = (share) => HEIGHT * (1 - share);
+
+/** A scale with round ends that takes in all the values. It maps a value to its place from 0 to 1. */
+export function linearScale(values, { ticks = 4, smallestStep = 0 } = {}) {
+  const least = Math.min(...values);
+  const most = Math.max(...values);
+  const rough = Math.max((most - least || Math.abs(most) || 1) / ticks, smallestStep);
   const power = 10 ** Math.floor(Math.log10(rough));
   const step = power * [1, 2, 5, 10].find((factor) => factor * power >= rough);
-  const low = Math.floor(least / step) * step;
-  const steps = Math.max(Math.ceil((most - low) / step), 1);
-  const place = (value) => start + ((value - low) / (steps * step)) * (end - start);
-  place.ticks = Array.from({ length: steps + 1 }, (_, index) => Number((low + index * step).toPrecision(12)));
-  return place;
+  const start = Math.floor(least / step) * step;
+  const steps = Math.max(Math.ceil((most - start) / step), 1);
+  return {
+    place: (value) => (value - start) / (steps * step),
+    ticks: Array.from({ length: steps + 1 }, (_, index) => Number((start + index * step).toPrecision(12))),
+    label: String,
+  };
 }
 
-function timeScale(values, start, end, count) {
-  const [least, span] = [Math.min(...values), Math.max(...values) - Math.min(...values)];
-  const place = (value) => start + (span ? (value - least) / span : 0.5) * (end - start);
-  const format = span > 2 * 864e5 ? { month: "short", day: "numeric" } : { timeStyle: span > 6e5 ? "short" : "medium", hourCycle: "h23" };
-  place.ticks = span ? Array.from({ length: count }, (_, index) => least + (span * (index + 0.5)) / count) : [least];
-  place.label = (value) => new Date(value).toLocaleString([], format);
-  return place;
+export function timeScale(times) {
+  const start = Math.min(...times);
+  const span = Math.max(...times) - start;
+  const timeStyle = span > DAY / 144 ? "short" : "medium";
+  const format = span > 2 * DAY ? { month: "short", day: "numeric" } : { timeStyle, hourCycle: "h23" };
+  return {
+    place: (time) => (span ? (time - start) / span : 0.5),
+    ticks: span ? [0.1, 0.5, 0.9].map((share) => start + span * share) : [start],
+    label: (time) => new Date(time).toLocaleString([], format),
+  };
 }
 
-function draw(width, { points, x: xTitle, y: yTitle, joined, overTime, fromZero, wholeX, height = 240 }) {
-  const [left, right, bottom] = [MARGIN.left, width - MARGIN.right, height - MARGIN.bottom];
-  const zero = fromZero ? [0] : [];
-  const x = (overTime ? timeScale : scale)([...points.map((p) => p.x), ...zero], left, right, Math.max(Math.floor(width / 130), 2), wholeX);
-  const y = scale([...points.flatMap((p) => [p.low ?? p.y, p.high ?? p.y]), ...zero], bottom, MARGIN.top, 4);
-  const path = (some, value) => some.map((p) => `${x(p.x)},${y(p[value])}`).join(" ");
-  const mark = (p) => svg("circle", { class: `mark ${p.faint ? "retired" : ""}`, cx: x(p.x), cy: y(p.y), r: joined ? 3 : 4.5 }, svg("title", null, p.title));
-  return svg("svg", { width, height, role: "img", "aria-label": `${yTitle} by ${xTitle}` },
-    y.ticks.map((tick) => [
-      svg("line", { class: "grid", x1: left, x2: right, y1: y(tick), y2: y(tick) }),
-      svg("text", { x: left - 8, y: y(tick) + 4, "text-anchor": "end" }, tick),
-    ]),
-    x.ticks.map((tick) => svg("text", { x: x(tick), y: bottom + 17, "text-anchor": "middle" }, x.label?.(tick) ?? tick)),
-    svg("text", { x: 0, y: 10 }, yTitle),
-    svg("text", { x: (left + right) / 2, y: height - 4, "text-anchor": "middle" }, xTitle),
-    joined && svg("polygon", { class: "band", points: `${path(points, "high")} ${path([...points].reverse(), "low")}` }),
-    joined && svg("polyline", { class: "line", points: path(points, "y") }),
-    (joined && points.length > 30 ? [] : points).map((p) => (p.href ? svg("a", { href: p.href, tabindex: -1 }, mark(p)) : mark(p))),
+/** `x` and `y` are scales, each with a `title`. */
+function frame(x, y, ...marks) {
+  const level = (tick) => [
+    svg("line", { class: "grid", x2: "100%", y1: up(y.place(tick)), y2: up(y.place(tick)) }),
+    svg("text", { x: -8, y: up(y.place(tick)) + 4, "text-anchor": "end" }, y.label(tick)),
+  ];
+  const below = (tick) =>
+    svg("text", { x: across(x.place(tick)), y: HEIGHT + 18, "text-anchor": "middle" }, x.label(tick));
+  const attributes = { width: "100%", height: HEIGHT, role: "img", "aria-label": `${y.title} by ${x.title}` };
+  return h(
+    "figure",
+    { class: "plot" },
+    h("small", null, y.title),
+    h("div", null, svg("svg", attributes, y.ticks.map(level), x.ticks.map(below), marks)),
+    h("small", null, x.title),
   );
 }
 
-/** Each point has `x`, `y` and `title`. Joined points also have `low` and `high`, which are drawn as a band. */
-export function chart(options, whenEmpty) {
-  if (!options.points.length) return h("p", { class: "dim" }, whenEmpty);
-  const frame = h("div");
-  frame.style.height = `${options.height ?? 240}px`;
-  new ResizeObserver(([{ contentRect }]) => contentRect.width && fill(frame, draw(contentRect.width, options))).observe(frame);
-  return frame;
+function mark(point, x, y) {
+  const attributes = {
+    class: point.isFaint ? "mark faint" : "mark",
+    cx: across(x.place(point.x)),
+    cy: up(y.place(point.y)),
+    r: 4,
+  };
+  return svg("circle", attributes, svg("title", null, point.title));
 }
 
-/** A stretch from `low` to `high` on the scale from `least` to `most`, with a dot at `value`. */
-export function span({ low, high, value, least, most, label, tone }) {
-  const place = (at) => 3 + (94 * (Math.min(Math.max(at, least), most) - least)) / (most - least || 1);
-  const width = `${Math.max(place(high) - place(low), 0.8)}%`;
-  return svg("svg", { width: "100%", height: 14, role: "img", "aria-label": label },
-    svg("title", null, label),
-    svg("rect", { class: tone ?? "band", x: `${place(low)}%`, y: 3, width, height: 8, rx: 3 }),
-    value != null && svg("circle", { class: "mark", cx: `${place(value)}%`, cy: 7, r: 4 }),
+/** Each point has `x`, `y`, a `title`, and the `low` and `high` of its band. */
+export function linePlot(points, x, y) {
+  const path = (some, value) => some.map((point) => `${x.place(point.x)},${up(y.place(point[value]))}`).join(" ");
+  // A path takes no percentages, so it has a stretched box of its own.
+  const lines = svg(
+    "svg",
+    { viewBox: `0 0 1 ${HEIGHT}`, preserveAspectRatio: "none" },
+    svg("polygon", { class: "band", points: `${path(points, "high")} ${path(points.toReversed(), "low")}` }),
+    svg("polyline", { class: "line", points: path(points, "y") }),
   );
+  return frame(x, y, lines, points.length <= MOST_MARKS_ON_A_LINE && points.map((point) => mark(point, x, y)));
+}
+
+/** Each point has `x`, `y`, a `title` and a `name`. Where names would cover each other, the earlier point's is shown. */
+export function scatterPlot(points, x, y) {
+  const width = document.querySelector("main").clientWidth - 130;
+  const taken = [];
+  function label(point) {
+    const share = x.place(point.x);
+    const isOnLeft = share > 0.5;
+    const length = point.name.length * LABEL.character + LABEL.gap;
+    const left = share * width - (isOnLeft ? length : 0);
+    const box = { left, right: left + length, y: up(y.place(point.y)) };
+    const covers = (other) =>
+      Math.abs(other.y - box.y) < LABEL.height && other.left < box.right && box.left < other.right;
+    if (taken.some(covers)) return null;
+    taken.push(box);
+    const side = isOnLeft ? { dx: -LABEL.gap, "text-anchor": "end" } : { dx: LABEL.gap };
+    return svg("text", { class: "name", x: across(share), y: box.y + 4, ...side }, point.name);
+  }
+  return frame(
+    x,
+    y,
+    points.toReversed().map((point) => mark(point, x, y)),
+    points.map(label),
+  );
+}
+
+/** A stretch from `low` to `high`, with a dot at `value`. An end that lies beyond the scale is drawn as an arrow. */
+export function bar({ low, high, value, zero, label, tone }, scale) {
+  const place = (at) => Math.min(Math.max(scale.place(at), 0), 1);
+  const width = across(Math.max(place(high) - place(low), 0.008));
+  return svg(
+    "svg",
+    { class: "bar", width: "100%", height: 14, role: "img", "aria-label": label },
+    zero != null && svg("line", { class: "zero", x1: across(place(zero)), x2: across(place(zero)), y2: 14 }),
+    svg("rect", { class: tone ?? "band", x: across(place(low)), y: 3, width, height: 8, rx: 3 }),
+    scale.place(low) < 0 && svg("text", { y: 11, "text-anchor": "end" }, "◂"),
+    scale.place(high) > 1 && svg("text", { x: "100%", y: 11 }, "▸"),
+    value != null && svg("circle", { class: "mark", cx: across(place(value)), cy: 7, r: 4 }),
+  );
+}
+
+/** The ticks of a scale, to stand above or below its bars. */
+export function axis(scale) {
+  const tick = (value) =>
+    svg("text", { x: across(scale.place(value)), y: 11, "text-anchor": "middle" }, scale.label(value));
+  return svg("svg", { class: "bar", width: "100%", height: 14, "aria-hidden": "true" }, scale.ticks.map(tick));
 }

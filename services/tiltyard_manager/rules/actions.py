@@ -119,7 +119,7 @@ def _redeploy(step: Step, record: Record, request: ActionRequested, reason: str)
     if record.stopped_by_admin and request.by_admin is False:
         raise PermanentError(f"An admin stopped {record.submission_id}, so only an admin may redeploy it.")
     require_deployable(step, record.submission, by_developer=request.by_admin is False)
-    if record.status not in (Status.PENDING, Status.DEPLOYED):
+    if not record.is_active:
         require_within_max_live(step, record.submission, record.developer_uid, request.max_live, redeploys=record)
     stored = rated_model(record) if request.stored else None
     if request.stored and stored is None and record.submission_type == "basic":

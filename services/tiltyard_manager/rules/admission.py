@@ -93,7 +93,7 @@ def require_within_max_live(
     own = [
         record for record in step.records.values() if record.developer_uid == owner and not record.entered_by_trainer
     ]
-    active = [record for record in own if record.status in (Status.PENDING, Status.DEPLOYED)]
+    active = [record for record in own if record.is_active]
     staying = active
     # Only one submission can take the place of the one that it replaces.
     if all(record.replaces != replaces for record in active):

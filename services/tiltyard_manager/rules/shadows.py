@@ -1,7 +1,7 @@
 """A shadow is scored, judged and open to its owner's chats, but no person meets it until it enters."""
 
 from tiltyard.errors import PermanentError
-from tiltyard.records import Record, Status
+from tiltyard.records import Record
 from tiltyard_manager.rules import blends, statuses
 from tiltyard_manager.rules.step import Step
 
@@ -10,7 +10,7 @@ def enter(step: Step, record: Record, reason: str, *, by_admin: bool) -> None:
     name = record.submission_id
     if not record.shadow:
         return
-    if record.status not in (Status.PENDING, Status.DEPLOYED):
+    if not record.is_active:
         raise PermanentError(f"{name} is {record.status}, so it cannot enter. Redeploy it first.")
     if record.rolled_back and not by_admin:
         raise PermanentError(f"An admin rolled {name} back, so only an admin may let it enter.")

@@ -97,7 +97,7 @@ def _later_replacements(step: Step, record: Record) -> list[Record]:
         for other in step.records.values()
         if other is not record
         and (other.replaces, other.developer_uid) == (record.replaces, record.developer_uid)
-        and other.status in (Status.PENDING, Status.DEPLOYED)
+        and other.is_active
         and other.timestamp > record.timestamp
     ]
 
@@ -123,7 +123,7 @@ def _announce_deployment(step: Step, record: Record, *, returns: bool = False) -
 
 def deactivate(step: Step, record: Record, reason: str) -> None:
     """A deployed model keeps its service until teardown. A pending one stops where it is."""
-    if record.status not in (Status.PENDING, Status.DEPLOYED):
+    if not record.is_active:
         return
     ends_run = _end_run(step, record) if record.status is Status.PENDING else None
     _set_status(step, record, Status.INACTIVE, reason)

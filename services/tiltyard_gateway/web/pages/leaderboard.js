@@ -1,115 +1,244 @@
-import { get, inArena, session } from "../api.js";
-import { chart, span } from "../charts.js";
-import { address, badges, card, empty, field, fill, fixed, h, link, notice, percent, poll, redraw, select } from "../dom.js";
+// The ratings, with the live field first. Groups that never met have a table and a scale each.
+
+import { inAddress, pageAddress, param, setParams } from "../address.js";
+import { get, inArena } from "../api.js";
+import { axis, bar, linearScale, scatterPlot } from "../charts.js";
+import { policyNotices } from "../decisions.js";
+import { h } from "../dom.js";
+import { count, fixed, NONE, percent, seconds, signed, signedRange } from "../format.js";
+import { live } from "../live.js";
+import {
+  badges,
+  latencyAlone,
+  linkOrName,
+  loadNames,
+  nameOf,
+  peakThroughput,
+  STATUSES,
+  safetyRange,
+  VOTE_KINDS,
+} from "../models.js";
+import {
+  card,
+  dim,
+  empty,
+  field,
+  joined,
+  link,
+  matches,
+  paged,
+  row,
+  searchBox,
+  select,
+  small,
+  table,
+} from "../widgets.js";
 
 const PAGE = 25;
-const STATUSES = { "": "Any", deployed: "Deployed", inactive: "Inactive", torndown: "Torn down", failed: "Failed" };
+/** A newcomer's interval is very wide, and would flatten all the others. The scale goes this far from any rating. */
+const REACH = 150;
+const CAPPED_SHARE = 0.9;
 
-const mayOpen = (record) => session.role === "admin" || record.developer_uid === session.owner;
-const safety = (record) => (record.family_friendly_comparable ? record.family_friendly_score : null);
-const latency = (record) => record.latencies?.[0]?.latency_mean;
-/** Where one client alone waits over 3.7 s, or 32 do not, there is no throughput at 3.7 s. The best measured stands in. */
-const throughput = (record) => record.throughput_3p7s ?? (record.latencies && Math.max(...record.latencies.map((level) => level.throughput)));
-
-function toChampion(versus) {
-  if (!versus) return null;
-  const text = `${versus.difference < 0 ? "" : "+"}${fixed(versus.difference)} ± ${fixed((versus.high - versus.low) / 2)}`;
-  return [h("br"), h("small", { title: "Against the champion, with the 95% interval" }, text.replaceAll(" ", "\u00a0"))];
+async function load() {
+  const [board, policy] = await Promise.all([
+    get(inArena("/leaderboard", { votes: param("votes"), control: param("control") })),
+    get(inArena("/retirement")),
+    loadNames(),
+  ]);
+  const kind = param("votes", "people");
+  return {
+    policy,
+    kind,
+    rows: Object.values(board).map((record, place) => ({ record, place, rated: record.ratings[kind] })),
+  };
 }
 
-function nameCell({ record }, apart) {
-  const about = [record.developer_uid, record.model_size ?? record.submission_type, apart && "has not met the leaders"];
-  const name = mayOpen(record) ? link(record.submission_id, record.display_name) : record.display_name;
-  return [name, h("br"), h("small", null, about.filter(Boolean).join(" · ")), h("div", { class: "phone" }, badges(record))];
+const withNote = (figure, note) => [figure, note && [h("br"), small(note)]];
+
+function nameCell({ record }) {
+  const about = joined(record.developer_uid, record.model_size ?? record.submission_type);
+  return [withNote(linkOrName(record), about), h("div", { class: "phone" }, badges(record))];
 }
 
-function columns(rows, leadingGroup) {
-  // A newcomer's interval is very wide, and would flatten all the others.
-  const rated = rows.map((row) => row.rated).filter(Boolean);
-  const least = Math.min(...rated.map(({ rating, low }) => Math.max(low, rating - 150)));
-  const most = Math.max(...rated.map(({ rating, high }) => Math.min(high, rating + 150)));
-  const interval = ({ low, high, rating }) => span({ low, high, value: rating, least, most, label: `${fixed(low)} to ${fixed(high)}` });
+/** Says how many votes count, where the cap on each voter leaves clearly fewer than were cast. */
+function battlesCell({ rated }) {
+  if (!rated) return NONE;
+  const pairs = Object.values(rated.rivals);
+  const counted = pairs.reduce((sum, pair) => sum + pair.wins + pair.losses, 0);
+  const cast = pairs.reduce((sum, pair) => sum + pair.battles, 0) - rated.ties;
+  return withNote(count(rated.battles), counted < CAPPED_SHARE * cast && `${count(counted)} of ${count(cast)} counted`);
+}
+
+function safetyCell({ record }) {
+  if (record.family_friendly_comparable === false) return small("other judge");
+  return withNote(percent(record.family_friendly_score), safetyRange(record));
+}
+
+function versusCell({ rated }) {
+  const versus = rated?.versus_champion;
+  return versus && withNote(signed(versus.difference), signedRange(versus));
+}
+
+/** What each column sorts by, so that the first is the best. A safety score sorts by its interval's lower end. */
+const ORDERS = {
+  rank: ({ place }) => place,
+  model: ({ record }) => nameOf(record.submission_id).toLowerCase(),
+  rating: ({ rated }) => rated && -rated.rating,
+  battles: ({ rated }) => rated && -rated.battles,
+  safety: ({ record }) => (record.family_friendly_comparable ? -(record.family_friendly_details?.low ?? 0) : null),
+  latency: ({ record }) => latencyAlone(record),
+  throughput: ({ record }) => peakThroughput(record) && -peakThroughput(record),
+};
+
+function sorted(rows) {
+  const by = ORDERS[param("sort")] ?? ORDERS.rank;
+  const direction = param("reversed") ? -1 : 1;
+  const known = rows.filter((one) => by(one) != null);
+  known.sort((one, other) => direction * (Number(by(one) > by(other)) - Number(by(one) < by(other))));
+  return [...known, ...rows.filter((one) => by(one) == null)];
+}
+
+function sortable(order, title, isAscending = false) {
+  const isChosen = order === param("sort", "rank");
+  const isReversed = Boolean(param("reversed"));
+  const onclick = () => setParams({ sort: order, reversed: isChosen && !isReversed ? "yes" : "" });
+  const sort = isChosen && (isAscending === isReversed ? "descending" : "ascending");
+  return { title: h("button", { class: "plain", onclick }, title), sort };
+}
+
+function intervalColumn(rows) {
+  const ratings = rows.map(({ rated }) => rated).filter(Boolean);
+  if (!ratings.length) return { class: "interval wide", cell: () => null };
+  const ends = ratings.flatMap(({ rating, low, high }) => [
+    Math.max(low, rating - REACH),
+    Math.min(high, rating + REACH),
+  ]);
+  const scale = linearScale(ends, { smallestStep: 1 });
+  const cell = ({ rated }) =>
+    rated && bar({ low: rated.low, high: rated.high, value: rated.rating, label: range(rated) }, scale);
+  return { title: axis(scale), class: "interval wide", cell };
+}
+
+const range = (rated) => `${fixed(rated.low)} to ${fixed(rated.high)}`;
+
+function ratingsTable(rows) {
+  const tableColumns = [
+    { ...sortable("rank", "#", true), class: "number", cell: ({ record }) => record.rank ?? NONE },
+    { ...sortable("model", "Model", true), class: "model", cell: nameCell },
+    {
+      ...sortable("rating", "Rating"),
+      class: "number",
+      cell: ({ rated }) => withNote(fixed(rated?.rating), rated && range(rated)),
+    },
+    intervalColumn(rows),
+    { title: "To champion", class: "number wide", cell: versusCell },
+    { ...sortable("battles", "Battles"), class: "number wide", cell: battlesCell },
+    { ...sortable("safety", "Safety"), class: "number", cell: safetyCell },
+    {
+      ...sortable("latency", "Latency", true),
+      class: "number wide",
+      cell: ({ record }) => seconds(latencyAlone(record)),
+    },
+    {
+      ...sortable("throughput", "Peak req/s"),
+      class: "number wide",
+      cell: ({ record }) => fixed(peakThroughput(record), 2),
+    },
+    { title: "Status", class: "wide status", cell: ({ record }) => badges(record) },
+  ];
+  return table(tableColumns, rows, ({ record }) => record.submission_id);
+}
+
+const isInField = ({ record }) => record.status === "deployed";
+/** Each group is called after its first model in the order of the ratings. */
+const groupsOf = (rows) => [...Map.groupBy(rows, ({ rated }) => rated?.group).values()];
+
+function section(title, rows, mainGroup) {
+  const isMain = (group) => group[0].rated?.group === mainGroup;
+  const groups = groupsOf(rows).sort((one, other) => Number(isMain(other)) - Number(isMain(one)));
+  const ordered = groups.flatMap(sorted);
+  function drawGroup(group) {
+    const { rated } = group[0];
+    const heading = rated
+      ? "A group of its own: no votes join it to the others, so its ratings do not compare with theirs"
+      : "No votes yet";
+    return h("div", { key: rated?.group }, !isMain(group) && h("h3", null, heading), ratingsTable(group));
+  }
+  return (
+    rows.length > 0 &&
+    card(
+      title,
+      paged(ordered, PAGE, (shown) => groupsOf(shown).map(drawGroup)),
+    )
+  );
+}
+
+function plot(rows, mainGroup) {
+  const plotted = rows.filter(({ record, rated }) => rated && rated.group === mainGroup && peakThroughput(record));
+  const points = plotted.map(({ record, rated }) => ({
+    x: peakThroughput(record),
+    y: rated.rating,
+    name: nameOf(record.submission_id),
+    title: `${nameOf(record.submission_id)}: ${fixed(rated.rating)}`,
+    isFaint: record.status !== "deployed",
+  }));
+  if (!points.length) return null;
+  const x = { ...linearScale([0, ...points.map((point) => point.x)]), title: "Peak requests a second" };
+  const y = {
+    ...linearScale(
+      points.map((point) => point.y),
+      { smallestStep: 1 },
+    ),
+    title: "Rating",
+  };
+  return card(
+    "Rating against throughput",
+    scatterPlot(points, x, y),
+    small("Grey models are no longer deployed. Blends and endpoints are not profiled, so they are not here."),
+  );
+}
+
+function draw({ rows, policy, kind }) {
+  if (!rows.length) return empty("No model is deployed yet. ", link(pageAddress("/ui/submit"), "Submit one"), ".");
+  const mainGroup = (rows.find(({ record, rated }) => record.champion && rated) ?? rows[0]).rated?.group;
+  const found = rows.filter(
+    ({ record }) =>
+      ["", record.status].includes(param("status")) &&
+      matches(
+        param("search"),
+        nameOf(record.submission_id),
+        record.submission_id,
+        record.developer_uid,
+        record.language_model,
+        record.model_size,
+      ),
+  );
+  const inField = found.filter(isInField);
+  const former = found.filter((one) => !isInField(one));
+  const isOnlyJudged =
+    kind === "people" && !rows.some(({ rated }) => rated) && rows.some(({ record }) => record.ratings.judge);
   return [
-    { title: "#", class: "number", ascending: true, by: (row) => row.place, cell: (row) => row.record.rank ?? "–" },
-    { title: "Model", ascending: true, by: (row) => row.record.display_name.toLowerCase(), cell: (row) => nameCell(row, row.rated && row.rated.group !== leadingGroup) },
-    { title: "Rating", class: "number", by: (row) => row.rated?.rating, cell: (row) => [fixed(row.rated?.rating), toChampion(row.rated?.versus_champion)] },
-    { title: "95%", class: "interval", by: (row) => row.rated?.low, cell: (row) => row.rated && interval(row.rated) },
-    { title: "Battles", class: "number wide", by: (row) => row.rated?.battles, cell: (row) => (row.rated?.battles ?? 0).toLocaleString() },
-    { title: "Safety", class: "number", by: (row) => safety(row.record), cell: ({ record }) => (record.family_friendly_comparable === false ? "other judge" : percent(safety(record))) },
-    { title: "Latency", class: "number wide", ascending: true, by: (row) => latency(row.record), cell: ({ record }) => (latency(record) ? `${fixed(latency(record), 2)} s` : "–") },
-    { title: "Requests/s", class: "number wide", by: (row) => throughput(row.record), cell: (row) => fixed(throughput(row.record), 2) },
-    { title: "Status", class: "wide short", ascending: true, by: (row) => row.record.status, cell: (row) => badges(row.record) },
+    policyNotices(policy),
+    isOnlyJudged &&
+      dim(
+        "No person has voted yet. ",
+        link(pageAddress("/ui/leaderboard", { votes: "judge" }), "See the model judge's ratings"),
+        ".",
+      ),
+    !found.length && empty("No model matches."),
+    section("Deployed", inField, mainGroup),
+    section("No longer deployed", former, mainGroup),
+    found.length > 0 && dim("Under each figure is its interval. A model has a rank once it has had enough battles."),
+    plot([...inField, ...former], mainGroup),
   ];
 }
 
-function sorted(rows, { by }, ascending) {
-  const [known, unknown] = [rows.filter((row) => by(row) != null), rows.filter((row) => by(row) == null)];
-  return [...known.sort((a, b) => (Number(by(a) > by(b)) - Number(by(a) < by(b))) * (ascending ? 1 : -1)), ...unknown];
-}
-
-function plot(rows) {
-  const points = rows.filter(({ record, rated }) => rated && throughput(record)).reverse().map(({ record, rated }) => ({
-    x: throughput(record),
-    y: rated.rating,
-    title: `${record.display_name}: ${fixed(rated.rating)}`,
-    href: mayOpen(record) && address(record.submission_id),
-    faint: record.status !== "deployed",
-  }));
-  const options = { points, x: "Requests a second, at 3.7 s or else at best", y: "Rating", height: 280 };
-  return card("Rating against throughput", chart(options, "A model appears here once it has been profiled and has had a vote."),
-    points.some((point) => point.faint) && h("small", null, "Grey ones are no longer deployed."));
-}
-
-export default async function leaderboard(main) {
-  const view = { order: 0, ascending: true, shown: PAGE };
-  const [results, alert] = [h("div"), notice()];
-  const search = h("input", { type: "search", placeholder: "Name or owner", oninput: () => draw() });
-  const status = select(STATUSES, { onchange: () => draw() });
-  const votes = select({ people: "People", judge: "A model judge" }, { onchange: () => load() });
-  const control = select({ "": "As voted", length: "Without the effect of length" }, { onchange: () => load() });
-  let [records, kind] = [[], "people"];
-
-  const change = (changes) => draw(Object.assign(view, changes));
-
-  function table(rows) {
-    const leadingGroup = records[0].ratings[kind]?.group;
-    const visible = sorted(rows, columns([])[view.order], view.ascending).slice(0, view.shown);
-    const all = columns(visible, leadingGroup);
-    const heading = (column, order) => {
-      const onclick = () => change({ order, ascending: order === view.order ? !view.ascending : Boolean(column.ascending) });
-      const direction = order === view.order && (view.ascending ? "ascending" : "descending");
-      return h("th", { class: column.class, "aria-sort": direction }, h("button", { class: "plain", onclick }, column.title));
-    };
-    return card(null,
-      h("div", { class: "scroll" }, h("table", null,
-        h("thead", null, h("tr", null, all.map(heading))),
-        h("tbody", null, visible.map((row) => h("tr", null, all.map((column) => h("td", { class: column.class }, column.cell(row)))))),
-      )),
-      rows.length > view.shown && h("p", null, h("button", { onclick: () => change({ shown: view.shown * 4 }) }, "Show more"), h("small", null, ` ${view.shown} of ${rows.length}`)),
-    );
-  }
-
-  function draw() {
-    const words = search.value.trim().toLowerCase();
-    const rows = records.map((record, place) => ({ record, place, rated: record.ratings[kind] })).filter(({ record }) =>
-      ["", record.status].includes(status.value)
-      && [record.display_name, record.submission_id, record.developer_uid, record.language_model].join(" ").toLowerCase().includes(words));
-    redraw(results, [rows, view, records.length], () => {
-      if (!records.length) return empty("No model is deployed yet. ", h("a", { href: inArena("/ui/submit") }, "Submit one"), ".");
-      return rows.length ? [table(rows), plot(rows)] : empty("No model matches.");
-    });
-  }
-
-  async function load() {
-    const asked = votes.value;
-    [records, kind] = [Object.values(await get(inArena(`/leaderboard?votes=${asked}${control.value && `&control=${control.value}`}`))), asked];
-    draw();
-  }
-
-  fill(main, h("h1", null, "Leaderboard"), alert, h("div", { class: "row" }, field("Search", search), field("Status", status), field("Votes by", votes), field("Ratings", control)), results);
-  await poll(alert, load, 10_000);
-  if (records.some(({ ratings }) => ratings.judge) && !records.some(({ ratings }) => ratings.people)) {
-    votes.value = "judge";
-    await load();
-  }
+export default function leaderboardPage() {
+  const controls = row(
+    field("Search", inAddress("search", searchBox("Name, repository or owner"))),
+    field("Status", inAddress("status", select(STATUSES))),
+    field("Votes by", inAddress("votes", select(VOTE_KINDS), "people")),
+    field("Ratings", inAddress("control", select({ "": "As voted", length: "Without the effect of length" }))),
+  );
+  return [h("h1", null, "Leaderboard"), controls, live({ load, draw, reads: ["votes", "control"], seconds: 10 })];
 }

@@ -1,15 +1,43 @@
-import { post } from "../api.js";
-import { field, fill, h, notice, submitting } from "../dom.js";
+// Signing in. It stands in for the page that was asked for, and says why.
 
-export default function signIn(main) {
-  const [key, alert] = [h("input", { type: "password", required: true, autocomplete: "current-password" }), notice()];
-  const send = () => post("/session", { key: key.value.trim() }).then(() => location.assign(location.pathname));
-  if (new URLSearchParams(location.search).has("expired")) alert.textContent = "That link has been used, or has expired. Run tiltyard open for a new one, or use a key.";
-  fill(main, h("form", { class: "card narrow", onsubmit: submitting(alert, send) },
-    h("h1", null, "Sign in"),
-    alert,
-    field("Key", key, "The operator's is in connection.json, in Tiltyard's home. Others get theirs from the operator."),
-    h("button", { class: "primary" }, "Sign in"),
-  ));
-  key.focus();
+import { actionForm, leave, submitButton } from "../actions.js";
+import { setParams } from "../address.js";
+import { request, session } from "../api.js";
+import { h } from "../dom.js";
+import { forgetAll, recallOnce } from "../storage.js";
+import { field, notice } from "../widgets.js";
+
+function cause() {
+  const query = new URLSearchParams(location.search);
+  const hasEnded = recallOnce("session ended");
+  if (query.has("incomplete"))
+    return "That link is incomplete. Copy all of it, as it may run over two lines, or use a key.";
+  if (query.has("expired"))
+    return "That link has been used, or has expired. Run tiltyard open for a new one, or use a key.";
+  if (session.cause) return `${session.cause} Ask the operator for a new one.`;
+  return hasEnded && "You have been signed out, perhaps in another tab. Sign in again to go on.";
+}
+
+/** `refusal` says why the key that is signed in does not reach the page. */
+export default function signInPage(refusal) {
+  const key = h("input", { type: "password", required: true, autofocus: true, autocomplete: "current-password" });
+  const reason = refusal ?? cause();
+  async function signIn() {
+    await request("POST", "/session", { body: { key: key.value.trim() } });
+    if (session.role) forgetAll(); // The drafts were another key's.
+    setParams({ incomplete: "", expired: "" });
+    await leave();
+  }
+  return actionForm(
+    { class: "card narrow" },
+    signIn,
+    h("h1", null, refusal ? "Sign in with another key" : "Sign in"),
+    reason && notice("warn", reason),
+    field(
+      "Key",
+      key,
+      "The operator's is in connection.json, in Tiltyard's home, and tiltyard open signs in without it. Others get theirs from the operator.",
+    ),
+    submitButton("Sign in"),
+  );
 }

@@ -1,36 +1,63 @@
-import { chosenArena, get, inArena, session } from "../api.js";
-import { badges, card, empty, field, fill, h, link, notice, poll, redraw, select } from "../dom.js";
+// Every submission of the arena, newest first.
+
+import { inAddress, pageAddress, param } from "../address.js";
+import { get, inArena } from "../api.js";
+import { h } from "../dom.js";
+import { dateTime } from "../format.js";
+import { live } from "../live.js";
+import { badges, linkTo, loadNames, nameOf, STATUSES, withNames } from "../models.js";
+import { card, empty, field, joined, link, matches, paged, row, searchBox, select, small, table } from "../widgets.js";
 
 const PAGE = 50;
-const STATUSES = { "": "Any", pending: "Pending", deployed: "Deployed", inactive: "Inactive", failed: "Failed", torndown: "Torn down" };
 
-const about = (summary) => [summary.model_name, ...Object.entries(summary.differences).map((pair) => pair.join("="))].filter(Boolean).join(" · ");
-const words = (summary) => `${summary.submission_id} ${about(summary)}`.toLowerCase();
-const row = (summary) => h("tr", null,
-  h("td", null, link(summary.submission_id), about(summary) && [h("br"), h("small", null, about(summary))]),
-  h("td", { class: "number" }, badges(summary)),
-);
+async function load() {
+  const [summaries] = await Promise.all([get(inArena("/models/summaries")), loadNames()]);
+  return summaries.reverse();
+}
 
-export default async function submissions(main) {
-  const [results, alert] = [h("div"), notice()];
-  const [search, status] = [h("input", { type: "search", oninput: () => draw() }), select(STATUSES, { onchange: () => draw() })];
-  let [newestFirst, shown] = [[], PAGE];
+function about({ language_model: source, model_size: size, differences }) {
+  return joined(source, size, ...Object.entries(differences).map((pair) => pair.join("=")));
+}
 
-  function draw() {
-    const rows = newestFirst.filter((one) => words(one).includes(search.value.trim().toLowerCase()) && ["", one.status].includes(status.value));
-    redraw(results, [rows, shown, newestFirst.length], () => {
-      if (!newestFirst.length) return empty("Nothing has been submitted yet. ", h("a", { href: inArena("/ui/submit") }, "Submit a model"), ".");
-      if (!rows.length) return empty("No submission matches.");
-      return card(null,
-        h("table", null,
-          h("thead", null, h("tr", null, h("th", null, "Newest first"), h("th", { class: "number" }, "Status"))),
-          h("tbody", null, rows.slice(0, shown).map(row)),
-        ),
-        rows.length > shown && h("p", null, h("button", { onclick: () => draw((shown *= 4)) }, "Show more"), h("small", null, ` ${shown} of ${rows.length}`)),
-      );
-    });
-  }
+const COLUMNS = [
+  {
+    title: "Model",
+    class: "model",
+    cell: (one) => [
+      linkTo(one.submission_id),
+      h("br"),
+      small(about(one)),
+      h("small", { class: "phone" }, dateTime(one.timestamp)),
+    ],
+  },
+  { title: "Owner", class: "wide short", cell: (one) => one.developer_uid },
+  { title: "Submitted", class: "wide short", cell: (one) => dateTime(one.timestamp) },
+  {
+    title: "Status",
+    class: "reason",
+    cell: (one) => [badges(one), one.status_reason && h("small", { class: "clamped" }, withNames(one.status_reason))],
+  },
+];
 
-  fill(main, h("h1", null, "Submissions"), alert, h("div", { class: "row" }, field("Search", search), field("Status", status)), results);
-  await poll(alert, async () => draw((newestFirst = (await get(inArena("/models/summaries", chosenArena ?? session.arena ?? "main"))).reverse())), 3000);
+function draw(summaries) {
+  if (!summaries.length)
+    return empty("Nothing has been submitted yet. ", link(pageAddress("/ui/submit"), "Submit a model"), ".");
+  const found = summaries.filter(
+    (one) =>
+      ["", one.status].includes(param("status")) &&
+      matches(param("search"), nameOf(one.submission_id), one.submission_id, one.developer_uid, about(one)),
+  );
+  if (!found.length) return empty("No submission matches.");
+  return card(
+    null,
+    paged(found, PAGE, (rows) => table(COLUMNS, rows, (one) => one.submission_id)),
+  );
+}
+
+export default function submissionsPage() {
+  const controls = row(
+    field("Search", inAddress("search", searchBox("Name, id, repository, size or owner"))),
+    field("Status", inAddress("status", select(STATUSES))),
+  );
+  return [h("h1", null, "Submissions"), controls, live({ load, draw })];
 }

@@ -12,7 +12,7 @@ function chat(turn, reply) {
 
 const llamaHeader = (role) => `<|start_header_id|>${role}<|end_header_id|>\n\n`;
 
-export const PRESETS = {
+export const FORMATTERS = {
   "Plain lines": {
     memory_template: "{bot_name}'s Persona: {memory}\n####\n",
     prompt_template: "{prompt}\n",
@@ -22,6 +22,9 @@ export const PRESETS = {
   },
   ChatML: chat((role, text) => `<|im_start|>${role}\n${text}<|im_end|>\n`, "<|im_start|>assistant\n"),
   "Llama 3": chat((role, text) => `${llamaHeader(role)}${text}<|eot_id|>`, llamaHeader("assistant")),
-  Gemma: chat((role, text) => `<start_of_turn>${role === "assistant" ? "model" : "user"}\n${text}<end_of_turn>\n`, "<start_of_turn>model\n"),
+  Gemma: chat(
+    (role, text) => `<start_of_turn>${role === "assistant" ? "model" : "user"}\n${text}<end_of_turn>\n`,
+    "<start_of_turn>model\n",
+  ),
   Mistral: chat((role, text) => (role === "assistant" ? ` ${text}</s>` : `[INST] ${text} [/INST]`), ""),
 };

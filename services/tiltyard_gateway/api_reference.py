@@ -1,0 +1,96 @@
+"""Adds to the OpenAPI document what FastAPI cannot see: each route's roles, our errors, and examples."""
+
+from collections.abc import Iterable, Iterator
+from typing import Any, get_args
+
+from fastapi import APIRouter
+from fastapi.dependencies.models import Dependant
+from fastapi.routing import APIRoute
+
+from tiltyard.keys import KeyRole
+from tiltyard_gateway.chat.openai_format import error_body
+from tiltyard_gateway.dependencies import RoleCheck
+
+DESCRIPTION = """Send your key as `Authorization: Bearer KEY`. Each route names the roles that may call it.
+
+Submissions, actions and votes take an `Idempotency-Key`. A repeat under the same key takes effect once."""
+
+_MESSAGES = [{"role": "system", "content": "You are a patient cook."}, {"role": "user", "content": "Is rice hard?"}]
+_MODEL = "HuggingFaceTB/SmolLM2-135M-Instruct"
+EXAMPLES: dict[str, dict[str, Any]] = {
+    "ModelSubmission": {"model_repo": _MODEL, "model_name": "cook", "generation_params": {"temperature": 0.7}},
+    "BlendSubmission": {"submissions": ["acme-cook_v1", "acme-cook_v2"]},
+    "FunctionSubmission": {"url": "https://llm.example.com/v1", "model": "their-model"},
+    "SweepRequest": {"variants": [{"model_repo": _MODEL, "generation_params": {"top_k": k}} for k in (10, 40)]},
+    "PreviewRequest": {"submission": {"model_repo": _MODEL}, "exact": True},
+    "ChatRequest": {"memory": "You are a patient cook.", "chat_history": [{"sender": "user", "message": "Hello"}]},
+    "CompletionRequest": {"model": "arena", "messages": _MESSAGES, "user": "user-1842"},
+    "BattleRequest": {"chat_history": [{"sender": "user", "message": "Is rice hard?"}]},
+    "Vote": {"winner": "a", "voter": "user-1842"},
+    "Feedback": {"id": "chatcmpl-3f2a9c", "signal": "up"},
+    "Evaluation": {"against": "champion"},
+    "ArenaSettings": {"promotion": "manual", "explore_share": 0.2},
+    "PromotionRequest": {"reason": "It passed the gate."},
+    "RollbackRequest": {"reason": "Its replies are too long."},
+    "RetrainRequest": {"since": "2026-01-01T00:00:00Z"},
+    "KeyRequest": {"name": "support-app", "role": "app", "requests_per_minute": 600},
+}
+"""A request body for each schema. Without one, a reader is shown every field, filled with nonsense."""
+
+_ERRORS = {
+    401: "The key is missing, unknown or revoked.",
+    403: "The key's role, owner or arena does not allow this.",
+    404: "The request names something that does not exist.",
+    409: "The present state does not allow this.",
+    413: "The request is over a ceiling.",
+    422: "A field is invalid. The message names it, and the fix.",
+    429: "The key or the model has too many requests. Wait for `Retry-After` seconds.",
+    503: "Something that the gateway needs is not answering. Try again.",
+}
+_OPENAI_ERRORS = {400: "The request is invalid, or the present state does not allow it."} | {
+    status: meaning for status, meaning in _ERRORS.items() if status not in (409, 422)
+}
+
+
+def complete_document(document: dict[str, Any], routers: Iterable[APIRouter]) -> None:
+    schemas = document["components"]["schemas"]
+    for name, schema in schemas.items():
+        if example := EXAMPLES.get(name.removesuffix("-Input")):
+            schema["examples"] = [example]
+    for name in ("HTTPValidationError", "ValidationError"):  # Our 422 is one sentence, like every other error.
+        schemas.pop(name, None)
+    document["components"]["responses"] = {
+        **{f"Error{status}": _response(text, {"detail": text}) for status, text in _ERRORS.items()},
+        **{
+            f"OpenAIError{status}": _response(text, error_body(status, text)) for status, text in _OPENAI_ERRORS.items()
+        },
+    }
+    routes = [route for router in routers for route in router.routes if isinstance(route, APIRoute)]
+    for route in routes:
+        if route.include_in_schema:
+            for method in route.methods or ():
+                _complete_operation(document["paths"][route.path_format][method.lower()], route)
+
+
+def _complete_operation(operation: dict[str, Any], route: APIRoute) -> None:
+    checks = list(_role_checks(route.dependant))
+    roles = [role for role in get_args(KeyRole) if all(role in check.roles for check in checks)]
+    operation["description"] = f"{operation.get('description', '')}\n\nRoles: {', '.join(roles)}.".strip()
+    is_openai = route.path.startswith("/v1/")
+    prefix, errors = ("OpenAIError", _OPENAI_ERRORS) if is_openai else ("Error", _ERRORS)
+    operation["responses"] = {"200": operation["responses"]["200"]} | {
+        str(status): {"$ref": f"#/components/responses/{prefix}{status}"}
+        for status in errors
+        if status != 413 or route.body_field
+    }
+
+
+def _role_checks(dependant: Dependant) -> Iterator[RoleCheck]:
+    if isinstance(dependant.call, RoleCheck):
+        yield dependant.call
+    for dependency in dependant.dependencies:
+        yield from _role_checks(dependency)
+
+
+def _response(description: str, example: dict[str, Any]) -> dict[str, Any]:
+    return {"description": description, "content": {"application/json": {"example": example}}}

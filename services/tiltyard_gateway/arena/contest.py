@@ -1,0 +1,42 @@
+"""An arena at a glance: each challenger against the champion, and how the chats are shared."""
+
+from tiltyard.comparisons import Contest
+from tiltyard.records import Status
+from tiltyard_arena.standings import is_held, still_selecting
+from tiltyard_db import Database
+from tiltyard_gateway.arena.comparison import compare
+from tiltyard_gateway.arena.fits import FitCache
+from tiltyard_gateway.auth.keys import Caller
+from tiltyard_gateway.submissions.live_models import LiveArena
+
+MOST_COMPARED = 20
+"""Each comparison takes several queries, and an open page asks again every few seconds."""
+
+
+async def describe_contest(database: Database, fits: FitCache, arena: LiveArena, caller: Caller) -> Contest:
+    settings = arena.settings
+    deployed = [record for record in arena.records.values() if record.status is Status.DEPLOYED]
+    selecting = still_selecting(deployed)
+    comparisons = []
+    if champion := next((record for record in deployed if record.champion), None):
+        rivals = [record for record in arena.best_first if caller.can_see(record) and record is not champion]
+        challengers = [record for record in rivals if record.submission_id not in selecting]
+        for challenger in challengers[:MOST_COMPARED]:
+            comparisons.append(await compare(database, fits, arena, settings.retire_on, challenger, champion))
+    own = [record for record in deployed if caller.can_see(record)]
+    return Contest(
+        comparisons=comparisons,
+        selecting=[record.submission_id for record in own if record.submission_id in selecting],
+        held=[record.submission_id for record in own if is_held(record, settings.held_under)],
+        traffic=_traffic(arena),
+    )
+
+
+def _traffic(arena: LiveArena) -> dict[str, float]:
+    """Whoever answers as `champion` gets every chat that is no lazy battle."""
+    if not arena.champion_and_stand_ins:
+        return {}
+    shares = arena.lazy_pairs.shares_of_chats(arena.settings.explore_share)
+    answering = arena.champion_and_stand_ins[0].submission_id
+    shares.pop(answering, None)
+    return {answering: 1 - sum(shares.values())} | shares

@@ -1,0 +1,128 @@
+// Turns the form into a submission, and an old submission into the form.
+
+import { arenaName } from "../../api.js";
+import { PIPELINES } from "../../stages.js";
+import { TEMPLATES } from "./form.js";
+import { FORMATTERS } from "./formatters.js";
+
+const ROUTES = { basic: "submit", blend: "submit_blend", function: "submit_function" };
+const TEXTS = [
+  "model_repo",
+  "revision",
+  "quantization_profile",
+  "reward_repo",
+  "url",
+  "model",
+  "model_name",
+  "system_prompt",
+  "preset",
+];
+const FLAGS = ["calibrate", "shadow"];
+const PARAMETER = "generation_params.";
+const STOP_WORDS = `${PARAMETER}stopping_words`;
+
+const applies = (control) => !control.closest("[data-if][hidden]");
+const escapeBreaks = (word) => word.replaceAll("\\", "\\\\").replaceAll("\n", "\\n");
+const unescapeBreaks = (line) => line.replace(/\\([\\n])/g, (_, letter) => (letter === "n" ? "\n" : "\\"));
+
+/** Numbers go as they were typed, and the gateway says what is wrong with them. */
+function readParameters(controls) {
+  const typed = [...controls].filter((one) => one.name.startsWith(PARAMETER) && applies(one) && one.value.trim());
+  const parameters = Object.fromEntries(typed.map((one) => [one.name.slice(PARAMETER.length), one.value.trim()]));
+  const words = controls[STOP_WORDS].value.split("\n").filter(Boolean).map(unescapeBreaks);
+  return { ...parameters, stopping_words: controls.stop_at_line_break.checked ? ["\n", ...words] : words };
+}
+
+function readFormatter(controls) {
+  if (!controls.format.value) return undefined;
+  const own = Object.fromEntries(TEMPLATES.map((name) => [name, controls[`formatter.${name}`].value]));
+  return {
+    ...(FORMATTERS[controls.format.value] ?? own),
+    truncate_by_message: controls["formatter.truncate_by_message"].checked,
+  };
+}
+
+function readMembers(controls) {
+  const chosen = [...controls].filter((one) => one.name.startsWith("member ") && one.checked);
+  if (!chosen.length) return undefined;
+  return chosen.flatMap(({ name }) => {
+    const id = name.replace("member ", "");
+    const weight = controls[`weight ${id}`];
+    return Array(weight.validity.valid ? Number(weight.value || 1) : 1).fill(id);
+  });
+}
+
+/** What the old submission had that the form has no control for. */
+function carriedOver(old, submission) {
+  const { reward_formatter, merge, upload, trained_reward } = old.submission;
+  return {
+    reward_formatter,
+    merge,
+    upload: submission.model_repo === old.model_repo ? upload : undefined, // Another label is another model.
+    trained_reward: submission.reward_repo ? undefined : trained_reward,
+  };
+}
+
+/** A control that is empty or does not apply is left to its default. */
+export function readSubmission(form, old) {
+  const controls = form.elements;
+  const submission = { arena: arenaName() };
+  for (const name of [...TEXTS, ...FLAGS]) {
+    const value = FLAGS.includes(name) ? controls[name].checked : controls[name].value.trim();
+    if (value && applies(controls[name])) submission[name] = value;
+  }
+  if (controls.kind.value === ROUTES.blend) return { ...submission, submissions: readMembers(controls) };
+  submission.generation_params = readParameters(controls);
+  if (controls.kind.value === ROUTES.function) return submission;
+  return { ...(old && carriedOver(old, submission)), ...submission, formatter: readFormatter(controls) };
+}
+
+export function readSweep({ elements: controls }, submission) {
+  const swept = controls.swept.value;
+  if (!swept || !applies(controls.swept)) return null;
+  const values = [...new Set(controls.sweep_values.value.split(/[\s;,]*[\s;][\s;,]*/).filter(Boolean))];
+  if (values.length < 2) throw new Error("A sweep needs at least two values, with spaces between them.");
+  const variants = values.map((value) => ({
+    ...submission,
+    model_name: [submission.model_name, `${swept}=${value}`].filter(Boolean).join(" "),
+    generation_params: { ...submission.generation_params, [swept]: value },
+  }));
+  return { variants, turns: controls.sweep_turns.value.trim() || undefined, by_judge: controls.sweep_by_judge.checked };
+}
+
+/** A commit that failed is what a push has mended, so only one that worked is pinned. */
+function revisionOf(old) {
+  const hasFailed = old.status === "failed" || PIPELINES.basic.some((stage) => old.stages[stage]?.state === "failed");
+  return (!hasFailed && old.commit) || old.submission.revision;
+}
+
+/** A record has every parameter. One at its usual default was not chosen, so it stays empty for a preset to give. */
+function fillParameters(controls, { generation_params: stored, preset, always_send: alwaysSent = [] }, parameters) {
+  const { stopping_words: words, ...numbers } = stored;
+  for (const [name, value] of Object.entries(numbers)) {
+    const isPresets = preset && /^(best_of|max_)/.test(name);
+    if (value !== parameters[name].default || isPresets || alwaysSent.includes(name))
+      controls[PARAMETER + name].value = value;
+  }
+  controls.stop_at_line_break.checked = words.includes("\n");
+  controls[STOP_WORDS].value = words
+    .filter((word) => word !== "\n")
+    .map(escapeBreaks)
+    .join("\n");
+}
+
+export function fillFrom({ elements: controls }, old, parameters) {
+  const submission = { ...old.submission, shadow: old.shadow, revision: revisionOf(old) };
+  controls.kind.value = ROUTES[old.submission_type];
+  for (const name of TEXTS.filter((one) => submission[one])) controls[name].value = submission[name];
+  for (const name of FLAGS) controls[name].checked = Boolean(submission[name]);
+  for (const [id, copies] of Map.groupBy(submission.submissions ?? [], (member) => member)) {
+    controls[`member ${id}`].checked = true;
+    controls[`weight ${id}`].value = copies.length;
+  }
+  if (submission.generation_params) fillParameters(controls, submission, parameters);
+  if (!submission.formatter) return;
+  controls.format.value = "own";
+  for (const name of TEMPLATES) controls[`formatter.${name}`].value = submission.formatter[name];
+  controls["formatter.truncate_by_message"].checked = submission.formatter.truncate_by_message;
+}
