@@ -14,6 +14,7 @@ from sqlalchemy.dialects import postgresql, sqlite
 from sqlalchemy.ext.asyncio import AsyncConnection, AsyncEngine, create_async_engine
 
 from tiltyard.errors import PermanentError, TransientError, one_line
+from tiltyard_db import sqlite_driver
 from tiltyard_db.postgres_options import for_asyncpg
 from tiltyard_db.sqlite_files import prepare_database_file
 from tiltyard_db.tables import metadata
@@ -22,7 +23,6 @@ from tiltyard_settings import Settings
 from tiltyard_tasks import honouring_cancellation
 
 _DRIVERS = {"sqlite": "sqlite+aiosqlite", "postgresql": "postgresql+asyncpg", "postgres": "postgresql+asyncpg"}
-
 
 PATIENCE = 30.0
 """Seconds that background work waits for a lock."""
@@ -33,9 +33,11 @@ class Database:
     def __init__(self, engine: AsyncEngine, patience: float = PATIENCE) -> None:
         self._engine = engine
         self._patience = patience
-        self._reader = engine.execution_options(isolation_level="AUTOCOMMIT")
+        self._is_sqlite = engine.name == "sqlite"
+        # Our SQLite connections are opened in autocommit mode, and setting it again costs more than most reads.
+        self._reader = engine if self._is_sqlite else engine.execution_options(isolation_level="AUTOCOMMIT")
         # SQLite has one writer at a time, and waits for its turn by sleeping. Queueing here is quicker.
-        self._writing = asyncio.Lock() if engine.name == "sqlite" else None
+        self._writing = asyncio.Lock() if self._is_sqlite else None
 
     @asynccontextmanager
     async def read(self) -> AsyncIterator[AsyncConnection]:
@@ -48,8 +50,7 @@ class Database:
         """For several queries that must all see the same moment."""
         with self._translated():
             async with _connect(self._engine) as connection, connection.begin():
-                is_sqlite = self._engine.name == "sqlite"
-                begin = "BEGIN" if is_sqlite else "SET TRANSACTION ISOLATION LEVEL REPEATABLE READ"
+                begin = "BEGIN" if self._is_sqlite else "SET TRANSACTION ISOLATION LEVEL REPEATABLE READ"
                 await connection.exec_driver_sql(begin)
                 yield connection
 
@@ -58,14 +59,14 @@ class Database:
         """One transaction, committed when the block ends."""
         with self._translated():
             async with self._turn_to_write(), _connect(self._engine) as connection, connection.begin():
-                if self._engine.name == "sqlite":
+                if self._is_sqlite:
                     # A deferred transaction that reads and then writes would lose other processes' updates.
                     await connection.exec_driver_sql("BEGIN IMMEDIATE")
                 yield connection
 
     async def check(self) -> None:
         """Fails unless the database could be written now. It writes nothing."""
-        if self._engine.name == "sqlite":
+        if self._is_sqlite:
             with self._translated():
                 await asyncio.to_thread(_try_write_lock, str(self._engine.url.database))
             return
@@ -163,7 +164,8 @@ async def _migrate(url: URL) -> None:
 @asynccontextmanager
 async def _open(url: URL, patience: float) -> AsyncIterator[Database]:
     if url.get_backend_name() == "sqlite":
-        engine = create_async_engine(url, connect_args={"timeout": patience, "isolation_level": None})
+        options = {"async_creator_fn": sqlite_driver.connect, "timeout": patience, "isolation_level": None}
+        engine = create_async_engine(url, connect_args=options)
         event.listen(engine.sync_engine, "connect", _use_write_ahead_log)
     else:
         url, arguments = for_asyncpg(url)

@@ -4,11 +4,7 @@ import sqlite3
 from contextlib import closing
 from pathlib import Path
 
-import alembic.command
-import alembic.config
 import structlog
-from alembic.migration import MigrationContext
-from alembic.script import ScriptDirectory
 from sqlalchemy import Connection, inspect, text
 
 from tiltyard.errors import PermanentError
@@ -18,32 +14,41 @@ from tiltyard_db.tables import metadata
 log = structlog.get_logger()
 
 _LOCK = 0x7117
-
-
-def _config(connection: Connection) -> alembic.config.Config:
-    config = alembic.config.Config(attributes={"connection": connection})
-    config.set_main_option("script_location", str(Path(__file__).parent / "migrations").replace("%", "%%"))
-    return config
+_MIGRATIONS = Path(__file__).parent / "migrations"
+REVISIONS = sorted((file.name[1:].partition("_")[0] for file in _MIGRATIONS.glob("versions/v*.py")), key=int)
+"""Oldest first. They are read from the files' names, so that opening a current database needs no import of Alembic."""
 
 
 def versions(connection: Connection) -> tuple[str | None, str]:
     """The schema's version, which is None in an empty database, and this release's."""
-    known = [script.revision for script in ScriptDirectory.from_config(_config(connection)).walk_revisions()]
-    current = MigrationContext.configure(connection).get_current_revision()
-    if current not in (None, *known):
+    current = None
+    if inspect(connection).has_table("alembic_version"):
+        current = connection.scalar(text("SELECT version_num FROM alembic_version"))
+    if current not in (None, *REVISIONS):
         raise PermanentError(f"A later version of Tiltyard wrote this database (schema {current}). Upgrade Tiltyard.")
-    return current, known[0]
+    return current, REVISIONS[-1]
 
 
 def migrate(connection: Connection, to: str = "head") -> None:
     if connection.dialect.name == "postgresql":
         connection.execute(text("SELECT pg_advisory_xact_lock(:key)"), {"key": _LOCK})
     current, latest = versions(connection)
-    if current not in (None, latest):
+    if current == latest:
+        return
+    if current is not None:
         back_up = _copy_file if connection.dialect.name == "sqlite" else _copy_tables
         backup = back_up(connection, f"backup_v{current}")
         log.warning("Migrating the database", version=latest, backup=backup)
-    alembic.command.upgrade(_config(connection), to)
+    _run_alembic(connection, to)
+
+
+def _run_alembic(connection: Connection, to: str) -> None:
+    import alembic.command
+    import alembic.config
+
+    config = alembic.config.Config(attributes={"connection": connection})
+    config.set_main_option("script_location", str(_MIGRATIONS).replace("%", "%%"))
+    alembic.command.upgrade(config, to)
 
 
 def _copy_file(connection: Connection, name: str) -> str:

@@ -12,7 +12,8 @@ from tests.support.servers import free_ports
 from tiltyard.errors import PermanentError, TransientError
 from tiltyard_db import open_database
 from tiltyard_db.tables import manager_cursor, metadata
-from tiltyard_db.upgrade import migrate
+from tiltyard_db.upgrade import REVISIONS, migrate, versions
+from tiltyard_tasks import cancel_and_wait
 
 
 async def test_the_migrations_yield_the_schema(on_each_database):
@@ -20,6 +21,7 @@ async def test_the_migrations_yield_the_schema(on_each_database):
         assert (
             await connection.run_sync(lambda sync: compare_metadata(MigrationContext.configure(sync), metadata)) == []
         )
+        assert await connection.run_sync(versions) == (REVISIONS[-1],) * 2, "a revision N is in a file vN_name.py"
 
 
 async def test_writers_on_separate_connections_lose_no_update(on_each_database):
@@ -44,6 +46,23 @@ async def test_a_failed_transaction_leaves_nothing(on_each_database):
                 raise ZeroDivisionError
         async with database.read() as connection:
             assert await connection.scalar(select(manager_cursor.c.position)) == 0
+
+
+async def test_a_write_that_is_cancelled_at_any_step_leaves_no_lock_and_no_half(settings):
+    async def add_two():
+        async with database.write() as connection:
+            for _ in range(2):
+                await connection.execute(update(manager_cursor).values(position=manager_cursor.c.position + 1))
+
+    async with open_database(settings) as database:
+        for steps in range(60):
+            writing = asyncio.create_task(add_two())
+            for _ in range(steps):
+                await asyncio.sleep(0)
+            await cancel_and_wait(writing)
+            await database.check()
+        async with database.read() as connection:
+            assert await connection.scalar(select(manager_cursor.c.position)) % 2 == 0
 
 
 async def test_a_database_from_a_later_version_is_refused(settings):
