@@ -12,8 +12,11 @@ import signal
 import socket
 import sys
 from contextlib import suppress
+from functools import partial
 from importlib import import_module
 from pathlib import Path
+
+import psutil
 
 from tiltyard_process.fast_import import garbage_collection_paused
 
@@ -93,18 +96,37 @@ def _seed_random_numbers() -> None:
             module.seed()
 
 
+def _run_module(command: list[str]) -> None:
+    _show_command(command)
+    sys.argv = command[command.index("-m") + 1 :]
+    runpy.run_module(sys.argv[0], run_name="__main__", alter_sys=True)
+
+
+def _fork_sandbox_server(output: int, command: list[str], stdin: socket.socket) -> psutil.Process:
+    if pid := os.fork():
+        return psutil.Process(pid)
+    try:
+        for descriptor, number in ((stdin.fileno(), 0), (output, 1), (output, 2)):
+            os.dup2(descriptor, number)
+        os.closerange(3, max(int(link.name) for link in Path("/proc/self/fd").iterdir()) + 1)
+        _run_module(command)
+    finally:
+        os._exit(1)
+
+
 def _run_child(channel: int, *descriptors: int) -> None:
     os.setsid()
+    # It comes before the request is read, so that no sandbox has the child's token in its memory.
+    if sandbox := sys.modules.get("tiltyard_process.sandbox"):
+        sandbox.start_servers_with(partial(_fork_sandbox_server, descriptors[2]))
     with os.fdopen(channel, "rb") as request:
         command, environment, folder, numbers = pickle.load(request)
     _renumber(list(descriptors), numbers)
-    _show_command(command)
     os.chdir(folder)
     os.environ.clear()
     os.environ.update(environment)
     _seed_random_numbers()
-    sys.argv = command[command.index("-m") + 1 :]
-    runpy.run_module(sys.argv[0], run_name="__main__", alter_sys=True)
+    _run_module(command)
 
 
 if __name__ == "__main__":

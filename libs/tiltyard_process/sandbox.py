@@ -6,23 +6,28 @@ needs more starts again on the slow one. So a call that never ends delays the ot
 there are, they take the memory of two.
 
 Time is the processor's and not the clock's, so a busy machine fails no call.
+
+A child of the fork server has the imports already, so it forks its sandboxes' servers as it starts.
 """
 
 import os
 import socket
-import subprocess
 import threading
 from collections.abc import Callable
 from contextlib import suppress
 from multiprocessing.connection import Connection
 from typing import Any, Generic, ParamSpec, Self, TypeVar
+from weakref import WeakSet
+
+import psutil
 
 from tiltyard.errors import TiltyardError, TransientError
-from tiltyard_process.child import python_module
-from tiltyard_process.environment import without_secrets
+from tiltyard_process.environment import python_module, without_secrets
 
 Result = TypeVar("Result")
 Parameters = ParamSpec("Parameters")
+StartServer = Callable[[list[str], socket.socket], psutil.Process]
+"""Takes a server's command and its standard input."""
 
 QUICK_SHARE = 0.1
 SLOW_QUEUE_SECONDS = 2.0
@@ -33,6 +38,8 @@ SILENCE_SECONDS = 120.0
 _GRACE_SECONDS = 1.0
 _SERVER_ENVIRONMENT = {"OPENBLAS_NUM_THREADS": "1", "OMP_NUM_THREADS": "1"}
 """A process that forks must have no threads, and importing numpy would start some."""
+
+_sandboxes: "WeakSet[Sandbox[Any, Any]]" = WeakSet()
 
 
 class LimitExceeded(TiltyardError):
@@ -74,6 +81,18 @@ class _Worker:
             self._connection = None
 
 
+def _start_anew(command: list[str], stdin: socket.socket) -> psutil.Process:
+    return psutil.Popen(command, stdin=stdin.fileno(), env=without_secrets(os.environ) | _SERVER_ENVIRONMENT)
+
+
+def _ends_within(process: psutil.Process, seconds: float) -> bool:
+    try:
+        process.wait(seconds)
+    except psutil.TimeoutExpired:
+        return False
+    return True
+
+
 class Sandbox(Generic[Parameters, Result]):
     """Calls block, and may come from many threads. The processes end with `close`, or with this process."""
 
@@ -83,9 +102,10 @@ class Sandbox(Generic[Parameters, Result]):
         self._memory = memory
         self._command = python_module("tiltyard_process.sandbox_server", self._target, str(memory))
         self._server_lock = threading.RLock()
-        self._server: tuple[subprocess.Popen[bytes], socket.socket] | None = None
+        self._server: tuple[psutil.Process, socket.socket] | None = None
         self._quick = _Worker(self._fork_worker)
         self._slow = _Worker(self._fork_worker)
+        _sandboxes.add(self)
 
     def __enter__(self) -> Self:
         return self
@@ -96,6 +116,12 @@ class Sandbox(Generic[Parameters, Result]):
     def start(self) -> None:
         """Have the server do its imports now, rather than in the first call. It does not wait for them."""
         self._running_server()
+
+    def start_server_with(self, start: StartServer) -> None:
+        """Have `start` make the server. If that one dies, the next starts in the usual way."""
+        ours, theirs = socket.socketpair()
+        with theirs:
+            self._server = start(self._command, theirs), ours
 
     def call(self, seconds: float, /, *args: Parameters.args, **kwargs: Parameters.kwargs) -> Result:
         """Call the function with `seconds` of processor time. It may be run twice, so it should have no effects."""
@@ -127,14 +153,11 @@ class Sandbox(Generic[Parameters, Result]):
     def _running_server(self) -> socket.socket:
         """The socket to the server. It is the server's standard input, and so its lifeline too."""
         with self._server_lock:
-            if self._server and self._server[0].poll() is not None:
+            if self._server and _ends_within(self._server[0], 0):
                 self._stop_server()
             if self._server is None:
-                ours, theirs = socket.socketpair()
-                with theirs:
-                    environment = without_secrets(os.environ) | _SERVER_ENVIRONMENT
-                    process = subprocess.Popen(self._command, stdin=theirs.fileno(), env=environment)
-                self._server = process, ours
+                self.start_server_with(_start_anew)
+            assert self._server
             return self._server[1]
 
     def _stop_server(self) -> None:
@@ -143,10 +166,9 @@ class Sandbox(Generic[Parameters, Result]):
                 process, control = self._server
                 self._server = None
                 control.close()
-                with suppress(subprocess.TimeoutExpired):
-                    process.wait(_GRACE_SECONDS)  # It ends its workers first.
-                process.kill()
-                process.wait()
+                if not _ends_within(process, _GRACE_SECONDS):  # It ends its workers first.
+                    process.kill()
+                    process.wait()
 
     def _fork_worker(self) -> Connection:
         """A worker says when it is ready, so that a failure to start is never taken for a call's own fault."""
@@ -163,3 +185,9 @@ class Sandbox(Generic[Parameters, Result]):
             self._stop_server()
             raise TransientError(f"The process that runs {self._target} did not start") from error
         return connection
+
+
+def start_servers_with(start: StartServer) -> None:
+    """Start the server of every sandbox that this process has made, none of which may have one yet."""
+    for sandbox in _sandboxes:
+        sandbox.start_server_with(start)

@@ -36,6 +36,16 @@ async def main():
 
 asyncio.run(main())
 """
+SANDBOXED = """
+import os, psutil
+from tiltyard_process.sandbox import Sandbox
+
+def look_around():
+    return os.getenv("TOKEN"), psutil.Process().num_fds() - 1, os.getpid(), IMPORTER  # Less the one that counts them.
+
+IMPORTER = os.getpid()
+SANDBOX = Sandbox(look_around, memory=2**26)
+"""
 WAIT = "print(os.getpid(), slow_import.IMPORTER); time.sleep(600)"
 
 
@@ -112,6 +122,18 @@ async def test_a_stopped_child_is_killed():
         process.suspend()
         await eventually(lambda: process.status() == psutil.STATUS_STOPPED)
     assert "SIGKILL" in await child.wait()
+
+
+async def test_a_sandbox_shares_the_import_but_not_the_childs_token_and_ends_with_it(tmp_path):
+    (tmp_path / "sandboxed.py").write_text(SANDBOXED)
+    code = "import sandboxed; print(*sandboxed.SANDBOX.call(10)); time.sleep(600)"
+    async with start(code, "sandboxed", environment={"TOKEN": "the child's"}) as child:
+        [line] = await eventually(lambda: child.lines)
+        token, descriptors, worker, importer = line.split()
+        sandbox = [psutil.Process(int(worker)), psutil.Process(int(worker)).parent()]
+        assert (token, descriptors) == ("None", "3"), "its output, its errors and its socket"
+        assert sandbox[1].parent().ppid() == int(importer)
+    assert await eventually(lambda: not any(map(is_alive, sandbox)), timeout=20)
 
 
 async def test_an_import_that_fails_is_reported_by_the_child():
