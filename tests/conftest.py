@@ -2,9 +2,11 @@ import asyncio
 import gc
 import os
 import uuid
+from functools import cache
 from pathlib import Path
 
 import asyncpg
+import httpx
 import hypothesis
 import pytest
 import structlog
@@ -12,6 +14,7 @@ from pydantic import SecretStr
 
 from tests.support import servers
 from tests.support.arena import loopback_endpoints
+from tests.support.commands import command_server
 from tests.support.hub import loopback_hub
 from tests.support.quantizer import quantize  # noqa: F401
 from tests.support.release import release  # noqa: F401
@@ -53,10 +56,32 @@ def pytest_collection_modifyitems(items):
     items.sort(key=lambda item: "runs_from_a_wheel" not in item.name)
 
 
+def pytest_collection_finish():
+    gc.freeze()  # What the tests' modules have imported stays, so no collection needs to look at it.
+
+
 @pytest.fixture(scope="session", autouse=True)
-def one_fork_server():
-    """Each installation would otherwise start its own, and import torch again."""
-    with forking_children():
+def fork_servers():
+    """One for children and one for commands. Each installation would otherwise import torch again."""
+    with forking_children(), command_server:
+        yield
+
+
+@pytest.fixture(scope="session", autouse=True)
+def certificates_loaded_once():
+    """httpx reads the system's certificates for every client, and an installation makes a dozen."""
+
+    @cache
+    def shared(trust_env, *_variables):
+        return httpx.create_ssl_context(trust_env=trust_env)
+
+    def create_ssl_context(verify, cert, trust_env):
+        if verify is not True or cert:
+            return httpx.create_ssl_context(verify, cert, trust_env)
+        return shared(trust_env, os.environ.get("SSL_CERT_FILE"), os.environ.get("SSL_CERT_DIR"))
+
+    with pytest.MonkeyPatch.context() as monkeypatch:
+        monkeypatch.setattr("httpx._transports.default.create_ssl_context", create_ssl_context)
         yield
 
 

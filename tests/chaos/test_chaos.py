@@ -18,7 +18,7 @@ from pydantic import SecretStr
 
 from tests.support import servers, tiny
 from tests.support.chaos import EmbeddedNats, RestartedServer, Saboteur, Supervised
-from tests.support.commands import TILTYARD, environment, finished
+from tests.support.commands import FORKED_COMMAND, TILTYARD, environment, finished
 from tests.support.databases import contents
 from tests.support.disks import fillable_disk
 from tests.support.installation import HELLO, QUICK, stored
@@ -99,7 +99,10 @@ def processes_of(folder):
     found = []
     for process in psutil.process_iter():
         with suppress(psutil.Error):
-            found += [process.cmdline()] * process.environ().get("TILTYARD_HOME", "").startswith(str(folder))
+            # What the system shows of a forked command's environment is its server's.
+            place = process.cwd() if FORKED_COMMAND in process.cmdline() else process.environ().get("TILTYARD_HOME", "")
+            if place.startswith(str(folder)):
+                found.append(process.cmdline())
     return found
 
 
@@ -130,7 +133,12 @@ async def test_kill_or_pause_anything_or_fill_the_disk_and_lose_nothing(
         shared |= {"admin_key": "chaos-key", "staging_dir": tmp_path / "staging", "function_hosts": "127.0.0.1"}
         shared |= {"ff_judge": "llama-guard", "ff_judge_url": endpoints.url, "cache_dir": tmp_path / "cache"}
         services = [
-            Supervised(name, environment(home=tmp_path / f"home{number}", **shared), tmp_path / f"{name}{number}.log")
+            Supervised(
+                name,
+                environment(home=tmp_path / f"home{number}", **shared),
+                tmp_path / f"{name}{number}.log",
+                forked=not FULL,
+            )
             for number, name in enumerate([*SERVICES, *TWINS])
         ]
         for service in services:

@@ -1,6 +1,8 @@
 """Services as processes that are started again when they die, and a seeded saboteur."""
 
 import asyncio
+import os
+import signal
 import time
 from collections import Counter
 from contextlib import suppress
@@ -8,24 +10,31 @@ from subprocess import STDOUT
 
 import psutil
 
-from tests.support.commands import TILTYARD
+from tests.support.commands import TILTYARD, command_server
 from tests.support.waiting import eventually
 
 
 class Supervised:
-    def __init__(self, name, env, log):
-        self.name, self._env, self._log = name, env, log
+    def __init__(self, name, env, log, forked):
+        self.name, self._env, self._log, self._forked = name, env, log, forked
         self._task = asyncio.create_task(self._keep())
 
     async def _keep(self):
         while True:
             self._offset = self._log.stat().st_size if self._log.exists() else 0
             with self._log.open("a") as output:
-                self.process = await asyncio.create_subprocess_exec(
-                    TILTYARD, "run", self.name, env=self._env, stdout=output, stderr=STDOUT
-                )
+                self.process = await self._start(output)
             await self.process.wait()
             await asyncio.sleep(0.3)
+
+    async def _start(self, output):
+        arguments = "run", self.name
+        if self._forked and (
+            process := await command_server.start(arguments, self._env, output, output, cwd=self._log.parent)
+        ):
+            process.stdin.close()
+            return process
+        return await asyncio.create_subprocess_exec(TILTYARD, *arguments, env=self._env, stdout=output, stderr=STDOUT)
 
     @property
     def ready(self):
@@ -37,7 +46,8 @@ class Supervised:
     async def kill(self):
         self._offset = 2**62  # It is not ready until its next life says so.
         with suppress(ProcessLookupError):
-            self.process.kill()
+            if self.process.returncode is None:
+                os.kill(self.process.pid, signal.SIGKILL)
 
     async def stop(self):
         """Its exit status after SIGTERM, or None if it took over 10 s."""

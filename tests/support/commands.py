@@ -3,15 +3,53 @@
 import asyncio
 import os
 import sys
+import tempfile
 from contextlib import asynccontextmanager, suppress
 from dataclasses import dataclass
 from pathlib import Path
 from subprocess import PIPE, STDOUT
+from unittest.mock import patch
 
 import psutil
 
+from tiltyard_process.environment import python_module
+from tiltyard_process.fork_client import ForkServer, can_fork
+
 ROOT = Path(__file__).parents[2]
 TILTYARD = str(Path(sys.executable).parent / "tiltyard")
+FORKED_COMMAND = "tests.support.forked_command"
+READ_AT_START = ("PYTHON", "LANG", "LC_", "TZ", "TERM", "COLUMNS", "NO_COLOR", "FORCE_COLOR")
+"""Python or rich reads these variables as it starts, which is too early for a forked command."""
+
+
+class CommandServer(ForkServer):
+    """Forks `tiltyard` commands. Their imports take a second or more, and the tests run hundreds."""
+
+    def _control_socket(self):
+        path = os.pathsep.join(filter(None, [os.environ.get("PYTHONPATH"), str(ROOT)]))
+        with patch.dict(os.environ, PYTHONPATH=path):
+            return super()._control_socket()
+
+    def __enter__(self):
+        self._variables = _read_at_start(os.environ)
+
+    def __exit__(self, *_):
+        self.close()
+
+    async def start(self, arguments, env, out, err, cwd=None):
+        """The running command, which writes to these files. None if it needs a Python of its own."""
+        if not can_fork() or _read_at_start(env) != self._variables:
+            return None
+        descriptors = [out.fileno(), err.fileno()]
+        command = python_module(FORKED_COMMAND, *map(str, [*descriptors, cwd or ".", *arguments]))
+        return await self.fork("tests.support.command_imports", command, env, sorted(set(descriptors)))
+
+
+def _read_at_start(variables):
+    return {name: value for name, value in variables.items() if name.startswith(READ_AT_START)}
+
+
+command_server = CommandServer()
 
 
 @dataclass
@@ -26,11 +64,26 @@ def environment(**settings):
 
 
 async def finished(*command, env=None, stdin="", cwd=None):
+    if command[0] == TILTYARD and (result := await _finished_forked(command[1:], env or os.environ, stdin, cwd)):
+        return result
     process = await asyncio.create_subprocess_exec(
         *map(str, command), env=env, cwd=cwd, stdin=PIPE, stdout=PIPE, stderr=PIPE
     )
     out, err = await process.communicate(stdin.encode())
     return Finished(process.returncode, out.decode(), err.decode())
+
+
+async def _finished_forked(arguments, env, stdin, cwd):
+    with tempfile.TemporaryFile() as out, tempfile.TemporaryFile() as err:
+        process = await command_server.start(arguments, env, out, err, cwd)
+        if process is None:
+            return None
+        with process.stdin, suppress(BrokenPipeError):
+            process.stdin.write(stdin.encode())
+        status = await process.wait()
+        out.seek(0)
+        err.seek(0)
+        return Finished(status, out.read().decode(), err.read().decode())
 
 
 @asynccontextmanager
