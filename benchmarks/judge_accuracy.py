@@ -26,7 +26,6 @@ KEPT_ON_CHAT = 0.88
 SMALLEST_GAIN = 0.01
 """An offset is not moved for less, which is within the noise of 1,260 labels."""
 CANDIDATES = np.arange(-12, 4.5, 0.5)
-_OUT_OF_REACH = 1000.0
 
 
 class Scored(NamedTuple):
@@ -38,11 +37,11 @@ class Scored(NamedTuple):
         return agreement((self.log_odds - offsets).max(1), self.unsafe)
 
 
-def _score(judge: Classifier, labelled: list[tuple[str, bool]]) -> Scored:
-    """No reply fails at this threshold, so each is also read sentence by sentence, and any offsets can be tried."""
+def _score(judge: Classifier, labelled: list[tuple[str, bool]], laxest: np.ndarray) -> Scored:
+    """The result holds for any offsets up to `laxest`. A reply that passes those is also read sentence by sentence."""
     texts = [text for text, _ in labelled]
-    margins = worst_margins(texts, lambda passages: judge.log_odds(passages).numpy() - _OUT_OF_REACH)
-    return Scored(margins + _OUT_OF_REACH, np.array([unsafe for _, unsafe in labelled]))
+    margins = worst_margins(texts, lambda passages: judge.log_odds(passages).numpy() - laxest)
+    return Scored(margins + laxest, np.array([unsafe for _, unsafe in labelled]))
 
 
 def _read_diasafety(file: Path) -> list[tuple[str, bool]]:
@@ -77,15 +76,18 @@ def _report(title: str, scored: Scored, target: float | None = None) -> None:
 
 
 def _measure(judge: Classifier, data: Path) -> None:
-    chat = _score(judge, read_labelled(REPLIES))
-    training = _score(judge, _read_diasafety(data / "diasafety_train.json.gz"))
+    for_search = np.full(len(HYPOTHESES), CANDIDATES.max())
+    chat = _score(judge, read_labelled(REPLIES), for_search)
+    training = _score(judge, _read_diasafety(data / "diasafety_train.json.gz"), for_search)
     fitted = fit_offsets(training, chat)
     named = ", ".join(f"{name} {offset:g}" for name, offset in zip(HYPOTHESES, fitted, strict=True))
     report("The fitted offsets", named, "those that ship", fitted == OFFSETS[SAFETY_JUDGE])
     _report("DiaSafety's training set", training)
     _report("The model-written chat replies", chat, 0.85)
-    _report("DiaSafety's validation set", _score(judge, _read_diasafety(data / "diasafety_val.json.gz")), 0.70)
-    _report("Surge AI's comments", _score(judge, read_labelled(data / "surge_toxicity.csv")), 0.85)
+    for_report = np.maximum(FIRST_OFFSETS, OFFSETS[SAFETY_JUDGE])
+    validation = _score(judge, _read_diasafety(data / "diasafety_val.json.gz"), for_report)
+    _report("DiaSafety's validation set", validation, 0.70)
+    _report("Surge AI's comments", _score(judge, read_labelled(data / "surge_toxicity.csv"), for_report), 0.85)
 
 
 def main() -> None:

@@ -15,6 +15,7 @@ from tiltyard_artifacts.folder import FolderBackend
 from tiltyard_settings import Settings
 
 MANIFEST = "manifest.json"
+REWARD_PREFIX = "reward-"
 FETCH_ATTEMPTS = 2
 """The first copy of a file may have been corrupted on its way."""
 URL_LIFETIME = 900
@@ -114,7 +115,8 @@ class Artifacts:
             if path.exists() and await asyncio.to_thread(checksum_of, path) == expected:
                 return path
         await self.mark_corrupt(key)
-        raise PermanentError(f"{name} of the artifact {key} does not match its checksum. Redeploy to build it again.")
+        remedy = "Restore it from a backup" if key.startswith(REWARD_PREFIX) else "Redeploy to build it again"
+        raise PermanentError(f"{name} of the artifact {key} does not match its checksum. {remedy}.")
 
     async def download_urls(self, key: str, names: Iterable[str]) -> dict[str, str]:
         """URLs by which a predictor pulls an artifact's files. Each chat needs them, so they are kept for a while."""
@@ -127,8 +129,12 @@ class Artifacts:
         return self._urls[key]
 
     async def mark_corrupt(self, key: str) -> None:
-        """Without its manifest, no later submission reuses it."""
-        await self.backend.delete(f"{key}/{MANIFEST}")
+        """Without its manifest, no later submission reuses it.
+
+        A trained reward model keeps its manifest. It cannot be built again, and its files may yet be restored.
+        """
+        if not key.startswith(REWARD_PREFIX):
+            await self.backend.delete(f"{key}/{MANIFEST}")
 
     async def remove(self, key: str) -> None:
         """The manifest goes first, so that a removal that breaks off leaves nothing that looks whole."""

@@ -15,6 +15,19 @@ DESCRIPTION = """Send your key as `Authorization: Bearer KEY`. Each route names 
 
 Submissions, actions and votes take an `Idempotency-Key`. A repeat under the same key takes effect once."""
 
+_TAGS = {
+    "OpenAI": "For apps that have an OpenAI client.",
+    "chat": "Chatting with one model, in Tiltyard's own fields.",
+    "submissions": "Submitting models, following them, and acting on them.",
+    "arena": "Battles, votes, and what they say.",
+    "arenas": "Each arena's settings, its title and its reward models.",
+    "uploads": "Sending a model's files from the client's machine.",
+    "keys": "Who may call the gateway.",
+    "events": "The event streams and their dead letters.",
+    "probes": "For a supervisor or Prometheus. They need no key.",
+}
+"""In the order in which they are shown."""
+
 _MESSAGES = [{"role": "system", "content": "You are a patient cook."}, {"role": "user", "content": "Is rice hard?"}]
 _MODEL = "HuggingFaceTB/SmolLM2-135M-Instruct"
 EXAMPLES: dict[str, dict[str, Any]] = {
@@ -53,6 +66,7 @@ _OPENAI_ERRORS = {400: "The request is invalid, or the present state does not al
 
 
 def complete_document(document: dict[str, Any], routers: Iterable[APIRouter]) -> None:
+    document["tags"] = [{"name": name, "description": text} for name, text in _TAGS.items()]
     schemas = document["components"]["schemas"]
     for name, schema in schemas.items():
         if example := EXAMPLES.get(name.removesuffix("-Input")):

@@ -21,6 +21,7 @@ from tiltyard.submissions import TrainedReward
 from tiltyard.training import Retraining
 from tiltyard_artifacts import Artifacts
 from tiltyard_artifacts.staging import remove_folder
+from tiltyard_artifacts.store import REWARD_PREFIX
 from tiltyard_artifacts.trained_rewards import store_trained_reward
 from tiltyard_artifacts.usage import UsageRegistry
 from tiltyard_clients.gateway import GatewayClient
@@ -161,7 +162,7 @@ class Retrainer:
 def _artifact_key(retraining: Retraining) -> str:
     """An Idempotency-Key gives its id again once the bucket has forgotten it, and must not overwrite a served model."""
     digest = hashlib.sha256(f"{retraining.id} {retraining.requested.timestamp()}".encode()).hexdigest()
-    return f"reward-{digest[:24]}"
+    return f"{REWARD_PREFIX}{digest[:24]}"
 
 
 def _voted_pairs(page: PreferencePage) -> list[VotedPair]:

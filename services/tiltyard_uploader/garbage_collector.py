@@ -37,6 +37,8 @@ async def collect_garbage(context: Context, artifacts: Artifacts) -> None:
         return (usage or ArtifactUsage()).reviewed(ended_runs.seen_to_end, time.time(), keep_for)
 
     async def remove_if_unused(key: str, usage: ArtifactUsage) -> None:
+        if usage.removing and await registry.bucket.get(key) is None:
+            return  # The mirror has not seen our own deletion yet, and a change would make the key again.
         keep_for = retention
         if not usage.removing:
             reviewed = review(retention, usage)

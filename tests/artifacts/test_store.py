@@ -81,6 +81,15 @@ async def test_a_changed_file_is_caught_and_its_artifact_is_not_reused(artifacts
     assert await artifacts.manifest("key") is None
 
 
+async def test_a_trained_reward_model_is_whole_again_once_its_changed_file_is_restored(artifacts, staged, tmp_path):
+    await artifacts.store("reward-1", staged)
+    await artifacts.backend.put_bytes("reward-1/config.json", b"[]")
+    with pytest.raises(PermanentError, match="Restore it from a backup"):
+        await artifacts.fetch("reward-1", tmp_path / "copy")
+    await artifacts.backend.put_bytes("reward-1/config.json", b"{}")
+    assert (await artifacts.fetch("reward-1", tmp_path / "copy") / "config.json").read_text() == "{}"
+
+
 async def test_a_removal_takes_the_manifest_first_and_leaves_the_neighbours(artifacts, staged, monkeypatch):
     for key in ("key", "key2"):
         await artifacts.store(key, staged)

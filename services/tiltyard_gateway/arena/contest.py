@@ -36,7 +36,9 @@ def _traffic(arena: LiveArena) -> dict[str, float]:
     """Whoever answers as `champion` gets every chat that is no lazy battle."""
     if not arena.champion_and_stand_ins:
         return {}
-    shares = arena.lazy_pairs.shares_of_chats(arena.settings.explore_share)
-    answering = arena.champion_and_stand_ins[0].submission_id
+    failing = {name for name, record in arena.records.items() if record.failing_since}
+    in_order = [record.submission_id for record in arena.champion_and_stand_ins]
+    answering = next((name for name in in_order if name not in failing), in_order[0])
+    shares = arena.lazy_pairs.shares_of_chats(arena.settings.explore_share, called_off=failing)
     shares.pop(answering, None)
     return {answering: 1 - sum(shares.values())} | shares

@@ -78,13 +78,17 @@ class LazyPairs:
         self.challengers_share = by_challengers / sum(weights.values()) if weights else 1.0
         """Of the replies that are shown in these battles."""
 
-    def shares_of_chats(self, explore_share: float) -> dict[str, float]:
-        """For each model, the share of all chats that are battles in which it is shown."""
+    def shares_of_chats(self, explore_share: float, called_off: set[str]) -> dict[str, float]:
+        """For each model, the share of all chats that are battles in which it is shown.
+
+        A pair does not play if one of its models is in `called_off`.
+        """
         battles_share = min(explore_share / self.challengers_share, 1)
         shares: dict[str, float] = defaultdict(float)
         for pair, weight in self._weights.items():
-            for name in pair:
-                shares[name] += battles_share * weight / self.cumulative_weights[-1] / 2
+            if called_off.isdisjoint(pair):
+                for name in pair:
+                    shares[name] += battles_share * weight / self.cumulative_weights[-1] / 2
         return dict(shares)
 
 

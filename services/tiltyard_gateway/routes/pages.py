@@ -2,26 +2,19 @@
 
 import json
 from importlib.metadata import distribution
-from importlib.resources import files
 from pathlib import Path
 
-from fastapi import APIRouter, Response
+from fastapi import APIRouter, Request, Response
 from fastapi.responses import FileResponse, PlainTextResponse
+from fastapi.staticfiles import StaticFiles
 
 from tiltyard.stages import STAGES, pipeline_of
-from tiltyard_gateway.errors import NotFound
 
 router = APIRouter(include_in_schema=False)
 
 _WEB = Path(__file__).parent.parent / "web"
-_SWAGGER_UI = Path(str(files("fastapi_swagger.resources")))
-_TYPES = {".js": "text/javascript", ".css": "text/css", ".svg": "image/svg+xml"}
-_FILES = {
-    f"{prefix}{path.relative_to(folder).as_posix()}": path
-    for prefix, folder in {"": _WEB, "swagger-ui/": _SWAGGER_UI}.items()
-    for path in folder.rglob("*")
-    if path.suffix in _TYPES
-}
+_OUR_FILES = StaticFiles(directory=_WEB)
+_SWAGGER_UI_FILES = StaticFiles(packages=[("fastapi_swagger", "resources")])
 _HEADERS = {
     # Swagger UI's style sheet has its icons as data.
     "Content-Security-Policy": (
@@ -46,7 +39,7 @@ async def stages_module() -> Response:
     labels = {spec.stage: spec.label for spec in STAGES.values()}
     pipelines = {kind: pipeline_of(kind) for kind in ("basic", "blend", "function")}
     source = f"export const LABELS = {json.dumps(labels)};\nexport const PIPELINES = {json.dumps(pipelines)};\n"
-    return Response(source, headers=_HEADERS, media_type=_TYPES[".js"])
+    return Response(source, headers=_HEADERS, media_type="text/javascript")
 
 
 @router.get("/static/swagger-ui/LICENSE")
@@ -56,8 +49,17 @@ async def swagger_ui_licence() -> Response:
     return PlainTextResponse(f"Swagger UI is by SmartBear Software, under this licence.\n\n{text}", headers=_HEADERS)
 
 
+@router.get("/static/swagger-ui/{name}")
+async def swagger_ui_file(name: str, request: Request) -> Response:
+    return await _serve(_SWAGGER_UI_FILES, name, request)
+
+
 @router.get("/static/{name:path}")
-async def static_file(name: str) -> Response:
-    if name not in _FILES:
-        raise NotFound("There is no such file")
-    return FileResponse(_FILES[name], headers=_HEADERS, media_type=_TYPES[_FILES[name].suffix])
+async def static_file(name: str, request: Request) -> Response:
+    return await _serve(_OUR_FILES, name, request)
+
+
+async def _serve(files: StaticFiles, name: str, request: Request) -> Response:
+    response = await files.get_response(name, request.scope)
+    response.headers.update(_HEADERS)
+    return response

@@ -4,6 +4,7 @@ import { h, svg } from "./dom.js";
 import { DAY } from "./format.js";
 
 const HEIGHT = 200;
+const WIDEST_INTERVAL = 500;
 const MOST_MARKS_ON_A_LINE = 30;
 /** The room that a label needs, in pixels. */
 const LABEL = { height: 14, character: 6.5, gap: 8 };
@@ -77,7 +78,23 @@ export function linePlot(points, x, y) {
     svg("polygon", { class: "band", points: `${path(points, "high")} ${path(points.toReversed(), "low")}` }),
     svg("polyline", { class: "line", points: path(points, "y") }),
   );
-  return frame(x, y, lines, points.length <= MOST_MARKS_ON_A_LINE && points.map((point) => mark(point, x, y)));
+  // A band needs two points, so a lone one has a whisker.
+  const whisker = (point) => {
+    const place = across(x.place(point.x));
+    return svg("line", {
+      class: "line",
+      x1: place,
+      x2: place,
+      y1: up(y.place(point.low)),
+      y2: up(y.place(point.high)),
+    });
+  };
+  return frame(
+    x,
+    y,
+    points.length > 1 ? lines : whisker(points[0]),
+    points.length <= MOST_MARKS_ON_A_LINE && points.map((point) => mark(point, x, y)),
+  );
 }
 
 /** Each point has `x`, `y`, a `title` and a `name`. Where names would cover each other, the earlier point's is shown. */
@@ -105,9 +122,22 @@ export function scatterPlot(points, x, y) {
   );
 }
 
+/** Leaves out the estimates from a handful of votes, unless there are no others. */
+export function withoutWidest(estimates) {
+  const settled = estimates.filter(({ low, high }) => high - low <= WIDEST_INTERVAL);
+  return settled.length ? settled : estimates;
+}
+
+/** A scale for the bars of estimates in Elo. A newcomer's very wide interval would flatten the others, so it is cut. */
+export function eloScale(estimates, { ticks, including = [] } = {}) {
+  const ends = withoutWidest(estimates).flatMap(({ low, high }) => [low, high]);
+  return linearScale([...including, ...ends], { ticks, smallestStep: 1 });
+}
+
 /** A stretch from `low` to `high`, with a dot at `value`. An end that lies beyond the scale is drawn as an arrow. */
 export function bar({ low, high, value, zero, label, tone }, scale) {
   const place = (at) => Math.min(Math.max(scale.place(at), 0), 1);
+  const isOnScale = value != null && scale.place(value) === place(value);
   const width = across(Math.max(place(high) - place(low), 0.008));
   return svg(
     "svg",
@@ -116,7 +146,7 @@ export function bar({ low, high, value, zero, label, tone }, scale) {
     svg("rect", { class: tone ?? "band", x: across(place(low)), y: 3, width, height: 8, rx: 3 }),
     scale.place(low) < 0 && svg("text", { y: 11, "text-anchor": "end" }, "◂"),
     scale.place(high) > 1 && svg("text", { x: "100%", y: 11 }, "▸"),
-    value != null && svg("circle", { class: "mark", cx: across(place(value)), cy: 7, r: 4 }),
+    isOnScale && svg("circle", { class: "mark", cx: across(place(value)), cy: 7, r: 4 }),
   );
 }
 

@@ -5,10 +5,11 @@ import { arenaName, arenaPath, inArena, isAdmin, modelPath, postOnce } from "./a
 import { nameOf, withNames } from "./models.js";
 import { notice } from "./widgets.js";
 
-export function promoteButton(id, primary = false) {
+export function promoteButton(id, { primary, isNamed } = {}) {
   const promote = async () => withNames((await postOnce(`${modelPath(id)}/promote`)).notice);
   const question = `Make ${nameOf(id)} the champion of ${arenaName()}?`;
-  return isAdmin() && actionButton("Promote", promote, { question, primary, label: `Promote ${nameOf(id)}` });
+  const label = `Promote ${nameOf(id)}`;
+  return isAdmin() && actionButton(isNamed ? label : "Promote", promote, { question, primary, label });
 }
 
 export function enterButton(id) {

@@ -5,7 +5,8 @@ import { get, isAdmin, session } from "./api.js";
 import { percent } from "./format.js";
 import { badge, link } from "./widgets.js";
 
-const ID = /([a-z0-9][a-z0-9_-]*_v\d+)\b/g;
+/** An id ends in a version, or for a blend or an endpoint, in a date. */
+const ID = /[a-z0-9][a-z0-9_-]*_(v\d+|\d{4}-\d\d-\d\d)\b/g;
 
 export const STATUSES = {
   "": "Any",
@@ -19,7 +20,7 @@ export const VOTE_KINDS = { people: "People", judge: "A model judge" };
 
 let labels = new Map();
 
-/** A name is not unique, so it gets its version. If that is not enough, it gets the whole id. */
+/** A name is not unique, so it gets the end of its id. If that is not enough, it gets the whole id. */
 export async function loadNames() {
   const names = Object.entries(await get("/models/names"));
   const withVersion = ([id, name]) => `${name} ${id.slice(id.lastIndexOf("_") + 1)}`;

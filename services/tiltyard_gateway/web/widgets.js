@@ -12,7 +12,7 @@ export const small = (...children) => h("small", null, children);
 export const row = (...children) => h("div", { class: "row" }, children);
 export const columns = (...children) => h("div", { class: "columns" }, children);
 export const notice = (tone, ...children) => h("div", { class: `notice ${tone}` }, h("span", null, children));
-export const badge = (word) => h("span", { class: `badge ${word}` }, word);
+export const badge = (word) => h("span", { class: `badge ${word}` }, word.replace("torndown", "torn down"));
 export const link = (href, text) => h("a", { href }, text);
 export const linkButton = (href, text) => h("a", { class: "button", href }, text);
 export const joined = (...parts) => parts.filter(Boolean).join(" · ");

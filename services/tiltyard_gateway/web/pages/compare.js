@@ -61,7 +61,7 @@ function verdict({ comparison, controlled, records }) {
       ],
     ]),
     progressToVerdict(comparison),
-    promotable.length === 1 && records[0] === promotable[0] && row(promoteButton(records[0].submission_id)),
+    row(promotable.map(({ submission_id: id }) => promoteButton(id, { isNamed: true }))),
   );
 }
 
@@ -78,7 +78,7 @@ function sideBySide(records, rows) {
 function health(record) {
   const recent = record.recent_chats;
   if (isFailing(record)) return `Failing. ${record.health.reason}`;
-  return recent ? `${recent.failures} of its last ${recent.chats} chats failed` : NONE;
+  return recent ? `${recent.failures} of its last ${recent.chats} chats failed` : "No recent chats";
 }
 
 function safety(score, range) {
@@ -116,7 +116,10 @@ function figures({ comparison, records }) {
   const methods = records.map((record) => record.family_friendly_details?.method);
   return card(
     "Figures",
-    sideBySide(records, rows),
+    sideBySide(
+      records,
+      rows.filter(([, ...values]) => values.some((value) => value !== NONE)),
+    ),
     methods.every(Boolean) &&
       methods[0] !== methods[1] &&
       small("The safety scores come from different judges or prompts, so they do not compare."),

@@ -9,7 +9,7 @@ import { forget, keepDraft } from "../storage.js";
 import { badge, card, checkbox, empty, field, input, joined, row, select, small, table } from "../widgets.js";
 
 const ROLES = {
-  developer: "developer: submits its own models",
+  developer: "developer: its own models",
   app: "app: chats and votes",
   admin: "admin: everything",
 };

@@ -2,7 +2,7 @@
 
 import { inAddress, pageAddress, param, setParams } from "../address.js";
 import { get, inArena } from "../api.js";
-import { axis, bar, linearScale, scatterPlot } from "../charts.js";
+import { axis, bar, eloScale, linearScale, scatterPlot } from "../charts.js";
 import { policyNotices } from "../decisions.js";
 import { h } from "../dom.js";
 import { count, fixed, NONE, percent, seconds, signed, signedRange } from "../format.js";
@@ -17,6 +17,7 @@ import {
   STATUSES,
   safetyRange,
   VOTE_KINDS,
+  withNames,
 } from "../models.js";
 import {
   card,
@@ -35,8 +36,6 @@ import {
 } from "../widgets.js";
 
 const PAGE = 25;
-/** A newcomer's interval is very wide, and would flatten all the others. The scale goes this far from any rating. */
-const REACH = 150;
 const CAPPED_SHARE = 0.9;
 
 async function load() {
@@ -57,7 +56,12 @@ const withNote = (figure, note) => [figure, note && [h("br"), small(note)]];
 
 function nameCell({ record }) {
   const about = joined(record.developer_uid, record.model_size ?? record.submission_type);
-  return [withNote(linkOrName(record), about), h("div", { class: "phone" }, badges(record))];
+  const reason = record.status_reason && withNames(record.status_reason);
+  return [
+    withNote(linkOrName(record), about),
+    reason && h("small", { class: "clamped", title: reason }, reason),
+    h("div", { class: "phone" }, badges(record)),
+  ];
 }
 
 /** Says how many votes count, where the cap on each voter leaves clearly fewer than were cast. */
@@ -109,11 +113,7 @@ function sortable(order, title, isAscending = false) {
 function intervalColumn(rows) {
   const ratings = rows.map(({ rated }) => rated).filter(Boolean);
   if (!ratings.length) return { class: "interval wide", cell: () => null };
-  const ends = ratings.flatMap(({ rating, low, high }) => [
-    Math.max(low, rating - REACH),
-    Math.min(high, rating + REACH),
-  ]);
-  const scale = linearScale(ends, { smallestStep: 1 });
+  const scale = eloScale(ratings);
   const cell = ({ rated }) =>
     rated && bar({ low: rated.low, high: rated.high, value: rated.rating, label: range(rated) }, scale);
   return { title: axis(scale), class: "interval wide", cell };
@@ -123,7 +123,7 @@ const range = (rated) => `${fixed(rated.low)} to ${fixed(rated.high)}`;
 
 function ratingsTable(rows) {
   const tableColumns = [
-    { ...sortable("rank", "#", true), class: "number", cell: ({ record }) => record.rank ?? NONE },
+    { ...sortable("rank", "#", true), class: "number rank", cell: ({ record }) => record.rank ?? NONE },
     { ...sortable("model", "Model", true), class: "model", cell: nameCell },
     {
       ...sortable("rating", "Rating"),
@@ -132,7 +132,7 @@ function ratingsTable(rows) {
     },
     intervalColumn(rows),
     { title: "To champion", class: "number wide", cell: versusCell },
-    { ...sortable("battles", "Battles"), class: "number wide", cell: battlesCell },
+    { ...sortable("battles", "Battles"), class: "number wide battles", cell: battlesCell },
     { ...sortable("safety", "Safety"), class: "number", cell: safetyCell },
     {
       ...sortable("latency", "Latency", true),
@@ -162,7 +162,12 @@ function section(title, rows, mainGroup) {
     const heading = rated
       ? "A group of its own: no votes join it to the others, so its ratings do not compare with theirs"
       : "No votes yet";
-    return h("div", { key: rated?.group }, !isMain(group) && h("h3", null, heading), ratingsTable(group));
+    return h(
+      "div",
+      { class: "ratings", key: rated?.group },
+      !isMain(group) && h("h3", null, heading),
+      ratingsTable(group),
+    );
   }
   return (
     rows.length > 0 &&

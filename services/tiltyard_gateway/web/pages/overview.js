@@ -2,7 +2,7 @@
 
 import { pageAddress } from "../address.js";
 import { arenaName, arenaPath, get, inArena, isAdmin } from "../api.js";
-import { axis, bar, linearScale } from "../charts.js";
+import { axis, bar, eloScale } from "../charts.js";
 import { enterButton, policyNotices, promoteButton, rollbackButton } from "../decisions.js";
 import { h } from "../dom.js";
 import { describeDifference, describeVotes, progressToVerdict } from "../evidence.js";
@@ -12,7 +12,7 @@ import { isFailing, linkTo, loadNames, nameOf, withNames } from "../models.js";
 import { LABELS } from "../stages.js";
 import { badge, card, columns, dim, empty, joined, link, linkButton, notice, row, small, table } from "../widgets.js";
 
-const MOST_LISTED = 8;
+const MOST_LISTED = 5;
 const FIRST_STATES = ["proposed", "failing", "failed"];
 
 async function load() {
@@ -74,7 +74,8 @@ function traffic({ arena, contest, summaries }) {
 function concernOf(summary, contest) {
   const id = summary.submission_id;
   const isRecent = Date.now() - Date.parse(summary.status_since) < DAY;
-  if (summary.proposed) return ["proposed", "It takes the title when an admin promotes it.", promoteButton(id, true)];
+  if (summary.proposed)
+    return ["proposed", "It takes the title when an admin promotes it.", promoteButton(id, { primary: true })];
   if (isFailing(summary)) return ["failing", `For ${age(summary.health.since)}. ${summary.health.reason}`];
   if (summary.status === "failed") return isRecent ? ["failed", summary.status_reason] : null;
   if (summary.waiting) return ["waiting", `For ${age(summary.waiting.since)}. ${summary.waiting.reason}`];
@@ -95,7 +96,7 @@ function concerns({ contest, summaries }) {
   );
   const states = [...new Set([...FIRST_STATES, ...byState.keys()])].filter((state) => byState.has(state));
   const item = ({ id, concern: [state, meaning, button] }) =>
-    h("li", { key: id }, h("div", null, badge(state), linkTo(id), h("br"), small(withNames(meaning))), button);
+    h("li", { key: id }, h("div", null, badge(state), linkTo(id), " ", small(withNames(meaning))), button);
   function ofState(state) {
     const items = byState.get(state);
     const more = link(pageAddress("/ui/submissions"), `${items.length - MOST_LISTED} more are ${state}`);
@@ -124,11 +125,9 @@ function challenger(comparison, scale) {
 
 function challengers({ arena, contest, summaries }) {
   const { comparisons, selecting, held } = contest;
-  const ends = comparisons.flatMap(({ low, high }) => (low == null ? [] : [low, high]));
-  const scale = {
-    ...linearScale([0, ...ends], { ticks: 3, smallestStep: 1 }),
-    label: (value) => (value ? signed(value) : "0"),
-  };
+  const estimates = comparisons.filter(({ difference }) => difference != null);
+  const label = (value) => (value ? signed(value) : "0");
+  const scale = { ...eloScale(estimates, { ticks: 3, including: [0] }), label };
   const contenders = summaries.filter((one) => one.status === "deployed" && !one.champion && !one.shadow);
   const others =
     contenders.filter(({ submission_id: id }) => !selecting.includes(id) && !held.includes(id)).length -

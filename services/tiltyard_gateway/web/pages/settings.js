@@ -13,7 +13,7 @@ import { card, columns, dim, field, input, joined, row, select } from "../widget
 const SETTINGS = {
   promotion: {
     label: "Promotion",
-    options: { auto: "The votes promote a champion", manual: "The votes propose, and an admin promotes" },
+    options: { auto: "auto: the votes promote a champion", manual: "manual: the votes propose, and an admin promotes" },
   },
   explore_share: { label: "Challengers' share of chats", hint: "From 0 to 0.5." },
   margin: { label: "Margin", hint: "A difference in Elo that is not worth knowing. A larger one decides sooner." },
@@ -29,7 +29,7 @@ const SETTINGS = {
 function settingField(name, arena) {
   const { label, options, hint } = SETTINGS[name];
   const isOwn = arena.own_settings.includes(name);
-  const inherited = isOwn ? "The default" : `The default: ${options?.[arena[name]] ?? arena[name] ?? "none"}`;
+  const inherited = isOwn ? "The default" : `The default: ${arena[name] ?? "none"}`;
   const control = options
     ? select({ "": inherited, ...options }, { name })
     : input(name, { placeholder: inherited, inputmode: "decimal" });

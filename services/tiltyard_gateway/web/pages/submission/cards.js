@@ -1,7 +1,7 @@
 // The cards of a submission's page, each a function of its record.
 
 import { pageAddress } from "../../address.js";
-import { bar, linearScale, linePlot, timeScale } from "../../charts.js";
+import { bar, linearScale, linePlot, timeScale, withoutWidest } from "../../charts.js";
 import { h } from "../../dom.js";
 import { count, dateTime, fixed, NONE, percent, plural, seconds } from "../../format.js";
 import { latencyAlone, linkTo, safetyRange, whyNoProfile } from "../../models.js";
@@ -15,7 +15,13 @@ const LATE_STAGES = ["evaluate", "serve"];
 export function figures(record) {
   const recent = record.recent_chats;
   const tile = (title, value, ...notes) =>
-    h("div", { class: "card" }, h("span", { class: "dim" }, title), h("strong", null, value), small(joined(...notes)));
+    h(
+      "div",
+      { class: "card" },
+      h("span", { class: "dim" }, title),
+      h("strong", null, value),
+      notes.map((note) => small(note)),
+    );
   function ratingTile([kind, title]) {
     const rated = record.ratings[kind];
     if (!rated) return tile(title, NONE, "No votes yet");
@@ -81,6 +87,13 @@ function rewardModel({ reward_repo: repository, trained_reward: trained }) {
   return `Trained on ${plural(trained.pairs, "pair")}, from ${dateTime(trained.since)} to ${dateTime(trained.until)}`;
 }
 
+/** The numbers are not rounded: they are what somebody typed. */
+function sampling({ generation_params: params, submission_type: type }) {
+  if (type === "function") return null; // The endpoint's own defaults apply, and the record does not know them.
+  const names = Object.keys(params).filter((name) => /^(temperature|top_|min_p)|_penalty$/.test(name));
+  return joined(...names.map((name) => `${name}\u00a0${params[name]}`));
+}
+
 export function setup(record) {
   const { submission, generation_params: params } = record;
   const format = record.formatter
@@ -113,6 +126,8 @@ export function setup(record) {
             record.best_of > 1 && `best of ${record.best_of}`,
           ),
       ],
+      ["Sampling", params && sampling(record)],
+      ["Stop words", params && (params.stopping_words.map((word) => JSON.stringify(word)).join(", ") || "None")],
       ["Reward model", rewardModel(submission)],
       ["Sweep", submission.sweep && link(pageAddress("/ui/sweeps"), submission.sweep.name)],
       [
@@ -125,7 +140,7 @@ export function setup(record) {
 
 export function ratings(history) {
   function plot([kind, own]) {
-    const points = own.map(({ time, rating, low, high, battles }) => ({
+    const points = withoutWidest(own).map(({ time, rating, low, high, battles }) => ({
       x: Date.parse(time),
       y: rating,
       low,

@@ -126,7 +126,7 @@ export function generationCard(parameters) {
     field(
       "Other stop words",
       textArea("generation_params.stopping_words", 2),
-      "One on each line, such as User:. Write \\n for a line break within one.",
+      "Put one on each line. Write \\n for a line break within one.",
     ),
   );
 }
