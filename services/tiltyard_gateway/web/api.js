@@ -12,7 +12,7 @@ export const arenaPath = (name = arenaName()) => `/arenas/${encodeURIComponent(n
 export const inArena = (path, params = {}) => withParams(path, { arena: arenaName(), ...params });
 
 const UNAUTHENTICATED = 401;
-const RATE_LIMITED = 429;
+export const RATE_LIMITED = 429;
 /** With these, or with no answer at all, the request may or may not have taken effect. */
 const UNDECIDED = [undefined, 502, 503, 504];
 const PAUSES = [250, 500, 1000, 2000, 4000];

@@ -1,10 +1,12 @@
 // Loading. A live region fetches its data, draws it, and does both again for as long as the page is in sight.
 
 import { param } from "./address.js";
-import { isRefusal } from "./api.js";
+import { isRefusal, RATE_LIMITED } from "./api.js";
 import { h, update } from "./dom.js";
 import { clearError, showError } from "./messages.js";
 
+/** In seconds. It leaves a key with a low rate enough for all of a page's requests at once. */
+const RATE_LIMIT_PAUSE = 30;
 const refreshers = [];
 
 export const refreshAll = () => Promise.all(refreshers.map((refresh) => refresh()));
@@ -24,8 +26,8 @@ export function live({ load, draw, reads = [], seconds = 3 }) {
 
   const redraw = () => update(element, data ? draw(data) : h("p", { class: "dim", key: "loading" }, "Loading…"));
 
-  function refreshLater() {
-    timer = setTimeout(() => (document.hidden ? refreshLater() : refresh()), 1000 * seconds);
+  function refreshLater(pause = seconds) {
+    timer = setTimeout(() => (document.hidden ? refreshLater() : refresh()), 1000 * pause);
   }
 
   async function refresh() {
@@ -38,13 +40,13 @@ export function live({ load, draw, reads = [], seconds = 3 }) {
       data = loaded;
       redraw();
       clearError(element);
+      refreshLater();
     } catch (error) {
       if (isOutdated()) return;
       showError(element, data ? `${error.message} What you see may be out of date.` : error.message);
       if (!data) update(element);
-      if (isRefusal(error)) return;
+      if (!isRefusal(error)) refreshLater(error.status === RATE_LIMITED ? RATE_LIMIT_PAUSE : seconds);
     }
-    refreshLater();
   }
 
   addEventListener("addresschange", () => {

@@ -19,7 +19,7 @@ async def chromium():
 
 @pytest.fixture
 def browsing(chromium):
-    """Signs the admin in. An error that `expected` does not match fails the test. A request to another host logs one."""
+    """Signs the admin in. A logged error, as for a request to another host, fails the test unless it is `expected`."""
 
     @asynccontextmanager
     async def browse(yard, expected=None):

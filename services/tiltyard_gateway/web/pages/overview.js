@@ -188,5 +188,5 @@ function draw(data) {
 }
 
 export default function overviewPage() {
-  return [h("h1", null, joined("Overview", arenaName())), live({ load, draw })];
+  return [h("h1", null, joined("Overview", arenaName())), live({ load, draw, seconds: 4 })];
 }

@@ -42,7 +42,7 @@ function retrainingCard({
     "section",
     { class: "card", key: id },
     h("h2", null, dateTime(requested), " ", badge(state)),
-    h("p", null, withNames(logs.at(-1)?.entry ?? "It waits for the trainer.")),
+    h("p", null, withNames(logs.at(-1)?.entry ?? "")),
     facts([
       ["Asked for by", requester],
       ["Champion", linkTo(champion)],
