@@ -2,7 +2,7 @@
 
 from typing import Annotated, Any
 
-from fastapi import APIRouter, Depends, Query
+from fastapi import APIRouter, Depends, Query, Request
 from pydantic import BaseModel
 
 from tiltyard.battles import Evaluation
@@ -16,7 +16,7 @@ from tiltyard_bus.request_reply import send_request
 from tiltyard_db.queries import all_statuses, log_of, rating_points, records_named
 from tiltyard_gateway.arena.conversation_sets import save_conversation_set
 from tiltyard_gateway.dependencies import AnyCaller, CurrentGateway, Developer, Reader, RequestKey, authenticate
-from tiltyard_gateway.errors import Conflict, TooLarge
+from tiltyard_gateway.errors import Conflict, Forbidden, TooLarge
 from tiltyard_gateway.routes.json_body import JsonRoute
 from tiltyard_gateway.submissions.submitter import Submitter
 from tiltyard_protocols.service_registry import MANIFEST_SUBJECT, Service
@@ -62,11 +62,12 @@ async def summaries(gateway: CurrentGateway, caller: Reader) -> list[Summary]:
 
 @router.get("/names")
 async def names(gateway: CurrentGateway, caller: AnyCaller) -> dict[str, str]:
-    """Each `model_name` by its submission's id. Of others' submissions, a developer gets those on a leaderboard."""
+    """Each `model_name` by its submission's id. Of others' submissions, a key gets only those on a leaderboard."""
 
     def is_known(record: Record) -> bool:
-        is_rival = caller.role == "developer" and caller.reaches(record.arena) and record.is_on_leaderboard
-        return is_rival or caller.can_see(record)
+        if caller.role == "app":
+            return caller.can_see(record) and record.is_on_leaderboard
+        return caller.can_see(record) or (caller.reaches(record.arena) and record.is_on_leaderboard)
 
     records = (await gateway.all_records.current()).values()
     return {one.submission_id: one.model_name for one in records if one.submission.model_name and is_known(one)}
@@ -150,8 +151,14 @@ async def evaluate(
     return await record(name, gateway, caller)
 
 
+async def _refuse_sessions(request: Request, _: AnyCaller) -> None:
+    """A page reads whatever id its address names, so a link to it must not be able to act."""
+    if request.state.by_session:
+        raise Forbidden("A browser's session acts only by POST.")
+
+
 @router.post("/{submission_id}/{action}")
-@router.get("/{submission_id}/{action}", operation_id="act_by_get")
+@router.get("/{submission_id}/{action}", operation_id="act_by_get", dependencies=[Depends(_refuse_sessions)])
 async def act(
     submission_id: str,
     action: Action,

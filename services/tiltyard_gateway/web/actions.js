@@ -19,8 +19,11 @@ async function guarded(button, work) {
   button.ariaDisabled = null;
 }
 
-/** With a `question`, it asks first. `label` tells a screen reader which of several equal buttons this is. */
-export function actionButton(title, work, { question, label, primary } = {}) {
+/**
+ * With a `question`, it asks first. `label` tells a screen reader which of several equal buttons this is.
+ * The two faces of a switch share a `key`, so that it keeps the focus.
+ */
+export function actionButton(title, work, { question, label, primary, key = title } = {}) {
   function onclick(event) {
     // A double click's second half may land on the button that has moved into the first one's place.
     const isSecondClick = event.detail > 1;
@@ -28,7 +31,7 @@ export function actionButton(title, work, { question, label, primary } = {}) {
     if (isSecondClick || button.ariaDisabled) return;
     if (!question || confirm(question)) guarded(button, work);
   }
-  return h("button", { type: "button", key: title, class: primary && "primary", "aria-label": label, onclick }, title);
+  return h("button", { type: "button", key, class: primary && "primary", "aria-label": label, onclick }, title);
 }
 
 export function actionForm(attributes, work, ...children) {

@@ -7,14 +7,22 @@ export const session = { role: null };
 export const isAdmin = () => session.role === "admin";
 export const arenaName = () => param("arena", session.arena ?? "main");
 
-export const modelPath = (id) => `/models/${encodeURIComponent(id)}`;
-export const arenaPath = (name = arenaName()) => `/arenas/${encodeURIComponent(name)}`;
+/** A name from the address or a form. The gateway decodes a slash before it routes, so escaping one would not do. */
+export function segment(name) {
+  if (!/^[\w-]+$/.test(name)) throw new Error(`“${name}” is no id or name: those have only letters, digits, - and _.`);
+  return name;
+}
+
+export const modelPath = (id) => `/models/${segment(id)}`;
+export const arenaPath = (name = arenaName()) => `/arenas/${segment(name)}`;
 export const inArena = (path, params = {}) => withParams(path, { arena: arenaName(), ...params });
 
 const UNAUTHENTICATED = 401;
+const FORBIDDEN = 403;
 export const RATE_LIMITED = 429;
 /** With these, or with no answer at all, the request may or may not have taken effect. */
 const UNDECIDED = [undefined, 502, 503, 504];
+const GET_TIMEOUT = 30_000;
 const PAUSES = [250, 500, 1000, 2000, 4000];
 const UNCONFIRMED =
   "Tiltyard has not confirmed this, though it may still take effect. " +
@@ -30,6 +38,7 @@ export async function request(method, path, { body, headers, signal } = {}) {
   });
   // At /session, a 401 is about the key that was typed, and not about the session.
   if (response.status === UNAUTHENTICATED && path !== "/session") return signInAgain();
+  if (response.status === FORBIDDEN && path !== "/session" && (await hasAnotherSession())) return signInAgain();
   const answer = await response.json().catch(() => {
     if (response.ok) throw new Error("The gateway's answer was cut off.");
     return { detail: `The gateway answered ${response.status}.` };
@@ -38,6 +47,9 @@ export async function request(method, path, { body, headers, signal } = {}) {
   return answer;
 }
 
+/** Signing in again in one tab ends the session of the others. */
+const hasAnotherSession = async () => (await get("/session")).csrf !== session.csrf;
+
 /** The same address then shows the form to sign in, and drafts are still there afterwards. */
 function signInAgain() {
   remember("session ended", true);
@@ -45,36 +57,49 @@ function signInAgain() {
   return new Promise(() => {});
 }
 
-export const get = (path) => request("GET", path);
+export const get = (path) => request("GET", path, { signal: AbortSignal.timeout(GET_TIMEOUT) });
 export const post = (path, body, signal) => request("POST", path, { body, signal });
 
 // crypto.randomUUID is missing on a page that came over plain HTTP.
 export const randomName = () => crypto.getRandomValues(new Uint32Array(4)).join("-");
 const sleep = (milliseconds) => new Promise((resolve) => setTimeout(resolve, milliseconds));
 
-/**
- * For the routes that take an Idempotency-Key. It sends the request again under one key, until that succeeds or is
- * refused. The key outlasts a reload, so pressing the button again asks about the same request, and makes no second one.
- */
-export async function postOnce(path, body) {
-  const name = `unconfirmed ${JSON.stringify([path, body])}`;
-  const earlierKey = recall(name);
-  const headers = { "Idempotency-Key": earlierKey ?? randomName() };
-  remember(name, headers["Idempotency-Key"]);
+/** Sends the request again under one Idempotency-Key, until it succeeds or is refused. */
+async function postUntilDecided(path, body, key, isRepeat) {
   for (let attempt = 0; ; attempt++) {
     try {
-      const answer = await request("POST", path, { body, headers });
-      forget(name);
-      return answer;
+      return await request("POST", path, { body, headers: { "Idempotency-Key": key } });
     } catch (error) {
       // A repeat that was turned away for its rate says nothing about the attempts before it.
-      const isRepeatTurnedAway = error.status === RATE_LIMITED && (attempt > 0 || earlierKey);
-      if (!UNDECIDED.includes(error.status) && !isRepeatTurnedAway) {
-        forget(name);
-        throw error;
-      }
+      const isRepeatTurnedAway = error.status === RATE_LIMITED && (attempt > 0 || isRepeat);
+      if (!UNDECIDED.includes(error.status) && !isRepeatTurnedAway) throw error;
       if (attempt === PAUSES.length) throw new Error(UNCONFIRMED);
       await sleep(PAUSES[attempt]);
     }
   }
 }
+
+/** The key stays under `name` while the outcome is unknown, so a second press asks about the same request. */
+async function postKeepingKey(name, path, body) {
+  const sent = JSON.stringify([path, body]);
+  const earlier = recall(name);
+  const isRepeat = earlier?.sent === sent;
+  const key = isRepeat ? earlier.key : randomName();
+  remember(name, { sent, key });
+  try {
+    const answer = await postUntilDecided(path, body, key, isRepeat);
+    forget(name);
+    return answer;
+  } catch (error) {
+    if (error.status) forget(name);
+    throw error;
+  }
+}
+
+const ACTION = "unconfirmed action";
+forget(ACTION); // A page that has just loaded shows whether it took effect.
+
+/** For a change of state. After another action the same request is a new one, as in pause, resume, pause. */
+export const postOnce = (path, body) => postKeepingKey(ACTION, path, body);
+/** For a submission or a vote, which is the same one even after a reload or another action. */
+export const createOnce = (path, body) => postKeepingKey(`unconfirmed ${path}`, path, body);

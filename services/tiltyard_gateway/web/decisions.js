@@ -27,11 +27,17 @@ export function rollbackButton(to) {
   return isAdmin() && actionButton(`Roll back to ${nameOf(to)}`, rollBack, { question });
 }
 
+/** Promoting the model that holds the title is what calls a rollback off. */
+export function keepButton(champion) {
+  const keep = async () => withNames((await postOnce(`${modelPath(champion)}/promote`)).notice);
+  return isAdmin() && actionButton("Call it off", keep, { question: `Keep ${nameOf(champion)} as the champion?` });
+}
+
 export function pauseButton(isPaused) {
   async function change() {
     await postOnce(inArena(`/retirement/${isPaused ? "resume" : "pause"}`));
   }
-  return isAdmin() && actionButton(isPaused ? "Resume retirement" : "Pause retirement", change);
+  return isAdmin() && actionButton(isPaused ? "Resume retirement" : "Pause retirement", change, { key: "pause" });
 }
 
 /** `policy` is the answer of `/retirement`. */

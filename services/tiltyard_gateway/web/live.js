@@ -9,6 +9,12 @@ import { clearError, showError } from "./messages.js";
 const RATE_LIMIT_PAUSE = 30;
 const refreshers = [];
 
+/** The browser looks for the address's anchor only once, before any data has come. */
+function scrollToAnchorIn(element) {
+  const anchored = [...element.querySelectorAll("[id]")].find(({ id }) => `#${id}` === location.hash);
+  anchored?.scrollIntoView();
+}
+
 export const refreshAll = () => Promise.all(refreshers.map((refresh) => refresh()));
 
 /**
@@ -37,8 +43,10 @@ export function live({ load, draw, reads = [], seconds = 3 }) {
     try {
       const loaded = await load(data, isOutdated);
       if (isOutdated()) return;
+      const isFirst = !data;
       data = loaded;
       redraw();
+      if (isFirst) scrollToAnchorIn(element);
       clearError(element);
       refreshLater();
     } catch (error) {

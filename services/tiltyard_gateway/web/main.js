@@ -6,7 +6,7 @@ import { arenaName, get, request, session } from "./api.js";
 import { h } from "./dom.js";
 import { showError, showKeptOutcome } from "./messages.js";
 import signInPage from "./pages/sign_in.js";
-import { forgetAll } from "./storage.js";
+import { claimFor, forgetAll, recallOnce } from "./storage.js";
 import { empty, link } from "./widgets.js";
 
 const ADMINS = ["admin"];
@@ -69,7 +69,8 @@ async function showArenaMenu(page) {
 }
 
 async function content() {
-  Object.assign(session, await get("/session"));
+  Object.assign(session, await get("/session"), { hasEnded: recallOnce("session ended") });
+  if (session.role) claimFor(session.name);
   const [, folder, id] = location.pathname.match(/^(\/ui\/submissions\/)(.+)/) ?? [];
   const page = PAGES.find(({ path }) => path === (folder ?? (location.pathname.replace(/\/$/, "") || "/")));
   showHeader(page);

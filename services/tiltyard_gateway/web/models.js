@@ -30,6 +30,7 @@ export async function loadNames() {
   labels = new Map(names.map((entry) => [entry[0], labelOf(entry)]));
 }
 
+export const idOf = (label) => [...labels].find((entry) => entry[1] === label)?.[0];
 export const nameOf = (id) => labels.get(id) ?? id;
 
 /** For the gateway's sentences, which have ids. A command in backticks keeps them, so that it can be copied. */

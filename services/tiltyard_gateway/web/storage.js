@@ -11,6 +11,12 @@ export function recallOnce(key) {
   return value;
 }
 
+/** What one key's holder has typed is not shown to the next. */
+export function claimFor(keyName) {
+  if (recall("key", keyName) !== keyName) forgetAll();
+  remember("key", keyName);
+}
+
 const stateOf = (control) => (control.type === "checkbox" ? "checked" : "value");
 
 /** Sets a control as if it had been typed into, so that the form's draft and its other listeners follow. */

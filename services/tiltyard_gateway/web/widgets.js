@@ -9,9 +9,10 @@ export const card = (title, ...children) =>
 export const empty = (...children) => h("div", { class: "card empty" }, children);
 export const dim = (...children) => h("p", { class: "dim" }, children);
 export const small = (...children) => h("small", null, children);
-export const row = (...children) => h("div", { class: "row" }, children);
-export const columns = (...children) => h("div", { class: "columns" }, children);
-export const notice = (tone, ...children) => h("div", { class: `notice ${tone}` }, h("span", null, children));
+export const row = (...children) => h("div", { class: "row", key: "row" }, children);
+export const columns = (...children) => h("div", { class: "columns", key: "columns" }, children);
+export const notice = (tone, ...children) =>
+  h("div", { class: `notice ${tone}`, key: "notice" }, h("span", null, children));
 export const badge = (word) => h("span", { class: `badge ${word}` }, word.replace("torndown", "torn down"));
 export const link = (href, text) => h("a", { href }, text);
 export const linkButton = (href, text) => h("a", { class: "button", href }, text);
@@ -39,7 +40,7 @@ export function table(tableColumns, rows, keyOf = () => undefined) {
     null,
     rows.map((one) => h("tr", { key: keyOf(one) }, cells(one))),
   );
-  return h("div", { class: "scroll" }, h("table", null, head, body));
+  return h("div", { class: "scroll", key: "table" }, h("table", null, head, body));
 }
 
 /** Draws the first rows, and a button for more. How many are shown is in the address. */

@@ -19,7 +19,7 @@ async def test_each_key_learns_its_own_challengers_and_only_the_names_on_the_lea
         keys = {role: await yard.key(role, role) for role in ("developer", "app")}
         keys["held"] = await yard.key("held", "developer", arena="other")
         names = {who: await yard.get("/models/names", headers=key) for who, key in keys.items()}
-        assert (names["developer"], shadow in names["app"], names["held"]) == ({shadow: "shadow"}, False, {})
+        assert names == {"developer": {shadow: "shadow"}, "app": {}, "held": {}}
 
         contest = await yard.get("/arenas/main/contest")
         assert [(one["submission_id"], one["other"]) for one in contest["comparisons"]] == [(b, a)]

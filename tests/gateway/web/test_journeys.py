@@ -144,6 +144,10 @@ async def test_a_key_that_is_made_on_the_page_sweeps_and_blends_until_it_is_revo
             await ann.field("Kind").select_option("submit_blend")
             await ann.field("Find members").fill("temperature=0.5")
             await ann.page.get_by_role("checkbox", name="temperature").check()  # The search has left only one.
+            await ann.field("Find members").press("Enter")
+            await ann.page.get_by_role("spinbutton").fill("70")
+            await ann.button("Submit").click()
+            await expect(ann.page.get_by_role("spinbutton")).to_have_accessible_description(re.compile("1 to 32"))
             await ann.page.get_by_role("spinbutton").fill("2")
             [member, again] = (await yard.record(await ann.submit()))["submission"]["submissions"]
             assert member == again and (await yard.record(member))["model_name"] == "temperature=0.5"

@@ -41,6 +41,33 @@ async def test_a_form_submits_once_through_a_lost_answer_and_a_second_press(sett
         await expect(ann.field("Repository")).to_have_value("")
 
 
+async def test_an_action_whose_answer_was_lost_does_not_swallow_a_later_one(settings, browsing):
+    async with running(settings, CONTROL) as yard, browsing(yard, REFUSALS) as ann:
+        await ann.visit("Settings")
+        await ann.field("Margin").fill("30")
+        await ann.page.route("**/retirement/pause*", lose_the_answer)
+        async with ann.page.expect_event("requestfailed"):
+            await ann.button("Pause retirement").click()
+        await ann.page.reload()
+        await ann.page.unroute("**/retirement/pause*")
+        await ann.sees("These changes are not saved yet.")
+        await ann.button("Resume retirement").press("Enter")
+        await expect(ann.button("Pause retirement")).to_be_enabled()
+        await ann.page.keyboard.press("Enter")
+        await ann.sees("Retirement is paused.")
+
+
+async def test_opening_a_link_does_nothing_to_a_model(settings, browsing):
+    async with running(settings, CONTROL) as yard, browsing(yard, REFUSALS) as ann:
+        name = await yard.submit("a/b")
+        for address in ("/ui/submit?from=", "/ui/submissions/"):
+            await ann.page.goto(f"{address}{name}/teardown")
+            await ann.sees_error("is no id or name")
+        csrf = {"Tiltyard-Csrf": (await (await ann.page.request.get("/session")).json())["csrf"]}
+        assert (await ann.page.request.get(f"/models/{name}/teardown", headers=csrf)).status == 403
+        assert (await yard.record(name))["status"] == "pending"
+
+
 async def test_a_request_that_fails_shows_its_error_and_the_true_state(settings, endpoints, browsing):
     async with arena(settings, endpoints) as (yard, (a, _)), browsing(yard, REFUSALS) as ann:
         await ann.visit("Leaderboard")

@@ -122,7 +122,8 @@ async def test_the_leaderboard_puts_the_live_field_first_and_shows_what_stands_b
         await ann.sees(re.compile(r"Won 50, lost 19; counted as \d+ to \d+"))
         await ann.visit("Events")
         await ann.field("Stream").select_option("votes")
-        await ann.sees("far v5 beat apart v6")
+        await ann.field("Containing").fill("far v5")
+        await expect(ann.page.get_by_text("far v5 beat apart v6")).to_have_count(3)
 
 
 async def test_events_are_found_behind_newer_ones_and_an_open_one_stops_nothing(settings, browsing, monkeypatch):

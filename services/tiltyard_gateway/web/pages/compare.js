@@ -1,7 +1,8 @@
 // Two models side by side: the votes between them, their figures, their submissions, and the battles that each lost.
 
+import { actionButton } from "../actions.js";
 import { inAddress, pageAddress, param, setParams, withParams } from "../address.js";
-import { arenaPath, get, inArena, isAdmin, modelPath } from "../api.js";
+import { arenaPath, get, inArena, isAdmin, modelPath, segment } from "../api.js";
 import { promoteButton } from "../decisions.js";
 import { h } from "../dom.js";
 import { describeDifference, describeVotes, progressToVerdict } from "../evidence.js";
@@ -30,7 +31,7 @@ const SIGNALS = { regenerate: "regenerated", down: "thumbs down", up: "thumbs up
 async function load(rivals) {
   const [a, b] = [param("a"), param("b")];
   const versus = (control) =>
-    get(withParams(`${modelPath(a)}/versus/${encodeURIComponent(b)}`, { votes: param("votes"), control }));
+    get(withParams(`${modelPath(a)}/versus/${segment(b)}`, { votes: param("votes"), control }));
   const recordOf = (id) =>
     rivals[id] && !mayOpen(rivals[id]) ? rivals[id] : get(withParams(modelPath(id), { logs_from: 2 ** 31 - 1 }));
   const [comparison, controlled, ...records] = await Promise.all([
@@ -77,6 +78,7 @@ function sideBySide(records, rows) {
 
 function health(record) {
   const recent = record.recent_chats;
+  if (!mayOpen(record)) return "Only its owner is told";
   if (isFailing(record)) return `Failing. ${record.health.reason}`;
   return recent ? `${recent.failures} of its last ${recent.chats} chats failed` : "No recent chats";
 }
@@ -181,7 +183,7 @@ function lostBattles({ records, losses }) {
   if (!losses) return dim("Only an admin may read the battles.");
   const most = 100;
   const shown = Number(param("shown", BATTLES_SHOWN));
-  const more = h("button", { onclick: () => setParams({ shown: Math.min(4 * shown, most) }) }, "Show more battles");
+  const more = actionButton("Show more battles", () => setParams({ shown: Math.min(4 * shown, most) }));
   const lostBy = (record, index) =>
     card(
       `The latest that ${nameOf(record.submission_id)} lost`,
@@ -223,5 +225,5 @@ export default async function comparePage() {
     field("Votes by", inAddress("votes", select(VOTE_KINDS), arena.retire_on)),
   );
   const draw = (data) => [verdict(data), figures(data), differences(data), lostBattles(data)];
-  return [title, controls, live({ load: () => load(rivals), draw, reads: ["a", "b", "votes", "shown"], seconds: 10 })];
+  return [title, controls, live({ load: () => load(rivals), draw, reads: ["a", "b", "votes"], seconds: 10 })];
 }

@@ -6,7 +6,7 @@ import { get, post } from "../api.js";
 import { h } from "../dom.js";
 import { age } from "../format.js";
 import { live } from "../live.js";
-import { linkTo, loadNames, nameOf } from "../models.js";
+import { idOf, linkTo, loadNames, nameOf } from "../models.js";
 import { badge, card, dim, field, joined, paged, row, searchBox, select, small, table } from "../widgets.js";
 
 const PAGE = 50;
@@ -48,6 +48,8 @@ function drawLetters(letters) {
 /** The gateway searches 5,000 events in one request, so this asks until it has a page or has searched them all. */
 async function search(earlier, isOutdated) {
   const filters = Object.fromEntries(FILTERS.map((name) => [name, param(name).trim()]));
+  if (!earlier) await loadNames();
+  filters.text = idOf(filters.text) ?? filters.text; // Events have ids, where the page shows names.
   const found = [];
   let { before } = filters;
   let newest = null;
@@ -57,7 +59,7 @@ async function search(earlier, isOutdated) {
     newest ??= page.newest;
     before = page.older;
   } while (before && found.length < PAGE && !isOutdated());
-  if (found.length) await loadNames();
+  if (earlier && found.length) await loadNames();
   const events = [...found, ...(earlier?.events ?? [])];
   return {
     events: events.slice(0, PAGE),

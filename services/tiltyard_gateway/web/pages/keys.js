@@ -61,6 +61,12 @@ function readRequest(form) {
   return { ...request, namespaces: request.namespaces?.split(/[\s,;]+/).filter(Boolean) };
 }
 
+/** The gateway keeps no secret to send again. */
+function explainLoss(error) {
+  if (error.status) throw error;
+  throw new Error(`${error.message} If the key is in the list, its secret is lost: revoke it, and use another name.`);
+}
+
 function newKeyCard(arenas) {
   const made = h("div");
   const forRoles = (roles, ...fields) => h("fieldset", { "data-roles": roles }, fields);
@@ -95,7 +101,7 @@ function newKeyCard(arenas) {
   }
 
   async function create() {
-    const { name, key } = await post("/keys", readRequest(form));
+    const { name, key } = await post("/keys", readRequest(form)).catch(explainLoss);
     const secret = h("input", { readonly: true, value: key, onfocus: (event) => event.target.select() });
     update(
       made,

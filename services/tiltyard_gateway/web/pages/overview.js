@@ -3,7 +3,7 @@
 import { pageAddress } from "../address.js";
 import { arenaName, arenaPath, get, inArena, isAdmin } from "../api.js";
 import { axis, bar, eloScale } from "../charts.js";
-import { enterButton, policyNotices, promoteButton, rollbackButton } from "../decisions.js";
+import { enterButton, keepButton, policyNotices, promoteButton, rollbackButton } from "../decisions.js";
 import { h } from "../dom.js";
 import { describeDifference, describeVotes, progressToVerdict } from "../evidence.js";
 import { age, DAY, dateTime, percent, plural, signed } from "../format.js";
@@ -179,7 +179,12 @@ function draw(data) {
   const returning = arena.rolling_back_to;
   return [
     policyNotices(policy),
-    returning && notice("warn", `A rollback is under way. ${nameOf(returning)} takes the title as soon as it is up.`),
+    returning &&
+      notice(
+        "warn",
+        `A rollback is under way. ${nameOf(returning)} takes the title as soon as it is up. `,
+        arena.champion && keepButton(arena.champion),
+      ),
     columns(champion(data), traffic(data)),
     concerns(data),
     challengers(data),

@@ -1,6 +1,6 @@
 // An arena's settings, the switch of its retirement, and making another arena.
 
-import { actionForm, leave, submitButton } from "../actions.js";
+import { actionButton, actionForm, leave, submitButton } from "../actions.js";
 import { withParams } from "../address.js";
 import { arenaName, arenaPath, get, postOnce, session } from "../api.js";
 import { pauseButton } from "../decisions.js";
@@ -8,7 +8,7 @@ import { h } from "../dom.js";
 import { live } from "../live.js";
 import { VOTE_KINDS } from "../models.js";
 import { forget, keepDraft } from "../storage.js";
-import { card, columns, dim, field, input, joined, row, select } from "../widgets.js";
+import { card, columns, dim, field, input, joined, notice, row, select } from "../widgets.js";
 
 const SETTINGS = {
   promotion: {
@@ -39,21 +39,29 @@ function settingField(name, arena) {
 
 function settingsForm(arena) {
   const draftKey = `settings ${arena.name}`;
-  const form = actionForm(
-    null,
-    save,
-    Object.keys(SETTINGS).map((name) => settingField(name, arena)),
-    row(submitButton("Save")),
+  const unsaved = notice(
+    "warn",
+    "These changes are not saved yet. ",
+    actionButton("Discard them", () => reload()),
   );
+  const fields = Object.keys(SETTINGS).map((name) => settingField(name, arena));
+  const form = actionForm(null, save, fields, unsaved, row(submitButton("Save")));
   const loaded = new FormData(form);
+  const changes = () => [...new FormData(form)].filter(([name, value]) => value !== loaded.get(name));
+  const markUnsaved = () => unsaved.toggleAttribute("hidden", !changes().length);
   keepDraft(form, draftKey);
+  form.addEventListener("input", markUnsaved);
+  markUnsaved();
+
+  function reload(outcome) {
+    forget(draftKey);
+    return leave({ outcome });
+  }
 
   /** It sends only what was changed here, so it does not undo what a rollback or another admin has set meanwhile. */
   async function save() {
-    const changed = [...new FormData(form)].filter(([name, value]) => value !== loaded.get(name));
-    await postOnce(arenaPath(), Object.fromEntries(changed.map(([name, value]) => [name, value.trim() || null])));
-    forget(draftKey);
-    await leave({ outcome: "The settings are saved." });
+    await postOnce(arenaPath(), Object.fromEntries(changes().map(([name, value]) => [name, value.trim() || null])));
+    await reload("The settings are saved.");
   }
   return form;
 }

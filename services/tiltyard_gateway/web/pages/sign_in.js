@@ -4,18 +4,16 @@ import { actionForm, leave, submitButton } from "../actions.js";
 import { setParams } from "../address.js";
 import { request, session } from "../api.js";
 import { h } from "../dom.js";
-import { forgetAll, recallOnce } from "../storage.js";
 import { field, notice } from "../widgets.js";
 
 function cause() {
   const query = new URLSearchParams(location.search);
-  const hasEnded = recallOnce("session ended");
   if (query.has("incomplete"))
     return "That link is incomplete. Copy all of it, as it may run over two lines, or use a key.";
   if (query.has("expired"))
     return "That link has been used, or has expired. Run tiltyard open for a new one, or use a key.";
   if (session.cause) return `${session.cause} Ask the operator for a new one.`;
-  return hasEnded && "You have been signed out, perhaps in another tab. Sign in again to go on.";
+  return session.hasEnded && "You have been signed out, perhaps in another tab. Sign in again to go on.";
 }
 
 /** `refusal` says why the key that is signed in does not reach the page. */
@@ -24,7 +22,6 @@ export default function signInPage(refusal) {
   const reason = refusal ?? cause();
   async function signIn() {
     await request("POST", "/session", { body: { key: key.value.trim() } });
-    if (session.role) forgetAll(); // The drafts were another key's.
     setParams({ incomplete: "", expired: "" });
     await leave();
   }

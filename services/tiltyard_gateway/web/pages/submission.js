@@ -16,7 +16,7 @@ const battlesOf = (record) =>
     .map((rating) => rating.battles)
     .join();
 
-/** Only the log's new lines are fetched, and the rest only when the record says that it has changed. */
+/** Only the log's new lines are fetched, and its history and worst replies only when the record says that they have changed. */
 async function load(id, earlier) {
   const known = earlier?.logs ?? [];
   const { logs, ...record } = await get(withParams(modelPath(id), { logs_from: known.length }));
@@ -26,7 +26,7 @@ async function load(id, earlier) {
   const [history, worst, policy] = await Promise.all([
     hasNewBattles ? get(`${modelPath(id)}/ratings`) : earlier.history,
     hasNews && record.family_friendly_details ? get(`${modelPath(id)}/worst_replies`) : earlier?.worst,
-    hasNews ? get(inArena("/retirement", { arena: record.arena })) : earlier.policy,
+    get(inArena("/retirement", { arena: record.arena })),
     hasNews && loadNames(),
   ]);
   return { record, logs: [...known, ...logs], history, worst, policy };
@@ -66,5 +66,5 @@ export default function submissionPage(id) {
       wholeRecord(record),
     ];
   }
-  return [live({ load: (earlier) => load(id, earlier), draw, seconds: 1.5 }), chat];
+  return [live({ load: (earlier) => load(id, earlier), draw, seconds: 2 }), chat];
 }

@@ -2,14 +2,14 @@
 
 import { actionButton, actionForm, leave, submitButton } from "../actions.js";
 import { pageAddress, param, submissionAddress, withParams } from "../address.js";
-import { arenaName, get, inArena, modelPath, post, postOnce } from "../api.js";
+import { arenaName, createOnce, get, inArena, modelPath, post } from "../api.js";
 import { h } from "../dom.js";
 import { clearError, showError } from "../messages.js";
 import { loadNames, nameOf } from "../models.js";
 import { forget, keepDraft } from "../storage.js";
 import { card, dim, row, setFieldError } from "../widgets.js";
 import { formatterCard, generationCard, only, showWhatApplies, sourceCard, sweepCard } from "./submit/form.js";
-import { fillFrom, readSubmission, readSweep } from "./submit/values.js";
+import { fillFrom, readSubmission, readSweep, weightErrors } from "./submit/values.js";
 
 const TYPING_PAUSE = 300;
 
@@ -55,7 +55,7 @@ export default async function submitPage() {
   }
 
   async function requireValid(options) {
-    const errors = await preview(options);
+    const errors = { ...weightErrors(form), ...(await preview(options)) };
     if (!Object.keys(errors).length) return;
     const unplaced = showFieldErrors(form, errors, { emptyOnesToo: true });
     form.querySelector('[aria-invalid="true"]')?.focus();
@@ -70,7 +70,7 @@ export default async function submitPage() {
     if (sweep && form.elements.replaces?.value)
       throw new Error("A sweep replaces nothing. The variant that it picks challenges the champion.");
     await requireValid();
-    const answer = await (sweep ? postOnce("/sweeps", sweep) : postOnce(path, submission));
+    const answer = await (sweep ? createOnce("/sweeps", sweep) : createOnce(path, submission));
     forget(draftKey);
     await leave({ to: sweep ? pageAddress("/ui/sweeps") : submissionAddress(answer.submission_id) });
   }

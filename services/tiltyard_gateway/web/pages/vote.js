@@ -1,7 +1,7 @@
 // A chat in which two hidden models answer each message, and the reader votes.
 
 import { actionButton } from "../actions.js";
-import { arenaName, get, inArena, isRefusal, post, postOnce, randomName } from "../api.js";
+import { arenaName, createOnce, get, inArena, isRefusal, post, randomName } from "../api.js";
 import { Chat } from "../chat.js";
 import { h } from "../dom.js";
 import { loadNames, nameOf } from "../models.js";
@@ -27,7 +27,7 @@ export default async function votePage() {
     const { battle_id: id, replies, winner } = battle;
     const isStillShown = () => chat.choice?.battle_id === id;
     chat.setChoice(battle);
-    const sides = await postOnce(`/battles/${id}/vote`, { winner, voter: voter() }).catch((error) => {
+    const sides = await createOnce(`/battles/${id}/vote`, { winner, voter: voter() }).catch((error) => {
       if (isRefusal(error) && isStillShown()) chat.setChoice({ battle_id: id, replies });
       throw error;
     });

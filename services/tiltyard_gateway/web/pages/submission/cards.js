@@ -98,7 +98,12 @@ export function setup(record) {
   const { submission, generation_params: params } = record;
   const format = record.formatter
     ? "Its own formatter"
-    : { own: "Its chat template", base: "Its base's chat template", none: "Plain lines" }[record.chat_template];
+    : {
+        own: "Its chat template",
+        base: "Its base's chat template",
+        "built-in": "Mistral's instruction format",
+        none: "Plain lines",
+      }[record.chat_template];
   return card(
     "How it answers",
     facts([

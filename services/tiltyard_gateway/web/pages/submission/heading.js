@@ -56,7 +56,7 @@ function buttons(record) {
   const isDeployed = record.status === "deployed";
   function action(title, path, outcome, question) {
     const act = () => postOnce(`${modelPath(id)}/${path}`).then(() => outcome);
-    return actionButton(title, act, { question });
+    return actionButton(title, act, { question, key: path.replace("unpin", "pin") });
   }
   const stopsRun = !record.run_ended && "Stop this run and start a new one?";
   const titleAtStake = record.champion ? " It is the champion." : "";

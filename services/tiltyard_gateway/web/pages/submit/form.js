@@ -34,7 +34,14 @@ function memberPicker(old, summaries) {
   function member({ submission_id: id, language_model: source, timestamp }) {
     const weight = field(
       "Weight",
-      input(`weight ${id}`, { type: "number", min: 1, max: 32, value: 1, "aria-label": `Weight of ${nameOf(id)}` }),
+      input(`weight ${id}`, {
+        type: "number",
+        required: true,
+        min: 1,
+        max: 32,
+        value: 1,
+        "aria-label": `Weight of ${nameOf(id)}`,
+      }),
     );
     return h(
       "li",
@@ -45,6 +52,7 @@ function memberPicker(old, summaries) {
   }
   const list = h("ul", { class: "items picker" }, candidates.map(member));
   const search = searchBox("Name or repository");
+  search.addEventListener("keydown", (event) => event.key === "Enter" && event.preventDefault()); // It would submit.
   search.addEventListener("input", () => {
     for (const item of list.children) item.hidden = !matches(search.value, item.textContent);
   });

@@ -48,8 +48,13 @@ function readMembers(controls) {
   return chosen.flatMap(({ name }) => {
     const id = name.replace("member ", "");
     const weight = controls[`weight ${id}`];
-    return Array(weight.validity.valid ? Number(weight.value || 1) : 1).fill(id);
+    return weight.validity.valid ? Array(Number(weight.value)).fill(id) : [];
   });
+}
+
+export function weightErrors({ elements: controls }) {
+  const invalid = [...controls].filter((one) => one.name.startsWith("weight ") && applies(one) && !one.validity.valid);
+  return Object.fromEntries(invalid.map(({ name, max }) => [name, `should be a whole number from 1 to ${max}`]));
 }
 
 /** What the old submission had that the form has no control for. */
