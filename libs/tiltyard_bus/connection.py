@@ -15,8 +15,7 @@ from tiltyard.events import Event, EventData, new_event
 from tiltyard.secrecy import redacted
 from tiltyard_bus.replicas import NOT_CLUSTERED, raise_replicas, require_leaders
 from tiltyard_bus.security import SecurityFiles, security_for, server_urls, without_credentials
-from tiltyard_bus.streams import LIFE_CYCLE, STREAMS, stream_of
-from tiltyard_bus.streams import TIMEOUT as TIMEOUT
+from tiltyard_bus.streams import LIFE_CYCLE, STREAMS, TIMEOUT, stream_of
 from tiltyard_tasks import honouring_cancellation
 
 log = structlog.get_logger()
@@ -89,6 +88,7 @@ class Bus:
             error_cb=on_error,
             graceful_timeout=None,
             logger=None,
+            serializer=None,  # Handlers take bytes. It would build a pydantic model for each subscriber.
         )
         try:
             async with asyncio.timeout(patience):

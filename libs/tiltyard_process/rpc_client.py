@@ -16,7 +16,8 @@ from types import SimpleNamespace
 from typing import Any, Concatenate, Generic, ParamSpec, TypeVar
 
 from tiltyard.errors import TransientError
-from tiltyard_process.child import Child, python_module, start_child
+from tiltyard_process.child import Child, start_child
+from tiltyard_process.environment import python_module
 
 Instance = TypeVar("Instance")
 Result = TypeVar("Result")
