@@ -45,6 +45,8 @@ os.environ |= {
 
 SLOW_FIXTURES = {"nats_program", "postgres_server", "s3_server", "outside_data", "quantize", "reward_base"}
 """Each needs a server, a download or compiled kernels."""
+FIRST_TESTS = ("tests/kernels/", "/quantize/test_kernels.py", "/runners/test_runners.py", "runs_from_a_wheel")
+"""The longest test starts early, so that no worker is left waiting for it. It reuses what those before it compile."""
 
 
 @pytest.hookimpl(tryfirst=True)  # Before `-m` reads the marks.
@@ -52,8 +54,14 @@ def pytest_collection_modifyitems(items):
     for item in items:
         if SLOW_FIXTURES.intersection(item.fixturenames):
             item.add_marker(pytest.mark.slow)
-    # The longest test starts first, so that the other worker is not left waiting for it.
-    items.sort(key=lambda item: "runs_from_a_wheel" not in item.name)
+    items.sort(key=place_in_order)
+
+
+def place_in_order(item):
+    for place, part in enumerate(FIRST_TESTS):
+        if part in item.nodeid:
+            return place
+    return len(FIRST_TESTS)
 
 
 def pytest_collection_finish():

@@ -25,6 +25,7 @@ SERVICES = "/apis/serving.kserve.io/v1beta1/namespaces/tiltyard/inferenceservice
 PODS = "/api/v1/namespaces/tiltyard/pods"
 DEPLOYMENTS = "/apis/apps/v1/namespaces/tiltyard/deployments"
 MERGE_PATCH = {"Content-Type": "application/merge-patch+json"}
+POLL_SECONDS = 0.4
 ADMIN_TOKEN = "admin-token"
 ADMIN_HEADERS = {"Authorization": f"Bearer {ADMIN_TOKEN}"}
 
@@ -122,6 +123,8 @@ class Controller:
 
     A test may set `stuck_pod_status`. Where it gives a status for a service's name, that service's pod never starts.
 
+    Predictors are forked, which spares them their imports. With `cold_start` they start exactly as in a container.
+
     With `torch_replicas`, so many predictors run without a server, since llama.cpp loads no adapters. They take the
     requests in turn, and `served_by` lists the port of the one that took each.
     """
@@ -131,6 +134,7 @@ class Controller:
         self.stuck_pod_status = lambda name: None
         self.rollouts_finish = asyncio.Event()
         self.rollouts_finish.set()
+        self.cold_start = False
         self.torch_replicas = 0
         self.served_by = []
         self._node = None
@@ -144,7 +148,7 @@ class Controller:
             while True:
                 with suppress(httpx.HTTPError):
                     await self._reconcile()
-                await asyncio.sleep(0.1)
+                await asyncio.sleep(POLL_SECONDS)
         finally:
             await cancel_and_wait(*self._pod_tasks.values())
 
@@ -204,7 +208,7 @@ class Controller:
                 command = _local_command(
                     container["command"], model_folder, self._folder / "volume", server_port, predictor_port
                 )
-                child = await stack.enter_async_context(start_child(with_lifeline(command), environment=env))
+                child = await stack.enter_async_context(self._start_container(command, env))
             while not servers.listens(predictor_port):
                 assert child.status is None, child.lines
                 await asyncio.sleep(0.1)
@@ -223,7 +227,7 @@ class Controller:
         async def keep_running(port):
             command = _local_command(arguments, model_folder, self._folder / f"volume-{port}", 0, port)
             while True:
-                async with start_child(with_lifeline(command), environment=env) as child:
+                async with self._start_container(command, env) as child:
                     await child.wait()
 
         async def forward(request):
@@ -278,7 +282,12 @@ class Controller:
                     await self.rollouts_finish.wait()
                     await self._report(name, port, "True", generation)
                     observed = generation
-            await asyncio.sleep(0.1)
+            await asyncio.sleep(POLL_SECONDS)
+
+    def _start_container(self, command, env):
+        if command[0] == sys.executable and not self.cold_start:
+            return start_child(command, environment=env, preload="tiltyard_predictor.preload")
+        return start_child(with_lifeline(command), environment=env)
 
     async def _generation_of(self, name):
         return (await self._send("GET", f"{DEPLOYMENTS}/{name}-predictor"))["metadata"]["generation"]

@@ -1,6 +1,7 @@
 """The demo, on real models from the hub, installed from a wheel outside the checkout."""
 
 import os
+import shutil
 import signal
 import site
 import sys
@@ -10,8 +11,17 @@ from pathlib import Path
 import psutil
 import pytest
 
-from tests.support.commands import ROOT, TILTYARD, finished, in_background, is_alive
+from tests.support.commands import ROOT, TILTYARD, environment, finished, in_background, is_alive
 from tests.support.waiting import eventually
+
+
+def copy_compiled_kernels(packages):
+    """Numba uses a copy only if the wheel's sources are those that it was compiled from."""
+    for source in (ROOT / "libs", ROOT / "services"):
+        for file in source.rglob("__pycache__/*.nb[ic]"):
+            copy = packages / file.relative_to(source)
+            copy.parent.mkdir(parents=True, exist_ok=True)
+            shutil.copy(file, copy)
 
 
 @pytest.fixture
@@ -28,6 +38,7 @@ async def installed(tmp_path):
     (next(tmp_path.glob("env/lib/*/site-packages")) / "borrowed.pth").write_text(site.getsitepackages()[0])
     where = await finished(python, "-c", "import tiltyard_cli; print(tiltyard_cli.__file__)", cwd=tmp_path)
     assert Path(where.out.strip()).is_relative_to(tmp_path)
+    copy_compiled_kernels(Path(where.out.strip()).parents[1])
     return python.with_name("tiltyard")
 
 
@@ -35,7 +46,8 @@ async def installed(tmp_path):
 @pytest.mark.slow
 async def test_the_demo_runs_from_a_wheel_and_ends_by_itself(installed, tmp_path):
     (scratch := tmp_path / "scratch").mkdir()
-    result = await finished(installed, "demo", cwd=scratch, env=os.environ | {"TMPDIR": str(scratch)})
+    few_samples = environment(ff_samples=2, damage_texts=1, stress_requests=1)  # Every stage still runs.
+    result = await finished(installed, "demo", cwd=scratch, env=few_samples | {"TMPDIR": str(scratch)})
     assert result.status == 0, result.out + result.err
     for expected in (
         "Stress check finished in",

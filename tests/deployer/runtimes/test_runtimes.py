@@ -121,6 +121,7 @@ async def test_a_completions_server_that_hangs_behind_a_live_predictor_is_notice
 
 async def test_the_contract_on_kserve(kserve, model):
     settings, controller = kserve
+    controller.cold_start = True
     async with open_artifacts(settings) as artifacts, open_cluster("tiltyard") as api:
         runtime = KServeRuntime(settings, artifacts, api)
         watch_task = asyncio.create_task(runtime.watch())
