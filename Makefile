@@ -11,10 +11,11 @@ demo: ## The whole life cycle, on real models
 test-quick: install-dev ## The tests that need no server, download or compiling
 	$(BIN)/pytest -n 2 --dist worksteal -m "not slow" $(ARGS)
 
+# Many tests wait for a timeout or an election, so a third worker keeps two cores busy.
 test: ## Every test, on real servers. Pass pytest's arguments as ARGS="-k gateway".
 	@$(MAKE) --no-print-directory install-dev NEXT="500 MB of servers and 1.1 GB of models"
 	@$(BIN)/python scripts/fetch_servers.py
-	$(BIN)/pytest -n 2 --dist worksteal $(ARGS)
+	$(BIN)/pytest -n 3 --dist worksteal $(ARGS)
 
 test-vllm: install-dev ## Our deployer and artifacts on a real vLLM. Name its program as VLLM=/opt/vllm/bin/vllm.
 	@$(BIN)/python scripts/fetch_servers.py
