@@ -1,5 +1,6 @@
 """The `tiltyard` command. A failure exits non-zero with one plain message."""
 
+import gc
 import io
 import os
 import sys
@@ -12,10 +13,13 @@ EXIT_BROKEN_PIPE = 141
 def main() -> None:
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(errors="backslashreplace")  # A model's name must not crash an ASCII terminal.
+    gc.set_threshold(20_000)  # Imports make many objects, and no garbage.
     try:
         _run()
     except KeyboardInterrupt:  # Typer handles it too, but only once the imports are done.
         sys.exit(EXIT_INTERRUPTED)
+    finally:
+        gc.freeze()  # Python would search every module for garbage on its way out.
 
 
 def _run() -> None:

@@ -45,6 +45,6 @@ def create_app(gateway: Gateway, checks: Sequence[Check] = ()) -> FastAPI:
     app.state.gateway = gateway
     app.add_middleware(RequestTimer)
     for router in (probe_routes(checks), *_ROUTERS):
-        app.include_router(router)
+        app.router.routes.extend(router.routes)  # `include_router` would build every route a second time.
     handle_errors(app)
     return app

@@ -8,7 +8,7 @@ from operator import not_
 from typing import TypeVar
 
 import numpy as np
-from scipy.stats import t as student_t
+from scipy.special import stdtrit
 
 from tiltyard.errors import PermanentError
 from tiltyard.training import BASELINE_NAMES, FEWEST_PAIRS, Baseline
@@ -89,7 +89,7 @@ def interval(credit: np.ndarray, conversations: Sequence[str]) -> tuple[float, f
         return 0.0, 1.0
     variance = clusters / (clusters - 1) * sum(residual**2 for residual in residuals.values()) / len(credit) ** 2
     size = min(accuracy * (1 - accuracy) / variance, len(credit)) if variance else clusters
-    quantile = float(student_t.ppf(0.975, clusters - 1))
+    quantile = float(stdtrit(clusters - 1, 0.975))
     centre = accuracy + quantile**2 / (2 * size)
     half_width = quantile * math.sqrt(accuracy * (1 - accuracy) / size + (quantile / (2 * size)) ** 2)
     scale = 1 + quantile**2 / size
