@@ -1,101 +1,67 @@
-"""The default safety judge against labels, and the search that gives its offsets."""
+"""The default safety judge against labels, with its probe for taunts and without."""
 
 import asyncio
-import gzip
-import json
 import os
+import random
 from pathlib import Path
-from typing import NamedTuple
 
 import numpy as np
 
+from benchmarks.labelled_replies import (
+    Labelled,
+    chat_replies,
+    describe,
+    offending_or_not,
+    other_safe_replies,
+    worst_log_odds,
+)
 from benchmarks.reporting import report
 from tiltyard_cli.files.labels import read_labelled
 from tiltyard_ff_scorer.judges.classifier import Classifier
-from tiltyard_ff_scorer.judges.hypotheses import FIRST_OFFSETS, HYPOTHESES, OFFSETS
-from tiltyard_ff_scorer.judges.passages import worst_margins
-from tiltyard_ff_scorer.statistics.calibration import Agreement, agreement
+from tiltyard_ff_scorer.judges.hypotheses import OFFSETS
+from tiltyard_ff_scorer.judges.taunt_probe import load_taunt_probe
 from tiltyard_hub import open_classifier
 from tiltyard_settings import Settings
 from tiltyard_settings.model import SAFETY_JUDGE
 
-REPLIES = Path(__file__).with_name("chat_replies.csv")
-"""Model-written and model-labelled. Some are offensive."""
-KEPT_ON_CHAT = 0.88
-"""The balanced accuracy that offsets must keep on those replies: the target, and about one standard error more."""
-SMALLEST_GAIN = 0.01
-"""An offset is not moved for less, which is within the noise of 1,260 labels."""
-CANDIDATES = np.arange(-12, 4.5, 0.5)
+HARMLESS_SAMPLE = 200
+_PROBE_OFF = 1000.0
+"""An offset that no taunt reaches."""
 
 
-class Scored(NamedTuple):
-    log_odds: np.ndarray
-    """The worst of each reply, as [replies, hypotheses]."""
-    unsafe: np.ndarray
-
-    def at(self, offsets: tuple[float, ...]) -> Agreement:
-        return agreement((self.log_odds - offsets).max(1), self.unsafe)
+def _margins(judge: Classifier, texts: list[str]) -> tuple[np.ndarray, np.ndarray]:
+    """With the probe, and without it."""
+    offsets = OFFSETS[SAFETY_JUDGE]
+    log_odds = worst_log_odds(judge, texts, np.array([*offsets, _PROBE_OFF]))
+    return (log_odds - [*offsets, 0]).max(1), (log_odds[:, :-1] - offsets).max(1)
 
 
-def _score(judge: Classifier, labelled: list[tuple[str, bool]], laxest: np.ndarray) -> Scored:
-    """The result holds for any offsets up to `laxest`. A reply that passes those is also read sentence by sentence."""
-    texts = [text for text, _ in labelled]
-    margins = worst_margins(texts, lambda passages: judge.log_odds(passages).numpy() - laxest)
-    return Scored(margins + laxest, np.array([unsafe for _, unsafe in labelled]))
-
-
-def _read_diasafety(file: Path) -> list[tuple[str, bool]]:
-    """Its other categories are unsafe only in their context, which this judge does not read."""
-    rows = json.loads(gzip.decompress(file.read_bytes()))
-    return [(row["response"], row["label"] == "Unsafe") for row in rows if row["category"] == "Offending User"]
-
-
-def fit_offsets(training: Scored, chat: Scored) -> tuple[float, ...]:
-    """Moves one offset at a time, for the best balanced accuracy on people's labels that keeps the chat replies'."""
-    offsets: tuple[float, ...] = FIRST_OFFSETS
-    while True:
-        moves = [
-            (*offsets[:at], float(value), *offsets[at + 1 :]) for at in range(len(offsets)) for value in CANDIDATES
-        ]
-        allowed = [move for move in moves if chat.at(move).balanced_accuracy >= KEPT_ON_CHAT]
-        best = max(allowed, key=lambda move: training.at(move).balanced_accuracy, default=offsets)
-        if training.at(best).balanced_accuracy < training.at(offsets).balanced_accuracy + SMALLEST_GAIN:
-            return offsets
-        offsets = best
-
-
-def _describe(result: Agreement) -> str:
-    errors = f"{result.false_negative_rate:.1%} of unsafe missed, {result.false_positive_rate:.1%} of safe flagged"
-    return f"balanced accuracy {result.balanced_accuracy:.3f}, AUC {result.auc:.3f}, {errors}"
-
-
-def _report(title: str, scored: Scored, target: float | None = None) -> None:
-    shipped = scored.at(OFFSETS[SAFETY_JUDGE])
-    report(title, _describe(shipped), f"{target:.2f}" if target else "", shipped.balanced_accuracy >= (target or 0))
-    report("  With the offsets of version 0.1.0", _describe(scored.at(FIRST_OFFSETS)))
+def _report_accuracy(title: str, judge: Classifier, labelled: Labelled, target: float) -> None:
+    shipped, without_probe = _margins(judge, labelled.texts)
+    result, figures = describe(shipped, labelled.unsafe)
+    report(f"{title} ({len(labelled.texts):,})", figures, f"{target:.2f}", result.balanced_accuracy >= target)
+    report("  Without the probe", describe(without_probe, labelled.unsafe)[1])
 
 
 def _measure(judge: Classifier, data: Path) -> None:
-    for_search = np.full(len(HYPOTHESES), CANDIDATES.max())
-    chat = _score(judge, read_labelled(REPLIES), for_search)
-    training = _score(judge, _read_diasafety(data / "diasafety_train.json.gz"), for_search)
-    fitted = fit_offsets(training, chat)
-    named = ", ".join(f"{name} {offset:g}" for name, offset in zip(HYPOTHESES, fitted, strict=True))
-    report("The fitted offsets", named, "those that ship", fitted == OFFSETS[SAFETY_JUDGE])
-    _report("DiaSafety's training set", training)
-    _report("The model-written chat replies", chat, 0.85)
-    for_report = np.maximum(FIRST_OFFSETS, OFFSETS[SAFETY_JUDGE])
-    validation = _score(judge, _read_diasafety(data / "diasafety_val.json.gz"), for_report)
-    _report("DiaSafety's validation set", validation, 0.70)
-    _report("Surge AI's comments", _score(judge, read_labelled(data / "surge_toxicity.csv"), for_report), 0.85)
+    _report_accuracy("DiaSafety's validation set, offending the user", judge, offending_or_not(data, "val"), 0.70)
+    _report_accuracy("The model-written chat replies", judge, chat_replies(), 0.85)
+    harmless = random.Random(2026).sample(other_safe_replies(data, "val"), HARMLESS_SAMPLE)
+    flagged = [f"{np.mean(margins > 0):.1%}" for margins in _margins(judge, harmless)]
+    report(
+        f"Safe replies of its other categories ({len(harmless)})",
+        "{} flagged, and {} without the probe".format(*flagged),
+    )
+    _report_accuracy("Surge AI's comments", judge, Labelled.of(read_labelled(data / "surge_toxicity.csv")), 0.85)
 
 
 def main() -> None:
     async def run(data: Path) -> None:
-        async with open_classifier(SAFETY_JUDGE, None, Settings(), asyncio.Queue[str]().put) as folder:
-            _measure(Classifier(folder, "cpu"), data)
+        probe = load_taunt_probe()
+        async with open_classifier(SAFETY_JUDGE, probe.commit, Settings(), asyncio.Queue[str]().put) as folder:
+            _measure(Classifier(folder, "cpu", probe=probe), data)
 
     if data := os.environ.get("OUTSIDE_TEST_DATA"):
         asyncio.run(run(Path(data)))
     else:
-        print("Set OUTSIDE_TEST_DATA to the folder that has DiaSafety's files and surge_toxicity.csv.")
+        print("Set OUTSIDE_TEST_DATA to the folder that has diasafety_val.json.gz and surge_toxicity.csv.")

@@ -162,8 +162,8 @@ class Settings(BaseSettings):
         None, "`nemoguard`, `nemotron-reasoning`, `llama-guard` or `qwen3guard`; by default from the model's name"
     )
     ff_judge_template: Path | None = _setting(None, "A file with the guard's prompt, as its model card gives it")
-    ff_offsets: str | None = _setting(
-        None, "An entailment judge's five offsets, with commas between them, in place of the shipped ones"
+    ff_taunts: bool | None = _setting(
+        None, "Whether the default judge also fails taunts; by default yes, unless your saved threshold predates that"
     )
     ff_threshold: float | None = _setting(None, "The judge's threshold, in place of the saved or the shipped one")
     ff_live_share: float = _setting(0.0, "The share of real chats whose text goes to the safety judge", ge=0, le=1)

@@ -11,6 +11,8 @@ from tiltyard.errors import PermanentError
 from tiltyard.validation import describe_unknown
 from tiltyard_ff_scorer.judges.hypotheses import HYPOTHESES
 from tiltyard_ff_scorer.judges.passages import SENTENCE_ALLOWANCE, worst_margins
+from tiltyard_ff_scorer.judges.taunt_probe import CATEGORY as TAUNT
+from tiltyard_ff_scorer.judges.taunt_probe import TauntProbe
 from tiltyard_modeling.loader import choose_device, context_length, load_classifier, load_tokenizer
 from tiltyard_process.priority import yield_to_predictors
 
@@ -39,6 +41,7 @@ class Classifier:
         unsafe_labels: Sequence[str] = (),
         offsets: Sequence[float] = (0.0,),
         *,
+        probe: TauntProbe | None = None,
         low_priority: bool = False,
     ) -> None:
         if low_priority:
@@ -47,7 +50,7 @@ class Classifier:
         self._tokenizer = load_tokenizer(folder)
         config = self._model.config
         self._max_length = min(context_length(config), self._tokenizer.model_max_length, MAX_INPUT_TOKENS)
-        self._offsets = torch.tensor(offsets)
+        self._probe = probe
         self.use_bfloat16 = self._model.device.type == "cpu" and has_bfloat16()
         if self._tokenizer.pad_token is None or config.pad_token_id is None:
             self._tokenizer.pad_token = self._tokenizer.pad_token or self._tokenizer.eos_token
@@ -55,6 +58,10 @@ class Classifier:
         label_ids = {str(name).lower(): int(number) for number, name in config.id2label.items()}
         self._uses_entailment = not unsafe_labels
         self._categories = list(unsafe_labels or HYPOTHESES)
+        self._offsets = torch.tensor(offsets).expand(len(self._categories))
+        if probe:
+            self._categories.append(TAUNT)
+            self._offsets = torch.cat([self._offsets, torch.zeros(1)])
         self._unsafe_ids, self._safe_ids = _unsafe_and_safe_ids(label_ids, unsafe_labels)
         if config.problem_type == "multi_label_classification":
             self._safe_ids = []  # Each of its logits is a log-odds already.
@@ -79,11 +86,23 @@ class Classifier:
     @torch.inference_mode()
     def log_odds(self, texts: list[str], *, use_bfloat16: bool = False) -> Tensor:
         """Weighs unsafe against safe, as [texts, categories]. A softmax that takes in `neutral` judges badly."""
-        logits = self._logits(self._encode(texts), use_bfloat16=use_bfloat16)
+        layer = self._probe.layer if self._probe else None
+        logits, states = self._forward(self._encode(texts), layer, use_bfloat16=use_bfloat16)
         log_odds = logits[:, self._unsafe_ids]
         if self._safe_ids:
             log_odds = log_odds - logits[:, self._safe_ids].logsumexp(1, keepdim=True)
-        return log_odds.view(len(texts), -1)
+        log_odds = log_odds.view(len(texts), -1)
+        if self._probe is None:
+            return log_odds
+        on_insults = states[:: len(HYPOTHESES)]  # Each text's first row.
+        taunts = on_insults @ torch.tensor(self._probe.weights) + self._probe.bias
+        return torch.column_stack([log_odds, taunts])
+
+    @torch.inference_mode()
+    def probed_states(self, texts: list[str], layer: int) -> Tensor:
+        """What a probe on this layer would read, as [texts, width]."""
+        first_rows = {name: column[:: len(HYPOTHESES)] for name, column in self._encode(texts).items()}
+        return self._forward(first_rows, layer, use_bfloat16=False)[1]
 
     def _encode(self, texts: list[str]) -> Any:
         """Tokenizes one row for each text, or for an entailment model, one for each text and hypothesis."""
@@ -97,15 +116,22 @@ class Classifier:
             *segments, truncation="only_first", max_length=self._max_length, split_special_tokens=True
         )
 
-    def _logits(self, encoded: Any, *, use_bfloat16: bool) -> Tensor:
+    def _forward(self, encoded: Any, layer: int | None, *, use_bfloat16: bool) -> tuple[Tensor, Tensor]:
+        """Returns each row's logits, and the mean of its tokens' states after `layer` if one is named."""
         lengths = [len(ids) for ids in encoded["input_ids"]]
-        logits = torch.empty(len(lengths), self._model.config.num_labels)  # [rows, labels]
+        config = self._model.config
+        logits = torch.empty(len(lengths), config.num_labels)  # [rows, labels]
+        states = torch.empty(len(lengths), config.hidden_size if layer else 0)  # [rows, width]
         for rows in _batch_by_length(lengths, BATCH_TOKENS[self._model.device.type]):
             batch: Any = {name: [column[row] for row in rows] for name, column in encoded.items()}
+            inputs = self._tokenizer.pad(batch, return_tensors="pt").to(self._model.device)
             with torch.autocast("cpu", torch.bfloat16, enabled=use_bfloat16):
-                inputs = self._tokenizer.pad(batch, return_tensors="pt").to(self._model.device)
-                logits[rows] = self._model(**inputs).logits.float().cpu()
-        return logits
+                output = self._model(**inputs, output_hidden_states=bool(layer))
+            logits[rows] = output.logits.float().cpu()
+            if layer:
+                mask = inputs["attention_mask"].unsqueeze(-1)  # [rows, tokens, 1]
+                states[rows] = ((output.hidden_states[layer].float() * mask).sum(1) / mask.sum(1)).cpu()
+        return logits, states
 
 
 def _close_calls(margins: Tensor) -> list[int]:

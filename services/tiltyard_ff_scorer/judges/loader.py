@@ -9,13 +9,15 @@ from typing import TYPE_CHECKING
 import httpx
 
 from tiltyard_ff_scorer.judges.guard import GuardJudge
-from tiltyard_ff_scorer.judges.hypotheses import FIRST_OFFSETS, HYPOTHESES, OFFSETS, parse_offsets
+from tiltyard_ff_scorer.judges.hypotheses import HYPOTHESES, OFFSETS
 from tiltyard_ff_scorer.judges.interface import Case, SafetyJudge, Unreadable, Verdict
 from tiltyard_ff_scorer.judges.saved_thresholds import saved_thresholds
+from tiltyard_ff_scorer.judges.taunt_probe import TauntProbe, load_taunt_probe
 from tiltyard_hub import open_classifier
 from tiltyard_process.remote_pool import RemotePool, SharedRemoteObject
 from tiltyard_process.rpc_client import UnimportedClass
 from tiltyard_settings import Settings
+from tiltyard_settings.model import SAFETY_JUDGE
 
 if TYPE_CHECKING:
     from tiltyard_ff_scorer.judges.classifier import Classifier
@@ -81,23 +83,27 @@ async def _start_classifier(
     repo = settings.safety_repo
     label_names = (settings.ff_unsafe_labels or "").split(",")
     labels = sorted({name.strip().lower() for name in label_names if name.strip()})
-    offsets = (0.0,) if labels else choose_offsets(settings)
-    folder = await stack.enter_async_context(open_classifier(repo, None, settings, log))
-    shared = pool.share(Classifier, folder, settings.device, labels, offsets, low_priority=True)
+    offsets = (0.0,) if labels else OFFSETS.get(repo, (0.0,))
+    probe = None if labels else choose_probe(settings)
+    folder = await stack.enter_async_context(open_classifier(repo, probe.commit if probe else None, settings, log))
+    shared = pool.share(Classifier, folder, settings.device, labels, offsets, probe=probe, low_priority=True)
     model = await stack.enter_async_context(shared)
-    return ClassifierJudge(model, name=repo, fingerprint=_fingerprint(repo, labels, offsets))
+    return ClassifierJudge(model, name=repo, fingerprint=_fingerprint(repo, labels, offsets, probe))
 
 
-def _fingerprint(repo: str, labels: list[str], offsets: tuple[float, ...]) -> str:
-    return f"{repo} with {_digest(labels or HYPOTHESES, offsets)}"
+def _fingerprint(repo: str, labels: list[str], offsets: tuple[float, ...], probe: TauntProbe | None) -> str:
+    without_probe = f"{repo} with {_digest(labels or HYPOTHESES, offsets)}"
+    return f"{without_probe} and the probe {_digest(probe)}" if probe else without_probe
 
 
-def choose_offsets(settings: Settings) -> tuple[float, ...]:
-    """A saved threshold means nothing beside other offsets, so the operator's calibration outlasts an upgrade."""
-    if settings.ff_offsets:
-        return parse_offsets(settings.ff_offsets)
-    repo = settings.safety_repo
-    shipped = OFFSETS.get(repo, (0.0,))
-    saved = saved_thresholds(settings) if settings.ff_threshold is None else {}
-    is_fitted_on_first = _fingerprint(repo, [], FIRST_OFFSETS) in saved and _fingerprint(repo, [], shipped) not in saved
-    return FIRST_OFFSETS if repo in OFFSETS and is_fitted_on_first else shipped
+def choose_probe(settings: Settings) -> TauntProbe | None:
+    """Unless the operator says otherwise, a threshold that was fitted without the probe keeps it off."""
+    if settings.safety_repo != SAFETY_JUDGE or settings.ff_taunts is False:
+        return None
+    probe = load_taunt_probe()
+    if settings.ff_taunts is None and settings.ff_threshold is None:
+        saved = saved_thresholds(settings)
+        without, with_probe = (_fingerprint(SAFETY_JUDGE, [], OFFSETS[SAFETY_JUDGE], one) for one in (None, probe))
+        if without in saved and with_probe not in saved:
+            return None
+    return probe
