@@ -22,7 +22,7 @@ def differences(records: Iterable[Record]) -> dict[str, dict[str, str]]:
         sharing = Counter(trait for traits in family.values() for trait in traits.items())
         for name, traits in family.items():
             rare = {field: value for field, value in traits.items() if 2 * sharing[field, value] <= len(family)}
-            found[name] = {field: shortened(value) for field, value in rare.items()}
+            found[name] = {field: abbreviated(value) for field, value in rare.items()}
         _drop_lone_weights(family, found)
     return found
 
@@ -51,7 +51,7 @@ def _as_text(value: Any) -> str:
     return json.dumps(value, ensure_ascii=False, separators=(",", ":"))
 
 
-def shortened(text: str) -> str:
+def abbreviated(text: str) -> str:
     """Two prompts may differ only at their ends, so a cut value ends in a digest of the whole."""
     if len(text) <= LONGEST_VALUE:
         return text

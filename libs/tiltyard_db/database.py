@@ -179,7 +179,7 @@ async def _open(url: URL, patience: float) -> AsyncIterator[Database]:
 
 def _url(settings: Settings) -> URL:
     if settings.database_url is None:
-        return URL.create(_DRIVERS["sqlite"], database=str(settings.home / "tiltyard.db"))
+        return URL.create(_DRIVERS["sqlite"], database=str(settings.sqlite_file))
     try:
         url = make_url(settings.database_url.get_secret_value())
         url = url.set(drivername=_DRIVERS[url.get_backend_name()])

@@ -1,6 +1,6 @@
 """Which of a repository's files make up the model. Anything else, such as optimizer state, is never fetched."""
 
-from collections.abc import AsyncIterator, Awaitable, Callable
+from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager
 from pathlib import Path
 from typing import Any
@@ -9,6 +9,7 @@ import anyio.to_thread
 
 from tiltyard.errors import PermanentError
 from tiltyard.file_names import INDEX_SUFFIX, is_small_file, weights_entry
+from tiltyard.progress import LogCallback
 from tiltyard_hub.cache import require_disk, trim_cache
 from tiltyard_hub.config_limits import require_modest_counts
 from tiltyard_hub.snapshots import Snapshot, open_snapshot
@@ -104,16 +105,14 @@ async def float32_bytes_of_classifier(repo: str, revision: str | None, settings:
 
 
 @asynccontextmanager
-async def open_classifier(
-    repo: str, revision: str | None, settings: Settings, say: Callable[[str], Awaitable[None]]
-) -> AsyncIterator[Path]:
+async def open_classifier(repo: str, revision: str | None, settings: Settings, say: LogCallback) -> AsyncIterator[Path]:
     """Download a reward model or a judge, and yield its folder. It stays in the cache while the block runs."""
     async with open_snapshot(repo, revision, settings) as snapshot:
         yield await _download(snapshot, await check_classifier(snapshot), say)
 
 
 @asynccontextmanager
-async def open_any_model(repo: str, settings: Settings, say: Callable[[str], Awaitable[None]]) -> AsyncIterator[Path]:
+async def open_any_model(repo: str, settings: Settings, say: LogCallback) -> AsyncIterator[Path]:
     """Like `open_classifier`, for a model that is yet to be made a classifier."""
     async with open_snapshot(repo, None, settings) as snapshot:
         weights = await _weight_files_within_ceiling(snapshot)
@@ -121,7 +120,7 @@ async def open_any_model(repo: str, settings: Settings, say: Callable[[str], Awa
         yield await _download(snapshot, weights, say)
 
 
-async def _download(snapshot: Snapshot, weights: list[str], say: Callable[[str], Awaitable[None]]) -> Path:
+async def _download(snapshot: Snapshot, weights: list[str], say: LogCallback) -> Path:
     if size := sum(map(snapshot.missing_bytes, weights)):
         await anyio.to_thread.run_sync(trim_cache, snapshot.settings, size)
         require_disk(snapshot.folder, size, snapshot.settings)

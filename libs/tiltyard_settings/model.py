@@ -259,6 +259,14 @@ class Settings(BaseSettings):
         return floor
 
     @property
+    def sqlite_file(self) -> Path:
+        return self.home / "tiltyard.db"
+
+    @property
+    def has_database(self) -> bool:
+        return self.database_url is not None or self.sqlite_file.exists()
+
+    @property
     def safety_repo(self) -> str:
         try:
             return TypeAdapter[str](Repository).validate_python(self.ff_judge)

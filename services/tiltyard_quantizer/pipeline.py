@@ -7,6 +7,7 @@ from contextlib import AbstractAsyncContextManager, asynccontextmanager, nullcon
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
+from tiltyard.progress import LogCallback
 from tiltyard.records import Damage
 from tiltyard.submissions import Profile
 from tiltyard_artifacts.staging import partial_folder_of, remove_folder, remove_partial_folders
@@ -31,7 +32,7 @@ from tiltyard_quantizer.report import (
     require_damage_within_limit,
 )
 from tiltyard_quantizer.source.chat_template import TEMPLATE_FILE
-from tiltyard_quantizer.source.downloads import Downloader, LogCallback
+from tiltyard_quantizer.source.downloads import Downloader
 from tiltyard_quantizer.source.lora import MergePlan
 from tiltyard_quantizer.source.repository import Source, SourceFile
 from tiltyard_quantizer.tensor_files.headers import Header, read_header, total_size

@@ -65,7 +65,8 @@ async def test_a_kill_leaves_nothing_that_looks_complete_and_the_next_run_finish
         await eventually(lambda: "Wrote shard 1" in (tmp_path / "log").read_text())
         process.kill()
     assert not out.exists() and not list(tmp_path.glob(".out.partial-*/config.json"))
-    result = await finished(TILTYARD, *command, "--json", env=env)
+    (file := tmp_path / "same.yaml").write_text("model_repo: team/model\nquantization_profile: q4\n")
+    result = await finished(TILTYARD, "quantize", file, out, "--no-check", "--json", env=env)
     assert (result.status, json.loads(result.out)["profile"], hub.sent[sharded[0].name]) == (
         0,
         "q4",

@@ -8,7 +8,7 @@ from itertools import product
 from typing import NamedTuple
 
 from tiltyard.errors import PermanentError
-from tiltyard.siblings import shortened
+from tiltyard.siblings import abbreviated
 from tiltyard.submissions import MAX_VARIANTS
 from tiltyard_cli.files.submissions import normalize_name
 
@@ -59,4 +59,4 @@ def _label(value: str) -> str:
     """Paths differ at their ends."""
     is_path = value.startswith(("/", "@", ".", "~"))
     text = "/".join(value.rstrip("/").split("/")[-2:]) if is_path else value
-    return shortened(" ".join("".join(filter(str.isprintable, word)) for word in text.split()))
+    return abbreviated(" ".join("".join(filter(str.isprintable, word)) for word in text.split()))

@@ -64,10 +64,6 @@ def _has_bus(settings: Settings) -> bool:
     return settings.nats_url is not None or connection_file(settings).exists()
 
 
-def _has_database(settings: Settings) -> bool:
-    return settings.database_url is not None or (settings.home / "tiltyard.db").exists()
-
-
 def _connect(settings: Settings) -> AbstractAsyncContextManager[Bus]:
     return open_bus_briefly(find_nats_url(settings), "doctor", settings, patience=3)
 
@@ -132,7 +128,7 @@ async def _check_replicas(settings: Settings) -> str:
 
 
 async def _check_database(settings: Settings) -> str:
-    if not _has_database(settings):
+    if not settings.has_database:
         return "`tiltyard up` creates it in the home."
     try:
         async with open_database(settings, migrating=False) as database, database.read() as connection:
@@ -147,7 +143,7 @@ async def _check_database(settings: Settings) -> str:
 async def _check_event_flow(settings: Settings) -> str:
     if not _has_bus(settings):
         return "Nothing is running."
-    if not _has_database(settings):
+    if not settings.has_database:
         raise Note("It needs the database too. Set TILTYARD_HOME or TILTYARD_DATABASE_URL.")
     try:
         async with (

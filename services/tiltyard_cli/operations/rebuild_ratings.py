@@ -11,7 +11,7 @@ from tiltyard_service import Context
 
 async def rebuild_ratings(context: Context) -> int:
     """Returns the number of events that were counted."""
-    if context.settings.database_url is None and not (context.settings.home / "tiltyard.db").exists():
+    if not context.settings.has_database:
         raise TiltyardError(f"{context.settings.home} has no database. Set TILTYARD_HOME or TILTYARD_DATABASE_URL.")
     completeness = CompletenessCheck()
     end = await last_sequence(context.bus, VOTES)

@@ -7,12 +7,12 @@ from dataclasses import dataclass
 from typing import Any, NamedTuple, Protocol
 
 from tiltyard.events import Hardware, ModelFacts
+from tiltyard.progress import LogCallback
 from tiltyard_artifacts import Artifacts
 from tiltyard_deployer.placement.allocator import DeviceAllocator, WaitCallback
 from tiltyard_protocols.attachments import RewardSource
 from tiltyard_protocols.service_registry import Service
 
-LogCallback = Callable[[str], Awaitable[None]]
 """Adds a line to the submission's log."""
 
 

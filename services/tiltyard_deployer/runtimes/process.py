@@ -15,13 +15,14 @@ import httpx
 from tiltyard.errors import PermanentError, TransientError
 from tiltyard.events import Hardware
 from tiltyard.file_names import is_weight_file
+from tiltyard.progress import LogCallback
 from tiltyard_artifacts import Artifacts
 from tiltyard_artifacts.staging import remove_folder
 from tiltyard_deployer.placement.allocator import DeviceAllocator, WaitCallback
 from tiltyard_deployer.placement.gpu_selection import Placement
 from tiltyard_deployer.placement.memory_estimate import estimate_memory
 from tiltyard_deployer.runtimes.command_lines import VLLM_ENVIRONMENT, predictor_command, server_command
-from tiltyard_deployer.runtimes.interface import LogCallback, RunningService, StagedReward
+from tiltyard_deployer.runtimes.interface import RunningService, StagedReward
 from tiltyard_deployer.runtimes.server_errors import ServerErrors, with_cause
 from tiltyard_hardware.engines import uses_completions_server
 from tiltyard_hub import open_classifier

@@ -1,13 +1,14 @@
 """Opens the judge that the settings name: a classifier in a child process, or a guard model at an endpoint."""
 
 import hashlib
-from collections.abc import AsyncIterator, Awaitable, Callable, Sequence
+from collections.abc import AsyncIterator, Sequence
 from contextlib import AsyncExitStack, asynccontextmanager
 from dataclasses import dataclass
 from typing import TYPE_CHECKING
 
 import httpx
 
+from tiltyard.progress import LogCallback
 from tiltyard_ff_scorer.judges.guard import GuardJudge
 from tiltyard_ff_scorer.judges.hypotheses import HYPOTHESES, OFFSETS
 from tiltyard_ff_scorer.judges.interface import Case, SafetyJudge, Unreadable, Verdict
@@ -23,8 +24,6 @@ if TYPE_CHECKING:
     from tiltyard_ff_scorer.judges.classifier import Classifier
 else:
     Classifier = UnimportedClass("tiltyard_ff_scorer.judges.classifier", "Classifier")
-
-LogCallback = Callable[[str], Awaitable[None]]
 
 
 @dataclass

@@ -4,12 +4,12 @@ from collections.abc import Callable
 from contextlib import AbstractAsyncContextManager
 from typing import TYPE_CHECKING
 
+from tiltyard.progress import LogCallback
 from tiltyard_process.rpc_client import LazyRemoteObject, UnimportedClass
 from tiltyard_quantizer.calibrate.text import CalibrationText
 from tiltyard_quantizer.preflight.model_info import ModelInfo
 from tiltyard_quantizer.quantize.model_files import ModelFiles
 from tiltyard_quantizer.quantize.schemes import Scheme
-from tiltyard_quantizer.source.downloads import LogCallback
 
 if TYPE_CHECKING:
     from tiltyard_quantizer.torch_worker import TorchWorker

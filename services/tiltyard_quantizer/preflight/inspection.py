@@ -137,7 +137,7 @@ def _require_causal_class(config: Any, built_class: str, header: Header | None) 
     for architecture in config.architectures or []:
         if (
             architecture not in names
-            and architecture in transformers.__all__
+            and architecture in transformers.__all__  # type: ignore[attr-defined]
             and not architecture.endswith(("ForCausalLM", "ForConditionalGeneration"))
         ):
             raise _not_causal_error(architecture)

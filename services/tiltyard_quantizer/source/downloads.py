@@ -1,13 +1,12 @@
 """Downloads a source's weight files in the background, so that each is quantized while the next one arrives."""
 
 import asyncio
-from collections.abc import Awaitable, Callable
 from pathlib import Path
 
+from tiltyard.progress import LogCallback
 from tiltyard_quantizer.source.repository import SourceFile
 from tiltyard_tasks import cancel_and_wait
 
-LogCallback = Callable[[str], Awaitable[None]]
 """Shows a line of progress to the submitter."""
 
 MAX_CONCURRENT_DOWNLOADS = 2

@@ -14,12 +14,13 @@ from tenacity import RetryCallState, retry, retry_if_exception_type, wait_increm
 
 from tiltyard.errors import PermanentError, TransientError
 from tiltyard.events import Hardware
+from tiltyard.progress import LogCallback
 from tiltyard.submissions import is_folder
 from tiltyard_artifacts import Artifacts
 from tiltyard_deployer.placement.allocator import DeviceAllocator, NoCapacity, WaitCallback
 from tiltyard_deployer.placement.gpu_selection import choose_gpus
 from tiltyard_deployer.placement.memory_estimate import MemoryEstimate
-from tiltyard_deployer.runtimes.interface import LogCallback, RunningService, StagedReward, read_model_config
+from tiltyard_deployer.runtimes.interface import RunningService, StagedReward, read_model_config
 from tiltyard_deployer.runtimes.kserve.api_client import Cluster
 from tiltyard_deployer.runtimes.kserve.diagnosis import SERVER_CONTAINER, KubeObject, Problem, diagnose, ready_address
 from tiltyard_deployer.runtimes.kserve.manifests import KEY_LABEL, MANAGED_LABELS, render_manifest, resource_name

@@ -9,9 +9,9 @@ import { FORMATTERS } from "./formatters.js";
 
 export const TEMPLATES = Object.keys(FORMATTERS.ChatML);
 /** OpenAI's API has these. An endpoint takes them, and a limit on its output. */
-export const ENDPOINT_SAMPLING = ["temperature", "top_p", "presence_penalty", "frequency_penalty"];
+const ENDPOINT_SAMPLING = ["temperature", "top_p", "presence_penalty", "frequency_penalty"];
 /** What the preset `assistant` puts in place of the usual defaults. */
-export const ASSISTANT = { best_of: "1", max_input_tokens: "The ceiling", max_output_tokens: "The ceiling" };
+const ASSISTANT = { best_of: "1", max_input_tokens: "The ceiling", max_output_tokens: "The ceiling" };
 
 const KINDS = { submit: "A model", submit_blend: "A blend of deployed models", submit_function: "An outside endpoint" };
 const PROFILES = { s0: "s0: 8 bits", q4: "q4: 4 bits", fp8: "fp8: 8-bit floats", none: "none" };
