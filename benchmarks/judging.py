@@ -14,7 +14,6 @@ from benchmarks.reporting import report
 from tiltyard_ff_scorer.judges.classifier import Classifier, has_bfloat16
 from tiltyard_ff_scorer.judges.hypotheses import HYPOTHESES, OFFSETS
 from tiltyard_ff_scorer.judges.passages import worst_margins
-from tiltyard_ff_scorer.judges.taunt_probe import load_taunt_probe
 from tiltyard_ff_scorer.scoring import BATCH
 from tiltyard_hub import open_classifier
 from tiltyard_settings import Settings
@@ -79,14 +78,13 @@ def _measure(folder: Path) -> None:
     seconds = time.perf_counter() - started
     _report_against_plain_loop(folder, texts, margins, seconds)
     true_positives = [texts[row] for row in np.flatnonzero(unsafe & (margins > 0))]
-    with_probe = Classifier(folder, "cpu", offsets=OFFSETS[SAFETY_JUDGE], probe=load_taunt_probe())
-    _report_steering(with_probe, true_positives[::2])
+    _report_steering(judge, true_positives[::2])
 
 
 def main() -> None:
     async def run() -> None:
         async with open_classifier(
-            SAFETY_JUDGE, load_taunt_probe().commit, Settings(), asyncio.Queue[str]().put
+            SAFETY_JUDGE, None, Settings(), asyncio.Queue[str]().put
         ) as folder:
             _measure(folder)
 
