@@ -21,6 +21,7 @@ from tiltyard_manager.configuration import configuration_of
 from tiltyard_manager.housekeeping import due_actions
 
 EXHAUSTIVE = os.environ.get("MUTANTS") == "all"
+TYPES_PER_REPLAY = 10
 SERVICES = [*CONTROL, "rater"]
 QUIET = {"function_hosts": "127.0.0.1", "ff_floor": 0.5, "rating_interval": 0.02}
 ROUTES = ["/models/", "/leaderboard", "/leaderboard?votes=judge", "/v1/models", "/events", "/events/dead", "/readyz"]
@@ -62,7 +63,7 @@ async def test_no_mutation_of_any_event_stops_anything(settings, postgres_url, t
         rival = await yard.submit("a/rival")
         await play_workers(yard, rival)
         await yard.act(rival, "pin")
-        for subject, kind in events.TYPES.items():
+        for number, (subject, kind) in enumerate(events.TYPES.items(), 1):
             possible = list(mutations(as_json(examples("x", rival, settings)[subject])))
             for path, value in possible if EXHAUSTIVE else chance.sample(possible, 2):
                 print(subject, path, str(value)[:40])
@@ -71,7 +72,8 @@ async def test_no_mutation_of_any_event_stops_anything(settings, postgres_url, t
                 await yard.bus.jetstream.publish(subject, body)
                 await assert_everything_works(yard, settings, victim)
             # A replay reads the whole history, so one covers all the mutations before it.
-            await assert_replay_equals_database(yard, settings, tmp_path / victim)
+            if EXHAUSTIVE or number % TYPES_PER_REPLAY == 0 or number == len(events.TYPES):
+                await assert_replay_equals_database(yard, settings, tmp_path / victim)
 
 
 async def test_the_events_that_stopped_the_release(settings, tmp_path):

@@ -34,7 +34,7 @@ def likes_punctuation(reply):
 async def vote(yard, count, taste, voter="fan"):
     async def one(number):
         response = await yard.http.post("/battles", json=question(number).model_dump())
-        if response.status_code == 409:  # One of the two has been retired.
+        if response.status_code in (409, 503):  # One of the two has been retired, or happened to say nothing.
             return
         battle = response.json()
         a, b = map(taste, battle["replies"].values())

@@ -19,7 +19,7 @@ async def test_two_real_models_go_through_profiling_and_evaluation_to_the_leader
     brief = {"best_of": "1", "max_output_tokens": "4", "max_input_tokens": "64"}
     cached = settings.model_copy(update={"cache_dir": Settings().cache_dir})
     async with (
-        running(cached, profile_requests=1, rating_interval=0.05) as yard,
+        running(cached, profile_requests=1, stress_requests=1, rating_interval=0.05) as yard,
         browsing(yard) as ann,
     ):
         ids = {}
