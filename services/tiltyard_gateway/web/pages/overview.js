@@ -8,7 +8,7 @@ import { h } from "../dom.js";
 import { describeDifference, describeVotes, progressToVerdict } from "../evidence.js";
 import { age, DAY, dateTime, percent, plural, signed } from "../format.js";
 import { live } from "../live.js";
-import { isFailing, linkTo, loadNames, nameOf, withNames } from "../models.js";
+import { isFailing, linkTo, loadNames, nameOf, wasRetired, withNames } from "../models.js";
 import { LABELS } from "../stages.js";
 import { badge, card, columns, dim, empty, joined, link, linkButton, notice, row, small, table } from "../widgets.js";
 
@@ -78,6 +78,7 @@ function concernOf(summary, contest) {
     return ["proposed", "It takes the title when an admin promotes it.", promoteButton(id, { primary: true })];
   if (isFailing(summary)) return ["failing", `For ${age(summary.health.since)}. ${summary.health.reason}`];
   if (summary.status === "failed") return isRecent ? ["failed", summary.status_reason] : null;
+  if (wasRetired(summary)) return isRecent ? ["retired", summary.status_reason] : null;
   if (summary.waiting) return ["waiting", `For ${age(summary.waiting.since)}. ${summary.waiting.reason}`];
   if (summary.status === "pending") return ["pending", `Its stage is “${LABELS[summary.stage]}”.`];
   if (summary.status !== "deployed") return null;
