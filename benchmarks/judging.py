@@ -83,9 +83,7 @@ def _measure(folder: Path) -> None:
 
 def main() -> None:
     async def run() -> None:
-        async with open_classifier(
-            SAFETY_JUDGE, None, Settings(), asyncio.Queue[str]().put
-        ) as folder:
+        async with open_classifier(SAFETY_JUDGE, None, Settings(), asyncio.Queue[str]().put) as folder:
             _measure(folder)
 
     asyncio.run(run())
