@@ -36,6 +36,8 @@ async def test_the_manuals_first_submission_and_app_run_as_written(settings, tin
     """A tiny model stands in for the one that they name."""
     (model := tmp_path / "tiny-llama").symlink_to(tiny_model)
     async with running(settings, function_hosts="127.0.0.1", ff_samples=0) as yard:
+        # The manual resubmits it, and a battle of two equal replies would make no preference.
+        endpoints.behaviour["rival"] = lambda _: f"This is reply {len(endpoints.requests)}."
         await endpoints.deploy(yard, "rival")
         env = environment(url=yard.connection.url, api_key=yard.connection.api_key)
         env["PATH"] = f"{TILTYARD.rpartition('/')[0]}:{env['PATH']}"
