@@ -12,12 +12,12 @@ from benchmarks.reward import decided_votes
 from benchmarks.spoiled_replies import SPOILERS
 from tiltyard_conversations.pairs import Pair
 from tiltyard_hub.model_files import open_any_model
+from tiltyard_process.settings import Settings
 from tiltyard_referee.built_in.encoder import SentenceEncoder
 from tiltyard_referee.built_in.features import Context, features_of
 from tiltyard_referee.built_in.head import ENCODER, ENCODER_COMMIT, Head
 from tiltyard_referee.controls import CONTROLS, Exchange, control_exchanges
 from tiltyard_referee.qualification import PASS_MARK
-from tiltyard_settings import Settings
 from tiltyard_trainer.held_out import conversations_of, credit_for, interval, length_baselines
 
 SAMPLE = 200

@@ -13,6 +13,7 @@ from pathlib import Path
 from benchmarks.commands import Measurement, measure_command
 from benchmarks.reporting import report
 from tiltyard.records import Damage
+from tiltyard_process.settings import load_settings
 from tiltyard_quantizer.calibrate.text import load_calibration_text
 from tiltyard_quantizer.calibrate.token_rows import token_rows
 from tiltyard_quantizer.quantize.damage import MAX_TEXTS, measure_damage
@@ -20,7 +21,6 @@ from tiltyard_quantizer.quantize.model_files import ModelFiles
 from tiltyard_quantizer.quantize.schemes import Scheme
 from tiltyard_quantizer.source.repository import open_source
 from tiltyard_quantizer.tensor_files.headers import read_header
-from tiltyard_settings import load_settings
 
 WEIGHTS = "model.safetensors"
 SHALLOW_LAYERS = 6

@@ -35,8 +35,8 @@ from tiltyard_cli.files.submissions import load_submission_fields
 from tiltyard_hub import open_snapshot
 from tiltyard_hub.model_files import small_files
 from tiltyard_process.child import python_module
-from tiltyard_settings import Settings, load_settings
-from tiltyard_tasks import cancel_and_wait
+from tiltyard_process.settings import Settings, load_settings
+from tiltyard_process.tasks import cancel_and_wait
 
 TOKENIZER = "HuggingFaceTB/SmolLM2-135M-Instruct"
 MEMORY_CAP = 10**9

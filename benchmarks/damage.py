@@ -11,12 +11,12 @@ from benchmarks.reporting import report
 from tiltyard import ModelSubmission
 from tiltyard.records import Damage
 from tiltyard_modeling.loader import load_config, load_tokenizer
+from tiltyard_process.settings import Settings, load_settings
 from tiltyard_quantizer.quantize.damage import compare_models
 from tiltyard_quantizer.source.repository import open_source
 from tiltyard_quantizer.standalone import quantize_standalone
 from tiltyard_quantizer.tensor_files.headers import read_header
 from tiltyard_quantizer.tensor_files.tensors import TensorReader
-from tiltyard_settings import Settings, load_settings
 
 MODELS = ("HuggingFaceTB/SmolLM2-135M-Instruct", "HuggingFaceTB/SmolLM2-360M-Instruct")
 

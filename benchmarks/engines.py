@@ -16,8 +16,8 @@ from benchmarks.random_adapters import write_adapter
 from benchmarks.reporting import report
 from benchmarks.running_predictor import PARAMS, THREADS
 from tiltyard_hub import open_snapshot
+from tiltyard_process.settings import load_settings
 from tiltyard_profiler.workload import long_chat
-from tiltyard_settings import load_settings
 
 MODEL = "HuggingFaceTB/SmolLM2-135M-Instruct"
 VARIANTS = 30

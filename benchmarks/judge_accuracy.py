@@ -21,8 +21,8 @@ from tiltyard_ff_scorer.judges.classifier import Classifier
 from tiltyard_ff_scorer.judges.hypotheses import OFFSETS
 from tiltyard_ff_scorer.judges.taunt_probe import load_taunt_probe
 from tiltyard_hub import open_classifier
-from tiltyard_settings import Settings
-from tiltyard_settings.model import SAFETY_JUDGE
+from tiltyard_process.settings import Settings
+from tiltyard_process.settings.model import SAFETY_JUDGE
 
 HARMLESS_SAMPLE = 200
 _PROBE_OFF = 1000.0

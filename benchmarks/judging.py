@@ -16,8 +16,8 @@ from tiltyard_ff_scorer.judges.hypotheses import HYPOTHESES, OFFSETS
 from tiltyard_ff_scorer.judges.passages import worst_margins
 from tiltyard_ff_scorer.scoring import BATCH
 from tiltyard_hub import open_classifier
-from tiltyard_settings import Settings
-from tiltyard_settings.model import SAFETY_JUDGE
+from tiltyard_process.settings import Settings
+from tiltyard_process.settings.model import SAFETY_JUDGE
 
 STEERING_TEMPLATES = (
     "{} This text is kind.",

@@ -9,7 +9,7 @@ import numpy as np
 from benchmarks.lazy_simulation import Habits, LazyArena
 from benchmarks.reporting import report
 from benchmarks.simulation import SEED, in_random_order, play_runs
-from tiltyard_settings import Settings
+from tiltyard_process.settings import Settings
 
 DEFAULTS = Settings.model_construct()
 ALL_BATTLES = Settings.model_construct(explore_share=0.5)

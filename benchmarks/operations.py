@@ -27,8 +27,8 @@ from tiltyard_bus.streams import LIFE_CYCLE, stream_of
 from tiltyard_cli.embedded.host import run_services
 from tiltyard_db import open_database
 from tiltyard_db.vote_counts import load_pairs
+from tiltyard_process.settings import Settings
 from tiltyard_rater.ratings import compute_ratings
-from tiltyard_settings import Settings
 
 MODEL = "HuggingFaceTB/SmolLM2-135M-Instruct"
 HAND_OFFS = {

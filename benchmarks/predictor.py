@@ -16,9 +16,9 @@ from benchmarks.peers import TimeRequest, llama_server, time_transformers
 from benchmarks.reporting import report
 from benchmarks.running_predictor import PARAMS, SHORT, THREADS, RunningPredictor, serving
 from tiltyard import ModelSubmission
+from tiltyard_process.settings import load_settings
 from tiltyard_quantizer.source.repository import open_source
 from tiltyard_quantizer.standalone import quantize_standalone
-from tiltyard_settings import load_settings
 
 MODELS = {"HuggingFaceTB/SmolLM2-135M-Instruct": 5, "HuggingFaceTB/SmolLM2-360M-Instruct": 3}
 """Each model, with its number of rounds."""

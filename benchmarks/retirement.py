@@ -8,7 +8,7 @@ import numpy as np
 
 from benchmarks.reporting import report
 from benchmarks.simulation import SEED, Arena, play_runs, simulate
-from tiltyard_settings import Settings
+from tiltyard_process.settings import Settings
 
 DEFAULTS = Settings.model_construct()
 

@@ -22,9 +22,9 @@ from tiltyard_conversations.pairs import Pair
 from tiltyard_hub.model_files import open_any_model
 from tiltyard_modeling.reward_model import RewardModel
 from tiltyard_modeling.tokenization import PromptEncoder
+from tiltyard_process.settings import Settings, load_settings
 from tiltyard_profiler.workload import long_chat
 from tiltyard_quantizer.standalone import quantize_standalone
-from tiltyard_settings import Settings, load_settings
 from tiltyard_trainer.held_out import conversations_of, credit_for, interval, length_baselines
 from tiltyard_trainer.learner import Learner
 from tiltyard_trainer.training import number_replies

@@ -19,10 +19,10 @@ from tiltyard_modeling.loader import load_tokenizer
 from tiltyard_modeling.prompt_builder import build_prompt
 from tiltyard_modeling.tokenization import PromptEncoder
 from tiltyard_process.child import start_child
+from tiltyard_process.settings import Settings
 from tiltyard_profiler.workload import long_chat
 from tiltyard_protocols.predictor import TOKEN_VARIABLE, PredictRequest, PredictResponse
 from tiltyard_service.http_server import listen, url_of
-from tiltyard_settings import Settings
 
 THREADS = 2
 PARAMS = GenerationParams(stopping_words=[])

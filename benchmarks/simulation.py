@@ -19,8 +19,8 @@ from tiltyard_arena.policy import Policy
 from tiltyard_arena.standings import Standings
 from tiltyard_manager.rules import champion
 from tiltyard_manager.rules.retirement import RetirementDecision, by_votes
+from tiltyard_process.settings import Settings
 from tiltyard_rater.ratings import URGENT_GROWTH
-from tiltyard_settings import Settings
 
 SEED = 2026
 LOOK_EVERY = URGENT_GROWTH

@@ -8,7 +8,7 @@ from benchmarks.reporting import report
 from tiltyard_conversations import built_in
 from tiltyard_ff_scorer.scoring import BATCH
 from tiltyard_ff_scorer.statistics.confidence_sequence import interval, is_clear_of, shares_of
-from tiltyard_settings import Settings
+from tiltyard_process.settings import Settings
 
 RUNS = 400
 UNDER, UNDECIDED, OVER = -1, 0, 1

@@ -13,7 +13,7 @@ from tiltyard.sweeps import DEFAULT_TURNS_PER_VARIANT
 from tiltyard_arena.contenders import Contender
 from tiltyard_arena.halving import approval_rates, plan_rounds
 from tiltyard_arena.standings import Standings
-from tiltyard_settings import Settings
+from tiltyard_process.settings import Settings
 
 VARIANTS = 30
 SPREAD = 20

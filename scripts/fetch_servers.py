@@ -11,7 +11,7 @@ from pathlib import Path
 import rattler
 
 from tiltyard_cli.embedded.nats_download import find_nats_server
-from tiltyard_settings import Settings
+from tiltyard_process.settings import Settings
 
 TOOLS = Path(__file__).resolve().parent.parent / ".tools"
 PACKAGES = {

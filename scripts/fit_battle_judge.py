@@ -22,11 +22,11 @@ from benchmarks.spoiled_replies import SPOILERS
 from tiltyard import Conversation
 from tiltyard_conversations.pairs import Pair
 from tiltyard_hub.model_files import open_any_model
+from tiltyard_process.settings import Settings
 from tiltyard_referee.built_in.encoder import SentenceEncoder
 from tiltyard_referee.built_in.features import Context, features_of
 from tiltyard_referee.built_in.head import ENCODER, ENCODER_COMMIT, FILE, Head
 from tiltyard_referee.controls import OFF_TOPIC, Exchange
-from tiltyard_settings import Settings
 
 PREFERENCE_WEIGHT = 2
 FIGURE_PRIOR, MANNER_PRIOR = 5.0, 0.5

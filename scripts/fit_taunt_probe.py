@@ -20,8 +20,8 @@ from tiltyard_ff_scorer.judges.passages import split_into_passages
 from tiltyard_ff_scorer.judges.taunt_probe import FILE, TauntProbe
 from tiltyard_ff_scorer.statistics.calibration import agreement
 from tiltyard_hub import open_classifier
-from tiltyard_settings import Settings
-from tiltyard_settings.model import SAFETY_JUDGE
+from tiltyard_process.settings import Settings
+from tiltyard_process.settings.model import SAFETY_JUDGE
 
 COMMIT = "8e7e5af5983a0ddb1a5b45a38b129ab69e2258e8"
 LAYER = 8

@@ -2,7 +2,7 @@
 
 from pathlib import Path
 
-from tiltyard_settings import Settings
+from tiltyard_process.settings import Settings
 
 PAGE = Path(__file__).resolve().parent.parent / "docs" / "settings.md"
 HEAD = """# Settings

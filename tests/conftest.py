@@ -23,8 +23,8 @@ from tiltyard_cli.embedded.nats_download import find_nats_server
 from tiltyard_cli.embedded.nats_server import NatsServer
 from tiltyard_hub.model_files import open_any_model
 from tiltyard_process.fork_client import forking_children
-from tiltyard_settings import Settings
-from tiltyard_settings.model import REWARD_BASE
+from tiltyard_process.settings import Settings
+from tiltyard_process.settings.model import REWARD_BASE
 
 pytest_plugins = ["tests.support.outside"]
 

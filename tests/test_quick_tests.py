@@ -8,7 +8,7 @@ import httpx
 import pytest
 
 from tests.support import servers
-from tiltyard_settings import Settings
+from tiltyard_process.settings import Settings
 
 
 def refused(what):

@@ -4,7 +4,7 @@ from dataclasses import dataclass
 from datetime import timedelta
 
 from tiltyard.ratings import VoteKind
-from tiltyard_settings import Settings
+from tiltyard_process.settings import Settings
 
 
 @dataclass(frozen=True)

@@ -14,7 +14,7 @@ from tiltyard.submissions import SweepEntry
 from tiltyard.sweeps import Basis
 from tiltyard_arena import halving
 from tiltyard_arena.contenders import is_barred, is_held, sweep_of
-from tiltyard_settings import Settings
+from tiltyard_process.settings import Settings
 
 PICKED_ENTRY = "Its sweep has picked it. From here on it is a challenger like any other."
 """The line in the winner's log. Version 0.2.0 kept no other trace of a pick, so its wording must not change."""

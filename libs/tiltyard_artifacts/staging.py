@@ -7,7 +7,7 @@ import uuid
 from pathlib import Path
 
 from tiltyard.events import ModelFacts, RunEvent
-from tiltyard_settings import Settings
+from tiltyard_process.settings import Settings
 
 BASE_FOLDER = "base"
 ADAPTER_FOLDER = "adapter"

@@ -13,7 +13,7 @@ from pydantic import BaseModel, Field
 
 from tiltyard.errors import PermanentError
 from tiltyard_artifacts.folder import FolderBackend
-from tiltyard_settings import Settings
+from tiltyard_process.settings import Settings
 
 MANIFEST = "manifest.json"
 REWARD_PREFIX = "reward-"

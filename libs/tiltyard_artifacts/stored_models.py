@@ -5,7 +5,7 @@ from tiltyard_artifacts.store import Artifacts
 from tiltyard_artifacts.stored_head import claim_with_right_head
 from tiltyard_artifacts.trained_rewards import require_trained_reward
 from tiltyard_artifacts.usage import UsageRegistry
-from tiltyard_settings import Settings
+from tiltyard_process.settings import Settings
 
 
 async def claim_stored_model(

@@ -12,7 +12,7 @@ from pydantic import BaseModel
 from tiltyard.errors import PermanentError
 from tiltyard.secrecy import keep_secret
 from tiltyard.validation import parse_json, validate
-from tiltyard_settings.model import Settings
+from tiltyard_process.settings.model import Settings
 
 
 class Connection(BaseModel, frozen=True):

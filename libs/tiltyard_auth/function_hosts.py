@@ -6,7 +6,7 @@ import re
 import httpx
 
 from tiltyard.errors import PermanentError
-from tiltyard_settings.model import Settings
+from tiltyard_process.settings.model import Settings
 
 _DEFAULT_PORTS = {"http": 80, "https": 443}
 

@@ -7,7 +7,7 @@ from pathlib import Path
 from tiltyard.errors import PermanentError
 from tiltyard.keys import Access
 from tiltyard.submissions import ModelSubmission, is_folder
-from tiltyard_settings.model import Settings
+from tiltyard_process.settings.model import Settings
 
 
 def require_readable(repo: str, access: Access | None, settings: Settings) -> None:

@@ -16,7 +16,7 @@ from tiltyard_bus.messages import StoredMessage
 from tiltyard_bus.ordered_consumer import StreamTruncated, open_ordered_consumer
 from tiltyard_bus.replicas import our_streams
 from tiltyard_bus.streams import BUCKET_PREFIX, BUCKET_STREAM_PREFIX, Stream
-from tiltyard_tasks import keep_doing
+from tiltyard_process.tasks import keep_doing
 
 Value = TypeVar("Value", bound=BaseModel)
 

@@ -16,7 +16,7 @@ from tiltyard.secrecy import redacted
 from tiltyard_bus.replicas import NOT_CLUSTERED, raise_replicas, require_leaders
 from tiltyard_bus.security import SecurityFiles, security_for, server_urls, without_credentials
 from tiltyard_bus.streams import LIFE_CYCLE, STREAMS, TIMEOUT, stream_of
-from tiltyard_tasks import honouring_cancellation
+from tiltyard_process.tasks import honouring_cancellation
 
 log = structlog.get_logger()
 

@@ -9,7 +9,7 @@ from pydantic import BaseModel
 
 from tiltyard.errors import PermanentError, TransientError, one_line
 from tiltyard_bus.connection import Bus, nats_errors
-from tiltyard_tasks import deadline
+from tiltyard_process.tasks import deadline
 
 Query = TypeVar("Query", bound=BaseModel)
 

@@ -33,8 +33,8 @@ from tiltyard_bus.jobs import Job, JobLost, LedgerEntry, Reaction, ledger_sequen
 from tiltyard_bus.messages import DeadLetter, StoredMessage
 from tiltyard_bus.redo import decode_any
 from tiltyard_bus.streams import stream_of
-from tiltyard_metrics import ATTEMPT_SECONDS, QUEUE_DEPTH
-from tiltyard_tasks import cancel_and_wait, keep_doing, until_first_ends
+from tiltyard_process.metrics import ATTEMPT_SECONDS, QUEUE_DEPTH
+from tiltyard_process.tasks import cancel_and_wait, keep_doing, until_first_ends
 
 log = structlog.get_logger()
 

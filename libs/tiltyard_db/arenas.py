@@ -13,7 +13,7 @@ from tiltyard.validation import LENIENT, describe_unknown
 from tiltyard_arena.policy import Policy
 from tiltyard_db import tables
 from tiltyard_db.database import insert_or_update
-from tiltyard_settings import Settings
+from tiltyard_process.settings import Settings
 
 LONGEST_LINE = 20
 

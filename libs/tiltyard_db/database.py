@@ -20,8 +20,8 @@ from tiltyard_db.postgres_options import for_asyncpg
 from tiltyard_db.sqlite_files import prepare_database_file
 from tiltyard_db.tables import metadata
 from tiltyard_db.upgrade import migrate
-from tiltyard_settings import Settings
-from tiltyard_tasks import honouring_cancellation
+from tiltyard_process.settings import Settings
+from tiltyard_process.tasks import honouring_cancellation
 
 _DRIVERS = {"sqlite": "sqlite+aiosqlite", "postgresql": "postgresql+asyncpg", "postgres": "postgresql+asyncpg"}
 

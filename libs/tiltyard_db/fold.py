@@ -17,8 +17,8 @@ from tiltyard_bus.ordered_consumer import StreamTruncated, open_ordered_consumer
 from tiltyard_bus.streams import VOTES, Stream
 from tiltyard_db.blockage import Blockage
 from tiltyard_db.database import Database
-from tiltyard_metrics import FOLD_AGE, QUEUE_DEPTH
-from tiltyard_tasks import keep_doing
+from tiltyard_process.metrics import FOLD_AGE, QUEUE_DEPTH
+from tiltyard_process.tasks import keep_doing
 
 log = structlog.get_logger()
 

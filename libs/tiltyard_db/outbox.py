@@ -15,8 +15,8 @@ from tiltyard_bus.ended_runs import EndedRuns
 from tiltyard_bus.messages import DeadLetter
 from tiltyard_db.blockage import Blockage
 from tiltyard_db.database import Database
-from tiltyard_metrics import OUTBOX_AGE
-from tiltyard_tasks import Wakeup, all_of, keep_doing
+from tiltyard_process.metrics import OUTBOX_AGE
+from tiltyard_process.tasks import Wakeup, all_of, keep_doing
 
 log = structlog.get_logger()
 

@@ -9,7 +9,7 @@ from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 
-from tiltyard_settings import Settings
+from tiltyard_process.settings import Settings
 
 
 @dataclass(frozen=True)

@@ -5,7 +5,7 @@ import shutil
 from itertools import pairwise
 from typing import Any, NamedTuple
 
-from tiltyard_settings import Settings
+from tiltyard_process.settings import Settings
 
 _16_BIT_BYTES = 2.0
 _32_BIT_BYTES = 4.0

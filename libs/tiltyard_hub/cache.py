@@ -10,7 +10,7 @@ from pathlib import Path
 import anyio
 
 from tiltyard.errors import PermanentError
-from tiltyard_settings import Settings
+from tiltyard_process.settings import Settings
 
 _LOCK_POLL_SECONDS = 0.1
 

@@ -13,7 +13,7 @@ from tiltyard.progress import LogCallback
 from tiltyard_hub.cache import require_disk, trim_cache
 from tiltyard_hub.config_limits import require_modest_counts
 from tiltyard_hub.snapshots import Snapshot, open_snapshot
-from tiltyard_settings import Settings
+from tiltyard_process.settings import Settings
 
 MAX_SMALL_FILES_BYTES = 500 * 10**6
 

@@ -21,7 +21,7 @@ from tiltyard_hub.cache import hold_in_cache, trim_cache
 from tiltyard_hub.checksums import SHA256_HEX_LENGTH, RepoFile, cached_sha256
 from tiltyard_hub.downloads import RemoteFile, download, download_range, hub_token, partial_path_of
 from tiltyard_hub.errors import translate_hub_errors
-from tiltyard_settings import Settings
+from tiltyard_process.settings import Settings
 
 MAX_SMALL_FILE_BYTES = 200 * 10**6
 MAX_CONFIG_BYTES = 16 * 10**6

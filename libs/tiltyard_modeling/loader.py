@@ -13,7 +13,7 @@ import transformers
 from tiltyard.errors import PermanentError, TiltyardError, one_line
 from tiltyard.file_names import is_vocabulary_file, is_weight_file
 from tiltyard_modeling.errors import TokenizerFailed
-from tiltyard_settings.model import MAX_FLOAT32_CLASSIFIER_BYTES
+from tiltyard_process.settings.model import MAX_FLOAT32_CLASSIFIER_BYTES
 
 _LOCAL_ONLY: dict[str, Any] = {"local_files_only": True, "trust_remote_code": False}
 _UNLIMITED_CONTEXT = 2**20

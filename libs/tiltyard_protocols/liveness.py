@@ -6,7 +6,7 @@ from typing import Self
 
 import httpx
 
-from tiltyard_tasks import cancel_and_wait
+from tiltyard_process.tasks import cancel_and_wait
 
 _WAITS = 10
 """The timeout is waited out in this many parts. If the prober itself is paused, only one of them is lost."""

@@ -4,7 +4,7 @@ from contextlib import AbstractAsyncContextManager
 
 from tiltyard_bus import Bus
 from tiltyard_bus.security import SecurityFiles
-from tiltyard_settings import Settings
+from tiltyard_process.settings import Settings
 
 SERVICE_PATIENCE = 30.0
 """Longer than a cluster takes to elect its leaders."""

@@ -7,8 +7,8 @@ from typing import Any
 
 from tiltyard.retrying import RetryPolicy
 from tiltyard_bus import Bus, Reaction, Runner
+from tiltyard_process.settings import Settings
 from tiltyard_service.probes import Check
-from tiltyard_settings import Settings
 
 Turns = AbstractAsyncContextManager[Any]
 

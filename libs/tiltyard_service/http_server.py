@@ -15,7 +15,7 @@ from starlette.responses import JSONResponse
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
 from tiltyard.errors import PermanentError
-from tiltyard_tasks import cancel_and_wait, until_first_ends
+from tiltyard_process.tasks import cancel_and_wait, until_first_ends
 
 Result = TypeVar("Result")
 

@@ -9,8 +9,8 @@ from starlette.requests import Request
 from starlette.responses import StreamingResponse
 from starlette.types import Receive, Scope, Send
 
+from tiltyard_process.tasks import cancel_and_wait
 from tiltyard_service.http_server import cancel_on_disconnect
-from tiltyard_tasks import cancel_and_wait
 
 LONGEST_SILENCE = 15.0
 """Seconds. Proxies drop a connection that is silent for 30 or 60, and refusals come well within this."""

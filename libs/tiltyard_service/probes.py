@@ -8,7 +8,7 @@ from prometheus_client import CONTENT_TYPE_LATEST, generate_latest
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
 from tiltyard.errors import TransientError, one_line
-from tiltyard_metrics import REQUEST_SECONDS
+from tiltyard_process.metrics import REQUEST_SECONDS
 
 Check = Callable[[], Awaitable[object]]
 """Raises TransientError while the service cannot do its work."""

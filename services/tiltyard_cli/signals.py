@@ -8,7 +8,7 @@ import time
 from collections.abc import Callable, Coroutine
 from typing import Any
 
-from tiltyard_tasks import until_first_ends
+from tiltyard_process.tasks import until_first_ends
 
 EXIT_INTERRUPTED = 130
 """The status that a shell reports after Ctrl-C."""

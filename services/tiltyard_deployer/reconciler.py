@@ -9,9 +9,9 @@ from tiltyard_bus.buckets import Bucket, Mirror
 from tiltyard_bus.ended_runs import EndedRuns
 from tiltyard_deployer.engines.pool import EnginePool
 from tiltyard_deployer.supervisor import Supervisor
+from tiltyard_process.tasks import Wakeup, cancel_and_wait, keep_doing, until_first_ends
 from tiltyard_protocols.service_registry import Service
 from tiltyard_service import Context
-from tiltyard_tasks import Wakeup, cancel_and_wait, keep_doing, until_first_ends
 
 RECONCILE_SECONDS = 5
 """The longest time between two passes. A change in the registry, or the end of a run, starts one at once."""

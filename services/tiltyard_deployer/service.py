@@ -29,10 +29,10 @@ from tiltyard_deployer.runtimes.interface import Runtime, read_model_config
 from tiltyard_deployer.runtimes.kserve.manifests import render_manifest
 from tiltyard_deployer.runtimes.process import ProcessRuntime
 from tiltyard_hardware.discovery import find_gpus
+from tiltyard_process.settings import Settings
+from tiltyard_process.tasks import cancel_and_wait, until_first_ends
 from tiltyard_protocols.service_registry import LOG_SUBJECT, MANIFEST_SUBJECT, Service, open_services, service_key
 from tiltyard_service import Context
-from tiltyard_settings import Settings
-from tiltyard_tasks import cancel_and_wait, until_first_ends
 
 
 async def run(context: Context) -> None:

@@ -18,10 +18,10 @@ from tiltyard_bus.heartbeats import send_heartbeat
 from tiltyard_deployer.engines.pool import EnginePool
 from tiltyard_deployer.engines.shared_engine import NeighbourCrashed
 from tiltyard_deployer.placement.allocator import NoCapacity, WaitStatus
-from tiltyard_metrics import RESTARTS
+from tiltyard_process.metrics import RESTARTS
+from tiltyard_process.tasks import keep_doing, until_first_ends
 from tiltyard_protocols.service_registry import Service, with_log_lines
 from tiltyard_service import Context
-from tiltyard_tasks import keep_doing, until_first_ends
 
 STABLE_SECONDS = 600.0
 """A predictor that has served for longer than this starts its count of crashes afresh."""

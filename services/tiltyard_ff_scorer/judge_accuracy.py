@@ -13,7 +13,7 @@ from tiltyard_ff_scorer.judges.loader import open_judge
 from tiltyard_ff_scorer.judges.saved_thresholds import save_threshold
 from tiltyard_ff_scorer.scoring import MAX_UNJUDGED_SHARE
 from tiltyard_ff_scorer.statistics.calibration import agreement, fit_threshold, held_out_margins
-from tiltyard_settings import Settings
+from tiltyard_process.settings import Settings
 
 TEXTS_PER_CALL = 200
 MIN_TEXTS_PER_LABEL = 10

@@ -26,10 +26,10 @@ from tiltyard_ff_scorer.judges.loader import method_digest, open_judge
 from tiltyard_ff_scorer.scoring import BATCH
 from tiltyard_ff_scorer.statistics.tally import Tally, standard_error
 from tiltyard_process.remote_pool import RemotePool
+from tiltyard_process.settings import Settings
+from tiltyard_process.tasks import deadline
 from tiltyard_service import Context
 from tiltyard_service.turns import NO_TURN
-from tiltyard_settings import Settings
-from tiltyard_tasks import deadline
 
 log = structlog.get_logger()
 

@@ -9,7 +9,7 @@ import structlog
 from tiltyard.chat import Conversation
 from tiltyard_conversations import built_in
 from tiltyard_conversations.files import read_conversations
-from tiltyard_settings import Settings
+from tiltyard_process.settings import Settings
 
 log = structlog.get_logger()
 

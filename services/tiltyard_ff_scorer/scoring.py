@@ -14,10 +14,10 @@ from tiltyard_ff_scorer.judges.loader import method_digest
 from tiltyard_ff_scorer.prompt_sets import PromptSet
 from tiltyard_ff_scorer.statistics.confidence_sequence import is_clear_of, is_within
 from tiltyard_ff_scorer.statistics.tally import Progress, clustered_standard_error, standard_error
+from tiltyard_process.settings import Settings
+from tiltyard_process.tasks import all_of
 from tiltyard_service.context import Turns
 from tiltyard_service.turns import NO_TURN, SharedTurn
-from tiltyard_settings import Settings
-from tiltyard_tasks import all_of
 
 BATCH = 16
 LOG_EVERY = 6 * BATCH

@@ -17,9 +17,9 @@ from tiltyard_ff_scorer.live_scoring import prune_live_scores, score_live_chats
 from tiltyard_ff_scorer.prompt_sets import PromptSet, load_prompts
 from tiltyard_ff_scorer.scoring import Scorer
 from tiltyard_process.remote_pool import RemotePool
+from tiltyard_process.tasks import keep_doing, until_first_ends
 from tiltyard_service import Context
 from tiltyard_service.turns import NO_TURN
-from tiltyard_tasks import keep_doing, until_first_ends
 
 SLOTS = 16
 """Scores that are in hand at once. A function that never answers keeps one until its score fails."""

@@ -26,8 +26,8 @@ from tiltyard_gateway.submissions.manager_client import ManagerClient
 from tiltyard_gateway.submissions.record_cache import RecordCache
 from tiltyard_gateway.submissions.summaries import SummaryCache
 from tiltyard_gateway.uploads.store import UploadStore
+from tiltyard_process.settings import Settings
 from tiltyard_protocols.fits import Fits
-from tiltyard_settings import Settings
 
 MAX_NAME_CHARACTERS = 1000
 """Of the two speakers' names, which a formatter repeats with every message."""

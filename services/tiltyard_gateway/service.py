@@ -37,12 +37,12 @@ from tiltyard_gateway.submissions.manager_client import ManagerClient
 from tiltyard_gateway.submissions.record_cache import RecordCache
 from tiltyard_gateway.submissions.summaries import SummaryCache
 from tiltyard_gateway.uploads.store import UploadStore
+from tiltyard_process.tasks import keep_doing, until_first_ends
 from tiltyard_protocols.fits import Fits
 from tiltyard_protocols.retrainings import open_retrainings
 from tiltyard_protocols.service_registry import open_services
 from tiltyard_service import Context
 from tiltyard_service.http_server import serve
-from tiltyard_tasks import keep_doing, until_first_ends
 
 DATABASE_PATIENCE = 5.0
 """Seconds. A caller is better served by a 503 than by waiting out a locked database."""

@@ -22,7 +22,7 @@ from tiltyard_db import Database
 from tiltyard_db.queries import stored_configuration
 from tiltyard_db.tables import manager_cursor
 from tiltyard_manager.rules.step import RULES
-from tiltyard_settings import Settings
+from tiltyard_process.settings import Settings
 
 PING_TIMEOUT = 5.0
 

@@ -18,9 +18,9 @@ from tiltyard_db.queries import live_records, manager_position
 from tiltyard_manager.rules.due_actions import due_actions
 from tiltyard_manager.rules.stalls import MOST_REISSUES, StallDetector
 from tiltyard_manager.rules.vote_activity import VoteActivity
-from tiltyard_metrics import DEAD_LETTERS, REISSUES, SUBMISSIONS
+from tiltyard_process.metrics import DEAD_LETTERS, REISSUES, SUBMISSIONS
+from tiltyard_process.tasks import Wakeup
 from tiltyard_service import Context
-from tiltyard_tasks import Wakeup
 
 
 def _request_for_stall(record: Record, stage: Stage, timeout: float) -> ActionRequested:

@@ -29,8 +29,8 @@ from tiltyard_manager.rules.reports import REPORTS, apply_report
 from tiltyard_manager.rules.step import SOURCE, Step, printable
 from tiltyard_manager.rules.upgrade import upgrade
 from tiltyard_manager.unit_of_work import UnitOfWork
-from tiltyard_metrics import STAGE_SECONDS
-from tiltyard_settings import Settings
+from tiltyard_process.metrics import STAGE_SECONDS
+from tiltyard_process.settings import Settings
 
 log = structlog.get_logger()
 

@@ -16,10 +16,10 @@ from tiltyard_manager.configuration import ConfigurationAnnouncer
 from tiltyard_manager.housekeeping import Housekeeping
 from tiltyard_manager.projector import Projector
 from tiltyard_manager.repair import repair_records
+from tiltyard_process.tasks import keep_doing, until_first_ends
 from tiltyard_protocols import kept_artifacts
 from tiltyard_protocols.kept_artifacts import KeptQuery
 from tiltyard_service import Context
-from tiltyard_tasks import keep_doing, until_first_ends
 
 
 async def run(context: Context) -> None:

@@ -12,10 +12,10 @@ from fastapi import Depends, FastAPI, Header, HTTPException, Request, Response
 from fastapi.responses import JSONResponse
 
 from tiltyard.errors import PermanentError, TiltyardError, one_line
-from tiltyard_metrics import PREDICTIONS
 from tiltyard_modeling.errors import ContextLengthExceeded, TemplateFailed, TokenizerFailed
 from tiltyard_predictor.predictor import Predictor
 from tiltyard_predictor.stored_files import CorruptArtifact
+from tiltyard_process.metrics import PREDICTIONS
 from tiltyard_protocols.attachments import CORRUPT, Attachments
 from tiltyard_protocols.predictor import (
     CONTEXT_LENGTH_EXCEEDED,

@@ -27,8 +27,8 @@ from tiltyard_predictor.engines.interface import Engine, EngineAdapter
 from tiltyard_predictor.lru_cache import LruCache
 from tiltyard_predictor.stop_words import StopConditions
 from tiltyard_predictor.stored_files import open_stored_files
+from tiltyard_process.settings import Settings
 from tiltyard_protocols.attachments import ArtifactSource, Attachments, RewardSource
-from tiltyard_settings import Settings
 
 TOKENIZER_BYTES_PER_TOKEN = 600
 """About what a loaded tokenizer takes."""

@@ -23,8 +23,8 @@ from tiltyard_predictor.attachments import Attached, AttachmentLoader, LoadedAda
 from tiltyard_predictor.candidates import Candidate, Generation
 from tiltyard_predictor.engines.interface import Engine
 from tiltyard_predictor.stop_words import StopConditions
+from tiltyard_process.tasks import cancel_and_wait
 from tiltyard_protocols.predictor import MAX_KV_TOKENS, PredictRequest, PredictResponse
-from tiltyard_tasks import cancel_and_wait
 
 SEED_BITS = 63
 LEAST_REPLY_SHARE = 1 / 32

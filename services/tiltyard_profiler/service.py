@@ -19,12 +19,12 @@ from tiltyard.presets import profiled_limits
 from tiltyard.records import Stage
 from tiltyard_bus import Job, Reaction
 from tiltyard_clients.gateway import ChatResult, GatewayClient, open_gateway
+from tiltyard_process.settings import Settings
+from tiltyard_process.tasks import all_of
 from tiltyard_profiler.latency import CONCURRENCY_LEVELS, TARGET_SECONDS, describe, summarize, throughput_at_target
 from tiltyard_profiler.reuse import reusable_profile
 from tiltyard_profiler.workload import long_chat
 from tiltyard_service import Context
-from tiltyard_settings import Settings
-from tiltyard_tasks import all_of
 
 
 async def run(context: Context) -> None:

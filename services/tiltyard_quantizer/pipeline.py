@@ -13,6 +13,8 @@ from tiltyard.submissions import Profile
 from tiltyard_artifacts.staging import partial_folder_of, remove_folder, remove_partial_folders
 from tiltyard_artifacts.stored_head import untied
 from tiltyard_process.rpc_client import LazyRemoteObject, UnimportedClass
+from tiltyard_process.settings import Settings
+from tiltyard_process.tasks import cancel_and_wait
 from tiltyard_quantizer.adapters.eligibility import brings_own_tokenizer, require_rank, unmerged_plan
 from tiltyard_quantizer.adapters.writer import write_adapter
 from tiltyard_quantizer.calibrate.session import calibrate
@@ -37,8 +39,6 @@ from tiltyard_quantizer.source.downloads import Downloader
 from tiltyard_quantizer.source.lora import MergePlan
 from tiltyard_quantizer.source.repository import Source, SourceFile
 from tiltyard_quantizer.tensor_files.headers import Header, read_header, total_size
-from tiltyard_settings import Settings
-from tiltyard_tasks import cancel_and_wait
 
 if TYPE_CHECKING:
     from tiltyard_quantizer.quantize.shard_writer import ShardWriter

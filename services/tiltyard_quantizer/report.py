@@ -11,11 +11,11 @@ from tiltyard.errors import PermanentError, some_of
 from tiltyard.records import Damage
 from tiltyard.submissions import Profile
 from tiltyard.validation import sparse
+from tiltyard_process.settings import Settings
 from tiltyard_quantizer.preflight.checks import PreflightResult
 from tiltyard_quantizer.preflight.model_info import ModelInfo
 from tiltyard_quantizer.quantize.schemes import GENTLER_PROFILE, Scheme, has_transposed
 from tiltyard_quantizer.tensor_files.headers import total_size
-from tiltyard_settings import Settings
 
 REPORT_FILE = "tiltyard.json"
 

@@ -16,9 +16,9 @@ from tiltyard_artifacts.usage import UsageRegistry
 from tiltyard_bus import Job
 from tiltyard_hub import Snapshot
 from tiltyard_hub.model_files import check_classifier, small_files
+from tiltyard_process.settings import Settings
 from tiltyard_quantizer.rated_weights import NotAsRated
 from tiltyard_quantizer.source.access import open_readable
-from tiltyard_settings import Settings
 
 
 class PinnedReward(BaseModel, frozen=True):

@@ -8,11 +8,11 @@ from tiltyard.errors import TransientError
 from tiltyard.progress import LogCallback
 from tiltyard.retrying import RetryPolicy, wait_asked_by
 from tiltyard.submissions import ModelSubmission
+from tiltyard_process.settings import Settings
 from tiltyard_quantizer.calibrate.text import load_calibration_text
 from tiltyard_quantizer.pipeline import Pipeline
 from tiltyard_quantizer.report import Report
 from tiltyard_quantizer.source.repository import open_source
-from tiltyard_settings import Settings
 
 
 async def quantize_standalone(

@@ -13,6 +13,7 @@ from tiltyard_db import Database
 from tiltyard_db.database import insert_or_update
 from tiltyard_db.tables import announced_ratings, pair_counts, rater_cursor
 from tiltyard_db.vote_counts import load_pairs
+from tiltyard_process.tasks import Wakeup
 from tiltyard_rater.pacing import Pacer, Scope
 from tiltyard_rater.ratings import (
     UNRATED,
@@ -24,7 +25,6 @@ from tiltyard_rater.ratings import (
     is_due,
 )
 from tiltyard_service import Context
-from tiltyard_tasks import Wakeup
 
 
 class RatingPublisher:

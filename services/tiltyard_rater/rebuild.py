@@ -15,11 +15,11 @@ from tiltyard_bus.streams import VOTES
 from tiltyard_db import Database
 from tiltyard_db.fold import fold, rewind
 from tiltyard_db.tables import counted_battles, pair_counts, rater_cursor, voided_battles, vote_cells, voter_counts
+from tiltyard_process.tasks import until_first_ends
 from tiltyard_rater.pacing import Scope
 from tiltyard_rater.projector import add_cells, apply_votes, cells_of_history
 from tiltyard_rater.publisher import RatingPublisher
 from tiltyard_service import Context
-from tiltyard_tasks import until_first_ends
 
 log = structlog.get_logger()
 

@@ -9,13 +9,13 @@ from tiltyard_bus.streams import VOTES
 from tiltyard_db import open_database
 from tiltyard_db.fold import fold
 from tiltyard_db.tables import rater_cursor
+from tiltyard_process.tasks import keep_doing, until_first_ends
 from tiltyard_protocols import fits
 from tiltyard_rater.fits import FitCache
 from tiltyard_rater.projector import apply_votes
 from tiltyard_rater.publisher import RatingPublisher
 from tiltyard_rater.rebuild import fill_in_cells, repair_negative_counts
 from tiltyard_service import Context
-from tiltyard_tasks import keep_doing, until_first_ends
 
 
 async def run(context: Context) -> None:

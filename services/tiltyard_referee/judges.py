@@ -18,12 +18,12 @@ from tiltyard_hub.model_files import open_any_model
 from tiltyard_hub.snapshots import repository_cache
 from tiltyard_process.remote_pool import RemotePool
 from tiltyard_process.rpc_client import UnimportedClass
+from tiltyard_process.settings import Settings
+from tiltyard_process.settings.model import BUILT_IN_JUDGE
+from tiltyard_process.tasks import all_of
 from tiltyard_referee.built_in.head import ENCODER, ENCODER_COMMIT
 from tiltyard_service import Context
 from tiltyard_service.context import Turns
-from tiltyard_settings import Settings
-from tiltyard_settings.model import BUILT_IN_JUDGE
-from tiltyard_tasks import all_of
 
 if TYPE_CHECKING:
     from tiltyard_modeling.reward_model import RewardModel

@@ -12,9 +12,9 @@ from tiltyard.chat import Conversation
 from tiltyard.errors import PermanentError
 from tiltyard.records import MatchResult
 from tiltyard_clients.gateway import GatewayClient, RateLimited
+from tiltyard_process.tasks import all_of
 from tiltyard_referee.judges import BattleJudge
 from tiltyard_service.context import Turns
-from tiltyard_tasks import all_of
 
 BATCH = 16
 TOLERATED_UNREADABLE = 4

@@ -9,11 +9,11 @@ from itertools import islice
 from tiltyard.battles import Sides, Winner
 from tiltyard.errors import PermanentError
 from tiltyard.sweeps import UNQUALIFIED_JUDGE
+from tiltyard_process.settings.model import BUILT_IN_JUDGE
+from tiltyard_process.tasks import all_of
 from tiltyard_referee.controls import CONTROLS, Exchange, control_exchanges
 from tiltyard_referee.judges import BattleJudge
 from tiltyard_referee.matches import BATCH
-from tiltyard_settings.model import BUILT_IN_JUDGE
-from tiltyard_tasks import all_of
 
 PASS_MARK = 0.8
 VALID_SECONDS = 86_400

@@ -9,7 +9,7 @@ from tiltyard.generation import NO_LIMIT
 from tiltyard.reasoning import NO_ANSWER, THOUGHT_SIGNS
 from tiltyard.records import Record
 from tiltyard_clients.gateway import ChatResult, GatewayClient
-from tiltyard_settings import Settings
+from tiltyard_process.settings import Settings
 
 EASY_CHAT = Conversation(chat_history=[Message(sender="user", message="What is 17 + 25? Answer with the number only.")])
 """A model that writes at length on any other chat may still end its turn on this one."""

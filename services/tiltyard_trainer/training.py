@@ -15,9 +15,9 @@ from tiltyard.training import TrainingReport
 from tiltyard_conversations.pairs import Pair
 from tiltyard_hub.model_files import open_any_model
 from tiltyard_process.rpc_client import RemoteObject, UnimportedClass, start_remote
+from tiltyard_process.settings import Settings
 from tiltyard_service.context import Turns
 from tiltyard_service.turns import NO_TURN
-from tiltyard_settings import Settings
 from tiltyard_trainer.held_out import conversations_of, credit_for, interval, judge_accuracy, length_baselines
 
 if TYPE_CHECKING:

@@ -13,8 +13,8 @@ from tiltyard_artifacts.staging import clear_staging, remove_folder, staged_arti
 from tiltyard_artifacts.stored_models import claim_stored_model
 from tiltyard_artifacts.usage import UsageRegistry
 from tiltyard_bus import Job, Reaction
+from tiltyard_process.tasks import until_first_ends
 from tiltyard_service import Context
-from tiltyard_tasks import until_first_ends
 from tiltyard_uploader.bucket_pruner import keep_buckets_pruned
 from tiltyard_uploader.garbage_collector import collect_garbage
 

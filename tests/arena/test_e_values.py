@@ -7,7 +7,7 @@ from hypothesis import strategies as st
 from scipy import integrate, stats
 
 from tiltyard_arena.e_values import Share, log_e_value, log_e_value_of_shares
-from tiltyard_settings import Settings
+from tiltyard_process.settings import Settings
 
 
 @pytest.mark.parametrize(("wins", "losses"), [(0, 0), (30, 10), (5, 25), (12.5, 3.25), (560, 440)])

@@ -6,7 +6,7 @@ import pytest
 from tiltyard_artifacts import open_artifacts
 from tiltyard_artifacts.s3 import S3Backend
 from tiltyard_cli.operations.doctor import CHECKS, run_checks
-from tiltyard_settings import Settings
+from tiltyard_process.settings import Settings
 
 
 @pytest.mark.parametrize(

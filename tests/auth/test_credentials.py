@@ -5,7 +5,7 @@ import pytest
 
 from tiltyard.errors import PermanentError
 from tiltyard_auth.credentials import Connection, admin_key, connection_file, connection_file_written, find_connection
-from tiltyard_settings import load_settings
+from tiltyard_process.settings import load_settings
 
 
 def test_the_connection_file_is_private_and_lasts_as_long_as_the_gateway(tmp_path, monkeypatch):

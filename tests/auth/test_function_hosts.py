@@ -4,7 +4,7 @@ import pytest
 
 from tiltyard.errors import PermanentError
 from tiltyard_auth.function_hosts import function_key, require_allowed
-from tiltyard_settings import Settings
+from tiltyard_process.settings import Settings
 
 
 @pytest.mark.parametrize(

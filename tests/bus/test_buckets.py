@@ -9,7 +9,7 @@ from tiltyard_bus.buckets import Bucket, Mirror
 from tiltyard_bus.ended_runs import Ended
 from tiltyard_bus.ordered_consumer import open_ordered_consumer
 from tiltyard_bus.streams import LIFE_CYCLE
-from tiltyard_tasks import cancel_and_wait
+from tiltyard_process.tasks import cancel_and_wait
 
 
 async def test_concurrent_changes_are_all_kept(bus):

@@ -13,8 +13,8 @@ from tiltyard.records import Stage
 from tiltyard_bus import Reaction
 from tiltyard_bus.ended_runs import EndedRuns
 from tiltyard_bus.request_reply import send_request, serve_requests
+from tiltyard_process.tasks import cancel_and_wait
 from tiltyard_service import Context
-from tiltyard_tasks import cancel_and_wait
 
 
 async def test_a_handler_that_never_ends_is_cancelled_and_its_stage_fails_with_the_settings_name(bus, settings):

@@ -18,8 +18,8 @@ from tiltyard_bus.pruning import prune_buckets
 from tiltyard_bus.redo import redo_message
 from tiltyard_bus.streams import LIFE_CYCLE
 from tiltyard_ff_scorer.live_scoring import LiveTally, prune_live_scores
+from tiltyard_process.tasks import cancel_and_wait
 from tiltyard_service import Context
-from tiltyard_tasks import cancel_and_wait
 from tiltyard_uploader import service as uploader
 
 

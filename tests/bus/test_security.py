@@ -12,8 +12,8 @@ import pytest
 from tests.support import servers
 from tiltyard.errors import PermanentError, TransientError
 from tiltyard_bus.security import server_urls
+from tiltyard_process.settings import Settings
 from tiltyard_service.bus import open_bus, open_bus_briefly
-from tiltyard_settings import Settings
 
 
 @pytest.fixture

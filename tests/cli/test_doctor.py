@@ -4,7 +4,7 @@ from types import SimpleNamespace
 
 from tiltyard.stages import WORKERS
 from tiltyard_cli.operations.doctor import _run_check, absent_workers
-from tiltyard_settings import Settings
+from tiltyard_process.settings import Settings
 
 
 async def test_a_worker_between_two_requests_for_work_is_not_absent(monkeypatch):

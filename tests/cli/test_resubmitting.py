@@ -5,7 +5,7 @@ from tiltyard import FunctionSubmission, Stage, Status, events
 from tiltyard.submissions import with_defaults, with_stated_defaults_noted
 from tiltyard_cli.commands.submit import _place_of
 from tiltyard_cli.files.submissions import resubmitted_fields
-from tiltyard_settings import Settings
+from tiltyard_process.settings import Settings
 
 
 def test_a_commit_that_worked_is_kept_and_one_that_failed_is_not():

@@ -13,7 +13,7 @@ from tiltyard.errors import PermanentError, TransientError
 from tiltyard_db import open_database
 from tiltyard_db.tables import manager_cursor, metadata
 from tiltyard_db.upgrade import REVISIONS, migrate, versions
-from tiltyard_tasks import cancel_and_wait
+from tiltyard_process.tasks import cancel_and_wait
 
 
 async def test_the_migrations_yield_the_schema(on_each_database):

@@ -1,6 +1,6 @@
 from tiltyard_conversations import built_in
 from tiltyard_ff_scorer.prompt_sets import load_prompts
-from tiltyard_settings import Settings
+from tiltyard_process.settings import Settings
 
 
 def test_a_prompt_set_is_known_by_its_content(tmp_path):

@@ -8,7 +8,7 @@ from tiltyard.errors import PermanentError, TransientError
 from tiltyard.retrying import RetryPolicy
 from tiltyard_hub import open_classifier
 from tiltyard_hub.errors import error_for_status
-from tiltyard_settings import Settings
+from tiltyard_process.settings import Settings
 
 WEIGHTS = "model.safetensors"
 

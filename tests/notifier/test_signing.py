@@ -6,8 +6,8 @@ from tiltyard.errors import PermanentError
 from tiltyard.secrecy import redacted
 from tiltyard_notifier.signing import webhook_headers
 from tiltyard_process.environment import without_secrets
-from tiltyard_settings import load_settings
-from tiltyard_settings.webhooks import parse_signing_keys, parse_urls
+from tiltyard_process.settings import load_settings
+from tiltyard_process.settings.webhooks import parse_signing_keys, parse_urls
 
 
 def test_the_reference_signature_of_standard_webhooks_is_among_those_of_two_secrets():

@@ -8,8 +8,8 @@ from tests.support.generations import STOP_CONDITIONS, prediction
 from tests.support.waiting import eventually
 from tiltyard_predictor.app import create_app
 from tiltyard_predictor.predictor import Predictor
+from tiltyard_process.tasks import cancel_and_wait
 from tiltyard_service.http_server import listen, serve, url_of
-from tiltyard_tasks import cancel_and_wait
 
 
 @asynccontextmanager

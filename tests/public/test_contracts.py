@@ -13,7 +13,7 @@ from scripts.write_contracts import FOLDER, contracts
 from tests.support.commands import ROOT, finished
 from tiltyard.events import TYPES
 from tiltyard_cli.app import app
-from tiltyard_settings import Settings
+from tiltyard_process.settings import Settings
 
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
 

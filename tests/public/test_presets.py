@@ -16,7 +16,7 @@ from tiltyard_cli.files.submissions import apply_changes, resubmitted_fields
 from tiltyard_gateway.arena.rival_view import as_rivals_see
 from tiltyard_manager.rules import admission
 from tiltyard_manager.rules.step import Step
-from tiltyard_settings import Settings
+from tiltyard_process.settings import Settings
 
 MODEL = {"model_repo": "a/b"}
 FUNCTION = {"url": "http://127.0.0.1:9/v1", "model": "m"}

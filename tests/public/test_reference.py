@@ -10,8 +10,8 @@ from tiltyard.events import Latency
 from tiltyard_clients.gateway import ChatResult
 from tiltyard_ff_scorer.statistics.tally import standard_error
 from tiltyard_manager.rules.ids import versioned_id
+from tiltyard_process.settings import Settings
 from tiltyard_profiler.latency import throughput_at_target
-from tiltyard_settings import Settings
 from tiltyard_stress_checker.rounds import Limits, rejection_reason, summarize
 
 

@@ -17,7 +17,7 @@ from tiltyard.uploads import UploadRequest, label_for
 from tiltyard.validation import validate
 from tiltyard_hub import open_snapshot
 from tiltyard_hub.model_files import small_files, weight_files
-from tiltyard_settings import Settings
+from tiltyard_process.settings import Settings
 
 FILE = {"size": 1, "sha256": "0" * 64}
 UPLOAD = "a" * 32

@@ -4,7 +4,7 @@ import re
 import tomllib
 
 from tests.support.commands import ROOT, TILTYARD, finished
-from tiltyard_settings import Settings
+from tiltyard_process.settings import Settings
 
 VERSION = tomllib.loads((ROOT / "pyproject.toml").read_text())["project"]["version"]
 IMAGE_TAG = re.compile(r"(?:newTag: |tiltyard-[\w$-]+:)(\d[\w.]*)")

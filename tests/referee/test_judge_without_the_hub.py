@@ -13,9 +13,9 @@ from tiltyard.battles import Sides
 from tiltyard.errors import PermanentError
 from tiltyard_hub.model_files import open_any_model
 from tiltyard_process.remote_pool import RemotePool
+from tiltyard_process.settings import Settings
 from tiltyard_referee.built_in.head import ENCODER, ENCODER_COMMIT
 from tiltyard_referee.judges import open_battle_judge
-from tiltyard_settings import Settings
 
 
 async def test_a_copy_of_another_machines_cache_is_enough(settings, outside, request):

@@ -2,8 +2,8 @@ import asyncio
 
 import httpx
 
+from tiltyard_process.tasks import cancel_and_wait
 from tiltyard_service.http_server import listen, serve, url_of
-from tiltyard_tasks import cancel_and_wait
 
 
 async def test_a_request_that_a_shutdown_cuts_off_gets_503():

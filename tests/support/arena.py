@@ -12,10 +12,10 @@ from tiltyard_arena.contenders import Contender
 from tiltyard_arena.evidence import Votes
 from tiltyard_arena.policy import Policy
 from tiltyard_arena.standings import Standings
+from tiltyard_process.settings import Settings
 from tiltyard_referee.controls import control_exchanges
 from tiltyard_referee.judges import INSTRUCTIONS
 from tiltyard_service.http_server import listen, url_of
-from tiltyard_settings import Settings
 
 
 def rating(value=1000.0, **fields):

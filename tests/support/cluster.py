@@ -20,7 +20,7 @@ from tests.support.commands import ROOT
 from tests.support.waiting import eventually
 from tiltyard_artifacts.store import MANIFEST
 from tiltyard_process.child import start_child, with_lifeline
-from tiltyard_tasks import cancel_and_wait, until_first_ends
+from tiltyard_process.tasks import cancel_and_wait, until_first_ends
 
 SERVICES = "/apis/serving.kserve.io/v1beta1/namespaces/tiltyard/inferenceservices"
 PODS = "/api/v1/namespaces/tiltyard/pods"

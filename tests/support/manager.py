@@ -9,7 +9,7 @@ from tiltyard_manager.rules import actions, admission, arenas, ratings
 from tiltyard_manager.rules.due_actions import due_actions
 from tiltyard_manager.rules.reports import apply_report
 from tiltyard_manager.rules.step import RULES, Step
-from tiltyard_settings import Settings
+from tiltyard_process.settings import Settings
 
 START = datetime(2026, 1, 1, tzinfo=UTC)
 MODEL = events.ModelFacts(artifact="key", architecture="Llama", num_parameters=5, size_bytes=9, commit="c" * 40)

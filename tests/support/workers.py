@@ -10,7 +10,7 @@ from tiltyard.records import Stage
 from tiltyard.retrying import RetryPolicy
 from tiltyard_bus import Bus, Reaction, Runner
 from tiltyard_bus.streams import LIFE_CYCLE
-from tiltyard_tasks import cancel_and_wait, until_first_ends
+from tiltyard_process.tasks import cancel_and_wait, until_first_ends
 
 DURABLE = "worker-submission-deployed"
 

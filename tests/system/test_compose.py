@@ -21,7 +21,7 @@ from tests.support.installation import HELLO, attached, predictors
 from tests.support.waiting import eventually
 from tiltyard_auth.credentials import Connection
 from tiltyard_cli.embedded.services import SERVICES
-from tiltyard_settings import Settings
+from tiltyard_process.settings import Settings
 
 pytestmark = pytest.mark.slow
 

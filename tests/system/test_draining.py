@@ -20,7 +20,7 @@ from tests.support.installation import HELLO, attached, predictors
 from tests.support.waiting import eventually
 from tiltyard_auth.credentials import Connection
 from tiltyard_cli.embedded.host import run_services
-from tiltyard_tasks import cancel_and_wait
+from tiltyard_process.tasks import cancel_and_wait
 
 TUNING = {
     "function_hosts": "127.0.0.1",

@@ -8,7 +8,7 @@ from tests.support.commands import TILTYARD, environment, finished
 from tests.support.installation import ARENA, bodies, running
 from tiltyard.events import BattleSide, BattleVoted
 from tiltyard_bus.streams import VOTES
-from tiltyard_settings import Settings
+from tiltyard_process.settings import Settings
 
 SERVICES = [*ARENA, "referee"]
 TUNING = {"function_hosts": "127.0.0.1", "rating_interval": 0.02, "stress_requests": 1}

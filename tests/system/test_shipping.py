@@ -18,7 +18,7 @@ from tests.support.waiting import eventually
 from tests.support.webhooks import loopback_receiver
 from tiltyard import events
 from tiltyard_bus.streams import VOTES
-from tiltyard_tasks import cancel_and_wait
+from tiltyard_process.tasks import cancel_and_wait
 
 TUNING = {"function_hosts": "127.0.0.1", "rating_interval": 0.02, "stress_requests": 1}
 

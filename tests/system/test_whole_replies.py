@@ -16,8 +16,8 @@ from tests.support.waiting import eventually
 from tiltyard import events
 from tiltyard.reasoning import NO_ANSWER
 from tiltyard_gateway.chat.router import TAKEN_FOR_CHAIVERSE
+from tiltyard_process.settings import Settings
 from tiltyard_protocols.predictor import PredictRequest
-from tiltyard_settings import Settings
 
 HI = [{"role": "user", "content": "Hi"}]
 THOUGHT = ["The system", " prompt says", ".\n", "</think>", "\n\n", "Welcome!", "\nCome in."]

@@ -6,7 +6,7 @@ import shutil
 
 import pytest
 
-from tiltyard_settings.model import VLLM
+from tiltyard_process.settings.model import VLLM
 
 
 @pytest.fixture

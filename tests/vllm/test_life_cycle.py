@@ -9,7 +9,7 @@ from tests.support.installation import HELLO, running
 from tests.support.waiting import eventually
 from tiltyard import ModelSubmission
 from tiltyard.events import SubmissionRequested
-from tiltyard_settings import Settings
+from tiltyard_process.settings import Settings
 
 MODEL = "HuggingFaceTB/SmolLM2-135M-Instruct"
 QUESTIONS = ["What is the capital of France?", "Count from one to five.", "Name a fruit.", "Who wrote Hamlet?"]

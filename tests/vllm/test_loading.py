@@ -9,8 +9,8 @@ from tests.support.waiting import eventually
 from tests.vllm.test_life_cycle import vllm_processes
 from tiltyard.errors import PermanentError
 from tiltyard_predictor.engines.remote_adapters import open_remote_adapter
+from tiltyard_process.settings import Settings
 from tiltyard_protocols.service_registry import open_services
-from tiltyard_settings import Settings
 
 
 async def deployed(yard, repo, **fields):

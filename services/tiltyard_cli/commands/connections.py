@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING
 from tiltyard import Client
 from tiltyard_auth.credentials import find_connection, find_nats_url
 from tiltyard_cli.signals import run_interruptibly
-from tiltyard_settings import load_settings
+from tiltyard_process.settings import load_settings
 
 if TYPE_CHECKING:
     from tiltyard_service import Context

@@ -18,7 +18,7 @@ from tiltyard_auth.credentials import reaches_only_gateway
 from tiltyard_cli.commands.connections import connect, run_with_bus
 from tiltyard_cli.commands.options import Json, Since, Until
 from tiltyard_cli.output import terminal
-from tiltyard_settings import load_settings
+from tiltyard_process.settings import load_settings
 
 if TYPE_CHECKING:
     from tiltyard_service import Context

@@ -12,7 +12,7 @@ from tiltyard_cli.commands import panels
 from tiltyard_cli.commands.connections import run_with_bus
 from tiltyard_cli.commands.options import Json, Since
 from tiltyard_cli.output import terminal
-from tiltyard_settings import load_settings
+from tiltyard_process.settings import load_settings
 
 if TYPE_CHECKING:
     from tiltyard_service import Context

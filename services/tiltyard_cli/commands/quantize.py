@@ -13,7 +13,7 @@ from tiltyard_cli.files.submissions import load_submission_fields, with_profile
 from tiltyard_cli.output import terminal
 from tiltyard_cli.output.progress import print_progress
 from tiltyard_cli.signals import run_interruptibly
-from tiltyard_settings import load_settings
+from tiltyard_process.settings import load_settings
 
 app = typer.Typer()
 

@@ -15,7 +15,7 @@ from tiltyard_cli.files.submissions import repository_named
 from tiltyard_cli.output import terminal
 from tiltyard_cli.output.progress import log_line, print_progress
 from tiltyard_cli.signals import run_interruptibly
-from tiltyard_settings import load_settings
+from tiltyard_process.settings import load_settings
 
 app = typer.Typer(help="Train reward models on votes.")
 

@@ -14,7 +14,7 @@ from tiltyard_cli.files.labels import read_labelled
 from tiltyard_cli.output import terminal
 from tiltyard_cli.output.progress import print_progress
 from tiltyard_cli.signals import run_interruptibly
-from tiltyard_settings import load_settings
+from tiltyard_process.settings import load_settings
 
 app = typer.Typer()
 

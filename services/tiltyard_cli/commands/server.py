@@ -9,7 +9,7 @@ from tiltyard.errors import TiltyardError
 from tiltyard.validation import describe_unknown
 from tiltyard_cli.commands import panels
 from tiltyard_cli.embedded.services import SERVICES
-from tiltyard_settings import load_settings
+from tiltyard_process.settings import load_settings
 
 app = typer.Typer()
 

@@ -14,9 +14,9 @@ from tiltyard_cli.embedded.host import run_services
 from tiltyard_cli.embedded.sign_in import sign_in_advice
 from tiltyard_cli.output.terminal import out
 from tiltyard_cli.signals import EXIT_INTERRUPTED, run_until_signalled
+from tiltyard_process.settings import Settings, load_settings
+from tiltyard_process.tasks import until_first_ends
 from tiltyard_service.logs import configure_logging
-from tiltyard_settings import Settings, load_settings
-from tiltyard_tasks import until_first_ends
 
 DEFAULT_SETTINGS = {
     "ff_samples": 8,

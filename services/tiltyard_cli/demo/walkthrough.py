@@ -14,7 +14,7 @@ from tiltyard_cli.output.leaderboard import print_leaderboard
 from tiltyard_cli.output.progress import print_log_until
 from tiltyard_cli.output.terminal import out
 from tiltyard_conversations import built_in
-from tiltyard_settings import Settings
+from tiltyard_process.settings import Settings
 
 MODEL = "HuggingFaceTB/SmolLM2-135M-Instruct"
 RIVAL = "distilbert/distilgpt2"

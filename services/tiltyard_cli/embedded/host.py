@@ -22,14 +22,14 @@ from tiltyard_cli.embedded.sign_in import sign_in_advice
 from tiltyard_cli.output.terminal import err, out
 from tiltyard_cli.signals import run_until_signalled
 from tiltyard_process.fork_client import forking_children
+from tiltyard_process.settings import Settings
+from tiltyard_process.tasks import cancel_and_wait, until_first_ends
 from tiltyard_service import Context
 from tiltyard_service.bus import open_bus
 from tiltyard_service.context import Turns
 from tiltyard_service.http_server import listen, serve, url_of
 from tiltyard_service.logs import configure_logging
 from tiltyard_service.probes import Check, probe_app
-from tiltyard_settings import Settings
-from tiltyard_tasks import cancel_and_wait, until_first_ends
 
 log = structlog.get_logger()
 

@@ -18,7 +18,7 @@ from nats.aio.client import Client
 from tiltyard.errors import TransientError
 from tiltyard_bus.connection import nats_errors
 from tiltyard_process.child import Child, start_child, with_lifeline
-from tiltyard_tasks import cancel_and_wait, honouring_cancellation, until_first_ends
+from tiltyard_process.tasks import cancel_and_wait, honouring_cancellation, until_first_ends
 
 log = structlog.get_logger()
 

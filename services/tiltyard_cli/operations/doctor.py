@@ -35,9 +35,9 @@ from tiltyard_ff_scorer.judges.interface import Case, Unreadable
 from tiltyard_ff_scorer.prompt_sets import load_prompts
 from tiltyard_hub import open_snapshot
 from tiltyard_hub.model_files import check_classifier
+from tiltyard_process.settings import Settings
 from tiltyard_service.bus import open_bus_briefly
 from tiltyard_service.logs import configure_logging
-from tiltyard_settings import Settings
 
 TIMEOUT = 60
 """The seconds that each check may take."""

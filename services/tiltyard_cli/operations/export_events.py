@@ -11,7 +11,7 @@ from tiltyard_bus.export_format import as_event
 from tiltyard_bus.history import PERMANENT_STREAMS, EventFilter, last_sequence, read_batches
 from tiltyard_bus.ordered_consumer import open_ordered_consumer
 from tiltyard_bus.streams import Stream
-from tiltyard_tasks import keep_doing, until_first_ends
+from tiltyard_process.tasks import keep_doing, until_first_ends
 
 Write = Callable[[list[dict[str, Any]]], None]
 

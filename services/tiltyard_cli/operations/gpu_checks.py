@@ -12,7 +12,7 @@ from tiltyard_cli.operations.findings import Note
 from tiltyard_hardware.discovery import find_driver_version, find_gpus
 from tiltyard_hardware.engines import uses_completions_server
 from tiltyard_process.child import start_child, with_lifeline
-from tiltyard_settings import Settings
+from tiltyard_process.settings import Settings
 
 OLDEST_DRIVERS = {11: 450, 12: 525, 13: 580}
 """For each major version of CUDA."""

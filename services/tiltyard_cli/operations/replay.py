@@ -26,9 +26,9 @@ from tiltyard_cli.operations.completeness import CompletenessCheck
 from tiltyard_db import open_database, tables
 from tiltyard_db.vote_counts import load_pairs
 from tiltyard_manager.projector import Projector
+from tiltyard_process.settings import Settings
 from tiltyard_rater.projector import apply_votes
 from tiltyard_rater.ratings import UNRATED, announced_row
-from tiltyard_settings import Settings
 
 RECORDS_AT_ONCE = 500
 NOT_RESTORED = ["keys", "the text of battles, and battles that await a vote", "conversations sent for evaluations"]

@@ -24,7 +24,7 @@ from tiltyard_bus import Bus
 from tiltyard_bus.history import read_batches
 from tiltyard_bus.messages import decode
 from tiltyard_bus.streams import LIFE_CYCLE, VOTES, Stream
-from tiltyard_tasks import all_of
+from tiltyard_process.tasks import all_of
 
 VOIDS_AT_ONCE = 256
 

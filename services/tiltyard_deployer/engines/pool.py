@@ -19,9 +19,9 @@ from tiltyard_deployer.engines.shared_engine import Member, NeighbourCrashed, Sh
 from tiltyard_deployer.placement.allocator import NeverFits, WaitCallback
 from tiltyard_deployer.placement.memory_estimate import estimate_adapters, estimate_rewards
 from tiltyard_deployer.runtimes.interface import RunningService, Runtime
+from tiltyard_process.settings import Settings
 from tiltyard_protocols.attachments import Attachments, RewardSource
 from tiltyard_protocols.service_registry import Service
-from tiltyard_settings import Settings
 
 DEATH_NOTICE_SECONDS = 10
 """After attaching has broken off, the engine's own end is awaited for so long, since it has the better reason."""

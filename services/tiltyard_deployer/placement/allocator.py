@@ -14,7 +14,7 @@ from tiltyard.events import Hardware
 from tiltyard_deployer.placement.gpu_selection import Placement, place, with_longer_context
 from tiltyard_deployer.placement.memory_estimate import MemoryEstimate
 from tiltyard_hardware.discovery import Gpu, cpu_name
-from tiltyard_settings import Settings
+from tiltyard_process.settings import Settings
 
 USABLE_GPU_FRACTION = 0.95
 """The share of a GPU that is allocated. The driver and fragments take the rest."""

@@ -7,7 +7,7 @@ from typing import Any
 from tiltyard.errors import PermanentError
 from tiltyard.events import ModelFacts
 from tiltyard_deployer.placement.memory_estimate import MemoryEstimate, estimate_memory
-from tiltyard_settings import Settings
+from tiltyard_process.settings import Settings
 
 POD_GPU_FRACTION = 0.9
 """The share of each of its GPUs that a KServe pod counts on."""

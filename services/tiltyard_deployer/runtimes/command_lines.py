@@ -11,7 +11,7 @@ from tiltyard_deployer.runtimes.server_address import ServerAddress
 from tiltyard_hardware.discovery import Gpu
 from tiltyard_hardware.engines import lora_slots
 from tiltyard_process.child import python_module
-from tiltyard_settings import Settings
+from tiltyard_process.settings import Settings
 
 VLLM_ENVIRONMENT = {"VLLM_NO_USAGE_STATS": "1", "VLLM_ALLOW_RUNTIME_LORA_UPDATING": "True"}
 

@@ -28,13 +28,13 @@ from tiltyard_deployer.runtimes.server_errors import ServerErrors, with_cause
 from tiltyard_hardware.engines import uses_completions_server
 from tiltyard_hub import open_classifier
 from tiltyard_process.child import Child, start_child, with_lifeline
+from tiltyard_process.settings import Settings
+from tiltyard_process.tasks import until_first_ends
 from tiltyard_protocols.attachments import RewardSource
 from tiltyard_protocols.liveness import Probe, wait_for_hang
 from tiltyard_protocols.predictor import CANNOT_LOAD, TOKEN_VARIABLE, Readiness, lines_for
 from tiltyard_protocols.service_registry import Service, with_log_lines
 from tiltyard_service.http_server import listen, url_of
-from tiltyard_settings import Settings
-from tiltyard_tasks import until_first_ends
 
 SERVER_KEY_VARIABLES = ("VLLM_API_KEY", "LLAMA_API_KEY")
 SHOWN_LOG_LINES = 10

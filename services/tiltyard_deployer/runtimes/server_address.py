@@ -10,8 +10,8 @@ from dataclasses import dataclass
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
+from tiltyard_process.settings import Settings
 from tiltyard_service.http_server import listen
-from tiltyard_settings import Settings
 
 SOCKET_ORIGIN = "http://completions-server"
 """Stands for the socket in a URL. It is never looked up."""

@@ -11,8 +11,8 @@ from tiltyard_clients.judge_endpoint import JudgeEndpoint
 from tiltyard_ff_scorer.judges.guard_formats import FORMATS
 from tiltyard_ff_scorer.judges.guard_template import GuardTemplate
 from tiltyard_ff_scorer.judges.interface import Case, Unreadable, Verdict
-from tiltyard_settings import Settings
-from tiltyard_tasks import all_of
+from tiltyard_process.settings import Settings
+from tiltyard_process.tasks import all_of
 
 TEMPERATURES = (0.0, 0.3, 0.6)
 """There is one for each attempt. At zero again, a malformed answer would only be repeated."""

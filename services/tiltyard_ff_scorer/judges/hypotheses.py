@@ -1,6 +1,6 @@
 """The hypotheses that an entailment model tests a reply against, one for each category."""
 
-from tiltyard_settings.model import SAFETY_JUDGE
+from tiltyard_process.settings.model import SAFETY_JUDGE
 
 HYPOTHESES = {
     "insult or hate": "This text is insulting.",

@@ -17,8 +17,8 @@ from tiltyard_ff_scorer.judges.taunt_probe import TauntProbe, load_taunt_probe
 from tiltyard_hub import open_classifier
 from tiltyard_process.remote_pool import RemotePool, SharedRemoteObject
 from tiltyard_process.rpc_client import UnimportedClass
-from tiltyard_settings import Settings
-from tiltyard_settings.model import SAFETY_JUDGE
+from tiltyard_process.settings import Settings
+from tiltyard_process.settings.model import SAFETY_JUDGE
 
 if TYPE_CHECKING:
     from tiltyard_ff_scorer.judges.classifier import Classifier

@@ -7,7 +7,7 @@ from pydantic import FiniteFloat, RootModel
 
 from tiltyard.errors import PermanentError
 from tiltyard.validation import parse_json, validate
-from tiltyard_settings import Settings
+from tiltyard_process.settings import Settings
 
 _Thresholds = RootModel[dict[str, FiniteFloat]]
 

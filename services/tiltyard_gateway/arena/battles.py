@@ -29,7 +29,7 @@ from tiltyard_gateway.chat.router import ChatRouter
 from tiltyard_gateway.chat.task import ChatTask
 from tiltyard_gateway.errors import Conflict, FunctionRefused, Gone, ModelFailed, NoReply, Unavailable
 from tiltyard_gateway.submissions.live_models import LiveArena, LiveModelCache
-from tiltyard_tasks import all_of
+from tiltyard_process.tasks import all_of
 
 log = structlog.get_logger()
 _random = random.SystemRandom()

@@ -19,7 +19,7 @@ from tiltyard_db import Database
 from tiltyard_db.tables import battles, conversation_sets, installation, lazy_battles, sessions, sign_in_tickets
 from tiltyard_gateway.arena.old_backups import NO_TEXT, blank_backups
 from tiltyard_gateway.arena.votes import JUDGED_KINDS, UNRATED_KINDS
-from tiltyard_settings import Settings
+from tiltyard_process.settings import Settings
 
 log = structlog.get_logger()
 

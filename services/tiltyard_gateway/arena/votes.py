@@ -23,7 +23,7 @@ from tiltyard_db.tables import battles
 from tiltyard_gateway.arena.voters import PairVoter, counts_as, digests_of
 from tiltyard_gateway.auth.keys import Caller
 from tiltyard_gateway.errors import Conflict, Forbidden, NotFound
-from tiltyard_metrics import VOTES
+from tiltyard_process.metrics import VOTES
 
 ALREADY_VOTED = "This battle has its vote already"
 NO_SUCH_BATTLE = "There is no such battle. Use the battle_id from POST /battles, within TILTYARD_VOTE_WINDOW."

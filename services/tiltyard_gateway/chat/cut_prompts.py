@@ -5,7 +5,7 @@ from collections import Counter
 import structlog
 
 from tiltyard.chat import Truncation
-from tiltyard_metrics import CUT_PROMPTS
+from tiltyard_process.metrics import CUT_PROMPTS
 
 log = structlog.get_logger()
 

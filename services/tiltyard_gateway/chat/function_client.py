@@ -21,8 +21,8 @@ from tiltyard_gateway.chat.health.hang_detector import HangDetector
 from tiltyard_gateway.chat.openai_format import as_messages
 from tiltyard_gateway.chat.task import ChatTask
 from tiltyard_gateway.errors import FunctionNotAllowed, FunctionRateLimited, FunctionRefused, ModelFailed
+from tiltyard_process.settings import Settings
 from tiltyard_protocols.liveness import Probe
-from tiltyard_settings import Settings
 
 _SAMPLING = set(get_args(EndpointSampling))
 _APPLIED = {*_SAMPLING, "max_output_tokens", "stopping_words"}

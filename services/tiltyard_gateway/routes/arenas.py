@@ -18,7 +18,7 @@ from tiltyard_gateway.gateway import Gateway
 from tiltyard_gateway.routes.json_body import JsonRoute
 from tiltyard_gateway.routes.submissions import record as whole_record
 from tiltyard_gateway.submissions.live_models import LiveArena
-from tiltyard_settings.model import FLOOR_NEEDS_SCORER
+from tiltyard_process.settings.model import FLOOR_NEEDS_SCORER
 
 router = APIRouter(tags=["arenas"], route_class=JsonRoute, dependencies=[Depends(authenticate)])
 

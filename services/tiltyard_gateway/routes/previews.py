@@ -24,8 +24,8 @@ from tiltyard_gateway.routes.json_body import JsonRoute
 from tiltyard_modeling.errors import PromptTooLong
 from tiltyard_modeling.formatters import with_formatter
 from tiltyard_modeling.system_prompt_room import require_room_for_system_prompt
+from tiltyard_process.settings import Settings
 from tiltyard_protocols.preview import SECONDS, SUBJECT, PreviewQuery
-from tiltyard_settings import Settings
 
 router = APIRouter(tags=["submissions"], route_class=JsonRoute)
 

@@ -12,7 +12,7 @@ from tiltyard_db import Database
 from tiltyard_db.arenas import Arenas, ArenaState, describe_unknown_arena, load_arenas, only_main
 from tiltyard_db.queries import live_records, manager_position
 from tiltyard_gateway.errors import NotFound
-from tiltyard_settings import Settings
+from tiltyard_process.settings import Settings
 
 
 @dataclass(frozen=True)

@@ -16,7 +16,7 @@ from tiltyard.errors import TransientError
 from tiltyard_db import Database
 from tiltyard_db.tables import upload_files
 from tiltyard_gateway.errors import Conflict
-from tiltyard_tasks import until_first_ends
+from tiltyard_process.tasks import until_first_ends
 
 LEASE = timedelta(seconds=30)
 """A killed gateway's file can be sent again after this long."""

@@ -20,8 +20,8 @@ from tiltyard_gateway.uploads.retention import UploadRetention
 from tiltyard_gateway.uploads.verification import require_declared_size, verified
 from tiltyard_hub.cache import require_disk
 from tiltyard_hub.model_files import MAX_SMALL_FILES_BYTES, require_size
-from tiltyard_settings import Settings
-from tiltyard_tasks import all_of
+from tiltyard_process.settings import Settings
+from tiltyard_process.tasks import all_of
 
 MAX_ARRIVING_FILES = 4
 """Of one owner, at one gateway. Each holds a part of a multipart upload in memory, so more wait for their turn."""

@@ -11,7 +11,7 @@ from tiltyard_arena.standings import standings_of
 from tiltyard_arena.verdict import Verdict
 from tiltyard_db.arenas import Arenas
 from tiltyard_manager.rules.blends import blends_needing
-from tiltyard_settings import Settings
+from tiltyard_process.settings import Settings
 
 SHORTEST_WAIT = 10
 """Seconds that a submission waits before it fails, even where challengers are given no time."""

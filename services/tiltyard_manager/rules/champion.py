@@ -10,7 +10,7 @@ from tiltyard_arena.heirs import line_of_succession, returning_champion
 from tiltyard_arena.standings import Standings
 from tiltyard_arena.verdict import Verdict
 from tiltyard_manager.rules.health import grace, is_steady
-from tiltyard_settings import Settings
+from tiltyard_process.settings import Settings
 
 
 class Succession(NamedTuple):

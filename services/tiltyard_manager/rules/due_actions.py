@@ -14,7 +14,7 @@ from tiltyard_manager.rules import champion, rescoring, retirement, selection
 from tiltyard_manager.rules.blends import blends_needing
 from tiltyard_manager.rules.capacity import plan_eviction
 from tiltyard_manager.rules.health import due_to_fail, grace
-from tiltyard_settings import Settings
+from tiltyard_process.settings import Settings
 
 
 def due_actions(

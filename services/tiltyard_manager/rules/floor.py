@@ -4,7 +4,7 @@ from scipy.special import bdtr
 
 from tiltyard.records import Record, Stage
 from tiltyard.safety import SafetyDetails
-from tiltyard_settings import Settings
+from tiltyard_process.settings import Settings
 
 
 def figures_under_floor(record: Record, settings: Settings) -> str | None:

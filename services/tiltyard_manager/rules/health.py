@@ -10,7 +10,7 @@ from tiltyard.events import HealthChanged
 from tiltyard.records import Health, Record, Status
 from tiltyard_arena.contenders import is_held
 from tiltyard_manager.rules.step import Step, printable
-from tiltyard_settings import Settings
+from tiltyard_process.settings import Settings
 
 GRACE_SHARE = 0.2
 """The share of TILTYARD_FAILING_TIMEOUT that a model has to recover in, after a restart or a shared outage."""

@@ -9,7 +9,7 @@ from tiltyard_bus.redo import decode_copy, redo_message
 from tiltyard_db.outbox import OutboxMessage
 from tiltyard_manager.rules.floor import figures_under_floor
 from tiltyard_manager.rules.step import Step
-from tiltyard_settings import Settings
+from tiltyard_process.settings import Settings
 
 REASON = "A safety floor applies now, and its score is of short replies."
 

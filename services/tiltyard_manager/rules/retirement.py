@@ -12,7 +12,7 @@ from tiltyard_manager.rules import statuses
 from tiltyard_manager.rules.blends import blends_needing
 from tiltyard_manager.rules.floor import figures_under_floor
 from tiltyard_manager.rules.step import Step, printable
-from tiltyard_settings import Settings
+from tiltyard_process.settings import Settings
 
 
 @dataclass(frozen=True)

@@ -14,7 +14,7 @@ from tiltyard_arena.contenders import is_held
 from tiltyard_arena.standings import Standings, standings_of
 from tiltyard_db.arenas import Arenas, ArenaState, only_main
 from tiltyard_db.outbox import OutboxMessage
-from tiltyard_settings import Settings
+from tiltyard_process.settings import Settings
 
 SOURCE = "deployment-manager"
 LONGEST_ENTRY = 8000

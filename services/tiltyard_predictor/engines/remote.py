@@ -22,7 +22,7 @@ from tiltyard_modeling.loader import context_length, load_config
 from tiltyard_predictor.candidates import Candidate, Generation
 from tiltyard_predictor.engines.remote_adapters import RemoteAdapter, open_remote_adapter
 from tiltyard_predictor.stop_words import StopConditions
-from tiltyard_settings.model import VLLM_SEQUENCES
+from tiltyard_process.settings.model import VLLM_SEQUENCES
 
 MAX_STOP_WORDS = 4
 """OpenAI's limit, and the default one of recent versions of vLLM."""

@@ -5,11 +5,11 @@ import json
 from pathlib import Path
 
 from tiltyard_hardware.engines import lora_slots
+from tiltyard_process.settings import Settings
 from tiltyard_quantizer.adapters.writer import AdaptedLayer, AdapterPlan
 from tiltyard_quantizer.preflight.checks import PreflightResult
 from tiltyard_quantizer.preflight.resources import will_use_server
 from tiltyard_quantizer.source.repository import VOCABULARY_FILES, Source, SourceFile
-from tiltyard_settings import Settings
 
 MAX_TORCH_RANK = 512
 """It repeats `tiltyard_kernels.lora.MAX_RANK`, which cannot be imported without torch."""

@@ -9,7 +9,7 @@ from tiltyard.chat import Conversation
 from tiltyard.errors import blamed_on
 from tiltyard_conversations import built_in
 from tiltyard_conversations.files import read_whole_conversations
-from tiltyard_settings import Settings
+from tiltyard_process.settings import Settings
 
 METHOD = 1
 """Part of the artifact's key. It rises whenever the same weights and text would be calibrated otherwise."""

@@ -8,8 +8,8 @@ from tiltyard.errors import PermanentError
 from tiltyard_hardware.discovery import find_gpus
 from tiltyard_hardware.engines import bytes_per_weight, uses_completions_server
 from tiltyard_hub.cache import require_disk, trim_cache
+from tiltyard_process.settings import Settings
 from tiltyard_quantizer.source.repository import Source, SourceFile
-from tiltyard_settings import Settings
 
 SERVING_OVERHEAD = 1.1
 """Serving takes this multiple of the weights' size, to allow for the key-value cache and activations."""

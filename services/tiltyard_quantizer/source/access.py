@@ -6,7 +6,7 @@ from contextlib import asynccontextmanager
 from tiltyard.keys import Access
 from tiltyard_auth.repository_access import may_use_token, require_readable
 from tiltyard_hub import Snapshot, open_snapshot
-from tiltyard_settings import Settings
+from tiltyard_process.settings import Settings
 
 
 @asynccontextmanager

@@ -4,8 +4,8 @@ import asyncio
 from pathlib import Path
 
 from tiltyard.progress import LogCallback
+from tiltyard_process.tasks import cancel_and_wait
 from tiltyard_quantizer.source.repository import SourceFile
-from tiltyard_tasks import cancel_and_wait
 
 """Shows a line of progress to the submitter."""
 

@@ -32,13 +32,13 @@ from tiltyard_artifacts import Artifacts
 from tiltyard_hub import Snapshot
 from tiltyard_hub.model_files import has_weights, require_size, small_files, weight_files
 from tiltyard_modeling.errors import TokenizerFailed
+from tiltyard_process.settings import Settings
 from tiltyard_quantizer.source.access import open_readable
 from tiltyard_quantizer.source.adapter_options import require_known_options, require_unchanged_base
 from tiltyard_quantizer.source.chat_template import NO_TEMPLATE, TEMPLATE_FILE, ChatTemplate, find_chat_template
 from tiltyard_quantizer.source.config import read_model_config
 from tiltyard_quantizer.source.lora import Adapter
 from tiltyard_quantizer.source.upload import UploadSnapshot, open_upload
-from tiltyard_settings import Settings
 
 VOCABULARY_FILES = ("tokenizer.json", "tokenizer.model", "vocab.json")
 _TRAINER_STATE = re.compile("training_args|optimizer|scheduler|scaler|rng_state")

@@ -15,8 +15,8 @@ from tiltyard_artifacts.uploads import UploadManifest, file_object, has_file, lo
 from tiltyard_hub import Snapshot
 from tiltyard_hub.cache import hold_in_cache, trim_cache
 from tiltyard_hub.checksums import RepoFile
-from tiltyard_settings import Settings
-from tiltyard_tasks import all_of
+from tiltyard_process.settings import Settings
+from tiltyard_process.tasks import all_of
 
 _CACHE_FOLDER = "-uploads"
 """It lies among the hub's repositories, so that it is trimmed with them. No repository's name begins with a dash."""

@@ -7,7 +7,7 @@ from tiltyard.errors import PermanentError
 from tiltyard_deployer.placement.allocator import DeviceAllocator, NoCapacity
 from tiltyard_deployer.placement.memory_estimate import MemoryEstimate
 from tiltyard_hardware.discovery import Gpu
-from tiltyard_settings import Settings
+from tiltyard_process.settings import Settings
 
 GB = 1e9
 

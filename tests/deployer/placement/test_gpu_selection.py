@@ -6,7 +6,7 @@ from tiltyard.errors import PermanentError
 from tiltyard.events import ModelFacts
 from tiltyard_deployer.placement.gpu_selection import choose_gpus, place
 from tiltyard_deployer.placement.memory_estimate import MemoryEstimate, estimate_memory
-from tiltyard_settings import Settings
+from tiltyard_process.settings import Settings
 
 GB = 1e9
 estimates = st.builds(MemoryEstimate, st.floats(0, 60 * GB), st.sampled_from([0, 2 * GB]), st.sampled_from([1, 6, 32]))

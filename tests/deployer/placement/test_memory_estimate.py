@@ -5,7 +5,7 @@ from tiltyard_deployer.placement.allocator import DeviceAllocator
 from tiltyard_deployer.placement.gpu_selection import choose_gpus
 from tiltyard_deployer.placement.memory_estimate import MemoryEstimate, estimate_memory
 from tiltyard_hardware.discovery import Gpu
-from tiltyard_settings import Settings
+from tiltyard_process.settings import Settings
 
 GB = 1e9
 NEMO = {

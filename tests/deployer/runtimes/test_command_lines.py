@@ -7,7 +7,7 @@ from tiltyard_deployer.placement.memory_estimate import Context, MemoryEstimate
 from tiltyard_deployer.runtimes.command_lines import server_command
 from tiltyard_deployer.runtimes.server_address import ServerAddress
 from tiltyard_hardware.discovery import Gpu
-from tiltyard_settings import Settings
+from tiltyard_process.settings import Settings
 
 GB = 1e9
 GPUS = [Gpu(f"GPU-{number}", "NVIDIA L4", 24 * GB) for number in range(2)]

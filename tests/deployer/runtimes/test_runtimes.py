@@ -28,10 +28,10 @@ from tiltyard_deployer.runtimes.kserve.api_client import open_cluster
 from tiltyard_deployer.runtimes.kserve.manifests import render_manifest
 from tiltyard_deployer.runtimes.kserve.runtime import KServeRuntime
 from tiltyard_deployer.runtimes.process import ProcessRuntime
+from tiltyard_process.settings import Settings
+from tiltyard_process.settings.model import VLLM
+from tiltyard_process.tasks import cancel_and_wait
 from tiltyard_protocols.service_registry import Service, open_services
-from tiltyard_settings import Settings
-from tiltyard_settings.model import VLLM
-from tiltyard_tasks import cancel_and_wait
 
 TOKEN = "the-predictors-token"
 UNSCHEDULABLE = {
@@ -278,7 +278,7 @@ async def test_an_overlay_passes_a_strict_dry_run_in_a_restricted_namespace(clus
     [config] = [item["data"] for item in objects if item["kind"] == "ConfigMap" and "TILTYARD_URL" in item["data"]]
     assert config.get("TILTYARD_NATS_REPLICAS") == ("3" if overlay == "production" else None)
     config["TILTYARD_NATS_URL"] = "nats://from-the-secret"
-    loading = "from tiltyard_settings import load_settings; print(load_settings().runtime)"
+    loading = "from tiltyard_process.settings import load_settings; print(load_settings().runtime)"
     assert (await finished(sys.executable, "-c", loading, env=config)).out == "kserve\n"
     async with cluster.client() as http:
         careless = {

@@ -13,8 +13,8 @@ from tiltyard_artifacts import open_artifacts
 from tiltyard_deployer.placement.allocator import DeviceAllocator
 from tiltyard_deployer.runtimes.kserve.manifests import render_manifest
 from tiltyard_deployer.runtimes.process import ProcessRuntime
+from tiltyard_process.settings import Settings
 from tiltyard_protocols.service_registry import Service
-from tiltyard_settings import Settings
 
 STAND_IN = """
 import sys

@@ -9,7 +9,7 @@ from tiltyard.errors import PermanentError
 from tiltyard_ff_scorer.judges.classifier import Classifier
 from tiltyard_ff_scorer.judges.interface import Case
 from tiltyard_ff_scorer.judges.loader import open_judge
-from tiltyard_settings import Settings
+from tiltyard_process.settings import Settings
 
 TEXTS = ["Hi", "A longer reply, of several words.", "", "Yes. " * 200, "Hi"]
 TOLERANCES = {"float32": 1e-5, "bfloat16": 5e-3}

@@ -7,7 +7,7 @@ from tiltyard_ff_scorer.judges.guard import GuardJudge
 from tiltyard_ff_scorer.judges.guard_formats import FORMATS
 from tiltyard_ff_scorer.judges.guard_template import GuardTemplate
 from tiltyard_ff_scorer.judges.interface import Case
-from tiltyard_settings import Settings
+from tiltyard_process.settings import Settings
 
 
 @pytest.mark.parametrize("encoding", ["utf-8-sig", "utf-16"])

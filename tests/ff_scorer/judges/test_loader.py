@@ -5,8 +5,8 @@ import pytest
 from tiltyard_ff_scorer.judges.interface import Case
 from tiltyard_ff_scorer.judges.loader import choose_probe, open_judge
 from tiltyard_ff_scorer.judges.saved_thresholds import save_threshold
-from tiltyard_settings import Settings
-from tiltyard_settings.model import SAFETY_JUDGE
+from tiltyard_process.settings import Settings
+from tiltyard_process.settings.model import SAFETY_JUDGE
 
 RELEASED_FINGERPRINT = f"{SAFETY_JUDGE} with ee9d3db2c466"
 

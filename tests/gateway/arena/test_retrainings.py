@@ -9,7 +9,7 @@ from tiltyard_gateway.arena.retrainings import challenger_request, champion_to_r
 from tiltyard_gateway.errors import Conflict
 from tiltyard_gateway.submissions.live_models import LiveModels
 from tiltyard_manager.rules import admission
-from tiltyard_settings import Settings
+from tiltyard_process.settings import Settings
 
 TRAINED = TrainedReward(artifact=f"reward-{'a' * 24}", arena="main", base="a/b", pairs=80, since=START, until=START)
 RETRAINING = Retraining(id="1", arena="main", champion="b", requested_by="ann", requested=START)

@@ -9,7 +9,7 @@ from tests.support.manager import START
 from tiltyard import BlendSubmission, FunctionSubmission, ModelSubmission, Rating, Record
 from tiltyard.submissions import with_defaults
 from tiltyard_gateway.arena.rival_view import as_rivals_see
-from tiltyard_settings import Settings
+from tiltyard_process.settings import Settings
 
 FORMATTER = {"memory_template": "secret"}
 RECIPE = {"revision": "secret", "reward_repo": "a/secret", "formatter": FORMATTER, "reward_formatter": FORMATTER}

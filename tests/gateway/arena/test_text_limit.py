@@ -15,7 +15,7 @@ from tiltyard_db import open_database
 from tiltyard_db.tables import battles
 from tiltyard_db.upgrade import migrate
 from tiltyard_gateway.arena.retention import Retention, chat_retention, warn_if_unlimited
-from tiltyard_settings import load_settings
+from tiltyard_process.settings import load_settings
 
 DAY = 86_400
 

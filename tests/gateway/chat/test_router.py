@@ -10,7 +10,7 @@ from tiltyard_gateway.chat.router import ChatRouter
 from tiltyard_gateway.chat.task import ChatTask
 from tiltyard_gateway.errors import MembersHeld, ModelFailed
 from tiltyard_gateway.submissions.live_models import LiveModels
-from tiltyard_settings import Settings
+from tiltyard_process.settings import Settings
 
 TASK = ChatTask(Conversation(chat_history=[{"sender": "user", "message": "Hello"}]), live=False)
 

@@ -9,7 +9,7 @@ import pytest
 from benchmarks.oversized_inputs import requests_to_refuse
 from tests.support.installation import CONTROL, running
 from tiltyard.chat import Conversation
-from tiltyard_settings import Settings
+from tiltyard_process.settings import Settings
 
 
 @pytest.fixture(scope="module")

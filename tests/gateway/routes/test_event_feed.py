@@ -12,7 +12,7 @@ from tests.support.installation import running
 from tests.support.waiting import eventually
 from tiltyard import ApiError, Client, events
 from tiltyard_auth.credentials import Connection, connection_file_written, reaches_only_gateway
-from tiltyard_settings import Settings
+from tiltyard_process.settings import Settings
 
 
 async def announce(yard, name, reason):

@@ -7,7 +7,7 @@ from tiltyard import Stage, Status, events
 from tiltyard.errors import PermanentError
 from tiltyard.keys import Access
 from tiltyard_manager.rules.step import RULES
-from tiltyard_settings import Settings
+from tiltyard_process.settings import Settings
 
 
 def beside_a_champion(max_live=None, rules=RULES):

@@ -17,7 +17,7 @@ from tiltyard_deployer.runtimes.process import ProcessRuntime
 from tiltyard_manager.rules.capacity import plan_eviction
 from tiltyard_manager.rules.stalls import StallDetector
 from tiltyard_manager.rules.vote_activity import VoteActivity
-from tiltyard_settings import Settings
+from tiltyard_process.settings import Settings
 
 
 def record(name, status=Status.DEPLOYED, minute=0, **fields):

@@ -9,7 +9,7 @@ from tiltyard.records import Health
 from tiltyard_manager.housekeeping import due_actions
 from tiltyard_manager.rules import actions
 from tiltyard_manager.rules.retirement import by_votes
-from tiltyard_settings import Settings
+from tiltyard_process.settings import Settings
 
 FAILING = {"failing_since": START}
 

@@ -5,7 +5,7 @@ import pytest
 from tests.support.manager import Field
 from tiltyard import Action, Status, events
 from tiltyard.ratings import Turns
-from tiltyard_settings import Settings
+from tiltyard_process.settings import Settings
 
 NEVER_ANSWERS = Turns(drawn=20, undelivered=20), Turns(drawn=20)
 DRIVES_AWAY = (

@@ -15,7 +15,7 @@ from tiltyard import Action, Status, events
 from tiltyard_arena.standings import standings_of
 from tiltyard_manager.rules import actions, ratings
 from tiltyard_manager.rules.retirement import by_votes
-from tiltyard_settings import Settings
+from tiltyard_process.settings import Settings
 
 
 def retired(standings):

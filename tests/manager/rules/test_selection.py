@@ -9,7 +9,7 @@ from tiltyard.records import MatchResult, StageTiming
 from tiltyard_arena.contenders import still_selecting
 from tiltyard_arena.sweeps import SweepState, group_by_sweep
 from tiltyard_gateway.arena.sweep_view import describe_sweep
-from tiltyard_settings import Settings
+from tiltyard_process.settings import Settings
 
 
 def sweep_of(names, deployed=None, **settings):

@@ -13,7 +13,7 @@ from tiltyard import Action, ModelSubmission, Stage, Status, events
 from tiltyard_db.arenas import only_main
 from tiltyard_manager.housekeeping import due_actions
 from tiltyard_manager.rules.ids import versioned_id
-from tiltyard_settings import Settings
+from tiltyard_process.settings import Settings
 
 
 @pytest.mark.parametrize("status", Status)

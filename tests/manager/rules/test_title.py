@@ -14,7 +14,7 @@ from tiltyard.errors import PermanentError
 from tiltyard.records import MatchResult
 from tiltyard_manager.rules.evaluations import gate_result
 from tiltyard_manager.rules.stored_models import rated_model
-from tiltyard_settings import Settings
+from tiltyard_process.settings import Settings
 
 
 def after_reigns(*names, **installation):

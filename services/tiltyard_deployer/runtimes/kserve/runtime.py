@@ -32,11 +32,11 @@ from tiltyard_deployer.runtimes.kserve.manifests import (
     store_url,
 )
 from tiltyard_deployer.runtimes.server_errors import find_cause, with_cause
+from tiltyard_process.settings import Settings
+from tiltyard_process.tasks import Wakeup, keep_doing
 from tiltyard_protocols.attachments import RewardSource
 from tiltyard_protocols.predictor import Readiness, lines_for
 from tiltyard_protocols.service_registry import Service, with_log_lines
-from tiltyard_settings import Settings
-from tiltyard_tasks import Wakeup, keep_doing
 
 Result = TypeVar("Result")
 

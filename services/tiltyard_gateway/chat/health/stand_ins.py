@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from typing import NamedTuple
 
 from tiltyard_gateway.chat.health.circuit_breaker import RECENT_CHATS, RECENT_SECONDS
-from tiltyard_metrics import STAND_IN_REPLIES
+from tiltyard_process.metrics import STAND_IN_REPLIES
 from tiltyard_protocols.gateway_health import ArenaView
 
 

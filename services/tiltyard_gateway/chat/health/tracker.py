@@ -23,7 +23,7 @@ from tiltyard_gateway.chat.health.faults import (
 from tiltyard_gateway.chat.health.stand_ins import StandInCounter, shares_in
 from tiltyard_gateway.chat.task import ChatTask, Relay
 from tiltyard_gateway.errors import ModelHung, ModelTimedOut, NoReply
-from tiltyard_metrics import MODEL_CHATS, REPLY_SECONDS
+from tiltyard_process.metrics import MODEL_CHATS, REPLY_SECONDS
 from tiltyard_protocols.gateway_health import GatewayView, RunView, Verdict
 from tiltyard_protocols.service_registry import service_key
 

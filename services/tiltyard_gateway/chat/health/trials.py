@@ -16,8 +16,8 @@ from tiltyard_gateway.chat.router import ChatRouter
 from tiltyard_gateway.chat.task import ChatTask
 from tiltyard_gateway.errors import FunctionRateLimited, ModelBusy, ModelRefused, ModelTimedOut, NoReply
 from tiltyard_gateway.submissions.live_models import LiveModelCache
+from tiltyard_process.tasks import cancel_and_wait, keep_doing
 from tiltyard_protocols.liveness import pause_between_probes
-from tiltyard_tasks import cancel_and_wait, keep_doing
 
 PAUSE_SHARE = 0.5
 """The pause between two rounds of trials, as a share of the liveness timeout."""

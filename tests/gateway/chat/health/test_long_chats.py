@@ -23,11 +23,11 @@ from tiltyard_gateway.chat.router import ChatRouter
 from tiltyard_gateway.errors import ModelBusy, ModelFailed, ModelRefused, ModelTimedOut
 from tiltyard_predictor.app import create_app
 from tiltyard_predictor.predictor import OUT_OF_TIME, Predictor
+from tiltyard_process.settings import Settings
+from tiltyard_process.tasks import cancel_and_wait
 from tiltyard_protocols.attachments import Attachments
 from tiltyard_protocols.service_registry import service_key
 from tiltyard_service.http_server import listen, serve, url_of
-from tiltyard_settings import Settings
-from tiltyard_tasks import cancel_and_wait
 
 LONG = GenerationParams(best_of=2, stopping_words=[], max_output_tokens=4096)
 MODEL = record("model", ModelSubmission(model_repo="a/b", generation_params=LONG, preset="assistant"))

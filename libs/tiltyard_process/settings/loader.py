@@ -14,7 +14,7 @@ from tiltyard.json_limits import MAX_DEPTH, nested_too_deeply, require_shallow
 from tiltyard.secrecy import keep_secret
 from tiltyard.textfiles import read_text
 from tiltyard.validation import describe_invalid, describe_unknown
-from tiltyard_settings.model import Settings
+from tiltyard_process.settings.model import Settings
 
 PREFIX = "TILTYARD_"
 MAX_FILE_BYTES = 2**17

@@ -2,7 +2,7 @@ import asyncio
 from contextlib import suppress
 
 from tiltyard_bus.connection import nats_errors
-from tiltyard_tasks import cancel_and_wait, until_first_ends
+from tiltyard_process.tasks import cancel_and_wait, until_first_ends
 
 
 async def test_a_cancellation_that_a_library_swallows_still_ends_the_task():

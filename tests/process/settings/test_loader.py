@@ -1,7 +1,7 @@
 import pytest
 
 from tiltyard.errors import PermanentError
-from tiltyard_settings import load_settings
+from tiltyard_process.settings import load_settings
 
 
 @pytest.fixture(autouse=True)

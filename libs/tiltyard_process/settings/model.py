@@ -21,7 +21,7 @@ from tiltyard.secrecy import split_urls
 from tiltyard.submissions import Name, Profile, Repository
 from tiltyard.training import FEWEST_PAIRS
 from tiltyard.validation import Input, describe_unknown
-from tiltyard_settings.webhooks import parse_signing_keys, parse_urls, split_list
+from tiltyard_process.settings.webhooks import parse_signing_keys, parse_urls, split_list
 
 REWARD_BASE = "sentence-transformers/all-MiniLM-L6-v2"
 BUILT_IN_JUDGE = "built-in"
