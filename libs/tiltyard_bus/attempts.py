@@ -9,9 +9,9 @@ import structlog
 
 from tiltyard.errors import PermanentError, TiltyardError, TransientError, one_line
 from tiltyard.events import StageFailed, StageStarted
-from tiltyard.retrying import RetryPolicy, wait_asked_by
 from tiltyard_bus.ended_runs import EndedRuns
 from tiltyard_bus.jobs import Job, JobLost, Reaction
+from tiltyard_process.retrying import RetryPolicy, wait_asked_by
 from tiltyard_process.tasks import deadline, until_first_ends
 
 log = structlog.get_logger()

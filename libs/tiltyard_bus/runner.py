@@ -23,7 +23,6 @@ from nats.js.errors import NotFoundError
 
 from tiltyard.errors import PermanentError, TransientError, one_line
 from tiltyard.events import Event, RunEvent
-from tiltyard.retrying import RetryPolicy
 from tiltyard_bus.attempts import AttemptOutcome, attempt
 from tiltyard_bus.buckets import Bucket
 from tiltyard_bus.connection import Bus, nats_errors
@@ -34,6 +33,7 @@ from tiltyard_bus.messages import DeadLetter, StoredMessage
 from tiltyard_bus.redo import decode_any
 from tiltyard_bus.streams import stream_of
 from tiltyard_process.metrics import ATTEMPT_SECONDS, QUEUE_DEPTH
+from tiltyard_process.retrying import RetryPolicy
 from tiltyard_process.tasks import cancel_and_wait, keep_doing, until_first_ends
 
 log = structlog.get_logger()

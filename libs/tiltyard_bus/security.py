@@ -10,7 +10,7 @@ from faststream.nats.security import NatsCredentials, NatsSecurity, NatsToken, N
 
 from tiltyard.errors import PermanentError, one_line
 from tiltyard.secrecy import keep_secret, split_urls
-from tiltyard.textfiles import read_text
+from tiltyard_process.textfiles import read_text
 
 MAX_CREDENTIALS_BYTES = 2**16
 

@@ -8,7 +8,7 @@ from typing import Any
 from pydantic import Field
 
 from tiltyard.chat import TEXT_PARTS, FinishReason, Reply, Usage
-from tiltyard.reasoning import NO_ANSWER, ThoughtSign, answer_in, thought_sign_in
+from tiltyard_conversations.reasoning import NO_ANSWER, ThoughtSign, answer_in, thought_sign_in
 
 _REASONING_FIELDS = ("reasoning_content", "reasoning", "reasoning_details", "thinking", "thinking_blocks")
 _ERROR_FIELDS = ("error", "message", "param", "detail", "loc", "msg")

@@ -7,11 +7,11 @@ from typing import Any
 
 from tiltyard.battles import BattleRequest
 from tiltyard.errors import PermanentError
-from tiltyard.json_limits import require_shallow
-from tiltyard.json_records import parse_records
-from tiltyard.textfiles import read_text
 from tiltyard.validation import validate, with_plain_keys
+from tiltyard_conversations.json_records import parse_records
 from tiltyard_conversations.layouts import conversation_fields, is_turn
+from tiltyard_process.json_limits import require_shallow
+from tiltyard_process.textfiles import read_text
 
 MAX_FILE_BYTES = 256 * 2**20
 _CHAT_IDS = ("conversation_id", "chat_id", "session_id", "thread_id", "dialogue_id")

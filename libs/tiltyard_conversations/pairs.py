@@ -6,9 +6,9 @@ from typing import Any, NamedTuple
 from tiltyard.battles import BattleRequest
 from tiltyard.chat import Conversation, Message
 from tiltyard.errors import PermanentError
-from tiltyard.json_limits import require_shallow
 from tiltyard.validation import validate, with_plain_keys
 from tiltyard_conversations.layouts import as_openai_turn, conversation_fields, transcript_turns
+from tiltyard_process.json_limits import require_shallow
 
 KEPT_CHARACTERS = 8192
 """About the 2,048 tokens that a reward model reads at most. Thousands of whole chats would take gigabytes."""

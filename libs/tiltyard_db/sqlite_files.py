@@ -3,7 +3,7 @@
 import glob
 from pathlib import Path
 
-from tiltyard.private_files import create_private_file, make_private
+from tiltyard_process.private_files import create_private_file, make_private
 
 _COMPANIONS = ("-wal", "-shm", "-journal", ".backup_v*")
 

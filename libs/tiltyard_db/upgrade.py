@@ -8,8 +8,8 @@ import structlog
 from sqlalchemy import Connection, inspect, text
 
 from tiltyard.errors import PermanentError
-from tiltyard.private_files import create_private_file
 from tiltyard_db.tables import metadata
+from tiltyard_process.private_files import create_private_file
 
 log = structlog.get_logger()
 

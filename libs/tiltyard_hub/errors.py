@@ -9,7 +9,7 @@ from huggingface_hub import get_token
 from huggingface_hub.errors import HfHubHTTPError, OfflineModeIsEnabled
 
 from tiltyard.errors import PermanentError, TiltyardError, TransientError, one_line
-from tiltyard.retrying import requested_wait
+from tiltyard_process.retrying import requested_wait
 
 RATE_LIMIT_WAIT = 80.0
 """Where a 429 names no time. The default four waits then outlast the hub's window of five minutes."""

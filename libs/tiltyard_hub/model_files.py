@@ -9,10 +9,10 @@ import anyio.to_thread
 
 from tiltyard.errors import PermanentError
 from tiltyard.file_names import INDEX_SUFFIX, is_small_file, weights_entry
-from tiltyard.progress import LogCallback
 from tiltyard_hub.cache import require_disk, trim_cache
 from tiltyard_hub.config_limits import require_modest_counts
 from tiltyard_hub.snapshots import Snapshot, open_snapshot
+from tiltyard_process.progress import LogCallback
 from tiltyard_process.settings import Settings
 
 MAX_SMALL_FILES_BYTES = 500 * 10**6

@@ -14,8 +14,8 @@ from functools import partial
 from tiltyard.chat import SYSTEM_MOVED, Conversation, Message, Truncation
 from tiltyard.errors import PermanentError
 from tiltyard.generation import Formatter, GenerationParams
-from tiltyard.reasoning import HARMONY_CHANNEL, with_thought_closed
 from tiltyard.system_prompts import with_system_prompt
+from tiltyard_conversations.reasoning import HARMONY_CHANNEL, with_thought_closed
 from tiltyard_modeling import chat_templates, formatters, truncation
 from tiltyard_modeling.errors import ContextLengthExceeded, TemplateFailed, TemplateRefused
 from tiltyard_modeling.system_prompt_room import system_prompt_too_long

@@ -5,7 +5,7 @@ import re
 from tiltyard.chat import Conversation, Message
 from tiltyard.errors import PermanentError
 from tiltyard.generation import Formatter
-from tiltyard.reasoning import HARMONY_CHANNEL
+from tiltyard_conversations.reasoning import HARMONY_CHANNEL
 from tiltyard_modeling.chat_templates import with_chat_template
 from tiltyard_modeling.tokenization import PromptEncoder
 

@@ -7,7 +7,7 @@ from pydantic import BaseModel
 
 from tiltyard.chat import Conversation, Reply
 from tiltyard.generation import Formatter, GenerationParams
-from tiltyard.reasoning import ThoughtSign
+from tiltyard_conversations.reasoning import ThoughtSign
 from tiltyard_protocols.attachments import Attachments
 
 TOKEN_VARIABLE = "PREDICTOR_TOKEN"

@@ -5,8 +5,8 @@ from contextlib import AbstractAsyncContextManager, nullcontext
 from dataclasses import dataclass, field
 from typing import Any
 
-from tiltyard.retrying import RetryPolicy
 from tiltyard_bus import Bus, Reaction, Runner
+from tiltyard_process.retrying import RetryPolicy
 from tiltyard_process.settings import Settings
 from tiltyard_service.probes import Check
 

@@ -12,13 +12,13 @@ from tenacity import retry, retry_if_exception_type, wait_fixed
 from tiltyard.errors import PermanentError, TransientError, one_line
 from tiltyard.events import EventData, ServiceReady, ServiceWaiting, StageFailed, StageProgress
 from tiltyard.records import Level, Stage
-from tiltyard.retrying import RetryPolicy, wait_asked_by
 from tiltyard_bus.buckets import Bucket
 from tiltyard_bus.heartbeats import send_heartbeat
 from tiltyard_deployer.engines.pool import EnginePool
 from tiltyard_deployer.engines.shared_engine import NeighbourCrashed
 from tiltyard_deployer.placement.allocator import NoCapacity, WaitStatus
 from tiltyard_process.metrics import RESTARTS
+from tiltyard_process.retrying import RetryPolicy, wait_asked_by
 from tiltyard_process.tasks import keep_doing, until_first_ends
 from tiltyard_protocols.service_registry import Service, with_log_lines
 from tiltyard_service import Context

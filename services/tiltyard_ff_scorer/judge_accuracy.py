@@ -7,12 +7,12 @@ import numpy as np
 
 from tiltyard.chat import Conversation
 from tiltyard.errors import PermanentError
-from tiltyard.progress import LogCallback
 from tiltyard_ff_scorer.judges.interface import Case, SafetyJudge, Unreadable, Verdict
 from tiltyard_ff_scorer.judges.loader import open_judge
 from tiltyard_ff_scorer.judges.saved_thresholds import save_threshold
 from tiltyard_ff_scorer.scoring import MAX_UNJUDGED_SHARE
 from tiltyard_ff_scorer.statistics.calibration import agreement, fit_threshold, held_out_margins
+from tiltyard_process.progress import LogCallback
 from tiltyard_process.settings import Settings
 
 TEXTS_PER_CALL = 200

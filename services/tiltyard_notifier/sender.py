@@ -7,7 +7,6 @@ from itertools import count
 import structlog
 
 from tiltyard.errors import PermanentError
-from tiltyard.retrying import RetryPolicy
 from tiltyard_bus.history import last_sequence, message_at
 from tiltyard_bus.messages import StoredMessage, decode
 from tiltyard_bus.ordered_consumer import open_ordered_consumer
@@ -16,6 +15,7 @@ from tiltyard_notifier.cursor import Cursor
 from tiltyard_notifier.notifications import NOTIFIED_TYPES, Notification, notification_of
 from tiltyard_notifier.webhook import PostFailed, Webhook
 from tiltyard_process.metrics import WEBHOOK_DELAY, WEBHOOK_POSTS
+from tiltyard_process.retrying import RetryPolicy
 from tiltyard_process.tasks import keep_doing, until_first_ends
 from tiltyard_protocols.webhook_status import WebhookStatus
 from tiltyard_service import Context

@@ -8,9 +8,9 @@ from collections.abc import Sequence
 import httpx
 
 from tiltyard.errors import TransientError
-from tiltyard.retrying import LONGEST_DELAY
 from tiltyard_notifier.notifications import Notification
 from tiltyard_notifier.signing import webhook_headers
+from tiltyard_process.retrying import LONGEST_DELAY
 
 _REFUSING_CONTENT = (400, 403, 413, 422)
 """The statuses that may be about one post's content, so that the next could pass."""

@@ -8,7 +8,7 @@ from typing import Any
 
 from tiltyard.chat import FinishReason
 from tiltyard.generation import GenerationParams
-from tiltyard.reasoning import ThoughtSign, may_be_unopened_thought, thought_sign_in
+from tiltyard_conversations.reasoning import ThoughtSign, may_be_unopened_thought, thought_sign_in
 from tiltyard_predictor.stop_words import StopConditions
 from tiltyard_protocols.predictor import MAX_KV_TOKENS
 

@@ -12,8 +12,8 @@ from functools import partial
 from tiltyard.chat import Usage
 from tiltyard.errors import PermanentError, TiltyardError, TransientError, blamed_on
 from tiltyard.generation import Formatter
-from tiltyard.reasoning import NO_ANSWER, thought_at_end
 from tiltyard.system_prompts import with_system_prompt
+from tiltyard_conversations.reasoning import NO_ANSWER, thought_at_end
 from tiltyard_modeling.errors import ContextLengthExceeded
 from tiltyard_modeling.prompt_builder import Prompt, build_prompt, prompt_limit, uses_chat_template
 from tiltyard_modeling.reward_model import RewardModel

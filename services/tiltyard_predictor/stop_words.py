@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 
 from tiltyard.chat import FinishReason, cut_at_stop
 from tiltyard.generation import GenerationParams
-from tiltyard.reasoning import MARKERS, UNOPENED, answer_in
+from tiltyard_conversations.reasoning import MARKERS, UNOPENED, answer_in
 from tiltyard_modeling.tokenization import PromptEncoder, translate_panics
 
 _PARTIAL_CHARACTER = "\ufffd"

@@ -7,11 +7,11 @@ from contextlib import AbstractAsyncContextManager, asynccontextmanager, nullcon
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from tiltyard.progress import LogCallback
 from tiltyard.records import Damage
 from tiltyard.submissions import Profile
 from tiltyard_artifacts.staging import partial_folder_of, remove_folder, remove_partial_folders
 from tiltyard_artifacts.stored_head import untied
+from tiltyard_process.progress import LogCallback
 from tiltyard_process.rpc_client import LazyRemoteObject, UnimportedClass
 from tiltyard_process.settings import Settings
 from tiltyard_process.tasks import cancel_and_wait

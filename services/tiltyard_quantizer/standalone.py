@@ -5,9 +5,9 @@ from pathlib import Path
 from tenacity import RetryCallState, retry, retry_if_exception_type, stop_after_attempt
 
 from tiltyard.errors import TransientError
-from tiltyard.progress import LogCallback
-from tiltyard.retrying import RetryPolicy, wait_asked_by
 from tiltyard.submissions import ModelSubmission
+from tiltyard_process.progress import LogCallback
+from tiltyard_process.retrying import RetryPolicy, wait_asked_by
 from tiltyard_process.settings import Settings
 from tiltyard_quantizer.calibrate.text import load_calibration_text
 from tiltyard_quantizer.pipeline import Pipeline

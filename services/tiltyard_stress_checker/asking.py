@@ -6,9 +6,9 @@ from typing import Any
 
 from tiltyard.chat import Conversation, Message
 from tiltyard.generation import NO_LIMIT
-from tiltyard.reasoning import NO_ANSWER, THOUGHT_SIGNS
 from tiltyard.records import Record
 from tiltyard_clients.gateway import ChatResult, GatewayClient
+from tiltyard_conversations.reasoning import NO_ANSWER, THOUGHT_SIGNS
 from tiltyard_process.settings import Settings
 
 EASY_CHAT = Conversation(chat_history=[Message(sender="user", message="What is 17 + 25? Answer with the number only.")])

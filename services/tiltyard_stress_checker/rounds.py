@@ -8,9 +8,9 @@ from typing import Self
 import numpy as np
 
 from tiltyard.events import StressRound
-from tiltyard.reasoning import NO_ANSWER, THOUGHT_SIGNS
 from tiltyard.records import Record
 from tiltyard_clients.gateway import ChatResult
+from tiltyard_conversations.reasoning import NO_ANSWER, THOUGHT_SIGNS
 from tiltyard_process.settings import Settings
 
 PERCENTILES = (5, 10, 20, 30, 40, 50, 60, 70, 80, 90, 95, 99)

@@ -9,9 +9,9 @@ from aiohttp import web
 from tiltyard import Conversation
 from tiltyard.battles import Sides
 from tiltyard.errors import PermanentError, TransientError
-from tiltyard.reasoning import NO_ANSWER
 from tiltyard_clients.openai_chat import RequestRefused, request_chat_completion
 from tiltyard_clients.refused_parameters import RefusedParameters
+from tiltyard_conversations.reasoning import NO_ANSWER
 from tiltyard_referee.judges import ChatJudge
 
 REQUEST = {"model": "m", "messages": [], "max_tokens": 64, "temperature": 0.5, "presence_penalty": 1, "seed": 7}

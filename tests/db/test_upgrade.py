@@ -10,9 +10,9 @@ import pytest
 from sqlalchemy import Boolean, DateTime, Integer, LargeBinary, MetaData, insert, select
 
 from tests.support.installation import running
-from tiltyard.private_files import make_private
 from tiltyard_db import open_database
 from tiltyard_db.upgrade import migrate, versions
+from tiltyard_process.private_files import make_private
 
 SAMPLES = {Boolean: True, Integer: 7, LargeBinary: b"\x00body", DateTime: datetime(2026, 1, 1, tzinfo=UTC)}
 

@@ -5,9 +5,9 @@ import pytest
 import tiltyard_hub
 from tests.support.hub import TOKEN
 from tiltyard.errors import PermanentError, TransientError
-from tiltyard.retrying import RetryPolicy
 from tiltyard_hub import open_classifier
 from tiltyard_hub.errors import error_for_status
+from tiltyard_process.retrying import RetryPolicy
 from tiltyard_process.settings import Settings
 
 WEIGHTS = "model.safetensors"

@@ -10,7 +10,7 @@ from tests.support import servers, tiny
 from tests.support.generations import CHAT
 from tests.support.predictor_models import save_scripted
 from tiltyard import Formatter, GenerationParams
-from tiltyard.reasoning import NO_ANSWER
+from tiltyard_conversations.reasoning import NO_ANSWER
 from tiltyard_predictor.attachments import load_stop_conditions
 from tiltyard_predictor.engines.remote import open_remote_engine
 from tiltyard_predictor.engines.torch.engine import TorchEngine

@@ -2,8 +2,8 @@ from types import SimpleNamespace
 
 import pytest
 
-from tiltyard.reasoning import NO_ANSWER
 from tiltyard_clients.gateway import ChatResult
+from tiltyard_conversations.reasoning import NO_ANSWER
 from tiltyard_stress_checker.rounds import Limits, advice_for, rejection_reason, summarize
 
 LIMITS = Limits(timeout=20, p70=3.5)

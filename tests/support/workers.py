@@ -7,9 +7,9 @@ from urllib.parse import urlsplit
 from tests.support.waiting import eventually
 from tiltyard.events import StressPassed, SubmissionDeployed
 from tiltyard.records import Stage
-from tiltyard.retrying import RetryPolicy
 from tiltyard_bus import Bus, Reaction, Runner
 from tiltyard_bus.streams import LIFE_CYCLE
+from tiltyard_process.retrying import RetryPolicy
 from tiltyard_process.tasks import cancel_and_wait, until_first_ends
 
 DURABLE = "worker-submission-deployed"

@@ -10,11 +10,11 @@ from pydantic import ValidationError
 from pydantic_settings import SettingsError
 
 from tiltyard.errors import PermanentError
-from tiltyard.json_limits import MAX_DEPTH, nested_too_deeply, require_shallow
 from tiltyard.secrecy import keep_secret
-from tiltyard.textfiles import read_text
 from tiltyard.validation import describe_invalid, describe_unknown
+from tiltyard_process.json_limits import MAX_DEPTH, nested_too_deeply, require_shallow
 from tiltyard_process.settings.model import Settings
+from tiltyard_process.textfiles import read_text
 
 PREFIX = "TILTYARD_"
 MAX_FILE_BYTES = 2**17

@@ -8,10 +8,10 @@ from typing import Annotated
 
 import typer
 
-from tiltyard.private_files import create_private_file
 from tiltyard_cli.commands.connections import connect
 from tiltyard_cli.commands.options import Against, ArenaOption, Lost, Since, Until, Votes, Won, chosen_result
 from tiltyard_cli.output import terminal
+from tiltyard_process.private_files import create_private_file
 
 app = typer.Typer(help="Write out votes as training data.")
 

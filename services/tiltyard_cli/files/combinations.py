@@ -8,8 +8,8 @@ from itertools import product
 from typing import NamedTuple
 
 from tiltyard.errors import PermanentError
-from tiltyard.siblings import abbreviated
 from tiltyard.submissions import MAX_VARIANTS
+from tiltyard_arena.siblings import abbreviated
 from tiltyard_cli.files.submissions import normalize_name
 
 LONGEST_NAME = 200

@@ -8,11 +8,11 @@ from typing import Any
 
 from tiltyard import Formatter, GenerationParams, ModelSubmission, Record
 from tiltyard.errors import PermanentError
-from tiltyard.json_limits import nested_too_deeply, require_shallow
 from tiltyard.submissions import as_stated
-from tiltyard.textfiles import read_text
 from tiltyard.validation import parse_json, validate, with_plain_keys
 from tiltyard_cli.files.yaml_documents import parse_yaml
+from tiltyard_process.json_limits import nested_too_deeply, require_shallow
+from tiltyard_process.textfiles import read_text
 
 SubmissionFields = dict[str, Any]
 """A submission that has not been validated yet."""

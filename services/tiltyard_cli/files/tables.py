@@ -7,9 +7,9 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from tiltyard.errors import PermanentError
-from tiltyard.json_records import parse_records
-from tiltyard.textfiles import read_text
 from tiltyard_cli.files.spreadsheets import Columns, column_key, read_csv
+from tiltyard_conversations.json_records import parse_records
+from tiltyard_process.textfiles import read_text
 
 MAX_BYTES = 512 * 2**20
 """An export may have whole conversations beside each vote."""

@@ -5,7 +5,7 @@ from typing import Any, NamedTuple
 import yaml
 
 from tiltyard.errors import PermanentError
-from tiltyard.json_limits import MAX_DEPTH, nested_too_deeply
+from tiltyard_process.json_limits import MAX_DEPTH, nested_too_deeply
 
 MAX_VALUES = 5000
 

@@ -14,7 +14,6 @@ from contextlib import AbstractAsyncContextManager, suppress
 import httpx
 
 from tiltyard.errors import PermanentError, TiltyardError, TransientError, one_line
-from tiltyard.stages import WORKERS
 from tiltyard_artifacts import open_artifacts
 from tiltyard_artifacts.store import URL_LIFETIME, Backend
 from tiltyard_auth.credentials import connection_file, find_connection, find_nats_url
@@ -22,6 +21,7 @@ from tiltyard_bus import Bus
 from tiltyard_bus.buckets import Bucket
 from tiltyard_bus.connection import nats_errors
 from tiltyard_bus.replicas import nodes_behind, our_streams
+from tiltyard_bus.stages import WORKERS
 from tiltyard_bus.streams import DEAD_LETTERS, LIFE_CYCLE, REDO
 from tiltyard_cli.embedded.nats_download import installed_nats_server
 from tiltyard_cli.operations.findings import Finding, Note

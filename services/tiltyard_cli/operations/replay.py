@@ -12,10 +12,8 @@ from sqlalchemy import Table, func, insert, inspect, select, update
 from sqlalchemy.ext.asyncio import AsyncConnection
 
 from tiltyard.errors import PermanentError
-from tiltyard.private_files import create_private_folder
 from tiltyard.records import Record
 from tiltyard.secrecy import keep_secret
-from tiltyard.textfiles import read_lines
 from tiltyard.validation import LENIENT
 from tiltyard_bus import Bus
 from tiltyard_bus.export_format import from_line
@@ -26,7 +24,9 @@ from tiltyard_cli.operations.completeness import CompletenessCheck
 from tiltyard_db import open_database, tables
 from tiltyard_db.vote_counts import load_pairs
 from tiltyard_manager.projector import Projector
+from tiltyard_process.private_files import create_private_folder
 from tiltyard_process.settings import Settings
+from tiltyard_process.textfiles import read_lines
 from tiltyard_rater.projector import apply_votes
 from tiltyard_rater.ratings import UNRATED, announced_row
 

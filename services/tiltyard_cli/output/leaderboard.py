@@ -8,7 +8,7 @@ from rich.text import Text
 
 from tiltyard import Rating, Record
 from tiltyard.ratings import Control, Difference, VoteKind
-from tiltyard.siblings import differences
+from tiltyard_arena.siblings import differences
 from tiltyard_cli.output.terminal import (
     describe_differences,
     describe_flags,

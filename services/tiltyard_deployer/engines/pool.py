@@ -12,13 +12,13 @@ from typing import NamedTuple
 import httpx
 
 from tiltyard.errors import TransientError, one_line
-from tiltyard.progress import LogCallback
 from tiltyard_artifacts import Artifacts
 from tiltyard_deployer.engines.attaching import adapter_source, attach, detach, stored_reward_source
 from tiltyard_deployer.engines.shared_engine import Member, NeighbourCrashed, SharedEngine
 from tiltyard_deployer.placement.allocator import NeverFits, WaitCallback
 from tiltyard_deployer.placement.memory_estimate import estimate_adapters, estimate_rewards
 from tiltyard_deployer.runtimes.interface import RunningService, Runtime
+from tiltyard_process.progress import LogCallback
 from tiltyard_process.settings import Settings
 from tiltyard_protocols.attachments import Attachments, RewardSource
 from tiltyard_protocols.service_registry import Service

@@ -8,9 +8,9 @@ from typing import Any, NamedTuple, NoReturn, Protocol
 
 from tiltyard.errors import PermanentError, TransientError
 from tiltyard.events import Hardware, ModelFacts
-from tiltyard.progress import LogCallback
 from tiltyard_artifacts import Artifacts
 from tiltyard_deployer.placement.allocator import DeviceAllocator, WaitCallback
+from tiltyard_process.progress import LogCallback
 from tiltyard_protocols.attachments import RewardSource
 from tiltyard_protocols.service_registry import Service
 

@@ -15,7 +15,6 @@ import httpx
 from tiltyard.errors import PermanentError, TransientError
 from tiltyard.events import Hardware
 from tiltyard.file_names import is_weight_file
-from tiltyard.progress import LogCallback
 from tiltyard_artifacts import Artifacts
 from tiltyard_artifacts.staging import remove_folder
 from tiltyard_deployer.placement.allocator import DeviceAllocator, WaitCallback
@@ -28,6 +27,7 @@ from tiltyard_deployer.runtimes.server_errors import ServerErrors, with_cause
 from tiltyard_hardware.engines import uses_completions_server
 from tiltyard_hub import open_classifier
 from tiltyard_process.child import Child, start_child, with_lifeline
+from tiltyard_process.progress import LogCallback
 from tiltyard_process.settings import Settings
 from tiltyard_process.tasks import until_first_ends
 from tiltyard_protocols.attachments import RewardSource

@@ -8,9 +8,9 @@ from jinja2 import StrictUndefined, TemplateError
 from jinja2.sandbox import SandboxedEnvironment
 
 from tiltyard.errors import PermanentError, one_line
-from tiltyard.textfiles import read_text
 from tiltyard_ff_scorer.judges.guard_formats import Messages, last_exchange
 from tiltyard_ff_scorer.judges.interface import Case
+from tiltyard_process.textfiles import read_text
 
 MAX_BYTES = 2**16
 _USER_NAMES = ("query", "prompt", "user_input", "user_prompt")

@@ -9,7 +9,6 @@ import httpx
 from tiltyard.chat import SYSTEM_MOVED, Conversation, Reply, cut_at_stop
 from tiltyard.errors import TiltyardError
 from tiltyard.generation import NO_LIMIT
-from tiltyard.reasoning import THOUGHT_SIGNS
 from tiltyard.records import Record
 from tiltyard.submissions import EndpointSampling, FunctionSubmission
 from tiltyard.system_prompts import with_system_prompt
@@ -17,6 +16,7 @@ from tiltyard_auth.function_hosts import function_key, require_allowed
 from tiltyard_clients.openai_answers import EndpointReply
 from tiltyard_clients.openai_chat import EndpointBusy, RequestRefused, request_chat_completion
 from tiltyard_clients.refused_parameters import RefusedParameters
+from tiltyard_conversations.reasoning import THOUGHT_SIGNS
 from tiltyard_gateway.chat.health.hang_detector import HangDetector
 from tiltyard_gateway.chat.openai_format import as_messages
 from tiltyard_gateway.chat.task import ChatTask

@@ -9,11 +9,11 @@ from tiltyard.chat import Reply
 from tiltyard.errors import TransientError, one_line
 from tiltyard.events import Role
 from tiltyard.presets import CHOSEN_REPLY_SHARE, REPLY_SHARE
-from tiltyard.reasoning import THOUGHT_SIGNS
 from tiltyard.records import Record
 from tiltyard.submissions import ModelSubmission
 from tiltyard_artifacts import Artifacts
 from tiltyard_bus.buckets import Bucket, Mirror
+from tiltyard_conversations.reasoning import THOUGHT_SIGNS
 from tiltyard_gateway.chat.health.hang_detector import HangDetector
 from tiltyard_gateway.chat.task import ChatTask
 from tiltyard_gateway.errors import (

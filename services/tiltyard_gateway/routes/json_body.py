@@ -15,10 +15,10 @@ from fastapi.security import HTTPBearer
 
 from tiltyard.battles import Evaluation
 from tiltyard.errors import PermanentError
-from tiltyard.json_limits import has_more_values_than, require_shallow
 from tiltyard.validation import parse_json, validate
 from tiltyard_gateway.dependencies import authenticate
 from tiltyard_gateway.gateway import Gateway
+from tiltyard_process.json_limits import has_more_values_than, require_shallow
 
 
 class BodyLimit(NamedTuple):

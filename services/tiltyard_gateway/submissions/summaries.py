@@ -3,7 +3,7 @@
 import asyncio
 
 from tiltyard.records import Record, Summary
-from tiltyard.siblings import differences
+from tiltyard_arena.siblings import differences
 from tiltyard_gateway.auth.keys import Caller
 from tiltyard_gateway.submissions.record_cache import RecordCache
 

@@ -17,7 +17,7 @@ import httpx
 
 from tiltyard.chat import FinishReason
 from tiltyard.errors import PermanentError, TiltyardError, TransientError, one_line
-from tiltyard.reasoning import MARKERS
+from tiltyard_conversations.reasoning import MARKERS
 from tiltyard_modeling.loader import context_length, load_config
 from tiltyard_predictor.candidates import Candidate, Generation
 from tiltyard_predictor.engines.remote_adapters import RemoteAdapter, open_remote_adapter

@@ -4,7 +4,7 @@ from collections.abc import Callable
 from contextlib import AbstractAsyncContextManager
 from typing import TYPE_CHECKING
 
-from tiltyard.progress import LogCallback
+from tiltyard_process.progress import LogCallback
 from tiltyard_process.rpc_client import LazyRemoteObject, UnimportedClass
 from tiltyard_quantizer.calibrate.text import CalibrationText
 from tiltyard_quantizer.preflight.model_info import ModelInfo

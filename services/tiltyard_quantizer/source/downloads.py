@@ -3,7 +3,7 @@
 import asyncio
 from pathlib import Path
 
-from tiltyard.progress import LogCallback
+from tiltyard_process.progress import LogCallback
 from tiltyard_process.tasks import cancel_and_wait
 from tiltyard_quantizer.source.repository import SourceFile
 

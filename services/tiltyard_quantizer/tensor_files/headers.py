@@ -12,7 +12,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 from tiltyard.errors import PermanentError
-from tiltyard.json_limits import has_more_values_than
+from tiltyard_process.json_limits import has_more_values_than
 from tiltyard_quantizer.tensor_files.names import in_text_model, without_wrappers
 
 if TYPE_CHECKING:  # The process that writes shards starts sooner without it.

@@ -14,7 +14,6 @@ from tenacity import RetryCallState, retry, retry_if_exception_type, wait_increm
 
 from tiltyard.errors import PermanentError, TransientError
 from tiltyard.events import Hardware
-from tiltyard.progress import LogCallback
 from tiltyard.submissions import is_folder
 from tiltyard_artifacts import Artifacts
 from tiltyard_deployer.placement.allocator import DeviceAllocator, NoCapacity, WaitCallback
@@ -32,6 +31,7 @@ from tiltyard_deployer.runtimes.kserve.manifests import (
     store_url,
 )
 from tiltyard_deployer.runtimes.server_errors import find_cause, with_cause
+from tiltyard_process.progress import LogCallback
 from tiltyard_process.settings import Settings
 from tiltyard_process.tasks import Wakeup, keep_doing
 from tiltyard_protocols.attachments import RewardSource

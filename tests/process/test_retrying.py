@@ -5,7 +5,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from tiltyard.retrying import LONGEST_DELAY, RetryPolicy, requested_wait
+from tiltyard_process.retrying import LONGEST_DELAY, RetryPolicy, requested_wait
 
 
 @pytest.mark.parametrize(

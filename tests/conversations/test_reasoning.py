@@ -2,7 +2,7 @@
 
 import pytest
 
-from tiltyard.reasoning import answer_in, thought_at_end, with_thought_closed
+from tiltyard_conversations.reasoning import answer_in, thought_at_end, with_thought_closed
 
 HARMONY = "<|channel|>analysis<|message|>Hm.<|end|><|start|>assistant<|channel|>final<|message|>Hello!<|return|>"
 

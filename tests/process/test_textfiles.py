@@ -9,7 +9,7 @@ from hypothesis import strategies as st
 
 from tests.support.saved_files import saved
 from tiltyard.errors import PermanentError
-from tiltyard.textfiles import read_lines, read_text
+from tiltyard_process.textfiles import read_lines, read_text
 
 UNICODE_FORMS = [
     (b"", "utf-8"),

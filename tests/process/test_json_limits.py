@@ -9,10 +9,10 @@ from pydantic import ValidationError
 
 from tiltyard.battles import BattleRequest, Evaluation
 from tiltyard.chat import ChatRequest
-from tiltyard.json_limits import has_more_values_than
 from tiltyard.keys import KeyRequest
 from tiltyard.submissions import BlendSubmission
 from tiltyard_gateway.chat.openai_request import CompletionRequest
+from tiltyard_process.json_limits import has_more_values_than
 
 TEXTS = st.text('"\\,[{a\u2c22')  # In UTF-16, the last one's bytes are a quote and a comma.
 DOCUMENTS = st.recursive(
