@@ -14,6 +14,7 @@ import httpx
 import psutil
 
 from tiltyard import Conversation, GenerationParams, Message
+from tiltyard_clients.predictor import TOKEN_VARIABLE, PredictRequest, PredictResponse
 from tiltyard_deployer.runtimes.command_lines import predictor_command
 from tiltyard_modeling.loader import load_tokenizer
 from tiltyard_modeling.prompt_builder import build_prompt
@@ -21,7 +22,6 @@ from tiltyard_modeling.tokenization import PromptEncoder
 from tiltyard_process.child import start_child
 from tiltyard_process.settings import Settings
 from tiltyard_profiler.workload import long_chat
-from tiltyard_protocols.predictor import TOKEN_VARIABLE, PredictRequest, PredictResponse
 from tiltyard_service.http_server import listen, url_of
 
 THREADS = 2

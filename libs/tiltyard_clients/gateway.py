@@ -17,9 +17,9 @@ from tiltyard.events import Role
 from tiltyard.presets import SHORT_REPLY
 from tiltyard.records import Record
 from tiltyard.validation import validate
-from tiltyard_auth.workers_key import workers_key
+from tiltyard_bus.workers_key import workers_key
+from tiltyard_clients.gateway_headers import BACKGROUND_HEADER, FAULT_HEADER, REPLICA_HEADER, TIMEOUT_HEADER
 from tiltyard_process.retrying import requested_wait, wait_asked_by
-from tiltyard_protocols.gateway_headers import BACKGROUND_HEADER, FAULT_HEADER, REPLICA_HEADER, TIMEOUT_HEADER
 from tiltyard_service.context import Context, Turns
 from tiltyard_service.turns import NO_TURN
 

@@ -7,10 +7,10 @@ from typing import NamedTuple
 from tiltyard.events import ServiceRemoved
 from tiltyard_bus.buckets import Bucket, Mirror
 from tiltyard_bus.ended_runs import EndedRuns
+from tiltyard_bus.protocols.service_registry import Service
 from tiltyard_deployer.engines.pool import EnginePool
 from tiltyard_deployer.supervisor import Supervisor
 from tiltyard_process.tasks import Wakeup, cancel_and_wait, keep_doing, until_first_ends
-from tiltyard_protocols.service_registry import Service
 from tiltyard_service import Context
 
 RECONCILE_SECONDS = 5

@@ -21,6 +21,7 @@ from tiltyard_artifacts import Artifacts, open_artifacts
 from tiltyard_bus import Bus, Job, Reaction
 from tiltyard_bus.buckets import Bucket
 from tiltyard_bus.connection import nats_errors
+from tiltyard_bus.protocols.service_registry import LOG_SUBJECT, MANIFEST_SUBJECT, Service, open_services, service_key
 from tiltyard_bus.request_reply import serve_requests
 from tiltyard_deployer.engines.pool import EnginePool
 from tiltyard_deployer.placement.allocator import DeviceAllocator
@@ -31,7 +32,6 @@ from tiltyard_deployer.runtimes.process import ProcessRuntime
 from tiltyard_hardware.discovery import find_gpus
 from tiltyard_process.settings import Settings
 from tiltyard_process.tasks import cancel_and_wait, until_first_ends
-from tiltyard_protocols.service_registry import LOG_SUBJECT, MANIFEST_SUBJECT, Service, open_services, service_key
 from tiltyard_service import Context
 
 

@@ -14,13 +14,13 @@ from tiltyard.events import EventData, ServiceReady, ServiceWaiting, StageFailed
 from tiltyard.records import Level, Stage
 from tiltyard_bus.buckets import Bucket
 from tiltyard_bus.heartbeats import send_heartbeat
+from tiltyard_bus.protocols.service_registry import Service, with_log_lines
 from tiltyard_deployer.engines.pool import EnginePool
 from tiltyard_deployer.engines.shared_engine import NeighbourCrashed
 from tiltyard_deployer.placement.allocator import NoCapacity, WaitStatus
 from tiltyard_process.metrics import RESTARTS
 from tiltyard_process.retrying import RetryPolicy, wait_asked_by
 from tiltyard_process.tasks import keep_doing, until_first_ends
-from tiltyard_protocols.service_registry import Service, with_log_lines
 from tiltyard_service import Context
 
 STABLE_SECONDS = 600.0

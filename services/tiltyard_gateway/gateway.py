@@ -8,6 +8,7 @@ from tiltyard.generation import GenerationParams
 from tiltyard.records import Record, Status
 from tiltyard_artifacts import Artifacts
 from tiltyard_bus import Bus
+from tiltyard_bus.protocols.fits import Fits
 from tiltyard_db import Database
 from tiltyard_db.queries import records_named
 from tiltyard_gateway.arena.battles import Battles
@@ -27,7 +28,6 @@ from tiltyard_gateway.submissions.record_cache import RecordCache
 from tiltyard_gateway.submissions.summaries import SummaryCache
 from tiltyard_gateway.uploads.store import UploadStore
 from tiltyard_process.settings import Settings
-from tiltyard_protocols.fits import Fits
 
 MAX_NAME_CHARACTERS = 1000
 """Of the two speakers' names, which a formatter repeats with every message."""

@@ -7,10 +7,13 @@ import socket
 import httpx
 
 from tiltyard_artifacts import open_artifacts
-from tiltyard_auth.credentials import admin_key
-from tiltyard_auth.voter_digests import voter_salt
-from tiltyard_auth.workers_key import workers_key
 from tiltyard_bus.buckets import Mirror
+from tiltyard_bus.protocols.fits import Fits
+from tiltyard_bus.protocols.retrainings import open_retrainings
+from tiltyard_bus.protocols.service_registry import open_services
+from tiltyard_bus.voter_digests import voter_salt
+from tiltyard_bus.workers_key import workers_key
+from tiltyard_clients.credentials import admin_key
 from tiltyard_db import open_database
 from tiltyard_db.outbox import Outbox
 from tiltyard_db.tables import gateway_outbox
@@ -38,9 +41,6 @@ from tiltyard_gateway.submissions.record_cache import RecordCache
 from tiltyard_gateway.submissions.summaries import SummaryCache
 from tiltyard_gateway.uploads.store import UploadStore
 from tiltyard_process.tasks import keep_doing, until_first_ends
-from tiltyard_protocols.fits import Fits
-from tiltyard_protocols.retrainings import open_retrainings
-from tiltyard_protocols.service_registry import open_services
 from tiltyard_service import Context
 from tiltyard_service.http_server import serve
 

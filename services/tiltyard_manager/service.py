@@ -4,6 +4,8 @@ from functools import partial
 
 from tiltyard_bus import manager_answers
 from tiltyard_bus.manager_answers import AnswerQuery, AnswerReply
+from tiltyard_bus.protocols import kept_artifacts
+from tiltyard_bus.protocols.kept_artifacts import KeptQuery
 from tiltyard_bus.request_reply import serve_requests
 from tiltyard_bus.streams import LIFE_CYCLE
 from tiltyard_db import Database, open_database
@@ -17,8 +19,6 @@ from tiltyard_manager.housekeeping import Housekeeping
 from tiltyard_manager.projector import Projector
 from tiltyard_manager.repair import repair_records
 from tiltyard_process.tasks import keep_doing, until_first_ends
-from tiltyard_protocols import kept_artifacts
-from tiltyard_protocols.kept_artifacts import KeptQuery
 from tiltyard_service import Context
 
 

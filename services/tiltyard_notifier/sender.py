@@ -10,6 +10,7 @@ from tiltyard.errors import PermanentError
 from tiltyard_bus.history import last_sequence, message_at
 from tiltyard_bus.messages import StoredMessage, decode
 from tiltyard_bus.ordered_consumer import open_ordered_consumer
+from tiltyard_bus.protocols.webhook_status import WebhookStatus
 from tiltyard_bus.streams import LIFE_CYCLE
 from tiltyard_notifier.cursor import Cursor
 from tiltyard_notifier.notifications import NOTIFIED_TYPES, Notification, notification_of
@@ -17,7 +18,6 @@ from tiltyard_notifier.webhook import PostFailed, Webhook
 from tiltyard_process.metrics import WEBHOOK_DELAY, WEBHOOK_POSTS
 from tiltyard_process.retrying import RetryPolicy
 from tiltyard_process.tasks import keep_doing, until_first_ends
-from tiltyard_protocols.webhook_status import WebhookStatus
 from tiltyard_service import Context
 
 SUBJECTS = "submission.*"

@@ -10,13 +10,13 @@ import httpx
 import structlog
 
 from tiltyard_bus.buckets import Bucket
+from tiltyard_bus.protocols.webhook_status import SUBJECT, StatusQuery
 from tiltyard_bus.request_reply import serve_requests
 from tiltyard_notifier.cursor import Cursor, StoredCursor
 from tiltyard_notifier.sender import Sender
 from tiltyard_notifier.webhook import Webhook
 from tiltyard_process.settings.webhooks import parse_signing_keys, parse_urls
 from tiltyard_process.tasks import until_first_ends
-from tiltyard_protocols.webhook_status import SUBJECT, StatusQuery
 from tiltyard_service import Context
 
 log = structlog.get_logger()

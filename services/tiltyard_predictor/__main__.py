@@ -80,6 +80,7 @@ async def _open_engine(
 
 
 async def _serve(arguments: argparse.Namespace) -> None:
+    from tiltyard_clients.predictor import TOKEN_VARIABLE
     from tiltyard_modeling.reward_model import RewardModel
     from tiltyard_predictor.app import create_app
     from tiltyard_predictor.attachments import (
@@ -90,7 +91,6 @@ async def _serve(arguments: argparse.Namespace) -> None:
     )
     from tiltyard_predictor.predictor import Predictor
     from tiltyard_predictor.stored_files import verify_download
-    from tiltyard_protocols.predictor import TOKEN_VARIABLE
     from tiltyard_service.http_server import listen, serve
 
     token = os.environ[TOKEN_VARIABLE]
@@ -126,9 +126,9 @@ def main() -> None:
         when_orphaned()  # Before the slow imports.
     else:  # A container's first process gets no default handling of signals.
         signal.signal(signal.SIGTERM, lambda *_: os._exit(0))
+    from tiltyard_clients.attachments import CORRUPT_MODEL
+    from tiltyard_clients.predictor import CANNOT_LOAD
     from tiltyard_predictor.stored_files import CorruptArtifact
-    from tiltyard_protocols.attachments import CORRUPT_MODEL
-    from tiltyard_protocols.predictor import CANNOT_LOAD
 
     with garbage_collection_paused():
         import_module("transformers.modeling_utils" if arguments.server is None else "tiltyard_modeling.reward_model")

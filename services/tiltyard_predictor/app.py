@@ -12,12 +12,8 @@ from fastapi import Depends, FastAPI, Header, HTTPException, Request, Response
 from fastapi.responses import JSONResponse
 
 from tiltyard.errors import PermanentError, TiltyardError, one_line
-from tiltyard_modeling.errors import ContextLengthExceeded, TemplateFailed, TokenizerFailed
-from tiltyard_predictor.predictor import Predictor
-from tiltyard_predictor.stored_files import CorruptArtifact
-from tiltyard_process.metrics import PREDICTIONS
-from tiltyard_protocols.attachments import CORRUPT, Attachments
-from tiltyard_protocols.predictor import (
+from tiltyard_clients.attachments import CORRUPT, Attachments
+from tiltyard_clients.predictor import (
     CONTEXT_LENGTH_EXCEEDED,
     PredictRequest,
     PredictResponse,
@@ -25,6 +21,10 @@ from tiltyard_protocols.predictor import (
     StreamChunk,
     tagged,
 )
+from tiltyard_modeling.errors import ContextLengthExceeded, TemplateFailed, TokenizerFailed
+from tiltyard_predictor.predictor import Predictor
+from tiltyard_predictor.stored_files import CorruptArtifact
+from tiltyard_process.metrics import PREDICTIONS
 from tiltyard_service.http_server import cancel_on_disconnect
 from tiltyard_service.http_streaming import streamed
 from tiltyard_service.probes import RequestTimer, metrics

@@ -16,6 +16,7 @@ import torch
 
 from tiltyard.errors import PermanentError, TransientError, blamed_on
 from tiltyard.file_names import is_small_file
+from tiltyard_clients.attachments import ArtifactSource, Attachments, RewardSource
 from tiltyard_hub import open_classifier
 from tiltyard_hub.model_files import float32_bytes_of_classifier
 from tiltyard_modeling import template_sandbox
@@ -28,7 +29,6 @@ from tiltyard_predictor.lru_cache import LruCache
 from tiltyard_predictor.stop_words import StopConditions
 from tiltyard_predictor.stored_files import open_stored_files
 from tiltyard_process.settings import Settings
-from tiltyard_protocols.attachments import ArtifactSource, Attachments, RewardSource
 
 TOKENIZER_BYTES_PER_TOKEN = 600
 """About what a loaded tokenizer takes."""

@@ -8,9 +8,9 @@ from typing import Any
 
 from tiltyard.chat import FinishReason
 from tiltyard.generation import GenerationParams
+from tiltyard_clients.predictor import MAX_KV_TOKENS
 from tiltyard_conversations.reasoning import ThoughtSign, may_be_unopened_thought, thought_sign_in
 from tiltyard_predictor.stop_words import StopConditions
-from tiltyard_protocols.predictor import MAX_KV_TOKENS
 
 
 class Candidate:

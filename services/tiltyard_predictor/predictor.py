@@ -13,6 +13,7 @@ from tiltyard.chat import Usage
 from tiltyard.errors import PermanentError, TiltyardError, TransientError, blamed_on
 from tiltyard.generation import Formatter
 from tiltyard.system_prompts import with_system_prompt
+from tiltyard_clients.predictor import MAX_KV_TOKENS, PredictRequest, PredictResponse
 from tiltyard_conversations.reasoning import NO_ANSWER, thought_at_end
 from tiltyard_modeling.errors import ContextLengthExceeded
 from tiltyard_modeling.prompt_builder import Prompt, build_prompt, prompt_limit, uses_chat_template
@@ -24,7 +25,6 @@ from tiltyard_predictor.candidates import Candidate, Generation
 from tiltyard_predictor.engines.interface import Engine
 from tiltyard_predictor.stop_words import StopConditions
 from tiltyard_process.tasks import cancel_and_wait
-from tiltyard_protocols.predictor import MAX_KV_TOKENS, PredictRequest, PredictResponse
 
 SEED_BITS = 63
 LEAST_REPLY_SHARE = 1 / 32

@@ -12,8 +12,8 @@ from tiltyard_artifacts.staging import clear_staging
 from tiltyard_artifacts.stored_models import claim_stored_model
 from tiltyard_artifacts.usage import UsageRegistry
 from tiltyard_bus import Job, Reaction
+from tiltyard_bus.protocols.preview import SUBJECT, PreviewQuery
 from tiltyard_bus.request_reply import serve_requests
-from tiltyard_protocols.preview import SUBJECT, PreviewQuery
 from tiltyard_quantizer.builder import Builder
 from tiltyard_quantizer.preview.handler import preview
 from tiltyard_quantizer.rated_weights import require_rated_weights

@@ -14,10 +14,10 @@ from tiltyard.ratings import Control, Difference, VoteKind
 from tiltyard_arena.bradley_terry import Fit
 from tiltyard_arena.length_control import CellCount, LengthCell, fit_with_length
 from tiltyard_arena.pair_counts import Outcome, OutcomeCount, Pair, PairCount, weighted_counts
+from tiltyard_bus.protocols.fits import Controlled, FitQuery
 from tiltyard_db import Database
 from tiltyard_db.tables import pair_counts, rater_cursor, vote_cells
 from tiltyard_db.vote_counts import Cell, in_arena, load_cells, load_pairs
-from tiltyard_protocols.fits import Controlled, FitQuery
 
 QUICK_SECONDS = 0.1
 REST = 20

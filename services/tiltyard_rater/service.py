@@ -4,13 +4,13 @@ and `score.turns`.
 
 from functools import partial
 
+from tiltyard_bus.protocols import fits
 from tiltyard_bus.request_reply import serve_requests
 from tiltyard_bus.streams import VOTES
 from tiltyard_db import open_database
 from tiltyard_db.fold import fold
 from tiltyard_db.tables import rater_cursor
 from tiltyard_process.tasks import keep_doing, until_first_ends
-from tiltyard_protocols import fits
 from tiltyard_rater.fits import FitCache
 from tiltyard_rater.projector import apply_votes
 from tiltyard_rater.publisher import RatingPublisher

@@ -8,9 +8,9 @@ from tiltyard.errors import PermanentError
 from tiltyard.events import ServiceReady, StressPassed
 from tiltyard.records import Stage
 from tiltyard_bus import Job, Reaction
+from tiltyard_bus.protocols.service_registry import last_log_lines, with_log_lines
 from tiltyard_clients.gateway import ChatResult, GatewayClient, open_gateway
 from tiltyard_conversations import built_in
-from tiltyard_protocols.service_registry import last_log_lines, with_log_lines
 from tiltyard_service import Context
 from tiltyard_service.turns import NO_TURN
 from tiltyard_stress_checker.asking import Asker

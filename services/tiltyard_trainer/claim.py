@@ -12,7 +12,7 @@ from tiltyard.errors import TransientError
 from tiltyard.records import Level, LogEntry
 from tiltyard.training import Retraining
 from tiltyard_bus.buckets import Bucket
-from tiltyard_protocols.retrainings import ArenaRetrainings, Lease
+from tiltyard_bus.protocols.retrainings import ArenaRetrainings, Lease
 
 MAX_LOG_ENTRIES = 60
 

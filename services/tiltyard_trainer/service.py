@@ -12,10 +12,10 @@ from tiltyard.errors import PermanentError, TiltyardError, TransientError, one_l
 from tiltyard_artifacts import open_artifacts
 from tiltyard_artifacts.usage import UsageRegistry
 from tiltyard_bus.buckets import Mirror
+from tiltyard_bus.protocols.retrainings import open_retrainings
 from tiltyard_clients.gateway import open_gateway
 from tiltyard_process.retrying import RetryPolicy
 from tiltyard_process.tasks import Wakeup, keep_doing, until_first_ends
-from tiltyard_protocols.retrainings import open_retrainings
 from tiltyard_service import Context
 from tiltyard_trainer.claim import Claim, ClaimLost, is_free
 from tiltyard_trainer.held_out import TooFewPairs

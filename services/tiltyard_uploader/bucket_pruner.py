@@ -4,9 +4,9 @@ from tiltyard.events import RunEvent
 from tiltyard_artifacts.staging import staged_runs
 from tiltyard_artifacts.usage import UsageRegistry
 from tiltyard_bus.ended_runs import EndedRuns
+from tiltyard_bus.protocols.service_registry import open_services
 from tiltyard_bus.pruning import PRUNE_EVERY_SECONDS, current_horizon, prune_buckets
 from tiltyard_process.tasks import keep_doing, until_first_ends
-from tiltyard_protocols.service_registry import open_services
 from tiltyard_service import Context
 
 RESTORE_EVERY_SECONDS = 60

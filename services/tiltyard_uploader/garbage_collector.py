@@ -14,8 +14,8 @@ from tiltyard_artifacts.staging import clear_staging, staged_runs
 from tiltyard_artifacts.usage import ArtifactUsage, UsageRegistry
 from tiltyard_bus.buckets import Mirror
 from tiltyard_bus.ended_runs import EndedRuns
+from tiltyard_bus.protocols.kept_artifacts import is_kept_for_rollback
 from tiltyard_process.tasks import Wakeup, keep_doing, until_first_ends
-from tiltyard_protocols.kept_artifacts import is_kept_for_rollback
 from tiltyard_service import Context
 
 log = structlog.get_logger()

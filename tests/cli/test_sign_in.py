@@ -8,8 +8,8 @@ import httpx
 from tests.support.commands import TILTYARD, environment, finished, in_background
 from tests.support.waiting import eventually
 from tiltyard import Client
-from tiltyard_auth.credentials import find_connection
 from tiltyard_cli.embedded.sign_in import sign_in_advice
+from tiltyard_clients.credentials import find_connection
 
 
 async def signs_in(link):

@@ -10,7 +10,7 @@ from pydantic import SecretStr
 from tests.support.commands import TILTYARD, environment, in_background
 from tests.support.installation import CONTROL, attached, running
 from tests.support.waiting import eventually
-from tiltyard_auth.credentials import Connection
+from tiltyard_clients.credentials import Connection
 
 FULL_DISK = """
 CREATE FUNCTION refuse() RETURNS trigger LANGUAGE plpgsql AS

@@ -4,9 +4,9 @@ import pytest
 
 from tests.support import tiny
 from tiltyard.errors import PermanentError, TransientError
+from tiltyard_clients.attachments import Attachments, RewardSource
+from tiltyard_clients.predictor import lines_for, tagged
 from tiltyard_predictor.attachments import AttachmentLimits, AttachmentLoader
-from tiltyard_protocols.attachments import Attachments, RewardSource
-from tiltyard_protocols.predictor import lines_for, tagged
 
 
 async def test_a_pod_makes_room_for_a_reward_model_before_it_loads_it(tmp_path):

@@ -8,8 +8,8 @@ import signal
 from tests.support import servers
 from tests.support.installation import HELLO, predictors
 from tests.support.waiting import eventually
+from tiltyard_clients.predictor import TOKEN_VARIABLE
 from tiltyard_process.child import python_module, start_child
-from tiltyard_protocols.predictor import TOKEN_VARIABLE
 
 SHUTDOWN_WITHOUT_DRAINING = 3.5
 """A server that is only stopped gives its requests less than so many seconds."""

@@ -10,6 +10,7 @@ from tests.support import servers, tiny
 from tests.support.generations import CHAT
 from tests.support.predictor_models import save_scripted
 from tiltyard import Formatter, GenerationParams
+from tiltyard_clients.predictor import PredictRequest
 from tiltyard_conversations.reasoning import NO_ANSWER
 from tiltyard_predictor.attachments import load_stop_conditions
 from tiltyard_predictor.engines.remote import open_remote_engine
@@ -17,7 +18,6 @@ from tiltyard_predictor.engines.torch.engine import TorchEngine
 from tiltyard_predictor.engines.torch.loader import load_runners
 from tiltyard_predictor.predictor import Predictor
 from tiltyard_process.child import start_child, with_lifeline
-from tiltyard_protocols.predictor import PredictRequest
 
 THOUGHT = ["Greeted", ".\n", "</think>", "\n\n", "Welcome!", "\nMore."]
 OPENS_THINK = tiny.CHAT_TEMPLATE.replace("assistant\n{% endif", "assistant\n<think>\n{% endif")

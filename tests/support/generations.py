@@ -2,11 +2,11 @@
 
 from tests.support import tiny
 from tiltyard import Conversation, GenerationParams, Message
+from tiltyard_clients.predictor import PredictRequest
 from tiltyard_modeling.tokenization import PromptEncoder
 from tiltyard_predictor.candidates import Candidate, Generation
 from tiltyard_predictor.engines.torch.engine import TorchEngine
 from tiltyard_predictor.stop_words import StopConditions
-from tiltyard_protocols.predictor import PredictRequest
 
 ENCODER = PromptEncoder(tiny.tokenizer())
 STOP_CONDITIONS = StopConditions(ENCODER, [])

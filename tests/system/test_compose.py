@@ -19,8 +19,8 @@ from tests.support import servers
 from tests.support.commands import ROOT, finished, in_background
 from tests.support.installation import HELLO, attached, predictors
 from tests.support.waiting import eventually
-from tiltyard_auth.credentials import Connection
 from tiltyard_cli.embedded.services import SERVICES
+from tiltyard_clients.credentials import Connection
 from tiltyard_process.settings import Settings
 
 pytestmark = pytest.mark.slow

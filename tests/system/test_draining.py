@@ -18,8 +18,8 @@ from tests.support import servers, tiny
 from tests.support.commands import TILTYARD, environment, in_background, is_alive
 from tests.support.installation import HELLO, attached, predictors
 from tests.support.waiting import eventually
-from tiltyard_auth.credentials import Connection
 from tiltyard_cli.embedded.host import run_services
+from tiltyard_clients.credentials import Connection
 from tiltyard_process.tasks import cancel_and_wait
 
 TUNING = {

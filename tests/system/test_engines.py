@@ -12,11 +12,11 @@ from tests.support.commands import TILTYARD, environment, finished, is_alive
 from tests.support.installation import HELLO, QUICK, greedy_reply, predictors, running
 from tests.support.manager import PIPELINE
 from tests.support.waiting import eventually
+from tiltyard_bus.protocols.service_registry import open_services
 from tiltyard_deployer.engines import pool
 from tiltyard_deployer.engines.shared_engine import SharedEngine
 from tiltyard_deployer.placement import memory_estimate
 from tiltyard_deployer.placement.allocator import DeviceAllocator
-from tiltyard_protocols.service_registry import open_services
 
 
 @pytest.fixture

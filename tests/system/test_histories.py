@@ -7,10 +7,10 @@ from tests.support import tiny
 from tests.support.installation import HELLO, predictors, running, stored
 from tests.support.servers import free_ports
 from tests.support.waiting import eventually
+from tiltyard_bus.protocols.service_registry import open_services
 from tiltyard_bus.streams import DEAD_LETTERS
 from tiltyard_cli.embedded.host import run_services
 from tiltyard_cli.embedded.services import SERVICES
-from tiltyard_protocols.service_registry import open_services
 
 
 def warnings(record):

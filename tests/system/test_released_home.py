@@ -15,8 +15,8 @@ from tests.support.release import assert_released_client_reads, unpack
 from tests.support.uploads import developer, write_folder
 from tests.support.waiting import eventually
 from tiltyard import events
-from tiltyard_auth.credentials import Connection
 from tiltyard_cli.operations.replay import from_stream, replay
+from tiltyard_clients.credentials import Connection
 
 TUNING = {
     "function_hosts": "127.0.0.1",

@@ -14,8 +14,8 @@ from tests.support.preferences import question
 from tests.support.waiting import eventually
 from tiltyard.training import TrainingReport
 from tiltyard_artifacts import open_artifacts
+from tiltyard_bus.protocols.retrainings import open_retrainings
 from tiltyard_cli.operations.void_votes import VoteFilter, find_votes, void_votes
-from tiltyard_protocols.retrainings import open_retrainings
 from tiltyard_trainer.training import Training
 
 PARAMS = {"best_of": 8, "max_output_tokens": 10, "max_input_tokens": 64, "top_k": 0, "stopping_words": []}

@@ -15,7 +15,7 @@ from tests.support.databases import assert_replay_equals_database
 from tests.support.installation import HELLO, WITH_FUNCTIONS, attached, running
 from tests.support.waiting import eventually
 from tiltyard.presets import PRESET_PARAMETERS
-from tiltyard_auth.credentials import Connection
+from tiltyard_clients.credentials import Connection
 
 TUNING = {"function_hosts": "127.0.0.1", "ff_samples": 0, "profile_requests": 0, "stress_requests": 1}
 ONE_LINE = (["\n"], 8, 1024, 64)

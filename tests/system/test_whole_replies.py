@@ -14,10 +14,10 @@ from tests.support.manager import MODEL, play_workers
 from tests.support.predictor_models import save_scripted
 from tests.support.waiting import eventually
 from tiltyard import events
+from tiltyard_clients.predictor import PredictRequest
 from tiltyard_conversations.reasoning import NO_ANSWER
 from tiltyard_gateway.chat.router import TAKEN_FOR_CHAIVERSE
 from tiltyard_process.settings import Settings
-from tiltyard_protocols.predictor import PredictRequest
 
 HI = [{"role": "user", "content": "Hi"}]
 THOUGHT = ["The system", " prompt says", ".\n", "</think>", "\n\n", "Welcome!", "\nCome in."]

@@ -3,7 +3,7 @@ from datetime import UTC, datetime
 import pytest
 
 from tiltyard.training import Retraining
-from tiltyard_protocols.retrainings import ArenaRetrainings, open_retrainings
+from tiltyard_bus.protocols.retrainings import ArenaRetrainings, open_retrainings
 from tiltyard_trainer.claim import Claim, ClaimLost
 
 

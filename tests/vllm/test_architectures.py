@@ -13,11 +13,11 @@ from tests.support.installation import HELLO, predictors
 from tiltyard.errors import TransientError
 from tiltyard.events import ModelFacts
 from tiltyard_artifacts import open_artifacts
+from tiltyard_bus.protocols.service_registry import Service
 from tiltyard_deployer.placement.allocator import DeviceAllocator
 from tiltyard_deployer.runtimes.process import ProcessRuntime
 from tiltyard_hardware.discovery import find_gpus
 from tiltyard_modeling.loader import load_causal_model
-from tiltyard_protocols.service_registry import Service
 
 CHECKPOINTS = {
     "llama": partial(architectures.dense, kind="llama"),

@@ -8,9 +8,9 @@ from tests.support.installation import greedy_reply, predictors, running
 from tests.support.waiting import eventually
 from tests.vllm.test_life_cycle import vllm_processes
 from tiltyard.errors import PermanentError
+from tiltyard_bus.protocols.service_registry import open_services
 from tiltyard_predictor.engines.remote_adapters import open_remote_adapter
 from tiltyard_process.settings import Settings
-from tiltyard_protocols.service_registry import open_services
 
 
 async def deployed(yard, repo, **fields):

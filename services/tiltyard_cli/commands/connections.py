@@ -5,8 +5,8 @@ from collections.abc import Awaitable, Callable
 from typing import TYPE_CHECKING
 
 from tiltyard import Client
-from tiltyard_auth.credentials import find_connection, find_nats_url
 from tiltyard_cli.signals import run_interruptibly
+from tiltyard_clients.credentials import find_connection, find_nats_url
 from tiltyard_process.settings import load_settings
 
 if TYPE_CHECKING:

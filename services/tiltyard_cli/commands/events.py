@@ -14,10 +14,10 @@ from tiltyard import TiltyardError
 from tiltyard.errors import PermanentError
 from tiltyard.events import TYPES
 from tiltyard.validation import describe_unknown
-from tiltyard_auth.credentials import reaches_only_gateway
 from tiltyard_cli.commands.connections import connect, run_with_bus
 from tiltyard_cli.commands.options import Json, Since, Until
 from tiltyard_cli.output import terminal
+from tiltyard_clients.credentials import reaches_only_gateway
 from tiltyard_process.settings import load_settings
 
 if TYPE_CHECKING:

@@ -13,13 +13,19 @@ import structlog
 
 from tiltyard.errors import PermanentError, TransientError
 from tiltyard.secrecy import keep_secret
-from tiltyard_auth.credentials import Connection, admin_key, connection_file, connection_file_written, generated_secret
 from tiltyard_cli.embedded.nats_download import find_nats_server
 from tiltyard_cli.embedded.nats_server import NatsServer
 from tiltyard_cli.embedded.services import SERVICES
 from tiltyard_cli.embedded.sign_in import sign_in_advice
 from tiltyard_cli.output.terminal import err, out
 from tiltyard_cli.signals import run_until_signalled
+from tiltyard_clients.credentials import (
+    Connection,
+    admin_key,
+    connection_file,
+    connection_file_written,
+    generated_secret,
+)
 from tiltyard_process.fork_client import forking_children
 from tiltyard_process.private_files import create_private_folder
 from tiltyard_process.settings import Settings

@@ -4,7 +4,7 @@ import asyncio
 import sys
 
 from tiltyard import Client, TiltyardError
-from tiltyard_auth.credentials import Connection
+from tiltyard_clients.credentials import Connection
 
 _WITHOUT_A_LINK = "To sign in to its pages, run: tiltyard open"
 

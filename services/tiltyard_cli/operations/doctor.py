@@ -16,7 +16,6 @@ import httpx
 from tiltyard.errors import PermanentError, TiltyardError, TransientError, one_line
 from tiltyard_artifacts import open_artifacts
 from tiltyard_artifacts.store import URL_LIFETIME, Backend
-from tiltyard_auth.credentials import connection_file, find_connection, find_nats_url
 from tiltyard_bus import Bus
 from tiltyard_bus.buckets import Bucket
 from tiltyard_bus.connection import nats_errors
@@ -28,6 +27,7 @@ from tiltyard_cli.operations.findings import Finding, Note
 from tiltyard_cli.operations.gpu_checks import check_completions_server, check_gpus
 from tiltyard_cli.operations.stuck_work import find_stuck_work
 from tiltyard_cli.operations.webhook_status import describe_failures, fetch_webhook_statuses
+from tiltyard_clients.credentials import connection_file, find_connection, find_nats_url
 from tiltyard_db import open_database
 from tiltyard_db.upgrade import versions
 from tiltyard_ff_scorer.judges.guard import GuardJudge

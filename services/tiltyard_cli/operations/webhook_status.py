@@ -2,8 +2,8 @@
 
 from tiltyard.errors import TransientError
 from tiltyard_bus import Bus
+from tiltyard_bus.protocols.webhook_status import SUBJECT, StatusQuery, WebhookStatus
 from tiltyard_bus.request_reply import send_request
-from tiltyard_protocols.webhook_status import SUBJECT, StatusQuery, WebhookStatus
 
 
 async def fetch_webhook_statuses(bus: Bus) -> list[WebhookStatus]:

@@ -13,6 +13,8 @@ import httpx
 
 from tiltyard.errors import TransientError, one_line
 from tiltyard_artifacts import Artifacts
+from tiltyard_bus.protocols.service_registry import Service
+from tiltyard_clients.attachments import Attachments, RewardSource
 from tiltyard_deployer.engines.attaching import adapter_source, attach, detach, stored_reward_source
 from tiltyard_deployer.engines.shared_engine import Member, NeighbourCrashed, SharedEngine
 from tiltyard_deployer.placement.allocator import NeverFits, WaitCallback
@@ -20,8 +22,6 @@ from tiltyard_deployer.placement.memory_estimate import estimate_adapters, estim
 from tiltyard_deployer.runtimes.interface import RunningService, Runtime
 from tiltyard_process.progress import LogCallback
 from tiltyard_process.settings import Settings
-from tiltyard_protocols.attachments import Attachments, RewardSource
-from tiltyard_protocols.service_registry import Service
 
 DEATH_NOTICE_SECONDS = 10
 """After attaching has broken off, the engine's own end is awaited for so long, since it has the better reason."""

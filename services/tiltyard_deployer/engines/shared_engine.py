@@ -4,11 +4,11 @@ import asyncio
 from typing import NamedTuple
 
 from tiltyard.errors import TransientError
+from tiltyard_bus.protocols.service_registry import Service
 from tiltyard_deployer.placement.allocator import WaitCallback, WaitStatus
 from tiltyard_deployer.runtimes.interface import RunningService, Runtime
 from tiltyard_process.progress import LogCallback
 from tiltyard_process.tasks import cancel_and_wait, until_first_ends
-from tiltyard_protocols.service_registry import Service
 
 
 class NeighbourCrashed(TransientError):

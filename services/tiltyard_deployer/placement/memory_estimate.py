@@ -5,11 +5,11 @@ from dataclasses import dataclass, replace
 from typing import Any, Self
 
 from tiltyard.events import ModelFacts
+from tiltyard_clients.predictor import MAX_KV_TOKENS
 from tiltyard_deployer.placement.model_shape import ModelShape
 from tiltyard_hardware.engines import bytes_per_weight, lora_slots, uses_completions_server
 from tiltyard_process.settings import Settings
 from tiltyard_process.settings.model import MAX_FLOAT32_CLASSIFIER_BYTES, VLLM_BATCHED_TOKENS, VLLM_SEQUENCES
-from tiltyard_protocols.predictor import MAX_KV_TOKENS
 
 PROCESS_BYTES = 1e9
 """What a process takes for its code and a CUDA context."""

@@ -9,10 +9,10 @@ from typing import Any, NamedTuple, NoReturn, Protocol
 from tiltyard.errors import PermanentError, TransientError
 from tiltyard.events import Hardware, ModelFacts
 from tiltyard_artifacts import Artifacts
+from tiltyard_bus.protocols.service_registry import Service
+from tiltyard_clients.attachments import RewardSource
 from tiltyard_deployer.placement.allocator import DeviceAllocator, WaitCallback
 from tiltyard_process.progress import LogCallback
-from tiltyard_protocols.attachments import RewardSource
-from tiltyard_protocols.service_registry import Service
 
 
 @dataclass(frozen=True)

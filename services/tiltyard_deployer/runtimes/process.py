@@ -17,6 +17,10 @@ from tiltyard.events import Hardware
 from tiltyard.file_names import is_weight_file
 from tiltyard_artifacts import Artifacts
 from tiltyard_artifacts.staging import remove_folder
+from tiltyard_bus.protocols.service_registry import Service, with_log_lines
+from tiltyard_clients.attachments import RewardSource
+from tiltyard_clients.liveness import Probe, wait_for_hang
+from tiltyard_clients.predictor import CANNOT_LOAD, TOKEN_VARIABLE, Readiness, lines_for
 from tiltyard_deployer.placement.allocator import DeviceAllocator, WaitCallback
 from tiltyard_deployer.placement.gpu_selection import Placement
 from tiltyard_deployer.placement.memory_estimate import estimate_memory
@@ -30,10 +34,6 @@ from tiltyard_process.child import Child, start_child, with_lifeline
 from tiltyard_process.progress import LogCallback
 from tiltyard_process.settings import Settings
 from tiltyard_process.tasks import until_first_ends
-from tiltyard_protocols.attachments import RewardSource
-from tiltyard_protocols.liveness import Probe, wait_for_hang
-from tiltyard_protocols.predictor import CANNOT_LOAD, TOKEN_VARIABLE, Readiness, lines_for
-from tiltyard_protocols.service_registry import Service, with_log_lines
 from tiltyard_service.http_server import listen, url_of
 
 SERVER_KEY_VARIABLES = ("VLLM_API_KEY", "LLAMA_API_KEY")

@@ -18,13 +18,13 @@ from tiltyard_arena.e_values import Share
 from tiltyard_arena.evidence import Votes
 from tiltyard_arena.pair_counts import Pair, PairCount
 from tiltyard_arena.verdict import Case, verdict
+from tiltyard_bus.protocols.fits import Fits
 from tiltyard_db import Database
 from tiltyard_db.tables import pair_counts, rater_cursor, vote_cells, voter_counts
 from tiltyard_db.vote_counts import is_pair, load_cells, load_pairs
 from tiltyard_gateway.arena.battle_history import BattleFilter, count_battles
 from tiltyard_gateway.arena.turn_counts import unreported_turns_of
 from tiltyard_gateway.submissions.live_models import LiveArena
-from tiltyard_protocols.fits import Fits
 
 DAY = timedelta(days=1)
 

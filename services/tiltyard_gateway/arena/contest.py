@@ -3,11 +3,11 @@
 from tiltyard.comparisons import Contest
 from tiltyard.records import Status
 from tiltyard_arena.contenders import is_held, still_selecting
+from tiltyard_bus.protocols.fits import Fits
 from tiltyard_db import Database
 from tiltyard_gateway.arena.comparison import compare
 from tiltyard_gateway.auth.keys import Caller
 from tiltyard_gateway.submissions.live_models import LiveArena
-from tiltyard_protocols.fits import Fits
 
 MOST_COMPARED = 20
 """Each comparison takes several queries, and an open page asks again every few seconds."""

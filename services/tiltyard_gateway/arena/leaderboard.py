@@ -9,10 +9,10 @@ from typing import NamedTuple
 
 from tiltyard.ratings import Control, Difference, VoteKind
 from tiltyard.records import Record, Stage
+from tiltyard_bus.protocols.fits import Controlled, Fits
 from tiltyard_gateway.arena.rival_view import as_rivals_see
 from tiltyard_gateway.auth.keys import Caller
 from tiltyard_gateway.submissions.record_cache import RecordCache
-from tiltyard_protocols.fits import Controlled, Fits
 
 YIELD_EVERY = 500
 """Records that are written out before chats get the event loop again."""

@@ -10,6 +10,7 @@ from tiltyard.records import LogEntry, Record, Status
 from tiltyard.submissions import ModelSubmission, TrainedReward, as_stated
 from tiltyard.training import FEWEST_PAIRS, Retraining
 from tiltyard_bus.buckets import Bucket
+from tiltyard_bus.protocols.retrainings import ArenaRetrainings
 from tiltyard_db import Database
 from tiltyard_gateway.arena.battle_history import BattleFilter
 from tiltyard_gateway.arena.preferences import preferences_after
@@ -17,7 +18,6 @@ from tiltyard_gateway.arena.retention import seconds_before
 from tiltyard_gateway.errors import Conflict, NotFound
 from tiltyard_gateway.submissions.live_models import LiveArena, LiveModelCache
 from tiltyard_gateway.submissions.manager_client import IdempotencyKey, ManagerClient
-from tiltyard_protocols.retrainings import ArenaRetrainings
 
 _NAME_SUFFIX = " + reward of "
 

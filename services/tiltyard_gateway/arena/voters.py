@@ -11,7 +11,7 @@ from sqlalchemy.ext.asyncio import AsyncConnection
 from tiltyard.battles import voter_digest
 from tiltyard.chat import Conversation
 from tiltyard_arena.pair_counts import Pair
-from tiltyard_auth.voter_digests import salted_digest
+from tiltyard_bus.voter_digests import salted_digest
 from tiltyard_db.tables import voter_counts
 from tiltyard_gateway.auth.keys import Caller
 

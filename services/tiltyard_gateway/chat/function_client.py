@@ -12,7 +12,8 @@ from tiltyard.generation import NO_LIMIT
 from tiltyard.records import Record
 from tiltyard.submissions import EndpointSampling, FunctionSubmission
 from tiltyard.system_prompts import with_system_prompt
-from tiltyard_auth.function_hosts import function_key, require_allowed
+from tiltyard_clients.function_hosts import function_key, require_allowed
+from tiltyard_clients.liveness import Probe
 from tiltyard_clients.openai_answers import EndpointReply
 from tiltyard_clients.openai_chat import EndpointBusy, RequestRefused, request_chat_completion
 from tiltyard_clients.refused_parameters import RefusedParameters
@@ -22,7 +23,6 @@ from tiltyard_gateway.chat.openai_format import as_messages
 from tiltyard_gateway.chat.task import ChatTask
 from tiltyard_gateway.errors import FunctionNotAllowed, FunctionRateLimited, FunctionRefused, ModelFailed
 from tiltyard_process.settings import Settings
-from tiltyard_protocols.liveness import Probe
 
 _SAMPLING = set(get_args(EndpointSampling))
 _APPLIED = {*_SAMPLING, "max_output_tokens", "stopping_words"}

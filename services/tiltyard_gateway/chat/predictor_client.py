@@ -13,6 +13,9 @@ from tiltyard.records import Record
 from tiltyard.submissions import ModelSubmission
 from tiltyard_artifacts import Artifacts
 from tiltyard_bus.buckets import Bucket, Mirror
+from tiltyard_bus.protocols.service_registry import Service, service_key
+from tiltyard_clients.liveness import Probe
+from tiltyard_clients.predictor import CONTEXT_LENGTH_EXCEEDED, PredictRequest, PredictResponse, StreamChunk
 from tiltyard_conversations.reasoning import THOUGHT_SIGNS
 from tiltyard_gateway.chat.health.hang_detector import HangDetector
 from tiltyard_gateway.chat.task import ChatTask
@@ -25,9 +28,6 @@ from tiltyard_gateway.errors import (
     PromptOverLimit,
     ReplyBrokenOff,
 )
-from tiltyard_protocols.liveness import Probe
-from tiltyard_protocols.predictor import CONTEXT_LENGTH_EXCEEDED, PredictRequest, PredictResponse, StreamChunk
-from tiltyard_protocols.service_registry import Service, service_key
 
 
 class PredictorClient:

@@ -13,9 +13,10 @@ from tiltyard.generation import Formatter
 from tiltyard.submissions import BlendSubmission, FunctionSubmission, ModelSubmission, Submission, with_defaults
 from tiltyard.system_prompts import with_system_prompt
 from tiltyard.validation import Input, describe_invalid, validate
-from tiltyard_auth.function_hosts import require_allowed
-from tiltyard_auth.repository_access import require_readable, require_readable_model
+from tiltyard_artifacts.repository_access import require_readable, require_readable_model
+from tiltyard_bus.protocols.preview import SECONDS, SUBJECT, PreviewQuery
 from tiltyard_bus.request_reply import send_request
+from tiltyard_clients.function_hosts import require_allowed
 from tiltyard_gateway.auth.keys import Caller
 from tiltyard_gateway.dependencies import CurrentGateway, Developer
 from tiltyard_gateway.errors import Conflict, NotFound, TooLarge
@@ -25,7 +26,6 @@ from tiltyard_modeling.errors import PromptTooLong
 from tiltyard_modeling.formatters import with_formatter
 from tiltyard_modeling.system_prompt_room import require_room_for_system_prompt
 from tiltyard_process.settings import Settings
-from tiltyard_protocols.preview import SECONDS, SUBJECT, PreviewQuery
 
 router = APIRouter(tags=["submissions"], route_class=JsonRoute)
 

@@ -12,6 +12,7 @@ from tiltyard.records import Action, Record, Summary, engine_name
 from tiltyard.safety import Example
 from tiltyard.submissions import BlendSubmission, FunctionSubmission, ModelSubmission
 from tiltyard_artifacts.worst_replies import load_worst_replies
+from tiltyard_bus.protocols.service_registry import MANIFEST_SUBJECT, Service
 from tiltyard_bus.request_reply import send_request
 from tiltyard_db.queries import all_statuses, log_of, rating_points, records_named
 from tiltyard_gateway.arena.conversation_sets import save_conversation_set
@@ -19,7 +20,6 @@ from tiltyard_gateway.dependencies import AnyCaller, CurrentGateway, Developer, 
 from tiltyard_gateway.errors import Conflict, Forbidden, TooLarge
 from tiltyard_gateway.routes.json_body import JsonRoute
 from tiltyard_gateway.submissions.submitter import Submitter
-from tiltyard_protocols.service_registry import MANIFEST_SUBJECT, Service
 
 router = APIRouter(prefix="/models", tags=["submissions"], route_class=JsonRoute, dependencies=[Depends(authenticate)])
 

@@ -15,8 +15,8 @@ from tiltyard.submissions import (
     SweepEntry,
     with_stated_defaults_noted,
 )
+from tiltyard_artifacts.repository_access import require_readable, require_readable_model
 from tiltyard_artifacts.trained_rewards import require_trained_reward
-from tiltyard_auth.repository_access import require_readable, require_readable_model
 from tiltyard_gateway.dependencies import CurrentGateway, Developer, RequestKey
 from tiltyard_gateway.errors import Forbidden
 

@@ -5,7 +5,7 @@ from tiltyard.errors import PermanentError
 from tiltyard.events import SubmissionRequested
 from tiltyard.records import Record, Status
 from tiltyard.submissions import BlendSubmission, FunctionSubmission, ModelSubmission, Submission
-from tiltyard_auth.function_hosts import require_allowed
+from tiltyard_clients.function_hosts import require_allowed
 from tiltyard_db.arenas import ArenaState, describe_unknown_arena
 from tiltyard_manager.rules import defaults, ratings, shadows, statuses, stored_models, system_prompts
 from tiltyard_manager.rules.step import Step

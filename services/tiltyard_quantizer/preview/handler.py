@@ -8,9 +8,9 @@ from typing import TYPE_CHECKING, Any
 
 from tiltyard.errors import TransientError
 from tiltyard_artifacts import Artifacts
+from tiltyard_bus.protocols.preview import SECONDS, PreviewQuery
 from tiltyard_process.rpc_client import UnimportedClass, start_remote
 from tiltyard_process.settings import Settings
-from tiltyard_protocols.preview import SECONDS, PreviewQuery
 from tiltyard_quantizer.source.repository import open_submission
 
 if TYPE_CHECKING:

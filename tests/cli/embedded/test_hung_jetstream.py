@@ -11,7 +11,7 @@ from tests.support.commands import TILTYARD, environment, in_background, is_aliv
 from tests.support.disks import SmallFilesystem, fillable_disk
 from tests.support.installation import CONTROL, attached, running
 from tests.support.waiting import eventually
-from tiltyard_auth.credentials import Connection, connection_file
+from tiltyard_clients.credentials import Connection, connection_file
 
 
 def nats_server_of(process, settings):

@@ -21,6 +21,7 @@ from tests.support.waiting import eventually
 from tiltyard.errors import PermanentError
 from tiltyard.events import ModelFacts
 from tiltyard_artifacts import open_artifacts
+from tiltyard_bus.protocols.service_registry import Service, open_services
 from tiltyard_cli.embedded.host import run_services
 from tiltyard_cli.embedded.services import SERVICES as ALL_SERVICES
 from tiltyard_deployer.placement.allocator import DeviceAllocator
@@ -31,7 +32,6 @@ from tiltyard_deployer.runtimes.process import ProcessRuntime
 from tiltyard_process.settings import Settings
 from tiltyard_process.settings.model import VLLM
 from tiltyard_process.tasks import cancel_and_wait
-from tiltyard_protocols.service_registry import Service, open_services
 
 TOKEN = "the-predictors-token"
 UNSCHEDULABLE = {

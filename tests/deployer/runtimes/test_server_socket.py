@@ -10,11 +10,11 @@ import psutil
 
 from tiltyard.events import ModelFacts
 from tiltyard_artifacts import open_artifacts
+from tiltyard_bus.protocols.service_registry import Service
 from tiltyard_deployer.placement.allocator import DeviceAllocator
 from tiltyard_deployer.runtimes.kserve.manifests import render_manifest
 from tiltyard_deployer.runtimes.process import ProcessRuntime
 from tiltyard_process.settings import Settings
-from tiltyard_protocols.service_registry import Service
 
 STAND_IN = """
 import sys

@@ -10,10 +10,10 @@ from tests.support.cluster import SERVICES
 from tiltyard.errors import PermanentError
 from tiltyard.events import ModelFacts
 from tiltyard_artifacts import open_artifacts
+from tiltyard_bus.protocols.service_registry import Service
 from tiltyard_deployer.runtimes.kserve.api_client import open_cluster
 from tiltyard_deployer.runtimes.kserve.manifests import render_manifest
 from tiltyard_deployer.runtimes.kserve.runtime import KServeRuntime
-from tiltyard_protocols.service_registry import Service
 
 
 async def test_a_deployer_neither_deletes_nor_adopts_anothers_service(kserve, model):  # noqa: F811

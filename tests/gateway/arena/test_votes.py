@@ -8,8 +8,8 @@ from tests.support.installation import HELLO, arena, bodies
 from tests.support.waiting import eventually
 from tiltyard.battles import voter_digest
 from tiltyard.events import BattleSide, BattleVoted
-from tiltyard_auth.voter_digests import salted_digest, voter_salt
 from tiltyard_bus.streams import VOTES
+from tiltyard_bus.voter_digests import salted_digest, voter_salt
 from tiltyard_cli.operations.void_votes import VoteFilter, find_votes
 from tiltyard_db import open_database
 from tiltyard_db.tables import battles

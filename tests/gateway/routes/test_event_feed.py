@@ -11,7 +11,7 @@ from tests.support.events import examples
 from tests.support.installation import running
 from tests.support.waiting import eventually
 from tiltyard import ApiError, Client, events
-from tiltyard_auth.credentials import Connection, connection_file_written, reaches_only_gateway
+from tiltyard_clients.credentials import Connection, connection_file_written, reaches_only_gateway
 from tiltyard_process.settings import Settings
 
 

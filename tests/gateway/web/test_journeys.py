@@ -9,9 +9,9 @@ from tests.support.installation import CONTROL, arena, running
 from tests.support.manager import START, play_workers
 from tiltyard.events import StageProgress
 from tiltyard.training import Retraining, TrainingReport
+from tiltyard_bus.protocols.retrainings import ArenaRetrainings, open_retrainings
 from tiltyard_gateway.routes.previews import SAMPLE
 from tiltyard_process.settings import Settings
-from tiltyard_protocols.retrainings import ArenaRetrainings, open_retrainings
 
 
 async def test_two_real_models_go_through_profiling_and_evaluation_to_the_leaderboard(settings, browsing):

@@ -4,8 +4,8 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import Any
 
-from tiltyard_protocols.attachments import CORRUPT_MODEL
-from tiltyard_protocols.predictor import CANNOT_LOAD
+from tiltyard_clients.attachments import CORRUPT_MODEL
+from tiltyard_clients.predictor import CANNOT_LOAD
 
 KubeObject = dict[str, Any]
 """A Kubernetes object, or a part of one, as JSON."""

@@ -4,14 +4,14 @@ import hashlib
 import math
 from typing import Any
 
+from tiltyard_bus.protocols.service_registry import Service
+from tiltyard_clients.predictor import TOKEN_VARIABLE
 from tiltyard_deployer.placement.gpu_selection import POD_GPU_FRACTION, PodGpus, choose_gpus
 from tiltyard_deployer.runtimes.command_lines import VLLM_ENVIRONMENT, fill_server_command
 from tiltyard_deployer.runtimes.kserve.diagnosis import PREDICTOR_CONTAINER, SERVER_CONTAINER, KubeObject
 from tiltyard_deployer.runtimes.server_address import ServerAddress
 from tiltyard_process.settings import Settings
 from tiltyard_process.settings.model import VLLM
-from tiltyard_protocols.predictor import TOKEN_VARIABLE
-from tiltyard_protocols.service_registry import Service
 
 MANAGED_LABELS = {"app.kubernetes.io/managed-by": "tiltyard"}
 KEY_LABEL = "tiltyard/service"

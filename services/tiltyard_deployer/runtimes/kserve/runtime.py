@@ -16,6 +16,9 @@ from tiltyard.errors import PermanentError, TransientError
 from tiltyard.events import Hardware
 from tiltyard.submissions import is_folder
 from tiltyard_artifacts import Artifacts
+from tiltyard_bus.protocols.service_registry import Service, with_log_lines
+from tiltyard_clients.attachments import RewardSource
+from tiltyard_clients.predictor import Readiness, lines_for
 from tiltyard_deployer.placement.allocator import DeviceAllocator, NoCapacity, WaitCallback
 from tiltyard_deployer.placement.gpu_selection import choose_gpus
 from tiltyard_deployer.placement.memory_estimate import MemoryEstimate
@@ -34,9 +37,6 @@ from tiltyard_deployer.runtimes.server_errors import find_cause, with_cause
 from tiltyard_process.progress import LogCallback
 from tiltyard_process.settings import Settings
 from tiltyard_process.tasks import Wakeup, keep_doing
-from tiltyard_protocols.attachments import RewardSource
-from tiltyard_protocols.predictor import Readiness, lines_for
-from tiltyard_protocols.service_registry import Service, with_log_lines
 
 Result = TypeVar("Result")
 

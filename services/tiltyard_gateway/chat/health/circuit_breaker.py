@@ -4,7 +4,7 @@ import math
 from collections import deque
 from typing import Literal, NamedTuple
 
-from tiltyard_protocols.gateway_health import RunView, Verdict
+from tiltyard_bus.protocols.gateway_health import RunView, Verdict
 
 WINDOW = 30
 """The verdict rests on this many of the latest outcomes, however old they are."""

@@ -7,9 +7,9 @@ from typing import Any, TypeVar
 
 import httpx
 
+from tiltyard_clients.liveness import Probe, wait_for_hang
 from tiltyard_gateway.errors import ModelHung
 from tiltyard_process.tasks import cancel_and_wait
-from tiltyard_protocols.liveness import Probe, wait_for_hang
 
 Result = TypeVar("Result")
 

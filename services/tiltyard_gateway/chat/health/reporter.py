@@ -11,13 +11,13 @@ from tiltyard.events import HealthChanged
 from tiltyard.records import HealthState, Record
 from tiltyard_bus import Bus
 from tiltyard_bus.connection import nats_errors
+from tiltyard_bus.protocols.gateway_health import SUBJECT, GatewayView
+from tiltyard_clients.liveness import pause_between_probes
 from tiltyard_gateway.chat.health.tracker import HealthTracker
 from tiltyard_gateway.submissions.live_models import LiveModelCache
 from tiltyard_process.metrics import FAILING_MODELS, WORST_FAILURE_RATE, WORST_LATENCY
 from tiltyard_process.settings import Settings
 from tiltyard_process.tasks import keep_doing
-from tiltyard_protocols.gateway_health import SUBJECT, GatewayView
-from tiltyard_protocols.liveness import pause_between_probes
 
 LONGEST_PAUSE = 1.0
 

@@ -5,9 +5,9 @@ from collections import Counter, defaultdict, deque
 from collections.abc import Sequence
 from typing import NamedTuple
 
+from tiltyard_bus.protocols.gateway_health import ArenaView
 from tiltyard_gateway.chat.health.circuit_breaker import RECENT_CHATS, RECENT_SECONDS
 from tiltyard_process.metrics import STAND_IN_REPLIES
-from tiltyard_protocols.gateway_health import ArenaView
 
 
 class _Chat(NamedTuple):

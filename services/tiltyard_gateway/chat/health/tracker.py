@@ -12,6 +12,8 @@ import structlog
 
 from tiltyard.chat import Reply
 from tiltyard.records import RecentChats, Record
+from tiltyard_bus.protocols.gateway_health import GatewayView, RunView, Verdict
+from tiltyard_bus.protocols.service_registry import service_key
 from tiltyard_gateway.chat.health.circuit_breaker import CircuitBreaker, Miss
 from tiltyard_gateway.chat.health.faults import (
     is_models_fault,
@@ -24,8 +26,6 @@ from tiltyard_gateway.chat.health.stand_ins import StandInCounter, shares_in
 from tiltyard_gateway.chat.task import ChatTask, Relay
 from tiltyard_gateway.errors import ModelHung, ModelTimedOut, NoReply
 from tiltyard_process.metrics import MODEL_CHATS, REPLY_SECONDS
-from tiltyard_protocols.gateway_health import GatewayView, RunView, Verdict
-from tiltyard_protocols.service_registry import service_key
 
 log = structlog.get_logger()
 

@@ -8,6 +8,7 @@ from functools import partial
 
 from tiltyard.chat import Reply
 from tiltyard.records import Record
+from tiltyard_clients.liveness import pause_between_probes
 from tiltyard_conversations import built_in
 from tiltyard_gateway.chat.failover import is_delivered
 from tiltyard_gateway.chat.health.faults import is_models_fault, lasting_cause, miss_in_error
@@ -17,7 +18,6 @@ from tiltyard_gateway.chat.task import ChatTask
 from tiltyard_gateway.errors import FunctionRateLimited, ModelBusy, ModelRefused, ModelTimedOut, NoReply
 from tiltyard_gateway.submissions.live_models import LiveModelCache
 from tiltyard_process.tasks import cancel_and_wait, keep_doing
-from tiltyard_protocols.liveness import pause_between_probes
 
 PAUSE_SHARE = 0.5
 """The pause between two rounds of trials, as a share of the liveness timeout."""

@@ -5,9 +5,9 @@ from collections.abc import Callable
 from concurrent.futures import Future
 from dataclasses import dataclass, field
 
+from tiltyard_clients.predictor import MAX_KV_TOKENS
 from tiltyard_predictor.candidates import Generation
 from tiltyard_predictor.engines.torch.batch import Chunk, KVCache
-from tiltyard_protocols.predictor import MAX_KV_TOKENS
 
 MAX_CANDIDATES = 64
 FIRST_REPLY_SLOTS = 64

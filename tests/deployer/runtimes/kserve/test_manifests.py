@@ -7,11 +7,11 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from tiltyard.events import ModelFacts
+from tiltyard_bus.protocols.service_registry import Service
+from tiltyard_clients.predictor import TOKEN_VARIABLE
 from tiltyard_deployer.runtimes.kserve.manifests import PREDICTOR_PORT, render_manifest, resource_name
 from tiltyard_process.child import start_child
 from tiltyard_process.settings import Settings
-from tiltyard_protocols.predictor import TOKEN_VARIABLE
-from tiltyard_protocols.service_registry import Service
 
 CONFIG = {"num_attention_heads": 32, "num_key_value_heads": 8, "head_dim": 128, "num_hidden_layers": 40}
 

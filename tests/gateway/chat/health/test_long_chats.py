@@ -14,6 +14,8 @@ from tests.support.generations import STOP_CONDITIONS
 from tests.support.waiting import eventually
 from tiltyard import FunctionSubmission, GenerationParams, ModelSubmission
 from tiltyard.errors import PermanentError
+from tiltyard_bus.protocols.service_registry import service_key
+from tiltyard_clients.attachments import Attachments
 from tiltyard_gateway.chat.function_client import FunctionClient
 from tiltyard_gateway.chat.health.circuit_breaker import LONG_RUN
 from tiltyard_gateway.chat.health.tracker import HealthTracker
@@ -25,8 +27,6 @@ from tiltyard_predictor.app import create_app
 from tiltyard_predictor.predictor import OUT_OF_TIME, Predictor
 from tiltyard_process.settings import Settings
 from tiltyard_process.tasks import cancel_and_wait
-from tiltyard_protocols.attachments import Attachments
-from tiltyard_protocols.service_registry import service_key
 from tiltyard_service.http_server import listen, serve, url_of
 
 LONG = GenerationParams(best_of=2, stopping_words=[], max_output_tokens=4096)

@@ -1,6 +1,6 @@
 """The key with which workers call the gateway."""
 
-from tiltyard_auth.bus_secrets import bus_secret
+from tiltyard_bus.bus_secrets import bus_secret
 from tiltyard_bus.connection import Bus
 
 

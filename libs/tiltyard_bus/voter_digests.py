@@ -6,7 +6,7 @@ on the bus but in no event and no export.
 
 import hmac
 
-from tiltyard_auth.bus_secrets import bus_secret
+from tiltyard_bus.bus_secrets import bus_secret
 from tiltyard_bus.connection import Bus
 
 

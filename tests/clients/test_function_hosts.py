@@ -3,7 +3,7 @@
 import pytest
 
 from tiltyard.errors import PermanentError
-from tiltyard_auth.function_hosts import function_key, require_allowed
+from tiltyard_clients.function_hosts import function_key, require_allowed
 from tiltyard_process.settings import Settings
 
 

@@ -4,7 +4,13 @@ import stat
 import pytest
 
 from tiltyard.errors import PermanentError
-from tiltyard_auth.credentials import Connection, admin_key, connection_file, connection_file_written, find_connection
+from tiltyard_clients.credentials import (
+    Connection,
+    admin_key,
+    connection_file,
+    connection_file_written,
+    find_connection,
+)
 from tiltyard_process.settings import load_settings
 
 

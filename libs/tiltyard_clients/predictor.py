@@ -7,8 +7,8 @@ from pydantic import BaseModel
 
 from tiltyard.chat import Conversation, Reply
 from tiltyard.generation import Formatter, GenerationParams
+from tiltyard_clients.attachments import Attachments
 from tiltyard_conversations.reasoning import ThoughtSign
-from tiltyard_protocols.attachments import Attachments
 
 TOKEN_VARIABLE = "PREDICTOR_TOKEN"
 CANNOT_LOAD = 3

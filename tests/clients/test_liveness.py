@@ -4,7 +4,7 @@ import time
 import httpx
 
 from tests.support.unreliable import unreliable_endpoints
-from tiltyard_protocols.liveness import Probe, hangs
+from tiltyard_clients.liveness import Probe, hangs
 from tiltyard_service.http_server import listen, url_of
 
 
