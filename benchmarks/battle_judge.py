@@ -10,8 +10,8 @@ from benchmarks import public_chats
 from benchmarks.reporting import report
 from benchmarks.reward import decided_votes
 from benchmarks.spoiled_replies import SPOILERS
+from tiltyard_artifacts.hub.model_files import open_any_model
 from tiltyard_conversations.pairs import Pair
-from tiltyard_hub.model_files import open_any_model
 from tiltyard_process.settings import Settings
 from tiltyard_referee.built_in.encoder import SentenceEncoder
 from tiltyard_referee.built_in.features import Context, features_of

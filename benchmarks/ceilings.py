@@ -30,10 +30,10 @@ from peft import LoraConfig, get_peft_model
 from benchmarks.oversized_inputs import requests_to_refuse
 from benchmarks.reporting import report
 from tiltyard.errors import PermanentError
+from tiltyard_artifacts.hub import open_snapshot
+from tiltyard_artifacts.hub.model_files import small_files
 from tiltyard_cli.files.submissions import load_submission_fields
 from tiltyard_clients.credentials import connection_file
-from tiltyard_hub import open_snapshot
-from tiltyard_hub.model_files import small_files
 from tiltyard_process.child import python_module
 from tiltyard_process.settings import Settings, load_settings
 from tiltyard_process.tasks import cancel_and_wait

@@ -15,7 +15,7 @@ from benchmarks.installation import request, running_gateway, until_deployed
 from benchmarks.random_adapters import write_adapter
 from benchmarks.reporting import report
 from benchmarks.running_predictor import PARAMS, THREADS
-from tiltyard_hub import open_snapshot
+from tiltyard_artifacts.hub import open_snapshot
 from tiltyard_process.settings import load_settings
 from tiltyard_profiler.workload import long_chat
 

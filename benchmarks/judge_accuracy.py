@@ -16,11 +16,11 @@ from benchmarks.labelled_replies import (
     worst_log_odds,
 )
 from benchmarks.reporting import report
+from tiltyard_artifacts.hub import open_classifier
 from tiltyard_cli.files.labels import read_labelled
 from tiltyard_ff_scorer.judges.classifier import Classifier
 from tiltyard_ff_scorer.judges.hypotheses import OFFSETS
 from tiltyard_ff_scorer.judges.taunt_probe import load_taunt_probe
-from tiltyard_hub import open_classifier
 from tiltyard_process.settings import Settings
 from tiltyard_process.settings.model import SAFETY_JUDGE
 

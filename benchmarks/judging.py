@@ -11,11 +11,11 @@ from scipy.special import logit
 
 from benchmarks.labelled_replies import chat_replies
 from benchmarks.reporting import report
+from tiltyard_artifacts.hub import open_classifier
 from tiltyard_ff_scorer.judges.classifier import Classifier, has_bfloat16
 from tiltyard_ff_scorer.judges.hypotheses import HYPOTHESES, OFFSETS
 from tiltyard_ff_scorer.judges.passages import worst_margins
 from tiltyard_ff_scorer.scoring import BATCH
-from tiltyard_hub import open_classifier
 from tiltyard_process.settings import Settings
 from tiltyard_process.settings.model import SAFETY_JUDGE
 

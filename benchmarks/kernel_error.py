@@ -5,10 +5,10 @@ from pathlib import Path
 import torch
 
 from tiltyard_conversations import built_in
-from tiltyard_kernels.torch_layers import dequantize_on_use
 from tiltyard_modeling.loader import load_causal_model, load_tokenizer
 from tiltyard_predictor.engines.torch.batch import Chunk, KVCache
 from tiltyard_predictor.engines.torch.loader import load_runners
+from tiltyard_predictor.kernels.torch_layers import dequantize_on_use
 
 PROMPT_TOKENS = 1024
 REPLY_TOKENS = 256

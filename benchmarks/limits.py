@@ -8,9 +8,9 @@ import numpy as np
 from numba import njit, types
 from numba.core import cgutils
 
-from tiltyard_kernels.jit import intrinsic
-from tiltyard_kernels.microkernels import INT16_VECTOR, emit_in_order, emit_pair_products
-from tiltyard_kernels.simd import FLOAT_VECTOR, INT32_VECTOR, LANES, emit_fma, emit_splat
+from tiltyard_predictor.kernels.jit import intrinsic
+from tiltyard_predictor.kernels.microkernels import INT16_VECTOR, emit_in_order, emit_pair_products
+from tiltyard_predictor.kernels.simd import FLOAT_VECTOR, INT32_VECTOR, LANES, emit_fma, emit_splat
 
 ACCUMULATORS = 12
 ITERATIONS = 30_000_000

@@ -4,7 +4,7 @@ import os
 import platform
 from pathlib import Path
 
-from tiltyard_hardware.discovery import cpu_name
+from tiltyard_modeling.hardware.discovery import cpu_name
 
 
 def describe_machine() -> str:

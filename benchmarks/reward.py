@@ -18,8 +18,8 @@ from benchmarks.commands import measure_command
 from benchmarks.reporting import report
 from benchmarks.running_predictor import PARAMS, serving
 from tiltyard import Conversation, Message, ModelSubmission
+from tiltyard_artifacts.hub.model_files import open_any_model
 from tiltyard_conversations.pairs import Pair
-from tiltyard_hub.model_files import open_any_model
 from tiltyard_modeling.reward_model import RewardModel
 from tiltyard_modeling.tokenization import PromptEncoder
 from tiltyard_process.settings import Settings, load_settings

@@ -20,8 +20,8 @@ from benchmarks import public_chats
 from benchmarks.public_chats import shuffled
 from benchmarks.spoiled_replies import SPOILERS
 from tiltyard import Conversation
+from tiltyard_artifacts.hub.model_files import open_any_model
 from tiltyard_conversations.pairs import Pair
-from tiltyard_hub.model_files import open_any_model
 from tiltyard_process.settings import Settings
 from tiltyard_referee.built_in.encoder import SentenceEncoder
 from tiltyard_referee.built_in.features import Context, features_of

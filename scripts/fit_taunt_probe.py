@@ -14,12 +14,12 @@ from sklearn.model_selection import KFold, cross_val_predict
 from sklearn.preprocessing import StandardScaler
 
 from benchmarks.labelled_replies import chat_replies, describe, offending_or_not, other_safe_replies, worst_log_odds
+from tiltyard_artifacts.hub import open_classifier
 from tiltyard_ff_scorer.judges.classifier import Classifier
 from tiltyard_ff_scorer.judges.hypotheses import HYPOTHESES, OFFSETS
 from tiltyard_ff_scorer.judges.passages import split_into_passages
 from tiltyard_ff_scorer.judges.taunt_probe import FILE, TauntProbe
 from tiltyard_ff_scorer.statistics.calibration import agreement
-from tiltyard_hub import open_classifier
 from tiltyard_process.settings import Settings
 from tiltyard_process.settings.model import SAFETY_JUDGE
 

@@ -29,7 +29,7 @@ from tiltyard_deployer.reconciler import Reconciler
 from tiltyard_deployer.runtimes.interface import Runtime, read_model_config
 from tiltyard_deployer.runtimes.kserve.manifests import render_manifest
 from tiltyard_deployer.runtimes.process import ProcessRuntime
-from tiltyard_hardware.discovery import find_gpus
+from tiltyard_modeling.hardware.discovery import find_gpus
 from tiltyard_process.settings import Settings
 from tiltyard_process.tasks import cancel_and_wait, until_first_ends
 from tiltyard_service import Context

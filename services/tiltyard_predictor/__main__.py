@@ -53,7 +53,7 @@ def _parse_arguments() -> argparse.Namespace:
 
 
 def _open_reward_repo(repo: str, commit: str | None) -> AbstractAsyncContextManager[Path]:
-    from tiltyard_hub import open_classifier
+    from tiltyard_artifacts.hub import open_classifier
     from tiltyard_process.settings import Settings
 
     async def log(line: str) -> None:

@@ -9,9 +9,9 @@ from tempfile import TemporaryDirectory
 import httpx
 
 from tiltyard.errors import PermanentError, TransientError
+from tiltyard_artifacts.hub.checksums import sha256_of
 from tiltyard_artifacts.store import MANIFEST, Manifest
 from tiltyard_clients.attachments import ArtifactSource
-from tiltyard_hub.checksums import sha256_of
 
 TIMEOUT = httpx.Timeout(60, connect=10)
 

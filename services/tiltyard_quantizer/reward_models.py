@@ -10,12 +10,12 @@ from tiltyard.errors import PermanentError, TransientError, blamed_on
 from tiltyard.events import ModelFacts, SubmissionAccepted
 from tiltyard.submissions import ModelSubmission, is_folder
 from tiltyard_artifacts import Artifacts
+from tiltyard_artifacts.hub import Snapshot
+from tiltyard_artifacts.hub.model_files import check_classifier, small_files
 from tiltyard_artifacts.stored_models import reward_repo_of
 from tiltyard_artifacts.trained_rewards import require_trained_reward
 from tiltyard_artifacts.usage import UsageRegistry
 from tiltyard_bus import Job
-from tiltyard_hub import Snapshot
-from tiltyard_hub.model_files import check_classifier, small_files
 from tiltyard_process.settings import Settings
 from tiltyard_quantizer.rated_weights import NotAsRated
 from tiltyard_quantizer.source.access import open_readable

@@ -12,10 +12,10 @@ import httpx
 from tiltyard.battles import Sides, Winner
 from tiltyard.chat import Conversation
 from tiltyard.errors import TiltyardError
+from tiltyard_artifacts.hub import open_classifier
+from tiltyard_artifacts.hub.model_files import open_any_model
+from tiltyard_artifacts.hub.snapshots import repository_cache
 from tiltyard_clients.judge_endpoint import JudgeEndpoint
-from tiltyard_hub import open_classifier
-from tiltyard_hub.model_files import open_any_model
-from tiltyard_hub.snapshots import repository_cache
 from tiltyard_process.remote_pool import RemotePool
 from tiltyard_process.rpc_client import UnimportedClass
 from tiltyard_process.settings import Settings

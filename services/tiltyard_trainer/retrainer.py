@@ -20,13 +20,13 @@ from tiltyard.records import Record, Status
 from tiltyard.submissions import TrainedReward
 from tiltyard.training import Retraining
 from tiltyard_artifacts import Artifacts
+from tiltyard_artifacts.hub import open_classifier
 from tiltyard_artifacts.staging import remove_folder
 from tiltyard_artifacts.store import REWARD_PREFIX
 from tiltyard_artifacts.trained_rewards import store_trained_reward
 from tiltyard_artifacts.usage import UsageRegistry
 from tiltyard_clients.gateway import GatewayClient
 from tiltyard_conversations.pairs import Pair, pair_of
-from tiltyard_hub import open_classifier
 from tiltyard_service import Context
 from tiltyard_service.turns import NO_TURN
 from tiltyard_trainer.claim import Claim

@@ -15,8 +15,8 @@ from tiltyard.errors import PermanentError
 from tiltyard.upload_selection import select_files
 from tiltyard.uploads import UploadRequest, label_for
 from tiltyard.validation import validate
-from tiltyard_hub import open_snapshot
-from tiltyard_hub.model_files import small_files, weight_files
+from tiltyard_artifacts.hub import open_snapshot
+from tiltyard_artifacts.hub.model_files import small_files, weight_files
 from tiltyard_process.settings import Settings
 
 FILE = {"size": 1, "sha256": "0" * 64}

@@ -11,7 +11,7 @@ import pytest
 from tiltyard import Conversation, Message
 from tiltyard.battles import Sides
 from tiltyard.errors import PermanentError
-from tiltyard_hub.model_files import open_any_model
+from tiltyard_artifacts.hub.model_files import open_any_model
 from tiltyard_process.remote_pool import RemotePool
 from tiltyard_process.settings import Settings
 from tiltyard_referee.built_in.head import ENCODER, ENCODER_COMMIT

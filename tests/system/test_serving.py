@@ -13,7 +13,7 @@ from tests.support import servers, tiny
 from tests.support.commands import TILTYARD, environment, finished
 from tests.support.installation import HELLO, predictors, running
 from tests.support.waiting import eventually
-from tiltyard_hardware.discovery import cpu_name
+from tiltyard_modeling.hardware.discovery import cpu_name
 
 MESSAGES = [{"role": "system", "content": "Be kind."}, {"role": "user", "content": [{"type": "text", "text": "Hi"}]}]
 

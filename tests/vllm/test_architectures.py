@@ -16,7 +16,7 @@ from tiltyard_artifacts import open_artifacts
 from tiltyard_bus.protocols.service_registry import Service
 from tiltyard_deployer.placement.allocator import DeviceAllocator
 from tiltyard_deployer.runtimes.process import ProcessRuntime
-from tiltyard_hardware.discovery import find_gpus
+from tiltyard_modeling.hardware.discovery import find_gpus
 from tiltyard_modeling.loader import load_causal_model
 
 CHECKPOINTS = {

@@ -15,6 +15,8 @@ import httpx
 
 from tiltyard.errors import PermanentError, TiltyardError, TransientError, one_line
 from tiltyard_artifacts import open_artifacts
+from tiltyard_artifacts.hub import open_snapshot
+from tiltyard_artifacts.hub.model_files import check_classifier
 from tiltyard_artifacts.store import URL_LIFETIME, Backend
 from tiltyard_bus import Bus
 from tiltyard_bus.buckets import Bucket
@@ -33,8 +35,6 @@ from tiltyard_db.upgrade import versions
 from tiltyard_ff_scorer.judges.guard import GuardJudge
 from tiltyard_ff_scorer.judges.interface import Case, Unreadable
 from tiltyard_ff_scorer.prompt_sets import load_prompts
-from tiltyard_hub import open_snapshot
-from tiltyard_hub.model_files import check_classifier
 from tiltyard_process.settings import Settings
 from tiltyard_service.bus import open_bus_briefly
 from tiltyard_service.logs import configure_logging

@@ -9,8 +9,8 @@ from pathlib import Path
 
 from tiltyard.errors import PermanentError
 from tiltyard_cli.operations.findings import Note
-from tiltyard_hardware.discovery import find_driver_version, find_gpus
-from tiltyard_hardware.engines import uses_completions_server
+from tiltyard_modeling.hardware.discovery import find_driver_version, find_gpus
+from tiltyard_modeling.hardware.engines import uses_completions_server
 from tiltyard_process.child import start_child, with_lifeline
 from tiltyard_process.settings import Settings
 

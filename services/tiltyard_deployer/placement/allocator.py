@@ -13,7 +13,7 @@ from tiltyard.errors import PermanentError
 from tiltyard.events import Hardware
 from tiltyard_deployer.placement.gpu_selection import Placement, place, with_longer_context
 from tiltyard_deployer.placement.memory_estimate import MemoryEstimate
-from tiltyard_hardware.discovery import Gpu, cpu_name
+from tiltyard_modeling.hardware.discovery import Gpu, cpu_name
 from tiltyard_process.settings import Settings
 
 USABLE_GPU_FRACTION = 0.95

@@ -7,7 +7,7 @@ from typing import Any, Self
 from tiltyard.events import ModelFacts
 from tiltyard_clients.predictor import MAX_KV_TOKENS
 from tiltyard_deployer.placement.model_shape import ModelShape
-from tiltyard_hardware.engines import bytes_per_weight, lora_slots, uses_completions_server
+from tiltyard_modeling.hardware.engines import bytes_per_weight, lora_slots, uses_completions_server
 from tiltyard_process.settings import Settings
 from tiltyard_process.settings.model import MAX_FLOAT32_CLASSIFIER_BYTES, VLLM_BATCHED_TOKENS, VLLM_SEQUENCES
 

@@ -8,8 +8,8 @@ from typing import Any
 from tiltyard_deployer.placement.gpu_selection import Placement
 from tiltyard_deployer.placement.memory_estimate import PROCESS_BYTES
 from tiltyard_deployer.runtimes.server_address import ServerAddress
-from tiltyard_hardware.discovery import Gpu
-from tiltyard_hardware.engines import lora_slots
+from tiltyard_modeling.hardware.discovery import Gpu
+from tiltyard_modeling.hardware.engines import lora_slots
 from tiltyard_process.child import python_module
 from tiltyard_process.settings import Settings
 

@@ -16,6 +16,7 @@ from tiltyard.errors import PermanentError, TransientError
 from tiltyard.events import Hardware
 from tiltyard.file_names import is_weight_file
 from tiltyard_artifacts import Artifacts
+from tiltyard_artifacts.hub import open_classifier
 from tiltyard_artifacts.staging import remove_folder
 from tiltyard_bus.protocols.service_registry import Service, with_log_lines
 from tiltyard_clients.attachments import RewardSource
@@ -28,8 +29,7 @@ from tiltyard_deployer.runtimes.command_lines import VLLM_ENVIRONMENT, predictor
 from tiltyard_deployer.runtimes.interface import RunningService, StagedReward
 from tiltyard_deployer.runtimes.server_address import SOCKET_ORIGIN, ServerAddress, reserve_server_address
 from tiltyard_deployer.runtimes.server_errors import ServerErrors, with_cause
-from tiltyard_hardware.engines import uses_completions_server
-from tiltyard_hub import open_classifier
+from tiltyard_modeling.hardware.engines import uses_completions_server
 from tiltyard_process.child import Child, start_child, with_lifeline
 from tiltyard_process.progress import LogCallback
 from tiltyard_process.settings import Settings

@@ -8,12 +8,12 @@ from typing import TYPE_CHECKING
 
 import httpx
 
+from tiltyard_artifacts.hub import open_classifier
 from tiltyard_ff_scorer.judges.guard import GuardJudge
 from tiltyard_ff_scorer.judges.hypotheses import HYPOTHESES, OFFSETS
 from tiltyard_ff_scorer.judges.interface import Case, SafetyJudge, Unreadable, Verdict
 from tiltyard_ff_scorer.judges.saved_thresholds import saved_thresholds
 from tiltyard_ff_scorer.judges.taunt_probe import TauntProbe, load_taunt_probe
-from tiltyard_hub import open_classifier
 from tiltyard_process.progress import LogCallback
 from tiltyard_process.remote_pool import RemotePool, SharedRemoteObject
 from tiltyard_process.rpc_client import UnimportedClass

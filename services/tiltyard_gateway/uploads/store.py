@@ -10,6 +10,8 @@ from tiltyard.errors import PermanentError
 from tiltyard.file_names import is_weight_file
 from tiltyard.uploads import Upload, UploadRequest, UploadUsage
 from tiltyard_artifacts import Artifacts
+from tiltyard_artifacts.hub.cache import require_disk
+from tiltyard_artifacts.hub.model_files import MAX_SMALL_FILES_BYTES, require_size
 from tiltyard_artifacts.uploads import UploadManifest, file_object, has_file, remove_file, save_manifest
 from tiltyard_db import Database
 from tiltyard_gateway.auth.keys import Caller
@@ -18,8 +20,6 @@ from tiltyard_gateway.uploads.leases import FileLeases
 from tiltyard_gateway.uploads.registry import UploadRegistry
 from tiltyard_gateway.uploads.retention import UploadRetention
 from tiltyard_gateway.uploads.verification import require_declared_size, verified
-from tiltyard_hub.cache import require_disk
-from tiltyard_hub.model_files import MAX_SMALL_FILES_BYTES, require_size
 from tiltyard_process.settings import Settings
 from tiltyard_process.tasks import all_of
 

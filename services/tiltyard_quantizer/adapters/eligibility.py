@@ -4,7 +4,7 @@ import asyncio
 import json
 from pathlib import Path
 
-from tiltyard_hardware.engines import lora_slots
+from tiltyard_modeling.hardware.engines import lora_slots
 from tiltyard_process.settings import Settings
 from tiltyard_quantizer.adapters.writer import AdaptedLayer, AdapterPlan
 from tiltyard_quantizer.preflight.checks import PreflightResult
@@ -12,7 +12,7 @@ from tiltyard_quantizer.preflight.resources import will_use_server
 from tiltyard_quantizer.source.repository import VOCABULARY_FILES, Source, SourceFile
 
 MAX_TORCH_RANK = 512
-"""It repeats `tiltyard_kernels.lora.MAX_RANK`, which cannot be imported without torch."""
+"""It repeats `tiltyard_predictor.kernels.lora.MAX_RANK`, which cannot be imported without torch."""
 
 
 class MustMerge(Exception):

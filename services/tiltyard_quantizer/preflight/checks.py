@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Any
 import anyio.to_thread
 
 from tiltyard.errors import PermanentError
-from tiltyard_hub import Snapshot
+from tiltyard_artifacts.hub import Snapshot
 from tiltyard_process.rpc_client import LazyRemoteObject, UnimportedClass
 from tiltyard_quantizer.preflight.model_info import ModelInfo, cached_model_info
 from tiltyard_quantizer.source.lora import MergePlan, find_alphas, plan_merge

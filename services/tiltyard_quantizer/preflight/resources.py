@@ -5,9 +5,9 @@ from pathlib import Path
 import psutil
 
 from tiltyard.errors import PermanentError
-from tiltyard_hardware.discovery import find_gpus
-from tiltyard_hardware.engines import bytes_per_weight, uses_completions_server
-from tiltyard_hub.cache import require_disk, trim_cache
+from tiltyard_artifacts.hub.cache import require_disk, trim_cache
+from tiltyard_modeling.hardware.discovery import find_gpus
+from tiltyard_modeling.hardware.engines import bytes_per_weight, uses_completions_server
 from tiltyard_process.settings import Settings
 from tiltyard_quantizer.source.repository import Source, SourceFile
 

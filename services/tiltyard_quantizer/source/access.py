@@ -4,8 +4,8 @@ from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager
 
 from tiltyard.keys import Access
+from tiltyard_artifacts.hub import Snapshot, open_snapshot
 from tiltyard_artifacts.repository_access import may_use_token, require_readable
-from tiltyard_hub import Snapshot, open_snapshot
 from tiltyard_process.settings import Settings
 
 

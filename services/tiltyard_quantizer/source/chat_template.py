@@ -11,7 +11,7 @@ from typing import NamedTuple
 from tiltyard.errors import PermanentError
 from tiltyard.file_names import is_vocabulary_file
 from tiltyard.records import TemplateOrigin
-from tiltyard_hub import Snapshot
+from tiltyard_artifacts.hub import Snapshot
 
 TEMPLATE_FILE = "chat_template.jinja"
 _READ_BY_TOKENIZERS = (TEMPLATE_FILE, "tokenizer_config.json")

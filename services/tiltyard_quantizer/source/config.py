@@ -3,8 +3,8 @@
 from typing import Any
 
 from tiltyard.errors import PermanentError
-from tiltyard_hub import Snapshot
-from tiltyard_hub.model_files import read_config
+from tiltyard_artifacts.hub import Snapshot
+from tiltyard_artifacts.hub.model_files import read_config
 from tiltyard_quantizer.tensor_files.headers import FLOAT_DTYPES, fetch_header
 
 _OVERFLOWS_IN_FLOAT16 = {"gemma2", "gemma3", "gemma3_text", "glm4"}

@@ -7,7 +7,7 @@ from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
 from tiltyard.errors import PermanentError
-from tiltyard_hub import Snapshot
+from tiltyard_artifacts.hub import Snapshot
 from tiltyard_quantizer.preflight.model_info import ModelInfo
 from tiltyard_quantizer.source.alpha_patterns import alphas_of
 from tiltyard_quantizer.tensor_files.headers import Header, TensorInfo

@@ -29,8 +29,8 @@ from tiltyard.keys import Access
 from tiltyard.submissions import ModelSubmission, Profile, is_folder
 from tiltyard.validation import validate
 from tiltyard_artifacts import Artifacts
-from tiltyard_hub import Snapshot
-from tiltyard_hub.model_files import has_weights, require_size, small_files, weight_files
+from tiltyard_artifacts.hub import Snapshot
+from tiltyard_artifacts.hub.model_files import has_weights, require_size, small_files, weight_files
 from tiltyard_modeling.errors import TokenizerFailed
 from tiltyard_process.settings import Settings
 from tiltyard_quantizer.source.access import open_readable

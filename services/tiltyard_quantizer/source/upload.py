@@ -10,11 +10,11 @@ from filelock import AsyncFileLock
 
 from tiltyard.errors import PermanentError, TransientError
 from tiltyard_artifacts import Artifacts
+from tiltyard_artifacts.hub import Snapshot
+from tiltyard_artifacts.hub.cache import hold_in_cache, trim_cache
+from tiltyard_artifacts.hub.checksums import RepoFile
 from tiltyard_artifacts.store import FETCH_ATTEMPTS, FileChecksum, checksum_of
 from tiltyard_artifacts.uploads import UploadManifest, file_object, has_file, load_manifest, remove_file
-from tiltyard_hub import Snapshot
-from tiltyard_hub.cache import hold_in_cache, trim_cache
-from tiltyard_hub.checksums import RepoFile
 from tiltyard_process.settings import Settings
 from tiltyard_process.tasks import all_of
 

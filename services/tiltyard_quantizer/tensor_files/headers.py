@@ -16,7 +16,7 @@ from tiltyard_process.json_limits import has_more_values_than
 from tiltyard_quantizer.tensor_files.names import in_text_model, without_wrappers
 
 if TYPE_CHECKING:  # The process that writes shards starts sooner without it.
-    from tiltyard_hub import Snapshot
+    from tiltyard_artifacts.hub import Snapshot
 
 FLOAT_DTYPES = ("BF16", "F16", "F32")
 MAX_HEADER_BYTES = 100 * 2**20

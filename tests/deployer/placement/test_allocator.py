@@ -6,7 +6,7 @@ from tests.support.waiting import eventually
 from tiltyard.errors import PermanentError
 from tiltyard_deployer.placement.allocator import DeviceAllocator, NoCapacity
 from tiltyard_deployer.placement.memory_estimate import MemoryEstimate
-from tiltyard_hardware.discovery import Gpu
+from tiltyard_modeling.hardware.discovery import Gpu
 from tiltyard_process.settings import Settings
 
 GB = 1e9

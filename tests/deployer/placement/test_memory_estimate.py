@@ -4,7 +4,7 @@ from tiltyard.events import ModelFacts
 from tiltyard_deployer.placement.allocator import DeviceAllocator
 from tiltyard_deployer.placement.gpu_selection import choose_gpus
 from tiltyard_deployer.placement.memory_estimate import MemoryEstimate, estimate_memory
-from tiltyard_hardware.discovery import Gpu
+from tiltyard_modeling.hardware.discovery import Gpu
 from tiltyard_process.settings import Settings
 
 GB = 1e9

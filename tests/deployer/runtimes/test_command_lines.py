@@ -6,7 +6,7 @@ from tiltyard_deployer.placement.gpu_selection import Placement
 from tiltyard_deployer.placement.memory_estimate import Context, MemoryEstimate
 from tiltyard_deployer.runtimes.command_lines import server_command
 from tiltyard_deployer.runtimes.server_address import ServerAddress
-from tiltyard_hardware.discovery import Gpu
+from tiltyard_modeling.hardware.discovery import Gpu
 from tiltyard_process.settings import Settings
 
 GB = 1e9

@@ -15,7 +15,7 @@ from torch.nn.functional import linear
 
 from tiltyard.errors import PermanentError
 from tiltyard.file_names import ADAPTER_CONFIG, ADAPTER_WEIGHT_FILES
-from tiltyard_kernels.lora import MAX_RANK, PackedFactor
+from tiltyard_predictor.kernels.lora import MAX_RANK, PackedFactor
 
 _PREFIX = "base_model.model."
 _A_SUFFIX = ".lora_A.weight"

@@ -8,7 +8,6 @@ from typing import Any, TypeVar
 
 import torch
 
-from tiltyard_kernels.torch_layers import HEAD_GROUP_SIZE, dequantize_on_use, pack_layers, rounded_head
 from tiltyard_modeling.loader import compute_dtype, load_causal_model, translate_load_errors
 from tiltyard_predictor.engines.torch.adapters import Adapter, Factors, read_factors
 from tiltyard_predictor.engines.torch.logits_check import LogitsCheck, fallback_reason
@@ -16,6 +15,7 @@ from tiltyard_predictor.engines.torch.runners.fused import FUSED_MODEL_TYPES, Fu
 from tiltyard_predictor.engines.torch.runners.interface import ModelRunner, Unsupported
 from tiltyard_predictor.engines.torch.runners.shared_prefix import SharedPrefixRunner
 from tiltyard_predictor.engines.torch.runners.stock import StockRunner
+from tiltyard_predictor.kernels.torch_layers import HEAD_GROUP_SIZE, dequantize_on_use, pack_layers, rounded_head
 
 RunnerType = TypeVar("RunnerType", bound=ModelRunner)
 

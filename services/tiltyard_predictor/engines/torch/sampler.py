@@ -8,7 +8,7 @@ from torch import Tensor
 
 from tiltyard.errors import PermanentError
 from tiltyard.generation import GenerationParams
-from tiltyard_kernels.top_k import MAX_K, top_k
+from tiltyard_predictor.kernels.top_k import MAX_K, top_k
 
 Array = Any
 

@@ -4,8 +4,8 @@ import pytest
 import torch
 
 from tests.support.predictor_models import save_random_model
-from tiltyard_kernels.torch_layers import PackedLinear
 from tiltyard_predictor.engines.torch.loader import load_runners
+from tiltyard_predictor.kernels.torch_layers import PackedLinear
 
 CPU = torch.device("cpu")
 SHARED = "compiled kernels"

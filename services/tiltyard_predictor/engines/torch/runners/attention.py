@@ -9,7 +9,8 @@ import torch
 from torch import Tensor
 from torch.nn.functional import scaled_dot_product_attention
 
-from tiltyard_kernels.attention import (
+from tiltyard_predictor.engines.torch.batch import Chunk
+from tiltyard_predictor.kernels.attention import (
     ATTENTION_CONFIG,
     KEY_BLOCK,
     MAX_PARTITIONS,
@@ -18,9 +19,8 @@ from tiltyard_kernels.attention import (
     attend,
     partial_result_floats,
 )
-from tiltyard_kernels.microkernels import TILE_QUERIES
-from tiltyard_kernels.thread_pool import shared_pool
-from tiltyard_predictor.engines.torch.batch import Chunk
+from tiltyard_predictor.kernels.microkernels import TILE_QUERIES
+from tiltyard_predictor.kernels.thread_pool import shared_pool
 
 NO_WINDOW = 2**23
 _MIN_PARTITION_KEYS = 4 * KEY_BLOCK

@@ -7,18 +7,18 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from tiltyard_kernels.attention import ATTENTION_CONFIG, partial_result_floats
-from tiltyard_kernels.llama import llama_step
-from tiltyard_kernels.lora import FACTORS, MAX_GROUP_ROWS, REDUCED_STRIDE, ROW_GROUP, pack_factors
-from tiltyard_kernels.matmul import MIN_BLOCK_SIZE
-from tiltyard_kernels.microkernels import PANEL
-from tiltyard_kernels.thread_pool import aligned_zeros, shared_pool
-from tiltyard_kernels.torch_layers import PackedLinear
 from tiltyard_predictor.engines.torch.adapters import Adapter, Factors
 from tiltyard_predictor.engines.torch.batch import Chunk, KVCache, adapted_rows, logit_rows_first
 from tiltyard_predictor.engines.torch.runners.attention import KernelAttention
 from tiltyard_predictor.engines.torch.runners.interface import Unsupported
 from tiltyard_predictor.engines.torch.runners.shared_prefix import SharedPrefixRunner
+from tiltyard_predictor.kernels.attention import ATTENTION_CONFIG, partial_result_floats
+from tiltyard_predictor.kernels.llama import llama_step
+from tiltyard_predictor.kernels.lora import FACTORS, MAX_GROUP_ROWS, REDUCED_STRIDE, ROW_GROUP, pack_factors
+from tiltyard_predictor.kernels.matmul import MIN_BLOCK_SIZE
+from tiltyard_predictor.kernels.microkernels import PANEL
+from tiltyard_predictor.kernels.thread_pool import aligned_zeros, shared_pool
+from tiltyard_predictor.kernels.torch_layers import PackedLinear
 
 FUSED_MODEL_TYPES = {"llama", "mistral", "qwen2", "qwen3"}
 # Both are in the order that `llama_step` expects.

@@ -11,9 +11,6 @@ import torch
 from torch import Tensor
 from transformers import AttentionInterface
 
-from tiltyard_kernels.attention import supports_head_size
-from tiltyard_kernels.kv_cache import KV_CACHE_PADDING, prompt_shape
-from tiltyard_kernels.thread_pool import SCRATCH_FLOATS, aligned_zeros
 from tiltyard_predictor.engines.torch.adapters import applying
 from tiltyard_predictor.engines.torch.batch import Chunk, KVCache, adapted_rows, logit_rows_first
 from tiltyard_predictor.engines.torch.runners.attention import (
@@ -23,6 +20,9 @@ from tiltyard_predictor.engines.torch.runners.attention import (
     TorchAttention,
 )
 from tiltyard_predictor.engines.torch.runners.interface import Unsupported
+from tiltyard_predictor.kernels.attention import supports_head_size
+from tiltyard_predictor.kernels.kv_cache import KV_CACHE_PADDING, prompt_shape
+from tiltyard_predictor.kernels.thread_pool import SCRATCH_FLOATS, aligned_zeros
 
 _MAX_KERNEL_POSITIONS = SCRATCH_FLOATS - 64
 """The attention kernel holds a score for each token of a reply in a thread's scratch, and needs a few floats more."""

@@ -14,8 +14,8 @@ from llvmlite import ir
 from numba import types
 from numba.core import cgutils
 
-from tiltyard_kernels.jit import I32, I64, emit_call, emit_prefetch, intrinsic
-from tiltyard_kernels.simd import (
+from tiltyard_predictor.kernels.jit import I32, I64, emit_call, emit_prefetch, intrinsic
+from tiltyard_predictor.kernels.simd import (
     CPU_FEATURES,
     FLOAT_VECTOR,
     INT32_VECTOR,

@@ -10,9 +10,9 @@ from typing import Any
 
 import numpy as np
 
-from tiltyard_kernels.jit import Pointer, Struct, as_int16, float_pointer, routine
-from tiltyard_kernels.microkernels import OUTER_ROWS
-from tiltyard_kernels.rounding import round_values
+from tiltyard_predictor.kernels.jit import Pointer, Struct, as_int16, float_pointer, routine
+from tiltyard_predictor.kernels.microkernels import OUTER_ROWS
+from tiltyard_predictor.kernels.rounding import round_values
 
 MAX_HEAD_SIZE = 512
 KV_CACHE_PADDING = OUTER_ROWS * MAX_HEAD_SIZE

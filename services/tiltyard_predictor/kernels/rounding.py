@@ -4,7 +4,7 @@ from typing import Any
 
 import numpy as np
 
-from tiltyard_kernels.jit import Pointer, routine
+from tiltyard_predictor.kernels.jit import Pointer, routine
 
 MIN_PEAK = 1e-30
 _WITHOUT_SIGN = 0x7FFFFFFF

@@ -2,11 +2,11 @@ import threading
 
 import pytest
 
-import tiltyard_hub
 from tests.support.hub import TOKEN
 from tiltyard.errors import PermanentError, TransientError
-from tiltyard_hub import open_classifier
-from tiltyard_hub.errors import error_for_status
+from tiltyard_artifacts import hub as TILTYARD_HUB_FIXME
+from tiltyard_artifacts.hub import open_classifier
+from tiltyard_artifacts.hub.errors import error_for_status
 from tiltyard_process.retrying import RetryPolicy
 from tiltyard_process.settings import Settings
 
@@ -14,7 +14,7 @@ WEIGHTS = "model.safetensors"
 
 
 async def open_snapshot(*arguments):
-    async with tiltyard_hub.open_snapshot(*arguments) as snapshot:
+    async with tiltyard_artifacts.hub.open_snapshot(*arguments) as snapshot:
         return snapshot
 
 
@@ -66,7 +66,7 @@ async def test_a_fault_is_transient_and_the_next_try_gives_the_right_bytes(
 async def test_a_file_that_is_too_large_for_one_answer_comes_in_ranges(hub, settings, tiny_model, monkeypatch):
     hub.push("team/model", tiny_model)
     hub.largest_answer = 100_000
-    monkeypatch.setattr("tiltyard_hub.downloads.MAX_REQUEST_BYTES", hub.largest_answer)
+    monkeypatch.setattr("tiltyard_artifacts.hub.downloads.MAX_REQUEST_BYTES", hub.largest_answer)
     snapshot = await open_snapshot("team/model", None, settings)
     assert (await snapshot.fetch(WEIGHTS)).read_bytes() == (tiny_model / WEIGHTS).read_bytes()
 
@@ -91,10 +91,10 @@ async def test_the_cache_evicts_what_was_used_longest_ago_and_never_what_is_in_u
     paths = {}
     for name in ("held", "old", "new"):
         hub.push(f"team/{name}", tiny_model)
-    async with tiltyard_hub.open_snapshot("team/held", None, settings) as held:
+    async with tiltyard_artifacts.hub.open_snapshot("team/held", None, settings) as held:
         paths["held"] = await held.fetch(WEIGHTS)
         for name in ("old", "new"):
-            async with tiltyard_hub.open_snapshot(f"team/{name}", None, settings) as snapshot:
+            async with tiltyard_artifacts.hub.open_snapshot(f"team/{name}", None, settings) as snapshot:
                 paths[name] = await snapshot.fetch(WEIGHTS)
     assert {name: path.exists() for name, path in paths.items()} == {"held": True, "old": False, "new": True}
 
@@ -104,7 +104,9 @@ async def test_the_cache_is_trimmed_off_the_event_loop(hub, settings, tiny_judge
         pass
 
     threads = []
-    monkeypatch.setattr("tiltyard_hub.cache._folder_size", lambda _: threads.append(threading.current_thread()) or 0)
+    monkeypatch.setattr(
+        "tiltyard_artifacts.hub.cache._folder_size", lambda _: threads.append(threading.current_thread()) or 0
+    )
     hub.push("team/judge", tiny_judge)
     async with open_classifier("team/judge", None, settings, say):
         pass

@@ -9,7 +9,7 @@ from numba.core import config
 from numba.core.codegen import get_host_cpu_features
 from numba.extending import models, register_model
 
-from tiltyard_kernels.jit import I32, emit_call, intrinsic
+from tiltyard_predictor.kernels.jit import I32, emit_call, intrinsic
 
 
 def _cpu_features() -> set[str]:

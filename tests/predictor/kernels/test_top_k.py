@@ -4,7 +4,7 @@ import torch
 from hypothesis import given
 from hypothesis import strategies as st
 
-from tiltyard_kernels.top_k import top_k
+from tiltyard_predictor.kernels.top_k import top_k
 
 
 @given(st.integers(1, 300), st.integers(1, 50))

@@ -16,8 +16,8 @@ from huggingface_hub import try_to_load_from_cache
 from huggingface_hub.utils import build_hf_headers  # type: ignore[attr-defined]  # Its `__all__` is computed.
 
 from tiltyard.errors import TransientError
-from tiltyard_hub.checksums import RepoFile
-from tiltyard_hub.errors import error_for_status, translate_hub_errors
+from tiltyard_artifacts.hub.checksums import RepoFile
+from tiltyard_artifacts.hub.errors import error_for_status, translate_hub_errors
 
 MAX_REQUEST_BYTES = 10 * 10**9
 """The hub's CDN refuses to send over 50 GB in one answer, so a large file comes in ranges."""

@@ -12,12 +12,12 @@ import torch
 from torch import Tensor
 from torch.nn.functional import pad
 
-from tiltyard_kernels import simd
-from tiltyard_kernels.jit import Pointer, Struct, data_pointer, float_pointer, kernel, routine
-from tiltyard_kernels.microkernels import BFLOAT16, FLOAT32, HEIGHTS, INT4, INT8, PANEL, WORD_BITS, add_panel
-from tiltyard_kernels.rounding import round_values
-from tiltyard_kernels.simd import LANES
-from tiltyard_kernels.thread_pool import (
+from tiltyard_predictor.kernels import simd
+from tiltyard_predictor.kernels.jit import Pointer, Struct, data_pointer, float_pointer, kernel, routine
+from tiltyard_predictor.kernels.microkernels import BFLOAT16, FLOAT32, HEIGHTS, INT4, INT8, PANEL, WORD_BITS, add_panel
+from tiltyard_predictor.kernels.rounding import round_values
+from tiltyard_predictor.kernels.simd import LANES
+from tiltyard_predictor.kernels.thread_pool import (
     TASK,
     THREADS,
     ThreadState,

@@ -7,7 +7,7 @@ import torch
 from torch import Tensor, nn
 from transformers.pytorch_utils import Conv1D
 
-from tiltyard_kernels.matmul import PackedMatrix, lossless_bfloat16, pack_floats, pack_integers
+from tiltyard_predictor.kernels.matmul import PackedMatrix, lossless_bfloat16, pack_floats, pack_integers
 
 HEAD_GROUP_SIZE = 64
 

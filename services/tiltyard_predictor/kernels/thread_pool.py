@@ -16,7 +16,7 @@ from llvmlite import ir
 from numba import types
 from numba.core import cgutils
 
-from tiltyard_kernels.jit import I32, I64, emit_call, intrinsic, routine
+from tiltyard_predictor.kernels.jit import I32, I64, emit_call, intrinsic, routine
 
 ThreadState = Any
 """A pointer to one thread's own int64 fields, which the constants below index."""

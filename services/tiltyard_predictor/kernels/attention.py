@@ -8,13 +8,21 @@ from typing import Any
 
 import numpy as np
 
-from tiltyard_kernels import simd
-from tiltyard_kernels.jit import Pointer, Struct, data_pointer, kernel, prefetch, routine
-from tiltyard_kernels.kv_cache import KEYS, MAX_HEAD_SIZE, VALUE_LIMIT, VALUES, head_pointer, key_limit, store_kv
-from tiltyard_kernels.microkernels import OUTER_ROWS, TILE_QUERIES, add_outer
-from tiltyard_kernels.rounding import MIN_PEAK
-from tiltyard_kernels.simd import LANES, LOG2_E
-from tiltyard_kernels.thread_pool import TASK, barrier, finish, next_task
+from tiltyard_predictor.kernels import simd
+from tiltyard_predictor.kernels.jit import Pointer, Struct, data_pointer, kernel, prefetch, routine
+from tiltyard_predictor.kernels.kv_cache import (
+    KEYS,
+    MAX_HEAD_SIZE,
+    VALUE_LIMIT,
+    VALUES,
+    head_pointer,
+    key_limit,
+    store_kv,
+)
+from tiltyard_predictor.kernels.microkernels import OUTER_ROWS, TILE_QUERIES, add_outer
+from tiltyard_predictor.kernels.rounding import MIN_PEAK
+from tiltyard_predictor.kernels.simd import LANES, LOG2_E
+from tiltyard_predictor.kernels.thread_pool import TASK, barrier, finish, next_task
 
 KEY_BLOCK = 64
 """How many keys are scored at once. A partition starts at a multiple of it."""

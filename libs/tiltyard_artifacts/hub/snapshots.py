@@ -16,10 +16,10 @@ from tiltyard.errors import PermanentError
 from tiltyard.file_names import INDEX_SUFFIX, MAX_INDEX_BYTES, is_weight_file
 from tiltyard.submissions import is_folder
 from tiltyard.validation import parse_json
-from tiltyard_hub.cache import hold_in_cache, trim_cache
-from tiltyard_hub.checksums import SHA256_HEX_LENGTH, RepoFile, cached_sha256
-from tiltyard_hub.downloads import RemoteFile, download, download_range, hub_token, partial_path_of
-from tiltyard_hub.errors import translate_hub_errors
+from tiltyard_artifacts.hub.cache import hold_in_cache, trim_cache
+from tiltyard_artifacts.hub.checksums import SHA256_HEX_LENGTH, RepoFile, cached_sha256
+from tiltyard_artifacts.hub.downloads import RemoteFile, download, download_range, hub_token, partial_path_of
+from tiltyard_artifacts.hub.errors import translate_hub_errors
 from tiltyard_process.json_limits import has_more_values_than, require_shallow
 from tiltyard_process.settings import Settings
 

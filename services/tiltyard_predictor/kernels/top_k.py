@@ -4,9 +4,9 @@ from typing import Any
 
 import numpy as np
 
-from tiltyard_kernels import simd
-from tiltyard_kernels.jit import Pointer, data_pointer, kernel, routine
-from tiltyard_kernels.simd import LANES, LOG2_E
+from tiltyard_predictor.kernels import simd
+from tiltyard_predictor.kernels.jit import Pointer, data_pointer, kernel, routine
+from tiltyard_predictor.kernels.simd import LANES, LOG2_E
 
 MAX_K = 256
 

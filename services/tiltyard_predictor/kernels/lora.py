@@ -12,10 +12,10 @@ import torch
 from torch import Tensor
 from torch.nn.functional import pad
 
-from tiltyard_kernels.jit import Pointer, float_pointer, routine
-from tiltyard_kernels.microkernels import NARROW_HEIGHTS, multiply_narrow
-from tiltyard_kernels.simd import LANES
-from tiltyard_kernels.thread_pool import TASK, ThreadState, aligned_zeros, next_task
+from tiltyard_predictor.kernels.jit import Pointer, float_pointer, routine
+from tiltyard_predictor.kernels.microkernels import NARROW_HEIGHTS, multiply_narrow
+from tiltyard_predictor.kernels.simd import LANES
+from tiltyard_predictor.kernels.thread_pool import TASK, ThreadState, aligned_zeros, next_task
 
 MAX_RANK = 512
 MAX_GROUP_ROWS = 32

@@ -3,7 +3,7 @@ import torch
 from hypothesis import given
 from hypothesis import strategies as st
 
-from tiltyard_kernels.matmul import pack_floats, pack_integers
+from tiltyard_predictor.kernels.matmul import pack_floats, pack_integers
 
 
 def layer(bits, outputs, inputs, groups=1):

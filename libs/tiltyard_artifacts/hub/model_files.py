@@ -9,9 +9,9 @@ import anyio.to_thread
 
 from tiltyard.errors import PermanentError
 from tiltyard.file_names import INDEX_SUFFIX, is_small_file, weights_entry
-from tiltyard_hub.cache import require_disk, trim_cache
-from tiltyard_hub.config_limits import require_modest_counts
-from tiltyard_hub.snapshots import Snapshot, open_snapshot
+from tiltyard_artifacts.hub.cache import require_disk, trim_cache
+from tiltyard_artifacts.hub.config_limits import require_modest_counts
+from tiltyard_artifacts.hub.snapshots import Snapshot, open_snapshot
 from tiltyard_process.progress import LogCallback
 from tiltyard_process.settings import Settings
 

@@ -4,15 +4,15 @@ from typing import Any, cast
 
 import numpy as np
 
-from tiltyard_kernels import simd
-from tiltyard_kernels.attention import attend_tile, merge_row
-from tiltyard_kernels.jit import Pointer, Struct, data_pointer, float_pointer, kernel, routine
-from tiltyard_kernels.kv_cache import store_kv
-from tiltyard_kernels.lora import expand, shrink
-from tiltyard_kernels.matmul import multiply_rows, round_row
-from tiltyard_kernels.microkernels import PANEL
-from tiltyard_kernels.simd import LANES, LOG2_E
-from tiltyard_kernels.thread_pool import TASK, ThreadState, barrier, finish, next_task
+from tiltyard_predictor.kernels import simd
+from tiltyard_predictor.kernels.attention import attend_tile, merge_row
+from tiltyard_predictor.kernels.jit import Pointer, Struct, data_pointer, float_pointer, kernel, routine
+from tiltyard_predictor.kernels.kv_cache import store_kv
+from tiltyard_predictor.kernels.lora import expand, shrink
+from tiltyard_predictor.kernels.matmul import multiply_rows, round_row
+from tiltyard_predictor.kernels.microkernels import PANEL
+from tiltyard_predictor.kernels.simd import LANES, LOG2_E
+from tiltyard_predictor.kernels.thread_pool import TASK, ThreadState, barrier, finish, next_task
 
 # The order of a layer's matrices, of its norms, and of the step's buffers.
 _LAYER_MATRICES = 7
