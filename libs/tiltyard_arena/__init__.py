@@ -1,1 +1,1 @@
-"""The arena's maths, without I/O: counting votes, fitting ratings, and the evidence that one model beats another."""
+"""What is decided without I/O: the order of the stages, counts of votes, ratings, and the verdict."""

@@ -1,1 +1,1 @@
-"""The HTTP clients that services share: one for Tiltyard's own gateway, and one for OpenAI-compatible endpoints."""
+"""Calls over HTTP: to the gateway, to a predictor and to OpenAI-compatible endpoints, with their credentials."""

@@ -2,9 +2,9 @@ import threading
 
 import pytest
 
+import tiltyard_artifacts.hub
 from tests.support.hub import TOKEN
 from tiltyard.errors import PermanentError, TransientError
-from tiltyard_artifacts import hub as TILTYARD_HUB_FIXME
 from tiltyard_artifacts.hub import open_classifier
 from tiltyard_artifacts.hub.errors import error_for_status
 from tiltyard_process.retrying import RetryPolicy
