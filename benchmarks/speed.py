@@ -26,7 +26,7 @@ from benchmarks.reporting import report
 from benchmarks.running_predictor import PARAMS, SHORT, THREADS, RunningPredictor, serving
 from tiltyard import ModelSubmission
 from tiltyard_artifacts.store import checksum_of
-from tiltyard_clients.attachments import ArtifactSource, Attachments
+from tiltyard_bus.protocols.attachments import ArtifactSource, Attachments
 from tiltyard_process.settings import Settings, load_settings
 from tiltyard_quantizer.source.repository import open_source
 from tiltyard_quantizer.standalone import quantize_standalone

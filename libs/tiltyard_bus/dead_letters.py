@@ -10,13 +10,13 @@ from nats.js.errors import APIError
 from tiltyard.errors import PermanentError
 from tiltyard.events import ActionRequested, RunEvent, derived_id
 from tiltyard.records import Action
+from tiltyard_arena.stages import PIPELINE, WORKERS
 from tiltyard_bus.connection import Bus, nats_errors
 from tiltyard_bus.ended_runs import EndedRuns
 from tiltyard_bus.history import message_at, read_batches
 from tiltyard_bus.manager_answers import request_action
 from tiltyard_bus.messages import DeadLetter, StoredMessage
 from tiltyard_bus.redo import decode_any, redo_message
-from tiltyard_bus.stages import PIPELINE, WORKERS
 from tiltyard_bus.streams import DEAD_LETTERS, STREAMS
 
 _PIPELINE_WORKERS = {WORKERS[stage] for stage in PIPELINE}

@@ -7,7 +7,7 @@ from pydantic import BaseModel
 
 from tiltyard.chat import Conversation, Reply
 from tiltyard.generation import Formatter, GenerationParams
-from tiltyard_clients.attachments import Attachments
+from tiltyard_bus.protocols.attachments import Attachments
 from tiltyard_conversations.reasoning import ThoughtSign
 
 TOKEN_VARIABLE = "PREDICTOR_TOKEN"

@@ -13,10 +13,10 @@ from sqlalchemy import select
 from tiltyard.events import Configured
 from tiltyard.presets import DEFAULT_PRESET
 from tiltyard.records import Stage
+from tiltyard_arena.stages import SCORERS
 from tiltyard_bus import Bus
 from tiltyard_bus.connection import nats_errors
 from tiltyard_bus.history import last_sequence
-from tiltyard_bus.stages import SCORERS
 from tiltyard_bus.streams import LIFE_CYCLE
 from tiltyard_db import Database
 from tiltyard_db.queries import stored_configuration

@@ -8,9 +8,9 @@ from nats.aio.msg import Msg
 
 from tiltyard.events import ActionRequested, derived_id
 from tiltyard.records import Record, Stage
+from tiltyard_arena.stages import WORKERS
 from tiltyard_bus import heartbeats, streams
 from tiltyard_bus.connection import nats_errors
-from tiltyard_bus.stages import WORKERS
 from tiltyard_db import Database
 from tiltyard_db.arenas import load_arenas, only_main
 from tiltyard_db.blockage import Blockage

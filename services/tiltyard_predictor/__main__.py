@@ -126,7 +126,7 @@ def main() -> None:
         when_orphaned()  # Before the slow imports.
     else:  # A container's first process gets no default handling of signals.
         signal.signal(signal.SIGTERM, lambda *_: os._exit(0))
-    from tiltyard_clients.attachments import CORRUPT_MODEL
+    from tiltyard_bus.protocols.attachments import CORRUPT_MODEL
     from tiltyard_clients.predictor import CANNOT_LOAD
     from tiltyard_predictor.stored_files import CorruptArtifact
 

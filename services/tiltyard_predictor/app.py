@@ -12,7 +12,7 @@ from fastapi import Depends, FastAPI, Header, HTTPException, Request, Response
 from fastapi.responses import JSONResponse
 
 from tiltyard.errors import PermanentError, TiltyardError, one_line
-from tiltyard_clients.attachments import CORRUPT, Attachments
+from tiltyard_bus.protocols.attachments import CORRUPT, Attachments
 from tiltyard_clients.predictor import (
     CONTEXT_LENGTH_EXCEEDED,
     PredictRequest,

@@ -18,7 +18,7 @@ from tiltyard.errors import PermanentError, TransientError, blamed_on
 from tiltyard.file_names import is_small_file
 from tiltyard_artifacts.hub import open_classifier
 from tiltyard_artifacts.hub.model_files import float32_bytes_of_classifier
-from tiltyard_clients.attachments import ArtifactSource, Attachments, RewardSource
+from tiltyard_bus.protocols.attachments import ArtifactSource, Attachments, RewardSource
 from tiltyard_modeling import template_sandbox
 from tiltyard_modeling.loader import load_eos_configs, load_tokenizer
 from tiltyard_modeling.reward_model import RewardModel

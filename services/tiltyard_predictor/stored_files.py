@@ -11,7 +11,7 @@ import httpx
 from tiltyard.errors import PermanentError, TransientError
 from tiltyard_artifacts.hub.checksums import sha256_of
 from tiltyard_artifacts.store import MANIFEST, Manifest
-from tiltyard_clients.attachments import ArtifactSource
+from tiltyard_bus.protocols.attachments import ArtifactSource
 
 TIMEOUT = httpx.Timeout(60, connect=10)
 

@@ -2,7 +2,7 @@ import os
 from itertools import cycle
 from types import SimpleNamespace
 
-from tiltyard_bus.stages import WORKERS
+from tiltyard_arena.stages import WORKERS
 from tiltyard_cli.operations.doctor import _run_check, absent_workers
 from tiltyard_process.settings import Settings
 

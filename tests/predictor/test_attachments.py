@@ -4,7 +4,7 @@ import pytest
 
 from tests.support import tiny
 from tiltyard.errors import PermanentError, TransientError
-from tiltyard_clients.attachments import Attachments, RewardSource
+from tiltyard_bus.protocols.attachments import Attachments, RewardSource
 from tiltyard_clients.predictor import lines_for, tagged
 from tiltyard_predictor.attachments import AttachmentLimits, AttachmentLoader
 

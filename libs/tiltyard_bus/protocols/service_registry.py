@@ -11,7 +11,7 @@ from tiltyard.errors import TransientError
 from tiltyard.events import ModelFacts, Role, RunEvent
 from tiltyard_bus.buckets import Bucket
 from tiltyard_bus.connection import Bus, nats_errors
-from tiltyard_clients.attachments import Attachments
+from tiltyard_bus.protocols.attachments import Attachments
 
 LOG_SUBJECT = "tiltyard.service-log"
 """Request and reply, outside any stream: a service's key in, its last log lines out."""

@@ -1,6 +1,6 @@
 """The services and their modules, in the order in which they start. They stop in the opposite order."""
 
-from tiltyard_bus.stages import WORKERS
+from tiltyard_arena.stages import WORKERS
 
 # A new webhook begins at the stream's end, so the notifier starts before anything can be announced.
 _NOTIFIER = {"notifier": "tiltyard_notifier.service"}

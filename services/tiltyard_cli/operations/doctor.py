@@ -14,6 +14,7 @@ from contextlib import AbstractAsyncContextManager, suppress
 import httpx
 
 from tiltyard.errors import PermanentError, TiltyardError, TransientError, one_line
+from tiltyard_arena.stages import WORKERS
 from tiltyard_artifacts import open_artifacts
 from tiltyard_artifacts.hub import open_snapshot
 from tiltyard_artifacts.hub.model_files import check_classifier
@@ -22,7 +23,6 @@ from tiltyard_bus import Bus
 from tiltyard_bus.buckets import Bucket
 from tiltyard_bus.connection import nats_errors
 from tiltyard_bus.replicas import nodes_behind, our_streams
-from tiltyard_bus.stages import WORKERS
 from tiltyard_bus.streams import DEAD_LETTERS, LIFE_CYCLE, REDO
 from tiltyard_cli.embedded.nats_download import installed_nats_server
 from tiltyard_cli.operations.findings import Finding, Note

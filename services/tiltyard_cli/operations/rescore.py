@@ -6,12 +6,12 @@ from datetime import UTC, datetime
 
 from tiltyard.errors import PermanentError
 from tiltyard.events import Event, EventData, SubmissionDeployed
+from tiltyard_arena.stages import SCORERS, WORKERS
 from tiltyard_bus import Bus
 from tiltyard_bus.ended_runs import EndedRuns
 from tiltyard_bus.history import EventFilter, read_batches
 from tiltyard_bus.messages import decode
 from tiltyard_bus.redo import redo_message
-from tiltyard_bus.stages import SCORERS, WORKERS
 from tiltyard_bus.streams import LIFE_CYCLE
 
 SCORING_SERVICES = [WORKERS[stage] for stage in SCORERS]

@@ -7,8 +7,8 @@ import httpx
 from tiltyard.errors import PermanentError, TransientError
 from tiltyard_artifacts import Artifacts
 from tiltyard_artifacts.store import REWARD_PREFIX
+from tiltyard_bus.protocols.attachments import CORRUPT, ArtifactSource, Attachments, RewardSource
 from tiltyard_bus.protocols.service_registry import Service
-from tiltyard_clients.attachments import CORRUPT, ArtifactSource, Attachments, RewardSource
 from tiltyard_deployer.runtimes.interface import RunningService, StagedReward, blame_for_mismatch
 
 DETACH_SECONDS = 2

@@ -13,8 +13,8 @@ import httpx
 
 from tiltyard.errors import TransientError, one_line
 from tiltyard_artifacts import Artifacts
+from tiltyard_bus.protocols.attachments import Attachments, RewardSource
 from tiltyard_bus.protocols.service_registry import Service
-from tiltyard_clients.attachments import Attachments, RewardSource
 from tiltyard_deployer.engines.attaching import adapter_source, attach, detach, stored_reward_source
 from tiltyard_deployer.engines.shared_engine import Member, NeighbourCrashed, SharedEngine
 from tiltyard_deployer.placement.allocator import NeverFits, WaitCallback

@@ -9,8 +9,8 @@ from typing import Any, NamedTuple, NoReturn, Protocol
 from tiltyard.errors import PermanentError, TransientError
 from tiltyard.events import Hardware, ModelFacts
 from tiltyard_artifacts import Artifacts
+from tiltyard_bus.protocols.attachments import RewardSource
 from tiltyard_bus.protocols.service_registry import Service
-from tiltyard_clients.attachments import RewardSource
 from tiltyard_deployer.placement.allocator import DeviceAllocator, WaitCallback
 from tiltyard_process.progress import LogCallback
 

@@ -18,8 +18,8 @@ from tiltyard.file_names import is_weight_file
 from tiltyard_artifacts import Artifacts
 from tiltyard_artifacts.hub import open_classifier
 from tiltyard_artifacts.staging import remove_folder
+from tiltyard_bus.protocols.attachments import RewardSource
 from tiltyard_bus.protocols.service_registry import Service, with_log_lines
-from tiltyard_clients.attachments import RewardSource
 from tiltyard_clients.liveness import Probe, wait_for_hang
 from tiltyard_clients.predictor import CANNOT_LOAD, TOKEN_VARIABLE, Readiness, lines_for
 from tiltyard_deployer.placement.allocator import DeviceAllocator, WaitCallback

@@ -8,7 +8,7 @@ from fastapi import APIRouter, Request, Response
 from fastapi.responses import FileResponse, PlainTextResponse
 from fastapi.staticfiles import StaticFiles
 
-from tiltyard_bus.stages import STAGES, pipeline_of
+from tiltyard_arena.stages import STAGES, pipeline_of
 
 router = APIRouter(include_in_schema=False)
 

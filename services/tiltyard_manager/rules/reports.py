@@ -3,7 +3,7 @@
 from tiltyard import events
 from tiltyard.records import Record, Stage, StageTiming, Status, Waiting
 from tiltyard.safety import LiveScore
-from tiltyard_bus.stages import PIPELINE, STAGE_OF_RESULT, STAGES
+from tiltyard_arena.stages import PIPELINE, STAGE_OF_RESULT, STAGES
 from tiltyard_manager.rules import defaults, evaluations, health, statuses, stored_models
 from tiltyard_manager.rules.step import Step, printable
 

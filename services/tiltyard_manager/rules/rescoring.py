@@ -4,8 +4,8 @@ from collections.abc import Collection
 
 from tiltyard.events import SubmissionDeployed
 from tiltyard.records import Record, Stage
+from tiltyard_arena.stages import WORKERS
 from tiltyard_bus.redo import decode_copy, redo_message
-from tiltyard_bus.stages import WORKERS
 from tiltyard_db.outbox import OutboxMessage
 from tiltyard_manager.rules.floor import figures_under_floor
 from tiltyard_manager.rules.step import Step

@@ -5,8 +5,8 @@ from typing import NamedTuple
 
 from tiltyard.events import EvaluationRequested, Event, EventData, ServiceReleased, new_event
 from tiltyard.records import Record, Stage, Status
+from tiltyard_arena.stages import STAGES, WORKERS
 from tiltyard_bus.redo import decode_copy, redo_message
-from tiltyard_bus.stages import STAGES, WORKERS
 from tiltyard_db.outbox import OutboxMessage
 from tiltyard_manager.rules.reports import fail_stage
 from tiltyard_manager.rules.step import SOURCE, Step

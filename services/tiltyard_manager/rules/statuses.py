@@ -12,7 +12,7 @@ from tiltyard.events import (
     SubmissionTorndown,
 )
 from tiltyard.records import ModelFacts, Record, Stage, Status
-from tiltyard_bus.stages import pipeline_of
+from tiltyard_arena.stages import pipeline_of
 from tiltyard_manager.rules import stored_models
 from tiltyard_manager.rules.step import Step, printable
 

@@ -4,7 +4,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import Any
 
-from tiltyard_clients.attachments import CORRUPT_MODEL
+from tiltyard_bus.protocols.attachments import CORRUPT_MODEL
 from tiltyard_clients.predictor import CANNOT_LOAD
 
 KubeObject = dict[str, Any]

@@ -16,8 +16,8 @@ from tiltyard.errors import PermanentError, TransientError
 from tiltyard.events import Hardware
 from tiltyard.submissions import is_folder
 from tiltyard_artifacts import Artifacts
+from tiltyard_bus.protocols.attachments import RewardSource
 from tiltyard_bus.protocols.service_registry import Service, with_log_lines
-from tiltyard_clients.attachments import RewardSource
 from tiltyard_clients.predictor import Readiness, lines_for
 from tiltyard_deployer.placement.allocator import DeviceAllocator, NoCapacity, WaitCallback
 from tiltyard_deployer.placement.gpu_selection import choose_gpus

@@ -14,8 +14,8 @@ from tests.support.generations import STOP_CONDITIONS
 from tests.support.waiting import eventually
 from tiltyard import FunctionSubmission, GenerationParams, ModelSubmission
 from tiltyard.errors import PermanentError
+from tiltyard_bus.protocols.attachments import Attachments
 from tiltyard_bus.protocols.service_registry import service_key
-from tiltyard_clients.attachments import Attachments
 from tiltyard_gateway.chat.function_client import FunctionClient
 from tiltyard_gateway.chat.health.circuit_breaker import LONG_RUN
 from tiltyard_gateway.chat.health.tracker import HealthTracker

@@ -5,7 +5,7 @@ import { bar, linearScale, linePlot, timeScale, withoutWidest } from "../../char
 import { h } from "../../dom.js";
 import { count, dateTime, fixed, NONE, percent, plural, seconds } from "../../format.js";
 import { latencyAlone, linkTo, safetyRange, whyNoProfile } from "../../models.js";
-import { LABELS, PIPELINES } from "../../stages.js"; // The gateway writes it from tiltyard_bus/stages.py.
+import { LABELS, PIPELINES } from "../../stages.js"; // The gateway writes it from tiltyard_arena/stages.py.
 import { bubble, card, dim, facts, joined, link, small } from "../../widgets.js";
 
 const RATING_TITLES = { people: "People's rating", judge: "Judged rating" };

@@ -1,7 +1,7 @@
 from importlib import import_module
 
 from tiltyard import Stage
-from tiltyard_bus.stages import STAGES, WORKERS
+from tiltyard_arena.stages import STAGES, WORKERS
 from tiltyard_cli.embedded.services import SERVICES
 
 
