@@ -45,7 +45,7 @@ os.environ |= {
 }
 
 
-FIRST_TESTS = ("tests/kernels/", "/quantize/test_kernels.py", "/runners/test_runners.py", "runs_from_a_wheel")
+FIRST_TESTS = ("/predictor/kernels/", "/quantize/test_kernels.py", "/runners/test_runners.py", "runs_from_a_wheel")
 """The longest test starts early, so that no worker is left waiting for it. It reuses what those before it compile."""
 
 
