@@ -1,25 +1,25 @@
-"""Opens the database and brings its schema up to date. Any number of processes may do so at once."""
+"""Opens the database, and creates its tables if it is empty. Any number of processes may do so at once."""
 
 import asyncio
 import sqlite3
 import time
-from collections.abc import AsyncIterator, Iterator
+from collections.abc import AsyncIterator, Callable, Iterator
 from contextlib import AbstractAsyncContextManager, asynccontextmanager, closing, contextmanager, nullcontext
 from pathlib import Path
 from typing import Any
 
 import asyncpg
 from filelock import AsyncFileLock
-from sqlalchemy import URL, Table, event, exc, make_url
+from sqlalchemy import URL, Connection, Table, event, exc, make_url
 from sqlalchemy.dialects import postgresql, sqlite
 from sqlalchemy.ext.asyncio import AsyncConnection, AsyncEngine, create_async_engine
 
 from tiltyard.errors import PermanentError, TransientError, one_line
 from tiltyard_db import sqlite_driver
 from tiltyard_db.postgres_options import for_asyncpg
+from tiltyard_db.schema import require_schema
 from tiltyard_db.sqlite_files import prepare_database_file
 from tiltyard_db.tables import metadata
-from tiltyard_db.upgrade import migrate
 from tiltyard_process.settings import Settings
 from tiltyard_process.tasks import honouring_cancellation
 
@@ -31,6 +31,7 @@ PROBE_PATIENCE = 2.0
 STORAGE_FAILURE_SECONDS = 10.0
 """Readiness fails for so long after the storage has refused a write. A probe's own small write may still fit."""
 
+_SCHEMA_LOCK = 0x7117
 _SQLITE_STORAGE_ERRORS = ("SQLITE_IOERR", "SQLITE_FULL", "SQLITE_CORRUPT", "SQLITE_READONLY")
 _POSTGRES_STORAGE_ERRORS = ("53100", "58", "XX001", "XX002")
 """The beginnings of SQLSTATEs: a full disk, an I/O error, and corrupt data or indexes."""
@@ -170,26 +171,28 @@ async def open_database(
     settings: Settings, *, migrating: bool = True, patience: float = PATIENCE
 ) -> AsyncIterator[Database]:
     """A write waits `patience` seconds for a lock, and at most twice that in all. Then it raises TransientError."""
-    url = _url(settings)
-    if url.get_backend_name() == "sqlite":
-        prepare_database_file(Path(str(url.database)))
     if migrating:
-        await _migrate(url)
-    async with _open(url, patience) as database:
+        await change_schema(settings, require_schema)
+    async with _open(_url(settings), patience) as database:
         yield database
 
 
-async def _migrate(url: URL) -> None:
-    one_opener: AbstractAsyncContextManager[Any] = nullcontext()
-    if url.get_backend_name() == "sqlite":
-        one_opener = AsyncFileLock(f"{url.database}.lock")  # The switch to WAL ignores the busy timeout.
-    async with one_opener, _open(url, PATIENCE) as database, database.write() as connection:
-        await connection.run_sync(migrate)
+async def change_schema(settings: Settings, change: Callable[[Connection], None]) -> None:
+    """Run `change` in one transaction, while every other process that opens the database waits."""
+    url = _url(settings)
+    is_sqlite = url.get_backend_name() == "sqlite"
+    # The switch to WAL ignores the busy timeout.
+    one_opener: AbstractAsyncContextManager[Any] = AsyncFileLock(f"{url.database}.lock") if is_sqlite else nullcontext()
+    async with _open(url, PATIENCE) as database, one_opener, database.write() as connection:
+        if not is_sqlite:
+            await connection.exec_driver_sql(f"SELECT pg_advisory_xact_lock({_SCHEMA_LOCK})")
+        await connection.run_sync(change)
 
 
 @asynccontextmanager
 async def _open(url: URL, patience: float) -> AsyncIterator[Database]:
     if url.get_backend_name() == "sqlite":
+        prepare_database_file(Path(str(url.database)))
         options = {"async_creator_fn": sqlite_driver.connect, "timeout": patience, "isolation_level": None}
         engine = create_async_engine(url, connect_args=options)
         event.listen(engine.sync_engine, "connect", _use_write_ahead_log)

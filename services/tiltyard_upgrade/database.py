@@ -8,42 +8,33 @@ import structlog
 from sqlalchemy import Connection, inspect, text
 
 from tiltyard.errors import PermanentError
+from tiltyard_db.database import change_schema
+from tiltyard_db.schema import VERSION, require_schema, stored_version
 from tiltyard_db.tables import metadata
 from tiltyard_process.private_files import create_private_file
+from tiltyard_process.settings import Settings
 
 log = structlog.get_logger()
 
-_LOCK = 0x7117
 _MIGRATIONS = Path(__file__).parent / "migrations"
-REVISIONS = sorted((file.name[1:].partition("_")[0] for file in _MIGRATIONS.glob("versions/v*.py")), key=int)
-"""Oldest first. They are read from the files' names, so that opening a current database needs no import of Alembic."""
 
 
-def versions(connection: Connection) -> tuple[str | None, str]:
-    """The schema's version, which is None in an empty database, and this release's."""
-    current = None
-    if inspect(connection).has_table("alembic_version"):
-        current = connection.scalar(text("SELECT version_num FROM alembic_version"))
-    if current not in (None, *REVISIONS):
-        raise PermanentError(f"A later version of Tiltyard wrote this database (schema {current}). Upgrade Tiltyard.")
-    return current, REVISIONS[-1]
+async def upgrade_database(settings: Settings) -> None:
+    await change_schema(settings, _back_up_and_migrate)
+
+
+def _back_up_and_migrate(connection: Connection) -> None:
+    stored = stored_version(connection)
+    if stored not in (None, VERSION):
+        back_up = _copy_file if connection.dialect.name == "sqlite" else _copy_tables
+        backup = back_up(connection, f"backup_v{stored}")
+        log.warning("Migrating the database", version=VERSION, backup=backup)
+        migrate(connection)
+    require_schema(connection)
 
 
 def migrate(connection: Connection, to: str = "head") -> None:
-    if connection.dialect.name == "postgresql":
-        connection.execute(text("SELECT pg_advisory_xact_lock(:key)"), {"key": _LOCK})
-    current, latest = versions(connection)
-    if current == latest:
-        return
-    if current is not None:
-        back_up = _copy_file if connection.dialect.name == "sqlite" else _copy_tables
-        backup = back_up(connection, f"backup_v{current}")
-        log.warning("Migrating the database", version=latest, backup=backup)
-    _run_alembic(connection, to)
-
-
-def _run_alembic(connection: Connection, to: str) -> None:
-    import alembic.command
+    import alembic.command  # It is slow to import, and few starts need it.
     import alembic.config
 
     config = alembic.config.Config(attributes={"connection": connection})

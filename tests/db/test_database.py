@@ -1,27 +1,15 @@
 import asyncio
-import sqlite3
-from contextlib import AsyncExitStack, closing
+from contextlib import AsyncExitStack
 
 import pytest
-from alembic.autogenerate import compare_metadata
-from alembic.migration import MigrationContext
 from pydantic import SecretStr
 from sqlalchemy import select, text, update
 
 from tests.support.servers import free_ports
 from tiltyard.errors import PermanentError, TransientError
 from tiltyard_db import open_database
-from tiltyard_db.tables import manager_cursor, metadata
-from tiltyard_db.upgrade import REVISIONS, migrate, versions
+from tiltyard_db.tables import manager_cursor
 from tiltyard_process.tasks import cancel_and_wait
-
-
-async def test_the_migrations_yield_the_schema(on_each_database):
-    async with open_database(on_each_database) as database, database.read() as connection:
-        assert (
-            await connection.run_sync(lambda sync: compare_metadata(MigrationContext.configure(sync), metadata)) == []
-        )
-        assert await connection.run_sync(versions) == (REVISIONS[-1],) * 2, "a revision N is in a file vN_name.py"
 
 
 async def test_writers_on_separate_connections_lose_no_update(on_each_database):
@@ -86,20 +74,3 @@ async def test_a_bad_url_is_explained_without_its_password(settings, url, kind, 
         async with open_database(settings.model_copy(update={"database_url": url})):
             pass
     assert "s3cret" not in str(caught.value)
-
-
-async def test_an_older_database_is_backed_up_and_then_opens_whole(on_each_database):
-    record = '{"developer_uid": "ann"}'
-    async with open_database(on_each_database, migrating=False) as database, database.write() as connection:
-        await connection.run_sync(migrate, "2")
-        insert = (
-            "INSERT INTO submissions (submission_id, slug, status, record) VALUES ('a_v1', 'a', 'deployed', :record)"
-        )
-        await connection.execute(text(insert), {"record": record})
-    async with open_database(on_each_database) as database, database.read() as connection:
-        assert (await connection.execute(text("SELECT owner, record FROM submissions"))).all() == [("ann", record)]
-        if on_each_database.database_url:
-            assert await connection.scalar(text("SELECT record FROM backup_v2_submissions")) == record
-        else:
-            with closing(sqlite3.connect(on_each_database.home / "tiltyard.db.backup_v2")) as backup:
-                assert backup.execute("SELECT * FROM submissions").fetchall() == [(1, "a_v1", "a", "deployed", record)]

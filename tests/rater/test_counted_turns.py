@@ -11,11 +11,11 @@ from tiltyard_arena.pair_counts import Pair, PairCount
 from tiltyard_bus.messages import StoredMessage
 from tiltyard_bus.streams import VOTES
 from tiltyard_db import open_database
-from tiltyard_db.upgrade import migrate
 from tiltyard_db.vote_counts import load_pairs
 from tiltyard_gateway.arena.turn_counts import unreported_turns_of
 from tiltyard_rater.projector import apply_votes
 from tiltyard_rater.ratings import compute_ratings
+from tiltyard_upgrade.database import migrate, upgrade_database
 
 PAIR = Pair("people", "a", 1, "b", 1)
 
@@ -93,6 +93,7 @@ async def test_the_upgrade_and_a_replay_derive_the_same_regenerations_from_older
 
     async with open_database(on_each_database, migrating=False) as database, database.write() as connection:
         await connection.run_sync(store_in_schema_7, replayed)
+    await upgrade_database(on_each_database)
     async with open_database(on_each_database) as database, database.read() as connection:
         assert await load_pairs(connection) == {PAIR: replayed}
         assert (await unreported_turns_of(connection, PAIR))[0] == TurnChanges(played=3, drawn=3, went_on=2)

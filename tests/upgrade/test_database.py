@@ -1,5 +1,6 @@
-"""What version 0.1.0 stored opens whole, and in private."""
+"""An older database is backed up and migrated, in private."""
 
+import asyncio
 import os
 import sqlite3
 import stat
@@ -7,14 +8,49 @@ from contextlib import closing
 from datetime import UTC, datetime
 
 import pytest
-from sqlalchemy import Boolean, DateTime, Integer, LargeBinary, MetaData, insert, select
+from alembic.autogenerate import compare_metadata
+from alembic.migration import MigrationContext
+from sqlalchemy import Boolean, DateTime, Integer, LargeBinary, MetaData, insert, select, text
 
 from tests.support.installation import running
+from tiltyard.errors import PermanentError
 from tiltyard_db import open_database
-from tiltyard_db.upgrade import migrate, versions
+from tiltyard_db.schema import VERSION, stored_version
+from tiltyard_db.tables import metadata
 from tiltyard_process.private_files import make_private
+from tiltyard_upgrade.database import migrate, upgrade_database
 
 SAMPLES = {Boolean: True, Integer: 7, LargeBinary: b"\x00body", DateTime: datetime(2026, 1, 1, tzinfo=UTC)}
+
+
+async def all_rows(settings):
+    async with open_database(settings) as database, database.read() as connection:
+        return {name: (await connection.execute(select(table))).all() for name, table in metadata.tables.items()}
+
+
+async def test_the_migrations_yield_a_new_database(on_each_database, tmp_path):
+    async with open_database(on_each_database, migrating=False) as database, database.write() as connection:
+        await connection.run_sync(migrate)
+        assert await connection.run_sync(lambda c: compare_metadata(MigrationContext.configure(c), metadata)) == []
+        assert await connection.run_sync(stored_version) == VERSION
+    new = on_each_database.model_copy(update={"home": tmp_path / "new", "database_url": None})
+    assert await all_rows(on_each_database) == await all_rows(new)
+
+
+async def test_an_older_database_is_refused_until_it_is_backed_up_and_migrated(on_each_database):
+    async with open_database(on_each_database, migrating=False) as database, database.write() as connection:
+        await connection.run_sync(migrate, "2")
+        await connection.execute(text("INSERT INTO counted_battles VALUES ('one')"))
+    with pytest.raises(PermanentError, match="tiltyard migrate"):
+        await all_rows(on_each_database)
+    await asyncio.gather(*(upgrade_database(on_each_database) for _ in range(3)))
+    async with open_database(on_each_database) as database, database.read() as connection:
+        assert await connection.scalar(text("SELECT * FROM counted_battles")) == "one"
+        if on_each_database.database_url:
+            assert await connection.scalar(text("SELECT * FROM backup_v2_counted_battles")) == "one"
+        else:
+            with closing(sqlite3.connect(on_each_database.home / "tiltyard.db.backup_v2")) as backup:
+                assert backup.execute("SELECT * FROM counted_battles").fetchall() == [("one",)]
 
 
 def sample_for(column):
@@ -40,9 +76,9 @@ async def test_a_schema_3_database_opens_whole(on_each_database):
         tables = await connection.run_sync(fill_schema_3)
         before = await rows()
     assert {"battles", "api_keys", "voter_counts"} <= set(before) and all(before.values())
+    await upgrade_database(on_each_database)
     async with open_database(on_each_database) as database, database.read() as connection:
-        current, latest = await connection.run_sync(versions)
-        assert (current, await rows()) == (latest, before)
+        assert await rows() == before
         assert (await connection.exec_driver_sql("SELECT owner, vote_request_id FROM battles")).all() == [(None, None)]
 
 

@@ -36,6 +36,7 @@ from tiltyard_service.context import Turns
 from tiltyard_service.http_server import listen, serve, url_of
 from tiltyard_service.logs import configure_logging
 from tiltyard_service.probes import Check, probe_app
+from tiltyard_upgrade.start import upgrade
 
 log = structlog.get_logger()
 
@@ -83,6 +84,8 @@ async def run_services(
         else:
             nats_server = await _start_nats(stack, installation, settings)
             nats_url = nats_server.url
+        async with open_bus(nats_url, "upgrade", settings) as bus:
+            await upgrade(Context(settings, bus), names)
         for name in SERVICES:
             if name in names:
                 bus = await stack.enter_async_context(open_bus(nats_url, name, settings))

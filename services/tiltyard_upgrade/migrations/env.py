@@ -1,4 +1,4 @@
-"""Alembic runs this, on the connection and inside the transaction that `open_database` holds."""
+"""Alembic runs this, on the connection and inside the transaction that `upgrade_database` holds."""
 
 from alembic import context
 
