@@ -12,8 +12,6 @@ from tiltyard_gateway.errors import Forbidden, Unauthenticated
 
 COOKIE = "tiltyard_session"
 CSRF_HEADER = "Tiltyard-Csrf"
-_KEY_COOKIE = "tiltyard_key"
-"""Version 0.1.0 kept the key itself in this cookie. It counts for nothing, and browsers are told to drop it."""
 
 
 def session_token(request: Request) -> str | None:
@@ -53,11 +51,6 @@ async def end_session(request: Request, response: Response, keys: KeyStore) -> N
     """Sign the browser out, and with it every copy of its cookie."""
     await _end_stored_session(request, keys)
     response.delete_cookie(COOKIE)
-
-
-def drop_key_cookie(request: Request, response: Response) -> None:
-    if _KEY_COOKIE in request.cookies:
-        response.delete_cookie(_KEY_COOKIE)
 
 
 async def _end_stored_session(request: Request, keys: KeyStore) -> None:

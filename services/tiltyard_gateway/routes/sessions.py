@@ -4,13 +4,7 @@ from fastapi import APIRouter, Request, Response
 from fastapi.responses import RedirectResponse
 from pydantic import BaseModel
 
-from tiltyard_gateway.auth.sessions import (
-    drop_key_cookie,
-    end_session,
-    require_our_page,
-    session_token,
-    start_session,
-)
+from tiltyard_gateway.auth.sessions import end_session, require_our_page, session_token, start_session
 from tiltyard_gateway.auth.tokens import TOKEN_LENGTH, session_store, ticket_store
 from tiltyard_gateway.dependencies import Admin, CurrentGateway
 from tiltyard_gateway.errors import Forbidden
@@ -46,7 +40,6 @@ async def follow_link(request: Request, gateway: CurrentGateway, ticket: str = "
 async def session(request: Request, response: Response, gateway: CurrentGateway) -> dict[str, str | None]:
     """Who is signed in. Every page asks this first."""
     response.headers["Cache-Control"] = "no-store"
-    drop_key_cookie(request, response)
     token = session_token(request)
     if token is None:
         return {"role": None}
