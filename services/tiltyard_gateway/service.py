@@ -22,7 +22,7 @@ from tiltyard_gateway.arena.battles import Battles
 from tiltyard_gateway.arena.lazy_battles import LazyBattles
 from tiltyard_gateway.arena.lazy_store import REPORT_INTERVALS, LazyStore
 from tiltyard_gateway.arena.leaderboard import LeaderboardCache
-from tiltyard_gateway.arena.retention import Retention, chat_retention, first_start, warn_if_unlimited
+from tiltyard_gateway.arena.retention import Retention, chat_retention
 from tiltyard_gateway.arena.retrainings import Retrainings
 from tiltyard_gateway.arena.votes import VoteAnnouncer, VoteStore
 from tiltyard_gateway.auth.keys import KeyStore
@@ -75,9 +75,8 @@ async def run(context: Context, listener: socket.socket) -> None:
         all_records = RecordCache(database)
         salt = await voter_salt(bus)
         announcer = VoteAnnouncer(outbox, salt)
-        lazy_store = LazyStore(database, announcer, salt, settings.vote_window)
+        lazy_store = LazyStore(database, announcer, settings.vote_window)
         text_limit = await chat_retention(database, settings)
-        warn_if_unlimited(text_limit, settings)
         fits = Fits(bus)
         manager = ManagerClient(bus, database, settings.answer_timeout)
         gateway = Gateway(
@@ -100,7 +99,7 @@ async def run(context: Context, listener: socket.socket) -> None:
             all_records=all_records,
             retrainings=Retrainings(await open_retrainings(bus), database, manager, live_models, text_limit),
         )
-        retention = Retention(database, settings, since=await first_start(bus))
+        retention = Retention(database, settings.vote_window, text_limit)
         context.checks.extend([database.check, outbox.blockage.check])
         context.started.set()
         await until_first_ends(

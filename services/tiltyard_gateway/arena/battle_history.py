@@ -32,7 +32,6 @@ class BattleFilter:
         columns = battles.c
         voided = exists().where(voided_battles.c.battle_id == columns.battle_id)
         found = [columns.arena == self.arena, columns.kind == self.kind, columns.winner.is_not(None), ~voided]
-        found.append(columns.a_id.is_not(None))  # The upgrade leaves a damaged row without its sides.
         for name in filter(None, (self.submission_id, self.against)):
             found.append((columns.a_id == name) | (columns.b_id == name))
         if self.result:

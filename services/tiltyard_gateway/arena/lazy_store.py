@@ -15,6 +15,7 @@ from tiltyard.events import BattleSide, BattleVoided, BattleVoted, RunEvent, Tur
 from tiltyard.ratings import Signal, TurnChanges, Turns
 from tiltyard_bus.voter_digests import salted_digest
 from tiltyard_db import Database
+from tiltyard_db.arenas import load_arenas
 from tiltyard_db.database import insert_if_new
 from tiltyard_db.tables import battles, lazy_battles
 from tiltyard_gateway.arena import turn_counts
@@ -22,7 +23,7 @@ from tiltyard_gateway.arena.retention import seconds_before
 from tiltyard_gateway.arena.turn_counts import Side
 from tiltyard_gateway.arena.turn_digests import TurnDigests
 from tiltyard_gateway.arena.voters import counts_as
-from tiltyard_gateway.arena.votes import STORED_SIDES, NewVote, VoteAnnouncer, sides_columns
+from tiltyard_gateway.arena.votes import STORED_SIDES, VoteAnnouncer, sides_columns
 from tiltyard_gateway.auth.keys import Caller
 
 REPEAT_WINDOW = timedelta(minutes=10)
@@ -71,10 +72,10 @@ class Earlier(NamedTuple):
 
 
 class LazyStore:
-    def __init__(self, database: Database, announcer: VoteAnnouncer, salt: str, vote_window: float) -> None:
+    def __init__(self, database: Database, announcer: VoteAnnouncer, vote_window: float) -> None:
         self._database = database
         self._announcer = announcer
-        self._salt = salt
+        self._salt = announcer.voter_salt
         self._vote_window = vote_window
 
     async def find(self, digests: TurnDigests) -> Earlier:
@@ -128,7 +129,7 @@ class LazyStore:
             elif row := await _lock(connection, turn.battle_id, _lazy.signal.is_(None)):
                 await self._change(connection, row, delivered=False)
             await self._report(connection, Side.of(*sides))
-        self._announcer.wake()
+        self._announcer.note_committed()
 
     async def add_side_by_side(self, side: Side, delivered: tuple[bool, bool]) -> None:
         """Counts whether each of the two that were drawn for a battle of two replies gave one."""
@@ -137,7 +138,7 @@ class LazyStore:
             if not all(delivered):
                 await self._report(connection, side)
         if not all(delivered):
-            self._announcer.wake()
+            self._announcer.note_committed()
 
     async def signal(self, battle_id: str, signal: Signal, caller: Caller, voter: str | None = None) -> bool:
         """Casts the battle's one vote, if it has none and is the caller's. Returns whether it did."""
@@ -153,7 +154,7 @@ class LazyStore:
             fate = Fate.REGENERATED if signal == "regenerate" else row.fate
             row = await self._change(connection, row, signal=signal, fate=fate)
             vote = await self._record_vote(connection, row, caller, voter)
-        self._announcer.note_committed([vote])
+        self._announcer.note_committed(vote)
         return True
 
     async def claim_regeneration(self, battle_id: str) -> BattleSide | None:
@@ -192,7 +193,7 @@ class LazyStore:
                 await self._change(connection, row, fate=fate, **_NO_EXCHANGES)
                 if row.signal == "regenerate" and row.vote:
                     await self._withdraw_vote(connection, row)
-        self._announcer.wake()
+        self._announcer.note_committed()
 
     async def settle_and_report(self) -> None:
         """Settles the replies that have had their time, and announces each pair's turns."""
@@ -208,7 +209,7 @@ class LazyStore:
         for side in await turn_counts.pairs_with_unreported_turns(self._database):
             async with self._database.write() as connection:
                 await self._report(connection, side)
-            self._announcer.wake()
+            self._announcer.note_committed()
         await turn_counts.forget_counted_reports(self._database)
         await turn_counts.forget_parted_pairs(self._database)
 
@@ -221,7 +222,7 @@ class LazyStore:
         """Changes a locked battle, and its pair's counts with it. Returns it as it then is."""
         [changed] = await _update(connection, row.battle_id, **changes)
         before, after = _turns_of(row), _turns_of(changed)
-        if before != after and row.counts_as:  # One from before schema 8 has none.
+        if before != after:
             side, voter = Side.of(*STORED_SIDES.validate_json(row.sides)), salted_digest(row.counts_as, self._salt)
             await turn_counts.count_turn(connection, side, voter, before, after)
         return changed
@@ -237,30 +238,30 @@ class LazyStore:
             b=RunEvent(submission_id=side.rival, run=side.rival_run),
             turns=turns,
         )
-        await self._announcer.add_event(connection, report, cause=report_id)
+        await self._announcer.add(connection, {report_id: report})
 
     async def _record_vote(
         self, connection: AsyncConnection, row: Row[Any], caller: Caller, voter: str | None
-    ) -> NewVote:
+    ) -> BattleVoted:
         shown, hidden = STORED_SIDES.validate_json(row.sides)
         cast = Vote(winner="a" if row.signal == "up" else "b", voter=row.voter or voter)
         turns = await turn_counts.take_turns(connection, Side.of(shown, hidden), row.battle_id)
         capped = counts_as(caller, cast.voter) or row.counts_as
-        vote = NewVote(row.battle_id, row.arena, shown, hidden, cast, caller, capped, row.signal, turns)
+        vote = self._announcer.event_of(row, cast, caller, capped, await load_arenas(connection), turns)
         copied = {name: getattr(row, name) for name in ("battle_id", "arena", "owner", "created", "conversation")}
         voted = {"kind": "people", "replies": row.replies, "winner": cast.winner, "signal": row.signal}
         # The voter's name goes with the text, once that is past its retention.
         names = {"voter": cast.voter, "counts_as": capped} if row.conversation else {}
         await connection.execute(insert(battles), copied | voted | names | sides_columns(shown, hidden))
-        [announced] = await self._announcer.add(connection, [vote])
-        await _update(connection, row.battle_id, vote=announced.model_dump_json())
+        await self._announcer.add(connection, {row.battle_id: vote})
+        await _update(connection, row.battle_id, vote=vote.model_dump_json())
         return vote
 
     async def _withdraw_vote(self, connection: AsyncConnection, row: Row[Any]) -> None:
         """The person has kept the first reply after all. Its battle takes no other vote."""
         await connection.execute(delete(battles).filter_by(battle_id=row.battle_id))
         void = BattleVoided(vote=BattleVoted.model_validate_json(row.vote))
-        await self._announcer.add_event(connection, void, cause=row.battle_id)
+        await self._announcer.add(connection, {row.battle_id: void})
         await self._report(connection, Side.of(void.vote.a, void.vote.b))
 
 

@@ -5,7 +5,7 @@ import re
 from datetime import datetime
 from pathlib import Path
 
-from sqlalchemy import URL, Connection, NullPool, column, create_engine, delete, exc, inspect, table, update
+from sqlalchemy import URL, Connection, MetaData, NullPool, column, create_engine, delete, exc, update
 
 from tiltyard.battles import Sides
 from tiltyard.errors import TransientError, one_line
@@ -15,7 +15,7 @@ from tiltyard_db.tables import UtcDateTime
 
 NO_TEXT = {"conversation": "", "replies": Sides(a="", b="").model_dump_json()}
 _NO_NAME = {"voter": None, "counts_as": None}
-_WITH_TEXT = re.compile(r"(?:backup_v\d+_)?(battles|lazy_battles|conversation_sets)")
+_WITH_TEXT = "(battles|lazy_battles|conversation_sets)"
 
 
 async def blank_backups(database: Database, cutoff: datetime) -> None:
@@ -23,7 +23,7 @@ async def blank_backups(database: Database, cutoff: datetime) -> None:
         engine = connection.engine
     if engine.name != "sqlite":
         async with database.write() as connection:
-            await connection.run_sync(_blank_tables, "backup_", cutoff)
+            await connection.run_sync(_blank_tables, r"backup_v\d+_", cutoff)
         return
     for backup in backup_files(Path(str(engine.url.database))):
         await asyncio.to_thread(_blank_file, backup, cutoff)
@@ -45,17 +45,13 @@ def _blank_file(backup: Path, cutoff: datetime) -> None:
 
 def _blank_tables(connection: Connection, prefix: str, cutoff: datetime) -> None:
     """A backup has the schema of its time, so its tables and their columns are looked up."""
-    schema = inspect(connection)
-    for name in schema.get_table_names():
-        known = _WITH_TEXT.fullmatch(name)
-        if not (known and name.startswith(prefix)):
-            continue
-        columns = {found["name"] for found in schema.get_columns(name)}
+    schema = MetaData()
+    schema.reflect(connection, only=lambda name, _: bool(re.fullmatch(prefix + _WITH_TEXT, name)))
+    for name, stored in schema.tables.items():
         created = column("created", UtcDateTime)
-        stored = table(name, *map(column, columns))
-        is_due = [created.is_(None) | (created < cutoff)] if "created" in columns else []
-        if known[1] == "battles":
-            blank = {key: value for key, value in (NO_TEXT | _NO_NAME).items() if key in columns}
+        is_due = [created.is_(None) | (created < cutoff)] if "created" in stored.c else []
+        if re.fullmatch(f"{prefix}battles", name):
+            blank = {key: value for key, value in (NO_TEXT | _NO_NAME).items() if key in stored.c}
             has_any = (stored.c.conversation != "") | stored.c.voter.is_not(None)
             connection.execute(update(stored).where(*is_due, has_any).values(blank))
         else:

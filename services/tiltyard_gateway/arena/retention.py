@@ -2,19 +2,14 @@
 
 That is battles that got no vote or rate nobody, lazy battles, chat text that is older than the operator allows,
 conversations of past evaluations, and expired sessions and tickets.
-
-Version 0.1.0 had no vote window, so for what it stored the window begins at the upgrade.
 """
 
 import math
 from datetime import UTC, datetime, timedelta
 
 import structlog
-from pydantic import BaseModel
 from sqlalchemy import Column, ColumnElement, case, delete, select, update
 
-from tiltyard_bus import Bus
-from tiltyard_bus.buckets import Bucket
 from tiltyard_db import Database
 from tiltyard_db.tables import battles, conversation_sets, installation, lazy_battles, sessions, sign_in_tickets
 from tiltyard_gateway.arena.old_backups import NO_TEXT, blank_backups
@@ -29,22 +24,11 @@ BACKUP_PAUSE = 3600.0
 BATCH = 2000
 SHORTEST_PAUSE = 0.5
 LONGEST_PAUSE = 60.0
-EVALUATION_TIME = timedelta(days=1)
-"""A set of conversations is needed until its evaluation has been played."""
+EVALUATION_TIME = 86_400
+"""Seconds. A set of conversations is needed until its evaluation has been played."""
 LAZY_WINDOW = 23 * 3600
 """Seconds in which a lazy battle takes a signal. With an hour to spare, none is kept for a day."""
 _EPOCH = datetime.fromtimestamp(0, UTC)
-
-
-class _FirstStart(BaseModel):
-    time: datetime
-
-
-async def first_start(bus: Bus) -> datetime:
-    """When a gateway with a vote window first started. If the bus loses it, things are only kept for longer."""
-    bucket = await Bucket.open(bus, "retention", _FirstStart)
-    first = await bucket.change("first_start", lambda stored: stored or _FirstStart(time=datetime.now(UTC)))
-    return first.time
 
 
 async def chat_retention(database: Database, settings: Settings) -> float:
@@ -53,62 +37,45 @@ async def chat_retention(database: Database, settings: Settings) -> float:
         return settings.chat_retention
     async with database.read() as connection:
         is_unlimited = await connection.scalar(select(installation.c.keeps_text_for_ever))
-    return math.inf if is_unlimited else DEFAULT_CHAT_RETENTION
-
-
-def warn_if_unlimited(seconds: float, settings: Settings) -> None:
-    if math.isinf(seconds) and settings.chat_retention is None:
-        log.warning(
-            "This installation is older than the limit on chat text, so it keeps that and voters' names for ever. "
-            f"Set TILTYARD_CHAT_RETENTION={DEFAULT_CHAT_RETENTION} to keep them for 90 days, as a new one does, "
-            "or TILTYARD_CHAT_RETENTION=forever to go on without this warning."
-        )
+    if not is_unlimited:
+        return DEFAULT_CHAT_RETENTION
+    log.warning(
+        "This installation is older than the limit on chat text, so it keeps that and voters' names for ever. "
+        f"Set TILTYARD_CHAT_RETENTION={DEFAULT_CHAT_RETENTION} to keep them for 90 days, as a new one does, "
+        "or TILTYARD_CHAT_RETENTION=forever to go on without this warning."
+    )
+    return math.inf
 
 
 class Retention:
-    def __init__(self, database: Database, settings: Settings, since: datetime = _EPOCH) -> None:
-        """No vote window begins before `since`."""
-        self._since = since
+    def __init__(self, database: Database, vote_window: float, text_limit: float) -> None:
         self._database = database
-        self._vote_window = settings.vote_window
-        self._settings = settings
+        self._vote_window = vote_window
+        self._text_limit = text_limit
         self._blanked_before = _EPOCH
         self._backups_due = _EPOCH
-
-    @property
-    def pause(self) -> float:
+        self.pause = min(min(vote_window, text_limit) + SHORTEST_PAUSE, LONGEST_PAUSE)
         """Seconds between passes."""
-        return min(self._shortest_period + SHORTEST_PAUSE, LONGEST_PAUSE)
-
-    @property
-    def _shortest_period(self) -> float:
-        limit = self._settings.chat_retention
-        return self._vote_window if limit is None else min(self._vote_window, limit)
 
     async def remove_expired(self) -> None:
         now = datetime.now(UTC)
         for tokens in (sessions, sign_in_tickets):
             await self._delete(tokens.c.sha256, tokens.c.expires < now)
-        too_old_to_vote = battles.c.created < self._vote_cutoff(now)
+        too_old_to_vote = battles.c.created < seconds_before(now, self._vote_window)
         await self._delete(battles.c.battle_id, too_old_to_vote & battles.c.winner.is_(None))
         await self._delete(battles.c.battle_id, too_old_to_vote & battles.c.kind.in_(UNRATED_KINDS))
         too_old_to_signal = lazy_battles.c.created < seconds_before(now, min(self._vote_window, LAZY_WINDOW))
         await self._delete(lazy_battles.c.battle_id, too_old_to_signal & lazy_battles.c.settled)
-        limit = await chat_retention(self._database, self._settings)
-        expiry = seconds_before(now, limit)
-        await self._delete_conversation_sets(now, expiry)
-        if math.isinf(limit):
+        unused_since = seconds_before(now, max(min(self._vote_window, self._text_limit), EVALUATION_TIME))
+        await self._delete(conversation_sets.c.digest, conversation_sets.c.created < unused_since)
+        if math.isinf(self._text_limit):
             return
+        expiry = seconds_before(now, self._text_limit)
         await self._blank_lazy_battles(expiry)
         await self._blank_battles(expiry)
         if now >= self._backups_due:
-            self._backups_due = now + timedelta(seconds=min(limit, BACKUP_PAUSE))
+            self._backups_due = now + timedelta(seconds=min(self._text_limit, BACKUP_PAUSE))
             await blank_backups(self._database, expiry)
-
-    def _vote_cutoff(self, now: datetime) -> datetime:
-        """What was stored before this time has had its whole vote window."""
-        cutoff = seconds_before(now, self._vote_window)
-        return cutoff if cutoff >= self._since else _EPOCH
 
     async def _delete(self, key: Column[str], due: ColumnElement[bool]) -> None:
         """Delete in batches, so that no other writer waits long."""
@@ -144,13 +111,6 @@ class Retention:
                 break
         # A battle that was being stored during this pass is caught by the next.
         self._blanked_before = cutoff - timedelta(minutes=5)
-
-    async def _delete_conversation_sets(self, now: datetime, expiry: datetime) -> None:
-        created = conversation_sets.c.created
-        cutoff = min(max(self._vote_cutoff(now), expiry), now - EVALUATION_TIME)
-        async with self._database.write() as connection:
-            await connection.execute(update(conversation_sets).where(created.is_(None)).values(created=now))
-            await connection.execute(delete(conversation_sets).where(created < cutoff))
 
 
 def seconds_before(now: datetime, seconds: float) -> datetime:

@@ -1,31 +1,16 @@
 """A sweep as its owner sees it: its round, its variants, and the time that it still needs."""
 
 import math
-from collections.abc import Collection
-
-from sqlalchemy import select
 
 from tiltyard.sweeps import Sweep, Variant
 from tiltyard_arena.halving import turns_left
-from tiltyard_arena.sweeps import PICKED_ENTRY, SweepState, turns_of
-from tiltyard_db import Database
-from tiltyard_db.tables import logs
+from tiltyard_arena.sweeps import SweepState, turns_of
 
 _SECONDS_A_DAY = 86_400
 
 
-async def load_logged_pick(database: Database, state: SweepState) -> list[str]:
-    """Finds the winner of a sweep that is over and has no pick in its records, as those of version 0.2.0 have not."""
-    if not state.is_over or any(record.picked for record in state.variants):
-        return []
-    names = [record.submission_id for record in state.variants]
-    query = select(logs.c.submission_id).where(logs.c.submission_id.in_(names), logs.c.entry == PICKED_ENTRY)
-    async with database.read() as connection:
-        return list(await connection.scalars(query))
-
-
-def describe_sweep(name: str, state: SweepState, *, is_paused: bool, logged_pick: Collection[str] = ()) -> Sweep:
-    winner = _winner(state, logged_pick)
+def describe_sweep(name: str, state: SweepState, *, is_paused: bool) -> Sweep:
+    winner = _winner(state)
     surviving = [*state.best_first, *state.starting, *state.waiting]
     ids = {record.submission_id for record in surviving}
     others = [record for record in state.variants if record.submission_id not in ids]
@@ -62,10 +47,10 @@ def describe_sweep(name: str, state: SweepState, *, is_paused: bool, logged_pick
     )
 
 
-def _winner(state: SweepState, logged_pick: Collection[str]) -> str | None:
+def _winner(state: SweepState) -> str | None:
     if not state.is_over:
         return None
-    recorded = [record for record in state.variants if record.picked or record.submission_id in logged_pick]
+    recorded = [record for record in state.variants if record.picked]
     # The last survivor is about to be recorded. One that took the title in its first run was never dropped.
     crowned = [record for record in state.variants if record.champion and record.run == 1]
     return next((record.submission_id for record in (*recorded, *state.survivors, *crowned)), None)

@@ -11,7 +11,7 @@ from tiltyard.events import derived_id
 from tiltyard.submissions import ModelSubmission, Submission, SweepEntry, with_defaults
 from tiltyard.sweeps import DEFAULT_TURNS_PER_VARIANT, Sweep, SweepRequest
 from tiltyard_arena.sweeps import SweepState, group_by_sweep
-from tiltyard_gateway.arena.sweep_view import describe_sweep, load_logged_pick
+from tiltyard_gateway.arena.sweep_view import describe_sweep
 from tiltyard_gateway.auth.keys import Caller
 from tiltyard_gateway.dependencies import CurrentGateway, Developer, authenticate
 from tiltyard_gateway.gateway import Gateway
@@ -78,9 +78,7 @@ async def _sweeps(gateway: Gateway, caller: Caller, arena_name: str) -> dict[str
     visible = [record for record in records if record.arena == arena_name and caller.can_see(record)]
     is_paused = arena.state.paused or arena.settings.retirement_dry_run
     now = datetime.now(UTC)
-    described = {}
-    for name, variants in group_by_sweep(visible).items():
-        state = SweepState(variants, arena.settings, now)
-        logged_pick = await load_logged_pick(gateway.database, state)
-        described[name] = describe_sweep(name, state, is_paused=is_paused, logged_pick=logged_pick)
-    return described
+    return {
+        name: describe_sweep(name, SweepState(variants, arena.settings, now), is_paused=is_paused)
+        for name, variants in group_by_sweep(visible).items()
+    }

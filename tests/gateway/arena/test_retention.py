@@ -19,9 +19,8 @@ def battle(name, days, winner=None, kind="people"):
 
 
 async def test_by_default_only_voted_battles_outlast_the_vote_window(on_each_database, monkeypatch):
-    async def left_after_a_pass(upgraded=500, **changes):
-        settings = on_each_database.model_copy(update=changes)
-        await retention.Retention(database, settings, since=days_ago(upgraded)).remove_expired()
+    async def left_after_a_pass(vote_window=on_each_database.vote_window, text_limit=retention.DEFAULT_CHAT_RETENTION):
+        await retention.Retention(database, vote_window, text_limit).remove_expired()
         async with database.read() as connection:
             texts = await connection.execute(select(battles.c.battle_id, battles.c.conversation))
             return dict(texts.all()), set(await connection.scalars(select(conversation_sets.c.digest)))
@@ -35,10 +34,5 @@ async def test_by_default_only_voted_battles_outlast_the_vote_window(on_each_dat
             await connection.execute(insert(battles), rows)
             await connection.execute(insert(conversation_sets), sets)
         assert [len(left) for left in await left_after_a_pass(vote_window=1e300)] == [7, 3]
-        assert [len(left) for left in await left_after_a_pass(upgraded=6.9)] == [7, 3]
-        assert await left_after_a_pass(upgraded=7.1) == ({"voted": "Hello", "waiting": "Hello"}, {"0 days", "6 days"})
-        assert await left_after_a_pass(upgraded=0, chat_retention=0) == ({"voted": "", "waiting": ""}, {"0 days"})
-
-
-async def test_a_restart_does_not_begin_the_window_again(bus):
-    assert await retention.first_start(bus) == await retention.first_start(bus)
+        assert await left_after_a_pass() == ({"voted": "Hello", "waiting": "Hello"}, {"0 days", "6 days"})
+        assert await left_after_a_pass(text_limit=0) == ({"voted": "", "waiting": ""}, {"0 days"})

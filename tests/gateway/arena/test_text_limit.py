@@ -14,10 +14,11 @@ from tiltyard.errors import PermanentError
 from tiltyard_db import open_database
 from tiltyard_db.tables import battles
 from tiltyard_db.upgrade import migrate
-from tiltyard_gateway.arena.retention import Retention, chat_retention, warn_if_unlimited
+from tiltyard_gateway.arena.retention import Retention, chat_retention
 from tiltyard_process.settings import load_settings
 
 DAY = 86_400
+SIDES = '[{"submission_id": "one", "run": 1}, {"submission_id": "other", "run": 1}]'
 
 
 def battle(name, days):
@@ -25,7 +26,7 @@ def battle(name, days):
     conversation = f'{{"memory": "{f"Secret of {name}. " * 1000}"}}'
     created = datetime.now(UTC) - timedelta(days=days)
     row = {"battle_id": name, "kind": "people", "created": created, "winner": "a", "voter": f"Voter {name}"}
-    return row | {"conversation": conversation, "replies": '{"a": "Yes", "b": "No"}', "sides": "[]"}
+    return row | {"conversation": conversation, "replies": '{"a": "Yes", "b": "No"}', "sides": SIDES}
 
 
 def store_battles(connection):
@@ -38,6 +39,10 @@ async def write_schema(settings, version):
     async with open_database(settings, migrating=False) as database, database.write() as connection:
         await connection.run_sync(migrate, version)
         await connection.run_sync(store_battles)
+
+
+async def remove_expired(database, settings):
+    await Retention(database, settings.vote_window, await chat_retention(database, settings)).remove_expired()
 
 
 async def with_text_or_name(database):
@@ -62,7 +67,7 @@ async def test_forever_is_a_limit_that_can_be_set(settings, monkeypatch):
     monkeypatch.setenv("TILTYARD_CHAT_RETENTION", "forever")
     await write_schema(settings, "head")
     async with open_database(settings) as database:
-        await Retention(database, load_settings(home=settings.home)).remove_expired()
+        await remove_expired(database, load_settings(home=settings.home))
         assert await with_text_or_name(database) == {"old", "new"}
 
 
@@ -80,12 +85,11 @@ async def test_an_upgrade_deletes_nothing_and_its_backup_obeys_a_limit_once_ther
     await write_schema(on_each_database, version)
     async with open_database(on_each_database) as database:
         with capture_logs() as logs:
-            warn_if_unlimited(await chat_retention(database, on_each_database), on_each_database)
+            await remove_expired(database, on_each_database)
         assert f"TILTYARD_CHAT_RETENTION={90 * DAY}" in logs[0]["event"]
-        await Retention(database, on_each_database).remove_expired()
         assert await with_text_or_name(database) == await in_backup() == {"old", "new"}
 
-        await Retention(database, on_each_database.model_copy(update={"chat_retention": 90 * DAY})).remove_expired()
+        await remove_expired(database, on_each_database.model_copy(update={"chat_retention": 90 * DAY}))
         assert await with_text_or_name(database) == await in_backup() == {"new"}
     for file in on_each_database.home.glob("tiltyard.db*"):
         assert b"Secret of old" not in file.read_bytes() and b"Voter old" not in file.read_bytes(), file.name

@@ -2,17 +2,10 @@
 
 import asyncio
 
-from sqlalchemy import update
-
 from tests.support.installation import HELLO, arena, bodies
-from tests.support.waiting import eventually
-from tiltyard.battles import voter_digest
-from tiltyard.events import BattleSide, BattleVoted
 from tiltyard_bus.streams import VOTES
 from tiltyard_bus.voter_digests import salted_digest, voter_salt
 from tiltyard_cli.operations.void_votes import VoteFilter, find_votes
-from tiltyard_db import open_database
-from tiltyard_db.tables import battles
 
 
 async def key_of(yard, name, **terms):
@@ -40,7 +33,7 @@ async def test_a_battle_takes_one_vote_from_the_app_that_opened_it(on_each_datab
 
     async with arena(on_each_database, endpoints) as (yard, (a, _)):
         shop, other = await key_of(yard, "shop"), await key_of(yard, "other")
-        first, second, third, released = [await open_battle() for _ in range(4)]
+        first, second, third = [await open_battle() for _ in range(3)]
         refused = await vote(first, other)
         assert (refused.status_code, "Another app opened" in refused.text) == (403, True)
 
@@ -51,44 +44,22 @@ async def test_a_battle_takes_one_vote_from_the_app_that_opened_it(on_each_datab
 
         assert (await vote(second, await key_of(yard, "shop-2", owner="shop"))).is_success
         assert (await vote(third, None)).is_success, "an admin may"
-        async with open_database(on_each_database) as database, database.write() as connection:
-            await connection.execute(update(battles).filter_by(battle_id=released).values(owner=None))
-        assert (await vote(released, other)).is_success
         admins = (await yard.post("/battles", HELLO))["battle_id"]
         assert (await vote(admins, other)).is_success
-        await yard.until(a, lambda record: record["num_battles"] == 5)
-        assert len(await bodies(yard.bus, "battle.voted", VOTES)) == 5
+        await yard.until(a, lambda record: record["num_battles"] == 4)
+        assert len(await bodies(yard.bus, "battle.voted", VOTES)) == 4
 
 
-async def test_a_voters_digest_is_salted_and_the_upgrade_gives_nobody_a_second_cap(on_each_database, endpoints):
-    async def votes_of(voter):
-        return [vote.voter for vote, _ in await find_votes(yard.bus, VoteFilter(voter=voter))]
-
+async def test_a_voter_is_capped_under_a_salted_digest(on_each_database, endpoints):
     async with arena(on_each_database, endpoints, voter_cap=2) as (yard, (a, b)):
-        sides = {side: BattleSide(submission_id=name, run=1, reply_length=5) for side, name in (("a", b), ("b", a))}
-        for number in range(2):  # As the release wrote them.
-            await yard.bus.emit(BattleVoted(battle_id=f"old{number}", winner="a", voter=voter_digest("17"), **sides))
-        assert await weighed_losses(yard, a, b, battles=2) == 2
-        await vote_for_b(yard, voter=17)
-        assert await weighed_losses(yard, a, b, battles=3) == 2
         for _ in range(3):
             await vote_for_b(yard, voter=18)
-        assert await weighed_losses(yard, a, b, battles=6) == 4
+        assert await weighed_losses(yard, a, b, battles=3) == 2
 
         salt = await voter_salt(yard.bus)
-        assert await votes_of("18") == [salted_digest("18", salt)] * 3
-        exported = str(await bodies(yard.bus, "battle.voted", VOTES))
-        assert voter_digest("18") not in exported and salt not in exported
-
-        await yard.act(a, "teardown")
-        await endpoints.deploy(yard, "newcomer")
-        await vote_for_b(yard, voter=17)
-        expected = [voter_digest("17")] * 3 + [salted_digest("17", salt)]
-
-        async def found_under_both_digests():
-            return await votes_of("17") == expected
-
-        await eventually(found_under_both_digests)
+        found = await find_votes(yard.bus, VoteFilter(voter="18"))
+        assert [vote.voter for vote, _ in found] == [salted_digest("18", salt)] * 3
+        assert salt not in str(await bodies(yard.bus, "battle.voted", VOTES))
 
 
 async def test_only_an_app_that_is_not_held_to_one_voter_can_retire_the_champion(settings, endpoints):

@@ -89,10 +89,6 @@ async def test_a_link_works_once_and_a_session_ends_at_every_gateway(on_each_dat
         await one.post("/keys/ann/revoke")
         assert await status_with(other, ann) == 401
 
-        released_cookie = await call(one, "GET", "/session", {"Cookie": f"tiltyard_key={key}"})
-        assert released_cookie.json() == {"role": None}
-        assert released_cookie.headers["set-cookie"].startswith('tiltyard_key=""')
-
 
 @pytest.mark.parametrize("store_of", [tokens.session_store, tokens.ticket_store])
 async def test_a_token_ends_with_its_key_its_time_or_too_many_newer_ones(on_each_database, store_of, monkeypatch):
@@ -111,7 +107,7 @@ async def test_a_token_ends_with_its_key_its_time_or_too_many_newer_ones(on_each
 
         expired = await replace(store, lifetime=timedelta(seconds=-1)).issue(admin)
         assert (await store.holder(expired), len(await rows())) == (None, 2)
-        await Retention(database, on_each_database).remove_expired()
+        await Retention(database, vote_window=60, text_limit=60).remove_expired()
         assert (await store.holder(token), len(await rows())) == (admin, 1)
 
         monkeypatch.setattr(tokens, "MOST_FOR_ONE_KEY", 2)
