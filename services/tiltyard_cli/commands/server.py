@@ -54,10 +54,7 @@ def run(
 @app.command(rich_help_panel=panels.RUN)
 def migrate() -> None:
     """Back up the database and bring it up to date. The services do this too when they start."""
-    from tiltyard_db import open_database
+    from tiltyard_upgrade.database import upgrade_database
 
-    async def main() -> None:
-        async with open_database(load_settings()):
-            print("The database is up to date.")
-
-    asyncio.run(main())
+    asyncio.run(upgrade_database(load_settings()))
+    print("The database is up to date.")

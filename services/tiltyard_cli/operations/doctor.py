@@ -31,7 +31,7 @@ from tiltyard_cli.operations.stuck_work import find_stuck_work
 from tiltyard_cli.operations.webhook_status import describe_failures, fetch_webhook_statuses
 from tiltyard_clients.credentials import connection_file, find_connection, find_nats_url
 from tiltyard_db import open_database
-from tiltyard_db.upgrade import versions
+from tiltyard_db.schema import VERSION, stored_version
 from tiltyard_ff_scorer.judges.guard import GuardJudge
 from tiltyard_ff_scorer.judges.interface import Case, Unreadable
 from tiltyard_ff_scorer.prompt_sets import load_prompts
@@ -133,12 +133,12 @@ async def _check_database(settings: Settings) -> str:
         return "`tiltyard up` creates it in the home."
     try:
         async with open_database(settings, migrating=False) as database, database.read() as connection:
-            current, latest = await connection.run_sync(versions)
+            current = await connection.run_sync(stored_version)
     except TiltyardError as error:
         raise PermanentError(f"{str(error).rstrip('.')}. Check that it runs, and TILTYARD_DATABASE_URL.") from error
-    if current != latest:
-        raise Note(f"Its schema is {current or 'empty'}. The next start backs it up, and migrates it to {latest}.")
-    return f"It answers, with schema {latest}."
+    if current != VERSION:
+        raise Note(f"Its schema is {current or 'empty'}. The next start backs it up, and migrates it to {VERSION}.")
+    return f"It answers, with schema {VERSION}."
 
 
 async def _check_event_flow(settings: Settings) -> str:
@@ -152,8 +152,8 @@ async def _check_event_flow(settings: Settings) -> str:
             open_database(settings, migrating=False) as database,
         ):
             async with database.read() as connection:
-                current, latest = await connection.run_sync(versions)
-            stuck = await find_stuck_work(bus, database) if current == latest else []
+                current = await connection.run_sync(stored_version)
+            stuck = await find_stuck_work(bus, database) if current == VERSION else []
     except TransientError as error:  # The checks of the bus and the database say why.
         raise Note("It cannot be checked without both the bus and the database.") from error
     if stuck:
