@@ -1,4 +1,4 @@
-"""Reads every request body as JSON, whatever its Content-Type says and however an editor encoded it.
+"""Reads every request body as JSON in UTF-8, whatever its Content-Type says.
 
 The key is checked before the first byte is read, and the body's size before it is parsed. An evaluation's body
 takes seconds to read, so that is done off the event loop.
@@ -54,28 +54,27 @@ class _JsonRequest(Request):
 
     async def json(self) -> Any:
         body = await self.body()
-        if self.limit is EVALUATION:
+        try:
+            if self.limit is not EVALUATION:
+                return self._parse(body)
             return await asyncio.to_thread(self._read_evaluation, body)
-        return self._parse(body)
+        except UnicodeDecodeError as error:
+            raise HTTPException(422, "The body is not valid UTF-8 text. Send JSON in that encoding.") from error
+        except PermanentError as error:
+            raise HTTPException(422, str(error)) from error
 
     def _read_evaluation(self, body: bytes) -> Evaluation | None:
         """FastAPI would validate on the event loop. It takes a finished model as it is."""
         value = self._parse(body)
-        try:
-            return None if value is None else validate(Evaluation, value)
-        except PermanentError as error:
-            raise HTTPException(422, str(error)) from error
+        return None if value is None else validate(Evaluation, value)
 
     def _parse(self, body: bytes) -> Any:
         if has_more_values_than(self.limit.values, body):
             raise HTTPException(
                 413, f"The body has more than {self.limit.values:,} values, or is nested too deeply. Send less."
             )
-        try:
-            value = parse_json(body, "The body")
-            require_shallow(value, "The body")
-        except PermanentError as error:
-            raise HTTPException(422, str(error)) from error
+        value = parse_json(body.decode("utf-8-sig"), "The body")
+        require_shallow(value, "The body")
         return value
 
     def _require_size(self, size: int) -> None:

@@ -45,12 +45,14 @@ async def test_bad_requests_get_a_plain_detail_and_create_nothing(yard):
     assert await yard.get("/models/") == {}
 
 
-async def test_json_is_read_whatever_the_content_type_and_encoding(yard):
+async def test_json_is_read_as_utf_8_whatever_the_content_type(yard):
     form = {"Content-Type": "application/x-www-form-urlencoded"}  # What `curl -d` sends.
     response = await yard.http.post(
         "/models/submit", content='{"model_repo": "a/b"}\r\n'.encode("utf-8-sig"), headers=form
     )
     assert response.json() == {"submission_id": "a-b_v1"}
+    refused = await yard.http.post("/models/submit", content='{"model_repo": "a/b"}'.encode("utf-16"))
+    assert (refused.status_code, "not valid UTF-8" in refused.text) == (422, True)
 
 
 async def test_an_idempotency_key_makes_a_repeat_harmless(yard):
