@@ -1,9 +1,13 @@
 """The errors that Tiltyard shows to people. Each message names the cause and, where there is one, the fix."""
 
+import json
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 
 from tiltyard.secrecy import redacted
+
+_ERROR_FIELDS = ("error", "message", "param", "detail", "loc", "msg")
+"""Where an error's words lie. The other fields may repeat the whole request."""
 
 
 class TiltyardError(Exception):
@@ -64,3 +68,19 @@ def one_line(error: BaseException, limit: int = 300) -> str:
         return redacted(str(error))
     text = shortened(redacted(str(error)), limit)
     return f"{type(error).__name__}: {text}" if text else type(error).__name__
+
+
+def error_text(body: bytes) -> str:
+    """The words of any server's error. A body that is not JSON is its own message, unless it is a proxy's page."""
+    try:
+        return _words_in(json.loads(body))
+    except (ValueError, RecursionError):
+        return "" if body.lstrip().startswith(b"<") else body.decode(errors="replace")
+
+
+def _words_in(error: object) -> str:
+    if isinstance(error, dict):
+        error = [error.get(name) for name in _ERROR_FIELDS]
+    if isinstance(error, list):
+        return " ".join(filter(None, map(_words_in, error)))
+    return error if isinstance(error, str) else ""

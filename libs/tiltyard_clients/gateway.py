@@ -1,5 +1,6 @@
 """How workers talk to a model: through the gateway, as users do. The gateway's own failures never count against it."""
 
+import asyncio
 import time
 from collections.abc import AsyncIterator, Awaitable, Callable, Container, Iterable, Mapping
 from contextlib import asynccontextmanager
@@ -9,16 +10,15 @@ from typing import Any, TypeVar
 
 import httpx
 import structlog
-from tenacity import RetryCallState, retry, retry_if_exception_type, stop_before_delay, wait_fixed
+from tenacity import RetryCallState, retry, retry_if_exception_type, stop_before_delay
 
 from tiltyard.chat import Conversation
-from tiltyard.errors import TransientError, one_line
+from tiltyard.errors import TransientError, error_text, one_line
 from tiltyard.events import Role
 from tiltyard.presets import SHORT_REPLY
 from tiltyard.records import Record
 from tiltyard.validation import validate
 from tiltyard_bus.workers_key import workers_key
-from tiltyard_clients.gateway_headers import BACKGROUND_HEADER, FAULT_HEADER, REPLICA_HEADER, TIMEOUT_HEADER
 from tiltyard_process.retrying import requested_wait, wait_asked_by
 from tiltyard_service.context import Context, Turns
 from tiltyard_service.turns import NO_TURN
@@ -27,6 +27,12 @@ log = structlog.get_logger()
 
 Result = TypeVar("Result")
 
+FAULT_HEADER = "Tiltyard-Fault"
+"""The gateway sets it to `model` on the errors that are the model's, and to `rate-limited` on a function's 429."""
+TIMEOUT_HEADER = "Tiltyard-Timeout"
+"""The gateway keeps the time, so that a silent gateway can be told from a silent model."""
+REPLICA_HEADER = "Tiltyard-Replica"
+BACKGROUND_HEADER = "Tiltyard-Background"
 TIMEOUT_MARGIN = 15
 """Seconds that a request outlasts the gateway's timeout, so that the gateway can report a model that timed out."""
 RATE_LIMIT_PATIENCE = 300.0
@@ -67,14 +73,6 @@ def _as_long_as_asked(state: RetryCallState) -> float:
     return wait_asked_by(state.outcome.exception())
 
 
-_through_rate_limits = retry(
-    retry=retry_if_exception_type(RateLimited),
-    wait=_as_long_as_asked,
-    stop=stop_before_delay(RATE_LIMIT_PATIENCE),
-    reraise=True,
-)
-
-
 class GatewayClient:
     def __init__(self, http: httpx.AsyncClient, context: Context) -> None:
         self._http = http
@@ -87,22 +85,17 @@ class GatewayClient:
         The turn is the machine's, unless another is given: see `turn_for`.
         """
         deadline = None
-
-        def is_out_of_time(state: RetryCallState) -> bool:
-            """The clock starts at the first failure, since the turn itself may have been long in coming."""
-            nonlocal deadline
-            if deadline is None:
-                assert state.outcome
-                log.warning("Waiting for the gateway or a predictor", error=str(state.outcome.exception()))
-                deadline = time.monotonic() + self._settings.startup_timeout
-            return time.monotonic() > deadline
-
-        @retry(retry=retry_if_exception_type(_Unavailable), wait=wait_fixed(1), stop=is_out_of_time, reraise=True)
-        async def run_batch() -> Result:
-            async with turn or self._turn:
-                return await batch()
-
-        return await run_batch()
+        while True:
+            try:
+                async with turn or self._turn:
+                    return await batch()
+            except _Unavailable as error:
+                if deadline is None:  # The clock starts now, since the turn itself may have been long in coming.
+                    log.warning("Waiting for the gateway or a predictor", error=str(error))
+                    deadline = time.monotonic() + self._settings.startup_timeout
+                elif time.monotonic() > deadline:
+                    raise
+            await asyncio.sleep(1)
 
     async def turn_for(self, *submission_ids: str) -> Turns:
         """The turn to hold while these submissions answer. If an outside endpoint may answer, which may hang, none."""
@@ -128,7 +121,6 @@ class GatewayClient:
         response = await self.send("GET", f"/models/{submission_id}")
         return validate(Record, response.json(), lenient=True)
 
-    @_through_rate_limits
     async def chat(
         self,
         submission_id: str,
@@ -141,45 +133,40 @@ class GatewayClient:
     ) -> ChatResult:
         """The reply, or how the model failed. Raises TransientError when the model could not be asked."""
         timeout = timeout or self._settings.chat_timeout
-        started = time.monotonic()
-        response = await self._send_once(
+        response = await self.send(
             "POST",
             f"/models/{submission_id}/chat",
             json=conversation.model_dump() | {"generation_params": params or {}},
             headers={TIMEOUT_HEADER: str(timeout), REPLICA_HEADER: replica, BACKGROUND_HEADER: str(background)},
             timeout=timeout + TIMEOUT_MARGIN,
         )
-        seconds = time.monotonic() - started
+        seconds = response.elapsed.total_seconds()
         if response.is_success:
             reply = response.json()
             return ChatResult(seconds, text=reply["model_output"], notices=tuple(reply.get("notices", ())))
         timed_out = response.status_code == httpx.codes.GATEWAY_TIMEOUT
         refused = response.status_code in (httpx.codes.BAD_REQUEST, httpx.codes.UNPROCESSABLE_ENTITY)
-        return ChatResult(seconds, failure=response.json()["detail"], timed_out=timed_out, refused=refused)
+        return ChatResult(seconds, failure=error_text(response.content), timed_out=timed_out, refused=refused)
 
-    @_through_rate_limits
+    @retry(
+        retry=retry_if_exception_type(RateLimited),
+        wait=_as_long_as_asked,
+        stop=stop_before_delay(RATE_LIMIT_PATIENCE),
+        reraise=True,
+    )
     async def send(self, method: str, path: str, *, expected: Container[int] = (), **request: Any) -> httpx.Response:
         """Returns a success, an `expected` status, or an error that is a model's fault."""
-        return await self._send_once(method, path, expected, **request)
-
-    async def _send_once(self, method: str, path: str, expected: Container[int] = (), **request: Any) -> httpx.Response:
         try:
             response = await self._http.request(method, path, **request)
         except httpx.HTTPError as error:
             raise _Unavailable(f"The gateway at {self._http.base_url} is not answering ({one_line(error)})") from error
         if response.is_success or response.status_code in expected or response.headers.get(FAULT_HEADER) == "model":
             return response
+        detail = error_text(response.content) or response.reason_phrase
         if response.headers.get(FAULT_HEADER) == "rate-limited":
-            raise RateLimited(_detail(response), retry_after=requested_wait(response.headers))
+            raise RateLimited(detail, retry_after=requested_wait(response.headers))
         kind = _Unavailable if response.status_code in (429, 503) else TransientError
-        raise kind(f"The gateway answered {response.status_code}: {_detail(response)}")
-
-
-def _detail(response: httpx.Response) -> str:
-    try:
-        return str(response.json()["detail"])
-    except (ValueError, KeyError, TypeError):
-        return response.reason_phrase
+        raise kind(f"The gateway answered {response.status_code}: {detail}")
 
 
 @asynccontextmanager

@@ -5,15 +5,14 @@ import re
 from contextlib import suppress
 from typing import Any
 
+import httpx2
 from pydantic import Field
 
 from tiltyard.chat import TEXT_PARTS, FinishReason, Reply, Usage
 from tiltyard_conversations.reasoning import NO_ANSWER, ThoughtSign, answer_in, thought_sign_in
 
 _REASONING_FIELDS = ("reasoning_content", "reasoning", "reasoning_details", "thinking", "thinking_blocks")
-_ERROR_FIELDS = ("error", "message", "param", "detail", "loc", "msg")
-"""Where an error's words lie. The other fields may repeat the whole request."""
-_MAX_ERROR_DEPTH = 8
+_EVENT_STREAM = {"Content-Type": "text/event-stream"}
 _ERROR_CODE = re.compile(r"[A-Za-z_]{1,40}")
 _TURN_ENDS = ("stop", "stop_sequence", "end_turn", "eos", "eos_token", "tool_calls", "function_call")
 """The finish reasons by which a model has ended its turn itself. Under any other, its text was cut."""
@@ -29,8 +28,11 @@ def parse_body(body: bytes) -> Any:
     """Some servers stream whether they are asked to or not. Their chunks are joined into one completion."""
     if not body.lstrip().startswith((b"data:", b"event:", b":")):
         return json.loads(body)
-    events = [line.removeprefix(b"data:").strip() for line in body.splitlines() if line.startswith(b"data:")]
-    chunks = [json.loads(event) for event in events if event != b"[DONE]"]
+    # Some call the stream JSON, and some leave out the empty line that ends its last event.
+    whole = body.strip() + b"\n\n"
+    stream = httpx2.Response(200, headers=_EVENT_STREAM, content=whole, request=httpx2.Request("GET", ""))
+    events = httpx2.EventSource(stream, max_event_size=None)  # The body has a ceiling of its own.
+    chunks = [json.loads(event.data) for event in events if event.data not in ("", "[DONE]")]
     if failed := next(filter(error_in, chunks), None):
         return failed
     choices = [choice for chunk in chunks for choice in chunk.get("choices") or ()]
@@ -46,30 +48,12 @@ def error_in(completion: Any) -> Any:
     return completion.get("error") or choices[0].get("error")
 
 
-def error_text(body: bytes) -> str:
-    """A body that is not JSON is its own message, unless it is a proxy's page."""
-    try:
-        return _error_message(json.loads(body))
-    except (ValueError, RecursionError):
-        return "" if body.lstrip().startswith(b"<") else body.decode(errors="replace")
-
-
 def error_code(body: bytes) -> str | None:
     """The word by which apps tell refusals apart, such as `content_filter` or `insufficient_quota`."""
     with suppress(ValueError, LookupError, TypeError, RecursionError):
         if code := _ERROR_CODE.fullmatch(json.loads(body)["error"]["code"]):
             return code[0]
     return None
-
-
-def _error_message(error: Any, depth: int = 0) -> str:
-    if depth > _MAX_ERROR_DEPTH:
-        return ""
-    if isinstance(error, dict):
-        error = [error.get(name) for name in _ERROR_FIELDS]
-    if isinstance(error, list):
-        return " ".join(filter(None, (_error_message(part, depth + 1) for part in error)))
-    return error if isinstance(error, str) else ""
 
 
 def reply_in(completion: Any, messages: object, *, unopened_thoughts: bool = False) -> EndpointReply:

@@ -8,9 +8,9 @@ from typing import Any, NamedTuple
 
 import httpx
 
-from tiltyard.errors import PermanentError, TiltyardError, TransientError, one_line, shortened
+from tiltyard.errors import PermanentError, TiltyardError, TransientError, error_text, one_line, shortened
 from tiltyard.secrecy import SHORTEST, redacted
-from tiltyard_clients.openai_answers import EndpointReply, error_code, error_in, error_text, parse_body, reply_in
+from tiltyard_clients.openai_answers import EndpointReply, error_code, error_in, parse_body, reply_in
 from tiltyard_clients.refused_parameters import RefusedParameters, adapted, describe_adaptation, parameter_named_in
 from tiltyard_process.retrying import requested_wait
 

@@ -11,7 +11,7 @@ from starlette.requests import ClientDisconnect
 from tiltyard.errors import PermanentError, TransientError
 from tiltyard.secrecy import redacted
 from tiltyard.validation import describe_invalid
-from tiltyard_clients.gateway_headers import FAULT_HEADER
+from tiltyard_clients.gateway import FAULT_HEADER
 from tiltyard_gateway import errors
 from tiltyard_gateway.chat.openai_format import error_body
 
@@ -85,12 +85,8 @@ def _headers(error: errors.GatewayError) -> dict[str, str]:
             headers["WWW-Authenticate"] = "Bearer"
         case errors.ModelFailed():
             headers[FAULT_HEADER] = "model"
-        case errors.ModelStarting():
-            headers[FAULT_HEADER] = "starting"
         case errors.FunctionRateLimited():
             headers[FAULT_HEADER] = "rate-limited"
-        case errors.ModelBusy():
-            headers[FAULT_HEADER] = "busy"
     return headers
 
 

@@ -46,12 +46,18 @@ async def ask(endpoints):
         completion(content=None, refusal="Hello!"),
         b'data: {"choices": [{"delta": {"content": "Hel"}}]}\n\ndata: {"choices": [{"delta": {"content": "lo!"}}]}\n\n'
         b'data: {"choices": []}\n\ndata: [DONE]\n\n',
+        b': PROCESSING\r\n\r\nevent: ping\r\n\r\ndata: {"choices": [{"delta": {"content": "Hello!"}}]}',
     ],
-    ids=["inline", "beside", "parts", "refusal", "streamed"],
+    ids=["inline", "beside", "parts", "refusal", "streamed", "loosely streamed"],
 )
 async def test_the_answers_text_is_read_in_any_shape(ask, body):
     reply = await ask(body)
     assert (reply.model_output, reply.notices) == ("Hello!", [])
+
+
+async def test_an_error_inside_a_stream_is_no_reply(ask):
+    with pytest.raises(TransientError, match="an error in place of a reply"):
+        await ask(b'data: {"choices": [{"delta": {"content": "Hel"}}]}\n\ndata: {"error": {"code": 502}}\n\n')
 
 
 @pytest.mark.parametrize("message", [{"content": None, "reasoning": "Hm"}, {"content": "<think>Hm"}, {"content": ""}])

@@ -6,7 +6,7 @@ from contextlib import suppress
 import httpx
 
 from tiltyard.chat import Reply
-from tiltyard.errors import TransientError, one_line
+from tiltyard.errors import TransientError, error_text, one_line
 from tiltyard.events import Role
 from tiltyard.presets import CHOSEN_REPLY_SHARE, REPLY_SHARE
 from tiltyard.records import Record
@@ -145,11 +145,7 @@ async def _require_success(record: Record, response: httpx.Response) -> None:
         raise ModelStarting(record.submission_id)
     if response.status_code == 429:
         raise ModelBusy(record.submission_id, response.headers.get("Retry-After", "1"))
-    body = await response.aread()
-    detail = body.decode(errors="replace")[:300]
-    with suppress(ValueError, KeyError, TypeError):
-        detail = response.json()["detail"]
-    raise _failure(response.status_code, detail)
+    raise _failure(response.status_code, error_text(await response.aread()))
 
 
 def _failure(status: int, detail: str) -> ModelFailed:

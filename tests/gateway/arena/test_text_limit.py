@@ -13,9 +13,9 @@ from tests.support.waiting import eventually
 from tiltyard.errors import PermanentError
 from tiltyard_db import open_database
 from tiltyard_db.tables import battles
-from tiltyard_db.upgrade import migrate
 from tiltyard_gateway.arena.retention import Retention, chat_retention
 from tiltyard_process.settings import load_settings
+from tiltyard_upgrade.database import migrate, upgrade_database
 
 DAY = 86_400
 SIDES = '[{"submission_id": "one", "run": 1}, {"submission_id": "other", "run": 1}]'
@@ -83,6 +83,7 @@ async def test_an_upgrade_deletes_nothing_and_its_backup_obeys_a_limit_once_ther
 
     backup = on_each_database.home / f"tiltyard.db.backup_v{version}"
     await write_schema(on_each_database, version)
+    await upgrade_database(on_each_database)
     async with open_database(on_each_database) as database:
         with capture_logs() as logs:
             await remove_expired(database, on_each_database)
