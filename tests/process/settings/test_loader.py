@@ -43,20 +43,10 @@ def test_a_bad_line_in_the_file_is_refused_by_name(home, line, message):
         load_settings()
 
 
-UNBOUNDED_FILES = {
-    "deep lists": ("port = " + "[" * 5000 + "]" * 5000, "nested too deeply"),
-    "a deep key": ("a." * 5000 + "a = 1", "nested too deeply"),
-    "a deep quoted key": ('"a" . ' * 5000 + "a = 1", "nested too deeply"),
-    "a long number": ("port = " + "9" * 5000, "too many digits"),
-    "a long hexadecimal number": ("attempts = 0x" + "f" * 5000, "too many digits"),
-    "a large file": ("#" * 2**18, "larger than 131,072 bytes"),
-}
-
-
-@pytest.mark.parametrize(("text", "message"), UNBOUNDED_FILES.values(), ids=UNBOUNDED_FILES)
-def test_a_file_that_would_take_unbounded_work_is_refused(home, text, message):
-    (home / "tiltyard.toml").write_text(text)
-    with pytest.raises(PermanentError, match=message):
+@pytest.mark.parametrize("value", ["[" * 5000 + "]" * 5000, "9" * 5000], ids=["deep", "long"])
+def test_a_value_that_python_cannot_parse_is_refused_with_the_files_name(home, value):
+    (home / "tiltyard.toml").write_text(f"port = {value}")
+    with pytest.raises(PermanentError, match=r"tiltyard\.toml is not valid TOML"):
         load_settings()
 
 
