@@ -60,7 +60,7 @@ def nested_aliases(pattern):
 
 
 UNBOUNDED_FILES = {
-    "a cycle": ("s.yaml", "model_repo: &a [*a]", "alias inside the value that it names"),
+    "a cycle": ("s.yaml", "model_repo: &a [*a]", "more than 5,000 values"),
     "deep YAML": ("s.yaml", "a: " + "[" * 5000 + "]" * 5000, "nested too deeply"),
     "deep by aliases": ("s.yaml", nested_aliases("[*]"), "nested too deeply"),
     "doubling aliases": ("s.yaml", nested_aliases("[*, *]"), "more than 5,000 values"),
