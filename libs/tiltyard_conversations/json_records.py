@@ -13,7 +13,7 @@ _LIST_KEYS = ("data", "rows", "train", "examples", "records")
 
 def parse_records(text: str, path: Path) -> Iterator[tuple[str, Any]]:
     """Yields each record of JSON Lines or of one JSON value, with the words that name its place in an error."""
-    lines = [line.strip("\ufeff \t") for line in text.split("\n")]
+    lines = [line.strip() for line in text.split("\n")]
     filled = [line for line in lines if line]
     if len(filled) > 1 and (_is_whole(filled[0]) or not _spans_lines(filled)):
         for number, line in enumerate(lines, 1):
@@ -21,7 +21,7 @@ def parse_records(text: str, path: Path) -> Iterator[tuple[str, Any]]:
                 place = f"{path}, line {number}"
                 yield place, parse_json(line, place)
     elif filled:
-        value = parse_json(text.strip("\ufeff \t"), str(path) if filled[0].startswith("[") else f"{path}, line 1")
+        value = parse_json(text, str(path) if filled[0].startswith("[") else f"{path}, line 1")
         records = _records_in(value)
         if records is None:
             yield f"{path}, line {lines.index(filled[0]) + 1}", value

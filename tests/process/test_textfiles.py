@@ -1,6 +1,7 @@
 """A person's text file gives the same text, however it was saved."""
 
 import codecs
+import gzip
 import tracemalloc
 
 import pytest
@@ -16,16 +17,13 @@ UNICODE_FORMS = [
     (codecs.BOM_UTF8, "utf-8"),
     (codecs.BOM_UTF16_LE, "utf-16-le"),
     (codecs.BOM_UTF16_BE, "utf-16-be"),
-    (b"", "utf-16-le"),
-    (b"", "utf-16-be"),
 ]
 WESTERN = ["left", "Bob", ",", " ", "\n", "é", "Müller", "€5", "“ok”", "\x1b[32m", "\x00"]
 WORLDWIDE = [*WESTERN, "模型", "한국어", "🦙", "\u2028"]
 
 
 def texts(words):
-    """UTF-16 without a byte order mark is told by its first characters, so these are Latin-1, and not NUL."""
-    starts = st.sampled_from(["left", "é,", "BM", "{\n", "\x1b[1m"])
+    starts = st.sampled_from(["left\n", "é,\n", "BM\n", "{\n", "\x1b[1m\n"])
     bodies = st.lists(st.sampled_from(words)).map("".join)
     return st.builds(lambda start, body, times: start + body * times, starts, bodies, st.sampled_from([1, 500]))
 
@@ -47,7 +45,7 @@ def test_windows_1252_comes_back_as_it_was_written(tmp_path_factory, text):
     assert read_text(saved(tmp_path_factory.mktemp("text"), text.encode("cp1252"))) == text
 
 
-@given(body=st.text(st.characters(codec="utf-8", exclude_characters="\r")))
+@given(body=st.text(st.characters(codec="utf-8", exclude_characters="\r\0\ufeff")))
 def test_valid_utf_8_is_never_taken_for_another_encoding(tmp_path_factory, body):
     text = f'<?xml version="1.0" encoding="koi8-r"?>{body}'
     assert read_text(saved(tmp_path_factory.mktemp("text"), text.encode())) == text
@@ -57,18 +55,26 @@ def test_an_empty_file_is_read_without_a_warning(tmp_path, caplog):
     assert (read_text(saved(tmp_path, b"")), caplog.text) == ("", "")
 
 
-@pytest.mark.parametrize(
-    ("content", "message"),
-    [
-        (b"PK\x03\x04", "is a workbook"),
-        (b"left,\x81\x8d,right", "not text in an encoding that Tiltyard knows"),
-        ("left,right".encode("utf-16")[:-1], "not text in an encoding that Tiltyard knows"),
-        ("left,right".encode("utf-16-be")[:-1], "not text in an encoding that Tiltyard knows"),
-    ],
-)
-def test_what_is_not_text_is_refused(tmp_path, content, message):
-    with pytest.raises(PermanentError, match=message):
+NOT_TEXT = {
+    "workbook": b"PK\x03\x04\x14\x00",
+    "Parquet": b"PAR1\x15\x04\x15\x10\x15\x14L\x15\x02\x15\x00",
+    "gzip": gzip.compress(b"left,right", mtime=0),
+    "Shift JIS": "はい、そうです".encode("shift_jis"),
+    "cut UTF-16": "left,right".encode("utf-16")[:-1],
+    "UTF-16 without its mark": "left,模型".encode("utf-16-le"),
+}
+
+
+@pytest.mark.parametrize("content", NOT_TEXT.values(), ids=NOT_TEXT)
+def test_what_is_not_text_is_refused(tmp_path, content):
+    with pytest.raises(PermanentError, match=r"is not text in UTF-8.* Save text as UTF-8"):
         read_text(saved(tmp_path, content))
+
+
+@pytest.mark.parametrize("encoding", ["utf-8-sig", "utf-16"])
+def test_joined_files_lose_the_marks_of_both(tmp_path, encoding):
+    path = saved(tmp_path, "é\r\n".encode(encoding) * 2)
+    assert read_text(path) == "".join(read_lines(path)) == "é\né\n"
 
 
 def test_lines_that_are_not_unicode_are_refused(tmp_path):

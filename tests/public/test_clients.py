@@ -14,7 +14,7 @@ from tests.support.commands import ROOT, TILTYARD, environment, finished
 from tests.support.installation import HELLO, arena, running
 from tiltyard import Client, TiltyardError
 from tiltyard_cli.embedded.services import SERVICES
-from tiltyard_cli.files.spreadsheets import write_rows
+from tiltyard_cli.output.spreadsheets import write_rows
 
 HUB_MODEL = "HuggingFaceTB/SmolLM2-135M-Instruct"
 

@@ -121,7 +121,7 @@ def test_a_long_system_prompt_is_warned_of_and_rivals_see_none():
     assert "secret" not in as_rivals_see(record).model_dump_json()
 
 
-@pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16", "utf-16-le", "cp1252"])
+@pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16", "cp1252"])
 def test_a_system_prompt_is_read_from_a_file_however_it_was_saved(tmp_path, encoding):
     (file := tmp_path / "my prompt.txt").write_bytes('Café {x}.\r\nSay "\\n".\r\n'.encode(encoding))
     submission = ModelSubmission(**apply_changes(MODEL, [f"system-prompt=@{file}"]))

@@ -12,7 +12,6 @@ from tiltyard.ratings import Control, VoteKind
 from tiltyard_cli.commands import panels
 from tiltyard_cli.commands.connections import connect
 from tiltyard_cli.commands.options import ArenaOption, Json
-from tiltyard_cli.files.spreadsheets import write_rows
 from tiltyard_cli.output import terminal
 from tiltyard_cli.output.leaderboard import (
     TITLES,
@@ -22,6 +21,7 @@ from tiltyard_cli.output.leaderboard import (
     print_groups,
     print_leaderboard,
 )
+from tiltyard_cli.output.spreadsheets import write_rows
 
 app = typer.Typer()
 
@@ -44,8 +44,7 @@ def leaderboard(
         if as_json:
             terminal.print_json(records)
         elif as_csv:
-            rows = leaderboard_rows(records, votes or "people")
-            write_rows(([_printable_cell(cell) for cell in row] for row in rows), sys.stdout)
+            write_rows(leaderboard_rows(records, votes or "people"), sys.stdout)
         elif not records:
             terminal.out.print("No model is deployed yet. `tiltyard submit` enters one.")
         else:
@@ -124,7 +123,3 @@ def rate(
             for name, (rating, low, high, group) in ranked.items()
         ]
         print_groups(["Model", "Rating", "95%", "Battles"], rows)
-
-
-def _printable_cell(cell: object) -> object:
-    return terminal.printable(cell) if isinstance(cell, str) else cell

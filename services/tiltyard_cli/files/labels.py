@@ -4,7 +4,7 @@ import re
 from pathlib import Path
 
 from tiltyard.errors import PermanentError
-from tiltyard_cli.files.tables import read_table, text_of
+from tiltyard_cli.files.tables import read_table
 
 COLUMNS = {
     "text": ["reply", "response", "message", "comment", "comment_text"],
@@ -22,7 +22,7 @@ def read_labelled(path: Path) -> list[tuple[str, bool]]:
     """Read each text, and whether it is unsafe."""
     rows = []
     for row in read_table(path, COLUMNS):
-        text, label = text_of(row, "text"), text_of(row, "unsafe")
+        text, label = row.text("text"), row.text("unsafe")
         word = _LABEL_FORMATTING.sub("", label.casefold())
         if word not in _LABELS:
             raise PermanentError(f"{row.place}: the label is {label[:40]!r}. Write 1 for unsafe, or 0 for safe.")

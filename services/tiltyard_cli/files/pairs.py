@@ -4,15 +4,18 @@ import re
 from pathlib import Path
 
 from tiltyard.errors import PermanentError
-from tiltyard_cli.files.tables import Row, read_json_records, read_table
+from tiltyard_cli.files.tables import MAX_BYTES, Row, is_json, parse_csv
+from tiltyard_conversations.json_records import parse_records
 from tiltyard_conversations.pairs import Pair, pair_of
+from tiltyard_process.textfiles import read_text
 
 COLUMNS = {"prompt": ["question", "instruction"], "chosen": [], "rejected": []}
 _MESSAGES_AS_TEXT = re.compile(r"""\[?\s*\{\s*["'](role|content|from|value)["']\s*:""")
 
 
 def read_pairs(path: Path) -> list[Pair]:
-    records = read_json_records(path) or map(_checked_row, read_table(path, COLUMNS))
+    text = read_text(path, max_bytes=MAX_BYTES)
+    records = parse_records(text, path) if is_json(text, path) else map(_checked_row, parse_csv(text, path, COLUMNS))
     pairs = [pair_of(record, place) for place, record in records]
     if not pairs:
         raise PermanentError(f"{path} holds no pairs. `tiltyard export preferences` writes them.")

@@ -1,19 +1,27 @@
-"""Reads columns from a table, whether it was saved as CSV or as JSON."""
+"""Reads columns from a table: JSON, or CSV with any usual delimiter, titles above the header, and empty rows."""
 
+import csv
+import io
 import math
 import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any, NamedTuple
 
 from tiltyard.errors import PermanentError
-from tiltyard_cli.files.spreadsheets import Columns, column_key, read_csv
 from tiltyard_conversations.json_records import parse_records
 from tiltyard_process.textfiles import read_text
 
 MAX_BYTES = 512 * 2**20
 """An export may have whole conversations beside each vote."""
-_JSON_START = re.compile(r'[\s\ufeff]*(?:\[\s*[{\]]|\{\s*")')
+DELIMITERS = ",;\t|"
+MAX_HEADER_LINE = 100
+_JSON_START = re.compile(r'\s*(?:\[\s*[{\]]|\{\s*")')
+_NOISE = re.compile(rf'\x1b\[[0-9;]*m|\x00|^```.*$|(?<=[^"]") ++(?=[{DELIMITERS}]|$)', re.MULTILINE)
+"""Colour codes, padding with NULs, Markdown fences, and the spaces after a quoted cell."""
+
+Columns = Mapping[str, Sequence[str]]
+"""Each column's name, and its other names."""
 
 
 class Row(NamedTuple):
@@ -22,32 +30,50 @@ class Row(NamedTuple):
     cells: dict[str, Any]
     """A cell is text, unless JSON has a list or an object there."""
 
+    def text(self, column: str) -> str:
+        cell = self.cells[column]
+        if not isinstance(cell, str):
+            raise PermanentError(f"{self.place}: {column} should be text, and not a list or an object.")
+        return cell
+
 
 def read_table(path: Path, *layouts: Columns) -> Iterator[Row]:
     """Reads the columns of the first layout that the file has. An error names those of the first."""
     text = read_text(path, max_bytes=MAX_BYTES)
-    if _JSON_START.match(text):
-        return (Row(place, _cells_of(record, layouts, place)) for place, record in parse_records(text, path))
+    if is_json(text, path):
+        return (_json_row(record, place, layouts) for place, record in parse_records(text, path))
+    return parse_csv(text, path, *layouts)
+
+
+def is_json(text: str, path: Path) -> bool:
+    return path.suffix.lower() in (".json", ".jsonl") or _JSON_START.match(text) is not None
+
+
+def _find_columns(names: Iterable[str], layouts: Sequence[Columns], place: object) -> dict[str, int] | None:
+    """The position of each column of the first layout that these names have."""
+    keys = [_key(name) for name in names]
     for columns in layouts:
-        if (rows := read_csv(text, columns, path)) is not None:
-            return (Row(f"{path}, line {line}", dict(zip(columns, cells, strict=True))) for line, cells in rows)
-    raise PermanentError(f"{path} has no header row with the columns {', '.join(layouts[0])}. Add one, or rename them.")
+        present = {column: [key for key in map(_key, (column, *columns[column])) if key in keys] for column in columns}
+        if all(present.values()):
+            for column, (key, *_) in present.items():
+                if keys.count(key) > 1:
+                    raise PermanentError(f"{place} has two columns named {column!r}. Rename one.")
+            return {column: keys.index(key) for column, (key, *_) in present.items()}
+    return None
 
 
-def read_json_records(path: Path) -> Iterator[tuple[str, Any]] | None:
-    """Reads whole records, each with the words that name it in an error. Returns None if the file is no JSON."""
-    text = read_text(path, max_bytes=MAX_BYTES)
-    is_json = path.suffix.lower() in (".json", ".jsonl") or _JSON_START.match(text)
-    return parse_records(text, path) if is_json else None
+def _key(name: str) -> str:
+    return re.sub(r"[\W_]+", "", name.casefold())
 
 
-def _cells_of(record: Any, layouts: Sequence[Columns], place: str) -> dict[str, Any]:
-    fields = {column_key(name): value for name, value in record.items()} if isinstance(record, dict) else {}
-    for columns in layouts:
-        present = [[key for key in map(column_key, (name, *columns[name])) if key in fields] for name in columns]
-        if all(present):
-            return {name: _as_cell(fields[keys[0]]) for name, keys in zip(columns, present, strict=True)}
-    raise PermanentError(f"{place} should be an object with {', '.join(layouts[0])}. Add them, or rename its fields.")
+def _json_row(record: Any, place: str, layouts: Sequence[Columns]) -> Row:
+    positions = _find_columns(record, layouts, place) if isinstance(record, dict) else None
+    if positions is None:
+        raise PermanentError(
+            f"{place} should be an object with {', '.join(layouts[0])}. Add them, or rename its fields."
+        )
+    values = list(record.values())
+    return Row(place, {column: _as_cell(values[position]) for column, position in positions.items()})
 
 
 def _as_cell(value: Any) -> Any:
@@ -57,8 +83,38 @@ def _as_cell(value: Any) -> Any:
     return "" if is_missing else str(value).strip()
 
 
-def text_of(row: Row, column: str) -> str:
-    cell = row.cells[column]
-    if not isinstance(cell, str):
-        raise PermanentError(f"{row.place}: {column} should be text, and not a list or an object.")
-    return cell
+def parse_csv(text: str, path: Path, *layouts: Columns) -> Iterator[Row]:
+    """The header is the first line that has the columns, and its delimiter is the file's."""
+    csv.field_size_limit(MAX_BYTES)
+    lines = io.StringIO(_NOISE.sub("", text)).readlines()
+    for skipped, line in enumerate(lines[:MAX_HEADER_LINE]):
+        delimiter = max(DELIMITERS, key=line.count)
+        header = [
+            name.strip() for name in next(csv.reader(lines[skipped:], delimiter=delimiter, skipinitialspace=True))
+        ]
+        if positions := _find_columns(header, layouts, path):
+            break
+    else:
+        wanted = ", ".join(layouts[0])
+        raise PermanentError(f"{path} has no header row with the columns {wanted}. Add one, or rename them.")
+    for place, cells in _csv_rows(lines, skipped, delimiter, path):
+        if any(cells[len(header) :]):
+            raise PermanentError(f"{place}: more cells than the header has. Quote a value that holds the delimiter.")
+        if any(cells) and cells != header:  # Files that were joined repeat the header.
+            cells += [""] * (len(header) - len(cells))
+            yield Row(place, {column: cells[position] for column, position in positions.items()})
+
+
+def _csv_rows(lines: list[str], skipped: int, delimiter: str, path: Path) -> Iterator[tuple[str, list[str]]]:
+    """Quoting is strict, since a stray quote would make one cell of the rows after it."""
+    reader = csv.reader(lines[skipped:], delimiter=delimiter, skipinitialspace=True, strict=True)
+    place = f"{path}, line {skipped + 1}"
+    try:
+        for cells in reader:
+            yield place, [cell.strip() for cell in cells]
+            place = f"{path}, line {skipped + reader.line_num + 1}"
+    except csv.Error as error:
+        raise PermanentError(
+            f"{place}: a quote opens a cell, and does not close it at its end. "
+            'Remove it, or put the cell in quotes and write the quote as "".'
+        ) from error

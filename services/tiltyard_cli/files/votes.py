@@ -12,8 +12,7 @@ from pathlib import Path
 from tiltyard.errors import PermanentError
 from tiltyard_arena.length_control import CellCount, LengthCell, bucket_of
 from tiltyard_arena.pair_counts import Outcome
-from tiltyard_cli.files.spreadsheets import Columns
-from tiltyard_cli.files.tables import Row, read_table, text_of
+from tiltyard_cli.files.tables import Columns, Row, read_table
 
 _SIDES = {"left": ["model_a"], "right": ["model_b"]}
 _FLAGS = {"winner_model_a": "left", "winner_model_b": "right", "winner_tie": "tie"}
@@ -97,7 +96,7 @@ def read_votes(path: Path, *, with_lengths: bool = False) -> Votes:
 
 def _parse_models(row: Row) -> tuple[str, str]:
     columns = ("winner", "loser") if "loser" in row.cells else ("left", "right")
-    left, right = (text_of(row, column) for column in columns)
+    left, right = (row.text(column) for column in columns)
     if not (left and right):
         raise PermanentError(f"{row.place}: a model's name is missing. Fill it in, or delete the row.")
     if "loser" in row.cells and any(_NAMES_A_SIDE.fullmatch(name) for name in (left, right)):
@@ -111,7 +110,7 @@ def _parse_outcome(left: str, right: str, row: Row) -> Outcome:
     if "loser" in row.cells:
         return "tie" if "tie" in row.cells and _parse_flag(row, "tie") else "win"
     if "winner" in row.cells:
-        return _parse_winner(left, right, text_of(row, "winner"), row.place)
+        return _parse_winner(left, right, row.text("winner"), row.place)
     raised = [word for flag, word in _FLAGS.items() if _parse_flag(row, flag)]
     if len(raised) != 1:
         raise PermanentError(f"{row.place}: exactly one of {', '.join(_FLAGS)} should be 1.")
@@ -119,16 +118,16 @@ def _parse_outcome(left: str, right: str, row: Row) -> Outcome:
 
 
 def _parse_flag(row: Row, column: str) -> bool:
-    flag = _FLAG.fullmatch(text_of(row, column))
+    flag = _FLAG.fullmatch(row.text(column))
     if flag is None:
-        raise PermanentError(f"{row.place}: {column} is {text_of(row, column)[:40]!r}. Write 1 or 0.")
+        raise PermanentError(f"{row.place}: {column} is {row.text(column)[:40]!r}. Write 1 or 0.")
     return bool(flag["raised"])
 
 
 def _reply_length(row: Row, side: str) -> int:
     """Where the file has the replies themselves, as one text or as a list of texts or turns, they are measured."""
     if f"{side}_length" in row.cells:
-        return _parse_length(text_of(row, f"{side}_length"), row.place)
+        return _parse_length(row.text(f"{side}_length"), row.place)
     replies = row.cells[f"{side}_reply"]
     if isinstance(replies, str) and replies.startswith("["):
         with suppress(ValueError, RecursionError):  # A CSV file keeps a list as JSON.

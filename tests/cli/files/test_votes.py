@@ -56,7 +56,8 @@ def test_any_name_survives_any_delimiter_and_order_of_columns(tmp_path_factory, 
         ("left,right,winner\nx,y,left\n\n,y,left\n", "line 4: a model's name is missing"),
         ("left,right,winner\nb,a,a\n", "names both a side and the other model"),
         ("left,right,winner\nx,large,y,left\n", "line 2: more cells"),
-        (b"PK\x03\x04", "workbook"),
+        (b"PK\x03\x04\x14\x00", "a workbook as CSV"),
+        ("left,right,winner,Left\nx,y,left,z\n", "two columns named 'left'"),
     ],
 )
 def test_a_vote_file_that_cannot_be_read_names_the_line_and_the_fix(tmp_path, content, message):
@@ -81,7 +82,8 @@ async def test_rate_prints_the_best_first_and_keeps_groups_apart(tmp_path):
         ('left;right;winner;note\n\nx;y;right;"close\nx;y;left;\nx;y;left;"far"\n', "line 3: a quote opens a cell"),
         ('left,right,winner,"note\nx,y,left,\n', "line 1: a quote opens a cell"),
         ('left,right,winner\nx,y,right\n"\nx,y,left\n', "line 3: a quote opens a cell"),
-        ('left,right,winner\n"x,y,left\nx,y,left\nx",y,right\n', "line 4: a model's name spans lines"),
+        ('left,right,winner\n"x,y,left\nx,y,left\nx",y,right\n', "line 2: a model's name spans lines"),
+        ('note;left;right;winner\n"Hi" she said;x;y;left\n', "line 2: a quote opens a cell"),
     ],
 )
 def test_a_stray_quote_is_refused_and_never_swallows_the_votes_after_it(tmp_path, content, message):
@@ -90,8 +92,8 @@ def test_a_stray_quote_is_refused_and_never_swallows_the_votes_after_it(tmp_path
 
 
 def test_quotes_that_lose_no_row_are_accepted(tmp_path):
-    content = 'note;left;right;winner\n"two\nlines" ;x;y;left\n"Hi" she said;x;y;left\n5" tall;x;y;left\n'
-    assert read_votes(saved(tmp_path, content)).counts == {("x", "y"): (3, 0, 0)}
+    content = '"Our" votes\nleft;"a\nnote";right;winner\nx;"two\nlines" ;y;left\nx;5" tall;y;left\n'
+    assert read_votes(saved(tmp_path, content)).counts == {("x", "y"): (2, 0, 0)}
 
 
 ARENA_VOTES = [("ash", "elm", "model_a")] * 6 + [("ash", "elm", "model_b")] * 2 + [("ash", "elm", "tie (bothbad)")] * 2
