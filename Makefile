@@ -2,7 +2,7 @@ PYTHON ?= $(shell for p in python3 python3.14 python3.13 python3.12 python3.11; 
 	$$p -c 'import sys; sys.exit(sys.version_info < (3, 11))' 2>/dev/null && echo $$p && break; done)
 BIN := .venv/bin
 
-.PHONY: demo test-quick test test-vllm chaos lint bench install install-dev
+.PHONY: demo test-quick test test-e2e test-vllm chaos lint bench install install-dev
 
 demo: ## The whole life cycle, on real models
 	@$(MAKE) --no-print-directory install NEXT="1.1 GB of models"
@@ -12,10 +12,15 @@ test-quick: install-dev ## The tests that need no server, download or compiling
 	$(BIN)/pytest -n 2 --dist worksteal -m "not slow" $(ARGS)
 
 # Many tests wait for a timeout or an election, so a third worker keeps two cores busy.
-test: ## Every test, on real servers. Pass pytest's arguments as ARGS="-k gateway".
-	@$(MAKE) --no-print-directory install-dev NEXT="500 MB of servers and 1.1 GB of models"
+test: ## All but the end-to-end tests, on real servers. Pass pytest's arguments as ARGS="-k gateway".
+	@$(MAKE) --no-print-directory install-dev NEXT="300 MB of servers"
 	@$(BIN)/python scripts/fetch_servers.py
-	$(BIN)/pytest -n 3 --dist worksteal $(ARGS)
+	$(BIN)/pytest -n 3 --dist worksteal -m "not e2e" $(ARGS)
+
+test-e2e: ## Real models, Compose, Kubernetes, a NATS cluster, and a short chaos run
+	@$(MAKE) --no-print-directory install-dev NEXT="500 MB of servers and 1.1 GB of models"
+	@$(BIN)/python scripts/fetch_servers.py --e2e
+	$(BIN)/pytest -n 3 --dist worksteal -m e2e $(ARGS)
 
 test-vllm: install-dev ## Our deployer and artifacts on a real vLLM. Name its program as VLLM=/opt/vllm/bin/vllm.
 	@$(BIN)/python scripts/fetch_servers.py

@@ -1,5 +1,6 @@
 """Gets the servers that the tests start, without root: what the system lacks comes from conda-forge into `.tools`."""
 
+import argparse
 import asyncio
 import os
 import shutil
@@ -18,6 +19,8 @@ PACKAGES = {
     "weed": "seaweedfs",
     "initdb": "postgresql",
     "llama-server": "llama.cpp * cpu*",
+}
+E2E_PACKAGES = {
     "etcd": "etcd",
     "kube-apiserver": "kubernetes-server",
     "kubectl": "kubernetes-client",
@@ -48,14 +51,16 @@ async def install_package(spec: str, folder: Path) -> None:
     await rattler.install(records, folder, show_progress=False)
 
 
-async def main() -> None:
+async def main(packages: dict[str, str]) -> None:
     client = asyncio.create_task(asyncio.to_thread(install_chaiverse_client))
     await find_nats_server(Settings().cache_dir.expanduser(), print)
-    for program, spec in PACKAGES.items():
+    for program, spec in packages.items():
         if not find_program(program):
             await install_package(spec, TOOLS / spec.split()[0])
     await client
 
 
 if __name__ == "__main__":
-    asyncio.run(main())
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--e2e", action="store_true", help="also get those of `make test-e2e`")
+    asyncio.run(main(PACKAGES | E2E_PACKAGES if parser.parse_args().e2e else PACKAGES))

@@ -199,7 +199,7 @@ def tiny_judge(tmp_path_factory):
 
 
 @pytest.fixture(scope="session")
-async def reward_base(outside):
+async def reward_base(end_to_end):
     """The folder of the trainer's default model, from the shared download cache."""
     async with open_any_model(REWARD_BASE, Settings(), asyncio.Queue().put) as folder:
         yield folder

@@ -106,6 +106,7 @@ def processes_of(folder):
     return found
 
 
+@pytest.mark.e2e
 @pytest.mark.timeout(3600 if FULL else 420)
 async def test_kill_or_pause_anything_or_fill_the_disk_and_lose_nothing(
     settings, tmp_path, nats_program, endpoints, monkeypatch

@@ -73,6 +73,11 @@ def outside():
     """Makes every test slow that depends on it."""
 
 
+@pytest.fixture(scope="session")
+def end_to_end(outside):
+    """Marks every test `e2e` that depends on it."""
+
+
 @pytest.fixture(autouse=True)
 def no_downloads_when_quick(monkeypatch):
     """A child process sends no audit events here. It inherits an empty cache, and a hub that refuses connections."""
@@ -86,10 +91,17 @@ def no_downloads_when_quick(monkeypatch):
         yield
 
 
+def pytest_configure(config):
+    config.addinivalue_line("markers", "slow: needs a server, another program or compiling: not in `make test-quick`")
+    config.addinivalue_line("markers", "e2e: needs a real model, Compose or a cluster: only in `make test-e2e`")
+
+
 @pytest.hookimpl(tryfirst=True)  # Before `-m` reads the marks.
 def pytest_collection_modifyitems(items):
     for item in items:
-        if "outside" in item.fixturenames:
+        if "end_to_end" in item.fixturenames:
+            item.add_marker(pytest.mark.e2e)
+        if "outside" in item.fixturenames or item.get_closest_marker("e2e"):
             item.add_marker(pytest.mark.slow)
 
 

@@ -23,7 +23,7 @@ from tiltyard_cli.embedded.services import SERVICES
 from tiltyard_clients.credentials import Connection
 from tiltyard_process.settings import Settings
 
-pytestmark = pytest.mark.slow
+pytestmark = pytest.mark.e2e
 
 PROJECT = tomllib.loads((ROOT / "pyproject.toml").read_text())
 SLIM = PROJECT["dependency-groups"]["control-plane"]

@@ -3,7 +3,6 @@
 import os
 import shutil
 import signal
-import site
 import sys
 import venv
 from pathlib import Path
@@ -13,6 +12,8 @@ import pytest
 
 from tests.support.commands import ROOT, TILTYARD, environment, finished, in_background, is_alive
 from tests.support.waiting import eventually
+
+pytestmark = pytest.mark.e2e
 
 
 def copy_compiled_kernels(packages):
@@ -35,7 +36,7 @@ async def installed(tmp_path):
     )
     assert result.status == 0, built.err + result.err
     # A folder named in a .pth file is not searched for further ones, so the checkout stays out of sight.
-    (next(tmp_path.glob("env/lib/*/site-packages")) / "borrowed.pth").write_text(site.getsitepackages()[0])
+    (next(tmp_path.glob("env/lib/*/site-packages")) / "borrowed.pth").write_text(str(Path(pytest.__file__).parents[1]))
     where = await finished(python, "-c", "import tiltyard_cli; print(tiltyard_cli.__file__)", cwd=tmp_path)
     assert Path(where.out.strip()).is_relative_to(tmp_path)
     copy_compiled_kernels(Path(where.out.strip()).parents[1])
@@ -43,7 +44,6 @@ async def installed(tmp_path):
 
 
 @pytest.mark.timeout(900)
-@pytest.mark.slow
 async def test_the_demo_runs_from_a_wheel_and_ends_by_itself(installed, tmp_path):
     (scratch := tmp_path / "scratch").mkdir()
     few_samples = environment(ff_samples=2, damage_texts=1, stress_requests=1)  # Every stage still runs.

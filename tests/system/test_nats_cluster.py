@@ -3,6 +3,7 @@
 import asyncio
 from contextlib import suppress
 
+import pytest
 from pydantic import SecretStr
 
 from tests.support import servers
@@ -26,6 +27,7 @@ async def through_elections(ask):
     return await eventually(answered)
 
 
+@pytest.mark.e2e
 async def test_submissions_and_votes_go_on_while_any_node_is_down(settings, nats_program, endpoints, tmp_path):
     with servers.nats_cluster(nats_program, tmp_path) as (nodes, urls):
         one_copy = {"nats_url": SecretStr(urls), "function_hosts": "127.0.0.1", "retirement_dry_run": True}

@@ -76,7 +76,7 @@ async def test_without_traffic_the_judge_picks_and_the_pick_stays(settings, endp
         assert await eventually(lambda: picked(yard)) == names["good"]
         assert "battles. A selection is no test" in (await yard.record(names["bad"]))["status_reason"]
 
-        await yard.until(names["good"], lambda record: record["picked"])
+        await yard.until(names["good"], lambda record: record.get("picked"))
         await yard.act(names["good"], "teardown")
         await yard.act(names["bad"], "redeploy")
         await yard.settled(names["bad"])

@@ -40,6 +40,7 @@ async def stream(yard, name, messages=HI, **options):
     return [choice.delta.content for choice in choices if choice.delta.content], choices[-1].finish_reason
 
 
+@pytest.mark.e2e
 async def test_a_real_model_streams_an_answer_of_several_lines(settings):
     messages = [{"role": "user", "content": "Give me a numbered list of three tips for sleeping well."}]
     async with running(settings, cache_dir=Settings().cache_dir) as yard:

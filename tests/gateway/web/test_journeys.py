@@ -2,6 +2,7 @@
 
 import re
 
+import pytest
 from playwright.async_api import expect
 
 from tests.support.browser import MARKUP, REFUSALS
@@ -14,6 +15,7 @@ from tiltyard_gateway.routes.previews import SAMPLE
 from tiltyard_process.settings import Settings
 
 
+@pytest.mark.e2e
 async def test_two_real_models_go_through_profiling_and_evaluation_to_the_leaderboard(settings, browsing):
     models = {"smol": "HuggingFaceTB/SmolLM2-135M-Instruct", "distil": "distilbert/distilgpt2"}
     brief = {"best_of": "1", "max_output_tokens": "4", "max_input_tokens": "64"}
