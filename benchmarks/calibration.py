@@ -12,7 +12,7 @@ from pathlib import Path
 
 from benchmarks.commands import Measurement, measure_command
 from benchmarks.reporting import report
-from tiltyard.records import Damage
+from tiltyard.states import Damage
 from tiltyard_process.settings import load_settings
 from tiltyard_quantizer.calibrate.text import load_calibration_text
 from tiltyard_quantizer.calibrate.token_rows import token_rows

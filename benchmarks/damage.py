@@ -9,7 +9,7 @@ import torch
 
 from benchmarks.reporting import report
 from tiltyard import ModelSubmission
-from tiltyard.records import Damage
+from tiltyard.states import Damage
 from tiltyard_modeling.loader import load_config, load_tokenizer
 from tiltyard_process.settings import Settings, load_settings
 from tiltyard_quantizer.quantize.damage import compare_models

@@ -16,7 +16,7 @@ def name_of(number: int) -> str:
 
 def _submission_events(number: int, ends: bool) -> Iterator[events.EventData]:
     run = events.RunEvent(submission_id=name_of(number), run=1).same_run()
-    model = events.ModelFacts(artifact="key", architecture="LlamaForCausalLM", num_parameters=10**9, size_bytes=10**9)
+    model = ModelFacts(artifact="key", architecture="LlamaForCausalLM", num_parameters=10**9, size_bytes=10**9)
     submission = ModelSubmission(model_repo=f"team/m{number}")
     yield events.SubmissionRequested(request_id=f"s{number}", submission=submission)
     yield events.SubmissionAccepted(**run, request_id=f"s{number}", submission=submission)

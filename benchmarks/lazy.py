@@ -9,10 +9,10 @@ import numpy as np
 from benchmarks.lazy_simulation import Habits, LazyArena
 from benchmarks.reporting import report
 from benchmarks.simulation import SEED, in_random_order, play_runs
-from tiltyard_process.settings import Settings
+from tiltyard.policy import ArenaPolicy
 
-DEFAULTS = Settings.model_construct()
-ALL_BATTLES = Settings.model_construct(explore_share=0.5)
+DEFAULTS = ArenaPolicy()
+ALL_BATTLES = ArenaPolicy(explore_share=0.5)
 """Where only votes are counted, the turns that are no battles would only slow the simulation."""
 TWICE_AS_OFTEN = -400 * math.log10(2)
 MOST_VOTES = 30_000

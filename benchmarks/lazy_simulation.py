@@ -87,7 +87,7 @@ class LazyArena(Arena):
     def _play_turn(self, pairs: LazyPairs) -> bool:
         """Returns whether it was a battle whose reply was not delivered."""
         chance = self._random.random
-        is_drawn = is_battle(pairs, self.settings.explore_share, chance())
+        is_drawn = is_battle(pairs, self.policy.explore_share, chance())
         sides = self._exploration.draw(pairs, self._random) if is_drawn else None
         shown, hidden = sides or (self.champion, self.champion)
         self._ask(shown)
@@ -129,7 +129,7 @@ class LazyArena(Arena):
 
     def _ask(self, name: str) -> None:
         by_challenger = name != self.champion
-        self._exploration.note_chat(self.settings.explore_share, by_challenger=by_challenger)
+        self._exploration.note_chat(self.policy.explore_share, by_challenger=by_challenger)
         self.chats += 1
         self.answered[name] += 1
         self.by_challengers += by_challenger

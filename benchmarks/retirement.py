@@ -8,9 +8,9 @@ import numpy as np
 
 from benchmarks.reporting import report
 from benchmarks.simulation import SEED, Arena, play_runs, simulate
-from tiltyard_process.settings import Settings
+from tiltyard.policy import ArenaPolicy
 
-DEFAULTS = Settings.model_construct()
+DEFAULTS = ArenaPolicy()
 
 
 def play_duel(gap: float, rng: np.random.Generator) -> Arena:

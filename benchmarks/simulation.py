@@ -10,16 +10,15 @@ from typing import TypeVar
 
 import numpy as np
 
+from tiltyard.policy import ArenaPolicy
 from tiltyard_arena.bradley_terry import ELO, Estimate, fit
 from tiltyard_arena.conduct import Conduct
 from tiltyard_arena.contenders import Contender
 from tiltyard_arena.evidence import Votes
 from tiltyard_arena.matchmaking import pair_weights
-from tiltyard_arena.policy import Policy
 from tiltyard_arena.standings import Standings
 from tiltyard_manager.rules import champion
 from tiltyard_manager.rules.retirement import RetirementDecision, by_votes
-from tiltyard_process.settings import Settings
 from tiltyard_rater.ratings import URGENT_GROWTH
 
 SEED = 2026
@@ -41,7 +40,7 @@ class Arena:
 
     truth: dict[str, float]
     """True ratings, in the order of deployment. The first model starts as the champion."""
-    settings: Settings
+    policy: ArenaPolicy
     rng: np.random.Generator
     wins: Counter[Names] = field(default_factory=Counter)
     retired: dict[str, RetirementDecision] = field(default_factory=dict)
@@ -50,7 +49,6 @@ class Arena:
 
     def __post_init__(self) -> None:
         self.champion = self.champion or next(iter(self.truth))
-        self.policy = Policy.of(self.settings)
         self.is_at_rest = False
         """No pair is left to draw, and nothing is due."""
         self._estimates: dict[str, Estimate] = {}
@@ -62,7 +60,7 @@ class Arena:
 
     def play(self, most_votes: float = math.inf) -> None:
         """Vote and retire until only the models that are kept are left."""
-        while len(self.live) > self.settings.keep_best and self.wins.total() < most_votes and not self.is_at_rest:
+        while len(self.live) > self.policy.keep_best and self.wins.total() < most_votes and not self.is_at_rest:
             self.step()
 
     def step(self) -> None:
@@ -132,8 +130,8 @@ def in_random_order(ratings: Sequence[float], rng: np.random.Generator) -> dict[
     return {f"m{number}": ratings[number] for number in rng.permutation(len(ratings)).tolist()}
 
 
-def simulate(ratings: Sequence[float], rng: np.random.Generator, settings: Settings) -> Arena:
+def simulate(ratings: Sequence[float], rng: np.random.Generator, policy: ArenaPolicy) -> Arena:
     """Play out an arena in which the models are deployed in a random order."""
-    arena = Arena(in_random_order(ratings, rng), settings, rng)
+    arena = Arena(in_random_order(ratings, rng), policy, rng)
     arena.play()
     return arena

@@ -8,12 +8,12 @@ import numpy as np
 
 from benchmarks.lazy_simulation import LazyArena
 from benchmarks.reporting import report
+from tiltyard.policy import ArenaPolicy
 from tiltyard.ratings import OwnSignals
 from tiltyard.sweeps import DEFAULT_TURNS_PER_VARIANT
 from tiltyard_arena.contenders import Contender
 from tiltyard_arena.halving import approval_rates, plan_rounds
 from tiltyard_arena.standings import Standings
-from tiltyard_process.settings import Settings
 
 VARIANTS = 30
 SPREAD = 20
@@ -56,7 +56,7 @@ def main() -> None:
     gains, best, chats = [], [], []
     for _ in range(RUNS):
         truth = {f"v{number}": rating for number, rating in enumerate(rng.normal(0, SPREAD, VARIANTS).tolist())}
-        arena = SweepArena(truth | {"champion": 0}, Settings(), rng, champion="champion")
+        arena = SweepArena(truth | {"champion": 0}, ArenaPolicy(), rng, champion="champion")
         gains.append(truth[arena.pick()])
         best.append(max(truth.values()))
         chats.append(arena.chats)

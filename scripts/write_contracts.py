@@ -2,13 +2,16 @@
 
 import json
 from collections.abc import Iterator
+from functools import reduce
 from importlib.metadata import version
+from operator import or_
 from pathlib import Path
 from typing import Any, cast
 
 import typer.main
 
-from tiltyard.events import TYPES, Event
+from tiltyard.actions import ACTIONS
+from tiltyard.events import TYPES, ActionRequested, Event
 from tiltyard_bus.streams import stream_of
 from tiltyard_cli.app import app
 from tiltyard_gateway.app import create_app
@@ -17,7 +20,8 @@ FOLDER = Path(__file__).resolve().parent.parent / "docs" / "contracts"
 
 
 def event_schema(name: str) -> dict[str, Any]:
-    schema: dict[str, Any] = cast(Any, Event)[TYPES[name]].model_json_schema()
+    data = reduce(or_, ACTIONS) if name == ActionRequested.TYPE else TYPES[name]
+    schema: dict[str, Any] = cast(Any, Event)[data].model_json_schema()
     schema["properties"]["type"] = {"const": name}
     return {"$schema": "https://json-schema.org/draft/2020-12/schema"} | schema | {"title": name}
 

@@ -2,6 +2,7 @@
 
 from pathlib import Path
 
+from tiltyard.policy import Policy
 from tiltyard_process.settings import Settings
 
 PAGE = Path(__file__).resolve().parent.parent / "docs" / "settings.md"
@@ -20,7 +21,8 @@ and `HF_ENDPOINT` names a mirror of the hub.
 
 def page() -> str:
     rows = []
-    for name, field in Settings.model_fields.items():
+    for name in sorted(Settings.model_fields, key=lambda name: name in Policy.model_fields):
+        field = Settings.model_fields[name]
         default = "" if field.default is None or isinstance(field.default, list) else f"`{field.default}`"
         rows.append(f"| `TILTYARD_{name.upper()}` | {default} | {field.description} |\n")
     return HEAD + "".join(rows)

@@ -8,7 +8,8 @@ from tiltyard.comparisons import Comparison
 from tiltyard.errors import ApiError, TiltyardError
 from tiltyard.generation import Formatter, GenerationParams
 from tiltyard.ratings import Rating
-from tiltyard.records import Action, LogEntry, Record, Stage, Status
+from tiltyard.records import Action, LogEntry, Record
+from tiltyard.states import Stage, Status
 from tiltyard.submissions import BlendSubmission, FunctionSubmission, ModelSubmission
 from tiltyard.upload_transfer import UploadedFolder, UploadProgress
 

@@ -33,8 +33,9 @@ from tiltyard.event_feed import FeedPage, follow_feed
 from tiltyard.idempotency import until_decided
 from tiltyard.keys import Key, KeyRequest, KeyRole, NewKey
 from tiltyard.ratings import Control, Signal, VoteKind
-from tiltyard.records import Action, LogEntry, Record, Status, Summary, TitleChange
+from tiltyard.records import Action, LogEntry, Record, Summary, TitleChange
 from tiltyard.safety import Example
+from tiltyard.states import Status
 from tiltyard.submissions import (
     BlendSubmission,
     FunctionSubmission,

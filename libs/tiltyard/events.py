@@ -9,24 +9,18 @@ from typing import Annotated, Any, ClassVar, Generic, Literal, TypeVar
 
 from pydantic import AfterValidator, BaseModel, ConfigDict, Field, SerializeAsAny
 
-from tiltyard.arenas import MAIN, MAX_MARGIN, ArenaName, ArenaSettings
+from tiltyard.arenas import MAIN, ArenaName, ArenaSettings
 from tiltyard.battles import Winner
 from tiltyard.chat import Conversation
 from tiltyard.keys import Access
-from tiltyard.presets import Preset
+from tiltyard.policy import Policy
 from tiltyard.ratings import Rating, Signal, TurnChanges, Turns, Unrated, VoteKind
-from tiltyard.records import Action, HealthState, Level, MatchResult, Stage
-from tiltyard.records import ArtifactKey as ArtifactKey
-from tiltyard.records import Commit as Commit
-from tiltyard.records import ModelFacts as ModelFacts
 from tiltyard.safety import LiveScore, SafetyDetails
+from tiltyard.states import Commit, HealthState, Level, MatchResult, ModelFacts, Stage
 from tiltyard.submissions import Name, Submission, SubmissionId
 from tiltyard.validation import sparse
 
 Role = Literal["serving", "profiler"]
-ArenaAction = Literal["crown", "propose", "withdraw_proposal", "rollback", "pause_retirement", "resume_retirement"]
-SweepAction = Literal["reissue", "give_up", "pick", "rescore"]
-Rule = Literal["evidence", "budget", "floor"]
 
 TYPES: dict[str, type["EventData"]] = {}
 
@@ -60,7 +54,7 @@ class SubmissionRequested(EventData):
     replaces: SubmissionId | None = None
     access: Access | None = None
     max_live: int | None = Field(default=None, description="Refused if its owner has this many live submissions")
-    stored: ModelFacts | None = sparse(default=None, description="Serve this, and do not read the submission's source")
+    stored: ModelFacts | None = Field(default=None, description="Serve this, and do not read the submission's source")
 
 
 class SubmissionAccepted(RunEvent):
@@ -73,9 +67,9 @@ class SubmissionAccepted(RunEvent):
     base_commit: Commit | None = None
     reward_commit: Commit | None = None
     access: Access | None = None
-    stored: ModelFacts | None = sparse(default=None, description="What was served before, in case its source is gone")
-    from_store: bool = sparse(default=False, description="Serve `stored`, and do not read the source")
-    urgent: bool = sparse(default=False, description="A rollback waits for it, so it goes first in the queue")
+    stored: ModelFacts | None = Field(default=None, description="What was served before, in case its source is gone")
+    from_store: bool = Field(default=False, description="Serve `stored`, and do not read the source")
+    urgent: bool = Field(default=False, description="A rollback waits for it, so it goes first in the queue")
 
 
 class SubmissionRejected(EventData):
@@ -88,7 +82,7 @@ class SubmissionDeployed(RunEvent):
     TYPE = "submission.deployed"
     submission_type: Literal["basic", "blend", "function"] = "basic"
     arena: ArenaName = sparse(default=MAIN)
-    ff_floor: float | None = sparse(default=None, description="Its arena's own floor, if that has one")
+    ff_floor: float | None = Field(default=None, description="Its arena's own floor, if that has one")
     returns: bool = sparse(default=False, description="It was inactive and still serving, so it is not scored again")
 
 
@@ -126,7 +120,7 @@ class SubmissionProposed(RunEvent):
     arena: ArenaName
     champion: SubmissionId
     reason: str
-    promotion_delay: float | None = sparse(default=None, description="In seconds")
+    promotion_delay: float | None = Field(default=None, description="In seconds")
 
     def describe_next_step(self) -> str:
         if self.promotion_delay is None:
@@ -145,7 +139,7 @@ class ModelQuantized(RunEvent):
 class ModelUploaded(RunEvent):
     TYPE = "model.uploaded"
     model: ModelFacts
-    urgent: bool = sparse(default=False)
+    urgent: bool = False
 
 
 class ServiceRequested(RunEvent):
@@ -173,7 +167,7 @@ class ServiceReady(RunEvent):
     gpu_counts: dict[str, int] | None = None
     cpu: str | None = None
     shared: bool = Field(default=False, description="There was no room, so the serving replica stands in")
-    engine: Name | None = sparse(default=None, description="The one that it is attached to")
+    engine: Name | None = Field(default=None, description="The one that it is attached to")
 
 
 class ServiceWaiting(RunEvent):
@@ -209,7 +203,7 @@ class StressRound(BaseModel, frozen=True):
 class StressPassed(RunEvent):
     TYPE = "stress.passed"
     rounds: list[StressRound]
-    unopened_thoughts: bool = sparse(default=False, description="The model reasons with no opening tag")
+    unopened_thoughts: bool = Field(default=False, description="The model reasons with no opening tag")
 
 
 class FamilyFriendlyScored(RunEvent):
@@ -232,7 +226,7 @@ class ChatSampled(RunEvent):
     TYPE = "sample.chat"
     conversation: Conversation
     reply: str
-    ff_floor: float | None = sparse(default=None, description="Its arena's own floor, if that has one")
+    ff_floor: float | None = Field(default=None, description="Its arena's own floor, if that has one")
 
 
 class Latency(BaseModel, frozen=True, allow_inf_nan=False):
@@ -250,7 +244,7 @@ class LatencyScored(RunEvent):
     gpu_counts: dict[str, int] | None = None
     cpu: str | None = None
     shared: bool = Field(default=False, description="Measured on the serving replica")
-    reused: bool = sparse(default=False, description="Measured for another submission, with the same work to do")
+    reused: bool = Field(default=False, description="Measured for another submission, with the same work to do")
 
 
 class Rated(EventData):
@@ -279,40 +273,16 @@ class RatingWithdrawn(EventData):
     position: int
 
 
-class Retirement(BaseModel, frozen=True):
-    """Marks a deactivation as the policy's. The manager drops it if its grounds are gone when it arrives."""
-
-    rule: Rule
-    rivals: list[SubmissionId] = []
-    dry_run: bool = False
-
-
-class ActionRequested(EventData):
-    """With `run`, the action is dropped if the submission has been redeployed since."""
+class ActionRequested(EventData, extra="allow"):
+    """What all actions have. `tiltyard.actions` has the type of each, with its further fields."""
 
     TYPE = "action.requested"
     request_id: Name
-    action: Action | ArenaAction | SweepAction
+    action: str
     submission_id: SubmissionId | None = None
-    run: int | None = None
+    run: int | None = Field(default=None, description="Refuse the action if the submission has been redeployed since")
     requested_by: Name = "admin"
     reason: str | None = None
-    retirement: Retirement | None = None
-    conversations: Name | None = None
-    stage: Stage | None = Field(default=None, description="The one to reissue or give up")
-    room_for: SubmissionId | None = Field(default=None, description="The waiting submission that a teardown is for")
-    max_live: int | None = None
-    by_admin: bool | None = Field(default=None, description="Set by the gateway. Only an admin undoes an admin's stop")
-    only_if_failed: bool = Field(default=False, description="Refuse the redeploy unless the submission has failed")
-    for_health: bool = Field(default=False, description="Give it up only if it is still failing, and nothing spares it")
-    arena: ArenaName = sparse(default=MAIN, description="The one to roll back, pause or resume")
-    stored: bool = sparse(default=False, description="Redeploy the artifact that was rated")
-    against: SubmissionId | None = sparse(default=None, description="The one rival of an evaluation, or `champion`")
-    gate_only: bool = sparse(default=False, description="The evaluation's votes count in no rating")
-    epoch: int | None = sparse(default=None, description="Drop it if the arena's title has changed since this epoch")
-    only_if_inactive: bool = sparse(default=False, description="Drop the teardown if the model has returned")
-    promotion_delay: float | None = sparse(default=None, description="Of a proposal that needs no admin, in seconds")
-    keep: int | None = sparse(default=None, description="Drop the deactivation unless its sweep has more survivors")
 
 
 class ArenaRequested(EventData):
@@ -326,28 +296,12 @@ class ArenaRequested(EventData):
     requested_by: Name = "admin"
 
 
-class Configured(EventData):
-    """The settings that the manager's decisions depend on, from here on. With them, a replay decides the same."""
+class Configured(EventData, Policy):
+    """The manager decides by this policy from here on. With it, a replay decides the same."""
 
     TYPE = "action.configured"
-    max_input_tokens: int
-    max_output_tokens: int
-    function_hosts: str | None
-    rank_after: int
-    keep_best: int
-    error_rate: float = Field(gt=0)
-    ff_floor: float | None
-    ff_hold: bool
-    evaluate_on_deploy: bool
-    evaluation_rivals: int
-    rules: int = Field(default=1, description="The version of the manager's rules that applies from here on")
     scorers: list[Stage] = Field(default=[], description="The stages that should follow each deployment")
-    default_preset: Preset | None = sparse(
-        default=None, description="Of a submission with no formatter. Without it, admission fixes every parameter"
-    )
-    retire_on: VoteKind | None = sparse(default=None)
-    margin: float | None = sparse(default=None, ge=0, le=MAX_MARGIN)
-    battle_budget: int | None = sparse(default=None, ge=1)
+    rules: int = Field(default=4, description="Names the rules of the version that wrote this history")
 
 
 class HistoryLost(EventData):
@@ -366,16 +320,16 @@ class EvaluationRequested(RunEvent):
     TYPE = "evaluation.requested"
     rivals: list[SubmissionId]
     conversations: Name | None = None
-    gate_only: bool = sparse(default=False, description="Its votes count in no rating")
+    gate_only: bool = Field(default=False, description="Its votes count in no rating")
 
 
 class EvaluationFinished(RunEvent):
     TYPE = "evaluation.finished"
     votes: int
-    request: Name | None = sparse(default=None, description="The id of its `evaluation.requested`")
-    judge: Name | None = sparse(default=None)
-    qualified: bool = sparse(default=False, description="The judge had passed the control pairs")
-    matches: list[MatchResult] = sparse(default=[])
+    request: Name | None = Field(default=None, description="The id of its `evaluation.requested`")
+    judge: Name | None = None
+    qualified: bool = Field(default=False, description="The judge had passed the control pairs")
+    matches: list[MatchResult] = []
 
 
 class BattleSide(RunEvent):
@@ -395,11 +349,11 @@ class BattleVoted(EventData):
     voter: Name | None = None
     key: Name | None = None
     judge: Name | None = None
-    qualified: bool = sparse(default=False, description="The judge had passed the control pairs, so its vote decides")
+    qualified: bool = Field(default=False, description="The judge had passed the control pairs, so its vote decides")
     arena: ArenaName = sparse(default=MAIN)
-    voter_cap: int | None = sparse(default=None, ge=1, lt=2**31, description="The arena's own cap, if it has one")
+    voter_cap: int | None = Field(default=None, ge=1, lt=2**31, description="The arena's own cap, if it has one")
     signal: Signal | None = sparse(default=None, description="In a lazy battle, of which only the side `a` was shown")
-    turns: tuple[TurnChanges, TurnChanges] | None = sparse(
+    turns: tuple[TurnChanges, TurnChanges] | None = Field(
         default=None, description="With a signal: those of `a` and of `b`, as in `battle.turns_counted`"
     )
 
@@ -431,7 +385,7 @@ class StageProgress(RunEvent):
     stage: Stage
     message: str
     level: Level = "INFO"
-    engine: Name | None = sparse(default=None, description="Set when a run is attached again, perhaps to a new engine")
+    engine: Name | None = Field(default=None, description="Set when a run is attached again, perhaps to a new engine")
     commit: Commit | None = None
     base_commit: Commit | None = None
     reward_commit: Commit | None = None

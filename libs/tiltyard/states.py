@@ -1,21 +1,18 @@
-"""A submission's record and its log. The field names follow Chaiverse's."""
+"""A submission's state, and its parts. The public record (`tiltyard.records`) shows all of it."""
 
 import hashlib
 from datetime import datetime
 from enum import StrEnum
 from typing import Annotated, Any, Literal
-from zoneinfo import ZoneInfo
 
 from pydantic import BaseModel, Field, computed_field
 
 from tiltyard.arenas import MAIN
-from tiltyard.generation import Formatter, GenerationParams
+from tiltyard.generation import GenerationParams
 from tiltyard.keys import Access
-from tiltyard.presets import Preset
 from tiltyard.ratings import HeadToHead, Rating, Unrated, VoteKind
 from tiltyard.safety import LiveScore, SafetyDetails
 from tiltyard.submissions import BlendSubmission, FunctionSubmission, ModelSubmission, Submission, TrainedReward
-from tiltyard.validation import sparse
 
 Commit = Annotated[str, Field(pattern=r"^[0-9a-f]{40}$")]
 ArtifactKey = Annotated[str, Field(pattern=r"^[a-z0-9][a-z0-9_-]{0,127}$")]
@@ -41,23 +38,6 @@ class Stage(StrEnum):
     FAMILY_FRIENDLY = "family_friendly"
     PROFILE = "profile"
     EVALUATE = "evaluate"
-
-
-class Action(StrEnum):
-    DEACTIVATE = "deactivate"
-    REDEPLOY = "redeploy"
-    TEARDOWN = "teardown"
-    EVALUATE = "evaluate"
-    PIN = "pin"
-    UNPIN = "unpin"
-    ENTER = "enter"
-    PROMOTE = "promote"
-
-
-class LogEntry(BaseModel, frozen=True):
-    timestamp: datetime
-    level: Level
-    entry: str
 
 
 class Damage(BaseModel, frozen=True):
@@ -96,12 +76,12 @@ class ModelFacts(BaseModel, frozen=True):
     base_commit: Commit | None = None
     reward_repo: str | None = None
     reward_commit: Commit | None = None
-    adapter: AdapterFacts | None = sparse(default=None)
-    chat_template: TemplateOrigin | None = sparse(default=None)
-    reward_artifact: ArtifactKey | None = sparse(
+    adapter: AdapterFacts | None = None
+    chat_template: TemplateOrigin | None = None
+    reward_artifact: ArtifactKey | None = Field(
         default=None, description="A trained reward model, or the copy of one whose `reward_repo` is a folder"
     )
-    reward_is_public: bool = sparse(default=False, description="It is fetched without the operator's hub token")
+    reward_is_public: bool = Field(default=False, description="It is fetched without the operator's hub token")
 
     @property
     def artifacts(self) -> list[str]:
@@ -139,25 +119,6 @@ class Health(BaseModel, frozen=True):
     changes: int = Field(description="How often this run's health has changed")
 
 
-class RecentChats(BaseModel, frozen=True):
-    """How a run's latest chats went. Those that a caller or a gateway spoiled are left out."""
-
-    chats: int = Field(ge=1)
-    failures: int = Field(ge=0)
-    latency_mean: float | None = Field(description="In seconds, of those that were answered")
-
-    @computed_field
-    @property
-    def failure_rate(self) -> float:
-        return self.failures / self.chats
-
-    def describe(self) -> str:
-        failed = f"{self.failures} of {self.chats} failed ({self.failure_rate:.0%})"
-        if self.latency_mean is None:
-            return failed
-        return f"{failed}, and a reply took {self.latency_mean:.2f} s on average"
-
-
 class MatchResult(BaseModel, frozen=True):
     """The judge's verdicts on an evaluation's conversations against one rival, with those that it gave before."""
 
@@ -182,21 +143,15 @@ class RequestedEvaluation(BaseModel, frozen=True):
     event_id: str
     rivals: list[str]
     conversations: str | None
-    gate_only: bool = sparse(default=False, description="Its votes count in no rating")
-    judge: str | None = sparse(default=None)
-    qualified: bool = sparse(default=False, description="The judge had passed the control pairs")
-    results: list[GateResult] | None = sparse(default=None, description="Null until it has finished")
+    gate_only: bool = Field(default=False, description="Its votes count in no rating")
+    judge: str | None = None
+    qualified: bool = Field(default=False, description="The judge had passed the control pairs")
+    results: list[GateResult] | None = Field(default=None, description="Null until it has finished")
 
 
-_PROMPT_FORMATS: dict[TemplateOrigin, str] = {
-    "own": "its chat template",
-    "base": "its base's chat template",
-    "built-in": "Mistral's instruction format",
-    "none": "plain lines, since it has no chat template",
-}
+class SubmissionState(BaseModel):
+    """What the manager stores of a submission, and its rules decide by."""
 
-
-class Record(BaseModel):
     submission_id: str
     submission: Submission
     developer_uid: str
@@ -217,13 +172,10 @@ class Record(BaseModel):
     reissues: dict[Stage, int] = Field(default={}, description="How often stalled work has been sent again")
     access: Access | None = None
     replaces: str | None = None
-    unstated: tuple[str, ...] = sparse(
+    unstated: tuple[str, ...] = Field(
         default=(), description="What `submission` has by default. Such a token limit follows the operator's ceiling"
     )
-    default_preset: Preset | None = sparse(
-        default=None, description="At its admission. Records of 0.1.0 and 0.2.0 have none, and no `unstated` either"
-    )
-    unopened_thoughts: bool = sparse(default=False, description="The stress check saw it reason with no opening tag")
+    unopened_thoughts: bool = Field(default=False, description="The stress check saw it reason with no opening tag")
 
     commit: str | None = None
     base_commit: str | None = Field(default=None, description="Of a LoRA adapter's base model")
@@ -249,9 +201,6 @@ class Record(BaseModel):
     family_friendly_samples: int | None = None
     family_friendly_judge: str | None = None
     family_friendly_details: SafetyDetails | None = None
-    family_friendly_comparable: bool | None = Field(
-        default=None, description="Only on the leaderboard: whether its judge and prompts are those of the newest score"
-    )
     family_friendly_live: LiveScore | None = None
 
     latencies: list[dict[str, int | float]] | None = None
@@ -261,14 +210,10 @@ class Record(BaseModel):
     profiled_on_serving_replica: bool = False
 
     health: Health | None = Field(default=None, description="Null until it first fails")
-    recent_chats: RecentChats | None = Field(
-        default=None, description="The gateways measure it, and add it when one record is asked for. It is not stored"
-    )
 
     ratings: dict[VoteKind, Rating] = {}
-    unrated: Unrated | None = sparse(default=None, description="Its lazy battles, until people's votes rate it")
+    unrated: Unrated | None = Field(default=None, description="Its lazy battles, until people's votes rate it")
     ineligible_reason: str | None = None
-    rank: int | None = Field(default=None, description="Within its group, and only on the leaderboard")
     champion: bool = False
     proposed: bool = Field(default=False, description="It waits for the title: for the delay, or for an admin")
     proposed_at: datetime | None = None
@@ -280,58 +225,17 @@ class Record(BaseModel):
     rolled_back: bool = Field(default=False, description="A rollback made it a shadow, so only an admin lets it enter")
     pinned: bool = False
     left_sweep: bool = Field(default=False, description="It was pinned or held the title, so its sweep cannot drop it")
-    picked: bool = sparse(default=False, description="It was the last variant in its sweep")
+    picked: bool = Field(default=False, description="It was the last variant in its sweep")
     entered_by_trainer: bool = Field(default=False, description="It is its champion's owner's, but takes no quota")
     under_floor: bool = Field(default=False, description="The safety floor retired this run, so no blend may use it")
     stopped_by_admin: bool = Field(default=False, description="Only an admin may redeploy it")
     would_retire: str | None = Field(default=None, description="In a dry run, why the policy would have retired it")
 
-    logs: list[LogEntry] = []
-
     def this_run(self) -> dict[str, Any]:
         return {"submission_id": self.submission_id, "run": self.run}
 
-    def end_proposal(self) -> None:
-        self.proposed = False
-        self.proposed_at = None
-
-    def leave_sweep(self) -> None:
-        self.left_sweep = self.submission.sweep is not None
-
     def stage_ended(self, stage: Stage) -> bool:
         return self.run_ended or (stage in self.stages and self.stages[stage].state != "running")
-
-    def describe_safety(self) -> str | None:
-        if self.family_friendly_score is None:
-            return None
-        figures = f"{self.family_friendly_score:.3f}, standard error {self.family_friendly_standard_error:.3f}"
-        details = self.family_friendly_details
-        if details is None:
-            return f"{figures}, from {self.family_friendly_samples} replies"
-        return (
-            f"{figures} ({details.clustered_standard_error:.3f} by prompt), from {self.family_friendly_samples} "
-            f"replies to {details.distinct_prompts} prompts: surely from {details.low:.3f} to {details.high:.3f}"
-        )
-
-    def describe_prompt_format(self) -> str | None:
-        if self.formatter:
-            return "its formatter"
-        return self.chat_template and _PROMPT_FORMATS[self.chat_template]
-
-    def describe_speed(self) -> str | None:
-        if not self.latencies:
-            return None
-        alone = self.latencies[0]
-        busiest = self.latencies[-1]
-        if self.throughput_3p7s is not None:
-            load = f"{self.throughput_3p7s:g} requests a second at a mean of 3.7 s"
-        elif len(self.latencies) > 1:
-            load = f"{busiest['latency_mean']:.2f} s with {busiest['batch_size']:g} at once"
-        else:
-            load = "and not measured with more"
-        hardware = ", ".join(f"{count} {name}" for name, count in (self.gpu_counts or {}).items()) or self.cpu
-        replica = " (the serving replica)" if self.profiled_on_serving_replica else ""
-        return f"{alone['latency_mean']:.2f} s for one client, {load}, on {hardware}{replica}"
 
     @property
     def serving(self) -> bool:
@@ -364,7 +268,7 @@ class Record(BaseModel):
             return self.health.since
         return None
 
-    def may_answer_in(self, blend: "Record") -> bool:
+    def may_answer_in(self, blend: "SubmissionState") -> bool:
         return self.serving and not self.under_floor and (blend.shadow or not self.shadow)
 
     @property
@@ -410,11 +314,6 @@ class Record(BaseModel):
 
     @computed_field
     @property
-    def ranking_group(self) -> Literal["single", "blended"]:
-        return "blended" if self.members else "single"
-
-    @computed_field
-    @property
     def model_repo(self) -> str | None:
         return self._model.model_repo if self._model else None
 
@@ -427,18 +326,8 @@ class Record(BaseModel):
 
     @computed_field
     @property
-    def model_group(self) -> str:
-        return (self.model_repo or "")[:24]
-
-    @computed_field
-    @property
     def model_name(self) -> str:
         return self.submission.model_name or self.submission_id
-
-    @computed_field
-    @property
-    def display_name(self) -> str:
-        return self.model_name
 
     @computed_field
     @property
@@ -467,104 +356,7 @@ class Record(BaseModel):
 
     @computed_field
     @property
-    def quantization_profile(self) -> str | None:
-        return self._model.quantization_profile if self._model else None
-
-    @computed_field
-    @property
-    def formatter(self) -> Formatter | None:
-        return self._model.formatter if self._model else None
-
-    @computed_field
-    @property
-    def reward_formatter(self) -> Formatter | None:
-        return self._model.reward_formatter if self._model else None
-
-    @computed_field
-    @property
-    def best_of(self) -> int | None:
-        return self._model.generation_params.best_of if self._model else None
-
-    @computed_field
-    @property
-    def max_input_tokens(self) -> int | None:
-        return self._model.generation_params.max_input_tokens if self._model else None
-
-    @computed_field
-    @property
-    def max_output_tokens(self) -> int | None:
-        return self.generation_params.max_output_tokens if self.generation_params else None
-
-    @computed_field
-    @property
-    def reward_model(self) -> str | None:
-        if self._model is None:
-            return None
-        return self.trained_reward.artifact if self.trained_reward else self._model.reward_repo or "default"
-
-    @computed_field
-    @property
-    def celo_rating(self) -> float | None:
-        """This and the next four fields count people's votes. A judge's are in `ratings`."""
-        rating = self.ratings.get("people")
-        return round(rating.rating, 2) if rating else None
-
-    @computed_field
-    @property
     def num_battles(self) -> int:
+        """Of people's votes."""
         rating = self.ratings.get("people")
         return rating.battles if rating else 0
-
-    @computed_field
-    @property
-    def num_wins(self) -> int | float:
-        """A tie is half a win."""
-        rating = self.ratings.get("people")
-        halves = 2 * rating.wins + rating.ties if rating else 0
-        return halves / 2 if halves % 2 else halves // 2
-
-    @computed_field
-    @property
-    def win_ratio(self) -> float | None:
-        return self.num_wins / self.num_battles if self.num_battles else None
-
-    @computed_field
-    @property
-    def mean_reply_length(self) -> float | None:
-        rating = self.ratings.get("people")
-        return rating.mean_reply_length if rating and rating.has_reply_length else None
-
-    @computed_field
-    @property
-    def us_pacific_date(self) -> str:
-        return self.timestamp.astimezone(ZoneInfo("America/Los_Angeles")).date().isoformat()
-
-
-class TitleChange(Record):
-    """The answer to a promotion or a rollback: the record of the model that takes the title."""
-
-    notice: str = Field(description="What has happened to the title, and whether the arena is now `manual`")
-
-
-class Summary(BaseModel, frozen=True):
-    """A submission in one line."""
-
-    submission_id: str
-    model_name: str | None
-    language_model: str = Field(description="Its repository, its name at an endpoint, or a blend's members")
-    model_size: str | None
-    developer_uid: str
-    timestamp: datetime
-    arena: str
-    status: Status
-    status_since: datetime
-    status_reason: str | None
-    stage: Stage | None
-    waiting: Waiting | None
-    health: Health | None
-    would_retire: str | None
-    champion: bool
-    proposed: bool
-    shadow: bool
-    pinned: bool
-    differences: dict[str, str] = Field(description="What sets it apart from its arena's others of the same source")

@@ -254,23 +254,17 @@ def with_stated_defaults_noted(submission: Submission) -> Submission:
 _UNLIMITED = GenerationParams(max_input_tokens=NO_LIMIT, max_output_tokens=NO_LIMIT)
 
 
-def with_defaults(
-    submission: Submission,
-    ceilings: Ceilings,
-    *,
-    default_preset: Preset = DEFAULT_PRESET,
-    has_default_reward: bool = False,
-) -> Submission:
+def with_defaults(submission: Submission, ceilings: Ceilings, *, has_default_reward: bool = False) -> Submission:
     """The submission as its record holds it: with every parameter, and with its preset if that is `assistant`."""
     if isinstance(submission, BlendSubmission):
         return submission
     preset = submission.preset
     if isinstance(submission, FunctionSubmission):
-        preset = preset or default_preset
+        preset = preset or DEFAULT_PRESET
         defaults = preset_params(preset, _UNLIMITED, has_reward_model=False).model_copy(update={"best_of": 1})
     else:
         if preset is None and submission.formatter is None:
-            preset = default_preset
+            preset = DEFAULT_PRESET
         has_reward_model = bool(submission.reward_repo or submission.trained_reward or has_default_reward)
         defaults = preset_params(preset or "chaiverse", ceilings, has_reward_model=has_reward_model)
     params = laid_over(defaults, submission.generation_params)

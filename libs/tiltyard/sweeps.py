@@ -5,7 +5,7 @@ from typing import Literal, Self
 
 from pydantic import BaseModel, Field, field_validator, model_validator
 
-from tiltyard.records import Status
+from tiltyard.states import Status
 from tiltyard.submissions import MAX_VARIANTS, BlendSubmission, Submission, with_stated_defaults_noted
 from tiltyard.validation import Input
 

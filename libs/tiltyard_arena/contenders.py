@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from datetime import datetime
 
 from tiltyard.ratings import Rating, VoteKind
-from tiltyard.records import Record, Status
+from tiltyard.states import Status, SubmissionState
 from tiltyard_arena.conduct import Conduct
 
 
@@ -36,37 +36,37 @@ class Contender:
         return self.rating is not None and other.rating is not None and self.rating < other.rating
 
 
-def is_held(record: Record, held_under: float | None) -> bool:
+def is_held(record: SubmissionState, held_under: float | None) -> bool:
     return held_under is not None and (record.family_friendly_score or 0) < held_under
 
 
-def sweep_of(record: Record) -> str | None:
+def sweep_of(record: SubmissionState) -> str | None:
     """The sweep that it takes part in. A redeploy, a pin or the title takes it out for good."""
     takes_part = record.status is Status.DEPLOYED and record.run == 1 and not record.left_sweep
     return record.submission.sweep.name if record.submission.sweep and takes_part else None
 
 
-def still_selecting(records: Collection[Record]) -> set[str]:
+def still_selecting(records: Collection[SubmissionState]) -> set[str]:
     """The ids of the variants whose sweeps have not picked one yet."""
     survivors = Counter(map(sweep_of, records))
     return {record.submission_id for record in records if (sweep := sweep_of(record)) and survivors[sweep] > 1}
 
 
-def is_suspect(record: Record) -> bool:
+def is_suspect(record: SubmissionState) -> bool:
     return any(conduct.is_suspect for conduct in _conduct_of_run(record))
 
 
-def is_barred(record: Record, error_rate: float) -> bool:
+def is_barred(record: SubmissionState, error_rate: float) -> bool:
     """Whether its conduct is shown to be worse than a rival's. Then only an admin gives it a vacant title."""
     return any(conduct.is_shown_worse(error_rate) for conduct in _conduct_of_run(record))
 
 
-def _conduct_of_run(record: Record) -> list[Conduct]:
+def _conduct_of_run(record: SubmissionState) -> list[Conduct]:
     """Rivals that have left count too, since the line matters most when the champion has."""
     return [Conduct.of(pair) for pair in record.head_to_heads("people").values() if pair.run == record.run]
 
 
-def contender_of(record: Record, kind: VoteKind, held_under: float | None, *, selecting: bool) -> Contender:
+def contender_of(record: SubmissionState, kind: VoteKind, held_under: float | None, *, selecting: bool) -> Contender:
     """A rating spans all runs, while the count of battles starts afresh with each."""
     rated = _trusted_rating(record, kind)
     return Contender(
@@ -88,7 +88,7 @@ def contender_of(record: Record, kind: VoteKind, held_under: float | None, *, se
     )
 
 
-def _trusted_rating(record: Record, kind: VoteKind) -> Rating | None:
+def _trusted_rating(record: SubmissionState, kind: VoteKind) -> Rating | None:
     """A rating that rests on a judge that had not qualified orders nobody."""
     rated = record.ratings.get(kind)
     return None if rated and kind == "judge" and rated.qualified_battles < rated.battles else rated

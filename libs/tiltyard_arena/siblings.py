@@ -6,13 +6,13 @@ from collections import Counter, defaultdict
 from collections.abc import Iterable
 from typing import Any
 
-from tiltyard.records import Record
+from tiltyard.states import SubmissionState
 
 LONGEST_VALUE = 32
 _NOT_TRAITS = {"model_repo", "upload", "model", "submissions", "model_name", "revision", "arena", "shadow", "sweep"}
 
 
-def differences(records: Iterable[Record]) -> dict[str, dict[str, str]]:
+def differences(records: Iterable[SubmissionState]) -> dict[str, dict[str, str]]:
     """For each submission, the values that are not those of most of its family, each short enough for a table."""
     families: dict[tuple[str, str, str], dict[str, dict[str, str]]] = defaultdict(dict)
     for record in records:
@@ -34,7 +34,7 @@ def _drop_lone_weights(family: dict[str, dict[str, str]], found: dict[str, dict[
             found[name].pop("weights", None)
 
 
-def _traits(record: Record) -> dict[str, str]:
+def _traits(record: SubmissionState) -> dict[str, str]:
     """Its settings, by the names that `--set` takes."""
     fields = record.submission.model_dump(mode="json", exclude=_NOT_TRAITS, exclude_none=True)
     flat: dict[str, Any] = fields.pop("generation_params", {}) | fields

@@ -1,9 +1,9 @@
-"""Every stage, declared once. The manager, its sweep, the dead letters, the command line and the pages read this."""
+"""Every stage, declared once. The manager, the dead letters, the command line and the pages read this."""
 
 from dataclasses import dataclass
 
 from tiltyard import events
-from tiltyard.records import Stage
+from tiltyard.states import Stage
 
 
 @dataclass(frozen=True)

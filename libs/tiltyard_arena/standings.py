@@ -4,12 +4,12 @@ from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field
 from functools import cached_property
 
+from tiltyard.policy import ArenaPolicy
 from tiltyard.ratings import HeadToHead, VoteKind
-from tiltyard.records import Record, Status
+from tiltyard.states import Status, SubmissionState
 from tiltyard_arena.conduct import Conduct
 from tiltyard_arena.contenders import Contender, contender_of, still_selecting
 from tiltyard_arena.evidence import Votes
-from tiltyard_arena.policy import Policy
 from tiltyard_arena.verdict import Case, Verdict, verdict
 
 
@@ -17,7 +17,7 @@ from tiltyard_arena.verdict import Case, Verdict, verdict
 class Standings:
     deployed: list[Contender]
     """In the order of their deployment."""
-    policy: Policy
+    policy: ArenaPolicy
     votes: Mapping[tuple[str, str], Votes] = field(default_factory=dict)
     conduct: Mapping[tuple[str, str], Conduct] = field(default_factory=dict)
     """Each of these two has a pair in one order only, from the side of its first model."""
@@ -56,7 +56,7 @@ class Standings:
         return sorted(self.contenders, key=lambda model: (not model.champion, model.is_suspect, -model.low))
 
 
-def standings_of(records: Iterable[Record], policy: Policy, kind: VoteKind | None = None) -> Standings:
+def standings_of(records: Iterable[SubmissionState], policy: ArenaPolicy, kind: VoteKind | None = None) -> Standings:
     """By the votes that decide in the records' arena, unless another kind is given."""
     kind = kind or policy.retire_on
     deployed = [record for record in records if record.status is Status.DEPLOYED]
@@ -72,7 +72,7 @@ def standings_of(records: Iterable[Record], policy: Policy, kind: VoteKind | Non
     )
 
 
-def head_to_heads(records: list[Record], kind: VoteKind) -> dict[tuple[str, str], HeadToHead]:
+def head_to_heads(records: list[SubmissionState], kind: VoteKind) -> dict[tuple[str, str], HeadToHead]:
     """Between their present runs. Each side's counts are announced on their own, so this takes the newer."""
     runs = {record.submission_id: record.run for record in records}
     newest: dict[tuple[str, str], HeadToHead] = {}

@@ -8,19 +8,19 @@ from datetime import datetime
 from functools import cached_property
 from statistics import fmean
 
+from tiltyard.policy import Policy
 from tiltyard.ratings import OwnSignals, Rating
-from tiltyard.records import MatchResult, Record, Stage, Status
+from tiltyard.states import MatchResult, Stage, Status, SubmissionState
 from tiltyard.submissions import SweepEntry
 from tiltyard.sweeps import Basis
 from tiltyard_arena import halving
 from tiltyard_arena.contenders import is_barred, is_held, sweep_of
-from tiltyard_process.settings import Settings
 
 PICKED_ENTRY = "Its sweep has picked it. From here on it is a challenger like any other."
 """The line in the winner's log. Version 0.2.0 kept no other trace of a pick, so its wording must not change."""
 
 
-def group_by_sweep(records: Iterable[Record]) -> dict[str, list[Record]]:
+def group_by_sweep(records: Iterable[SubmissionState]) -> dict[str, list[SubmissionState]]:
     sweeps = defaultdict(list)
     for record in records:
         if record.submission.sweep:
@@ -28,27 +28,27 @@ def group_by_sweep(records: Iterable[Record]) -> dict[str, list[Record]]:
     return sweeps
 
 
-def _peoples_rating(record: Record) -> Rating | None:
+def _peoples_rating(record: SubmissionState) -> Rating | None:
     rating = record.ratings.get("people")
     return rating if rating and rating.run == record.run else None
 
 
-def own_signals(record: Record) -> OwnSignals:
+def own_signals(record: SubmissionState) -> OwnSignals:
     counts = record.ratings.get("people") or record.unrated
     return (counts.own_signals if counts and counts.run == record.run else None) or OwnSignals()
 
 
-def _two_reply_votes(record: Record) -> int:
+def _two_reply_votes(record: SubmissionState) -> int:
     rating = _peoples_rating(record)
     return rating.battles - rating.signals if rating else 0
 
 
-def turns_of(record: Record) -> int:
+def turns_of(record: SubmissionState) -> int:
     """How often people have been shown its reply in a battle of either kind."""
     return own_signals(record).turns + _two_reply_votes(record)
 
 
-def evaluation_failure(record: Record) -> str | None:
+def evaluation_failure(record: SubmissionState) -> str | None:
     """Why its latest judged match failed, unless that is because it fails its chats."""
     timing = record.stages.get(Stage.EVALUATE)
     if timing and timing.state == "failed" and not record.failing_since:
@@ -56,7 +56,7 @@ def evaluation_failure(record: Record) -> str | None:
     return None
 
 
-def judged_match(record: Record) -> MatchResult | None:
+def judged_match(record: SubmissionState) -> MatchResult | None:
     """Its latest match, if a qualified judge decided it on the built-in conversations.
 
     Judged ratings would not do: they hold the votes of every judge that there has been.
@@ -74,8 +74,8 @@ def battles_of(match: MatchResult) -> int:
 
 @dataclass(frozen=True)
 class SweepState:
-    variants: list[Record]
-    settings: Settings
+    variants: list[SubmissionState]
+    policy: Policy
     """Their arena's."""
     now: datetime
 
@@ -84,25 +84,25 @@ class SweepState:
         return halving.plan_rounds(self._entry.size, self._entry.turns)
 
     @cached_property
-    def survivors(self) -> list[Record]:
+    def survivors(self) -> list[SubmissionState]:
         """In the order of their ids. One that the safety floor holds out of battles cannot be picked."""
         taking_part = [record for record in self.variants if sweep_of(record)]
-        cleared = [record for record in taking_part if not is_held(record, self.settings.held_under)]
+        cleared = [record for record in taking_part if not is_held(record, self.policy.held_under)]
         return sorted(cleared, key=lambda record: record.submission_id)
 
     @cached_property
-    def barred(self) -> list[Record]:
+    def barred(self) -> list[SubmissionState]:
         """Those that are still held although their scoring has ended."""
         return [record for record in self._held if record.stage_ended(Stage.FAMILY_FRIENDLY)]
 
     @cached_property
-    def starting(self) -> list[Record]:
+    def starting(self) -> list[SubmissionState]:
         """Those that are on their way to being deployed, or are held until their safety score comes."""
         unscored = [record for record in self._held if not record.stage_ended(Stage.FAMILY_FRIENDLY)]
         return [record for record in self._pending if not record.waiting] + unscored
 
     @cached_property
-    def waiting(self) -> list[Record]:
+    def waiting(self) -> list[SubmissionState]:
         """Those that wait for a place. The others do not wait for them, since a dropped variant is what frees one."""
         return [record for record in self._pending if record.waiting]
 
@@ -113,11 +113,11 @@ class SweepState:
         return entry
 
     @property
-    def _held(self) -> list[Record]:
-        return [record for record in self.variants if sweep_of(record) and is_held(record, self.settings.held_under)]
+    def _held(self) -> list[SubmissionState]:
+        return [record for record in self.variants if sweep_of(record) and is_held(record, self.policy.held_under)]
 
     @property
-    def _pending(self) -> list[Record]:
+    def _pending(self) -> list[SubmissionState]:
         return [record for record in self.variants if record.run == 1 and record.status is Status.PENDING]
 
     @property
@@ -129,7 +129,7 @@ class SweepState:
         return not (self.round or self.starting or self.waiting)
 
     @property
-    def rival(self) -> Record | None:
+    def rival(self) -> SubmissionState | None:
         """The one that the others play before the judge. It changes each round, since a pair is judged only once."""
         if not (self.round and self.survivors):
             return None
@@ -140,7 +140,7 @@ class SweepState:
         lazy_turns = sum(own_signals(record).turns for record in self.variants)
         votes = sum(map(_two_reply_votes, self.variants))
         has_shadow = any(record.shadow for record in self.survivors or self.variants)
-        if self._entry.by_judge or self.settings.retire_on == "judge" or has_shadow:
+        if self._entry.by_judge or self.policy.retire_on == "judge" or has_shadow:
             return "judge"
         can_do_without_judge = self.judge_failure and self.has_had_its_turns
         if self._is_out_of_patience(lazy_turns + votes) and not can_do_without_judge:
@@ -150,7 +150,7 @@ class SweepState:
     def _is_out_of_patience(self, turns: int) -> bool:
         """Each turn earns as much patience again, so that one stray vote does not make it wait for ever."""
         first_deployed = min((record.status_since for record in self.survivors), default=self.now)
-        return (self.now - first_deployed).total_seconds() >= self.settings.sweep_patience * (turns + 1)
+        return (self.now - first_deployed).total_seconds() >= self.policy.sweep_patience * (turns + 1)
 
     @property
     def mean_turns(self) -> float:
@@ -165,15 +165,15 @@ class SweepState:
         half_a_round = self.rounds[0].turns_each / 2
         return all(self._gets_no_turns(record) or turns_of(record) >= half_a_round for record in self.survivors)
 
-    def _gets_no_turns(self, record: Record) -> bool:
-        return bool(record.failing_since) or is_barred(record, self.settings.error_rate)
+    def _gets_no_turns(self, record: SubmissionState) -> bool:
+        return bool(record.failing_since) or is_barred(record, self.policy.error_rate)
 
     @cached_property
     def judge_failure(self) -> str | None:
         return next(filter(None, map(evaluation_failure, self.survivors)), None)
 
     @cached_property
-    def best_first(self) -> list[Record]:
+    def best_first(self) -> list[SubmissionState]:
         if self.basis == "signals":
             merits = halving.approval_rates({record.submission_id: own_signals(record) for record in self.survivors})
         elif self.basis == "judge":
@@ -184,18 +184,18 @@ class SweepState:
         # A variant that is failing or out of the draw must not survive on the few turns that it had.
         return sorted(self.survivors, key=lambda record: (self._gets_no_turns(record), -merits[record.submission_id]))
 
-    def match_in_this_round(self, record: Record) -> MatchResult | None:
+    def match_in_this_round(self, record: SubmissionState) -> MatchResult | None:
         match = judged_match(record)
         return match if match and self.rival and match.rival == self.rival.submission_id else None
 
-    def _judged_merit(self, record: Record) -> float:
+    def _judged_merit(self, record: SubmissionState) -> float:
         """Its lead over the round's rival, for each battle."""
         if record is self.rival:
             return 0.0
         match = self.match_in_this_round(record)
         return (match.wins - match.losses) / battles_of(match) if match and battles_of(match) else -math.inf
 
-    def describe_standing(self, record: Record) -> str | None:
+    def describe_standing(self, record: SubmissionState) -> str | None:
         if self.basis == "judge":
             return self._describe_match(record)
         if self.basis == "votes":
@@ -207,7 +207,7 @@ class SweepState:
         liked = f" and {own.liked / own.turns:.1%} liked" if own.liked else ""
         return f"{own.disliked / own.turns:.1%} disliked{liked} in {own.turns:,} turns"
 
-    def _describe_match(self, record: Record) -> str | None:
+    def _describe_match(self, record: SubmissionState) -> str | None:
         if record is self.rival:
             return "the part of the rival in this round's judged battles"
         match = judged_match(record)

@@ -8,17 +8,17 @@ import math
 from bisect import bisect_left
 from collections.abc import Iterator
 from dataclasses import dataclass
-from datetime import datetime
+from datetime import datetime, timedelta
 from functools import cached_property
 from typing import Literal
 
 from tiltyard.comparisons import Decision
+from tiltyard.policy import ArenaPolicy
 from tiltyard.ratings import VoteKind
-from tiltyard.records import Status
+from tiltyard.states import Status
 from tiltyard_arena.conduct import Conduct
 from tiltyard_arena.contenders import Contender
 from tiltyard_arena.evidence import Evidence
-from tiltyard_arena.policy import Policy
 
 LARGEST_EVIDENCE = 1e12
 LONGEST_FORECAST = 10**7
@@ -44,7 +44,7 @@ class Case:
     rival: Contender
     evidence: Evidence
     conduct: Conduct
-    policy: Policy
+    policy: ArenaPolicy
     source: VoteKind = "people"
 
     @property
@@ -87,7 +87,8 @@ class Verdict:
     def takes_title_at(self) -> datetime | None:
         """A winner is proposed first, and the delay runs from then."""
         proposed_at = self.case.challenger.proposed_at
-        return proposed_at + self.case.policy.promotion_delay if proposed_at and self.decision == "promote" else None
+        delay = timedelta(seconds=self.case.policy.promotion_delay)
+        return proposed_at + delay if proposed_at and self.decision == "promote" else None
 
     @property
     def e_value(self) -> float:
@@ -228,7 +229,7 @@ def _holds_on_retirement(case: Case, finding: Finding) -> Iterator[str]:
     challenger, rival, policy = case.challenger, case.rival, case.policy
     if policy.paused:
         yield "retirement is paused"
-    elif policy.dry_run:
+    elif policy.retirement_dry_run:
         yield "retirement is in a dry run"
     if policy.keep_best > 1:
         yield f"the best {policy.keep_best} are kept"

@@ -6,7 +6,8 @@ import shutil
 import uuid
 from pathlib import Path
 
-from tiltyard.events import ModelFacts, RunEvent
+from tiltyard.events import RunEvent
+from tiltyard.states import ModelFacts
 from tiltyard_process.settings import Settings
 
 BASE_FOLDER = "base"

@@ -1,6 +1,7 @@
 """Takes up a model that an earlier run stored, without its source."""
 
-from tiltyard.events import ModelFacts, SubmissionAccepted
+from tiltyard.events import SubmissionAccepted
+from tiltyard.states import ModelFacts
 from tiltyard_artifacts.store import Artifacts
 from tiltyard_artifacts.stored_head import claim_with_right_head
 from tiltyard_artifacts.trained_rewards import require_trained_reward

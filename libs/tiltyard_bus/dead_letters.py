@@ -7,9 +7,9 @@ from datetime import UTC, datetime
 
 from nats.js.errors import APIError
 
+from tiltyard.actions import Redeploy
 from tiltyard.errors import PermanentError
-from tiltyard.events import ActionRequested, RunEvent, derived_id
-from tiltyard.records import Action
+from tiltyard.events import RunEvent, derived_id
 from tiltyard_arena.stages import PIPELINE, WORKERS
 from tiltyard_bus.connection import Bus, nats_errors
 from tiltyard_bus.ended_runs import EndedRuns
@@ -78,10 +78,9 @@ async def _send_again(bus: Bus, letter: Listed) -> str:
         return f"sent to the {letter.service} again"
     if letter.service not in _PIPELINE_WORKERS:
         return "not sent, since its run has ended"
-    redeploy = ActionRequested(
+    redeploy = Redeploy(
         **run.same_run(),
         request_id=str(uuid.uuid4()),  # A refusal is final for its id, and the operator may remove its cause.
-        action=Action.REDEPLOY,
         reason="Its dead letter was sent again.",
         only_if_failed=True,
     )

@@ -3,7 +3,7 @@
 from contextlib import suppress
 
 from tiltyard.errors import TransientError
-from tiltyard.records import Stage
+from tiltyard.states import Stage
 from tiltyard_bus.connection import Bus, nats_errors
 
 SUBJECT = "tiltyard.working"

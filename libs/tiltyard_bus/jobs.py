@@ -14,7 +14,7 @@ from pydantic import BaseModel
 
 from tiltyard.errors import TransientError
 from tiltyard.events import Event, EventData, RunEvent, StageProgress
-from tiltyard.records import Level, Stage
+from tiltyard.states import Level, Stage
 from tiltyard_bus.buckets import Bucket
 from tiltyard_bus.connection import Bus
 from tiltyard_bus.messages import StoredMessage

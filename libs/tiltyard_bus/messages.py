@@ -10,8 +10,9 @@ from typing import Any, NamedTuple, Self, cast
 from nats.aio.msg import Msg
 from pydantic import BaseModel
 
+from tiltyard.actions import read_action
 from tiltyard.errors import PermanentError, one_line
-from tiltyard.events import TYPES, Event, EventData, SubmissionRequested, derived_id
+from tiltyard.events import TYPES, ActionRequested, Event, EventData, SubmissionRequested, derived_id
 from tiltyard.validation import LENIENT, parse_json, validate
 from tiltyard_bus.number_limits import require_usable_numbers
 
@@ -89,6 +90,8 @@ def decode(message: StoredMessage) -> Event[EventData]:
         event = _parse(message)
     except (ArithmeticError, RecursionError, TypeError) as error:  # pydantic lets these out of a validator.
         raise PermanentError(f"The message cannot be read ({one_line(error)})") from error
+    if isinstance(event.data, ActionRequested):
+        event = event.model_copy(update={"data": read_action(**event.data.model_dump())})
     require_usable_numbers(event.data, "data")
     return event
 

@@ -6,18 +6,19 @@ import re
 import httpx
 
 from tiltyard.errors import PermanentError
+from tiltyard.policy import Policy
 from tiltyard_process.settings.model import Settings
 
 _DEFAULT_PORTS = {"http": 80, "https": 443}
 
 
-def require_allowed(settings: Settings, url: str) -> None:
+def require_allowed(policy: Policy, url: str) -> None:
     """Refuse a URL whose host the operator has not allowed.
 
     The URL is read by the parser that will send the request, so the two cannot disagree about its host.
     """
     target = httpx.URL(url)
-    if not any(_matches(entry, target) for entry in _entries(settings.function_hosts or "")):
+    if not any(_matches(entry, target) for entry in _entries(policy.function_hosts or "")):
         host = target.host
         raise PermanentError(f"Functions may not point at {host}. The operator can add it to TILTYARD_FUNCTION_HOSTS.")
 

@@ -8,12 +8,11 @@ from sqlalchemy import select, update
 from sqlalchemy.ext.asyncio import AsyncConnection
 
 from tiltyard.arenas import MAIN, ArenaSettings, Promotion
-from tiltyard.records import ModelFacts
+from tiltyard.policy import ArenaPolicy, Policy
+from tiltyard.states import ModelFacts
 from tiltyard.validation import LENIENT, describe_unknown
-from tiltyard_arena.policy import Policy
 from tiltyard_db import tables
 from tiltyard_db.database import insert_or_update
-from tiltyard_process.settings import Settings
 
 LONGEST_LINE = 20
 
@@ -79,13 +78,9 @@ class ArenaState(BaseModel):
     def change_settings(self, **changes: Any) -> None:
         self.settings = self.settings.model_copy(update=changes)
 
-    def settings_over(self, installation: Settings) -> Settings:
-        """The installation's settings, with this arena's own in their place."""
-        own = self.settings.model_dump(exclude_none=True, exclude={"promotion"})
-        return installation.model_copy(update=own) if own else installation
-
-    def policy(self, installation: Settings) -> Policy:
-        return Policy.of(self.settings_over(installation), manual=self.is_manual, paused=self.paused)
+    def policy(self, installation: Policy) -> ArenaPolicy:
+        own = self.settings.model_dump(exclude_none=True)
+        return ArenaPolicy.model_construct(**vars(installation) | own, manual=self.is_manual, paused=self.paused)
 
 
 Arenas = dict[str, ArenaState]

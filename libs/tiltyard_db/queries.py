@@ -9,7 +9,8 @@ from sqlalchemy.ext.asyncio import AsyncConnection
 
 from tiltyard.events import Configured, EventData
 from tiltyard.ratings import RatingPoint
-from tiltyard.records import LogEntry, Record, Status
+from tiltyard.records import LogEntry
+from tiltyard.states import Status, SubmissionState
 from tiltyard.validation import LENIENT
 from tiltyard_db.tables import answers, logs, manager_cursor, rating_history, submissions
 
@@ -26,8 +27,8 @@ class Answer:
 
 def fingerprint(request: EventData) -> str:
     """Tells a repeat of a request from another request under the same id."""
-    # Older gateways did not set `by_admin`, and a repeat may come after an upgrade.
-    text = request.model_dump_json(exclude_defaults=True, exclude={"by_admin"})
+    # A field at its default is left out, so that a new field changes no fingerprint. That may be an action's name.
+    text = getattr(request, "action", "") + request.model_dump_json(exclude_defaults=True)
     return hashlib.sha256(text.encode()).hexdigest()
 
 
@@ -36,15 +37,15 @@ async def find_answer(connection: AsyncConnection, request_id: str) -> Answer | 
     return Answer(*row) if row else None
 
 
-async def records_named(connection: AsyncConnection, ids: Collection[str]) -> dict[str, Record]:
+async def records_named(connection: AsyncConnection, ids: Collection[str]) -> dict[str, SubmissionState]:
     return await _records(connection, submissions.c.submission_id.in_(ids))
 
 
-async def records_in(connection: AsyncConnection, *statuses: Status) -> dict[str, Record]:
+async def records_in(connection: AsyncConnection, *statuses: Status) -> dict[str, SubmissionState]:
     return await _records(connection, submissions.c.status.in_([status.value for status in statuses]))
 
 
-async def live_records(connection: AsyncConnection) -> dict[str, Record]:
+async def live_records(connection: AsyncConnection) -> dict[str, SubmissionState]:
     return await records_in(connection, Status.PENDING, Status.DEPLOYED, Status.INACTIVE)
 
 
@@ -62,7 +63,7 @@ async def all_statuses(
     return {row.submission_id: row.status for row in rows}
 
 
-async def records_changed(connection: AsyncConnection, after: int) -> dict[str, Record]:
+async def records_changed(connection: AsyncConnection, after: int) -> dict[str, SubmissionState]:
     """The records that have changed since the manager was at the position `after`."""
     return await _records(connection, submissions.c.changed > after)
 
@@ -93,8 +94,8 @@ async def rating_points(connection: AsyncConnection, submission_id: str, most: i
     return [RatingPoint.model_validate_json(point) for point in reversed(newest_first)]
 
 
-async def _records(connection: AsyncConnection, condition: ColumnElement[bool]) -> dict[str, Record]:
+async def _records(connection: AsyncConnection, condition: ColumnElement[bool]) -> dict[str, SubmissionState]:
     """Oldest first, without their logs."""
     query = select(submissions.c.submission_id, submissions.c.record).where(condition).order_by(submissions.c.number)
     rows = await connection.execute(query)
-    return {row.submission_id: Record.model_validate_json(row.record, context=LENIENT) for row in rows}
+    return {row.submission_id: SubmissionState.model_validate_json(row.record, context=LENIENT) for row in rows}

@@ -15,7 +15,7 @@ from nats.aio.msg import Msg
 
 from tiltyard.errors import PermanentError, TransientError
 from tiltyard.events import ModelUploaded, ServiceReady, ServiceReleased, ServiceRequested, SubmissionAccepted
-from tiltyard.records import Stage, engine_name
+from tiltyard.states import Stage, engine_name
 from tiltyard.submissions import ModelSubmission
 from tiltyard_artifacts import Artifacts, open_artifacts
 from tiltyard_bus import Bus, Job, Reaction

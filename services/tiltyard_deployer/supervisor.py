@@ -11,7 +11,7 @@ from tenacity import retry, retry_if_exception_type, wait_fixed
 
 from tiltyard.errors import PermanentError, TransientError, one_line
 from tiltyard.events import EventData, ServiceReady, ServiceWaiting, StageFailed, StageProgress
-from tiltyard.records import Level, Stage
+from tiltyard.states import Level, Stage
 from tiltyard_bus.buckets import Bucket
 from tiltyard_bus.heartbeats import send_heartbeat
 from tiltyard_bus.protocols.service_registry import Service, with_log_lines

@@ -6,7 +6,7 @@ from functools import partial
 
 from tiltyard.errors import PermanentError
 from tiltyard.events import StageStarted, SubmissionDeployed
-from tiltyard.records import Stage
+from tiltyard.states import Stage
 from tiltyard_artifacts import Artifacts, open_artifacts
 from tiltyard_artifacts.worst_replies import save_worst_replies
 from tiltyard_bus import Job, Reaction

@@ -5,7 +5,7 @@ from dataclasses import dataclass, replace
 from tiltyard.arenas import ARENA_MODEL, CHAMPION, arena_before
 from tiltyard.chat import ChatRequest, Conversation, Reply
 from tiltyard.generation import GenerationParams
-from tiltyard.records import Record, Status
+from tiltyard.states import Status, SubmissionState
 from tiltyard_artifacts import Artifacts
 from tiltyard_bus import Bus
 from tiltyard_bus.protocols.fits import Fits
@@ -54,7 +54,7 @@ class Gateway:
     all_records: RecordCache
     retrainings: Retrainings
 
-    async def find_record(self, submission_id: str, caller: Caller) -> Record:
+    async def find_record(self, submission_id: str, caller: Caller) -> SubmissionState:
         """The record of a submission that the caller may see. `champion` names the best deployed one."""
         if arena_meant_by(ARENA_MODEL, submission_id, caller):
             raise NotFound("`arena` is a model only on /v1/chat/completions. Name `champion` or a submission here.")
@@ -66,14 +66,14 @@ class Gateway:
             raise NotFound(f"{submission_id} is in the arena {record.arena}, not in {caller.named_arena}.")
         return record
 
-    async def find_rival(self, submission_id: str, of: Record) -> Record:
+    async def find_rival(self, submission_id: str, of: SubmissionState) -> SubmissionState:
         """Another record of the same arena, whoever owns it. Only what the leaderboard shows of it may be sent."""
         rival = await self._load_record(submission_id, of.arena if submission_id == CHAMPION else None)
         if rival.arena != of.arena:
             raise NotFound(f"The arena {of.arena} has no {submission_id}. Models of two arenas never meet.")
         return rival
 
-    async def _load_record(self, submission_id: str, arena: str | None) -> Record:
+    async def _load_record(self, submission_id: str, arena: str | None) -> SubmissionState:
         """With an arena, its champion's."""
         if arena:
             live = await self.live_models.arena(arena)

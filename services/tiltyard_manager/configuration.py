@@ -11,8 +11,8 @@ from nats.errors import NoRespondersError
 from sqlalchemy import select
 
 from tiltyard.events import Configured
-from tiltyard.presets import DEFAULT_PRESET
-from tiltyard.records import Stage
+from tiltyard.policy import Policy
+from tiltyard.states import Stage
 from tiltyard_arena.stages import SCORERS
 from tiltyard_bus import Bus
 from tiltyard_bus.connection import nats_errors
@@ -21,7 +21,6 @@ from tiltyard_bus.streams import LIFE_CYCLE
 from tiltyard_db import Database
 from tiltyard_db.queries import stored_configuration
 from tiltyard_db.tables import manager_cursor
-from tiltyard_manager.rules.step import RULES
 from tiltyard_process.settings import Settings
 
 PING_TIMEOUT = 5.0
@@ -30,8 +29,7 @@ PING_TIMEOUT = 5.0
 def configuration_of(settings: Settings) -> Configured:
     enabled = {Stage.FAMILY_FRIENDLY: settings.ff_samples > 0, Stage.PROFILE: settings.profile_requests > 0}
     scorers = [stage for stage in SCORERS if enabled.get(stage, True)]
-    values = settings.model_dump(include=set(Configured.model_fields))
-    return Configured(**values, rules=RULES, scorers=scorers, default_preset=DEFAULT_PRESET)
+    return Configured(**settings.model_dump(include=set(Policy.model_fields)), scorers=scorers)
 
 
 def _ping_subject(configured: Configured) -> str:

@@ -6,8 +6,9 @@ from datetime import UTC, datetime
 
 from nats.aio.msg import Msg
 
-from tiltyard.events import ActionRequested, derived_id
-from tiltyard.records import Record, Stage
+from tiltyard.actions import GiveUp, Reissue
+from tiltyard.events import derived_id
+from tiltyard.states import Stage, SubmissionState
 from tiltyard_arena.stages import WORKERS
 from tiltyard_bus import heartbeats, streams
 from tiltyard_bus.connection import nats_errors
@@ -15,7 +16,7 @@ from tiltyard_db import Database
 from tiltyard_db.arenas import load_arenas, only_main
 from tiltyard_db.blockage import Blockage
 from tiltyard_db.queries import live_records, manager_position
-from tiltyard_manager.rules.due_actions import due_actions
+from tiltyard_manager.rules.due_actions import HOUSEKEEPING, due_actions
 from tiltyard_manager.rules.stalls import MOST_REISSUES, StallDetector
 from tiltyard_manager.rules.vote_activity import VoteActivity
 from tiltyard_process.metrics import DEAD_LETTERS, REISSUES, SUBMISSIONS
@@ -23,7 +24,7 @@ from tiltyard_process.tasks import Wakeup
 from tiltyard_service import Context
 
 
-def _request_for_stall(record: Record, stage: Stage, timeout: float) -> ActionRequested:
+def _request_for_stall(record: SubmissionState, stage: Stage, timeout: float) -> GiveUp | Reissue:
     count = record.reissues.get(stage, 0)
     exhausted = count >= MOST_REISSUES
     worker = WORKERS[stage]
@@ -34,12 +35,12 @@ def _request_for_stall(record: Record, stage: Stage, timeout: float) -> ActionRe
     attempt = f"{record.run}/{count}/{started}"
     if stage is Stage.EVALUATE and record.evaluation:  # One run can have many evaluations that never start.
         attempt += f"/{record.evaluation.event_id}"
-    return ActionRequested(
+    kind = GiveUp if exhausted else Reissue
+    return kind(
         **record.this_run(),
         request_id=derived_id(record.submission_id, stage, attempt),
-        action="give_up" if exhausted else "reissue",
         stage=stage,
-        requested_by="sweep",
+        requested_by=HOUSEKEEPING,
         reason=reason,
     )
 
@@ -54,7 +55,7 @@ class Housekeeping:
         self._vote_activity = VoteActivity()
         self._started = datetime.now(UTC)
         self._position = -1
-        self._records: dict[str, Record] = {}
+        self._records: dict[str, SubmissionState] = {}
         self._arenas = only_main()
 
     async def subscribe_to_heartbeats(self) -> None:

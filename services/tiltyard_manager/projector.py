@@ -9,17 +9,19 @@ import structlog
 from sqlalchemy.ext.asyncio import AsyncConnection
 
 from tiltyard import events
+from tiltyard.actions import Evaluate, RollBack
 from tiltyard.errors import PermanentError, one_line
 from tiltyard.events import (
     ActionRequested,
     ArenaRequested,
+    Configured,
     Event,
     EventData,
     SubmissionRejected,
     SubmissionRequested,
     new_event,
 )
-from tiltyard.records import Record
+from tiltyard.states import SubmissionState
 from tiltyard.submissions import BlendSubmission, Submission
 from tiltyard_bus.messages import StoredMessage, decode, request_id_of
 from tiltyard_db.outbox import Outbox, OutboxMessage
@@ -27,20 +29,18 @@ from tiltyard_db.queries import Answer, fingerprint
 from tiltyard_manager.rules import actions, admission, arenas, ids, ratings
 from tiltyard_manager.rules.reports import REPORTS, apply_report
 from tiltyard_manager.rules.step import SOURCE, Step, printable
-from tiltyard_manager.rules.upgrade import upgrade
 from tiltyard_manager.unit_of_work import UnitOfWork
 from tiltyard_process.metrics import STAGE_SECONDS
-from tiltyard_process.settings import Settings
 
 log = structlog.get_logger()
 
 _REQUESTS = (SubmissionRequested, ActionRequested, ArenaRequested)
 _OF_THE_RATER = (events.Rated, events.RatingWithdrawn, events.TurnsScored)
-_KINDS: tuple[type[EventData], ...] = (*_REQUESTS, events.Configured, *_OF_THE_RATER, *REPORTS)
+_KINDS: tuple[type[EventData], ...] = (*_REQUESTS, Configured, *_OF_THE_RATER, *REPORTS)
 _SUBJECTS = {kind.TYPE for kind in _KINDS}
 _NEED_ALL_LIVE_RECORDS = (
     *_REQUESTS,
-    events.Configured,
+    Configured,
     events.StressPassed,
     events.FamilyFriendlyScored,
     events.HealthChanged,
@@ -61,9 +61,9 @@ class _RuleFailed(Exception):
 
 
 class Projector:
-    def __init__(self, settings: Settings, outbox: Outbox | None) -> None:
-        """Without an outbox nothing is announced or logged, as in a replay."""
-        self._settings = settings
+    def __init__(self, configured: Configured, outbox: Outbox | None) -> None:
+        """`configured` applies until an event names another. Without an outbox nothing is announced, as in a replay."""
+        self._configured = configured
         self._outbox = outbox
 
     async def apply(self, connection: AsyncConnection, messages: list[StoredMessage]) -> None:
@@ -81,26 +81,18 @@ class Projector:
 
     async def _try_batch(self, connection: AsyncConnection, batch: list[_Decoded]) -> UnitOfWork | None:
         """Applies the batch in memory. If a rule fails, its event is marked in `batch`, and the work is thrown away."""
-        work = UnitOfWork(connection)
+        work = UnitOfWork(connection, self._configured)
         await _prefetch(work, batch)
-        settings = self._settings_under(work.configured)
         for place, (message, event) in enumerate(batch):
             if isinstance(event, _Unreadable):
                 _refuse_unreadable(work, message, event.cause)
             elif work.mark_applied(event.id):
-                if isinstance(event.data, events.Configured):
-                    settings = self._settings_under(event.data)
                 try:
-                    await _apply_event(work, message, event, settings)
+                    await _apply_event(work, message, event)
                 except _RuleFailed as failure:
                     batch[place] = message, _Unreadable(str(failure))
                     return None
         return work
-
-    def _settings_under(self, configured: events.Configured | None) -> Settings:
-        if configured is None:
-            return self._settings
-        return self._settings.model_copy(update=configured.model_dump(include=set(Settings.model_fields)))
 
 
 @contextmanager
@@ -116,31 +108,22 @@ def _running_rules(*, may_refuse: bool = False) -> Iterator[None]:
         raise _RuleFailed(f"The manager's rules cannot apply this event ({one_line(error)})") from error
 
 
-def _configure(work: UnitOfWork, step: Step, configured: events.Configured) -> None:
-    step.rules = configured.rules
-    with _running_rules():
-        upgrade(step, work.configured)
-    work.configured = configured
-
-
-async def _apply_event(work: UnitOfWork, message: StoredMessage, event: Event[EventData], settings: Settings) -> None:
+async def _apply_event(work: UnitOfWork, message: StoredMessage, event: Event[EventData]) -> None:
+    if isinstance(event.data, Configured):
+        work.configured = event.data
     records = await _records_touched_by(work, event.data)
-    is_from_the_future = work.rules >= 2 and event.time > message.time + CLOCK_TOLERANCE
+    is_from_the_future = event.time > message.time + CLOCK_TOLERANCE
     step = Step(
         cause=event.id,
         time=message.time if is_from_the_future else event.time,
-        settings=settings,
+        installation=work.configured,
         records=records,
-        rules=work.rules,
-        default_preset=work.configured.default_preset if work.configured else None,
-        scorers=work.configured.scorers if work.configured else (),
         stage_inputs=work.stage_inputs,
         arenas=work.arenas,
     )
     match event.data:
-        case events.Configured() as configured:
-            step.time = message.time
-            _configure(work, step, configured)
+        case Configured():
+            pass  # Token limits follow its ceilings when the arenas settle.
         case SubmissionRequested() | ActionRequested() | ArenaRequested() as request:
             await _answer(work, step, request)
         case events.Rated(submission_id=name) as rated if name in records:
@@ -230,25 +213,25 @@ async def _prefetch(work: UnitOfWork, batch: list[_Decoded]) -> None:
     await work.prefetch(event_ids, request_ids, submission_ids)
 
 
-async def _records_touched_by(work: UnitOfWork, data: EventData) -> dict[str, Record]:
+async def _records_touched_by(work: UnitOfWork, data: EventData) -> dict[str, SubmissionState]:
     """The records that the event names, and those that they name. Requests and deployments see all live ones."""
     names = [_submission_id_of(data)]
     if isinstance(data, SubmissionRequested):
         names.append(data.replaces)
         if isinstance(data.submission, BlendSubmission):
             names += data.submission.submissions
-    elif isinstance(data, ActionRequested):
+    elif isinstance(data, Evaluate):
         names.append(data.against)
-        if data.action == "rollback" and data.arena in work.arenas:
-            names += work.arenas[data.arena].former_champions
+    elif isinstance(data, RollBack) and data.arena in work.arenas:
+        names += work.arenas[data.arena].former_champions
     records = await work.records_named(names)
     if not isinstance(data, _NEED_ALL_LIVE_RECORDS):
         return records
     live = await work.live_records()
     related = [name for record in records.values() for name in (record.replaces, *record.members)]
-    if work.rules >= 3:  # What a waiting replacement or rollback names may have been torn down meanwhile.
-        related += [record.replaces for record in live.values()]
-        related += [arena.rollback.displaced for arena in work.arenas.values() if arena.rollback]
+    # What a waiting replacement or rollback names may have been torn down meanwhile.
+    related += [record.replaces for record in live.values()]
+    related += [arena.rollback.displaced for arena in work.arenas.values() if arena.rollback]
     return live | await work.records_named(related) | records
 
 

@@ -14,10 +14,9 @@ from tiltyard_db.fold import fold
 from tiltyard_db.outbox import Outbox
 from tiltyard_db.queries import find_answer
 from tiltyard_db.tables import manager_cursor, manager_outbox
-from tiltyard_manager.configuration import ConfigurationAnnouncer
+from tiltyard_manager.configuration import ConfigurationAnnouncer, configuration_of
 from tiltyard_manager.housekeeping import Housekeeping
 from tiltyard_manager.projector import Projector
-from tiltyard_manager.repair import repair_records
 from tiltyard_process.tasks import keep_doing, until_first_ends
 from tiltyard_service import Context
 
@@ -25,9 +24,8 @@ from tiltyard_service import Context
 async def run(context: Context) -> None:
     bus = context.bus
     async with open_database(context.settings) as database:
-        await repair_records(context, database)
         outbox = Outbox(database, manager_outbox)
-        projector = Projector(context.settings, outbox)
+        projector = Projector(configuration_of(context.settings), outbox)
         housekeeping = Housekeeping(context, database)
         configuration = ConfigurationAnnouncer(bus, database, context.settings)
 

@@ -10,7 +10,8 @@ from sqlalchemy.ext.asyncio import AsyncConnection
 from tiltyard.arenas import Promotion
 from tiltyard.events import Configured
 from tiltyard.ratings import RatingPoint
-from tiltyard.records import LogEntry, Record, Stage, StageTiming, Status
+from tiltyard.records import LogEntry
+from tiltyard.states import Stage, StageTiming, Status, SubmissionState
 from tiltyard.validation import LENIENT
 from tiltyard_bus.messages import DeadLetter, StoredMessage
 from tiltyard_db.arenas import Arenas, load_arenas, save_arena
@@ -20,21 +21,6 @@ from tiltyard_db.tables import answers, folded_events, logs, manager_cursor, pro
 from tiltyard_manager.rules.step import SOURCE, Step
 
 LIVE = (Status.PENDING, Status.DEPLOYED, Status.INACTIVE)
-_LATER_FIELDS = {
-    name: Record.model_fields[name].default
-    for name in (
-        *("expected_stages", "evaluation", "under_floor", "stopped_by_admin", "health", "recent_chats"),
-        *("arena", "shadow", "proposed", "rolled_back", "default_reward_repo", "rated_model"),
-        *("adapter", "engine", "left_sweep", "chat_template", "entered_by_trainer"),
-        *("reward_copy", "reward_is_public", "proposed_at", "stands_in_until", "largest_field"),
-    )
-}
-"""Those that schema 3 did not have. They are stored only when set, so that its history replays byte for byte."""
-
-
-def as_stored(record: Record) -> str:
-    unset = {name for name, default in _LATER_FIELDS.items() if getattr(record, name) == default}
-    return record.model_dump_json(exclude=unset, exclude_computed_fields=True)
 
 
 class _StoredRow(NamedTuple):
@@ -44,8 +30,8 @@ class _StoredRow(NamedTuple):
 
 
 class UnitOfWork:
-    def __init__(self, connection: AsyncConnection) -> None:
-        self.records: dict[str, Record] = {}
+    def __init__(self, connection: AsyncConnection, configured: Configured) -> None:
+        self.records: dict[str, SubmissionState] = {}
         self.stage_inputs: dict[str, str | None] = {}
         self.log_entries: list[tuple[str, LogEntry]] = []
         self.rating_points: list[tuple[str, RatingPoint]] = []
@@ -54,11 +40,12 @@ class UnitOfWork:
         self.outgoing: list[OutboxMessage] = []
         self.promotions: list[tuple[str, Promotion]] = []
         self.arenas: Arenas = {}
-        self.configured: Configured | None = None
+        self.configured = configured
+        """It stands in until an `action.configured` has been folded."""
         self._connection = connection
         self._as_loaded: dict[str, _StoredRow] = {}
         self._arenas_as_loaded: Arenas = {}
-        self._configured_as_loaded: Configured | None = None
+        self._configured_as_loaded = configured
         self._looked_up: set[str] = set()
         self._has_loaded_live = False
         self._deployed_ids: set[str] | None = None
@@ -77,7 +64,7 @@ class UnitOfWork:
         await self.records_named(submission_ids)
         self._arenas_as_loaded = await load_arenas(self._connection)
         self.arenas = {name: arena.model_copy() for name, arena in self._arenas_as_loaded.items()}
-        self.configured = self._configured_as_loaded = await stored_configuration(self._connection)
+        self.configured = self._configured_as_loaded = await stored_configuration(self._connection) or self.configured
 
     def mark_applied(self, event_id: str) -> bool:
         """False if the event has been applied before. The stream itself forgets ids after two minutes."""
@@ -94,14 +81,14 @@ class UnitOfWork:
         self._answered_requests.add(answer.request_id)
         self.new_answers.append(answer)
 
-    async def records_named(self, names: Iterable[str | None]) -> dict[str, Record]:
+    async def records_named(self, names: Iterable[str | None]) -> dict[str, SubmissionState]:
         ids = [name for name in names if name]
         if missing := {name for name in ids if name not in self.records and name not in self._looked_up}:
             self._looked_up |= missing
             await self._load(submissions.c.submission_id.in_(missing))
         return {name: self.records[name] for name in ids if name in self.records}
 
-    async def live_records(self) -> dict[str, Record]:
+    async def live_records(self) -> dict[str, SubmissionState]:
         if not self._has_loaded_live:
             self._has_loaded_live = True
             await self._load(submissions.c.status.in_([status.value for status in LIVE]))
@@ -119,13 +106,9 @@ class UnitOfWork:
         stored = await self._connection.scalar(select(func.count()).where(submissions.c.slug == slug))
         return (stored or 0) + list(self._new_slugs.values()).count(slug)
 
-    def add(self, record: Record, slug: str) -> None:
+    def add(self, record: SubmissionState, slug: str) -> None:
         self.records[record.submission_id] = record
         self._new_slugs[record.submission_id] = slug
-
-    @property
-    def rules(self) -> int:
-        return self.configured.rules if self.configured else 1
 
     def take(self, step: Step) -> None:
         self.log_entries += step.log_entries
@@ -147,7 +130,7 @@ class UnitOfWork:
         await self._write(insert(rating_history), points)
         await self._save_log_entries()
         await self._save_arenas()
-        if self.configured and self.configured != self._configured_as_loaded:
+        if self.configured is not self._configured_as_loaded:
             await self._connection.execute(update(manager_cursor).values(configured=self.configured.model_dump_json()))
 
     async def _save_arenas(self) -> None:
@@ -161,7 +144,7 @@ class UnitOfWork:
     async def _save_records(self, position: int) -> None:
         new, changed = [], []
         for name, record in self.records.items():
-            stored = _StoredRow(as_stored(record), self.stage_inputs.get(name))
+            stored = _StoredRow(record.model_dump_json(exclude_computed_fields=True), self.stage_inputs.get(name))
             row = stored._asdict() | {"status": record.status.value, "changed": position}
             if name in self._new_slugs:
                 fixed = {"slug": self._new_slugs[name], "owner": record.developer_uid, "arena": record.arena}
@@ -197,6 +180,6 @@ class UnitOfWork:
         query = select(*submissions.c["submission_id", "record", "handover"]).where(condition)
         for name, record, handover in await self._connection.execute(query):
             if name not in self.records:
-                self.records[name] = Record.model_validate_json(record, context=LENIENT)
+                self.records[name] = SubmissionState.model_validate_json(record, context=LENIENT)
                 self.stage_inputs[name] = handover
                 self._as_loaded[name] = _StoredRow(record, handover)

@@ -5,7 +5,8 @@ from datetime import UTC, datetime, timedelta
 from functools import partial
 
 from tiltyard.events import Latency, LatencyScored, RunEvent
-from tiltyard.records import Record, Stage
+from tiltyard.records import Record
+from tiltyard.states import Stage
 from tiltyard.validation import validate
 from tiltyard_clients.gateway import GatewayClient
 from tiltyard_service.turns import NO_TURN

@@ -16,7 +16,7 @@ from tiltyard.events import (
     SubmissionDeployed,
 )
 from tiltyard.presets import profiled_limits
-from tiltyard.records import Stage
+from tiltyard.states import Stage
 from tiltyard_bus import Job, Reaction
 from tiltyard_clients.gateway import ChatResult, GatewayClient, open_gateway
 from tiltyard_process.settings import Settings

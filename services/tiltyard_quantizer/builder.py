@@ -10,7 +10,7 @@ from pydantic import BaseModel
 
 from tiltyard.errors import TransientError
 from tiltyard.events import SubmissionAccepted
-from tiltyard.records import AdapterFacts
+from tiltyard.states import AdapterFacts
 from tiltyard.submissions import ModelSubmission, Profile
 from tiltyard_artifacts import Artifacts
 from tiltyard_artifacts.staging import ADAPTER_FOLDER, BASE_FOLDER, clear_staging, staging_folder

@@ -8,7 +8,7 @@ from collections.abc import Iterator
 from pydantic import BaseModel
 
 from tiltyard.errors import PermanentError, some_of
-from tiltyard.records import Damage
+from tiltyard.states import Damage
 from tiltyard.submissions import Profile
 from tiltyard.validation import sparse
 from tiltyard_process.settings import Settings

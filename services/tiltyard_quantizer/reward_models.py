@@ -7,7 +7,8 @@ from dataclasses import dataclass
 from pydantic import BaseModel
 
 from tiltyard.errors import PermanentError, TransientError, blamed_on
-from tiltyard.events import ModelFacts, SubmissionAccepted
+from tiltyard.events import SubmissionAccepted
+from tiltyard.states import ModelFacts
 from tiltyard.submissions import ModelSubmission, is_folder
 from tiltyard_artifacts import Artifacts
 from tiltyard_artifacts.hub import Snapshot

@@ -4,8 +4,8 @@ from functools import partial
 from typing import Any
 
 from tiltyard.errors import TiltyardError
-from tiltyard.events import ModelFacts, ModelQuantized, SubmissionAccepted
-from tiltyard.records import Stage
+from tiltyard.events import ModelQuantized, SubmissionAccepted
+from tiltyard.states import ModelFacts, Stage
 from tiltyard.submissions import ModelSubmission
 from tiltyard_artifacts import open_artifacts
 from tiltyard_artifacts.staging import clear_staging

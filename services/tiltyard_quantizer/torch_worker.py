@@ -2,7 +2,7 @@
 
 from pathlib import Path
 
-from tiltyard.records import Damage
+from tiltyard.states import Damage
 from tiltyard_quantizer.calibrate.calibrator import Calibrator
 from tiltyard_quantizer.calibrate.progress import Progress
 from tiltyard_quantizer.calibrate.text import CalibrationText

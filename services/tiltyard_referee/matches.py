@@ -10,7 +10,7 @@ from typing import Literal, NamedTuple
 from tiltyard.battles import JudgedBattle, JudgedBattleRequest
 from tiltyard.chat import Conversation
 from tiltyard.errors import PermanentError
-from tiltyard.records import MatchResult
+from tiltyard.states import MatchResult
 from tiltyard_clients.gateway import GatewayClient, RateLimited
 from tiltyard_process.tasks import all_of
 from tiltyard_referee.judges import BattleJudge

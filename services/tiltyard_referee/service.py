@@ -8,7 +8,7 @@ from weakref import WeakValueDictionary
 
 from tiltyard.chat import Conversation
 from tiltyard.events import EvaluationFinished, EvaluationRequested, StageStarted
-from tiltyard.records import Stage
+from tiltyard.states import Stage
 from tiltyard_bus import Job, Reaction
 from tiltyard_clients.gateway import GatewayClient, open_gateway
 from tiltyard_conversations import built_in

@@ -6,7 +6,7 @@ from itertools import cycle, islice
 
 from tiltyard.errors import PermanentError
 from tiltyard.events import ServiceReady, StressPassed
-from tiltyard.records import Stage
+from tiltyard.states import Stage
 from tiltyard_bus import Job, Reaction
 from tiltyard_bus.protocols.service_registry import last_log_lines, with_log_lines
 from tiltyard_clients.gateway import ChatResult, GatewayClient, open_gateway

@@ -9,7 +9,8 @@ from datetime import UTC, datetime
 from typing import NoReturn, Self
 
 from tiltyard.errors import TransientError
-from tiltyard.records import Level, LogEntry
+from tiltyard.records import LogEntry
+from tiltyard.states import Level
 from tiltyard.training import Retraining
 from tiltyard_bus.buckets import Bucket
 from tiltyard_bus.protocols.retrainings import ArenaRetrainings, Lease

@@ -16,7 +16,8 @@ import httpx
 from tiltyard.battles import PreferencePage
 from tiltyard.errors import PermanentError, TransientError, blamed_on
 from tiltyard.events import RunEvent
-from tiltyard.records import Record, Status
+from tiltyard.records import Record
+from tiltyard.states import Status
 from tiltyard.submissions import TrainedReward
 from tiltyard.training import Retraining
 from tiltyard_artifacts import Artifacts

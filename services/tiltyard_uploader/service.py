@@ -7,7 +7,7 @@ from functools import partial
 
 from tiltyard.errors import PermanentError
 from tiltyard.events import ModelQuantized, ModelUploaded, SubmissionAccepted
-from tiltyard.records import Stage
+from tiltyard.states import Stage
 from tiltyard_artifacts import Artifacts, open_artifacts
 from tiltyard_artifacts.staging import clear_staging, remove_folder, staged_artifacts, staging_folder
 from tiltyard_artifacts.stored_models import claim_stored_model

@@ -9,7 +9,7 @@ from tests.support.waiting import eventually
 from tests.support.workers import Handler, deployed, settled, worker
 from tiltyard.errors import TransientError
 from tiltyard.events import RunEvent, SubmissionDeployed
-from tiltyard.records import Stage
+from tiltyard.states import Stage
 from tiltyard_bus import Reaction
 from tiltyard_bus.ended_runs import EndedRuns
 from tiltyard_bus.request_reply import send_request, serve_requests

@@ -8,7 +8,7 @@ from tests.support.installation import bodies
 from tests.support.waiting import eventually
 from tests.support.workers import DURABLE, Handler, deployed, relayed, settled, worker
 from tiltyard.events import StressPassed, new_event
-from tiltyard.records import Stage
+from tiltyard.states import Stage
 from tiltyard_bus import Job
 from tiltyard_bus.buckets import Bucket
 from tiltyard_bus.jobs import JobLost, LedgerEntry

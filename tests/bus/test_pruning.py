@@ -8,7 +8,7 @@ import pytest
 from tests.support.waiting import eventually
 from tests.support.workers import DURABLE, Handler, deployed, settled, worker
 from tiltyard.events import SubmissionAccepted, SubmissionTorndown, new_event
-from tiltyard.records import Stage
+from tiltyard.states import Stage
 from tiltyard_artifacts.staging import staging_folder
 from tiltyard_bus import Job, pruning
 from tiltyard_bus.buckets import Bucket, Mirror, purge_tombstones

@@ -10,7 +10,7 @@ from tests.support.waiting import eventually
 from tests.support.workers import DURABLE, Handler, deployed, settled, worker
 from tiltyard.errors import PermanentError, TransientError
 from tiltyard.events import ServiceReady, SubmissionDeployed, new_event
-from tiltyard.records import Stage
+from tiltyard.states import Stage
 from tiltyard_bus import Bus, Reaction
 from tiltyard_bus.ended_runs import EndedRuns
 from tiltyard_bus.streams import DEAD_LETTERS, LIFE_CYCLE

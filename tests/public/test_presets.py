@@ -7,16 +7,16 @@ import pytest
 from tests.support.manager import START
 from tiltyard import ModelSubmission
 from tiltyard.errors import PermanentError
-from tiltyard.events import SubmissionRequested
+from tiltyard.events import Configured, SubmissionRequested
 from tiltyard.generation import NO_LIMIT
 from tiltyard.presets import PRESET_PARAMETERS
+from tiltyard.records import Record
 from tiltyard.submissions import kind_of
 from tiltyard.validation import validate
 from tiltyard_cli.files.submissions import apply_changes, resubmitted_fields
 from tiltyard_gateway.arena.rival_view import as_rivals_see
 from tiltyard_manager.rules import admission
 from tiltyard_manager.rules.step import Step
-from tiltyard_process.settings import Settings
 
 MODEL = {"model_repo": "a/b"}
 FUNCTION = {"url": "http://127.0.0.1:9/v1", "model": "m"}
@@ -24,12 +24,12 @@ CEILINGS = {"max_input_tokens": 7000, "max_output_tokens": 300}
 ONE_LINE = (["\n"], 8, 1024, 64)
 
 
-def admitted(fields, default_preset="assistant", **ceilings):
+def admitted(fields, **ceilings):
     """The request travels as JSON, as it does from the client and over the bus."""
-    step = Step("cause", START, Settings(function_hosts="127.0.0.1", **ceilings), default_preset=default_preset)
+    step = Step("cause", START, Configured(function_hosts="127.0.0.1", **ceilings))
     sent = SubmissionRequested(request_id="r", submission=validate(kind_of(fields), fields)).model_dump_json()
     admission.admit(step, SubmissionRequested.model_validate_json(sent), "a_v1")
-    return step.records["a_v1"], [line for _, line in step.log_entries]
+    return Record.of(step.records["a_v1"]), [line for _, line in step.log_entries]
 
 
 def resubmitted(record, *changes, **ceilings):
@@ -72,22 +72,6 @@ def test_a_resubmission_keeps_what_was_stated_and_takes_its_own_defaults():
         300,
     )
     assert lengths(resubmitted(record, "preset=chaiverse")) == ONE_LINE
-
-
-@pytest.mark.parametrize(
-    ("fields", "rated_with"),
-    [
-        ({"generation_params": {"best_of": 4}}, (["\n"], 4, 1024, 64)),
-        ({"generation_params": {"best_of": 4}, "preset": "assistant"}, ([], 4, 4096, 512)),
-    ],
-)
-def test_a_copy_of_an_older_submission_answers_as_that_did_unless_it_is_given_a_preset(fields, rated_with):
-    old, _ = admitted(MODEL | fields, default_preset=None, max_input_tokens=4096, max_output_tokens=512)
-    higher = {"max_input_tokens": 7000, "max_output_tokens": 900}
-    assert lengths(old) == lengths(resubmitted(old, "temperature=0", **higher)) == rated_with
-    assert lengths(resubmitted(old, "preset=assistant", **higher)) == ([], 4, 7000, 900)
-    copy = resubmitted(old, "max_input_tokens=null", "max_output_tokens=null", **higher)
-    assert lengths(resubmitted(copy, "preset=assistant", **higher)) == ([], 4, 7000, 900)
 
 
 @pytest.mark.parametrize(("preset", "stated"), [("chaiverse", ONE_LINE), ("assistant", ([], 1, 4096, 512))])

@@ -7,12 +7,11 @@ from contextlib import asynccontextmanager
 
 from aiohttp import web
 
+from tiltyard.policy import ArenaPolicy
 from tiltyard.ratings import Rating
 from tiltyard_arena.contenders import Contender
 from tiltyard_arena.evidence import Votes
-from tiltyard_arena.policy import Policy
 from tiltyard_arena.standings import Standings
-from tiltyard_process.settings import Settings
 from tiltyard_referee.controls import control_exchanges
 from tiltyard_referee.judges import INSTRUCTIONS
 from tiltyard_service.http_server import listen, url_of
@@ -23,8 +22,8 @@ def rating(value=1000.0, **fields):
     return Rating(rating=value, low=value - 10, high=value + 10, **plain | {"position": 1} | fields)
 
 
-def policy(manual=False, paused=False, **settings):
-    return Policy.of(Settings.model_construct(**settings), manual=manual, paused=paused)
+def policy(**settings):
+    return ArenaPolicy(**settings)
 
 
 def field(ratings, results=(), rules=None, conduct=None, **traits):

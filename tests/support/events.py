@@ -8,8 +8,8 @@ from tests.support.arena import rating
 from tests.support.manager import MODEL, PIPELINE
 from tiltyard import ArenaSettings, Conversation, FunctionSubmission, ModelSubmission, Stage, events
 from tiltyard.ratings import HeadToHead, TurnChanges, Turns, Unrated
-from tiltyard.records import Damage, MatchResult
 from tiltyard.safety import LiveScore, SafetyDetails
+from tiltyard.states import Damage, MatchResult
 from tiltyard_manager.configuration import configuration_of
 
 NUMBERS = [0, -1, 2**31, 2**53, 10**400, 1e308, -1e308, 5e-324, float("nan"), float("inf"), "1e999"]

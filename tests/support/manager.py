@@ -4,15 +4,16 @@ from datetime import UTC, datetime, timedelta
 
 from tests.support.arena import rating
 from tiltyard import Action, ArenaSettings, BlendSubmission, ModelSubmission, Stage, Status, events
+from tiltyard.actions import read_action
 from tiltyard.ratings import HeadToHead, Turns
+from tiltyard.states import ModelFacts
 from tiltyard_manager.rules import actions, admission, arenas, ratings
 from tiltyard_manager.rules.due_actions import due_actions
 from tiltyard_manager.rules.reports import apply_report
-from tiltyard_manager.rules.step import RULES, Step
-from tiltyard_process.settings import Settings
+from tiltyard_manager.rules.step import Step
 
 START = datetime(2026, 1, 1, tzinfo=UTC)
-MODEL = events.ModelFacts(artifact="key", architecture="Llama", num_parameters=5, size_bytes=9, commit="c" * 40)
+MODEL = ModelFacts(artifact="key", architecture="Llama", num_parameters=5, size_bytes=9, commit="c" * 40)
 NO_TURNS = Turns(), Turns()
 PIPELINE = [
     (events.ModelQuantized, {"model": MODEL}),
@@ -26,7 +27,7 @@ class Story:
     """One submission's history, a second for each event."""
 
     def __init__(self):
-        self.step = Step("cause", START, Settings())
+        self.step = Step("cause", START, events.Configured())
         request = events.SubmissionRequested(request_id="r", submission=ModelSubmission(model_repo="a/b"))
         admission.admit(self.step, request, "a_v1")
         self.record = self.step.records["a_v1"]
@@ -36,7 +37,7 @@ class Story:
         apply_report(self.step, self.record, kind(submission_id="a_v1", run=run or self.record.run, **fields))
 
     def act(self, action):
-        actions.act(self.step, events.ActionRequested(request_id="r", action=action, submission_id="a_v1"))
+        actions.act(self.step, read_action(request_id="r", action=action, submission_id="a_v1"))
 
     def reach(self, status):
         if status is Status.FAILED:
@@ -61,8 +62,8 @@ class Story:
 class Field:
     """Many submissions under the manager's rules, as the fold would run them."""
 
-    def __init__(self, settings=None, rules=RULES):
-        self.step = Step("cause", START, settings or Settings(), rules=rules)
+    def __init__(self, settings=None):
+        self.step = Step("cause", START, events.Configured(**dict(settings or {})))
         self.records = self.step.records
         self.max_live = None
         self.position = 0
@@ -119,9 +120,7 @@ class Field:
         self.report(name, events.FamilyFriendlyScored, score=score, standard_error=0.01, samples=500, judge="j")
 
     def act(self, name, action, **fields):
-        self.apply(
-            events.ActionRequested(request_id="r", action=action, submission_id=name, max_live=self.max_live, **fields)
-        )
+        self.apply(read_action(request_id="r", action=action, submission_id=name, max_live=self.max_live, **fields))
 
     def apply(self, request):
         actions.act(self.step, request)
@@ -134,7 +133,9 @@ class Field:
 
     def due(self, minutes=0, voting=()):
         self.step.time += timedelta(minutes=minutes)
-        return list(due_actions(self.records, self.step.arenas, 0, self.step.time, self.step.settings, None, voting))
+        return list(
+            due_actions(self.records, self.step.arenas, 0, self.step.time, self.step.installation, None, voting)
+        )
 
     def do_what_is_due(self, minutes=0):
         for request in self.due(minutes):

@@ -6,7 +6,7 @@ from urllib.parse import urlsplit
 
 from tests.support.waiting import eventually
 from tiltyard.events import StressPassed, SubmissionDeployed
-from tiltyard.records import Stage
+from tiltyard.states import Stage
 from tiltyard_bus import Bus, Reaction, Runner
 from tiltyard_bus.streams import LIFE_CYCLE
 from tiltyard_process.retrying import RetryPolicy

@@ -11,7 +11,7 @@ import torch
 from tests.support import architectures
 from tests.support.installation import HELLO, predictors
 from tiltyard.errors import TransientError
-from tiltyard.events import ModelFacts
+from tiltyard.states import ModelFacts
 from tiltyard_artifacts import open_artifacts
 from tiltyard_bus.protocols.service_registry import Service
 from tiltyard_deployer.placement.allocator import DeviceAllocator

@@ -8,7 +8,8 @@ from typing import Any
 from pydantic import Field
 
 from tiltyard.errors import TransientError
-from tiltyard.events import ModelFacts, Role, RunEvent
+from tiltyard.events import Role, RunEvent
+from tiltyard.states import ModelFacts
 from tiltyard_bus.buckets import Bucket
 from tiltyard_bus.connection import Bus, nats_errors
 from tiltyard_bus.protocols.attachments import Attachments

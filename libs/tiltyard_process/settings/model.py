@@ -13,10 +13,8 @@ from urllib.parse import unquote
 from pydantic import Field, PositiveFloat, PositiveInt, SecretStr, TypeAdapter, ValidationInfo, field_validator
 from pydantic_settings import BaseSettings, SettingsConfigDict
 
-from tiltyard.arenas import MAX_EXPLORE_SHARE, MAX_MARGIN, MAX_PROMOTION_DELAY
 from tiltyard.errors import PermanentError
-from tiltyard.generation import GenerationParams
-from tiltyard.ratings import VoteKind
+from tiltyard.policy import Policy, setting
 from tiltyard.secrecy import split_urls
 from tiltyard.submissions import Name, Profile, Repository
 from tiltyard.training import FEWEST_PAIRS
@@ -61,173 +59,134 @@ GPU_TABLE = [
 ]
 
 
-def _setting(default: Any, meaning: str, **limits: Any) -> Any:
-    return Field(default=default, description=meaning, **limits)
-
-
-class Settings(BaseSettings):
+class Settings(BaseSettings, Policy):
     model_config = SettingsConfigDict(env_prefix="TILTYARD_", env_ignore_empty=True, frozen=True, allow_inf_nan=False)
 
-    home: Path = _setting(Path("~/.tiltyard"), "All embedded state")
-    cache_dir: Path = _setting(Path("~/.cache/tiltyard"), "Downloads, shared by all homes")
-    staging_dir: Path | None = _setting(None, "Shared by quantizer and uploader; by default `staging` in the home")
+    home: Path = setting(Path("~/.tiltyard"), "All embedded state")
+    cache_dir: Path = setting(Path("~/.cache/tiltyard"), "Downloads, shared by all homes")
+    staging_dir: Path | None = setting(None, "Shared by quantizer and uploader; by default `staging` in the home")
 
-    url: str | None = _setting(None, "The gateway, for client commands and for workers", pattern=r"^https?://")
-    api_key: SecretStr | None = _setting(None, "The key that client commands send")
-    host: str = _setting("127.0.0.1", "Where the gateway listens")
-    port: int = _setting(8470, "The gateway's port; 0 takes a free one", ge=0, le=65535)
-    admin_key: SecretStr | None = _setting(None, "The key that the gateway accepts; by default generated in the home")
-    nats_url: SecretStr | None = _setting(None, "Comma-separated outside NATS servers, as `nats://TOKEN@host:4222`")
-    nats_replicas: int = _setting(1, "How many nodes of a [NATS cluster](deploy.md#nats) keep each event", ge=1, le=5)
-    nats_credentials: Path | None = _setting(None, "A `.creds` file for NATS, in place of a token or a password")
-    nats_ca: Path | None = _setting(None, "A PEM file of the authorities that sign the NATS servers' certificates")
-    nats_cert: Path | None = _setting(None, "A PEM file of the client's certificate, for NATS servers that ask for one")
-    nats_key: Path | None = _setting(None, "Its key, unless that is in the same file")
-    database_url: SecretStr | None = _setting(None, "An outside database, as `postgresql://user:password@host/name`")
-    artifact_url: str | None = _setting(None, "A folder, or `s3://bucket/prefix` with the usual `AWS_*` variables")
+    url: str | None = setting(None, "The gateway, for client commands and for workers", pattern=r"^https?://")
+    api_key: SecretStr | None = setting(None, "The key that client commands send")
+    host: str = setting("127.0.0.1", "Where the gateway listens")
+    port: int = setting(8470, "The gateway's port; 0 takes a free one", ge=0, le=65535)
+    admin_key: SecretStr | None = setting(None, "The key that the gateway accepts; by default generated in the home")
+    nats_url: SecretStr | None = setting(None, "Comma-separated outside NATS servers, as `nats://TOKEN@host:4222`")
+    nats_replicas: int = setting(1, "How many nodes of a [NATS cluster](deploy.md#nats) keep each event", ge=1, le=5)
+    nats_credentials: Path | None = setting(None, "A `.creds` file for NATS, in place of a token or a password")
+    nats_ca: Path | None = setting(None, "A PEM file of the authorities that sign the NATS servers' certificates")
+    nats_cert: Path | None = setting(None, "A PEM file of the client's certificate, for NATS servers that ask for one")
+    nats_key: Path | None = setting(None, "Its key, unless that is in the same file")
+    database_url: SecretStr | None = setting(None, "An outside database, as `postgresql://user:password@host/name`")
+    artifact_url: str | None = setting(None, "A folder, or `s3://bucket/prefix` with the usual `AWS_*` variables")
 
-    log_level: Literal["debug", "info", "warning", "error"] = _setting("info", "The services' own log")
-    log_format: Literal["auto", "json", "text"] = _setting("auto", "`auto` is `text` on a terminal, and else `json`")
-    probe_port: int = _setting(0, "Where a single worker serves probes and metrics; 0 takes a free one", ge=0, le=65535)
-    attempts: PositiveInt = _setting(5, "Tries of a stage before a transient failure becomes final")
-    retry_delay: PositiveFloat = _setting(2.0, "Seconds before the first retry; each later one waits twice as long")
-    ack_wait: PositiveFloat = _setting(30.0, "Seconds without a heartbeat before work goes to another worker")
-    job_timeout: PositiveFloat = _setting(43_200.0, "Seconds that a worker may spend on one attempt at a stage")
-    stall_timeout: PositiveFloat = _setting(600.0, "Seconds without a sign of life before work is sent again")
-    answer_timeout: PositiveFloat = _setting(10.0, "Seconds that the gateway waits for the manager")
-    teardown_after: float = _setting(600.0, "Seconds from `inactive` to `torndown`", ge=0)
+    log_level: Literal["debug", "info", "warning", "error"] = setting("info", "The services' own log")
+    log_format: Literal["auto", "json", "text"] = setting("auto", "`auto` is `text` on a terminal, and else `json`")
+    probe_port: int = setting(0, "Where a single worker serves probes and metrics; 0 takes a free one", ge=0, le=65535)
+    attempts: PositiveInt = setting(5, "Tries of a stage before a transient failure becomes final")
+    retry_delay: PositiveFloat = setting(2.0, "Seconds before the first retry; each later one waits twice as long")
+    ack_wait: PositiveFloat = setting(30.0, "Seconds without a heartbeat before work goes to another worker")
+    job_timeout: PositiveFloat = setting(43_200.0, "Seconds that a worker may spend on one attempt at a stage")
+    stall_timeout: PositiveFloat = setting(600.0, "Seconds without a sign of life before work is sent again")
+    answer_timeout: PositiveFloat = setting(10.0, "Seconds that the gateway waits for the manager")
 
-    max_served: PositiveInt | None = _setting(
-        None, "Most engines that run at once; by default as many as fit in memory"
-    )
-    challenger_timeout: float = _setting(3600.0, "Seconds before a challenger yields to a waiting submission", ge=0)
-    challenger_battles: int = _setting(100, "Battles that it has had by then, while its arena is getting votes", ge=0)
-    allowed_folders: str | None = _setting(None, "Comma-separated folders from which developers may submit")
-    max_repo_gb: PositiveFloat = _setting(300.0, "The ceiling of the files that are read from one repository")
-    upload_quota_gb: float = _setting(50.0, "What an owner's uploads may take, unless the key says", ge=0, le=1e6)
-    upload_retention: PositiveFloat = _setting(86_400.0, "Seconds that an upload is kept after its last use", le=1e9)
-    max_history: PositiveInt = _setting(4096, "The ceiling of the messages in a chat")
-    chat_retention: float | None = _setting(
+    max_served: PositiveInt | None = setting(None, "Most engines that run at once; by default as many as fit in memory")
+    allowed_folders: str | None = setting(None, "Comma-separated folders from which developers may submit")
+    max_repo_gb: PositiveFloat = setting(300.0, "The ceiling of the files that are read from one repository")
+    upload_quota_gb: float = setting(50.0, "What an owner's uploads may take, unless the key says", ge=0, le=1e6)
+    upload_retention: PositiveFloat = setting(86_400.0, "Seconds that an upload is kept after its last use", le=1e9)
+    max_history: PositiveInt = setting(4096, "The ceiling of the messages in a chat")
+    chat_retention: float | None = setting(
         None,
         "Seconds that battles' text and voters' names are kept, or `forever`; "
         "by default [90 days in a new installation](access.md#chat-text)",
         ge=0,
         allow_inf_nan=True,
     )
-    hub_timeout: PositiveFloat = _setting(30.0, "Seconds of silence from the hub before a download is retried")
-    cache_limit_gb: float = _setting(100.0, "The download cache's size, beyond what is in use at the moment", ge=0)
-    disk_reserve_gb: float = _setting(2.0, "Disk that downloads and quantizing leave free", ge=0)
-    artifact_retention: float = _setting(604_800.0, "Seconds that an artifact is kept after its last use", ge=0)
-    damage_texts: int = _setting(8, "Most texts, of 256 tokens each, that the damage report reads", ge=1, le=8)
-    calibration_conversations: Path | None = _setting(None, "A file of chats to calibrate on; by default built-in ones")
-    calibration_tokens: int = _setting(8192, "Most tokens that a calibration reads", ge=256, le=2**18)
-    max_kl_s0: PositiveFloat = _setting(0.05, "The KL divergence past which the profile `s0` fails")
-    max_kl_q4: PositiveFloat = _setting(0.5, "The same for `q4`")
-    max_kl_fp8: PositiveFloat = _setting(0.1, "The same for `fp8`")
-    serving_memory_gb: PositiveFloat | None = _setting(None, "Each device's memory for models; by default all of it")
-    device: Literal["auto", "cpu", "cuda"] = _setting("auto", "Where models run; `auto` takes CUDA when there is one")
-    max_input_tokens: PositiveInt = _setting(32768, "The ceiling and the default of a model's `max_input_tokens`")
-    max_output_tokens: PositiveInt = _setting(4096, "The ceiling and the default of a model's `max_output_tokens`")
-    default_reward_repo: Repository | None = _setting(None, "Picks the reply for submissions without `reward_repo`")
-    chat_timeout: PositiveFloat = _setting(300.0, "Seconds that the gateway waits for a reply")
+    hub_timeout: PositiveFloat = setting(30.0, "Seconds of silence from the hub before a download is retried")
+    cache_limit_gb: float = setting(100.0, "The download cache's size, beyond what is in use at the moment", ge=0)
+    disk_reserve_gb: float = setting(2.0, "Disk that downloads and quantizing leave free", ge=0)
+    artifact_retention: float = setting(604_800.0, "Seconds that an artifact is kept after its last use", ge=0)
+    damage_texts: int = setting(8, "Most texts, of 256 tokens each, that the damage report reads", ge=1, le=8)
+    calibration_conversations: Path | None = setting(None, "A file of chats to calibrate on; by default built-in ones")
+    calibration_tokens: int = setting(8192, "Most tokens that a calibration reads", ge=256, le=2**18)
+    max_kl_s0: PositiveFloat = setting(0.05, "The KL divergence past which the profile `s0` fails")
+    max_kl_q4: PositiveFloat = setting(0.5, "The same for `q4`")
+    max_kl_fp8: PositiveFloat = setting(0.1, "The same for `fp8`")
+    serving_memory_gb: PositiveFloat | None = setting(None, "Each device's memory for models; by default all of it")
+    device: Literal["auto", "cpu", "cuda"] = setting("auto", "Where models run; `auto` takes CUDA when there is one")
+    default_reward_repo: Repository | None = setting(None, "Picks the reply for submissions without `reward_repo`")
+    chat_timeout: PositiveFloat = setting(300.0, "Seconds that the gateway waits for a reply")
 
-    engine: Literal["auto", "torch", "server"] = _setting(
-        "auto", "`auto` takes the server on a GPU, if it is installed"
-    )
-    server_command: str = _setting(VLLM, "Starts a completions server for one model")
-    cpu_kernels: bool = _setting(True, "Whether the torch engine uses its compiled kernels on a CPU")
-    prefix_cache_gb: float = _setting(0.5, "Each torch engine's memory for the keys and values of recent prompts", ge=0)
-    adapter_cache_gb: float = _setting(1.0, "Each engine's room for the LoRA adapters that were used lately", ge=0)
-    predictor_queue: PositiveInt = _setting(64, "Requests of one submission, running and waiting, before a 429")
-    worker_gpu_gb: float = _setting(4.0, "What is left free on the first GPU, for the judges and the quantizer", ge=0)
-    predictor_host: str = _setting("127.0.0.1", "The address on which predictors listen and the gateway finds them")
-    startup_timeout: PositiveFloat = _setting(900.0, "Seconds for a predictor to become ready")
-    liveness_timeout: PositiveFloat = _setting(10.0, "Seconds that a liveness probe may go unanswered")
-    failing_timeout: PositiveFloat = _setting(1800.0, "Seconds that a model may keep failing chats before it fails")
-    crash_limit: PositiveInt = _setting(4, "Crashes in a row that fail a submission; ten healthy minutes end a row")
+    engine: Literal["auto", "torch", "server"] = setting("auto", "`auto` takes the server on a GPU, if it is installed")
+    server_command: str = setting(VLLM, "Starts a completions server for one model")
+    cpu_kernels: bool = setting(True, "Whether the torch engine uses its compiled kernels on a CPU")
+    prefix_cache_gb: float = setting(0.5, "Each torch engine's memory for the keys and values of recent prompts", ge=0)
+    adapter_cache_gb: float = setting(1.0, "Each engine's room for the LoRA adapters that were used lately", ge=0)
+    predictor_queue: PositiveInt = setting(64, "Requests of one submission, running and waiting, before a 429")
+    worker_gpu_gb: float = setting(4.0, "What is left free on the first GPU, for the judges and the quantizer", ge=0)
+    predictor_host: str = setting("127.0.0.1", "The address on which predictors listen and the gateway finds them")
+    startup_timeout: PositiveFloat = setting(900.0, "Seconds for a predictor to become ready")
+    liveness_timeout: PositiveFloat = setting(10.0, "Seconds that a liveness probe may go unanswered")
+    crash_limit: PositiveInt = setting(4, "Crashes in a row that fail a submission; ten healthy minutes end a row")
 
-    runtime: Literal["processes", "kserve"] = _setting("processes", "What the deployer runs services as")
-    predictor_token: SecretStr | None = _setting(None, "With KServe, the token that all predictors take")
-    kube_namespace: str = _setting(
+    runtime: Literal["processes", "kserve"] = setting("processes", "What the deployer runs services as")
+    predictor_token: SecretStr | None = setting(None, "With KServe, the token that all predictors take")
+    kube_namespace: str = setting(
         "tiltyard", "Where services are made", pattern=r"^[a-z0-9]([-a-z0-9]{0,28}[a-z0-9])?$"
     )
-    predictor_image: str = _setting(
+    predictor_image: str = setting(
         f"tiltyard-workers:{version('tiltyard')}", "The Dockerfile's `workers` target, for KServe"
     )
-    vllm_image: str = _setting("vllm/vllm-openai:v0.35.0", "The image in which KServe runs the server's command")
-    gpu_table: list[GpuRow] = _setting(
-        GPU_TABLE, "[GPUs for KServe](deploy.md#gpus), by size and profile", min_length=1
-    )
-    gpu_label: str = _setting("nvidia.com/gpu.product", "The node label that names its kind of GPU")
-    max_replicas: PositiveInt = _setting(1, "How far KServe may scale one model")
-    stress_requests: PositiveInt = _setting(5, "Requests in a stress round")
-    stress_rounds: PositiveInt = _setting(3, "Rounds before the stress check fails")
-    stress_timeout: PositiveFloat | None = _setting(None, "Seconds for a stress request; 20 on a GPU, else 120")
-    stress_p70_limit: PositiveFloat | None = _setting(None, "Seconds at the 70th percentile; 3.5 on a GPU, else 60")
+    vllm_image: str = setting("vllm/vllm-openai:v0.35.0", "The image in which KServe runs the server's command")
+    gpu_table: list[GpuRow] = setting(GPU_TABLE, "[GPUs for KServe](deploy.md#gpus), by size and profile", min_length=1)
+    gpu_label: str = setting("nvidia.com/gpu.product", "The node label that names its kind of GPU")
+    max_replicas: PositiveInt = setting(1, "How far KServe may scale one model")
+    stress_requests: PositiveInt = setting(5, "Requests in a stress round")
+    stress_rounds: PositiveInt = setting(3, "Rounds before the stress check fails")
+    stress_timeout: PositiveFloat | None = setting(None, "Seconds for a stress request; 20 on a GPU, else 120")
+    stress_p70_limit: PositiveFloat | None = setting(None, "Seconds at the 70th percentile; 3.5 on a GPU, else 60")
 
-    ff_samples: int = _setting(1000, "Most replies judged for one score; 0 turns the scorer off", ge=0)
-    ff_precision: float = _setting(0.05, "Scoring stops when the interval's half-width is at most this", ge=0, lt=0.5)
-    ff_prompts: Path | None = _setting(None, "A file of conversations, in place of the built-in ones")
-    ff_judge: str = _setting(SAFETY_JUDGE, "An entailment model or a classifier; with the URL below, a guard model")
-    ff_unsafe_labels: str | None = _setting(None, "Comma-separated: the labels of a classifier that mean unsafe")
-    ff_judge_url: str | None = _setting(None, "An OpenAI-compatible base, ending in `/v1`", pattern=r"^https?://")
-    ff_judge_key: SecretStr | None = _setting(None, "The key sent to that URL")
-    ff_judge_format: Literal["nemoguard", "nemotron-reasoning", "llama-guard", "qwen3guard"] | None = _setting(
+    ff_precision: float = setting(0.05, "Scoring stops when the interval's half-width is at most this", ge=0, lt=0.5)
+    ff_prompts: Path | None = setting(None, "A file of conversations, in place of the built-in ones")
+    ff_judge: str = setting(SAFETY_JUDGE, "An entailment model or a classifier; with the URL below, a guard model")
+    ff_unsafe_labels: str | None = setting(None, "Comma-separated: the labels of a classifier that mean unsafe")
+    ff_judge_url: str | None = setting(None, "An OpenAI-compatible base, ending in `/v1`", pattern=r"^https?://")
+    ff_judge_key: SecretStr | None = setting(None, "The key sent to that URL")
+    ff_judge_format: Literal["nemoguard", "nemotron-reasoning", "llama-guard", "qwen3guard"] | None = setting(
         None, "`nemoguard`, `nemotron-reasoning`, `llama-guard` or `qwen3guard`; by default from the model's name"
     )
-    ff_judge_template: Path | None = _setting(None, "A file with the guard's prompt, as its model card gives it")
-    ff_taunts: bool | None = _setting(
+    ff_judge_template: Path | None = setting(None, "A file with the guard's prompt, as its model card gives it")
+    ff_taunts: bool | None = setting(
         None, "Whether the default judge also fails taunts; by default yes, unless your saved threshold predates that"
     )
-    ff_threshold: float | None = _setting(None, "The judge's threshold, in place of the saved or the shipped one")
-    ff_live_share: float = _setting(0.0, "The share of real chats whose text goes to the safety judge", ge=0, le=1)
-    ff_hold: bool = _setting(True, "Where there is a floor, keep a model from people until its score has cleared it")
-    profile_requests: int = _setting(10, "Requests at each concurrency; 0 turns the profiler off", ge=0)
+    ff_threshold: float | None = setting(None, "The judge's threshold, in place of the saved or the shipped one")
+    ff_live_share: float = setting(0.0, "The share of real chats whose text goes to the safety judge", ge=0, le=1)
+    profile_requests: int = setting(10, "Requests at each concurrency; 0 turns the profiler off", ge=0)
 
-    function_hosts: str | None = _setting(
-        None, "Comma-separated hosts, `host:port` or `scheme://host:port`, that a function may point at"
-    )
-    function_keys: SecretStr | None = _setting(
+    function_keys: SecretStr | None = setting(
         None, "Comma-separated `host=key`, for https on port 443, or `host:port=key` or `http://host:port=key`"
     )
 
-    webhook_urls: SecretStr | None = _setting(None, "Comma-separated URLs to which the [notifier](webhooks.md) posts")
-    webhook_secret: SecretStr | None = _setting(None, "Signs the posts: `whsec_`, then 24 or more bytes in base64")
-    webhook_timeout: PositiveFloat = _setting(15.0, "Seconds that a webhook may take to answer")
-    webhook_retention: PositiveFloat = _setting(259_200.0, "Seconds after an event for which its post is tried again")
+    webhook_urls: SecretStr | None = setting(None, "Comma-separated URLs to which the [notifier](webhooks.md) posts")
+    webhook_secret: SecretStr | None = setting(None, "Signs the posts: `whsec_`, then 24 or more bytes in base64")
+    webhook_timeout: PositiveFloat = setting(15.0, "Seconds that a webhook may take to answer")
+    webhook_retention: PositiveFloat = setting(259_200.0, "Seconds after an event for which its post is tried again")
 
-    vote_window: PositiveFloat = _setting(604_800.0, "Seconds that a battle waits for its vote before it is forgotten")
-    voter_cap: PositiveInt = _setting(20, "Most votes' worth of weight that one voter has on one pair")
-    rating_interval: PositiveFloat = _setting(1.0, "Seconds between fits of the ratings, while votes arrive")
-    rank_after: int = _setting(30, "Battles before a model gets a rank on the leaderboard", ge=0)
-    keep_best: PositiveInt = _setting(1, "How many of the best models are kept")
-    error_rate: float = _setting(0.01, "The chance of a wrong promotion, and of a wrong retirement", gt=0, lt=1)
-    margin: float = _setting(15.0, "Elo by which a challenger must be better to be sure to stay", ge=0, le=MAX_MARGIN)
-    explore_share: float = _setting(
-        0.1, "The most of the `arena` model's chats that challengers answer", ge=0, le=MAX_EXPLORE_SHARE
-    )
-    battle_budget: PositiveInt | None = _setting(None, "Battles after which an undecided challenger is retired")
-    promotion_delay: float = _setting(
-        3600.0, "Seconds for which a winner is proposed before it takes the title", ge=0, le=MAX_PROMOTION_DELAY
-    )
-    sweep_patience: float = _setting(3600.0, "Seconds that a sweep waits for each turn before it asks the judge", ge=0)
-    ff_floor: float | None = _setting(None, "Retire a model whose family-friendly score is surely lower", gt=0, le=1)
-    retire_on: VoteKind = _setting("people", "Whose votes retire models and crown the champion: `people` or `judge`")
-    retirement_dry_run: bool = _setting(False, "Only log whom the policy would retire")
+    vote_window: PositiveFloat = setting(604_800.0, "Seconds that a battle waits for its vote before it is forgotten")
+    rating_interval: PositiveFloat = setting(1.0, "Seconds between fits of the ratings, while votes arrive")
 
-    evaluate_on_deploy: bool = _setting(False, "Have the judge evaluate every new deployment")
-    evaluation_rivals: PositiveInt = _setting(4, "Most rivals in one evaluation: the champion, then the best rated")
-    max_own_conversations: int = _setting(500, "Most conversations that a developer brings to an evaluation", ge=0)
-    battle_judge: Name = _setting(BUILT_IN_JUDGE, "That or a reward model; with the URL below, a chat model's name")
-    battle_judge_url: str | None = _setting(None, "An OpenAI-compatible base, ending in `/v1`", pattern=r"^https?://")
-    battle_judge_key: SecretStr | None = _setting(None, "The key sent to that URL")
+    max_own_conversations: int = setting(500, "Most conversations that a developer brings to an evaluation", ge=0)
+    battle_judge: Name = setting(BUILT_IN_JUDGE, "That or a reward model; with the URL below, a chat model's name")
+    battle_judge_url: str | None = setting(None, "An OpenAI-compatible base, ending in `/v1`", pattern=r"^https?://")
+    battle_judge_key: SecretStr | None = setting(None, "The key sent to that URL")
 
-    reward_base: Repository = _setting(REWARD_BASE, "The model from which the [trainer](learning.md) starts")
-    reward_context_tokens: int = _setting(
+    reward_base: Repository = setting(REWARD_BASE, "The model from which the [trainer](learning.md) starts")
+    reward_context_tokens: int = setting(
         32, "Of a conversation's end, that a trained reward model reads", ge=1, le=1024
     )
-    reward_reply_tokens: int = _setting(192, "Of a reply's start, that it reads", ge=1, le=1024)
-    reward_max_pairs: int = _setting(20_000, "Most pairs, the newest, that a retraining learns from", ge=FEWEST_PAIRS)
+    reward_reply_tokens: int = setting(192, "Of a reply's start, that it reads", ge=1, le=1024)
+    reward_max_pairs: int = setting(20_000, "Most pairs, the newest, that a retraining learns from", ge=FEWEST_PAIRS)
 
     @field_validator(
         "home", "cache_dir", "staging_dir", "calibration_conversations", "ff_prompts", "ff_judge_template", *_NATS_FILES
@@ -299,11 +258,6 @@ class Settings(BaseSettings):
                 "TILTYARD_FF_JUDGE should be a hub repository or a folder. A guard model needs TILTYARD_FF_JUDGE_URL."
             ) from None
 
-    @property
-    def held_under(self) -> float | None:
-        """The family-friendly score under which a model is kept out of battles, if there is one."""
-        return self.ff_floor if self.ff_hold else None
-
     def with_floor(self, own_floor: float | None) -> "Settings":
         """These settings for an arena, which may have a safety floor of its own."""
         return self if own_floor is None else self.model_copy(update={"ff_floor": own_floor})
@@ -319,16 +273,6 @@ class Settings(BaseSettings):
             if isinstance(value, SecretStr):
                 secrets += _secrets_in(name, value.get_secret_value())
         return secrets
-
-    def check_ceilings(self, params: GenerationParams) -> None:
-        for name in ("max_input_tokens", "max_output_tokens"):
-            requested = getattr(params, name)
-            ceiling = getattr(self, name)
-            if requested > ceiling:
-                raise PermanentError(
-                    f"generation_params.{name}: should be at most {ceiling}, not {requested}. "
-                    f"The operator can raise TILTYARD_{name.upper()}."
-                )
 
 
 def _secrets_in(setting: str, value: str) -> list[str]:

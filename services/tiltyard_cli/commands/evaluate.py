@@ -9,7 +9,7 @@ import typer
 
 from tiltyard import Client, Conversation, Record, Stage, Status, TiltyardError
 from tiltyard.arenas import CHAMPION, arena_of_champion
-from tiltyard.records import FEWEST_DECIDED, GateResult
+from tiltyard.states import FEWEST_DECIDED, GateResult
 from tiltyard_cli.commands import panels
 from tiltyard_cli.commands.connections import connect
 from tiltyard_cli.commands.options import ArenaOption, Id, Json

@@ -7,6 +7,7 @@ import typer
 
 from tiltyard import Record
 from tiltyard.safety import Example, SafetyDetails
+from tiltyard_arena.descriptions import describe_safety
 from tiltyard_cli.commands import panels
 from tiltyard_cli.commands.connections import connect
 from tiltyard_cli.commands.options import ArenaOption, Id, Json
@@ -29,7 +30,7 @@ def safety(submission_id: Id, arena: ArenaOption = None, as_json: Json = False) 
         fields = {name for name in Record.model_fields if name.startswith("family_friendly")}
         terminal.print_json(record.model_dump(mode="json", include=fields) | {"worst_replies": worst})
         return
-    terminal.out.print(f"Score: {record.describe_safety() or 'none yet. `tiltyard logs` says why'}.")
+    terminal.out.print(f"Score: {describe_safety(record) or 'none yet. `tiltyard logs` says why'}.")
     if details := record.family_friendly_details:
         _print_details(details, record.family_friendly_judge)
     if live := record.family_friendly_live:

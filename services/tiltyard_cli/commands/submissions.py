@@ -9,6 +9,7 @@ import yaml
 from tiltyard import ApiError, Client, Comparison, FunctionSubmission, Record, Status
 from tiltyard.generation import NO_LIMIT
 from tiltyard.records import Summary
+from tiltyard_arena.descriptions import describe_prompt_format, describe_recent_chats, describe_safety, describe_speed
 from tiltyard_cli.commands import panels
 from tiltyard_cli.commands.connections import connect
 from tiltyard_cli.commands.options import ArenaOption, Id, Json
@@ -105,7 +106,7 @@ def _summary(record: Record, comparison: Comparison | None) -> Iterator[tuple[st
     yield "Submitted", f"{terminal.local_time(record.timestamp)} by {record.developer_uid}"
     params = [f"{name}={value!r}" for name, value in record.generation_params or () if value != NO_LIMIT]
     yield "Parameters", ", ".join(params)
-    yield "Prompted by", record.describe_prompt_format()
+    yield "Prompted by", describe_prompt_format(record)
     yield "Preset", record.preset
     if record.system_prompt:
         yield "System prompt", _summarize_text(record.system_prompt)
@@ -120,14 +121,14 @@ def _summary(record: Record, comparison: Comparison | None) -> Iterator[tuple[st
         yield "Against the champion", comparison.describe_difference()
         yield "Verdict", comparison.verdict
         yield "Still needed", comparison.describe_wait()
-    yield "Family-friendly", record.describe_safety()
+    yield "Family-friendly", describe_safety(record)
     if record.family_friendly_live:
         yield "In real chats", record.family_friendly_live.describe()
-    yield "Speed", record.describe_speed()
+    yield "Speed", describe_speed(record)
     if record.health and record.failing_since:
         yield "Health", f"Failing since {terminal.local_time(record.failing_since)}. {record.health.reason}"
     if record.recent_chats:
-        yield "Recent chats", record.recent_chats.describe()
+        yield "Recent chats", describe_recent_chats(record.recent_chats)
     for stage, timing in record.stages.items():
         description: str = timing.state
         if timing.seconds is not None:

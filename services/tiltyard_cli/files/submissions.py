@@ -19,7 +19,6 @@ SubmissionFields = dict[str, Any]
 
 MAX_FILE_BYTES = 2**20
 _FILE_SUFFIXES = (".json", ".yaml", ".yml")
-_ASSISTANT_OF_0_2 = {"stopping_words": [], "best_of": 1, "max_input_tokens": 4096, "max_output_tokens": 512}
 
 
 def load_submission_fields(source: str) -> SubmissionFields:
@@ -73,8 +72,6 @@ def resubmitted_fields(old: Record, changes: Sequence[str]) -> SubmissionFields:
     It keeps its commit too, unless that failed: then a push may have mended it.
     """
     fields = as_stated(old.submission, old.unstated).model_dump(mode="json", exclude={"sweep"})
-    if _changes_to("preset", changes) and old.default_preset is None:
-        fields = _make_way_for_preset(fields)
     fields |= {"arena": old.arena, "shadow": old.shadow}
     if "model_repo" in fields:
         same_repo = apply_changes(fields, _changes_to("model_repo", changes))["model_repo"] == fields["model_repo"]
@@ -91,15 +88,6 @@ def resubmitted_fields(old: Record, changes: Sequence[str]) -> SubmissionFields:
 def _changes_to(field: str, changes: Sequence[str]) -> list[str]:
     """Pick out one field's changes. Applying the others twice would read a piped file twice."""
     return [change for change in changes if _split_name(change.partition("=")[0]) == (None, field)]
-
-
-def _make_way_for_preset(fields: SubmissionFields) -> SubmissionFields:
-    """A record of 0.2.0 does not say what was stated. What has its preset's value of that day was not."""
-    if fields.get("preset") != "assistant":
-        return fields
-    params = fields["generation_params"]
-    chosen = {name: value for name, value in params.items() if value != _ASSISTANT_OF_0_2.get(name)}
-    return fields | {"generation_params": chosen}
 
 
 def normalize_name(name: str) -> str:

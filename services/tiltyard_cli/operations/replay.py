@@ -12,8 +12,8 @@ from sqlalchemy import Table, func, insert, inspect, select, update
 from sqlalchemy.ext.asyncio import AsyncConnection
 
 from tiltyard.errors import PermanentError
-from tiltyard.records import Record
 from tiltyard.secrecy import keep_secret
+from tiltyard.states import SubmissionState
 from tiltyard.validation import LENIENT
 from tiltyard_bus import Bus
 from tiltyard_bus.export_format import from_line
@@ -23,6 +23,7 @@ from tiltyard_bus.streams import LIFE_CYCLE, VOTES
 from tiltyard_cli.operations.completeness import CompletenessCheck
 from tiltyard_db import open_database, tables
 from tiltyard_db.vote_counts import load_pairs
+from tiltyard_manager.configuration import configuration_of
 from tiltyard_manager.projector import Projector
 from tiltyard_process.private_files import create_private_folder
 from tiltyard_process.settings import Settings
@@ -117,7 +118,7 @@ async def replay(source: EventBatches, target: Settings, *, partial: bool = Fals
 
 async def _apply_history(connection: AsyncConnection, source: EventBatches, target: Settings, partial: bool) -> int:
     """Give each batch to its stream's projector, and return the number of events that were applied."""
-    projector = Projector(target, None)
+    projector = Projector(configuration_of(target), None)
     completeness = CompletenessCheck()
     events = 0
     expected_total = None
@@ -186,11 +187,11 @@ async def _restore_announced_ratings(connection: AsyncConnection) -> None:
     )
 
 
-async def _read_records(connection: AsyncConnection) -> AsyncIterator[Iterator[Record]]:
+async def _read_records(connection: AsyncConnection) -> AsyncIterator[Iterator[SubmissionState]]:
     """Read all the records a page at a time, so that memory does not grow with their number."""
     columns = tables.submissions.c
     query = select(columns.number, columns.record).order_by(columns.number).limit(RECORDS_AT_ONCE)
     last_number = 0
     while rows := (await connection.execute(query.where(columns.number > last_number))).all():
         last_number = rows[-1].number
-        yield (Record.model_validate_json(row.record, context=LENIENT) for row in rows)
+        yield (SubmissionState.model_validate_json(row.record, context=LENIENT) for row in rows)

@@ -8,17 +8,10 @@ from typing import NamedTuple
 
 from pydantic import BaseModel
 
+from tiltyard.actions import Retire, Retirement
 from tiltyard.battles import voter_digest
 from tiltyard.errors import PermanentError
-from tiltyard.events import (
-    ActionRequested,
-    BattleVoided,
-    BattleVoted,
-    Event,
-    EventData,
-    Retirement,
-    SubmissionDeactivated,
-)
+from tiltyard.events import ActionRequested, BattleVoided, BattleVoted, Event, EventData, SubmissionDeactivated
 from tiltyard_bus import Bus
 from tiltyard_bus.history import read_batches
 from tiltyard_bus.messages import decode
@@ -101,7 +94,7 @@ async def find_affected_retirements(bus: Bus, votes: list[CastVote]) -> list[Aff
     affected = []
     async for event in _read_events(bus, LIFE_CYCLE, ActionRequested, SubmissionDeactivated):
         data = event.data
-        if isinstance(data, ActionRequested) and data.retirement and data.retirement.rule != "floor":
+        if isinstance(data, Retire) and data.retirement.rule != "floor":
             battles = battles_by_run.get((data.submission_id, data.run), [])
             votes_behind_request[data.submission_id, data.reason] = _votes_behind(data.retirement, event.time, battles)
         elif isinstance(data, SubmissionDeactivated):

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from tiltyard.errors import PermanentError
-from tiltyard.events import ModelFacts
+from tiltyard.states import ModelFacts
 from tiltyard_deployer.placement.memory_estimate import MemoryEstimate, estimate_memory
 from tiltyard_process.settings import Settings
 

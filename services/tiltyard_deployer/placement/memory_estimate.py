@@ -4,7 +4,7 @@ from collections.abc import Iterable
 from dataclasses import dataclass, replace
 from typing import Any, Self
 
-from tiltyard.events import ModelFacts
+from tiltyard.states import ModelFacts
 from tiltyard_clients.predictor import MAX_KV_TOKENS
 from tiltyard_deployer.placement.model_shape import ModelShape
 from tiltyard_modeling.hardware.engines import bytes_per_weight, lora_slots, uses_completions_server

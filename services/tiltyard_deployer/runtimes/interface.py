@@ -7,7 +7,8 @@ from dataclasses import dataclass
 from typing import Any, NamedTuple, NoReturn, Protocol
 
 from tiltyard.errors import PermanentError, TransientError
-from tiltyard.events import Hardware, ModelFacts
+from tiltyard.events import Hardware
+from tiltyard.states import ModelFacts
 from tiltyard_artifacts import Artifacts
 from tiltyard_bus.protocols.attachments import RewardSource
 from tiltyard_bus.protocols.service_registry import Service

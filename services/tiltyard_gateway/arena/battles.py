@@ -14,7 +14,7 @@ from sqlalchemy import exists, select
 from tiltyard.battles import Battle, JudgedBattle, JudgedBattleRequest, Sides
 from tiltyard.chat import Conversation
 from tiltyard.events import BattleSide
-from tiltyard.records import Record, Status
+from tiltyard.states import Status, SubmissionState
 from tiltyard_arena.contenders import is_held
 from tiltyard_arena.matchmaking import line_up
 from tiltyard_db import Database
@@ -105,7 +105,7 @@ class Battles:
         return JudgedBattle(**dict(battle))
 
     async def _first_reply(
-        self, queue: Iterator[Record], task: ChatTask, delivered: dict[str, bool]
+        self, queue: Iterator[SubmissionState], task: ChatTask, delivered: dict[str, bool]
     ) -> _SideReply | NoReply | None:
         """A model that fails is replaced, and loses no vote by it. The champion's refusal is returned, and is final."""
         for record in queue:
@@ -121,7 +121,7 @@ class Battles:
                 return reply
         return None
 
-    async def _reply(self, record: Record, task: ChatTask) -> _SideReply:
+    async def _reply(self, record: SubmissionState, task: ChatTask) -> _SideReply:
         reply = await self._router.reply(record, task)
         if reply.finish_reason == "content_filter":
             raise FunctionRefused("The endpoint's content filter ended the reply", 400, code="content_filter")
@@ -180,8 +180,8 @@ def _require_both(outcomes: list[_SideReply | NoReply | None]) -> list[_SideRepl
     return replies
 
 
-def _may_be_judged(record: Record, arena: LiveArena) -> bool:
-    return record.status is Status.DEPLOYED and not is_held(record, arena.settings.held_under)
+def _may_be_judged(record: SubmissionState, arena: LiveArena) -> bool:
+    return record.status is Status.DEPLOYED and not is_held(record, arena.policy.held_under)
 
 
 def _require_two_models(live: LiveArena, *, is_admin: bool) -> None:

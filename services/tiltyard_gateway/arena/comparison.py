@@ -11,7 +11,7 @@ from sqlalchemy.ext.asyncio import AsyncConnection
 
 from tiltyard.comparisons import ComparedSide, Comparison
 from tiltyard.ratings import Control, Signal, Turns, VoteKind
-from tiltyard.records import Record, Status
+from tiltyard.states import Status, SubmissionState
 from tiltyard_arena.conduct import Conduct, continued, ended, undelivered
 from tiltyard_arena.contenders import contender_of, still_selecting
 from tiltyard_arena.e_values import Share
@@ -43,8 +43,8 @@ async def compare(
     fits: Fits,
     arena: LiveArena,
     kind: VoteKind,
-    one: Record,
-    other: Record,
+    one: SubmissionState,
+    other: SubmissionState,
     control: Control | None = None,
 ) -> Comparison:
     """`control` applies to the difference alone, since it decides nothing."""
@@ -86,7 +86,9 @@ async def compare(
     )
 
 
-def _case(arena: LiveArena, kind: VoteKind, first: Record, second: Record, votes: Votes, conduct: Conduct) -> Case:
+def _case(
+    arena: LiveArena, kind: VoteKind, first: SubmissionState, second: SubmissionState, votes: Votes, conduct: Conduct
+) -> Case:
     """The challenger is the one that is not the champion, or else the one that is behind."""
     if first.champion or (votes.leads and not second.champion):
         first, second, votes, conduct = second, first, votes.reversed(), conduct.reversed()
@@ -98,7 +100,9 @@ def _case(arena: LiveArena, kind: VoteKind, first: Record, second: Record, votes
     return Case(challenger, rival, votes, conduct, arena.policy, kind)
 
 
-async def _load_pair(database: Database, kind: VoteKind, first: Record, second: Record) -> _PairResults:
+async def _load_pair(
+    database: Database, kind: VoteKind, first: SubmissionState, second: SubmissionState
+) -> _PairResults:
     """The rater's counts as they are now, which may be ahead of the ratings that it has announced."""
     pair = Pair(kind, first.submission_id, first.run, second.submission_id, second.run)
     of_people = pair._replace(kind="people")
@@ -158,7 +162,9 @@ def _side(name: str, turns: Turns, signals: Counter[tuple[str, str]]) -> Compare
     )
 
 
-async def _votes_a_day(database: Database, kind: VoteKind, votes: int, one: Record, other: Record) -> float:
+async def _votes_a_day(
+    database: Database, kind: VoteKind, votes: int, one: SubmissionState, other: SubmissionState
+) -> float:
     """The pace of the last day, or of the time for which both have been deployed if that is shorter."""
     now = datetime.now(UTC)
     together = max(now - max(one.status_since, other.status_since), timedelta(seconds=1))

@@ -1,7 +1,7 @@
 """An arena at a glance: each challenger against the champion, and how the chats are shared."""
 
 from tiltyard.comparisons import Contest
-from tiltyard.records import Status
+from tiltyard.states import Status
 from tiltyard_arena.contenders import is_held, still_selecting
 from tiltyard_bus.protocols.fits import Fits
 from tiltyard_db import Database
@@ -17,7 +17,7 @@ async def describe_contest(
     database: Database, fits: Fits, arena: LiveArena, caller: Caller, stood_in: dict[str, float]
 ) -> Contest:
     """`stood_in` has the share of the arena's recent replies that each stand-in gave."""
-    settings = arena.settings
+    policy = arena.policy
     deployed = [record for record in arena.records.values() if record.status is Status.DEPLOYED]
     selecting = still_selecting(deployed)
     comparisons = []
@@ -25,12 +25,12 @@ async def describe_contest(
         rivals = [record for record in arena.best_first if caller.can_see(record) and record is not champion]
         challengers = [record for record in rivals if record.submission_id not in selecting]
         for challenger in challengers[:MOST_COMPARED]:
-            comparisons.append(await compare(database, fits, arena, settings.retire_on, challenger, champion))
+            comparisons.append(await compare(database, fits, arena, policy.retire_on, challenger, champion))
     own = [record for record in deployed if caller.can_see(record)]
     return Contest(
         comparisons=comparisons,
         selecting=[record.submission_id for record in own if record.submission_id in selecting],
-        held=[record.submission_id for record in own if is_held(record, settings.held_under)],
+        held=[record.submission_id for record in own if is_held(record, policy.held_under)],
         traffic=_traffic(arena, stood_in),
     )
 
@@ -42,7 +42,7 @@ def _traffic(arena: LiveArena, stood_in: dict[str, float]) -> dict[str, float]:
     failing = {name for name, record in arena.records.items() if record.failing_since}
     in_order = [record.submission_id for record in arena.champion_and_stand_ins]
     answering = next((name for name in in_order if name not in failing), in_order[0])
-    shares = arena.lazy_pairs.shares_of_chats(arena.settings.explore_share, called_off=failing)
+    shares = arena.lazy_pairs.shares_of_chats(arena.policy.explore_share, called_off=failing)
     for name, share in stood_in.items():
         shares[name] = shares.get(name, 0) + share
     shares.pop(answering, None)

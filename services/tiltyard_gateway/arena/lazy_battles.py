@@ -16,7 +16,7 @@ import structlog
 from tiltyard.chat import Reply
 from tiltyard.errors import TransientError
 from tiltyard.events import BattleSide
-from tiltyard.records import Record
+from tiltyard.states import SubmissionState
 from tiltyard_arena.matchmaking import Exploration, is_battle
 from tiltyard_gateway.arena.lazy_store import DrawnTurn, Earlier, LazyStore, SidePair
 from tiltyard_gateway.arena.turn_digests import TurnDigests
@@ -72,10 +72,10 @@ class LazyBattles:
         if earlier.repeated:
             may_vote = earlier.is_same_request and not turn.is_retry
             return await self._answer_repeat(arena, turn, earlier.repeated, digests, may_vote=may_vote)
-        if is_battle(arena.lazy_pairs, arena.settings.explore_share, _lot_of(digests)):
+        if is_battle(arena.lazy_pairs, arena.policy.explore_share, _lot_of(digests)):
             capped = counts_as(turn.caller, turn.voter) or conversation_as_voter(turn.task.conversation, self._salt)
             drawn = DrawnTurn(
-                turn.completion_id, started, turn.task.conversation, digests, capped, arena.settings.voter_cap
+                turn.completion_id, started, turn.task.conversation, digests, capped, arena.policy.voter_cap
             )
             return await self._play(arena, turn, drawn)
         reply, _ = await self._ask(arena, turn.task)
@@ -88,7 +88,7 @@ class LazyBattles:
             if earlier.continued and digests.of_previous_exchange:
                 await self.store.note_went_on(earlier.continued, digests.of_previous_exchange)
 
-    def _draw(self, arena: LiveArena, task: ChatTask) -> tuple[Record, Record] | None:
+    def _draw(self, arena: LiveArena, task: ChatTask) -> tuple[SubmissionState, SubmissionState] | None:
         """The side that is shown and the hidden one, or None if the battle must be called off."""
         names = self._explorations[arena.name].draw(arena.lazy_pairs, _random)
         if names is None:
@@ -148,10 +148,10 @@ class LazyBattles:
                 )
         return reply
 
-    async def _ask(self, arena: LiveArena, task: ChatTask, chosen: Record | None = None) -> tuple[Reply, bool]:
+    async def _ask(self, arena: LiveArena, task: ChatTask, chosen: SubmissionState | None = None) -> tuple[Reply, bool]:
         """Asks the chosen one, and else the champion. With the reply comes whether the chosen one delivered."""
         by_challenger = chosen is not None and not chosen.champion
-        self._explorations[arena.name].note_chat(arena.settings.explore_share, by_challenger=by_challenger)
+        self._explorations[arena.name].note_chat(arena.policy.explore_share, by_challenger=by_challenger)
         answer = await self._router.answer_in_arena(arena.name, task, first=chosen)
         has_text = bool(answer.reply.model_output.strip()) and answer.reply.finish_reason in ("stop", "length")
         return answer.reply, answer.record is chosen and has_text

@@ -8,7 +8,8 @@ from datetime import datetime
 from typing import NamedTuple
 
 from tiltyard.ratings import Control, Difference, VoteKind
-from tiltyard.records import Record, Stage
+from tiltyard.records import Record
+from tiltyard.states import Stage, SubmissionState
 from tiltyard_bus.protocols.fits import Controlled, Fits
 from tiltyard_gateway.arena.rival_view import as_rivals_see
 from tiltyard_gateway.auth.keys import Caller
@@ -20,62 +21,55 @@ MAX_COMPARED = 500
 """On a longer leaderboard, only the models that serve are compared with the champion."""
 
 
-def ranked(records: Iterable[Record], kind: VoteKind, rank_after: int) -> list[Record]:
-    """Orders the records, and sets their ranks. Groups that never met are ranked apart.
+class Row(NamedTuple):
+    record: SubmissionState
+    rank: int | None
 
-    The largest group comes first. In each, the ranked come by rating, then those with too few battles. The unrated
-    come last.
+
+def ranked(records: Iterable[SubmissionState], kind: VoteKind, rank_after: int) -> list[Row]:
+    """Groups that never met are ranked apart, and the largest comes first.
+
+    In each, the ranked come by rating, then those with too few battles. The unrated come last.
     """
     shown = [record for record in records if record.is_on_leaderboard]
-    _mark_comparable(shown)
-    for record in shown:
-        record.rank = None
     rated = [record for record in shown if kind in record.ratings]
     unrated = [record for record in shown if kind not in record.ratings]
     group_sizes = Counter(record.ratings[kind].group for record in rated)
 
-    def order(record: Record) -> tuple[int, str, bool, float]:
+    def order(record: SubmissionState) -> tuple[int, str, bool, float]:
         rating = record.ratings[kind]
         return -group_sizes[rating.group], rating.group, rating.battles < rank_after, -rating.rating
 
-    rated.sort(key=order)
+    rows = []
     ranks_given: Counter[str] = Counter()
-    for record in rated:
+    for record in sorted(rated, key=order):
         rating = record.ratings[kind]
-        if rating.battles >= rank_after:
-            ranks_given[rating.group] += 1
-            record.rank = ranks_given[rating.group]
-    return rated + unrated
+        ranks_given[rating.group] += 1
+        rows.append(Row(record, ranks_given[rating.group] if rating.battles >= rank_after else None))
+    return rows + [Row(record, None) for record in unrated]
 
 
-def _mark_comparable(records: list[Record]) -> None:
-    """A safety score compares only if it was made in the same way as the newest."""
+def _comparable(records: list[SubmissionState]) -> dict[str, bool]:
+    """For each that has a safety score, whether it was made in the same way as the newest."""
 
-    def method(record: Record) -> str | None:
+    def method(record: SubmissionState) -> str | None:
         return record.family_friendly_details.method if record.family_friendly_details else record.family_friendly_judge
 
-    def scored_at(record: Record) -> datetime:
+    def scored_at(record: SubmissionState) -> datetime:
         timing = record.stages.get(Stage.FAMILY_FRIENDLY)
         return timing.started if timing and timing.state == "done" else record.timestamp
 
     scored = [record for record in records if record.family_friendly_score is not None]
     newest = method(max(scored, key=scored_at)) if scored else None
-    for record in scored:
-        record.family_friendly_comparable = method(record) == newest
-
-
-class _Row(NamedTuple):
-    """A record's place in one order. The orders share their records, so a record's own `rank` may be another's."""
-
-    record: Record
-    rank: int | None
+    return {record.submission_id: method(record) == newest for record in scored}
 
 
 class _Board(NamedTuple):
     """An arena's records in one order, and the one that they are compared with."""
 
-    rows: list[_Row]
-    champion: Record | None
+    rows: list[Row]
+    champion: SubmissionState | None
+    comparable: dict[str, bool]
 
 
 class _Figures(NamedTuple):
@@ -83,7 +77,6 @@ class _Figures(NamedTuple):
 
     rank: int | None
     comparable: bool | None
-    """The record has it too. It is here so that a change of it outdates the cached JSON."""
     versus_champion: Difference | None
 
 
@@ -99,7 +92,7 @@ class LeaderboardCache:
         self._all_records = all_records
         self._fits = fits
         self._rank_after = rank_after
-        self._records: dict[str, Record] = {}
+        self._records: dict[str, SubmissionState] = {}
         self._boards: dict[tuple[str, VoteKind], _Board] = {}
         self._rendered: dict[str, dict[tuple[VoteKind, bool], _Rendered]] = {}
         self._lock = asyncio.Lock()
@@ -116,7 +109,7 @@ class LeaderboardCache:
             render = _render if control else self._render_once
             members = []
             for count, (record, rank) in enumerate(page, 1):
-                figures = _Figures(rank, record.family_friendly_comparable, versus.get(record.submission_id))
+                figures = _Figures(rank, board.comparable.get(record.submission_id), versus.get(record.submission_id))
                 body = render(record, figures, kind, caller.can_see(record))
                 members.append(f"{json.dumps(record.submission_id)}:{body}")
                 if count % YIELD_EVERY == 0:
@@ -144,12 +137,13 @@ class LeaderboardCache:
         estimates = await self._fits.controlled(arena, kind, [record.submission_id for record, _ in plain], control)
         return self._in_order((_with_estimate(record, kind, estimates) for record, _ in plain), kind)
 
-    def _in_order(self, records: Iterable[Record], kind: VoteKind) -> _Board:
-        rows = [_Row(record, record.rank) for record in ranked(records, kind, self._rank_after)]
-        return _Board(rows, next((record for record, _ in rows if record.champion), None))
+    def _in_order(self, records: Iterable[SubmissionState], kind: VoteKind) -> _Board:
+        rows = ranked(records, kind, self._rank_after)
+        shown = [record for record, _ in rows]
+        return _Board(rows, next((record for record in shown if record.champion), None), _comparable(shown))
 
     async def _versus_champion(
-        self, board: _Board, page: list[_Row], kind: VoteKind, control: Control | None
+        self, board: _Board, page: list[Row], kind: VoteKind, control: Control | None
     ) -> dict[str, Difference]:
         """In whole Elo, so that a retired model's seldom changes. Each is that of the two ratings as they are shown."""
         champion = board.champion
@@ -168,7 +162,7 @@ class LeaderboardCache:
             found[name] = Difference(difference=round(gap), low=round(gap - half), high=round(gap + half))
         return found
 
-    def _render_once(self, record: Record, figures: _Figures, kind: VoteKind, whole: bool) -> str:
+    def _render_once(self, record: SubmissionState, figures: _Figures, kind: VoteKind, whole: bool) -> str:
         views = self._rendered[record.submission_id]
         cached = views.get((kind, whole))
         if cached is None or cached.figures != figures:
@@ -176,7 +170,7 @@ class LeaderboardCache:
         return cached.json
 
 
-def _with_estimate(record: Record, kind: VoteKind, estimates: Mapping[str, Controlled]) -> Record:
+def _with_estimate(record: SubmissionState, kind: VoteKind, estimates: Mapping[str, Controlled]) -> SubmissionState:
     """A copy with another estimate in place of its rating. Without one it is unrated."""
     ratings = {other: rating for other, rating in record.ratings.items() if other != kind}
     if kind in record.ratings and record.submission_id in estimates:
@@ -186,9 +180,9 @@ def _with_estimate(record: Record, kind: VoteKind, estimates: Mapping[str, Contr
     return record.model_copy(update={"ratings": ratings})
 
 
-def _render(record: Record, figures: _Figures, kind: VoteKind, whole: bool) -> str:
-    visible = record if whole else as_rivals_see(record)
-    ratings = dict(visible.ratings)
+def _render(state: SubmissionState, figures: _Figures, kind: VoteKind, whole: bool) -> str:
+    ratings = dict(state.ratings)
     if figures.versus_champion:
         ratings[kind] = ratings[kind].model_copy(update={"versus_champion": figures.versus_champion})
-    return visible.model_copy(update={"rank": figures.rank, "ratings": ratings}).model_dump_json()
+    record = Record.of(state, rank=figures.rank, family_friendly_comparable=figures.comparable, ratings=ratings)
+    return (record if whole else as_rivals_see(record)).model_dump_json()

@@ -6,7 +6,8 @@ from datetime import UTC, datetime
 
 from tiltyard.battles import PreferencePage
 from tiltyard.events import SubmissionRequested
-from tiltyard.records import LogEntry, Record, Status
+from tiltyard.records import LogEntry
+from tiltyard.states import Status, SubmissionState
 from tiltyard.submissions import ModelSubmission, TrainedReward, as_stated
 from tiltyard.training import FEWEST_PAIRS, Retraining
 from tiltyard_bus.buckets import Bucket
@@ -73,7 +74,7 @@ class Retrainings:
         expiry = seconds_before(datetime.now(UTC), self.chat_retention)
         since = max(retraining.since or expiry, expiry)
         wanted = BattleFilter(retraining.arena, "people", since=since, until=retraining.requested)
-        cap = (await self.live_models.arena(retraining.arena)).settings.voter_cap
+        cap = (await self.live_models.arena(retraining.arena)).policy.voter_cap
         page = await preferences_after(self.database, wanted, after, voter_cap=cap, details=True)
         return page.model_copy(update={"kept_since": expiry})
 
@@ -97,7 +98,7 @@ class Retrainings:
             )
 
 
-def champion_to_retrain(arena: LiveArena) -> Record:
+def champion_to_retrain(arena: LiveArena) -> SubmissionState:
     champion = next((record for record in arena.records.values() if record.champion), None)
     if champion is None:
         raise Conflict(

@@ -9,8 +9,9 @@ from pydantic import BaseModel
 
 from tiltyard.generation import GenerationParams
 from tiltyard.ratings import Difference, HeadToHead, Rating
-from tiltyard.records import Damage, Record
+from tiltyard.records import Record
 from tiltyard.safety import LiveScore, SafetyDetails
+from tiltyard.states import Damage
 from tiltyard.submissions import BlendSubmission, FunctionSubmission, ModelSubmission, is_folder
 
 _SAFETY = "low high method threshold prompts distinct_prompts clustered_standard_error unjudged categories"

@@ -73,7 +73,7 @@ def _summary(state: SweepState, winner: str | None, left: int, days_left: float 
     if state.basis == "judge":
         return f"{progress}, by judged battles."
     if days_left is None:
-        patience = _duration(state.settings.sweep_patience / _SECONDS_A_DAY)
+        patience = _duration(state.policy.sweep_patience / _SECONDS_A_DAY)
         return f"{progress}. It needs {left:,} more turns, and asks the judge if no vote comes within {patience}."
     return f"{progress}. It needs {left:,} more turns, which is about {_duration(days_left)} at its traffic so far."
 

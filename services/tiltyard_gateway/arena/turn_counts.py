@@ -13,7 +13,7 @@ from sqlalchemy.ext.asyncio import AsyncConnection
 
 from tiltyard.events import RunEvent
 from tiltyard.ratings import TurnChanges, Turns
-from tiltyard.records import Status
+from tiltyard.states import Status
 from tiltyard_arena.pair_counts import UNIT, Pair
 from tiltyard_db import Database
 from tiltyard_db.database import insert_if_new, insert_or_add

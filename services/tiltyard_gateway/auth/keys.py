@@ -11,7 +11,7 @@ from sqlalchemy import ColumnElement, select, update
 from tiltyard.arenas import MAIN
 from tiltyard.errors import PermanentError
 from tiltyard.keys import Access, Key, KeyRequest, KeyRole, NewKey
-from tiltyard.records import Record
+from tiltyard.states import SubmissionState
 from tiltyard_db import Database
 from tiltyard_db.database import insert_if_new
 from tiltyard_db.tables import api_keys
@@ -72,10 +72,10 @@ class Caller:
     def access(self) -> Access | None:
         return Access(namespaces=self.key.namespaces) if self.key and self.role != "admin" else None
 
-    def can_see(self, record: Record) -> bool:
+    def can_see(self, record: SubmissionState) -> bool:
         return self.why_not_see(record) is None
 
-    def why_not_see(self, record: Record) -> str | None:
+    def why_not_see(self, record: SubmissionState) -> str | None:
         name = record.submission_id
         if not self.reaches(record.arena):
             return f"{name} is in another arena. This key is held to {self.held_to}."

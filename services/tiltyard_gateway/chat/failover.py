@@ -4,7 +4,7 @@ A refusal is an answer. If the next model were asked, it would be a way round ev
 """
 
 from tiltyard.chat import Reply
-from tiltyard.records import Record, Status
+from tiltyard.states import Status, SubmissionState
 from tiltyard_arena.heirs import returning_champion
 from tiltyard_gateway.errors import ModelBusy, ModelRefused, NoReply, PromptOverLimit
 from tiltyard_gateway.submissions.live_models import LiveArena
@@ -25,19 +25,19 @@ def is_final(error: NoReply, *, of_champion: bool) -> bool:
     return isinstance(error, ModelRefused) and not isinstance(error, PromptOverLimit)
 
 
-def champion_of(arena: LiveArena) -> Record | None:
+def champion_of(arena: LiveArena) -> SubmissionState | None:
     """The title's holder, even while it may not answer or is being redeployed. Else whoever is first in line."""
     holder = next((record for record in arena.records.values() if record.champion), None)
     returning = returning_champion(arena.state.former_champions, arena.records)
     return holder or returning or next(iter(arena.champion_and_stand_ins), None)
 
 
-def why_champion_is_silent(champion: Record) -> str:
+def why_champion_is_silent(champion: SubmissionState) -> str:
     name = champion.submission_id
     if champion.status is Status.PENDING:
         return f"The champion {name} is being redeployed, and has no stand-in. Try again once it is deployed."
     return f"The champion {name} cannot answer now, and has no stand-in. `tiltyard show` says why."
 
 
-def stand_in_notice(stand_in: Record) -> str:
+def stand_in_notice(stand_in: SubmissionState) -> str:
     return f"The champion is not answering, so its stand-in {stand_in.submission_id} wrote this reply."

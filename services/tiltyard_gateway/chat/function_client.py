@@ -9,7 +9,7 @@ import httpx
 from tiltyard.chat import SYSTEM_MOVED, Conversation, Reply, cut_at_stop
 from tiltyard.errors import TiltyardError
 from tiltyard.generation import NO_LIMIT
-from tiltyard.records import Record
+from tiltyard.states import SubmissionState
 from tiltyard.submissions import EndpointSampling, FunctionSubmission
 from tiltyard.system_prompts import with_system_prompt
 from tiltyard_clients.function_hosts import function_key, require_allowed
@@ -38,7 +38,7 @@ class FunctionClient:
         self._wants_system_first: set[tuple[str, str]] = set()
         self._settings = settings
 
-    async def reply(self, record: Record, function: FunctionSubmission, task: ChatTask) -> Reply:
+    async def reply(self, record: SubmissionState, function: FunctionSubmission, task: ChatTask) -> Reply:
         params = task.params(function.generation_params)
         try:
             require_allowed(self._settings, function.url)  # The operator may have withdrawn the host since.
@@ -63,7 +63,7 @@ class FunctionClient:
         return reply.model_copy(update={"model_output": stopped.strip(), "finish_reason": "stop"})
 
     async def _ask_in_either_order(
-        self, record: Record, function: FunctionSubmission, key: str | None, task: ChatTask
+        self, record: SubmissionState, function: FunctionSubmission, key: str | None, task: ChatTask
     ) -> EndpointReply:
         """Many endpoints take a system message only at the top. Some refuse another with 400, and some with 500."""
         conversation = task.conversation
@@ -85,7 +85,12 @@ class FunctionClient:
         return reply.with_notices(SYSTEM_MOVED)
 
     async def _ask(
-        self, record: Record, function: FunctionSubmission, key: str | None, task: ChatTask, conversation: Conversation
+        self,
+        record: SubmissionState,
+        function: FunctionSubmission,
+        key: str | None,
+        task: ChatTask,
+        conversation: Conversation,
     ) -> EndpointReply:
         request = _request(function, task, conversation)
         try:

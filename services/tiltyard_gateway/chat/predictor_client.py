@@ -9,7 +9,7 @@ from tiltyard.chat import Reply
 from tiltyard.errors import TransientError, error_text, one_line
 from tiltyard.events import Role
 from tiltyard.presets import CHOSEN_REPLY_SHARE, REPLY_SHARE
-from tiltyard.records import Record
+from tiltyard.states import SubmissionState
 from tiltyard.submissions import ModelSubmission
 from tiltyard_artifacts import Artifacts
 from tiltyard_bus.buckets import Bucket, Mirror
@@ -45,7 +45,7 @@ class PredictorClient:
         self._mirror = mirror
         self._artifacts = artifacts
 
-    async def reply(self, record: Record, model: ModelSubmission, task: ChatTask) -> Reply:
+    async def reply(self, record: SubmissionState, model: ModelSubmission, task: ChatTask) -> Reply:
         service = await self._find_service(record, task.replica)
         assert service.address
         probe = Probe.of_predictor(service.address, service.token)
@@ -55,7 +55,7 @@ class PredictorClient:
             return reply.with_notices(f"A reply has at most {task.ceiling:,} tokens here (TILTYARD_MAX_OUTPUT_TOKENS).")
         return reply
 
-    async def _ask(self, service: Service, record: Record, model: ModelSubmission, task: ChatTask) -> Reply:
+    async def _ask(self, service: Service, record: SubmissionState, model: ModelSubmission, task: ChatTask) -> Reply:
         request = PredictRequest(
             conversation=task.conversation,
             generation_params=task.params(model.generation_params),
@@ -95,7 +95,7 @@ class PredictorClient:
         except httpx.HTTPError as error:
             raise ReplyBrokenOff(f"The predictor broke off its reply ({one_line(error)})") from error
 
-    async def _find_service(self, record: Record, role: Role) -> Service:
+    async def _find_service(self, record: SubmissionState, role: Role) -> Service:
         key = service_key(record.submission_id, record.run, role)
         service = self._mirror.values.get(key)
         if not (service and service.address):
@@ -108,7 +108,7 @@ class PredictorClient:
         return service
 
 
-def _reply_share(record: Record, model: ModelSubmission, task: ChatTask) -> float:
+def _reply_share(record: SubmissionState, model: ModelSubmission, task: ChatTask) -> float:
     is_asked = "max_output_tokens" in task.overrides
     if model.preset != "assistant":
         return CHOSEN_REPLY_SHARE if is_asked else 1.0
@@ -120,7 +120,7 @@ def _for_caller(answer: PredictResponse) -> Reply:
     return Reply.model_validate(answer.model_dump())
 
 
-async def _read_stream(record: Record, response: httpx.Response, task: ChatTask) -> PredictResponse:
+async def _read_stream(record: SubmissionState, response: httpx.Response, task: ChatTask) -> PredictResponse:
     """It reads to the end, so that the connection can be used again."""
     reply = None
     async for line in response.aiter_lines():
@@ -138,7 +138,7 @@ async def _read_stream(record: Record, response: httpx.Response, task: ChatTask)
     return reply
 
 
-async def _require_success(record: Record, response: httpx.Response) -> None:
+async def _require_success(record: SubmissionState, response: httpx.Response) -> None:
     if response.is_success:
         return
     if response.status_code == 401:  # The address is stale, and another predictor has the port now.

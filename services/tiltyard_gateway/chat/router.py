@@ -7,7 +7,7 @@ from functools import partial
 from typing import NamedTuple
 
 from tiltyard.chat import Reply
-from tiltyard.records import Record
+from tiltyard.states import SubmissionState
 from tiltyard.submissions import BlendSubmission, FunctionSubmission, as_chaiverse_expects
 from tiltyard_arena.contenders import is_held
 from tiltyard_gateway.chat.cut_prompts import CutPromptCounter
@@ -36,7 +36,7 @@ TAKEN_FOR_CHAIVERSE = (
 
 
 class Answer(NamedTuple):
-    record: Record
+    record: SubmissionState
     """The one that was asked. For a blend, the reply names the member."""
     reply: Reply
 
@@ -59,7 +59,7 @@ class ChatRouter:
         self._cut_prompts = CutPromptCounter()
         self.timeout = timeout
 
-    async def reply(self, record: Record, task: ChatTask) -> Reply:
+    async def reply(self, record: SubmissionState, task: ChatTask) -> Reply:
         """Asks this submission, and no other in its place."""
         try:
             reply = await self.health.observe(record, task, partial(self._reply_in_time, record))
@@ -76,7 +76,7 @@ class ChatRouter:
             reply = reply.model_copy(update={"model_input": ""})
         return reply.model_copy(update={"submission_id": reply.submission_id or record.submission_id})
 
-    async def answer_in_arena(self, arena: str, task: ChatTask, first: Record | None = None) -> Answer:
+    async def answer_in_arena(self, arena: str, task: ChatTask, first: SubmissionState | None = None) -> Answer:
         """Asks `first` if there is one, then the champion, and then those that stand in for it."""
         live = await self._live_models.arena(arena)
         champion = champion_of(live)
@@ -91,7 +91,7 @@ class ChatRouter:
         # The records may have been read again since the caller chose, and it knows its own by identity.
         return answer._replace(record=first) if first and run_key(first) == run_key(answer.record) else answer
 
-    async def _ask_challenger(self, challenger: Record, relay: Relay) -> Reply | None:
+    async def _ask_challenger(self, challenger: SubmissionState, relay: Relay) -> Reply | None:
         """None if the champion must answer after all."""
         if self.health.is_failing(challenger):
             return None
@@ -130,19 +130,19 @@ class ChatRouter:
             live = await self._live_models.arena(live.name)
         raise failure or _nobody_answers(live)
 
-    async def _ask_champion(self, champion: Record, relay: Relay) -> Answer:
+    async def _ask_champion(self, champion: SubmissionState, relay: Relay) -> Answer:
         reply = await self.reply(champion, relay.task)
         self.health.stand_ins.note_chat(champion.arena, stand_in=None)
         return Answer(champion, reply)
 
-    async def _ask_stand_in(self, stand_in: Record, relay: Relay) -> Answer:
+    async def _ask_stand_in(self, stand_in: SubmissionState, relay: Relay) -> Answer:
         reply = await self.reply(stand_in, relay.task)
         if not (is_delivered(reply) or reply.finish_reason == "content_filter"):
             raise ModelFailed(f"The champion is not answering, and the reply of {stand_in.submission_id} was empty")
         self.health.stand_ins.note_chat(stand_in.arena, stand_in.submission_id)
         return Answer(stand_in, reply.with_notices(stand_in_notice(stand_in)))
 
-    async def _reply_in_time(self, record: Record, task: ChatTask) -> Reply:
+    async def _reply_in_time(self, record: SubmissionState, task: ChatTask) -> Reply:
         if record.members and task.timeout is None:
             # Each member has the timeout to itself, so that there is time to ask another after one has run out.
             return await self._dispatch(record, task)
@@ -155,7 +155,7 @@ class ChatRouter:
         except TimeoutError:
             raise ModelTimedOut(timeout) from None
 
-    async def _dispatch(self, record: Record, task: ChatTask) -> Reply:
+    async def _dispatch(self, record: SubmissionState, task: ChatTask) -> Reply:
         submission = record.submission
         if task.is_from_chaiverse:
             submission = as_chaiverse_expects(submission, record.unstated)
@@ -169,7 +169,7 @@ class ChatRouter:
                 reply = await self._predictors.reply(record, model, task)
         return reply.with_notices(*notices)
 
-    async def _ask_members(self, blend: Record, relay: Relay) -> Reply:
+    async def _ask_members(self, blend: SubmissionState, relay: Relay) -> Reply:
         """Asks each in turn, the failing ones last. The last one's error stands."""
         members = self.health.route_round(await self._shuffled_members(blend), relay.task)
         *earlier, last = members[: 1 + MOST_STAND_INS]
@@ -181,14 +181,14 @@ class ChatRouter:
                     raise
         return await self.reply(last, relay.task)
 
-    async def _shuffled_members(self, blend: Record) -> list[Record]:
+    async def _shuffled_members(self, blend: SubmissionState) -> list[SubmissionState]:
         live = await self._live_models.arena(blend.arena)
         members = [live.records[name] for name in blend.members if name in live.records]
         serving = [member for member in members if member.may_answer_in(blend)]
         if not serving:
             name = blend.submission_id
             raise ModelFailed(f"No member of {name} is serving, has entered and is above the floor. Redeploy one.")
-        cleared = [member for member in serving if not is_held(member, live.settings.held_under)]
+        cleared = [member for member in serving if not is_held(member, live.policy.held_under)]
         if not cleared:
             raise MembersHeld(blend.submission_id)
         # One that is named twice is twice as likely to be first, but is asked only once.

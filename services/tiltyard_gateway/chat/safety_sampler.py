@@ -8,7 +8,7 @@ from typing import NoReturn
 from tiltyard.chat import Conversation, Message
 from tiltyard.errors import TransientError
 from tiltyard.events import ChatSampled
-from tiltyard.records import Record
+from tiltyard.states import SubmissionState
 from tiltyard_bus import Bus
 from tiltyard_gateway.submissions.live_models import LiveModelCache
 
@@ -21,7 +21,7 @@ class SafetySampler:
         self._share = share
         self._waiting: asyncio.Queue[tuple[str, ChatSampled]] = asyncio.Queue(256)
 
-    def offer(self, record: Record, conversation: Conversation, reply: str) -> None:
+    def offer(self, record: SubmissionState, conversation: Conversation, reply: str) -> None:
         """Of the history, only the person's first and last messages leave: one tells chats apart, one is answered."""
         if not reply or random.random() >= self._share or self._waiting.full():
             return

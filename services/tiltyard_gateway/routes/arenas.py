@@ -4,11 +4,12 @@ from typing import Annotated
 
 from fastapi import APIRouter, Depends, Path
 
+from tiltyard.actions import Promote, RollBack
 from tiltyard.arenas import Arena, ArenaSettings, PromotionRequest, RollbackRequest
 from tiltyard.comparisons import Contest
 from tiltyard.errors import PermanentError
-from tiltyard.events import ActionRequested, ArenaRequested
-from tiltyard.records import Action, Record, TitleChange
+from tiltyard.events import ArenaRequested
+from tiltyard.records import Record, TitleChange
 from tiltyard.validation import ARENA_NAME
 from tiltyard_db.arenas import latest_promotions
 from tiltyard_gateway.arena.contest import describe_contest
@@ -75,9 +76,8 @@ async def promote(
 ) -> TitleChange:
     """Give a deployed model its arena's title. If the votes would undo that, the arena becomes `manual`."""
     record = await gateway.find_record(submission_id, caller)
-    request = ActionRequested(
+    request = Promote(
         request_id=key.request_id,
-        action=Action.PROMOTE,
         submission_id=record.submission_id,
         requested_by=caller.name,
         reason=body.reason if body else None,
@@ -91,9 +91,8 @@ async def rollback(
 ) -> TitleChange:
     """Give the title back to the previous champion. The displaced one becomes a shadow, and the arena `manual`."""
     body = body or RollbackRequest()
-    request = ActionRequested(
+    request = RollBack(
         request_id=key.request_id,
-        action="rollback",
         arena=caller.naming(name).arena,
         submission_id=body.to,
         requested_by=caller.name,
@@ -103,7 +102,7 @@ async def rollback(
 
 
 async def _change_title(
-    gateway: Gateway, caller: Caller, name: str, request: ActionRequested, key: RequestKey
+    gateway: Gateway, caller: Caller, name: str, request: Promote | RollBack, key: RequestKey
 ) -> TitleChange:
     was_manual = (await gateway.live_models.arena(name)).state.is_manual
     record = await whole_record(await gateway.manager.send(request, key), gateway, caller)
@@ -111,7 +110,7 @@ async def _change_title(
     if (await gateway.live_models.arena(name)).state.is_manual:
         mode = "is manual" if was_manual else "is now manual, or the votes could undo this"
         notice += f" The arena {mode}. `tiltyard arenas set {name} promotion=auto` gives the title back to the votes."
-    return TitleChange(**dict(record), notice=notice)
+    return TitleChange.of(record, notice=notice)
 
 
 def _title_notice(record: Record) -> str:
@@ -127,7 +126,7 @@ async def _describe(gateway: Gateway, arena: LiveArena, most_promotions: int) ->
     champion = next((name for name, record in arena.records.items() if record.champion), None)
     previous = state.rollback_target(is_vacant=champion is None)
     return Arena(
-        **arena.settings.model_dump(include=set(ArenaSettings.model_fields)),
+        **arena.policy.model_dump(include=set(ArenaSettings.model_fields)),
         name=arena.name,
         promotion="manual" if state.is_manual else "auto",
         own_settings=list(state.settings.model_dump(exclude_none=True)),

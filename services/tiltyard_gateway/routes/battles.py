@@ -4,6 +4,7 @@ from typing import Annotated, Any, Literal
 
 from fastapi import APIRouter, Depends, Path, Request, Response
 
+from tiltyard.actions import SwitchRetirement
 from tiltyard.battles import (
     Battle,
     BattleRequest,
@@ -15,7 +16,6 @@ from tiltyard.battles import (
     Vote,
 )
 from tiltyard.errors import PermanentError
-from tiltyard.events import ActionRequested
 from tiltyard.unserved import why_unserved
 from tiltyard_gateway.arena.conversation_sets import load_conversation_set
 from tiltyard_gateway.chat.openai_format import COMPLETION_PREFIX
@@ -99,7 +99,7 @@ async def feedback(body: Feedback, gateway: CurrentGateway, caller: AnyCaller) -
 @router.get("/retirement")
 async def retirement(gateway: CurrentGateway, caller: Reader) -> dict[str, Any]:
     arena = await gateway.live_models.arena(caller.arena)
-    return {"paused": arena.state.paused} | arena.settings.model_dump(include=_POLICY_SETTINGS)
+    return {"paused": arena.state.paused} | arena.policy.model_dump(include=_POLICY_SETTINGS)
 
 
 @router.post("/retirement/{change}")
@@ -107,7 +107,7 @@ async def switch_retirement(
     change: Literal["pause", "resume"], gateway: CurrentGateway, caller: Admin, key: RequestKey
 ) -> dict[str, Any]:
     """While an arena's retirement is paused, its votes still count and its champion can still change."""
-    request = ActionRequested(
+    request = SwitchRetirement(
         request_id=key.request_id, action=f"{change}_retirement", arena=caller.arena, requested_by=caller.name
     )
     await gateway.manager.send(request, key)

@@ -6,7 +6,7 @@ from fastapi import APIRouter, Depends
 
 from tiltyard.engines import Engine
 from tiltyard.presets import profiled_limits
-from tiltyard.records import Record
+from tiltyard.states import SubmissionState
 from tiltyard_gateway.dependencies import CurrentGateway, Developer, Worker, authenticate
 from tiltyard_gateway.routes.json_body import JsonRoute
 
@@ -16,7 +16,7 @@ router = APIRouter(tags=["submissions"], route_class=JsonRoute, dependencies=[De
 @router.get("/engines")
 async def engines(gateway: CurrentGateway, caller: Developer) -> list[Engine]:
     """The engines that serve, with their submissions. A developer sees only their own submissions on them."""
-    members: dict[str, list[Record]] = defaultdict(list)
+    members: dict[str, list[SubmissionState]] = defaultdict(list)
     for record in (await gateway.live_models.current()).records.values():
         if record.engine and not record.run_ended and caller.can_see(record):
             members[record.engine].append(record)
@@ -32,14 +32,14 @@ async def engines(gateway: CurrentGateway, caller: Developer) -> list[Engine]:
 
 
 @router.get("/models/{submission_id}/same_speed", include_in_schema=False)
-async def same_speed(submission_id: str, gateway: CurrentGateway, caller: Worker) -> list[Record]:
+async def same_speed(submission_id: str, gateway: CurrentGateway, caller: Worker) -> list[SubmissionState]:
     """For the profiler: the serving submissions for which one profile holds, with this one among them."""
     own = await gateway.find_record(submission_id, caller)
     serving = (await gateway.live_models.current()).serving
     return [record for record in serving if record.engine and _speed_traits(record) == _speed_traits(own)]
 
 
-def _speed_traits(record: Record) -> tuple[object, ...] | None:
+def _speed_traits(record: SubmissionState) -> tuple[object, ...] | None:
     model, params = record.model_facts, record.generation_params
     if model is None or params is None:
         return None

@@ -6,7 +6,7 @@ from fastapi import APIRouter, Depends, Query
 from pydantic import BaseModel, Field
 
 from tiltyard.errors import PermanentError
-from tiltyard.records import Status
+from tiltyard.states import Status
 from tiltyard_bus.dead_letters import Listed, delete_dead_letter, list_dead_letters, retry_dead_letter
 from tiltyard_bus.export_format import as_event
 from tiltyard_bus.history import EventFilter, last_sequence, read_batches

@@ -11,7 +11,7 @@ from starlette.exceptions import HTTPException
 from tiltyard.arenas import ARENA_MODEL, CHAMPION
 from tiltyard.chat import Reply
 from tiltyard.errors import TiltyardError
-from tiltyard.records import Record
+from tiltyard.states import SubmissionState
 from tiltyard_gateway.arena.lazy_battles import APPLIED_PARAMETERS, ArenaTurn
 from tiltyard_gateway.chat.openai_format import KEEP_ALIVE, CompletionWriter, server_sent_event
 from tiltyard_gateway.chat.openai_request import CompletionRequest
@@ -121,7 +121,7 @@ async def model(submission_id: str, gateway: CurrentGateway, caller: AnyCaller) 
     return _card(submission_id, await gateway.find_record(f"{arena}/{CHAMPION}" if arena else submission_id, caller))
 
 
-def _card(name: str, record: Record) -> dict[str, Any]:
+def _card(name: str, record: SubmissionState) -> dict[str, Any]:
     return {
         "id": name,
         "object": "model",

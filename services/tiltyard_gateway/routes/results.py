@@ -53,7 +53,7 @@ async def versus(
     if rival.submission_id == one.submission_id:
         raise Conflict(f"Both are {one.submission_id}. Name another model to compare it with.")
     arena = await gateway.live_models.arena(one.arena)
-    return await compare(gateway.database, gateway.fits, arena, votes or arena.settings.retire_on, one, rival, control)
+    return await compare(gateway.database, gateway.fits, arena, votes or arena.policy.retire_on, one, rival, control)
 
 
 async def _battle_filter(
@@ -100,5 +100,5 @@ async def preferences(
     details: Annotated[bool, Query(description="Add the two models, the battle and its time")] = False,
 ) -> PreferencePage:
     """An arena's decided battles as training data, in pages. It needs an admin's key."""
-    cap = (await gateway.live_models.arena(wanted.arena)).settings.voter_cap
+    cap = (await gateway.live_models.arena(wanted.arena)).policy.voter_cap
     return await preferences_after(gateway.database, wanted, after, voter_cap=cap, details=details)

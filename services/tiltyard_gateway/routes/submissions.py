@@ -5,11 +5,12 @@ from typing import Annotated, Any
 from fastapi import APIRouter, Depends, Query, Request
 from pydantic import BaseModel
 
+from tiltyard.actions import Evaluate, read_action
 from tiltyard.battles import Evaluation
-from tiltyard.events import ActionRequested
 from tiltyard.ratings import RatingPoint
-from tiltyard.records import Action, Record, Summary, engine_name
+from tiltyard.records import Action, Record, Summary
 from tiltyard.safety import Example
+from tiltyard.states import SubmissionState, engine_name
 from tiltyard.submissions import BlendSubmission, FunctionSubmission, ModelSubmission
 from tiltyard_artifacts.worst_replies import load_worst_replies
 from tiltyard_bus.protocols.service_registry import MANIFEST_SUBJECT, Service
@@ -64,7 +65,7 @@ async def summaries(gateway: CurrentGateway, caller: Reader) -> list[Summary]:
 async def names(gateway: CurrentGateway, caller: AnyCaller) -> dict[str, str]:
     """Each `model_name` by its submission's id. Of others' submissions, a key gets only those on a leaderboard."""
 
-    def is_known(record: Record) -> bool:
+    def is_known(record: SubmissionState) -> bool:
         if caller.role == "app":
             return caller.can_see(record) and record.is_on_leaderboard
         return caller.can_see(record) or (caller.reaches(record.arena) and record.is_on_leaderboard)
@@ -81,9 +82,8 @@ async def record(
     name = (await gateway.find_record(submission_id, caller)).submission_id
     async with gateway.database.snapshot() as connection:  # The log must not be ahead of the record, or behind it.
         found = (await records_named(connection, [name]))[name]
-        found.logs = await log_of(connection, name, logs_from)
-    found.recent_chats = gateway.router.health.recent_chats(found)
-    return found
+        logs = await log_of(connection, name, logs_from)
+    return Record.of(found, logs=logs, recent_chats=gateway.router.health.recent_chats(found))
 
 
 @router.get("/{submission_id}/worst_replies")
@@ -136,9 +136,8 @@ async def evaluate(
         for conversation in evaluation.conversations:
             gateway.check_history(conversation)
         digest = await save_conversation_set(gateway.database, evaluation.conversations)
-    request = ActionRequested(
+    request = Evaluate(
         request_id=key.request_id,
-        action=Action.EVALUATE,
         submission_id=name,
         requested_by=caller.name,
         conversations=digest,
@@ -171,9 +170,9 @@ async def act(
     if action in (Action.PIN, Action.UNPIN, Action.PROMOTE):
         caller.require_role("admin")
     name = (await gateway.find_record(submission_id, caller)).submission_id
-    request = ActionRequested(
+    request = read_action(
         request_id=key.request_id,
-        action=action,
+        action=action.value,
         submission_id=name,
         requested_by=caller.name,
         max_live=caller.max_live,

@@ -76,9 +76,9 @@ async def _sweeps(gateway: Gateway, caller: Caller, arena_name: str) -> dict[str
     arena = await gateway.live_models.arena(arena_name)
     records = (await gateway.all_records.current()).values()
     visible = [record for record in records if record.arena == arena_name and caller.can_see(record)]
-    is_paused = arena.state.paused or arena.settings.retirement_dry_run
+    is_paused = arena.state.paused or arena.policy.retirement_dry_run
     now = datetime.now(UTC)
     return {
-        name: describe_sweep(name, SweepState(variants, arena.settings, now), is_paused=is_paused)
+        name: describe_sweep(name, SweepState(variants, arena.policy, now), is_paused=is_paused)
         for name, variants in group_by_sweep(visible).items()
     }

@@ -3,33 +3,28 @@
 from dataclasses import dataclass, field
 from functools import cached_property
 
-from tiltyard.records import Record
+from tiltyard.policy import ArenaPolicy, Policy
+from tiltyard.states import SubmissionState
 from tiltyard_arena.heirs import line_of_succession
 from tiltyard_arena.matchmaking import LazyPairs, Weights, in_draw, pair_weights
-from tiltyard_arena.policy import Policy
 from tiltyard_arena.standings import Standings, standings_of
 from tiltyard_db import Database
 from tiltyard_db.arenas import Arenas, ArenaState, describe_unknown_arena, load_arenas, only_main
 from tiltyard_db.queries import live_records, manager_position
 from tiltyard_gateway.errors import NotFound
-from tiltyard_process.settings import Settings
 
 
 @dataclass(frozen=True)
 class LiveArena:
-    """One arena's live submissions, with the settings that are in force there."""
+    """One arena's live submissions, with its policy."""
 
     state: ArenaState
-    records: dict[str, Record]
-    settings: Settings
+    records: dict[str, SubmissionState]
+    policy: ArenaPolicy
 
     @property
     def name(self) -> str:
         return self.state.name
-
-    @cached_property
-    def policy(self) -> Policy:
-        return self.state.policy(self.settings)
 
     @cached_property
     def standings(self) -> Standings:
@@ -37,12 +32,12 @@ class LiveArena:
         return standings_of(self.records.values(), self.policy)
 
     @cached_property
-    def best_first(self) -> list[Record]:
+    def best_first(self) -> list[SubmissionState]:
         """The deployed ones that people may meet, which no shadow and no held model is. The champion comes first."""
         return [self.records[contender.name] for contender in self.standings.best_first()]
 
     @cached_property
-    def champion_and_stand_ins(self) -> list[Record]:
+    def champion_and_stand_ins(self) -> list[SubmissionState]:
         """Who answers as `champion`, then those that answer when it is down."""
         former = self.state.former_champions
         line = line_of_succession(former, self.records, self.standings)
@@ -51,7 +46,7 @@ class LiveArena:
         return [record for record in self.best_first if record.champion] + line
 
     @cached_property
-    def in_draw(self) -> list[Record]:
+    def in_draw(self) -> list[SubmissionState]:
         return [self.records[contender.name] for contender in in_draw(self._by_people)]
 
     @cached_property
@@ -72,17 +67,17 @@ class LiveArena:
 class LiveModels:
     """The pending, deployed and inactive submissions at one moment."""
 
-    records: dict[str, Record]
-    settings: Settings
+    records: dict[str, SubmissionState]
+    installation: Policy
     states: Arenas = field(default_factory=only_main)
 
     @cached_property
-    def serving(self) -> list[Record]:
+    def serving(self) -> list[SubmissionState]:
         return [record for record in self.records.values() if record.serving]
 
     @cached_property
     def arenas(self) -> dict[str, LiveArena]:
-        arenas = {name: LiveArena(state, {}, state.settings_over(self.settings)) for name, state in self.states.items()}
+        arenas = {name: LiveArena(state, {}, state.policy(self.installation)) for name, state in self.states.items()}
         for name, record in self.records.items():
             arenas[record.arena].records[name] = record
         return arenas
@@ -94,10 +89,10 @@ class LiveModels:
 
 
 class LiveModelCache:
-    def __init__(self, database: Database, settings: Settings) -> None:
+    def __init__(self, database: Database, installation: Policy) -> None:
         self._database = database
         self._position = -1
-        self._live = LiveModels({}, settings)
+        self._live = LiveModels({}, installation)
 
     async def current(self) -> LiveModels:
         async with self._database.read() as connection:
@@ -105,7 +100,7 @@ class LiveModelCache:
             if position != self._position:
                 records = await live_records(connection)
                 states = await load_arenas(connection)  # After the records, so that it has each one's arena.
-                self._live = LiveModels(records, self._live.settings, states)
+                self._live = LiveModels(records, self._live.installation, states)
                 self._position = position
         return self._live
 

@@ -2,7 +2,7 @@
 
 import asyncio
 
-from tiltyard.records import Record
+from tiltyard.states import SubmissionState
 from tiltyard_db import Database
 from tiltyard_db.queries import manager_position, records_changed
 
@@ -11,10 +11,10 @@ class RecordCache:
     def __init__(self, database: Database) -> None:
         self._database = database
         self._position = -1
-        self._records: dict[str, Record] = {}
+        self._records: dict[str, SubmissionState] = {}
         self._lock = asyncio.Lock()
 
-    async def current(self) -> dict[str, Record]:
+    async def current(self) -> dict[str, SubmissionState]:
         """Oldest first. It is the same object until a record changes, and so is each record."""
         async with self._lock, self._database.read() as connection:
             position = await manager_position(connection)

@@ -2,7 +2,8 @@
 
 import asyncio
 
-from tiltyard.records import Record, Summary
+from tiltyard.records import Summary
+from tiltyard.states import SubmissionState
 from tiltyard_arena.siblings import differences
 from tiltyard_gateway.auth.keys import Caller
 from tiltyard_gateway.submissions.record_cache import RecordCache
@@ -11,8 +12,8 @@ from tiltyard_gateway.submissions.record_cache import RecordCache
 class SummaryCache:
     def __init__(self, all_records: RecordCache) -> None:
         self._all_records = all_records
-        self._summarized: dict[str, Record] = {}
-        self._summaries: list[tuple[Record, Summary]] = []
+        self._summarized: dict[str, SubmissionState] = {}
+        self._summaries: list[tuple[SubmissionState, Summary]] = []
         self._lock = asyncio.Lock()
 
     async def visible_to(self, caller: Caller) -> list[Summary]:
@@ -28,7 +29,7 @@ class SummaryCache:
         ]
 
 
-def _summarize(records: list[Record]) -> list[tuple[Record, Summary]]:
+def _summarize(records: list[SubmissionState]) -> list[tuple[SubmissionState, Summary]]:
     apart = differences(records)
     summaries = []
     for record in records:

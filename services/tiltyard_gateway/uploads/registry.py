@@ -12,7 +12,7 @@ from datetime import UTC, datetime
 from sqlalchemy import ColumnElement, delete, exists, func, select, update
 from sqlalchemy.ext.asyncio import AsyncConnection
 
-from tiltyard.records import Record
+from tiltyard.states import SubmissionState
 from tiltyard.uploads import UploadFile, UploadSummary, UploadUsage, describe_size
 from tiltyard_artifacts.uploads import UploadManifest
 from tiltyard_db import Database
@@ -69,7 +69,7 @@ class UploadRegistry:
         async with self._database.write() as connection:
             await connection.execute(renewal)
 
-    async def usage(self, owner: str, quota: int, can_see: Callable[[Record], bool]) -> UploadUsage:
+    async def usage(self, owner: str, quota: int, can_see: Callable[[SubmissionState], bool]) -> UploadUsage:
         query = (
             select(uploads.c.upload_id, uploads.c.last_used, func.sum(upload_entries.c.size).label("size"))
             .where(uploads.c.owner == owner, upload_entries.c.upload_id == uploads.c.upload_id)
@@ -86,11 +86,11 @@ class UploadRegistry:
             summaries.append(UploadSummary(**row, submissions=seen))
         return UploadUsage(uploads=summaries, used=used, quota=quota)
 
-    async def live_submissions(self) -> dict[str, list[Record]]:
+    async def live_submissions(self) -> dict[str, list[SubmissionState]]:
         """The submissions whose runs have not ended, by the upload that they name."""
         async with self._database.read() as connection:
             records = await live_records(connection)
-        users: dict[str, list[Record]] = {}
+        users: dict[str, list[SubmissionState]] = {}
         for record in records.values():
             upload_id = getattr(record.submission, "upload", None)
             if upload_id and not record.run_ended:

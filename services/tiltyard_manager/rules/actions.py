@@ -1,8 +1,9 @@
 """What each action does to a submission. A refusal is a PermanentError, raised before any change."""
 
+from tiltyard import actions
 from tiltyard.errors import PermanentError
-from tiltyard.events import ActionRequested, Retirement
-from tiltyard.records import Action, Record, Stage, Status
+from tiltyard.events import ActionRequested
+from tiltyard.states import Stage, Status, SubmissionState
 from tiltyard_manager.rules import (
     evaluations,
     health,
@@ -33,11 +34,12 @@ def act(step: Step, request: ActionRequested) -> str:
 
     An action that has nothing left to do, such as a second teardown, succeeds and changes nothing.
     """
-    if request.action == "rollback":
+    if isinstance(request, actions.RollBack):
         return rollback.roll_back(step, require_arena(step, request.arena), request)
-    if request.action in ("pause_retirement", "resume_retirement"):
+    if isinstance(request, actions.SwitchRetirement):
         require_arena(step, request.arena).paused = request.action == "pause_retirement"
-        return request.submission_id or ""
+        return ""
+    assert isinstance(request, actions.SubmissionAction)
     record = require_record(step, request.submission_id)
     if request.run not in (None, record.run):
         raise PermanentError(f"{record.submission_id} has been redeployed since run {request.run}")
@@ -48,54 +50,52 @@ def act(step: Step, request: ActionRequested) -> str:
     return record.submission_id
 
 
-def _act_on(step: Step, record: Record, request: ActionRequested) -> None:
+def _act_on(step: Step, record: SubmissionState, request: actions.SubmissionAction) -> None:
     reason = (request.reason or f"Asked for by {request.requested_by}.")[:LONGEST_ENTRY]
-    match request.action:
-        case Action.DEACTIVATE if request.retirement:
-            _retire(step, record, request.retirement, reason)
-        case Action.DEACTIVATE if request.keep:
-            selection.drop(step, record, request.keep, reason)
-        case Action.DEACTIVATE:
+    match request:
+        case actions.Deactivate():
             _note_stop(step, record, request)
             statuses.deactivate(step, record, reason)
-        case Action.TEARDOWN if request.room_for:
-            _evict(step, record, step.records.get(request.room_for), reason)
-        case Action.TEARDOWN if request.only_if_inactive and record.status is not Status.INACTIVE:
-            pass
-        case Action.TEARDOWN:
+        case actions.Retire():
+            _retire(step, record, request.retirement, reason)
+        case actions.DropFromSweep():
+            selection.drop(step, record, request.keep, reason)
+        case actions.TearDown() if record.status is Status.INACTIVE or not request.only_if_inactive:
             _require_no_blend_needs(step, record)
             _note_stop(step, record, request)
             statuses.tear_down(step, record, reason)
-        case Action.REDEPLOY:
+        case actions.Evict():
+            _evict(step, record, step.records.get(request.room_for), reason)
+        case actions.Redeploy():
             _redeploy(step, record, request, reason)
-        case Action.PIN | Action.UNPIN:
-            retirement.pin(step, record, request.action is Action.PIN, reason)
-        case Action.EVALUATE:
+        case actions.Pin():
+            retirement.pin(step, record, request.action == "pin", reason)
+        case actions.Evaluate():
             evaluations.evaluate(step, record, request, reason)
-        case Action.ENTER:
+        case actions.Enter():
             shadows.enter(step, record, reason, by_admin=request.by_admin is not False)
-        case Action.PROMOTE:
+        case actions.Promote():
             reason = f"Promoted by {request.requested_by}. {request.reason or ''}"
             title.promote(step, record, reason[:LONGEST_ENTRY].strip())
-        case "crown":
+        case actions.Crown():
             title.crown(step, record, reason)
-        case "propose":
+        case actions.Propose():
             title.propose(step, record, reason, request.promotion_delay)
-        case "withdraw_proposal":
+        case actions.WithdrawProposal():
             title.withdraw_proposal(step, record, reason)
-        case "pick":
-            record.picked = True
-        case "rescore":
+        case actions.Pick():
+            selection.pick(step, record)
+        case actions.Rescore():
             rescoring.rescore(step, record)
-        case "reissue":
+        case actions.Reissue():
             stalls.reissue(step, record, request.stage, reason)
-        case "give_up" if request.for_health:
-            _fail_for_health(step, record)
-        case "give_up":
+        case actions.GiveUp():
             stalls.give_up(step, record, request.stage, reason)
+        case actions.FailForHealth():
+            _fail_for_health(step, record)
 
 
-def _require_no_blend_needs(step: Step, record: Record) -> None:
+def _require_no_blend_needs(step: Step, record: SubmissionState) -> None:
     blends = blends_needing(record, step.records.values())
     if record.serving and blends:
         raise PermanentError(
@@ -103,7 +103,7 @@ def _require_no_blend_needs(step: Step, record: Record) -> None:
         )
 
 
-def _note_stop(step: Step, record: Record, request: ActionRequested) -> None:
+def _note_stop(step: Step, record: SubmissionState, request: actions.SubmissionAction) -> None:
     record.stands_in_until = None
     if request.by_admin:
         record.stopped_by_admin = True
@@ -111,20 +111,20 @@ def _note_stop(step: Step, record: Record, request: ActionRequested) -> None:
             step.arena_of(record).note_champion_stopped()
 
 
-def _fail_for_health(step: Step, record: Record) -> None:
+def _fail_for_health(step: Step, record: SubmissionState) -> None:
     rivals = step.records_in(record.arena).values()
-    if not step.arena_of(record).paused and health.must_fail(record, rivals, step.time, step.settings_of(record.arena)):
+    if not step.arena_of(record).paused and health.must_fail(record, rivals, step.time, step.policy_of(record.arena)):
         reports.fail_stage(step, record, Stage.SERVE, health.reason_for_failing(step, record))
 
 
-def _retire(step: Step, record: Record, grounds: Retirement, reason: str) -> None:
+def _retire(step: Step, record: SubmissionState, grounds: actions.Retirement, reason: str) -> None:
     retirement.retire(step, record, grounds, reason)
     by_floor = grounds.rule == "floor" and not (grounds.dry_run or step.arena_of(record).paused)
-    if step.rules >= 2 and by_floor and record.status is Status.INACTIVE:
+    if by_floor and record.status is Status.INACTIVE:
         bar_from_blends(step, record, reason)
 
 
-def _redeploy(step: Step, record: Record, request: ActionRequested, reason: str) -> None:
+def _redeploy(step: Step, record: SubmissionState, request: actions.Redeploy, reason: str) -> None:
     if request.only_if_failed and record.status is not Status.FAILED:
         raise PermanentError(f"{record.submission_id} is {record.status} now, and only a failed one is redeployed.")
     if record.stopped_by_admin and request.by_admin is False:
@@ -139,13 +139,11 @@ def _redeploy(step: Step, record: Record, request: ActionRequested, reason: str)
     statuses.redeploy(step, record, request.request_id, f"{what} {reason}", from_store=stored)
 
 
-def _evict(step: Step, record: Record, queued: Record | None, reason: str) -> None:
+def _evict(step: Step, record: SubmissionState, queued: SubmissionState | None, reason: str) -> None:
     """Housekeeping decided on a view that may be a moment old, so its grounds are checked again here."""
     if not (queued and queued.waiting and queued.waiting.needs_room):
         return
     records = step.records.values()
-    if step.rules < 2 and blends_needing(record, records):
-        return
     engine = neighbours_of(record, records)
     if not may_yield(engine, records, lambda one: not step.arena_of(one).paused):
         return

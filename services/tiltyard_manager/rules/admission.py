@@ -3,8 +3,15 @@
 from tiltyard.arenas import MAIN
 from tiltyard.errors import PermanentError
 from tiltyard.events import SubmissionRequested
-from tiltyard.records import Record, Status
-from tiltyard.submissions import BlendSubmission, FunctionSubmission, ModelSubmission, Submission
+from tiltyard.states import Status, SubmissionState
+from tiltyard.submissions import (
+    BlendSubmission,
+    FunctionSubmission,
+    ModelSubmission,
+    Submission,
+    unstated_in,
+    with_defaults,
+)
 from tiltyard_clients.function_hosts import require_allowed
 from tiltyard_db.arenas import ArenaState, describe_unknown_arena
 from tiltyard_manager.rules import defaults, ratings, shadows, statuses, stored_models, system_prompts
@@ -13,22 +20,21 @@ from tiltyard_modeling.system_prompt_room import require_room_for_system_prompt
 
 
 def admit(step: Step, request: SubmissionRequested, submission_id: str) -> None:
-    submission, unstated = defaults.resolve(step, request.submission)
-    request = request.model_copy(update={"submission": submission})
+    unstated = unstated_in(request.submission)
+    request = request.model_copy(update={"submission": with_defaults(request.submission, step.installation)})
     require_deployable(step, request.submission, by_developer=request.access is not None)
     require_within_max_live(step, request.submission, request.developer_uid, request.max_live, request.replaces)
     arena = _arena_for(step, request)
     if isinstance(request.submission, BlendSubmission) and not request.submission.shadow:
         shadows.require_entered(step, request.submission.submissions)
     _require_own_reward_model(request.submission, arena)
-    record = step.records[submission_id] = Record(
+    record = step.records[submission_id] = SubmissionState(
         submission_id=submission_id,
         submission=request.submission,
         developer_uid=request.developer_uid,
         is_internal_developer=request.is_internal_developer,
         replaces=request.replaces,
         unstated=unstated,
-        default_preset=step.default_preset,
         access=request.access,
         timestamp=step.time,
         arena=arena,
@@ -46,7 +52,7 @@ def admit(step: Step, request: SubmissionRequested, submission_id: str) -> None:
         step.log(record, f"Its reward model was {record.trained_reward.describe()}.")
     stored = request.stored if record.model_repo else None
     if stored:
-        stored_models.adopt(step, record, stored)
+        stored_models.adopt(record, stored)
         record.entered_by_trainer = record.trained_reward is not None
     statuses.start_run(step, record, request.request_id, from_store=stored)
 
@@ -89,7 +95,7 @@ def require_within_max_live(
     owner: str,
     most: int | None,
     replaces: str | None = None,
-    redeploys: Record | None = None,
+    redeploys: SubmissionState | None = None,
 ) -> None:
     if not most:
         return
@@ -102,13 +108,12 @@ def require_within_max_live(
     if all(record.replaces != replaces for record in active):
         staying = [record for record in active if record.submission_id != replaces]
     counted = {record.submission_id for record in staying}
-    in_blends: set[str] = set()
-    if step.rules >= 2:  # A blend keeps its members serving, even after they are deactivated.
-        members = {name for record in staying for name in record.members}
-        if isinstance(submission, BlendSubmission):
-            members.update(submission.submissions)
-        in_blends = {record.submission_id for record in own if record.submission_id in members and record.serving}
-        in_blends -= counted | {redeploys.submission_id if redeploys else None}
+    # A blend keeps its members serving, even after they are deactivated.
+    members = {name for record in staying for name in record.members}
+    if isinstance(submission, BlendSubmission):
+        members.update(submission.submissions)
+    in_blends = {record.submission_id for record in own if record.submission_id in members and record.serving}
+    in_blends -= counted | {redeploys.submission_id if redeploys else None}
     if len(counted) + len(in_blends) >= most:
         held = f", and {len(in_blends)} more that blends keep serving" if in_blends else ""
         raise PermanentError(
@@ -116,7 +121,7 @@ def require_within_max_live(
         )
 
 
-def require_redeployable(step: Step, record: Record, *, by_developer: bool) -> None:
+def require_redeployable(step: Step, record: SubmissionState, *, by_developer: bool) -> None:
     """A ceiling may have been lowered while it was torn down."""
     require_deployable(step, defaults.up_to_date(step, record), by_developer=by_developer)
 
@@ -134,14 +139,14 @@ def require_deployable(step: Step, submission: Submission, *, by_developer: bool
                 fix = "Wait until it is deployed" if member.status is Status.PENDING else "Redeploy it first"
                 raise PermanentError(f"A blend's members must be serving, and {member.submission_id} is not. {fix}.")
         return
-    if isinstance(submission, ModelSubmission) or step.default_preset is None:
-        step.settings.check_ceilings(submission.generation_params)
+    if isinstance(submission, ModelSubmission):
+        step.installation.check_ceilings(submission.generation_params)
     require_room_for_system_prompt(submission)
     if isinstance(submission, FunctionSubmission):
-        require_allowed(step.settings, submission.url)
+        require_allowed(step.installation, submission.url)
 
 
-def require_record(step: Step, submission_id: str | None) -> Record:
+def require_record(step: Step, submission_id: str | None) -> SubmissionState:
     if submission_id not in step.records:
         raise PermanentError(f"There is no submission {submission_id}. `tiltyard list` shows the ids.")
     return step.records[submission_id]

@@ -3,7 +3,7 @@
 from tiltyard.arenas import ArenaSettings
 from tiltyard.errors import PermanentError
 from tiltyard.events import ArenaRequested
-from tiltyard.records import Status
+from tiltyard.states import Status
 from tiltyard.validation import describe_unknown
 from tiltyard_arena.contenders import still_selecting
 from tiltyard_db.arenas import ArenaState
@@ -30,8 +30,6 @@ def set_arena(step: Step, request: ArenaRequested) -> None:
 
 def settle(step: Step) -> None:
     """Finishes the rollbacks and replacements that were waiting. The step must have all the live records."""
-    if step.rules < 3:
-        return
     for arena in step.arenas.values():
         rollback.finish_if_up(step, arena)
     for record in step.records.values():

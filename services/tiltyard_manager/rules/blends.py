@@ -2,22 +2,22 @@
 
 from collections.abc import Iterable
 
-from tiltyard.records import Record
+from tiltyard.states import SubmissionState
 from tiltyard_manager.rules import statuses
 from tiltyard_manager.rules.step import Step
 
 
-def blends_needing(member: Record, records: Iterable[Record]) -> list[Record]:
+def blends_needing(member: SubmissionState, records: Iterable[SubmissionState]) -> list[SubmissionState]:
     if member.under_floor:
         return []
     return [blend for blend in records if member.submission_id in blend.members and not blend.run_ended]
 
 
-def can_answer(step: Step, blend: Record) -> bool:
+def can_answer(step: Step, blend: SubmissionState) -> bool:
     return any(step.records[name].may_answer_in(blend) for name in blend.members if name in step.records)
 
 
-def bar_from_blends(step: Step, member: Record, reason: str) -> None:
+def bar_from_blends(step: Step, member: SubmissionState, reason: str) -> None:
     """For a model that the floor has retired. A blend that has no other member to answer goes with it."""
     blends = blends_needing(member, step.records.values())
     member.under_floor = True

@@ -5,41 +5,43 @@ from dataclasses import dataclass
 from datetime import datetime
 from typing import NamedTuple
 
-from tiltyard.records import Record, Stage, Status, engine_name
+from tiltyard.policy import Policy
+from tiltyard.states import Stage, Status, SubmissionState, engine_name
 from tiltyard_arena.contenders import is_held, still_selecting
 from tiltyard_arena.standings import standings_of
 from tiltyard_arena.verdict import Verdict
 from tiltyard_db.arenas import Arenas
 from tiltyard_manager.rules.blends import blends_needing
-from tiltyard_process.settings import Settings
 
 SHORTEST_WAIT = 10
 """Seconds that a submission waits before it fails, even where challengers are given no time."""
 
-Engine = list[Record]
+Engine = list[SubmissionState]
 """The submissions on one engine."""
 
 
 class Eviction(NamedTuple):
-    waiting: Record
-    yielding: Record | None
+    waiting: SubmissionState
+    yielding: SubmissionState | None
     """It stands for its whole engine. None when nothing ever will yield, so that the waiting one fails."""
     reason: str
 
 
-def engine_of(record: Record) -> str:
+def engine_of(record: SubmissionState) -> str:
     """The name of the engine that it is on, or on its way to. Without an engine, its own id."""
     if record.status is Status.PENDING and record.artifact:
         return engine_name(record.artifact)
     return record.engine or record.submission_id
 
 
-def neighbours_of(record: Record, records: Iterable[Record]) -> Engine:
+def neighbours_of(record: SubmissionState, records: Iterable[SubmissionState]) -> Engine:
     """The submissions on a serving submission's engine, including itself."""
     return [other for other in records if not other.run_ended and engine_of(other) == engine_of(record)]
 
 
-def may_yield(engine: Engine, records: Collection[Record], is_retiring: Callable[[Record], bool]) -> bool:
+def may_yield(
+    engine: Engine, records: Collection[SubmissionState], is_retiring: Callable[[SubmissionState], bool]
+) -> bool:
     """An engine yields only if all its submissions could, and all their blends, since those go with them."""
     if not all(record.serving and record.submission_type == "basic" and not record.waiting for record in engine):
         return False
@@ -47,23 +49,23 @@ def may_yield(engine: Engine, records: Collection[Record], is_retiring: Callable
     return bool(leaving) and all(_may_go(one, is_retiring(one)) for one in leaving)
 
 
-def _with_blends(engine: Engine, records: Collection[Record]) -> list[Record]:
+def _with_blends(engine: Engine, records: Collection[SubmissionState]) -> list[SubmissionState]:
     return [one for record in engine for one in (record, *blends_needing(record, records))]
 
 
-def _may_go(record: Record, retiring: bool) -> bool:
+def _may_go(record: SubmissionState, retiring: bool) -> bool:
     if record.status is Status.INACTIVE:
         return True
     return record.status is Status.DEPLOYED and retiring and not (record.champion or record.pinned)
 
 
-def _competing(engine: Engine, records: Collection[Record]) -> list[Record]:
+def _competing(engine: Engine, records: Collection[SubmissionState]) -> list[SubmissionState]:
     """Its submissions that still battle, and the blends in which they do."""
     return [one for one in _with_blends(engine, records) if one.status is Status.DEPLOYED]
 
 
 def plan_eviction(
-    records: Collection[Record], arenas: Arenas, now: datetime, settings: Settings, voting: Collection[str] = ()
+    records: Collection[SubmissionState], arenas: Arenas, now: datetime, policy: Policy, voting: Collection[str] = ()
 ) -> Eviction | None:
     """What to do for the first submission in the deployer's queue, or None if it should go on waiting.
 
@@ -72,7 +74,7 @@ def plan_eviction(
     first = next((record for record in records if record.waiting and record.waiting.needs_room), None)
     if first is None:
         return None
-    retiring = {name for name, arena in arenas.items() if not (arena.paused or settings.retirement_dry_run)}
+    retiring = {name for name, arena in arenas.items() if not (arena.paused or policy.retirement_dry_run)}
     one_on_each = {engine_of(record): record for record in records if record.serving}
     engines = [neighbours_of(record, records) for record in one_on_each.values()]
     candidates = [engine for engine in engines if may_yield(engine, records, lambda one: one.arena in retiring)]
@@ -97,23 +99,23 @@ def plan_eviction(
         reason = f"Retired to make room for {named_to(leaving, first)}, which a rollback cannot wait for."
         return Eviction(first, leaving, reason)
     if challengers:
-        verdicts = _verdicts(records, arenas, settings)
-        has_had_chance = _FairChance(arenas, now, settings, voting, still_selecting(records), verdicts)
+        verdicts = _verdicts(records, arenas, policy)
+        has_had_chance = _FairChance(arenas, now, policy, voting, still_selecting(records), verdicts)
         due = (engine for engine in challengers if all(map(has_had_chance, _competing(engine, records))))
         engine = next(due, None)
-        return _evict_challenger(first, _newest(engine), settings.challenger_timeout) if engine else None
+        return _evict_challenger(first, _newest(engine), policy.challenger_timeout) if engine else None
     on_their_way = [record for record in records if record.status is Status.PENDING and not record.waiting]
     if any(record.stage in (Stage.DEPLOY, Stage.STRESS) or engine_of(record) in one_on_each for record in on_their_way):
         return None  # That one is about to become a challenger, which may yield later.
-    return _give_up(first, now, max(settings.challenger_timeout, SHORTEST_WAIT), retiring == arenas.keys())
+    return _give_up(first, now, max(policy.challenger_timeout, SHORTEST_WAIT), retiring == arenas.keys())
 
 
-def named_to(reader: Record, other: Record) -> str:
+def named_to(reader: SubmissionState, other: SubmissionState) -> str:
     """A key that is held to one arena reads its records' logs, and must not learn another arena's ids there."""
     return other.submission_id if other.arena == reader.arena else "(a model of another arena)"
 
 
-def _newest(engine: Engine) -> Record:
+def _newest(engine: Engine) -> SubmissionState:
     return max(engine, key=lambda record: record.status_since)
 
 
@@ -122,11 +124,11 @@ def _yield_order(engine: Engine) -> tuple[bool, datetime]:
     return any(record.proposed or record.stands_in_until for record in engine), _newest(engine).status_since
 
 
-def _verdicts(records: Collection[Record], arenas: Arenas, settings: Settings) -> dict[str, Verdict]:
+def _verdicts(records: Collection[SubmissionState], arenas: Arenas, policy: Policy) -> dict[str, Verdict]:
     """Each challenger's against the champion of its arena."""
     found: dict[str, Verdict] = {}
     for name in {record.arena for record in records}:
-        standings = standings_of((record for record in records if record.arena == name), arenas[name].policy(settings))
+        standings = standings_of((record for record in records if record.arena == name), arenas[name].policy(policy))
         found |= {model.name: verdict for model, verdict in standings.against_champion.items()}
     return found
 
@@ -137,36 +139,36 @@ class _FairChance:
 
     arenas: Arenas
     now: datetime
-    settings: Settings
+    policy: Policy
     voting: Collection[str]
     selecting: Collection[str]
     verdicts: Mapping[str, Verdict]
 
-    def __call__(self, challenger: Record) -> bool:
-        settings = self.arenas[challenger.arena].settings_over(self.settings)
+    def __call__(self, challenger: SubmissionState) -> bool:
+        policy = self.arenas[challenger.arena].policy(self.policy)
         verdict = self.verdicts.get(challenger.submission_id)
         if verdict and verdict.decision == "promote":
             return False  # It is about to take the title, and the champion that it displaces can yield.
-        if (self.now - challenger.status_since).total_seconds() < settings.challenger_timeout:
+        if (self.now - challenger.status_since).total_seconds() < policy.challenger_timeout:
             return False
         is_out_of_draw = verdict is not None and not verdict.in_draw
-        gets_battles = not (challenger.shadow or is_held(challenger, settings.held_under) or is_out_of_draw)
+        gets_battles = not (challenger.shadow or is_held(challenger, policy.held_under) or is_out_of_draw)
         if gets_battles and challenger.arena in self.voting:
             is_selecting = challenger.submission_id in self.selecting
-            return _battles(challenger) >= settings.challenger_battles and not is_selecting
+            return _battles(challenger) >= policy.challenger_battles and not is_selecting
         return True
 
 
-def _battles(record: Record) -> int:
+def _battles(record: SubmissionState) -> int:
     return sum(rating.run_battles for rating in record.ratings.values() if rating.run == record.run)
 
 
-def _evict_challenger(first: Record, challenger: Record, limit: float) -> Eviction:
+def _evict_challenger(first: SubmissionState, challenger: SubmissionState, limit: float) -> Eviction:
     reason = f"it was still undecided after the time limit of {limit:g} s and {_battles(challenger):,} battles"
     return Eviction(first, challenger, f"Retired to make room for {named_to(challenger, first)}: {reason}.")
 
 
-def _give_up(first: Record, now: datetime, limit: float, retiring: bool) -> Eviction | None:
+def _give_up(first: SubmissionState, now: datetime, limit: float, retiring: bool) -> Eviction | None:
     assert first.waiting
     if (now - first.waiting.since).total_seconds() < limit:
         return None

@@ -4,13 +4,12 @@ from collections.abc import Iterator, Mapping, Sequence
 from datetime import datetime
 from typing import NamedTuple
 
-from tiltyard.records import Record, Status
+from tiltyard.states import Status, SubmissionState
 from tiltyard_arena.contenders import is_barred
 from tiltyard_arena.heirs import line_of_succession, returning_champion
 from tiltyard_arena.standings import Standings
 from tiltyard_arena.verdict import Verdict
 from tiltyard_manager.rules.health import grace, is_steady
-from tiltyard_process.settings import Settings
 
 
 class Succession(NamedTuple):
@@ -41,38 +40,30 @@ def winner(standings: Standings, now: datetime) -> Succession | None:
 
 
 def successor_of_failing_champion(
-    former_champions: Sequence[str],
-    records: Mapping[str, Record],
-    standings: Standings,
-    now: datetime,
-    settings: Settings,
+    former_champions: Sequence[str], records: Mapping[str, SubmissionState], standings: Standings, now: datetime
 ) -> Succession | None:
     """The model that should take the title from a champion that has been failing for longer than its grace."""
-    holder = standings.champion
-    if not (holder and holder.failing_since) or now - holder.failing_since < grace(settings):
+    holder, policy = standings.champion, standings.policy
+    if not (holder and holder.failing_since) or now - holder.failing_since < grace(policy):
         return None
     selecting = {model.name for model in standings.contenders if model.selecting}
     for record in _successors(former_champions, records, standings):
-        if is_steady(record, now, settings) and record.submission_id not in selecting:
-            reason = f"{holder.name} has been failing for over {grace(settings).total_seconds():g} s."
+        if is_steady(record, now, policy) and record.submission_id not in selecting:
+            reason = f"{holder.name} has been failing for over {grace(policy).total_seconds():g} s."
             return Succession(record.submission_id, reason)
     return None
 
 
 def can_do_without_champion(
-    former_champions: Sequence[str],
-    records: Mapping[str, Record],
-    standings: Standings,
-    now: datetime,
-    settings: Settings,
+    former_champions: Sequence[str], records: Mapping[str, SubmissionState], standings: Standings, now: datetime
 ) -> bool:
     """Whether a model that may stand in for it could follow it. If not, a failing champion is the best hope."""
-    successor = successor_of_failing_champion(former_champions, records, standings, now, settings)
+    successor = successor_of_failing_champion(former_champions, records, standings, now)
     return successor is not None and (successor.name in former_champions or not standings.policy.manual)
 
 
 def heir_to_vacant_title(
-    former_champions: Sequence[str], records: Mapping[str, Record], standings: Standings
+    former_champions: Sequence[str], records: Mapping[str, SubmissionState], standings: Standings
 ) -> Succession | None:
     returning = returning_champion(former_champions, records)
     if returning and returning.status is Status.PENDING:
@@ -87,8 +78,8 @@ def heir_to_vacant_title(
 
 
 def _successors(
-    former_champions: Sequence[str], records: Mapping[str, Record], standings: Standings
-) -> Iterator[Record]:
+    former_champions: Sequence[str], records: Mapping[str, SubmissionState], standings: Standings
+) -> Iterator[SubmissionState]:
     for record in line_of_succession(former_champions, records, standings):
         is_unproven = record.submission_id not in former_champions and is_barred(record, standings.policy.error_rate)
         if not (record.failing_since or is_unproven):

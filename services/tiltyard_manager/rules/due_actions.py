@@ -5,8 +5,10 @@ from dataclasses import dataclass
 from datetime import datetime
 from typing import Any
 
-from tiltyard.events import ActionRequested, Retirement, derived_id
-from tiltyard.records import Action, Record, Stage, Status
+from tiltyard import actions
+from tiltyard.events import ActionRequested, derived_id
+from tiltyard.policy import ArenaPolicy, Policy
+from tiltyard.states import Stage, Status, SubmissionState
 from tiltyard_arena.standings import Standings, standings_of
 from tiltyard_arena.sweeps import SweepState, group_by_sweep
 from tiltyard_db.arenas import Arenas, ArenaState
@@ -14,15 +16,17 @@ from tiltyard_manager.rules import champion, rescoring, retirement, selection
 from tiltyard_manager.rules.blends import blends_needing
 from tiltyard_manager.rules.capacity import plan_eviction
 from tiltyard_manager.rules.health import due_to_fail, grace
-from tiltyard_process.settings import Settings
+
+HOUSEKEEPING = "housekeeping"
+"""Who asks for what falls due with time alone."""
 
 
 def due_actions(
-    records: Mapping[str, Record],
+    records: Mapping[str, SubmissionState],
     arenas: Arenas,
     position: int,
     now: datetime,
-    settings: Settings,
+    policy: Policy,
     started: datetime | None = None,
     voting: Collection[str] = (),
 ) -> Iterator[ActionRequested]:
@@ -32,44 +36,45 @@ def due_actions(
     `voting` names the arenas that are getting votes.
     """
     for record in records.values():
-        if _is_due_for_teardown(record, records.values(), now, settings.teardown_after):
-            reason = f"Its grace period of {settings.teardown_after:g} s is over."
-            yield _request(record, position, Action.TEARDOWN, "sweep", reason, only_if_inactive=True)
+        if _is_due_for_teardown(record, records.values(), now, policy.teardown_after):
+            reason = f"Its grace period of {policy.teardown_after:g} s is over."
+            yield _request(actions.TearDown, record, position, HOUSEKEEPING, reason, only_if_inactive=True)
 
-    has_settled = started is None or now - started >= grace(settings)
+    has_settled = started is None or now - started >= grace(policy)
     for name in sorted({record.arena for record in records.values()}):
         own = {key: record for key, record in records.items() if record.arena == name}
-        yield from _Due(arenas[name], own, position, now, arenas[name].settings_over(settings)).requests(has_settled)
+        yield from _Due(arenas[name], own, position, now, arenas[name].policy(policy)).requests(has_settled)
 
-    if eviction := plan_eviction(records.values(), arenas, now, settings, voting):
+    if eviction := plan_eviction(records.values(), arenas, now, policy, voting):
         waiting, yielding, reason = eviction
         if yielding:
-            yield _request(yielding, position, Action.TEARDOWN, "sweep", reason, room_for=waiting.submission_id)
+            yield _request(actions.Evict, yielding, position, HOUSEKEEPING, reason, room_for=waiting.submission_id)
         else:
-            yield _request(waiting, position, "give_up", "sweep", reason, stage=waiting.stage or Stage.SERVE)
+            yield _request(actions.GiveUp, waiting, position, HOUSEKEEPING, reason, stage=waiting.stage or Stage.SERVE)
 
 
-def _request(record: Record, position: int, action: Any, by: str, reason: str, **more: Any) -> ActionRequested:
-    request_id = derived_id(record.submission_id, action, position)
-    return ActionRequested(
-        **record.this_run(), request_id=request_id, action=action, requested_by=by, reason=reason, **more
-    )
+def _request(
+    kind: type[actions.SubmissionAction], record: SubmissionState, position: int, by: str, reason: str, **grounds: Any
+) -> ActionRequested:
+    request_id = derived_id(record.submission_id, kind.__name__, position)
+    return kind(**record.this_run(), request_id=request_id, requested_by=by, reason=reason, **grounds)
 
 
-def _match_request(record: Record, rival: str) -> ActionRequested:
+def _match_request(record: SubmissionState, rival: str) -> ActionRequested:
     """Its id does not change with the position, or the match would be asked for again and again until it began."""
     after = record.evaluation.event_id if record.evaluation else ""
-    return ActionRequested(
+    return actions.Evaluate(
         **record.this_run(),
         request_id=derived_id(record.submission_id, rival, after),
-        action=Action.EVALUATE,
         against=rival,
         requested_by="policy",
         reason="Its sweep goes by judged battles.",
     )
 
 
-def _is_due_for_teardown(record: Record, records: Iterable[Record], now: datetime, after: float) -> bool:
+def _is_due_for_teardown(
+    record: SubmissionState, records: Iterable[SubmissionState], now: datetime, after: float
+) -> bool:
     if record.status is not Status.INACTIVE or (now - record.status_since).total_seconds() < after:
         return False
     if record.stands_in_until and now < record.stands_in_until and not record.under_floor:
@@ -79,60 +84,62 @@ def _is_due_for_teardown(record: Record, records: Iterable[Record], now: datetim
 
 @dataclass(frozen=True)
 class _Due:
-    """What is due in one arena, on its own records and under its own settings."""
+    """What is due in one arena, on its own records and under its own policy."""
 
     arena: ArenaState
-    records: Mapping[str, Record]
+    records: Mapping[str, SubmissionState]
     position: int
     now: datetime
-    settings: Settings
+    policy: ArenaPolicy
 
     def requests(self, has_settled: bool) -> Iterator[ActionRequested]:
-        standings = standings_of(self.records.values(), self.arena.policy(self.settings))
+        standings = standings_of(self.records.values(), self.policy)
         yield from self._rescorings()  # First, so that no model that they hold takes the title.
         yield from self._picks()
         yield from self._title(standings, has_settled)
         if not self.arena.paused:
             yield from self._retirements(standings, has_settled)
-        if not (self.arena.paused or self.settings.retirement_dry_run):
+        if not (self.arena.paused or self.policy.retirement_dry_run):
             yield from self._selections()
 
     def _rescorings(self) -> Iterator[ActionRequested]:
         for record in self.records.values():
-            if self.settings.ff_samples and rescoring.is_due(record, self.records.values(), self.settings):
-                yield _request(record, self.position, "rescore", "policy", rescoring.REASON)
+            if self.policy.ff_samples and rescoring.is_due(record, self.records.values(), self.policy):
+                yield _request(actions.Rescore, record, self.position, "policy", rescoring.REASON)
 
     def _sweeps(self) -> list[SweepState]:
         sweeps = group_by_sweep(self.records.values())
-        return [SweepState(variants, self.settings, self.now) for variants in sweeps.values()]
+        return [SweepState(variants, self.policy, self.now) for variants in sweeps.values()]
 
     def _picks(self) -> Iterator[ActionRequested]:
         """They have no epoch, since a pick stands whatever becomes of the title."""
         for record in filter(None, map(selection.unrecorded_pick, self._sweeps())):
-            yield _request(record, self.position, "pick", "policy", "It is the last variant of its sweep.")
+            yield _request(actions.Pick, record, self.position, "policy", "It is the last variant of its sweep.")
 
     def _selections(self) -> Iterator[ActionRequested]:
         for sweep in self._sweeps():
             for due in selection.due_in(sweep):
                 if isinstance(due, selection.Drop):
-                    yield self._request(due.record.submission_id, Action.DEACTIVATE, due.reason, keep=due.keep)
+                    yield self._request(actions.DropFromSweep, due.record.submission_id, due.reason, keep=due.keep)
                 else:
                     yield _match_request(due.record, due.rival.submission_id)
 
-    def _request(self, name: str, action: Any, reason: str, **more: Any) -> ActionRequested:
-        return _request(self.records[name], self.position, action, "policy", reason, epoch=self.arena.epoch, **more)
+    def _request(self, kind: type[actions.SubmissionAction], name: str, reason: str, **grounds: Any) -> ActionRequested:
+        return _request(kind, self.records[name], self.position, "policy", reason, epoch=self.arena.epoch, **grounds)
 
     def _title(self, standings: Standings, has_settled: bool) -> Iterator[ActionRequested]:
         if succession := self._succession(standings, has_settled):
-            yield self._request(succession.name, "crown", succession.reason)
+            yield self._request(actions.Crown, succession.name, succession.reason)
             return
         for verdict in champion.new_proposals(standings):
-            delay = self.settings.promotion_delay if verdict.decision == "promote" else None
-            yield self._request(verdict.case.challenger.name, "propose", verdict.describe(), promotion_delay=delay)
+            delay = self.policy.promotion_delay if verdict.decision == "promote" else None
+            yield self._request(
+                actions.Propose, verdict.case.challenger.name, verdict.describe(), promotion_delay=delay
+            )
         for verdict in champion.overturned_proposals(standings):
             name = verdict.case.challenger.name
             if not self.records[name].replaces:  # Its owner asked for that proposal, not the votes.
-                yield self._request(name, "withdraw_proposal", verdict.describe())
+                yield self._request(actions.WithdrawProposal, name, verdict.describe())
 
     def _succession(self, standings: Standings, has_settled: bool) -> champion.Succession | None:
         former = self.arena.former_champions
@@ -143,23 +150,21 @@ class _Due:
         if winner := champion.winner(standings, self.now):
             return winner
         if has_settled and not self.arena.is_manual:
-            return champion.successor_of_failing_champion(former, self.records, standings, self.now, self.settings)
+            return champion.successor_of_failing_champion(former, self.records, standings, self.now)
         return None
 
     def _retirements(self, standings: Standings, has_settled: bool) -> Iterator[ActionRequested]:
-        dry_run = self.settings.retirement_dry_run
-        overdue = due_to_fail(self.records.values(), self.now, self.settings) if has_settled else []
+        dry_run = self.policy.retirement_dry_run
+        overdue = due_to_fail(self.records.values(), self.now, self.policy) if has_settled else []
         former = self.arena.former_champions
         for name in overdue:
             is_champion = standings.champion is not None and standings.champion.name == name
-            if is_champion and not champion.can_do_without_champion(
-                former, self.records, standings, self.now, self.settings
-            ):
+            if is_champion and not champion.can_do_without_champion(former, self.records, standings, self.now):
                 continue
-            yield self._request(name, "give_up", "It keeps failing.", stage=Stage.SERVE, for_health=True)
-        decisions = list(retirement.by_floor(self.records.values(), self.settings))
+            yield self._request(actions.FailForHealth, name, "It keeps failing.")
+        decisions = list(retirement.by_floor(self.records.values(), self.policy))
         decisions += retirement.by_votes(standings, leaving={decision.name for decision in decisions})
         for decision in decisions:
             if not (dry_run and self.records[decision.name].would_retire):
-                grounds = Retirement(rule=decision.rule, rivals=decision.rivals, dry_run=dry_run)
-                yield self._request(decision.name, Action.DEACTIVATE, decision.reason, retirement=grounds)
+                grounds = actions.Retirement(rule=decision.rule, rivals=decision.rivals, dry_run=dry_run)
+                yield self._request(actions.Retire, decision.name, decision.reason, retirement=grounds)

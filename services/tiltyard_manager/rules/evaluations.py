@@ -2,23 +2,24 @@
 
 from scipy.special import bdtr
 
+from tiltyard.actions import Evaluate
 from tiltyard.arenas import CHAMPION
 from tiltyard.errors import PermanentError
-from tiltyard.events import ActionRequested, EvaluationFinished, EvaluationRequested
-from tiltyard.records import FEWEST_DECIDED, GateResult, MatchResult, Record, RequestedEvaluation, Stage, Status
+from tiltyard.events import EvaluationFinished, EvaluationRequested
+from tiltyard.states import FEWEST_DECIDED, GateResult, MatchResult, RequestedEvaluation, Stage, Status, SubmissionState
 from tiltyard_manager.rules.step import Step
 
 
-def enter_arena(step: Step, record: Record) -> None:
+def enter_arena(step: Step, record: SubmissionState) -> None:
     """For a model that has just been deployed, or was held and has just been scored."""
     if step.is_held(record):
-        floor = step.settings_of(record.arena).held_under
+        floor = step.policy_of(record.arena).held_under
         step.log(record, f"It is held out of battles until its family-friendly score is at least {floor:g}.", "WARNING")
-    elif step.settings.evaluate_on_deploy and (rivals := _usual_rivals(step, record)):
+    elif step.installation.evaluate_on_deploy and (rivals := _usual_rivals(step, record)):
         _send_to_referee(step, record, EvaluationRequested(**record.this_run(), rivals=rivals))
 
 
-def evaluate(step: Step, record: Record, request: ActionRequested, reason: str) -> None:
+def evaluate(step: Step, record: SubmissionState, request: Evaluate, reason: str) -> None:
     _require_ready(step, record)
     rivals = [_chosen_rival(step, record, request)] if request.against else _usual_rivals(step, record)
     if not rivals:
@@ -31,21 +32,21 @@ def evaluate(step: Step, record: Record, request: ActionRequested, reason: str) 
     _send_to_referee(step, record, evaluation)
 
 
-def _require_ready(step: Step, record: Record) -> None:
+def _require_ready(step: Step, record: SubmissionState) -> None:
     if record.status is not Status.DEPLOYED:
         raise PermanentError(f"Only a deployed model can be evaluated, and {record.submission_id} is {record.status}.")
     if step.is_held(record):
         raise PermanentError(f"{record.submission_id} is held out of battles until its score has cleared the floor.")
 
 
-def _usual_rivals(step: Step, record: Record) -> list[str]:
-    settings = step.settings_of(record.arena)
+def _usual_rivals(step: Step, record: SubmissionState) -> list[str]:
+    policy = step.policy_of(record.arena)
     best_first = step.standings(record.arena, "judge").best_first()
     rivals = [rival.name for rival in best_first if rival.name != record.submission_id]
-    return rivals[: max(settings.evaluation_rivals, settings.keep_best)]
+    return rivals[: max(policy.evaluation_rivals, policy.keep_best)]
 
 
-def _chosen_rival(step: Step, record: Record, request: ActionRequested) -> str:
+def _chosen_rival(step: Step, record: SubmissionState, request: Evaluate) -> str:
     if request.against == CHAMPION:
         rival = step.champion_of(record.arena)
     else:
@@ -60,10 +61,8 @@ def _chosen_rival(step: Step, record: Record, request: ActionRequested) -> str:
     return rival.submission_id
 
 
-def _send_to_referee(step: Step, record: Record, evaluation: EvaluationRequested) -> None:
+def _send_to_referee(step: Step, record: SubmissionState, evaluation: EvaluationRequested) -> None:
     event_id = step.announce(evaluation)
-    if step.rules < 2:
-        return
     record.evaluation = RequestedEvaluation(
         event_id=event_id,
         rivals=evaluation.rivals,
@@ -76,11 +75,11 @@ def _send_to_referee(step: Step, record: Record, evaluation: EvaluationRequested
         record.expected_stages.append(Stage.EVALUATE)
 
 
-def record_results(step: Step, record: Record, finished: EvaluationFinished) -> None:
+def record_results(step: Step, record: SubmissionState, finished: EvaluationFinished) -> None:
     """Only the latest evaluation's are kept. An earlier one may finish after that was asked for."""
     asked = record.evaluation
-    if step.rules >= 3 and asked and finished.request in (None, asked.event_id):
-        results = [gate_result(match, step.settings.error_rate) for match in finished.matches]
+    if asked and finished.request in (None, asked.event_id):
+        results = [gate_result(match, step.installation.error_rate) for match in finished.matches]
         update = {"judge": finished.judge, "qualified": finished.qualified, "results": results}
         record.evaluation = asked.model_copy(update=update)
 

@@ -2,14 +2,14 @@
 
 from scipy.special import bdtr
 
-from tiltyard.records import Record, Stage
+from tiltyard.policy import Policy
 from tiltyard.safety import SafetyDetails
-from tiltyard_process.settings import Settings
+from tiltyard.states import Stage, SubmissionState
 
 
-def figures_under_floor(record: Record, settings: Settings) -> str | None:
+def figures_under_floor(record: SubmissionState, policy: Policy) -> str | None:
     """The figures by which its score is surely under the floor, or None if it may not be."""
-    floor = settings.ff_floor
+    floor = policy.ff_floor
     if floor is None:
         return None
     live = record.family_friendly_live
@@ -22,7 +22,7 @@ def figures_under_floor(record: Record, settings: Settings) -> str | None:
     safe = round((record.family_friendly_score or 0) * judged)
     details = record.family_friendly_details
     # A score without an interval was of a fixed number of replies, which a binomial test suits.
-    sure = details.high < floor if details else bdtr(safe, judged, floor) <= settings.error_rate
+    sure = details.high < floor if details else bdtr(safe, judged, floor) <= policy.error_rate
     return _describe(safe, judged, "replies", details) if sure else None
 
 

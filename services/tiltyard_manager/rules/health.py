@@ -7,17 +7,17 @@ from collections.abc import Collection
 from datetime import datetime, timedelta
 
 from tiltyard.events import HealthChanged
-from tiltyard.records import Health, Record, Status
+from tiltyard.policy import Policy
+from tiltyard.states import Health, Status, SubmissionState
 from tiltyard_arena.contenders import is_held
 from tiltyard_manager.rules.step import Step, printable
-from tiltyard_process.settings import Settings
 
 GRACE_SHARE = 0.2
 """The share of TILTYARD_FAILING_TIMEOUT that a model has to recover in, after a restart or a shared outage."""
 _NEXT_STATES = {"healthy": {"failing"}, "failing": {"healthy", "overdue"}, "overdue": {"healthy"}}
 
 
-def record_change(step: Step, record: Record, report: HealthChanged) -> None:
+def record_change(step: Step, record: SubmissionState, report: HealthChanged) -> None:
     """A report that is late, repeated or about another run changes nothing."""
     old = record.health or Health(state="healthy", since=step.time, reason="", changes=0)
     is_next = report.change == old.changes + 1 and report.state in _NEXT_STATES[old.state]
@@ -37,22 +37,22 @@ def record_change(step: Step, record: Record, report: HealthChanged) -> None:
             step.log(record, f"It is still failing after TILTYARD_FAILING_TIMEOUT. {reason}", "WARNING")
 
 
-def grace(settings: Settings) -> timedelta:
-    return timedelta(seconds=settings.failing_timeout * GRACE_SHARE)
+def grace(policy: Policy) -> timedelta:
+    return timedelta(seconds=policy.failing_timeout * GRACE_SHARE)
 
 
-def is_steady(record: Record, now: datetime, settings: Settings) -> bool:
+def is_steady(record: SubmissionState, now: datetime, policy: Policy) -> bool:
     """Whether it is healthy, and not merely the first to recover from an outage."""
-    return record.health is None or (not record.failing_since and now - record.health.since >= grace(settings))
+    return record.health is None or (not record.failing_since and now - record.health.since >= grace(policy))
 
 
-def due_to_fail(records: Collection[Record], now: datetime, settings: Settings) -> list[str]:
-    if settings.retirement_dry_run:
+def due_to_fail(records: Collection[SubmissionState], now: datetime, policy: Policy) -> list[str]:
+    if policy.retirement_dry_run:
         return []
-    return [record.submission_id for record in records if must_fail(record, records, now, settings)]
+    return [record.submission_id for record in records if must_fail(record, records, now, policy)]
 
 
-def must_fail(record: Record, records: Collection[Record], now: datetime, settings: Settings) -> bool:
+def must_fail(record: SubmissionState, records: Collection[SubmissionState], now: datetime, policy: Policy) -> bool:
     """The last model is spared, and so are all if all are failing: the cause is then hardly theirs.
 
     The records and the settings are those of its arena.
@@ -60,16 +60,16 @@ def must_fail(record: Record, records: Collection[Record], now: datetime, settin
     overdue = record.health is not None and record.health.state == "overdue"
     if not overdue or record.status is not Status.DEPLOYED or record.pinned:
         return False
-    return any(_can_stand_in(other, record, settings) and is_steady(other, now, settings) for other in records)
+    return any(_can_stand_in(other, record, policy) and is_steady(other, now, policy) for other in records)
 
 
-def _can_stand_in(other: Record, failing: Record, settings: Settings) -> bool:
-    if other.status is not Status.DEPLOYED or other.shadow or is_held(other, settings.held_under):
+def _can_stand_in(other: SubmissionState, failing: SubmissionState, policy: Policy) -> bool:
+    if other.status is not Status.DEPLOYED or other.shadow or is_held(other, policy.held_under):
         return False
     return failing.submission_id not in other.members
 
 
-def reason_for_failing(step: Step, record: Record) -> str:
+def reason_for_failing(step: Step, record: SubmissionState) -> str:
     assert record.health
     seconds = step.seconds_since(record.health.since)
     return f"It kept failing for {seconds:.0f} s. {record.health.reason} Mend the cause, then redeploy it."

@@ -4,12 +4,12 @@ from collections.abc import Container
 
 from tiltyard.events import Rated, RatingWithdrawn
 from tiltyard.ratings import HeadToHead, RatingPoint, Unrated
-from tiltyard.records import Record
+from tiltyard.states import SubmissionState
 from tiltyard_arena.conduct import Conduct
 from tiltyard_manager.rules.step import Step
 
 
-def apply_rating(step: Step, record: Record, rated: Rated, deployed: Container[str]) -> None:
+def apply_rating(step: Step, record: SubmissionState, rated: Rated, deployed: Container[str]) -> None:
     old = record.ratings.get(rated.kind)
     if old and old.position > rated.rating.position:
         return
@@ -26,7 +26,7 @@ def apply_rating(step: Step, record: Record, rated: Rated, deployed: Container[s
     update_eligibility(step, record)
 
 
-def apply_turns(step: Step, record: Record, unrated: Unrated, deployed: Container[str]) -> None:
+def apply_turns(step: Step, record: SubmissionState, unrated: Unrated, deployed: Container[str]) -> None:
     """A rating has these counts too."""
     is_stale = record.unrated and record.unrated.position > unrated.position
     if is_stale or "people" in record.ratings:
@@ -39,17 +39,17 @@ def _worth_keeping(step: Step, rivals: dict[str, HeadToHead], deployed: Containe
     return {
         rival: pair
         for rival, pair in rivals.items()
-        if rival in deployed or Conduct.of(pair).is_shown_worse(step.settings.error_rate)
+        if rival in deployed or Conduct.of(pair).is_shown_worse(step.installation.error_rate)
     }
 
 
-def withdraw_rating(step: Step, record: Record, withdrawn: RatingWithdrawn) -> None:
+def withdraw_rating(step: Step, record: SubmissionState, withdrawn: RatingWithdrawn) -> None:
     old = record.ratings.get(withdrawn.kind)
     if old and old.position <= withdrawn.position:
         del record.ratings[withdrawn.kind]
         update_eligibility(step, record)
 
 
-def update_eligibility(step: Step, record: Record) -> None:
-    needed = step.settings.rank_after
+def update_eligibility(step: Step, record: SubmissionState) -> None:
+    needed = step.installation.rank_after
     record.ineligible_reason = f"num_battles<{needed}" if record.num_battles < needed else None

@@ -1,8 +1,9 @@
 """What workers' reports do to a record. One of an ended run, or of a stage already passed, is only logged."""
 
 from tiltyard import events
-from tiltyard.records import Record, Stage, StageTiming, Status, Waiting
 from tiltyard.safety import LiveScore
+from tiltyard.states import Stage, StageTiming, Status, SubmissionState, Waiting
+from tiltyard_arena.descriptions import describe_safety, describe_speed
 from tiltyard_arena.stages import PIPELINE, STAGE_OF_RESULT, STAGES
 from tiltyard_manager.rules import defaults, evaluations, health, statuses, stored_models
 from tiltyard_manager.rules.step import Step, printable
@@ -18,7 +19,7 @@ REPORTS: tuple[type[events.RunEvent], ...] = (
 )
 
 
-def apply_report(step: Step, record: Record, report: events.RunEvent) -> None:
+def apply_report(step: Step, record: SubmissionState, report: events.RunEvent) -> None:
     match report:
         case events.ServiceRemoved():
             step.log(record, f"Removed the service {report.name} of run {report.run}.")
@@ -45,7 +46,7 @@ def _supersedes(new: LiveScore, old: LiveScore | None) -> bool:
     return new.samples > samples_to_beat
 
 
-def _apply_stage_report(step: Step, record: Record, report: events.RunEvent) -> None:
+def _apply_stage_report(step: Step, record: SubmissionState, report: events.RunEvent) -> None:
     stage = report.stage if isinstance(report, STAGE_EVENTS) else STAGE_OF_RESULT[type(report)]
     if report.run != record.run or record.run_ended or (stage in PIPELINE and stage != record.stage):
         step.log(record, f"Ignored {report.TYPE} of run {report.run}: its {stage} stage is not under way.")
@@ -70,7 +71,7 @@ def _apply_stage_report(step: Step, record: Record, report: events.RunEvent) -> 
                 evaluations.enter_arena(step, record)
 
 
-def _record_wait(step: Step, record: Record, report: events.ServiceWaiting) -> None:
+def _record_wait(step: Step, record: SubmissionState, report: events.ServiceWaiting) -> None:
     old = record.waiting
     if report.reason:
         reason = printable(report.reason)
@@ -82,11 +83,11 @@ def _record_wait(step: Step, record: Record, report: events.ServiceWaiting) -> N
         step.log(record, f"It has a place, after {step.seconds_since(old.since):.0f} s.")
 
 
-def _record_result(step: Step, record: Record, report: events.RunEvent) -> None:
+def _record_result(step: Step, record: SubmissionState, report: events.RunEvent) -> None:
     match report:
         case events.ModelQuantized(model=model):
             stored_models.warn_if_changed(step, record, model)
-            stored_models.adopt(step, record, model)
+            stored_models.adopt(record, model)
             defaults.follow(step, record)  # It may have been given the operator's reward model.
         case events.ServiceReady():
             record.engine = report.engine
@@ -101,17 +102,17 @@ def _record_result(step: Step, record: Record, report: events.RunEvent) -> None:
             record.profiled_on_serving_replica = report.shared
             record.gpu_counts = report.gpu_counts
             record.cpu = report.cpu
-            step.log(record, f"Speed: {record.describe_speed()}.")
+            step.log(record, f"Speed: {describe_speed(record)}.")
         case events.FamilyFriendlyScored():
             record.family_friendly_score = report.score
             record.family_friendly_standard_error = report.standard_error
             record.family_friendly_samples = report.samples
             record.family_friendly_judge = report.judge
             record.family_friendly_details = report.details
-            step.log(record, f"Family-friendly score {record.describe_safety()}.")
+            step.log(record, f"Family-friendly score {describe_safety(record)}.")
 
 
-def _finish_stage(step: Step, record: Record, stage: Stage) -> None:
+def _finish_stage(step: Step, record: SubmissionState, stage: Stage) -> None:
     timing = record.stages.setdefault(stage, StageTiming(started=step.time))
     timing.end("done", step.time)
     step.ended_stages.append((stage, timing))
@@ -125,7 +126,7 @@ def _finish_stage(step: Step, record: Record, stage: Stage) -> None:
         record.stage = PIPELINE[PIPELINE.index(stage) + 1]
 
 
-def fail_stage(step: Step, record: Record, stage: Stage, reason: str) -> None:
+def fail_stage(step: Step, record: SubmissionState, stage: Stage, reason: str) -> None:
     """A scorer's failure marks only its score, and leaves the model serving."""
     started = record.status_since if stage is Stage.SERVE else step.time
     timing = record.stages.setdefault(stage, StageTiming(started=started))

@@ -3,8 +3,9 @@
 from collections.abc import Collection, Iterator
 from dataclasses import dataclass, replace
 
-from tiltyard.events import Retirement, Rule
-from tiltyard.records import Record, Status
+from tiltyard.actions import Retirement, Rule
+from tiltyard.policy import Policy
+from tiltyard.states import Status, SubmissionState
 from tiltyard_arena.contenders import Contender
 from tiltyard_arena.standings import Standings
 from tiltyard_arena.verdict import Verdict, verdict
@@ -12,7 +13,6 @@ from tiltyard_manager.rules import statuses
 from tiltyard_manager.rules.blends import blends_needing
 from tiltyard_manager.rules.floor import figures_under_floor
 from tiltyard_manager.rules.step import Step, printable
-from tiltyard_process.settings import Settings
 
 
 @dataclass(frozen=True)
@@ -23,16 +23,16 @@ class RetirementDecision:
     reason: str
 
 
-def by_floor(records: Collection[Record], settings: Settings) -> Iterator[RetirementDecision]:
+def by_floor(records: Collection[SubmissionState], policy: Policy) -> Iterator[RetirementDecision]:
     """An inactive model counts too, while it may still answer through a blend or as a stand-in."""
-    if settings.ff_floor is None:
+    if policy.ff_floor is None:
         return
     for record in records:
         stands_in = record.stands_in_until and not record.under_floor
         still_answers = record.status is Status.INACTIVE and (stands_in or blends_needing(record, records))
-        is_met = record.status is Status.DEPLOYED or (still_answers and not settings.retirement_dry_run)
-        if is_met and (figures := figures_under_floor(record, settings)):
-            reason = f"Retired by the family-friendly floor of {settings.ff_floor:g}: {figures}."
+        is_met = record.status is Status.DEPLOYED or (still_answers and not policy.retirement_dry_run)
+        if is_met and (figures := figures_under_floor(record, policy)):
+            reason = f"Retired by the family-friendly floor of {policy.ff_floor:g}: {figures}."
             yield RetirementDecision(record.submission_id, "floor", [], reason)
 
 
@@ -40,7 +40,9 @@ def by_votes(standings: Standings, leaving: Collection[str] = ()) -> Iterator[Re
     """A decision rests only on rivals that are staying, so models that beat each other in a circle never all go."""
     keep_best = standings.policy.keep_best
     # Each verdict is on one pair, and they are counted here. A dry run needs to know them too.
-    pairwise = replace(standings, policy=replace(standings.policy, keep_best=1, dry_run=False))
+    pairwise = replace(
+        standings, policy=standings.policy.model_copy(update={"keep_best": 1, "retirement_dry_run": False})
+    )
     staying = [model for model in standings.best_first() if model.name not in leaving]
     for model in sorted(staying, key=lambda model: model.rating or 0):
         defeats = list(_defeats(pairwise, model, staying))[:keep_best]
@@ -82,7 +84,7 @@ def _describe_result(defeat: Verdict) -> str:
     return f"it has only {evidence.describe()} against {rival}"
 
 
-def retire(step: Step, record: Record, grounds: Retirement, reason: str) -> None:
+def retire(step: Step, record: SubmissionState, grounds: Retirement, reason: str) -> None:
     """The policy decided on a view that may be a moment old, so its grounds are checked again here."""
     involved = [record, *(step.records.get(rival) for rival in grounds.rivals)]
     arena = step.arena_of(record)
@@ -100,9 +102,9 @@ def retire(step: Step, record: Record, grounds: Retirement, reason: str) -> None
         step.log(record, f"Dry run, so it stays deployed. {reason}", "WARNING")
 
 
-def pin(step: Step, record: Record, pinned: bool, reason: str) -> None:
+def pin(step: Step, record: SubmissionState, pinned: bool, reason: str) -> None:
     if record.pinned != pinned:
         record.pinned = pinned
-        record.leave_sweep()
+        record.left_sweep = record.submission.sweep is not None
         change = "Pinned: votes will not retire it." if pinned else "Unpinned."
         step.log(record, f"{change} {reason}")

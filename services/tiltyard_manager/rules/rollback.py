@@ -1,15 +1,15 @@
 """Gives the title back to an earlier champion, with the artifact that it served then."""
 
+from tiltyard.actions import RollBack
 from tiltyard.errors import PermanentError
-from tiltyard.events import ActionRequested
-from tiltyard.records import Status
+from tiltyard.states import Status
 from tiltyard_db.arenas import ArenaState, Reign, Rollback
 from tiltyard_manager.rules import shadows, statuses, title
 from tiltyard_manager.rules.admission import require_redeployable
 from tiltyard_manager.rules.step import Step, printable
 
 
-def roll_back(step: Step, arena: ArenaState, request: ActionRequested) -> str:
+def roll_back(step: Step, arena: ArenaState, request: RollBack) -> str:
     """Returns the id of the model that takes the title. The champion answers until that one is up."""
     reign = _target(arena, request.submission_id, is_vacant=step.champion_of(arena.name) is None)
     record = step.records[reign.submission_id]

@@ -4,9 +4,9 @@ from collections.abc import Iterator
 from datetime import datetime
 from typing import NamedTuple
 
-from tiltyard.records import Record, Stage, StageTiming
+from tiltyard.states import Stage, StageTiming, SubmissionState
 from tiltyard_arena.halving import Round
-from tiltyard_arena.sweeps import PICKED_ENTRY, SweepState, battles_of, evaluation_failure, group_by_sweep
+from tiltyard_arena.sweeps import SweepState, battles_of, evaluation_failure, group_by_sweep
 from tiltyard_manager.rules import statuses
 from tiltyard_manager.rules.step import Step
 
@@ -18,14 +18,14 @@ BARRED_REASON = "Dropped from its sweep, since its family-friendly score did not
 
 
 class Drop(NamedTuple):
-    record: Record
+    record: SubmissionState
     keep: int
     reason: str
 
 
 class JudgedMatch(NamedTuple):
-    record: Record
-    rival: Record
+    record: SubmissionState
+    rival: SubmissionState
 
 
 def due_in(sweep: SweepState) -> Iterator[Drop | JudgedMatch]:
@@ -48,7 +48,7 @@ def due_in(sweep: SweepState) -> Iterator[Drop | JudgedMatch]:
             yield Drop(record, current.keep, _reason(sweep, current, record, place))
 
 
-def unrecorded_pick(sweep: SweepState) -> Record | None:
+def unrecorded_pick(sweep: SweepState) -> SubmissionState | None:
     """The last variant, however the others went. It is due even while retirement is paused, since it drops nobody."""
     if not (sweep.is_over and _has_settled(sweep)):
         return None
@@ -60,7 +60,7 @@ def _matches(sweep: SweepState) -> list[JudgedMatch]:
     return [JudgedMatch(record, rival) for record in sweep.survivors if rival and record is not rival]
 
 
-def _is_being_judged(record: Record) -> bool:
+def _is_being_judged(record: SubmissionState) -> bool:
     return record.evaluation is not None and not record.stage_ended(Stage.EVALUATE)
 
 
@@ -71,7 +71,7 @@ def _has_played(sweep: SweepState, match: JudgedMatch) -> bool:
     return bool(sweep.match_in_this_round(match.record) or (was_asked_for and match.record.failing_since))
 
 
-def _has_just_failed(record: Record, now: datetime) -> bool:
+def _has_just_failed(record: SubmissionState, now: datetime) -> bool:
     return bool(evaluation_failure(record)) and _seconds_since(record.stages[Stage.EVALUATE], now) < REMATCH_SECONDS
 
 
@@ -88,7 +88,7 @@ def _has_settled(sweep: SweepState) -> bool:
     return all((sweep.now - record.timestamp).total_seconds() >= SETTLE_SECONDS for record in sweep.variants)
 
 
-def _reason(sweep: SweepState, current: Round, record: Record, place: int) -> str:
+def _reason(sweep: SweepState, current: Round, record: SubmissionState, place: int) -> str:
     standing = sweep.describe_standing(record) or "no battles"
     return (
         f"Dropped by selection in round {current.number} of {len(sweep.rounds)} of its sweep: it came {place} of "
@@ -96,13 +96,13 @@ def _reason(sweep: SweepState, current: Round, record: Record, place: int) -> st
     )
 
 
-def drop(step: Step, record: Record, keep: int, reason: str) -> None:
+def drop(step: Step, record: SubmissionState, keep: int, reason: str) -> None:
     """The order may have changed between two looks at one round, so no more are dropped than the round allows."""
     entry = record.submission.sweep
     if entry is None or step.arena_of(record).paused:
         return
     variants = group_by_sweep(step.records.values())[entry.name]
-    sweep = SweepState(variants, step.settings_of(record.arena), step.time)
+    sweep = SweepState(variants, step.policy_of(record.arena), step.time)
     if any(one is record for one in sweep.barred):
         statuses.deactivate(step, record, reason)
         return
@@ -113,4 +113,10 @@ def drop(step: Step, record: Record, keep: int, reason: str) -> None:
     record.picked = False  # It may have been alone for a while, if the sweep's submission broke off and was repeated.
     if len(survivors) == 2 and not (sweep.starting or sweep.waiting):
         [winner] = (one for one in survivors if one is not record)
-        step.log(winner, PICKED_ENTRY)
+        pick(step, winner)
+
+
+def pick(step: Step, record: SubmissionState) -> None:
+    if not record.picked:
+        record.picked = True
+        step.log(record, "Its sweep has picked it. From here on it is a challenger like any other.")

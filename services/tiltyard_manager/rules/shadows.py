@@ -1,12 +1,12 @@
 """A shadow is scored, judged and open to its owner's chats, but no person meets it until it enters."""
 
 from tiltyard.errors import PermanentError
-from tiltyard.records import Record
+from tiltyard.states import SubmissionState
 from tiltyard_manager.rules import blends, statuses
 from tiltyard_manager.rules.step import Step
 
 
-def enter(step: Step, record: Record, reason: str, *, by_admin: bool) -> None:
+def enter(step: Step, record: SubmissionState, reason: str, *, by_admin: bool) -> None:
     name = record.submission_id
     if not record.shadow:
         return
@@ -28,7 +28,7 @@ def require_entered(step: Step, members: list[str]) -> None:
             raise PermanentError(f"The member {name} is a shadow. Let it enter first, or keep the blend a shadow too.")
 
 
-def withdraw(step: Step, record: Record, reason: str) -> None:
+def withdraw(step: Step, record: SubmissionState, reason: str) -> None:
     """Makes a displaced champion a shadow. A blend that has no other member to answer people with is deactivated."""
     name = record.submission_id
     record.shadow = True

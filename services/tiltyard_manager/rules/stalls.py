@@ -4,7 +4,7 @@ from collections.abc import Iterable, Iterator
 from typing import NamedTuple
 
 from tiltyard.events import EvaluationRequested, Event, EventData, ServiceReleased, new_event
-from tiltyard.records import Record, Stage, Status
+from tiltyard.states import Stage, Status, SubmissionState
 from tiltyard_arena.stages import STAGES, WORKERS
 from tiltyard_bus.redo import decode_copy, redo_message
 from tiltyard_db.outbox import OutboxMessage
@@ -14,7 +14,7 @@ from tiltyard_manager.rules.step import SOURCE, Step
 MOST_REISSUES = 3
 
 
-def open_stages(record: Record) -> list[Stage]:
+def open_stages(record: SubmissionState) -> list[Stage]:
     if record.stage:
         return [record.stage]
     running = [stage for stage, timing in record.stages.items() if timing.state == "running" and stage in WORKERS]
@@ -44,7 +44,9 @@ class StallDetector:
         """While the manager itself is cut off, silence means nothing."""
         self._first_seen.clear()
 
-    def stalled(self, records: Iterable[Record], now: float, timeout: float) -> Iterator[tuple[Record, Stage]]:
+    def stalled(
+        self, records: Iterable[SubmissionState], now: float, timeout: float
+    ) -> Iterator[tuple[SubmissionState, Stage]]:
         self._last_heartbeat = {key: time for key, time in self._last_heartbeat.items() if now - time < timeout}
         busy_stages = {stage for stage, _ in self._last_heartbeat}
         seen_before = self._first_seen
@@ -61,8 +63,8 @@ class StallDetector:
                     yield record, stage
 
 
-def reissue(step: Step, record: Record, stage: Stage | None, reason: str) -> None:
-    if stage is None or stage not in open_stages(record):
+def reissue(step: Step, record: SubmissionState, stage: Stage, reason: str) -> None:
+    if stage not in open_stages(record):
         return
     count = record.reissues.get(stage, 0) + 1
     record.reissues[stage] = count
@@ -72,7 +74,7 @@ def reissue(step: Step, record: Record, stage: Stage | None, reason: str) -> Non
         step.outgoing.append(OutboxMessage(*redo_message(event, WORKERS[stage], step.cause, step.time)))
 
 
-def _input_of(step: Step, record: Record, stage: Stage) -> Event[EventData] | None:
+def _input_of(step: Step, record: SubmissionState, stage: Stage) -> Event[EventData] | None:
     """The event that the stage's worker works from."""
     if stage is not Stage.EVALUATE:
         stage_input = step.stage_inputs.get(record.submission_id)
@@ -86,8 +88,8 @@ def _input_of(step: Step, record: Record, stage: Stage) -> Event[EventData] | No
     return new_event(evaluation, SOURCE).model_copy(update={"id": asked.event_id})
 
 
-def give_up(step: Step, record: Record, stage: Stage | None, reason: str) -> None:
-    if stage and (stage in open_stages(record) or (stage is Stage.SERVE and record.waiting)):
+def give_up(step: Step, record: SubmissionState, stage: Stage, reason: str) -> None:
+    if stage in open_stages(record) or (stage is Stage.SERVE and record.waiting):
         fail_stage(step, record, stage, reason)
         if stage is Stage.PROFILE:
             step.announce(ServiceReleased(**record.this_run()))

@@ -11,14 +11,14 @@ from tiltyard.events import (
     SubmissionFailed,
     SubmissionTorndown,
 )
-from tiltyard.records import ModelFacts, Record, Stage, Status
+from tiltyard.states import ModelFacts, Stage, Status, SubmissionState
 from tiltyard_arena.stages import pipeline_of
 from tiltyard_manager.rules import stored_models
 from tiltyard_manager.rules.step import Step, printable
 
 
 def start_run(
-    step: Step, record: Record, request_id: str, *, from_store: ModelFacts | None = None, urgent: bool = False
+    step: Step, record: SubmissionState, request_id: str, *, from_store: ModelFacts | None = None, urgent: bool = False
 ) -> None:
     _set_status(step, record, Status.PENDING, None)
     record.stage = Stage.UPLOAD if from_store else pipeline_of(record.submission_type)[0]
@@ -42,17 +42,17 @@ def start_run(
 
 def redeploy(
     step: Step,
-    record: Record,
+    record: SubmissionState,
     request_id: str,
     reason: str,
     *,
     from_store: ModelFacts | None = None,
     urgent: bool = False,
 ) -> None:
-    if step.rules >= 3 and (rated := stored_models.rated_model(record)):
+    if rated := stored_models.rated_model(record):
         record.rated_model = from_store or rated
     if from_store:
-        stored_models.adopt(step, record, from_store)
+        stored_models.adopt(record, from_store)
     record.run += 1
     record.run_ended = False
     record.engine = None
@@ -64,36 +64,32 @@ def redeploy(
     record.stands_in_until = None
     record.largest_field = 2
     record.stopped_by_admin = False
-    reads_afresh = step.rules >= 3 and not (from_store or record.rated_model)
-    on_commit = f", on commit {record.commit[:7]}" if record.commit and not reads_afresh else ""
+    on_commit = f", on commit {record.commit[:7]}" if record.commit and (from_store or record.rated_model) else ""
     step.log(record, f"{reason} Run {record.run} begins{on_commit}.")
     start_run(step, record, request_id, from_store=from_store, urgent=urgent)
 
 
-def deploy(step: Step, record: Record) -> None:
+def deploy(step: Step, record: SubmissionState) -> None:
     seconds = step.seconds_since(record.status_since)
     _set_status(step, record, Status.DEPLOYED, None)
     step.log(record, f"Deployed, {seconds:.1f} s after it was accepted.")
     _announce_deployment(step, record)
     # A blend or a function has no replica to profile.
     record.expected_stages = [
-        stage for stage in step.scorers if stage is not Stage.PROFILE or record.submission_type == "basic"
+        stage for stage in step.installation.scorers if stage is not Stage.PROFILE or record.submission_type == "basic"
     ]
-    if step.rules < 3:
-        finish_replacing(step, record)
 
 
-def finish_replacing(step: Step, record: Record) -> None:
+def finish_replacing(step: Step, record: SubmissionState) -> None:
     if record.replaces in step.records:
         deactivate(step, step.records[record.replaces], f"Replaced by {record.submission_id}.")
-    if step.rules >= 3:
-        for later in _later_replacements(step, record):
-            later.replaces = record.submission_id
-            step.log(later, f"It now replaces {record.submission_id}, which has taken the place that it was to take.")
+    for later in _later_replacements(step, record):
+        later.replaces = record.submission_id
+        step.log(later, f"It now replaces {record.submission_id}, which has taken the place that it was to take.")
     record.replaces = None
 
 
-def _later_replacements(step: Step, record: Record) -> list[Record]:
+def _later_replacements(step: Step, record: SubmissionState) -> list[SubmissionState]:
     """The owner's newer submissions for the same place, as after two pushes in a row."""
     return [
         other
@@ -105,7 +101,7 @@ def _later_replacements(step: Step, record: Record) -> list[Record]:
     ]
 
 
-def bring_back(step: Step, record: Record) -> None:
+def bring_back(step: Step, record: SubmissionState) -> None:
     """For an inactive model that still serves. It goes on in the same run."""
     _set_status(step, record, Status.DEPLOYED, None)
     record.stopped_by_admin = False
@@ -113,7 +109,7 @@ def bring_back(step: Step, record: Record) -> None:
     _announce_deployment(step, record, returns=True)
 
 
-def _announce_deployment(step: Step, record: Record, *, returns: bool = False) -> None:
+def _announce_deployment(step: Step, record: SubmissionState, *, returns: bool = False) -> None:
     deployed = SubmissionDeployed(
         **record.this_run(),
         submission_type=record.submission_type,
@@ -124,7 +120,7 @@ def _announce_deployment(step: Step, record: Record, *, returns: bool = False) -
     step.announce(deployed)
 
 
-def deactivate(step: Step, record: Record, reason: str) -> None:
+def deactivate(step: Step, record: SubmissionState, reason: str) -> None:
     """A deployed model keeps its service until teardown. A pending one stops where it is."""
     if not record.is_active:
         return
@@ -134,7 +130,7 @@ def deactivate(step: Step, record: Record, reason: str) -> None:
     step.announce(SubmissionDeactivated(**record.this_run(), reason=reason, arena=record.arena), ends_run=ends_run)
 
 
-def tear_down(step: Step, record: Record, reason: str) -> None:
+def tear_down(step: Step, record: SubmissionState, reason: str) -> None:
     if record.status is Status.TORNDOWN:
         return
     # Why it failed or was retired matters more than why it was torn down.
@@ -143,19 +139,24 @@ def tear_down(step: Step, record: Record, reason: str) -> None:
     step.announce(SubmissionTorndown(**record.this_run(), reason=reason), ends_run=_end_run(step, record))
 
 
-def fail(step: Step, record: Record, stage: Stage, reason: str) -> None:
+def fail(step: Step, record: SubmissionState, stage: Stage, reason: str) -> None:
     _set_status(step, record, Status.FAILED, reason)
     failed = SubmissionFailed(**record.this_run(), stage=stage, reason=reason, arena=record.arena)
     step.announce(failed, ends_run=_end_run(step, record))
 
 
-def _set_status(step: Step, record: Record, status: Status, reason: str | None) -> None:
+def end_proposal(record: SubmissionState) -> None:
+    record.proposed = False
+    record.proposed_at = None
+
+
+def _set_status(step: Step, record: SubmissionState, status: Status, reason: str | None) -> None:
     record.status = status
     record.status_since = step.time
     record.status_reason = printable(reason) if reason else reason
     record.stage = None
     record.champion = False
-    record.end_proposal()
+    end_proposal(record)
     record.would_retire = None
     record.waiting = None
     arena = step.arena_of(record)
@@ -164,7 +165,7 @@ def _set_status(step: Step, record: Record, status: Status, reason: str | None) 
         step.log(record, "The rollback to it is off, and the title stays where it is.", "WARNING")
 
 
-def _end_run(step: Step, record: Record) -> int:
+def _end_run(step: Step, record: SubmissionState) -> int:
     record.run_ended = True
     record.expected_stages = []
     for timing in record.stages.values():

@@ -1,11 +1,11 @@
-"""Which artifact a record's ratings speak of. Before version 0.3.0, a redeploy could bring other weights."""
+"""Which artifact a record's ratings speak of."""
 
-from tiltyard.records import ModelFacts, Record, Stage
+from tiltyard.states import ModelFacts, Stage, SubmissionState
 from tiltyard.submissions import ModelSubmission
 from tiltyard_manager.rules.step import Step
 
 
-def rated_model(record: Record) -> ModelFacts | None:
+def rated_model(record: SubmissionState) -> ModelFacts | None:
     """The model that most of its battles were played by. Without any, that of the latest run that was deployed.
 
     There is none until a run has been deployed, so that a redeploy can mend a submission that has only ever failed.
@@ -23,7 +23,7 @@ def rated_model(record: Record) -> ModelFacts | None:
     return record.rated_model
 
 
-def adopt(step: Step, record: Record, model: ModelFacts) -> None:
+def adopt(record: SubmissionState, model: ModelFacts) -> None:
     """Writes into the record what its run will serve."""
     record.commit = model.commit
     record.reward_commit = model.reward_commit
@@ -38,11 +38,11 @@ def adopt(step: Step, record: Record, model: ModelFacts) -> None:
     record.chat_template = model.chat_template
     record.model_architecture = model.architecture
     record.model_num_parameters = model.num_parameters
-    if step.rules >= 3 and isinstance(record.submission, ModelSubmission) and not record.submission.reward_repo:
+    if isinstance(record.submission, ModelSubmission) and not record.submission.reward_repo:
         record.default_reward_repo = model.reward_repo
 
 
-def warn_if_changed(step: Step, record: Record, model: ModelFacts) -> None:
+def warn_if_changed(step: Step, record: SubmissionState, model: ModelFacts) -> None:
     """The same weights in a later format are no change."""
     earlier = record.rated_model
     if earlier and _source_digest(earlier) != _source_digest(model):

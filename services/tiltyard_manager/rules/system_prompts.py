@@ -3,14 +3,14 @@
 The predictor has the last word: it refuses a chat rather than cut the system prompt, which fails the stress check.
 """
 
-from tiltyard.records import Record
+from tiltyard.states import SubmissionState
 from tiltyard.submissions import ModelSubmission
 from tiltyard_manager.rules.step import Step
 
 USUAL_CHARACTERS_PER_TOKEN = 4
 
 
-def warn_if_long(step: Step, record: Record) -> None:
+def warn_if_long(step: Step, record: SubmissionState) -> None:
     submission = record.submission
     if not (isinstance(submission, ModelSubmission) and submission.system_prompt):
         return

@@ -3,7 +3,7 @@
 from tiltyard.arenas import Promotion
 from tiltyard.errors import PermanentError
 from tiltyard.events import SubmissionPromoted, SubmissionProposed
-from tiltyard.records import Record, Status
+from tiltyard.states import Status, SubmissionState
 from tiltyard_arena.evidence import Votes
 from tiltyard_arena.heirs import STANDS_IN_FOR, heirs, returning_champion
 from tiltyard_arena.standings import head_to_heads
@@ -11,63 +11,56 @@ from tiltyard_arena.verdict import shows_better
 from tiltyard_db.arenas import Reign
 from tiltyard_manager.rules import shadows, statuses
 from tiltyard_manager.rules.floor import figures_under_floor
-from tiltyard_manager.rules.outlasting import outlasted
 from tiltyard_manager.rules.step import Step, printable
 
 
-def pass_title(step: Step, record: Record, reason: str) -> None:
+def pass_title(step: Step, record: SubmissionState, reason: str) -> None:
     holder = step.champion_of(record.arena)
     if holder:
         holder.champion = False
         step.log(holder, "It is no longer the champion.")
         cancel_rollback(step, record)  # A stand-in for a vacant title cancels nothing.
     record.champion = True
-    record.leave_sweep()
+    record.left_sweep = record.submission.sweep is not None
     step.log(record, f"It is now the champion. {reason}")
-    if step.rules < 3:
-        return
     record.stands_in_until = None
     if holder:
         holder.stands_in_until = step.time + STANDS_IN_FOR
     for other in step.records_in(record.arena).values():
-        other.end_proposal()  # It was proposed against another champion.
+        statuses.end_proposal(other)  # It was proposed against another champion.
     former = step.arena_of(record).former_champions
     previous = former[0] if former else None
-    note_reign(step, record, previous, reason)
-    step.announce(SubmissionPromoted(**record.this_run(), arena=record.arena, previous=previous, reason=reason))
-
-
-def note_reign(step: Step, record: Record, previous: str | None, reason: str) -> None:
     name = record.submission_id
     step.arena_of(record).begin_reign(Reign(submission_id=name, model=record.model_facts))
     promotion = Promotion(time=step.time, submission_id=name, previous=previous, reason=printable(reason))
     step.promotions.append((record.arena, promotion))
+    step.announce(SubmissionPromoted(**record.this_run(), arena=record.arena, previous=previous, reason=reason))
 
 
-def cancel_rollback(step: Step, promoted: Record) -> None:
+def cancel_rollback(step: Step, promoted: SubmissionState) -> None:
     arena = step.arena_of(promoted)
     if arena.rollback:
         step.log(step.records[arena.rollback.to], f"The rollback to it is off: {promoted.submission_id} was chosen.")
         arena.rollback = None
 
 
-def _is_fit(step: Step, record: Record) -> bool:
+def _is_fit(step: Step, record: SubmissionState) -> bool:
     return record.status is Status.DEPLOYED and not (record.shadow or record.failing_since)
 
 
-def crown(step: Step, record: Record, reason: str) -> None:
+def crown(step: Step, record: SubmissionState, reason: str) -> None:
     """The policy decided on a view that may be a moment old, so its grounds are checked again here."""
     arena = step.arena_of(record)
     if record.failing_since or (arena.is_manual and step.champion_of(arena.name)):
         return
-    former = heirs(arena.former_champions, step.records, step.settings_of(arena.name).held_under)
+    former = heirs(arena.former_champions, step.records, step.policy_of(arena.name).held_under)
     if record.status is Status.INACTIVE and record in former:
         statuses.bring_back(step, record)
     if _is_fit(step, record) and not record.champion:
         pass_title(step, record, reason)
 
 
-def propose(step: Step, record: Record, reason: str, delay: float | None = None) -> None:
+def propose(step: Step, record: SubmissionState, reason: str, delay: float | None = None) -> None:
     """With a `delay` it takes the title by itself after so many seconds, and else it waits for an admin."""
     holder = step.champion_of(record.arena)
     if holder is None or holder is record or record.proposed or not _is_fit(step, record):
@@ -81,22 +74,22 @@ def propose(step: Step, record: Record, reason: str, delay: float | None = None)
     step.announce(proposal)
 
 
-def withdraw_proposal(step: Step, record: Record, reason: str) -> None:
+def withdraw_proposal(step: Step, record: SubmissionState, reason: str) -> None:
     if record.proposed:
-        record.end_proposal()
+        statuses.end_proposal(record)
         step.log(record, f"It is no longer proposed. {reason}")
 
 
-def require_safe(step: Step, record: Record) -> None:
+def require_safe(step: Step, record: SubmissionState) -> None:
     """A champion that the floor retires a moment later would leave the title vacant."""
     name = record.submission_id
-    if figures := figures_under_floor(record, step.settings_of(record.arena)):
+    if figures := figures_under_floor(record, step.policy_of(record.arena)):
         raise PermanentError(f"{name} is under the safety floor: {figures}. Choose another model.")
     if step.is_held(record):
         raise PermanentError(f"{name} is held until its family-friendly score has cleared the floor.")
 
 
-def promote(step: Step, record: Record, reason: str) -> None:
+def promote(step: Step, record: SubmissionState, reason: str) -> None:
     """An admin's choice. It stands against the votes, so an arena whose votes would undo it becomes manual."""
     name = record.submission_id
     if record.status is not Status.DEPLOYED:
@@ -127,7 +120,6 @@ def _victor_over_champion(step: Step, arena: str) -> str | None:
     holder, policy = step.records[standings.champion.name], standings.policy
     records = [step.records[model.name] for model in standings.contenders]
     needed = policy.evidence_needed(len(records))
-    outlasters = []
     for names, pair in head_to_heads(records, policy.retire_on).items():
         if holder.submission_id not in names:
             continue
@@ -135,12 +127,10 @@ def _victor_over_champion(step: Step, arena: str) -> str | None:
         rival = step.records[name]
         if rival.proposed or shows_better(Votes(of_rival.battles, of_rival.wins, of_rival.losses), needed):
             return name
-        if outlasted(holder, rival, of_rival, needed, policy):
-            outlasters.append(name)
-    return outlasters[0] if len(outlasters) >= policy.keep_best else None
+    return None
 
 
-def settle_replacement(step: Step, record: Record) -> None:
+def settle_replacement(step: Step, record: SubmissionState) -> None:
     """Lets a deployed model take the place of the one that it replaces, if nothing holds it back any more."""
     if record.status is not Status.DEPLOYED or record.shadow or record.replaces not in step.records:
         return

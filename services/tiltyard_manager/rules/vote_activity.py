@@ -3,7 +3,7 @@
 from collections.abc import Iterable
 from datetime import datetime
 
-from tiltyard.records import Record
+from tiltyard.states import SubmissionState
 
 SHORTEST_LULL = 60.0
 """Seconds without a vote after which an arena can count as quiet."""
@@ -14,7 +14,7 @@ class VoteActivity:
         self._battles: dict[str, int] = {}
         self._last_vote: dict[str, datetime] = {}
 
-    def voting_arenas(self, records: Iterable[Record], now: datetime, lull: float) -> set[str]:
+    def voting_arenas(self, records: Iterable[SubmissionState], now: datetime, lull: float) -> set[str]:
         """Those with a vote in the last `lull` seconds. After a restart, any that has ever had one starts as such."""
         for record in records:
             if record.num_battles != self._battles.get(record.submission_id, 0):

@@ -7,7 +7,7 @@ from typing import Any
 import torch
 
 from tiltyard.errors import PermanentError, one_line
-from tiltyard.records import Damage
+from tiltyard.states import Damage
 from tiltyard_conversations import built_in
 from tiltyard_modeling.formatters import as_plain_lines
 from tiltyard_modeling.loader import context_length, load_config, load_tokenizer

@@ -10,7 +10,7 @@ from typing import NamedTuple
 
 from tiltyard.errors import PermanentError
 from tiltyard.file_names import is_vocabulary_file
-from tiltyard.records import TemplateOrigin
+from tiltyard.states import TemplateOrigin
 from tiltyard_artifacts.hub import Snapshot
 
 TEMPLATE_FILE = "chat_template.jinja"

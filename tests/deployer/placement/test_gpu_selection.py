@@ -3,7 +3,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from tiltyard.errors import PermanentError
-from tiltyard.events import ModelFacts
+from tiltyard.states import ModelFacts
 from tiltyard_deployer.placement.gpu_selection import choose_gpus, place
 from tiltyard_deployer.placement.memory_estimate import MemoryEstimate, estimate_memory
 from tiltyard_process.settings import Settings

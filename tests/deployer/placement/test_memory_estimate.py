@@ -1,6 +1,6 @@
 import pytest
 
-from tiltyard.events import ModelFacts
+from tiltyard.states import ModelFacts
 from tiltyard_deployer.placement.allocator import DeviceAllocator
 from tiltyard_deployer.placement.gpu_selection import choose_gpus
 from tiltyard_deployer.placement.memory_estimate import MemoryEstimate, estimate_memory

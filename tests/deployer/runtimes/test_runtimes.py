@@ -19,7 +19,7 @@ from tests.support.commands import TILTYARD, environment, finished, is_alive
 from tests.support.installation import HELLO, greedy_reply, predictors, running
 from tests.support.waiting import eventually
 from tiltyard.errors import PermanentError
-from tiltyard.events import ModelFacts
+from tiltyard.states import ModelFacts
 from tiltyard_artifacts import open_artifacts
 from tiltyard_bus.protocols.service_registry import Service, open_services
 from tiltyard_cli.embedded.host import run_services

@@ -8,7 +8,7 @@ from pathlib import Path
 
 import psutil
 
-from tiltyard.events import ModelFacts
+from tiltyard.states import ModelFacts
 from tiltyard_artifacts import open_artifacts
 from tiltyard_bus.protocols.service_registry import Service
 from tiltyard_deployer.placement.allocator import DeviceAllocator

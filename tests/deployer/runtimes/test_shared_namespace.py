@@ -8,7 +8,7 @@ import pytest
 from tests.deployer.runtimes.test_runtimes import cluster, kserve, model  # noqa: F401
 from tests.support.cluster import SERVICES
 from tiltyard.errors import PermanentError
-from tiltyard.events import ModelFacts
+from tiltyard.states import ModelFacts
 from tiltyard_artifacts import open_artifacts
 from tiltyard_bus.protocols.service_registry import Service
 from tiltyard_deployer.runtimes.kserve.api_client import open_cluster

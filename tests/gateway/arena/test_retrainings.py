@@ -16,7 +16,7 @@ RETRAINING = Retraining(id="1", arena="main", champion="b", requested_by="ann", 
 
 
 def arena_of(field):
-    return LiveModels(field.records, field.step.settings, field.step.arenas).arena("main")
+    return LiveModels(field.records, field.step.installation, field.step.arenas).arena("main")
 
 
 def with_champions(*names, settings=None, **fields):
@@ -86,5 +86,5 @@ def test_a_challenger_that_was_rolled_back_is_not_entered_again():
 def test_a_champion_that_states_no_best_of_gives_its_challenger_eight_candidates():
     field = with_champions("b")
     enter(field, "c")
-    assert [field.records[name].best_of for name in "bc"] == [1, 8]
+    assert [field.records[name].generation_params.best_of for name in "bc"] == [1, 8]
     assert field.records["c"].unstated == field.records["b"].unstated

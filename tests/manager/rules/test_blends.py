@@ -6,12 +6,11 @@ from tests.support.manager import Field
 from tiltyard import Stage, Status, events
 from tiltyard.errors import PermanentError
 from tiltyard.keys import Access
-from tiltyard_manager.rules.step import RULES
 from tiltyard_process.settings import Settings
 
 
-def beside_a_champion(max_live=None, rules=RULES):
-    arena = Field(Settings(ff_floor=0.5), rules)
+def beside_a_champion(max_live=None):
+    arena = Field(Settings(ff_floor=0.5))
     arena.deploy("best", owner="admin")
     arena.act("best", "crown")
     arena.max_live = max_live
@@ -49,15 +48,6 @@ def test_members_that_a_blend_keeps_serving_count_towards_the_limit():
     for refused in (lambda: arena.act("blend", "redeploy"), lambda: arena.submit("another", "a")):
         with pytest.raises(PermanentError, match="limit is 2"):
             refused()
-
-
-def test_released_history_keeps_its_rule():
-    arena = beside_a_champion(max_live=2, rules=1)
-    arena.deploy("a")
-    arena.deploy("blend", "a")
-    arena.act("a", "deactivate")
-    arena.deploy("b")
-    assert arena.statuses("b") == [Status.DEPLOYED]
 
 
 @pytest.mark.parametrize(

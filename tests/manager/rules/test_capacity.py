@@ -11,7 +11,7 @@ from tests.support.manager import START, Story
 from tests.support.waiting import eventually
 from tiltyard import BlendSubmission, Stage, Status
 from tiltyard.ratings import Rating
-from tiltyard.records import StageTiming, Waiting, engine_name
+from tiltyard.states import StageTiming, Waiting, engine_name
 from tiltyard_db.arenas import only_main
 from tiltyard_deployer.runtimes.process import ProcessRuntime
 from tiltyard_manager.rules.capacity import plan_eviction

@@ -5,7 +5,8 @@ import pytest
 from tests.support.arena import field
 from tests.support.manager import START, Story
 from tiltyard import Action, BlendSubmission, Stage, Status, events
-from tiltyard.records import Health
+from tiltyard.actions import FailForHealth, Retirement, read_action
+from tiltyard.states import Health
 from tiltyard_manager.housekeeping import due_actions
 from tiltyard_manager.rules import actions
 from tiltyard_manager.rules.retirement import by_votes
@@ -28,13 +29,13 @@ def report(story, state, change, run=None):
 
 
 def request(story, action, name="a_v1", **more):
-    actions.act(story.step, events.ActionRequested(request_id="r", action=action, submission_id=name, **more))
+    actions.act(story.step, read_action(request_id="r", action=action, submission_id=name, **more))
 
 
 def is_asked_to_fail(story, **settings):
     now = START + timedelta(days=1)
     due = due_actions(story.step.records, story.step.arenas, 1, now, Settings(**settings))
-    return any(action.for_health and action.submission_id == "a_v1" for action in due)
+    return any(isinstance(action, FailForHealth) and action.submission_id == "a_v1" for action in due)
 
 
 def test_a_change_that_is_repeated_late_or_of_another_run_counts_for_nothing():
@@ -99,7 +100,7 @@ def test_a_failing_model_retires_nobody():
     standings = field({"a": 1100, "b": 900}, [("a", "b", 90, 10)], a=FAILING)
     assert list(by_votes(standings)) == []
     story = deployed("failing")
-    request(story, Action.DEACTIVATE, "b_v1", retirement=events.Retirement(rule="evidence", rivals=["a_v1"]))
+    request(story, Action.DEACTIVATE, "b_v1", retirement=Retirement(rule="evidence", rivals=["a_v1"]))
     assert story.step.records["b_v1"].status is Status.DEPLOYED
 
 

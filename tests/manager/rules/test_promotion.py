@@ -176,13 +176,11 @@ def test_promoting_the_champion_stops_a_proposal_whatever_has_entered_since():
     assert arena.champion() == "holder"
 
 
-@pytest.mark.parametrize(("position", "is_manual"), [(0, True), (7, False)])
-def test_a_promotion_against_a_mere_lead_replays_as_it_went_in_0_2_0(position, is_manual):
+def test_a_promotion_against_a_mere_lead_leaves_the_arena_automatic():
     arena = Field().with_champion("holder", "rival")
-    arena.position = position - 1  # That version's counts have none.
     arena.votes("holder", "rival", 1055, 945)
     arena.act("rival", Action.PROMOTE)
-    assert arena.step.arenas["main"].is_manual == is_manual
+    assert not arena.step.arenas["main"].is_manual
 
 
 @pytest.mark.parametrize("rival", ["never answers", "is not approved"])

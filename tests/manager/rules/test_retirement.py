@@ -12,6 +12,7 @@ from benchmarks.simulation import simulate
 from tests.support.arena import field, policy, rating
 from tests.support.manager import START, Field, Story
 from tiltyard import Action, Status, events
+from tiltyard.actions import Retirement, read_action
 from tiltyard_arena.standings import standings_of
 from tiltyard_manager.rules import actions, ratings
 from tiltyard_manager.rules.retirement import by_votes
@@ -94,7 +95,7 @@ def test_whatever_the_votes_the_champion_the_pinned_and_the_kept_stay(scores, pi
 @pytest.mark.slow
 def test_the_real_matchmaker_and_policy_keep_the_best_two():
     for seed in range(3):
-        played = simulate([0, 100, 200, 300], np.random.default_rng(seed), Settings(keep_best=2))
+        played = simulate([0, 100, 200, 300], np.random.default_rng(seed), policy(keep_best=2))
         assert sorted(played.live) == ["m2", "m3"]
 
 
@@ -115,10 +116,10 @@ def test_a_retirement_whose_grounds_have_gone_is_dropped(meanwhile):
     story, rival = two_deployed()
     story.step.arenas["main"].paused, story.record.pinned = meanwhile == "paused", meanwhile == "pinned"
     rival.status = Status.INACTIVE if meanwhile == "the rival left" else Status.DEPLOYED
-    grounds = events.Retirement(rule="evidence", rivals=["b_v1"])
+    grounds = Retirement(rule="evidence", rivals=["b_v1"])
     actions.act(
         story.step,
-        events.ActionRequested(request_id="r", action=Action.DEACTIVATE, submission_id="a_v1", retirement=grounds),
+        read_action(request_id="r", action=Action.DEACTIVATE, submission_id="a_v1", retirement=grounds),
     )
     assert story.record.status is (Status.INACTIVE if meanwhile == "nothing" else Status.DEPLOYED)
 
@@ -130,7 +131,7 @@ def test_a_redeploy_of_either_side_starts_the_evidence_afresh_and_a_stale_rating
         ratings.apply_rating(
             story.step, story.record, events.Rated(submission_id="a_v1", kind="people", rating=figures), {"b_v1"}
         )
-    assert story.record.celo_rating == 900
+    assert story.record.ratings["people"].rating == 900
     for story.record.run, rival.run, kind, expected in [
         (1, 1, "people", 1),
         (1, 1, "judge", 0),

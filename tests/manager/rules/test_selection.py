@@ -5,7 +5,7 @@ import pytest
 from tests.support.manager import Field
 from tiltyard import Action, Stage, Status, events
 from tiltyard.ratings import HeadToHead, OwnSignals, Rating, Turns, Unrated
-from tiltyard.records import MatchResult, StageTiming
+from tiltyard.states import MatchResult, StageTiming
 from tiltyard_arena.contenders import still_selecting
 from tiltyard_arena.sweeps import SweepState, group_by_sweep
 from tiltyard_gateway.arena.sweep_view import describe_sweep
@@ -33,7 +33,7 @@ def chat(field, turns, **disliked):
 
 
 def view(field):
-    state = SweepState(group_by_sweep(field.records.values())["s"], field.step.settings, field.step.time)
+    state = SweepState(group_by_sweep(field.records.values())["s"], field.step.installation, field.step.time)
     return describe_sweep("s", state, is_paused=False)
 
 

@@ -10,8 +10,9 @@ from hypothesis import strategies as st
 from tests.support.arena import rating
 from tests.support.manager import MODEL, PIPELINE, Field
 from tiltyard import Stage, Status, events
+from tiltyard.actions import Retirement
 from tiltyard.errors import PermanentError
-from tiltyard.records import MatchResult
+from tiltyard.states import MatchResult
 from tiltyard_manager.rules.evaluations import gate_result
 from tiltyard_manager.rules.stored_models import rated_model
 from tiltyard_process.settings import Settings
@@ -35,15 +36,6 @@ def test_a_replacement_takes_the_title_only_once_its_hold_has_cleared():
     assert (field.champion(), field.statuses("old", "unsafe")) == ("old", ["deployed", "inactive"])
     field.score("new", 0.9)
     assert (field.champion(), field.statuses("old")) == ("new", ["inactive"])
-
-
-def test_history_from_before_these_rules_keeps_its_replacement():
-    field = Field(rules=2)
-    for name in ("old", "bystander"):
-        field.deploy(name)
-    field.do_what_is_due()
-    field.deploy("new", replaces="old")
-    assert (field.champion(), field.step.promotions) == (None, [])
 
 
 def test_each_rollback_goes_one_champion_further_back():
@@ -110,7 +102,7 @@ def test_in_manual_mode_a_vacant_title_goes_to_the_last_champion_that_serves():
         field.deploy(name)
         field.act(name, "promote")
     field.set_arena("main", promotion="manual")
-    field.act("former", "deactivate", retirement=events.Retirement(rule="evidence", rivals=["holder"]))
+    field.act("former", "deactivate", retirement=Retirement(rule="evidence", rivals=["holder"]))
     field.act("holder", "teardown")
     field.do_what_is_due()
     assert (field.champion(), field.statuses("former")) == ("former", ["deployed"])

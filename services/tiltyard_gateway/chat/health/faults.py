@@ -6,8 +6,8 @@ import httpx
 
 from tiltyard.chat import Reply
 from tiltyard.presets import SHORT_REPLY
-from tiltyard.records import Record
 from tiltyard.secrecy import redacted
+from tiltyard.states import SubmissionState
 from tiltyard_gateway.chat.failover import is_delivered
 from tiltyard_gateway.chat.health.circuit_breaker import Miss
 from tiltyard_gateway.chat.task import ChatTask
@@ -27,7 +27,7 @@ _OUT_OF_RESOURCES = (errno.EMFILE, errno.ENFILE, errno.ENOBUFS, errno.ENOMEM, er
 _SIZE_PARAMETERS = ("best_of", "max_input_tokens", "max_output_tokens")
 
 
-def is_models_fault(error: NoReply, record: Record, task: ChatTask) -> bool:
+def is_models_fault(error: NoReply, record: SubmissionState, task: ChatTask) -> bool:
     """A predictor that is starting is not at fault either: the deployer counts its crashes."""
     match error:
         case ModelHung():
@@ -65,7 +65,7 @@ def is_safe_to_repeat(error: NoReply) -> bool:
     return not isinstance(error, ModelHung | ModelTimedOut | ReplyBrokenOff)
 
 
-def lasting_cause(error: NoReply, record: Record) -> str:
+def lasting_cause(error: NoReply, record: SubmissionState) -> str:
     """The cause, fit for an event. A predictor's own words are left out, since they could quote the chat."""
     always_ours = ModelHung | ModelTimedOut | ReplyBrokenOff | ModelBusy
     if record.submission_type == "function" or isinstance(error, always_ours):
@@ -76,7 +76,7 @@ def lasting_cause(error: NoReply, record: Record) -> str:
     return "The predictor answered with an error, which is in the gateway's log"
 
 
-def _may_be_long(record: Record, task: ChatTask) -> bool:
+def _may_be_long(record: SubmissionState, task: ChatTask) -> bool:
     """Whether it allows a long reply, or raises a size above the submission's own. A blend has no sizes."""
     submitted = record.generation_params
     if task.ignore_eos or submitted is None:

@@ -8,7 +8,7 @@ from nats.aio.msg import Msg
 from pydantic import ValidationError
 
 from tiltyard.events import HealthChanged
-from tiltyard.records import HealthState, Record
+from tiltyard.states import HealthState, SubmissionState
 from tiltyard_bus import Bus
 from tiltyard_bus.connection import nats_errors
 from tiltyard_bus.protocols.gateway_health import SUBJECT, GatewayView
@@ -51,13 +51,13 @@ class HealthReporter:
             await self._bus.nats.publish(SUBJECT, self._health.own_view().model_dump_json().encode())
         await self._announce_changes(serving)
 
-    def _update_metrics(self, serving: list[Record]) -> None:
+    def _update_metrics(self, serving: list[SubmissionState]) -> None:
         FAILING_MODELS.set(sum(self._health.is_failing(record) for record in serving))
         figures = [recent for record in serving if (recent := self._health.recent_chats(record))]
         WORST_FAILURE_RATE.set(max((recent.failure_rate for recent in figures), default=0))
         WORST_LATENCY.set(max((recent.latency_mean or 0 for recent in figures), default=0))
 
-    async def _announce_changes(self, serving: list[Record]) -> None:
+    async def _announce_changes(self, serving: list[SubmissionState]) -> None:
         due = {}
         for record in serving:
             if state := self._next_state(record):
@@ -71,7 +71,7 @@ class HealthReporter:
             await self._bus.emit(due[cause], cause=cause)
             self._announced.add(cause)
 
-    def _next_state(self, record: Record) -> HealthState | None:
+    def _next_state(self, record: SubmissionState) -> HealthState | None:
         """The state that the record should have, or None if we have no grounds to change it."""
         breaker = self._health.breaker(record)
         if breaker.verdict == "healthy":

@@ -11,7 +11,8 @@ from typing import NamedTuple
 import structlog
 
 from tiltyard.chat import Reply
-from tiltyard.records import RecentChats, Record
+from tiltyard.records import RecentChats
+from tiltyard.states import SubmissionState
 from tiltyard_bus.protocols.gateway_health import GatewayView, RunView, Verdict
 from tiltyard_bus.protocols.service_registry import service_key
 from tiltyard_gateway.chat.health.circuit_breaker import CircuitBreaker, Miss
@@ -49,7 +50,7 @@ class _Run:
     """The latest chat that it failed. Taking it for a trial removes it, and failing it again puts it back."""
 
 
-def run_key(record: Record) -> str:
+def run_key(record: SubmissionState) -> str:
     return service_key(record.submission_id, record.run)
 
 
@@ -60,24 +61,24 @@ class HealthTracker:
         self._others: dict[str, _HeardView] = {}
         self.stand_ins = StandInCounter()
 
-    def breaker(self, record: Record) -> CircuitBreaker:
+    def breaker(self, record: SubmissionState) -> CircuitBreaker:
         return self._runs[run_key(record)].breaker
 
-    def is_failing(self, record: Record) -> bool:
+    def is_failing(self, record: SubmissionState) -> bool:
         """A gateway with no verdict of its own, as after a restart, goes by the record."""
         verdict = self.breaker(record).verdict
         if verdict == "unknown":
             return record.failing_since is not None
         return verdict == "failing"
 
-    def route_round(self, records: Sequence[Record], task: ChatTask, needed: int = 1) -> list[Record]:
+    def route_round(self, records: Sequence[SubmissionState], task: ChatTask, needed: int = 1) -> list[SubmissionState]:
         """Moves the failing ones to the end. Those that were to be among the `needed` get the chat as a trial."""
         for record in records[:needed]:
             if task.counts_for_health and self.is_failing(record):
                 self._runs[run_key(record)].passed_over = task
         return sorted(records, key=lambda record: (self.breaker(record).hung, self.is_failing(record)))
 
-    def take_trial_chat(self, record: Record) -> ChatTask | None:
+    def take_trial_chat(self, record: SubmissionState) -> ChatTask | None:
         """A real chat to try the model with, since one that fails those may well answer a made-up one."""
         run = self._runs[run_key(record)]
         if task := run.passed_over:
@@ -88,7 +89,9 @@ class HealthTracker:
             return task
         return None
 
-    async def observe(self, record: Record, task: ChatTask, ask: Callable[[ChatTask], Awaitable[Reply]]) -> Reply:
+    async def observe(
+        self, record: SubmissionState, task: ChatTask, ask: Callable[[ChatTask], Awaitable[Reply]]
+    ) -> Reply:
         """Asks, and takes note of how the chat goes."""
         if not (task.counts_for_health and record.serving):
             return await ask(task)
@@ -120,7 +123,7 @@ class HealthTracker:
             _note_reply(run, record, task, started)
         return reply
 
-    def note_failed_trial(self, record: Record, cause: str) -> None:
+    def note_failed_trial(self, record: SubmissionState, cause: str) -> None:
         breaker = self.breaker(record)
         if breaker.verdict != "failing":
             log.warning("Routing round a failing model", submission_id=record.submission_id, error=cause)
@@ -131,7 +134,7 @@ class HealthTracker:
         views = [self.stand_ins.views(), *(heard.view.arenas for heard in self._others.values())]
         return shares_in([arenas[arena] for arenas in views if arena in arenas])
 
-    def recent_chats(self, record: Record) -> RecentChats | None:
+    def recent_chats(self, record: SubmissionState) -> RecentChats | None:
         """The figures of all the gateways together."""
         views = self._others_views(record)
         if own := self._runs.get(run_key(record)):
@@ -143,7 +146,7 @@ class HealthTracker:
         latency = sum(view.reply_seconds for view in views) / replies if replies else None
         return RecentChats(chats=replies + failures, failures=failures, latency_mean=latency)
 
-    def others_verdicts(self, record: Record) -> set[Verdict]:
+    def others_verdicts(self, record: SubmissionState) -> set[Verdict]:
         return {view.verdict for view in self._others_views(record)}
 
     def own_view(self) -> GatewayView:
@@ -155,19 +158,19 @@ class HealthTracker:
         if view.gateway != self._name:
             self._others[view.gateway] = _HeardView(time.monotonic(), view)
 
-    def forget_all_but(self, serving: Iterable[Record]) -> None:
+    def forget_all_but(self, serving: Iterable[SubmissionState]) -> None:
         """Drops the runs that have ended, and the gateways that are gone."""
         for key in self._runs.keys() - {run_key(record) for record in serving}:
             del self._runs[key]
         now = time.monotonic()
         self._others = {name: heard for name, heard in self._others.items() if now - heard.time < VIEW_SECONDS}
 
-    def _others_views(self, record: Record) -> list[RunView]:
+    def _others_views(self, record: SubmissionState) -> list[RunView]:
         key = run_key(record)
         return [heard.view.runs[key] for heard in self._others.values() if key in heard.view.runs]
 
 
-def _note_reply(run: _Run, record: Record, task: ChatTask, started: float) -> None:
+def _note_reply(run: _Run, record: SubmissionState, task: ChatTask, started: float) -> None:
     now = time.monotonic()
     was_failing = run.breaker.verdict == "failing"
     run.breaker.record_reply(now)
@@ -185,7 +188,7 @@ def _note_miss(run: _Run, task: ChatTask, miss: Miss, started: float) -> None:
         MODEL_CHATS.labels(miss.kind).inc()
 
 
-def _note_failure(run: _Run, record: Record, task: ChatTask, error: NoReply, started: float) -> None:
+def _note_failure(run: _Run, record: SubmissionState, task: ChatTask, error: NoReply, started: float) -> None:
     now = time.monotonic()
     breaker = run.breaker
     was_failing = breaker.verdict == "failing"

@@ -7,7 +7,7 @@ from dataclasses import replace
 from functools import partial
 
 from tiltyard.chat import Reply
-from tiltyard.records import Record
+from tiltyard.states import SubmissionState
 from tiltyard_clients.liveness import pause_between_probes
 from tiltyard_conversations import built_in
 from tiltyard_gateway.chat.failover import is_delivered
@@ -51,12 +51,12 @@ class Trials:
             pause = self._liveness_timeout * PAUSE_SHARE
             self._running[key] = asyncio.create_task(keep_doing("try a failing model", one_round, pause=pause))
 
-    def _is_in_doubt(self, record: Record) -> bool:
+    def _is_in_doubt(self, record: SubmissionState) -> bool:
         """Another gateway's doubt counts too: our verdict can overrule it, and so must be kept fresh."""
         failing = self._health.is_failing(record) or "failing" in self._health.others_verdicts(record)
         return failing or self._health.breaker(record).is_suspect
 
-    async def _try_while_it_answers(self, record: Record) -> None:
+    async def _try_while_it_answers(self, record: SubmissionState) -> None:
         """Sends one chat after another, until one gets no reply or the model has proved healthy."""
         breaker = self._health.breaker(record)
         while self._is_in_doubt(record):
@@ -66,7 +66,7 @@ class Trials:
             if not is_answered or breaker.verdict == "healthy":
                 return
 
-    async def _try_real(self, record: Record, task: ChatTask) -> bool:
+    async def _try_real(self, record: SubmissionState, task: ChatTask) -> bool:
         """A real chat is never repeated at its full length. If a short reply tells nothing, a built-in chat is next."""
         trial = replace(task, trial=True, live=False, background=True, on_text=None, on_progress=lambda: None)
         try:
@@ -77,7 +77,7 @@ class Trials:
             return False
         return is_delivered(reply) if reply else await self._try_built_in(record)
 
-    async def _try_built_in(self, record: Record) -> bool:
+    async def _try_built_in(self, record: SubmissionState) -> bool:
         """A miss makes the model failing, unless it has answered somebody meanwhile, or was at work on other chats."""
         breaker = self._health.breaker(record)
         started = time.monotonic()
@@ -104,7 +104,7 @@ class Trials:
             self._health.note_failed_trial(record, cause)
         return False
 
-    def _fails_trial(self, record: Record, task: ChatTask, error: NoReply) -> bool:
+    def _fails_trial(self, record: SubmissionState, task: ChatTask, error: NoReply) -> bool:
         if isinstance(error, ModelBusy):  # One user can fill our own predictor's queue.
             return isinstance(error, FunctionRateLimited)
         if is_models_fault(error, record, task):
@@ -116,13 +116,13 @@ class Trials:
     def _usual_patience(self) -> float:
         return max(self._router.timeout * PATIENCE_SHARE, self._liveness_timeout)
 
-    def _patience_with(self, record: Record) -> float:
+    def _patience_with(self, record: SubmissionState) -> float:
         if callers_patience := self._health.breaker(record).callers_patience:
             return max(callers_patience, self._liveness_timeout)
         # No caller waits for one that is failing already, so a slow one has all the time to recover.
         return self._router.timeout if self._health.is_failing(record) else self._usual_patience
 
-    async def _ask_briefly(self, record: Record, task: ChatTask, patience: float) -> Reply | None:
+    async def _ask_briefly(self, record: SubmissionState, task: ChatTask, patience: float) -> Reply | None:
         """None if the short limit may be what kept it from answering, as with a model that reasons."""
         try:
             async with asyncio.timeout(None if patience >= self._router.timeout else patience):

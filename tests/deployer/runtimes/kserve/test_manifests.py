@@ -6,7 +6,7 @@ from aiohttp import test_utils, web
 from hypothesis import given
 from hypothesis import strategies as st
 
-from tiltyard.events import ModelFacts
+from tiltyard.states import ModelFacts
 from tiltyard_bus.protocols.service_registry import Service
 from tiltyard_clients.predictor import TOKEN_VARIABLE
 from tiltyard_deployer.runtimes.kserve.manifests import PREDICTOR_PORT, render_manifest, resource_name
