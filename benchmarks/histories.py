@@ -5,6 +5,7 @@ from collections.abc import Iterator
 from datetime import UTC, datetime, timedelta
 
 from tiltyard import ModelSubmission, Rating, Stage, events
+from tiltyard.states import ModelFacts
 
 LIVE = 100
 START = datetime(2026, 1, 1, tzinfo=UTC)
@@ -59,6 +60,7 @@ def _event_at(data: events.EventData, number: int) -> events.Event[events.EventD
 
 
 def life_cycle(submissions: int) -> Iterator[events.Event[events.EventData]]:
+    yield _event_at(events.Configured(), 0)
     for number in range(submissions):
         yield from (_event_at(data, number) for data in _submission_events(number, number < submissions - LIVE))
 

@@ -16,9 +16,6 @@ from tiltyard.sweeps import Basis
 from tiltyard_arena import halving
 from tiltyard_arena.contenders import is_barred, is_held, sweep_of
 
-PICKED_ENTRY = "Its sweep has picked it. From here on it is a challenger like any other."
-"""The line in the winner's log. Version 0.2.0 kept no other trace of a pick, so its wording must not change."""
-
 
 def group_by_sweep(records: Iterable[SubmissionState]) -> dict[str, list[SubmissionState]]:
     sweeps = defaultdict(list)

@@ -13,3 +13,7 @@ async def upgrade(context: Context, services: Collection[str]) -> None:
         from tiltyard_upgrade.database import upgrade_database  # A stage worker never imports SQLAlchemy.
 
         await upgrade_database(context.settings)
+    if "deployment-manager" in services:
+        from tiltyard_upgrade.life_cycle.first_start import fold_old_events
+
+        await fold_old_events(context)

@@ -24,12 +24,13 @@ from tiltyard_cli.operations.completeness import CompletenessCheck
 from tiltyard_db import open_database, tables
 from tiltyard_db.vote_counts import load_pairs
 from tiltyard_manager.configuration import configuration_of
-from tiltyard_manager.projector import Projector
 from tiltyard_process.private_files import create_private_folder
 from tiltyard_process.settings import Settings
 from tiltyard_process.textfiles import read_lines
 from tiltyard_rater.projector import apply_votes
 from tiltyard_rater.ratings import UNRATED, announced_row
+from tiltyard_upgrade.database import upgrade_database
+from tiltyard_upgrade.life_cycle.replaying import Apply, replaying_life_cycle
 
 RECORDS_AT_ONCE = 500
 NOT_RESTORED = ["keys", "the text of battles, and battles that await a vote", "conversations sent for evaluations"]
@@ -108,17 +109,20 @@ async def replay(source: EventBatches, target: Settings, *, partial: bool = Fals
         create_private_folder(target.home)
     async with open_database(target, migrating=False) as database, database.read() as connection:
         await _require_empty(connection)
+    await upgrade_database(target)  # An earlier version may have made it.
     async with open_database(target) as database, database.write() as connection:
-        events = await _apply_history(connection, source, target, partial)
+        async with replaying_life_cycle(connection, configuration_of(target)) as apply_life_cycle:
+            events = await _apply_history(connection, source, apply_life_cycle, target.voter_cap, partial)
         await _restore_announced_ratings(connection)
         submissions = await _count_rows(connection, tables.submissions)
         votes = sum(count.battles for count in (await load_pairs(connection)).values())
     return ReplayReport(events=events, submissions=submissions, votes=votes)
 
 
-async def _apply_history(connection: AsyncConnection, source: EventBatches, target: Settings, partial: bool) -> int:
+async def _apply_history(
+    connection: AsyncConnection, source: EventBatches, apply_life_cycle: Apply, voter_cap: int, partial: bool
+) -> int:
     """Give each batch to its stream's projector, and return the number of events that were applied."""
-    projector = Projector(configuration_of(target), None)
     completeness = CompletenessCheck()
     events = 0
     expected_total = None
@@ -131,9 +135,9 @@ async def _apply_history(connection: AsyncConnection, source: EventBatches, targ
             continue
         stream = messages[0].stream
         if stream == LIFE_CYCLE.name:
-            await projector.apply(connection, messages)
+            await apply_life_cycle(messages)
         else:
-            await apply_votes(None, target.voter_cap, connection, messages)
+            await apply_votes(None, voter_cap, connection, messages)
         last = messages[-1]
         await connection.execute(update(_CURSORS[stream]).values(position=last.sequence, mark=last.time))
         events += len(messages)
