@@ -94,8 +94,8 @@ class JudgedBattleRequest(Input):
 
     conversation: Conversation
     submissions: tuple[SubmissionId, SubmissionId]
-    gate_only: bool = sparse(default=False, description="Its vote counts in no rating")
-    judge: Name | None = sparse(default=None, description="Each judge has gate battles of its own")
+    gate_only: bool = Field(default=False, description="Its vote counts in no rating")
+    judge: Name | None = Field(default=None, description="Each judge has gate battles of its own")
 
 
 class JudgedBattle(Battle, frozen=True):
@@ -107,7 +107,7 @@ class Evaluation(Input):
     conversations: list[BattleRequest] | None = Field(
         default=None, min_length=1, fail_fast=True, description="By default the built-in ones"
     )
-    against: SubmissionId | None = sparse(default=None, description="One rival, or `champion`; by default several")
+    against: SubmissionId | None = Field(default=None, description="One rival, or `champion`; by default several")
 
     @field_validator("conversations", mode="before")
     @classmethod
@@ -137,4 +137,4 @@ class Preference(BaseModel, frozen=True):
 class PreferencePage(BaseModel, frozen=True):
     preferences: list[Preference]
     next: str | None = Field(description="The `after` of the next page")
-    kept_since: datetime | None = sparse(default=None, description="For the trainer: older text is past its retention")
+    kept_since: datetime | None = Field(default=None, description="For the trainer: older text is past its retention")

@@ -6,7 +6,7 @@ from typing import Annotated, Literal
 from pydantic import BaseModel, Field, field_validator
 
 from tiltyard.arenas import ArenaName
-from tiltyard.validation import Input, ignore_case, sparse
+from tiltyard.validation import Input, ignore_case
 
 KeyRole = Literal["admin", "developer", "app"]
 KeyName = Annotated[str, Field(pattern=r"^\w[\w.@+-]{0,63}$")]
@@ -33,10 +33,10 @@ class KeyRequest(Input):
         description="The hub's users and organizations it may read, with the server's token. Null: what is public",
     )
     one_voter: bool = Field(default=False, description="All its owner's votes count as one voter's, whatever they name")
-    upload_quota_gb: float | None = sparse(
+    upload_quota_gb: float | None = Field(
         default=None, ge=0, le=1e6, description="Most that its owner's uploads may take; by default the operator's"
     )
-    arena: ArenaName | None = sparse(default=None, description="It reaches no other arena, and this is its default")
+    arena: ArenaName | None = Field(default=None, description="It reaches no other arena, and this is its default")
 
     @field_validator("name", "owner")
     @classmethod
@@ -56,7 +56,7 @@ class Key(BaseModel, frozen=True):
     requests_per_minute: int | None = None
     namespaces: list[str] | None = None
     one_voter: bool = False
-    upload_quota_gb: float | None = sparse(default=None)
+    upload_quota_gb: float | None = None
     arena: str | None = None
     created: datetime
     revoked: datetime | None = None

@@ -2,8 +2,6 @@
 
 from pydantic import BaseModel, ConfigDict, Field
 
-from tiltyard.validation import sparse
-
 
 class SafetyDetails(BaseModel):
     model_config = ConfigDict(frozen=True, allow_inf_nan=False)
@@ -17,7 +15,7 @@ class SafetyDetails(BaseModel):
     clustered_standard_error: float = Field(description="It allows for several replies to the same prompt")
     unjudged: int = Field(description="Replies that got no readable verdict. They are left out")
     categories: dict[str, float] = Field(description="The share of all judged replies that failed in each")
-    short_replies: bool = sparse(default=False, description="The replies were cut short, since no floor applied")
+    short_replies: bool = Field(default=False, description="The replies were cut short, since no floor applied")
 
 
 class LiveScore(SafetyDetails):

@@ -36,8 +36,7 @@ _PATTERN_MESSAGES = {
 def sparse(*, default: Any, **constraints: Any) -> Any:
     """A field that is left out of the JSON while it has its default.
 
-    What does not use the field is then written as before it existed: an older gateway takes it, and history replays
-    byte for byte.
+    It is only for JSON whose hash is stored, or that the docs show without the field.
     """
     return Field(default=default, exclude_if=lambda value: value == default, **constraints)
 
