@@ -24,7 +24,8 @@ def test_the_committed_contracts_are_the_codes():
 
 
 def test_events_follow_their_schemas():
-    for event in (*histories.life_cycle(1), *histories.votes(20, 1)):
+    _, *life_cycle = histories.life_cycle(1)  # Every field of `action.configured` has a default.
+    for event in (*life_cycle, *histories.votes(20, 1)):
         validator = jsonschema_rs.validator_for(json.loads((FOLDER / "events" / f"{event.type}.json").read_text()))
         assert validator.is_valid(body := json.loads(event.encode())) and not validator.is_valid(body | {"data": {}})
 
