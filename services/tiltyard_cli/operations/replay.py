@@ -96,7 +96,7 @@ async def from_file(path: Path) -> EventBatches:
 def _parse_export(path: Path) -> Iterator[tuple[StoredMessage, int | None]]:
     """Yield each line's message, with the size that the line gives for the whole export."""
     for number, line in enumerate(read_lines(path), 1):
-        if content := line.strip("\ufeff \t\n"):
+        if content := line.strip():
             try:
                 yield from_line(content)
             except PermanentError as error:
