@@ -36,7 +36,8 @@ def _drop_lone_weights(family: dict[str, dict[str, str]], found: dict[str, dict[
 
 def _traits(record: SubmissionState) -> dict[str, str]:
     """Its settings, by the names that `--set` takes."""
-    fields = record.submission.model_dump(mode="json", exclude=_NOT_TRAITS, exclude_none=True)
+    dumped = record.submission.model_dump(mode="json", exclude=_NOT_TRAITS)
+    fields = {name: value for name, value in dumped.items() if value}  # What is switched off sets nothing apart.
     flat: dict[str, Any] = fields.pop("generation_params", {}) | fields
     if record.trained_reward:
         flat["trained_reward"] = record.trained_reward.artifact

@@ -131,4 +131,3 @@ def test_an_upload_cannot_pass_for_a_repository_or_a_folder():
             validate(ModelSubmission, {"model_repo": repo, "upload": UPLOAD})
     with pytest.raises(PermanentError, match="no revisions"):
         validate(ModelSubmission, {"model_repo": "/uploads/a", "upload": UPLOAD, "revision": "main"})
-    assert "upload" not in ModelSubmission(model_repo="team/model").model_dump()

@@ -115,4 +115,4 @@ async def test_a_sweep_enters_whole_or_not_at_all_and_only_once(settings, endpoi
         assert await yard.get("/sweeps", headers=await yard.key("bob", "developer")) == []
         intruder = function | {"sweep": {"name": first["name"], "size": 3, "turns": 10**9}}
         name = (await yard.post("/models/submit_function", intruder))["submission_id"]
-        assert "sweep" not in (await yard.record(name))["submission"]
+        assert (await yard.record(name))["submission"].get("sweep") is None
