@@ -109,9 +109,9 @@ def validate(model: type[Model], value: object, *, lenient: bool = False) -> Mod
 
 
 def parse_json(raw: bytes | str, what: str) -> Any:
-    """Read JSON in any encoding that editors save, with or without a byte order mark."""
+    """Read JSON in UTF-8, with or without a byte order mark."""
     try:
-        value = json.loads(raw)
+        value = json.loads(raw.decode("utf-8-sig") if isinstance(raw, bytes) else raw)
         json.dumps(value, ensure_ascii=False).encode()  # Half a surrogate pair parses, but cannot be stored.
     except json.JSONDecodeError as error:
         raise PermanentError(f"{what} is not JSON ({error.msg}: line {error.lineno}, column {error.colno})") from error

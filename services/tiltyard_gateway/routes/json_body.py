@@ -58,8 +58,6 @@ class _JsonRequest(Request):
             if self.limit is not EVALUATION:
                 return self._parse(body)
             return await asyncio.to_thread(self._read_evaluation, body)
-        except UnicodeDecodeError as error:
-            raise HTTPException(422, "The body is not valid UTF-8 text. Send JSON in that encoding.") from error
         except PermanentError as error:
             raise HTTPException(422, str(error)) from error
 
@@ -73,7 +71,7 @@ class _JsonRequest(Request):
             raise HTTPException(
                 413, f"The body has more than {self.limit.values:,} values, or is nested too deeply. Send less."
             )
-        value = parse_json(body.decode("utf-8-sig"), "The body")
+        value = parse_json(body, "The body")
         require_shallow(value, "The body")
         return value
 
