@@ -1,7 +1,6 @@
 """Runs a predictor for a benchmark, and times its turns through its HTTP route."""
 
 import asyncio
-import os
 import secrets
 import time
 from collections.abc import AsyncIterator
@@ -89,14 +88,10 @@ class RunningPredictor:
 
 
 @asynccontextmanager
-async def serving(artifact: Path, settings: Settings, source: Path | None = None) -> AsyncIterator[RunningPredictor]:
-    """`source` is a checkout of another version, whose predictor runs in place of this one's."""
+async def serving(artifact: Path, settings: Settings) -> AsyncIterator[RunningPredictor]:
     with listen("127.0.0.1", 0) as listener:
         command = predictor_command(artifact, None, listener.fileno(), None, settings)
         environment = {TOKEN_VARIABLE: "key", "OMP_NUM_THREADS": str(THREADS)}
-        if source:
-            command = [option for option in command if not option.startswith("--adapter-cache-gb")]
-            environment["PYTHONPATH"] = f"{source / 'libs'}{os.pathsep}{source / 'services'}"
         headers = {"Authorization": "Bearer key"}
         async with (
             start_child(command, environment=environment, pass_fds=[listener.fileno()]),

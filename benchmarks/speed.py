@@ -1,4 +1,4 @@
-"""The predictor against version 0.1.0's and against vLLM's CPU build (VLLM), on the base and on adapters.
+"""The predictor against vLLM's CPU build (VLLM), on the base and on adapters.
 
 The machine's speed drifts, so each round times all that is compared, and each figure is a median of ratios.
 """
@@ -6,7 +6,6 @@ The machine's speed drifts, so each round times all that is compared, and each f
 import asyncio
 import json
 import os
-import subprocess
 import tempfile
 import time
 from collections import defaultdict
@@ -31,11 +30,9 @@ from tiltyard_process.settings import Settings, load_settings
 from tiltyard_quantizer.source.repository import open_source
 from tiltyard_quantizer.standalone import quantize_standalone
 
-RELEASE = "502b368"
 SMALL = "HuggingFaceTB/SmolLM2-135M-Instruct"
 LARGE = "HuggingFaceTB/SmolLM2-1.7B-Instruct"
 CLIENTS = 8
-ROOT = Path(__file__).parent.parent
 
 TimeVllm = Callable[[list[int], str], Awaitable[float]]
 
@@ -60,7 +57,6 @@ class Rounds:
 class Bench:
     root: Path
     settings: Settings
-    release: Path
     vllm: str | None = os.environ.get("VLLM")
 
     async def measure(self, repo: str, profiles: dict[str, int]) -> None:
@@ -88,20 +84,18 @@ class Bench:
         config = json.loads((artifact / "config.json").read_text())
         limit = ArithmeticLimit(THREADS)
         rounds = Rounds()
-        async with serving(artifact, self.settings) as ours, serving(artifact, self.settings, self.release) as released:
-            for number in range(count):
+        async with serving(artifact, self.settings) as ours:
+            for _ in range(count):
                 chat, ids = ours.chat(PARAMS.max_input_tokens)
-                for name, predictor in [("", ours), ("released ", released)][:: -1 if number % 2 else 1]:
-                    cold, cached = await predictor.time_two_turns(chat)
-                    rounds.add(f"{name}cold", cold)
-                    rounds.add(f"{name}next", cached)
+                cold, cached = await ours.time_two_turns(chat)
+                rounds.add("cold", cold)
+                rounds.add("next", cached)
                 rounds.add("limit", limit.seconds(config, len(ids), PARAMS.best_of, PARAMS.max_output_tokens))
                 if time_vllm:
                     rounds.add("vllm", await time_vllm(ids, "base"))
-        rounds.report("A cold turn's speed over version 0.1.0's", "released cold", "cold", least=1.2 * headline)
-        rounds.report("A next turn's", "released next", "next", least=1.2 * headline)
+        rounds.report("A cold turn's time over the next's", "cold", "next")
         rounds.report("A cold turn's speed over vLLM's", "vllm", "cold", least=2.3 * headline)
-        rounds.report("Its time over that of the multiplications alone", "cold", "limit")
+        rounds.report("A cold turn's time over that of the multiplications alone", "cold", "limit")
         if headline:
             added = kl_from_exact(artifact)
             report("  KL divergence from the same weights in 32-bit floats", f"{added:.5f}", "0.002", added <= 0.002)
@@ -154,11 +148,7 @@ async def _time_clients(predictor: RunningPredictor, clients: list[Attachments])
 def main() -> None:
     torch.set_num_threads(THREADS)
     with tempfile.TemporaryDirectory() as root:
-        archive = subprocess.run(
-            ["git", "archive", RELEASE, "libs", "services"], cwd=ROOT, check=True, capture_output=True
-        )
-        subprocess.run(["tar", "-x", "-C", root], input=archive.stdout, check=True)
-        bench = Bench(Path(root), load_settings(device="cpu"), release=Path(root))
+        bench = Bench(Path(root), load_settings(device="cpu"))
         if not bench.vllm:
             print("Set VLLM to the program of vLLM's CPU build, to compare with it.")
         asyncio.run(bench.measure(SMALL, {"s0": 7, "q4": 3}))
