@@ -14,7 +14,7 @@ metadata: {name: deployer}
 rules:
   - apiGroups: [serving.kserve.io]
     resources: [inferenceservices]
-    verbs: [get, list, watch, create, patch, delete]
+    verbs: [get, list, create, patch, delete]
   - apiGroups: [""]
     resources: [pods]
     verbs: [list]

@@ -92,6 +92,11 @@ class Artifacts:
         content = await self.backend.get_bytes(f"{key}/{MANIFEST}")
         return None if content is None else Manifest.model_validate_json(content)
 
+    async def require_manifest(self, key: str) -> Manifest:
+        if manifest := await self.manifest(key):
+            return manifest
+        raise PermanentError(f"The artifact {key} is not in {self.backend.location}. Redeploy to build it again.")
+
     async def config(self, key: str) -> dict[str, Any]:
         """A model's `config.json`. It is empty if the artifact is gone."""
         content = await self.backend.get_bytes(f"{key}/config.json")
@@ -126,9 +131,7 @@ class Artifacts:
 
     async def fetch(self, key: str, spare: Path) -> Path:
         """Verify an artifact and return its folder: the store's own if it is local, or `spare` after a download."""
-        manifest = await self.manifest(key)
-        if manifest is None:
-            raise PermanentError(f"The artifact {key} is not in {self.backend.location}. Redeploy to build it again.")
+        manifest = await self.require_manifest(key)
         folder = spare
         for name, expected in manifest.files.items():
             path = await self._fetch_file(key, name, expected, spare / name)

@@ -15,7 +15,7 @@ from nats.aio.msg import Msg
 
 from tiltyard.errors import PermanentError, TransientError
 from tiltyard.events import ModelUploaded, ServiceReady, ServiceReleased, ServiceRequested, SubmissionAccepted
-from tiltyard.states import Stage, engine_name
+from tiltyard.states import Stage
 from tiltyard.submissions import ModelSubmission
 from tiltyard_artifacts import Artifacts, open_artifacts
 from tiltyard_bus import Bus, Job, Reaction
@@ -26,12 +26,12 @@ from tiltyard_bus.request_reply import serve_requests
 from tiltyard_deployer.engines.pool import EnginePool
 from tiltyard_deployer.placement.allocator import DeviceAllocator
 from tiltyard_deployer.reconciler import Reconciler
-from tiltyard_deployer.runtimes.interface import Runtime, read_model_config
+from tiltyard_deployer.runtimes.interface import Runtime
 from tiltyard_deployer.runtimes.kserve.manifests import render_manifest
 from tiltyard_deployer.runtimes.process import ProcessRuntime
 from tiltyard_modeling.hardware.discovery import find_gpus
 from tiltyard_process.settings import Settings
-from tiltyard_process.tasks import cancel_and_wait, until_first_ends
+from tiltyard_process.tasks import until_first_ends
 from tiltyard_service import Context
 
 
@@ -46,8 +46,6 @@ async def run(context: Context) -> None:
             lines = runtime.last_log_lines(service) if service else []
             await request.respond("\n".join(lines).encode())
 
-        if not runtime.outlives_deployer:
-            await _move_to_shared_engines(services)
         await bus.nats.subscribe(LOG_SUBJECT, cb=send_log)
         await serve_requests(bus, MANIFEST_SUBJECT, Service, partial(_manifest_for, settings, artifacts, services))
         token = settings.predictor_token.get_secret_value() if settings.predictor_token else None
@@ -75,31 +73,16 @@ async def _open_runtime(context: Context, artifacts: Artifacts) -> AsyncIterator
     from tiltyard_deployer.runtimes.kserve.runtime import KServeRuntime
 
     async with open_cluster(settings.kube_namespace) as cluster:
-        runtime = KServeRuntime(settings, artifacts, cluster)
-        watch_task = asyncio.create_task(runtime.watch())
         context.checks.append(partial(cluster.get, "readiness"))
-        try:
-            yield runtime
-        finally:
-            await cancel_and_wait(watch_task)
-
-
-async def _move_to_shared_engines(services: Bucket[Service]) -> None:
-    """The predictors that version 0.1.0 started have ended with its deployer, so their services lose nothing."""
-    for service in (await services.read_all()).values():
-        if service.engine is None:
-            await services.change(
-                service.key, partial(service.apply_changes, engine=engine_name(service.model.artifact))
-            )
+        yield KServeRuntime(settings, artifacts, cluster)
 
 
 async def _manifest_for(
     settings: Settings, artifacts: Artifacts, services: Bucket[Service], service: Service
 ) -> dict[str, Any]:
-    """A service that runs is rendered from the registry, which has its exact size and its engine."""
+    """A service that runs is rendered from the registry, which has its exact size."""
     service = await services.get(service.key) or service
-    config = await read_model_config(artifacts, service.model)
-    return render_manifest(service, config or {}, settings)
+    return render_manifest(service, await artifacts.config(service.model.artifact), settings)
 
 
 async def _another_deployer_answers(bus: Bus) -> bool:
@@ -118,7 +101,6 @@ async def register_service(
         cause=job.event.id,
         since=job.event.time.timestamp(),
         urgent=uploaded.urgent,
-        engine=engine_name(uploaded.model.artifact),
     )
     if token:
         service = service.model_copy(update={"token": token})
@@ -135,7 +117,6 @@ async def register_replica(services: Bucket[Service], requested: ServiceRequeste
         model=serving.model,
         cause=job.event.id,
         token=serving.token,
-        engine=serving.engine,
     )
     await services.change(service.key, partial(_entry_to_store, service, replace=True))
 

@@ -2,12 +2,10 @@
 
 import asyncio
 import time
-from collections.abc import Awaitable, Callable
 from contextlib import suppress
 from typing import Any, NamedTuple
 
 import structlog
-from tenacity import retry, retry_if_exception_type, wait_fixed
 
 from tiltyard.errors import PermanentError, TransientError, one_line
 from tiltyard.events import EventData, ServiceReady, ServiceWaiting, StageFailed, StageProgress
@@ -17,6 +15,7 @@ from tiltyard_bus.heartbeats import send_heartbeat
 from tiltyard_bus.protocols.service_registry import Service, with_log_lines
 from tiltyard_deployer.engines.pool import EnginePool
 from tiltyard_deployer.engines.shared_engine import NeighbourCrashed
+from tiltyard_deployer.outages import through_outage
 from tiltyard_deployer.placement.allocator import NoCapacity, WaitStatus
 from tiltyard_process.metrics import RESTARTS
 from tiltyard_process.retrying import RetryPolicy, wait_asked_by
@@ -106,7 +105,7 @@ class Supervisor:
     async def _announce_ready(self, device: str, *, shared: bool = False) -> None:
         service = self._service
         if not service.announced:
-            hardware = self._runtime.hardware(service)
+            hardware = self._runtime.hardware(service.engine if shared else service.engine_key)
             ready = ServiceReady(
                 **service.same_run(),
                 role=service.role,
@@ -124,7 +123,7 @@ class Supervisor:
 
     async def _announce_wait(self, status: WaitStatus) -> None:
         waiting = ServiceWaiting(**self._service.same_run(), reason=status.reason, needs_room=status.needs_room)
-        await _retry_through_outage(lambda: self._context.bus.emit(waiting))
+        await through_outage(lambda: self._context.bus.emit(waiting))
 
     @property
     def _stage(self) -> Stage:
@@ -139,18 +138,12 @@ class Supervisor:
             await self._context.bus.emit(line)
 
     async def _emit(self, data: EventData) -> None:
-        await _retry_through_outage(lambda: self._context.bus.emit(data, cause=self._service.cause))
+        await through_outage(lambda: self._context.bus.emit(data, cause=self._service.cause))
 
     async def _update_registry(self, **changes: Any) -> None:
         updated = self._service.model_copy(update=changes)
         if updated != self._service:
             self._service = updated
-            await _retry_through_outage(
+            await through_outage(
                 lambda: self._services.change(updated.key, lambda stored: updated.apply_changes(stored, **changes))
             )
-
-
-@retry(retry=retry_if_exception_type(TransientError), wait=wait_fixed(1))
-async def _retry_through_outage(call: Callable[[], Awaitable[object]]) -> None:
-    """Waits out an outage of NATS, which is no fault of the predictor's."""
-    await call()

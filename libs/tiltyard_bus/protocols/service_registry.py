@@ -1,5 +1,6 @@
 """The deployer's bucket: which services are wanted, and where the running ones listen."""
 
+import hashlib
 import re
 import secrets
 from contextlib import suppress
@@ -9,7 +10,7 @@ from pydantic import Field
 
 from tiltyard.errors import TransientError
 from tiltyard.events import Role, RunEvent
-from tiltyard.states import ModelFacts
+from tiltyard.states import ModelFacts, engine_name
 from tiltyard_bus.buckets import Bucket
 from tiltyard_bus.connection import Bus, nats_errors
 from tiltyard_bus.protocols.attachments import Attachments
@@ -40,8 +41,6 @@ class Service(RunEvent):
     """When it was first wanted, which is its turn in the queue."""
     urgent: bool = False
     """A rollback waits for it, so it goes before the others in the queue."""
-    engine: str | None = None
-    """The one that it shares. A service that version 0.1.0 started on KServe keeps an engine to itself."""
     attachments: Attachments = Attachments()
 
     def apply_changes(self, stored: "Service | None", **changes: Any) -> "Service":
@@ -55,13 +54,16 @@ class Service(RunEvent):
         return service_key(self.submission_id, self.run, self.role)
 
     @property
-    def engine_key(self) -> str:
-        """Names what the runtime starts and places for it. A profiler's replica is never shared."""
-        return self.serving_engine_key if self.role == "serving" else self.key
+    def engine(self) -> str:
+        """The one that serves it, which it shares with all services of its artifact."""
+        return engine_name(self.model.artifact)
 
     @property
-    def serving_engine_key(self) -> str:
-        return self.engine or service_key(self.submission_id, self.run)
+    def engine_key(self) -> str:
+        """Names what the runtime starts and places for it, briefly enough for DNS. A replica is never shared."""
+        if self.role == "serving":
+            return self.engine
+        return f"{self.role}-{hashlib.sha256(self.key.encode()).hexdigest()[:12]}"
 
     @property
     def name(self) -> str:

@@ -31,9 +31,7 @@ async def stored_reward_source(key: str, service: Service, artifacts: Artifacts)
 async def _source_of(key: str, known: ArtifactSource | None, artifacts: Artifacts) -> ArtifactSource:
     if known and not known.folder:  # Pods go on serving it while S3 is down, so a restart of ours must not need S3.
         return known
-    manifest = await artifacts.manifest(key)
-    if manifest is None:
-        raise PermanentError(f"The artifact {key} is not in {artifacts.backend.location}. Redeploy it.")
+    manifest = await artifacts.require_manifest(key)
     root = artifacts.backend.local_root
     checksums = {name: file.sha256 for name, file in manifest.files.items()}
     folder = str(root / key) if root else None
@@ -43,8 +41,7 @@ async def _source_of(key: str, known: ArtifactSource | None, artifacts: Artifact
 async def attach(engine: RunningService, attachments: Attachments, artifacts: Artifacts, timeout: float) -> None:
     """Raises httpx's errors if the predictor breaks off."""
     response = await _post(engine, "attach", await attachments.with_urls(artifacts.download_urls), timeout)
-    # A pod of version 0.1.0 lacks the route, and loaded its reward model as it started.
-    if response.is_success or (response.status_code == 404 and not attachments.adapter):
+    if response.is_success:
         return
     if response.status_code == CORRUPT:
         key, detail = response.json()["artifact"], response.json()["detail"]

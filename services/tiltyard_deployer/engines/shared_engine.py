@@ -63,6 +63,8 @@ class SharedEngine:
         return ending
 
     async def _run(self, runtime: Runtime, founder: Service) -> str:
+        if founder.role == "profiler":
+            runtime.allocator.allocate_replica(founder.engine_key, founder.engine)
         async with runtime.start(founder, self._log, self._report_wait, self.reward_file_bytes) as running:
             self.running = running
             self._is_ready.set()

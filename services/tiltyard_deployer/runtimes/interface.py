@@ -1,14 +1,12 @@
-"""What the deployer needs of whatever runs its engines. Each method takes any one service on the engine."""
+"""What the deployer needs of whatever runs its engines. Any one service on an engine stands for it."""
 
-import json
 from collections.abc import Awaitable, Callable, Collection
 from contextlib import AbstractAsyncContextManager
 from dataclasses import dataclass
-from typing import Any, NamedTuple, NoReturn, Protocol
+from typing import NamedTuple, NoReturn, Protocol
 
 from tiltyard.errors import PermanentError, TransientError
 from tiltyard.events import Hardware
-from tiltyard.states import ModelFacts
 from tiltyard_artifacts import Artifacts
 from tiltyard_bus.protocols.attachments import RewardSource
 from tiltyard_bus.protocols.service_registry import Service
@@ -45,7 +43,7 @@ class Runtime(Protocol):
     def open_reward(self, source: RewardSource, log: LogCallback) -> AbstractAsyncContextManager[StagedReward]:
         """Puts a reward model where this runtime's predictors can get it, for as long as the block runs."""
 
-    def hardware(self, service: Service) -> Hardware: ...
+    def hardware(self, engine_key: str) -> Hardware: ...
 
     def last_log_lines(self, service: Service) -> list[str]: ...
 
@@ -54,12 +52,6 @@ class Runtime(Protocol):
 
     async def remove_orphans(self, active_keys: Callable[[], Collection[str]]) -> None:
         """Removes what an earlier deployer left for engines whose keys are not active."""
-
-
-async def read_model_config(artifacts: Artifacts, model: ModelFacts) -> dict[str, Any] | None:
-    """Reads a model's `config.json` without fetching its weights. Returns None if the artifact is gone."""
-    content = await artifacts.backend.get_bytes(f"{model.artifact}/config.json")
-    return json.loads(content) if content else None
 
 
 async def blame_for_mismatch(key: str, detail: str, artifacts: Artifacts) -> NoReturn:

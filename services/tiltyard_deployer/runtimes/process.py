@@ -1,7 +1,6 @@
 """Runs an engine as child processes: the predictor, and behind it a completions server where one is used."""
 
 import asyncio
-import hashlib
 import json
 import shutil
 from collections import defaultdict, deque
@@ -64,8 +63,6 @@ class ProcessRuntime:
         """Yields once the predictor is ready. Its processes are gone when the block ends."""
         settings = self._settings
         key = service.engine_key
-        if service.role == "profiler":
-            self.allocator.allocate_replica(key, service.serving_engine_key)
         downloads = self._download_folder(service)
         model_folder = await self._artifacts.fetch(service.model.artifact, downloads / "model")
         config = json.loads((model_folder / "config.json").read_bytes())
@@ -109,17 +106,11 @@ class ProcessRuntime:
         async with open_classifier(
             source.repo, source.version, self._settings, log, anonymous=source.anonymous
         ) as folder:
-            files = {path: path.stat() for path in sorted(folder.iterdir()) if path.is_file()}
-            # A run from before folders were copied has no commit, and an engine may hold what was in it before.
-            changed = str([(path.name, stat.st_size, stat.st_ctime_ns) for path, stat in files.items()])
-            version = source.version or hashlib.sha256(changed.encode()).hexdigest()
-            weight_bytes = sum(stat.st_size for path, stat in files.items() if is_weight_file(path.name))
-            yield StagedReward(RewardSource(repo=source.repo, version=version, folder=str(folder)), weight_bytes)
+            weight_bytes = sum(path.stat().st_size for path in folder.iterdir() if is_weight_file(path.name))
+            yield StagedReward(RewardSource(repo=source.repo, version=source.version, folder=str(folder)), weight_bytes)
 
-    def hardware(self, service: Service) -> Hardware:
-        """A profiler's replica that has no placement of its own is given the serving engine's hardware."""
-        is_placed = service.engine_key in self.allocator.placements
-        return self.allocator.hardware(service.engine_key if is_placed else service.serving_engine_key)
+    def hardware(self, engine_key: str) -> Hardware:
+        return self.allocator.hardware(engine_key)
 
     def last_log_lines(self, service: Service) -> list[str]:
         lines = lines_for(service.submission_id, self._log_lines.get(service.engine_key, ()))

@@ -26,7 +26,7 @@ from tiltyard_cli.embedded.host import run_services
 from tiltyard_cli.embedded.services import SERVICES as ALL_SERVICES
 from tiltyard_deployer.placement.allocator import DeviceAllocator
 from tiltyard_deployer.runtimes.kserve.api_client import open_cluster
-from tiltyard_deployer.runtimes.kserve.manifests import render_manifest
+from tiltyard_deployer.runtimes.kserve.manifests import KEY_LABEL, render_manifest
 from tiltyard_deployer.runtimes.kserve.runtime import KServeRuntime
 from tiltyard_deployer.runtimes.process import ProcessRuntime
 from tiltyard_process.settings import Settings
@@ -84,8 +84,8 @@ async def check_contract(runtime, artifacts, model):
         body = {"conversation": HELLO}
         assert (await http.post(url, json=body)).status_code == 401
         assert "model_output" in (await http.post(url, json=body, headers={"Authorization": f"Bearer {TOKEN}"})).json()
-        await runtime.remove_orphans(lambda: [service.key])
-        assert any(dict(runtime.hardware(service)).values())
+        await runtime.remove_orphans(lambda: [service.engine])
+        assert any(dict(runtime.hardware(service.engine)).values())
         predictors()[-1].kill()
         assert await started.wait()
     await runtime.remove(service)
@@ -123,10 +123,7 @@ async def test_the_contract_on_kserve(kserve, model):
     settings, controller = kserve
     controller.cold_start = True
     async with open_artifacts(settings) as artifacts, open_cluster("tiltyard") as api:
-        runtime = KServeRuntime(settings, artifacts, api)
-        watch_task = asyncio.create_task(runtime.watch())
-        await check_contract(runtime, artifacts, model)
-        await cancel_and_wait(watch_task)
+        await check_contract(KServeRuntime(settings, artifacts, api), artifacts, model)
     assert (await controller.http.get(SERVICES)).json()["items"] == []
 
 
@@ -203,7 +200,7 @@ async def test_from_event_to_teardown_through_restarts_of_the_api_and_the_deploy
 
         controller.stuck_pod_status = lambda name: UNSCHEDULABLE
         await controller.http.delete(f"{SERVICES}/{engine}")
-        await yard.until_logged(name, "The InferenceService was deleted")  # Only the new watch can tell so soon.
+        await yard.until_logged(name, "The InferenceService was deleted")
         for submission_id in (name, stuck):
             await yard.act(submission_id, "teardown")
         await eventually(only)
@@ -241,25 +238,32 @@ async def test_adapters_and_a_variant_are_one_service_and_answer_from_two_replic
         assert not any("Starting it again" in line for line in await yard.log(names[1]))
 
 
-async def test_a_service_that_the_release_started_is_adopted_as_it_is(kserve, model, nats_url):
+async def test_a_service_of_one_submission_alone_gives_way_to_a_shared_engine(kserve, model, nats_url):
+    """Version 0.1.0 named an `InferenceService` after its submission, and labelled it with the run."""
+
+    async def names():
+        return [item["metadata"]["name"] for item in (await controller.http.get(SERVICES)).json()["items"]]
+
+    async def is_only_the_engine_left():
+        return await names() == [service.engine]
+
     settings, controller = kserve
-    settings = settings.model_validate(dict(settings) | {"nats_url": nats_url})
+    settings = settings.model_validate(dict(settings) | {"nats_url": nats_url, "profile_requests": 0})
     async with running(settings, set(ALL_SERVICES) - {"deployer"}, stress_requests=1) as yard:
-        name = await yard.submit(model)
-        [uploaded] = await yard.until_events("model.uploaded")
-        service = Service(submission_id=name, run=1, model=uploaded["model"], cause="release", token=TOKEN)
-        await (await open_services(yard.bus)).put(service.key, service)
-        manifest = render_manifest(service, json.loads((model / "config.json").read_text()), settings)
-        uid = (await controller.http.post(SERVICES, json=manifest)).json()["metadata"]["uid"]
         async with run_services(settings, ["deployer"]):
-            assert (await yard.settled(name))["engine"] is None
-            [adopted] = (await controller.http.get(SERVICES)).json()["items"]
-            assert (adopted["metadata"]["name"], adopted["metadata"]["uid"]) == ("model-v1", uid)
-            await yard.act(name, "redeploy")
-            engine = (await yard.settled(name))["engine"]
-            assert [item["metadata"]["name"] for item in (await controller.http.get(SERVICES)).json()["items"]] == [
-                engine
-            ]
+            name = await yard.submit(model)
+            await yard.settled(name)
+        [service] = (await (await open_services(yard.bus)).read_all()).values()
+        await controller.http.delete(SERVICES)
+        old = render_manifest(service, json.loads((model / "config.json").read_text()), settings)
+        old["metadata"]["name"] = "model-v1"
+        old["metadata"]["labels"][KEY_LABEL] = old["spec"]["predictor"]["labels"][KEY_LABEL] = service.key
+        controller.stuck_pod_status = lambda name: UNSCHEDULABLE if name == "model-v1" else None
+        (await controller.http.post(SERVICES, json=old)).raise_for_status()
+        async with run_services(settings, ["deployer"]):
+            await eventually(is_only_the_engine_left)
+            assert (await yard.until_logged(name, "The predictor is serving again"))["engine"] == service.engine
+            assert "model_output" in await yard.post(f"/models/{name}/chat", HELLO)
 
 
 @pytest.mark.parametrize("overlay", ["dev", "production"])

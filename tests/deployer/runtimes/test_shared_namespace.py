@@ -23,7 +23,8 @@ async def test_a_deployer_neither_deletes_nor_adopts_anothers_service(kserve, mo
     settings, controller = kserve
     controller.stuck_pod_status = lambda name: {"phase": "Pending"}
     facts = ModelFacts(artifact="tiny", architecture="Llama", num_parameters=10**5, size_bytes=10**6, profile="none")
-    theirs, orphan = (Service(submission_id=name, run=1, model=facts, cause="test") for name in ("a_v1", "b_v1"))
+    theirs = Service(submission_id="a_v1", run=1, model=facts, cause="test")
+    orphan = theirs.model_copy(update={"role": "profiler"})
     other = settings.model_copy(update={"artifact_url": f"{settings.artifact_url}/staging"})
     config = json.loads((model / "config.json").read_text())
     for service, owner in ((theirs, other), (orphan, settings)):
@@ -34,9 +35,9 @@ async def test_a_deployer_neither_deletes_nor_adopts_anothers_service(kserve, mo
         await artifacts.store("tiny", model)
         runtime = KServeRuntime(settings, artifacts, api)
         await runtime.remove_orphans(list)
-        assert await names() == ["a-v1"]
+        assert await names() == [theirs.engine]
         with pytest.raises(PermanentError, match=f"whose store is {other.artifact_url}. Give this one another"):
             async with runtime.start(theirs, lines.put, lines.put):
                 pass
         await runtime.remove(theirs)
-        assert await names() == ["a-v1"]
+        assert await names() == [theirs.engine]

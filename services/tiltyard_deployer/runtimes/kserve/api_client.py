@@ -75,12 +75,6 @@ class Cluster:
             return [line async for line in self._client.log(pod, container=container, tail_lines=LOG_LINES)]
         return []
 
-    async def watch(self, labels: dict[str, str]) -> AsyncIterator[str]:
-        """Yields the name of each `InferenceService`, and then of each one that changes."""
-        with _kubernetes_errors():
-            async for _, resource in self._client.watch(InferenceService, labels=labels, server_timeout=300):
-                yield resource.metadata.name
-
 
 @asynccontextmanager
 async def open_cluster(namespace: str) -> AsyncIterator[Cluster]:

@@ -1,6 +1,5 @@
 """Renders a service's engine for KServe. Pure functions; the manifest holds no secret."""
 
-import hashlib
 import math
 from typing import Any
 
@@ -24,7 +23,6 @@ SERVER_PORT = 8000
 PREDICTOR_PORT = 8080
 SECRET_NAME = "tiltyard"
 SERVICE_ACCOUNT = "tiltyard-predictor"
-MAX_DNS_LABEL_LENGTH = 63
 CORES_PER_PROCESS = 4
 """The CPU limit. torch would start a thread for each of the node's cores, and be throttled."""
 SCRATCH_GIB = 8
@@ -35,19 +33,6 @@ MISSED_PROBES = 2
 EXIT_SECONDS = 30
 """For a container to exit, once it has no requests left to finish."""
 STORAGE_VARIABLE = "STORAGE_URI"
-
-
-def resource_name(service: Service, namespace: str) -> str:
-    """Names an `InferenceService`. KServe needs `<name>-predictor-<namespace>` to be a DNS label, led by a letter."""
-    identity = service.engine if service.engine and service.role == "serving" else service.submission_id
-    name = identity.replace("_", "-")
-    max_length = MAX_DNS_LABEL_LENGTH - len(f"-profiler-predictor-{namespace}")
-    starts_with_letter = name[0].isalpha()
-    if len(name) > max_length or not starts_with_letter or not name[-1].isalnum():
-        stem = name if starts_with_letter else f"m{name}"
-        suffix = "-" + hashlib.sha256(identity.encode()).hexdigest()[:8]
-        name = stem[: max_length - len(suffix)] + suffix
-    return name if service.role == "serving" else f"{name}-{service.role}"
 
 
 def store_url(settings: Settings) -> str:
@@ -65,14 +50,13 @@ def store_of(resource: KubeObject) -> str | None:
 
 
 def render_manifest(service: Service, config: dict[str, Any], settings: Settings) -> KubeObject:
-    name = resource_name(service, settings.kube_namespace)
     gpus = choose_gpus(service.model, config, settings)
     labels = MANAGED_LABELS | {KEY_LABEL: service.engine_key}
     return {
         "apiVersion": "serving.kserve.io/v1beta1",
         "kind": "InferenceService",
         "metadata": {
-            "name": name,
+            "name": service.engine_key,
             "namespace": settings.kube_namespace,
             "labels": labels | {"networking.kserve.io/visibility": "cluster-local"},  # Or it gets an Ingress.
             "annotations": {"serving.kserve.io/deploymentMode": "Standard"},
@@ -100,7 +84,7 @@ def render_manifest(service: Service, config: dict[str, Any], settings: Settings
                     {"name": "adapters", "emptyDir": {}},
                 ],
                 "containers": [
-                    _server_container(service, name, config, gpus, settings),
+                    _server_container(service, config, gpus, settings),
                     _predictor_container(service, settings),
                 ],
             }
@@ -146,15 +130,13 @@ def _liveness_probes(check: str, settings: Settings) -> KubeObject:
     }
 
 
-def _server_container(
-    service: Service, name: str, config: dict[str, Any], gpus: PodGpus, settings: Settings
-) -> KubeObject:
+def _server_container(service: Service, config: dict[str, Any], gpus: PodGpus, settings: Settings) -> KubeObject:
     command = fill_server_command(
         config,
         settings,
         ServerAddress(SERVER_PORT),
         model=MODEL_FOLDER,
-        name=name,
+        name=service.engine_key,
         device=",".join(str(index) for index in range(gpus.count)),
         gpus=gpus.count,
         max_length=gpus.max_length,

@@ -3,48 +3,39 @@
 import asyncio
 import math
 import time
-from collections.abc import AsyncIterator, Awaitable, Callable, Collection
+from collections.abc import AsyncIterator, Callable, Collection
 from contextlib import asynccontextmanager, suppress
 from dataclasses import replace
 from functools import partial
-from typing import NoReturn, TypeVar
 
 import httpx
-from tenacity import RetryCallState, retry, retry_if_exception_type, wait_incrementing
 
-from tiltyard.errors import PermanentError, TransientError
+from tiltyard.errors import PermanentError
 from tiltyard.events import Hardware
 from tiltyard.submissions import is_folder
 from tiltyard_artifacts import Artifacts
 from tiltyard_bus.protocols.attachments import RewardSource
 from tiltyard_bus.protocols.service_registry import Service, with_log_lines
 from tiltyard_clients.predictor import Readiness, lines_for
+from tiltyard_deployer.outages import through_outage
 from tiltyard_deployer.placement.allocator import DeviceAllocator, NoCapacity, WaitCallback
 from tiltyard_deployer.placement.gpu_selection import choose_gpus
 from tiltyard_deployer.placement.memory_estimate import MemoryEstimate
-from tiltyard_deployer.runtimes.interface import RunningService, StagedReward, blame_for_mismatch, read_model_config
+from tiltyard_deployer.runtimes.interface import RunningService, StagedReward, blame_for_mismatch
 from tiltyard_deployer.runtimes.kserve.api_client import Cluster
 from tiltyard_deployer.runtimes.kserve.diagnosis import SERVER_CONTAINER, KubeObject, Problem, diagnose, ready_address
 from tiltyard_deployer.runtimes.kserve.manifests import (
     KEY_LABEL,
     MANAGED_LABELS,
     render_manifest,
-    resource_name,
     store_of,
     store_url,
 )
 from tiltyard_deployer.runtimes.server_errors import find_cause, with_cause
 from tiltyard_process.progress import LogCallback
 from tiltyard_process.settings import Settings
-from tiltyard_process.tasks import Wakeup, keep_doing
 
-Result = TypeVar("Result")
-
-# A service is polled this often, and whenever the watch reports a change to it. Pods are not watched.
-STARTING_POLL_SECONDS = 2
-SERVING_POLL_SECONDS = 60
-
-FAILURES_BEFORE_NOTICE = 3
+POLL_SECONDS = 2
 
 
 class KServeRuntime:
@@ -59,31 +50,22 @@ class KServeRuntime:
         self._settings = settings
         self._artifacts = artifacts
         self._cluster = cluster
-        self._wakeups: dict[str, Wakeup] = {}
         self._hardware: dict[str, Hardware] = {}
         self._log_lines: dict[str, list[str]] = {}
-
-    async def watch(self) -> NoReturn:
-        """Has each service polled as soon as its `InferenceService` changes."""
-        await keep_doing("watch the InferenceServices", self._watch_until_disconnected, pause=1)
 
     @asynccontextmanager
     async def start(
         self, service: Service, log: LogCallback, on_wait: WaitCallback, reward_file_bytes: int = 0
     ) -> AsyncIterator[RunningService]:
-        config = await _retry_through_outage(partial(read_model_config, self._artifacts, service.model), log)
-        if config is None:
+        config = await through_outage(partial(self._artifacts.config, service.model.artifact), log)
+        if not config:
             raise PermanentError(f"The artifact {service.model.artifact} is gone. Redeploy to build it again.")
         gpus = choose_gpus(service.model, config, self._settings)
         self._hardware[service.engine_key] = Hardware(gpu_counts={gpus.gpu or "GPU": gpus.count})
-        if service.role == "profiler":
-            self.allocator.allocate_replica(service.engine_key, service.serving_engine_key)
         await self.allocator.allocate(service.engine_key, MemoryEstimate(model_bytes=0), on_wait)
-        wakeup = Wakeup()
-        self._wakeups[self._resource_name(service)] = wakeup
         manifest = render_manifest(service, config, self._settings)
-        address, readiness = await self._apply_and_wait_until_ready(service, manifest, wakeup, log)
-        wait = partial(self._wait_until_down, service, address, wakeup)
+        address, readiness = await self._apply_and_wait_until_ready(service, manifest, log)
+        wait = partial(self._wait_until_down, service, address)
         yield RunningService(address, service.token, "cuda", readiness.engine, wait)
 
     @asynccontextmanager
@@ -93,90 +75,62 @@ class KServeRuntime:
             raise PermanentError("A pod cannot read the reward model's folder. Redeploy, which stores a copy of it.")
         yield StagedReward(source)
 
-    def hardware(self, service: Service) -> Hardware:
-        return self._hardware.get(service.engine_key, Hardware())
+    def hardware(self, engine_key: str) -> Hardware:
+        return self._hardware.get(engine_key, Hardware())
 
     def last_log_lines(self, service: Service) -> list[str]:
         return lines_for(service.submission_id, self._log_lines.get(service.engine_key, []))
 
     async def remove(self, service: Service) -> None:
-        name = self._resource_name(service)
-        resource = await self._cluster.get(name)
-        # An engine of one run alone has the same name as the next run's, so the label says whose the resource is.
-        if resource and self._is_ours(resource) and _owner_key(resource) == service.engine_key:
-            await self._cluster.delete(name)
-            self._wakeups.pop(name, None)
+        resource = await self._cluster.get(service.engine_key)
+        if resource and self._is_ours(resource):
+            await self._cluster.delete(service.engine_key)
         self._hardware.pop(service.engine_key, None)
         self._log_lines.pop(service.engine_key, None)
         await self.allocator.release(service.engine_key)
 
     async def remove_orphans(self, active_keys: Callable[[], Collection[str]]) -> None:
         for resource in await self._cluster.services(MANAGED_LABELS):
-            if self._is_ours(resource) and _owner_key(resource) not in active_keys():
-                await self._cluster.delete(resource["metadata"]["name"])
-
-    async def _watch_until_disconnected(self) -> None:
-        # A new watch does not report what was deleted before it began.
-        catch_up = asyncio.get_running_loop().call_later(STARTING_POLL_SECONDS, self._wake_all)
-        try:
-            async for name in self._cluster.watch(MANAGED_LABELS):
-                if wakeup := self._wakeups.get(name):
-                    wakeup.ring()
-        finally:
-            catch_up.cancel()
-
-    def _wake_all(self) -> None:
-        for wakeup in self._wakeups.values():
-            wakeup.ring()
+            name = resource["metadata"]["name"]
+            if self._is_ours(resource) and name not in active_keys():
+                await self._cluster.delete(name)
 
     def _is_ours(self, resource: KubeObject) -> bool:
         return store_of(resource) == store_url(self._settings)
 
-    def _resource_name(self, service: Service) -> str:
-        return resource_name(service, self._settings.kube_namespace)
-
     async def _apply_and_wait_until_ready(
-        self, service: Service, manifest: KubeObject, wakeup: Wakeup, log: LogCallback
+        self, service: Service, manifest: KubeObject, log: LogCallback
     ) -> tuple[str, Readiness]:
         """Returns the predictor's address and its answer. A resource that is there already is adopted as it is."""
         deadline = time.monotonic() + self._settings.startup_timeout
         logged_messages: set[str] = set()
         while True:
-            resource, problem = await _retry_through_outage(partial(self._poll, service), log)
+            resource, problem = await through_outage(partial(self._poll, service), log)
             if not resource:
-                await _retry_through_outage(partial(self._cluster.apply, manifest), log)
-                await log(f"Applied the InferenceService {self._resource_name(service)}.")
+                await through_outage(partial(self._cluster.apply, manifest), log)
+                await log(f"Applied the InferenceService {service.engine_key}.")
                 continue
-            self._check_owner(service, resource)
-            if _owner_key(resource) != service.engine_key:
-                # An earlier run's is not updated, since its status would go on saying that the old model is ready.
-                await _retry_through_outage(partial(self._cluster.delete, self._resource_name(service)), log)
-            elif (address := ready_address(resource)) and (readiness := await _probe_predictor(address, service.token)):
+            if not self._is_ours(resource):
+                raise PermanentError(
+                    f"The InferenceService {service.engine_key} belongs to the installation whose store is "
+                    f"{store_of(resource)}. Give this one another TILTYARD_KUBE_NAMESPACE, or delete that service if "
+                    "the store has moved."
+                )
+            if (address := ready_address(resource)) and (readiness := await _probe_predictor(address, service.token)):
                 return address, readiness
             if problem and problem.unschedulable and service.role == "profiler":
-                await _retry_through_outage(partial(self.remove, service), log)
-                self._hardware[service.engine_key] = self._hardware.get(service.serving_engine_key, Hardware())
+                await through_outage(partial(self.remove, service), log)
                 raise NoCapacity
             if problem and problem.corrupt:
                 # A container that restarts finds the same files. Only a new pod downloads them again.
-                await _retry_through_outage(partial(self._cluster.delete, self._resource_name(service)), log)
+                await through_outage(partial(self._cluster.delete, service.engine_key), log)
                 await blame_for_mismatch(service.model.artifact, problem.message, self._artifacts)
             if (problem and problem.fatal) or time.monotonic() > deadline:
                 raise self._startup_error(service, problem)
             if problem and problem.message not in logged_messages:
                 logged_messages.add(problem.message)
                 await log(f"Not ready yet. {problem.message.rstrip('.')}.")
-            await wakeup.wait(at_most=STARTING_POLL_SECONDS)
-
-    def _check_owner(self, service: Service, resource: KubeObject) -> None:
-        owner, name = _owner_key(resource), self._resource_name(service)
-        if owner and not self._is_ours(resource):
-            raise PermanentError(
-                f"The InferenceService {name} belongs to the installation whose store is {store_of(resource)}. Give "
-                "this one another TILTYARD_KUBE_NAMESPACE, or delete that service if the store has moved."
-            )
-        if owner != service.engine_key and not owner.startswith(f"{service.submission_id}."):
-            raise PermanentError(f"The InferenceService {name} belongs to {owner or 'someone else'}. Submit again.")
+            await asyncio.sleep(POLL_SECONDS)
 
     def _startup_error(self, service: Service, problem: Problem | None) -> PermanentError:
         """Explains a failed start. Without a fatal problem, it is the time that ran out."""
@@ -188,22 +142,20 @@ class KServeRuntime:
             reason = f"It was not ready after {timeout:g} s (TILTYARD_STARTUP_TIMEOUT). {cause}."
         return PermanentError(with_log_lines(reason, self.last_log_lines(service)))
 
-    async def _wait_until_down(self, service: Service, address: str, wakeup: Wakeup) -> str:
+    async def _wait_until_down(self, service: Service, address: str) -> str:
         """Returns why the service is down. An API that does not answer says nothing about the model."""
-        is_ready = True
         while True:
-            await wakeup.wait(at_most=SERVING_POLL_SECONDS if is_ready else STARTING_POLL_SECONDS)
-            resource, problem = await _retry_through_outage(partial(self._poll, service), log=None)
+            await asyncio.sleep(POLL_SECONDS)
+            resource, problem = await through_outage(partial(self._poll, service))
             if resource is None:
                 return "The InferenceService was deleted"
-            is_ready = ready_address(resource) is not None
             # During a rollout KServe calls it unready, while its old pods serve.
-            if not is_ready and not await _probe_predictor(address, service.token):
+            if not ready_address(resource) and not await _probe_predictor(address, service.token):
                 return problem.message.rstrip(".") if problem else "The InferenceService is not ready"
 
     async def _poll(self, service: Service) -> tuple[KubeObject | None, Problem | None]:
         """Fetches the service's resource, and diagnoses it if it is not ready."""
-        resource = await self._cluster.get(self._resource_name(service))
+        resource = await self._cluster.get(service.engine_key)
         if not resource or ready_address(resource):
             return resource, None
         pods = await self._cluster.pods({KEY_LABEL: service.engine_key})
@@ -216,11 +168,6 @@ class KServeRuntime:
         return resource, problem
 
 
-def _owner_key(resource: KubeObject) -> str:
-    labels = resource["metadata"].get("labels") or {}
-    return str(labels.get(KEY_LABEL, ""))
-
-
 async def _probe_predictor(address: str, token: str) -> Readiness | None:
     """None unless the predictor answers that it is ready."""
     with suppress(httpx.HTTPError, ValueError):
@@ -230,22 +177,3 @@ async def _probe_predictor(address: str, token: str) -> Readiness | None:
             raise PermanentError("The predictor refuses TILTYARD_PREDICTOR_TOKEN. Give the deployer the Secret's own.")
         return Readiness.model_validate_json(response.content)
     return None
-
-
-async def _retry_through_outage(call: Callable[[], Awaitable[Result]], log: LogCallback | None) -> Result:
-    """Waits out an outage of the API or the store, which is no fault of the model's."""
-
-    async def log_outage(state: RetryCallState) -> None:
-        if log and state.attempt_number == FAILURES_BEFORE_NOTICE:
-            assert state.outcome
-            await log(f"{state.outcome.exception()}. Waiting for it.")
-
-    @retry(
-        retry=retry_if_exception_type(TransientError),
-        wait=wait_incrementing(start=1, increment=1, max=10),
-        before_sleep=log_outage,
-    )
-    async def attempt() -> Result:
-        return await call()
-
-    return await attempt()

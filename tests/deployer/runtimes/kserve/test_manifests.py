@@ -9,7 +9,7 @@ from hypothesis import strategies as st
 from tiltyard.states import ModelFacts
 from tiltyard_bus.protocols.service_registry import Service
 from tiltyard_clients.predictor import TOKEN_VARIABLE
-from tiltyard_deployer.runtimes.kserve.manifests import PREDICTOR_PORT, render_manifest, resource_name
+from tiltyard_deployer.runtimes.kserve.manifests import PREDICTOR_PORT, render_manifest
 from tiltyard_process.child import start_child
 from tiltyard_process.settings import Settings
 
@@ -21,11 +21,21 @@ def service(name="a_v1", role="serving", billions=12, **facts):
     return Service(submission_id=name, run=1, role=role, model=model, cause="")
 
 
-@given(st.from_regex(r"[a-z0-9_-]{1,64}", fullmatch=True), st.integers(1, 30))
-def test_names_always_fit_dns(submission_id, length):
-    serving, replica = (resource_name(service(submission_id, role), "n" * length) for role in ("serving", "profiler"))
-    assert replica == f"{serving}-profiler" and re.fullmatch("[a-z]([-a-z0-9]*[a-z0-9])?", serving)
-    assert len(f"{replica}-predictor-") + length <= 63
+@given(st.from_regex(r"[a-z0-9_-]{1,64}", fullmatch=True), st.sampled_from(["serving", "profiler"]))
+def test_names_and_labels_fit_dns_in_the_longest_namespace(submission_id, role):
+    settings = Settings(kube_namespace="n" * 30)
+    metadata = render_manifest(service(submission_id, role), CONFIG, settings)["metadata"]
+    assert re.fullmatch("[a-z][-a-z0-9]*[a-z0-9]", metadata["name"])
+    assert len(f"{metadata['name']}-predictor-{settings.kube_namespace}") <= 63
+    assert all(len(value) <= 63 for value in metadata["labels"].values())
+
+
+def test_submissions_of_one_artifact_have_one_manifest_whatever_they_attach_and_each_a_replica_of_its_own():
+    plain, with_reward = service("a_v1"), service("b_v1", reward_repo="team/reward")
+    assert render_manifest(plain, CONFIG, Settings()) == render_manifest(with_reward, CONFIG, Settings())
+    replicas = [render_manifest(service(name, "profiler"), CONFIG, Settings()) for name in ("a_v1", "b_v1")]
+    assert len({plain.engine, *(replica["metadata"]["name"] for replica in replicas)}) == 3
+    assert all(replica["spec"]["predictor"]["maxReplicas"] == 1 for replica in replicas)
 
 
 @pytest.mark.parametrize(
