@@ -115,7 +115,7 @@ def _parse_header(text: bytes, file_name: str, file_size: int) -> Header:
     data_start = _PREFIX_BYTES + len(text)
     header = {}
     try:
-        for name, fields in json.loads(text).items():
+        for name, fields in json.loads(text.decode()).items():
             if name == "__metadata__":
                 continue
             header[name], end = _parse_tensor(name, fields, data_start)
