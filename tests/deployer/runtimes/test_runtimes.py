@@ -40,7 +40,7 @@ UNSCHEDULABLE = {
 
 
 @pytest.fixture(scope="session")
-def cluster(tmp_path_factory):
+def cluster(end_to_end, tmp_path_factory):
     with api_server(tmp_path_factory.mktemp("cluster")) as started:
         started.kubectl("apply", "--server-side", "-f", "-", stdin=inference_service_crd())
         started.kubectl("apply", "-f", "k8s/base/namespace.yaml", "-f", "k8s/base/rbac.yaml")
@@ -267,7 +267,6 @@ async def test_a_service_of_one_submission_alone_gives_way_to_a_shared_engine(ks
 
 
 @pytest.mark.parametrize("overlay", ["dev", "production"])
-@pytest.mark.slow
 async def test_an_overlay_passes_a_strict_dry_run_in_a_restricted_namespace(cluster, overlay):
     """Pod security only warns about a Deployment, so its warnings are errors here."""
     strict = ["--dry-run=server", "--validate=strict", "--warnings-as-errors", "--server-side", "--force-conflicts"]
