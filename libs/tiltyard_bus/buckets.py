@@ -6,7 +6,7 @@ from contextlib import suppress
 from datetime import datetime
 from typing import Generic, NoReturn, Self, TypeVar
 
-from nats.js.errors import APIError, BucketNotFoundError, KeyNotFoundError, KeyWrongLastSequenceError
+from nats.js.errors import BucketNotFoundError, KeyNotFoundError, KeyWrongLastSequenceError
 from nats.js.kv import KeyValue
 from pydantic import BaseModel
 
@@ -19,9 +19,6 @@ from tiltyard_bus.streams import BUCKET_PREFIX, BUCKET_STREAM_PREFIX, Stream
 from tiltyard_process.tasks import keep_doing
 
 Value = TypeVar("Value", bound=BaseModel)
-
-_WRONG_LAST_SEQUENCE = (10071, 10164)
-"""JetStream's codes for a compare-and-set that has lost."""
 
 
 class Bucket(Generic[Value]):
@@ -71,10 +68,6 @@ class Bucket(Generic[Value]):
                     await self._store.create(key, body)
                 return updated
 
-    async def replace(self, key: str, expected: Value | None, value: Value) -> bool:
-        """Store `value` if the key still has the `expected` one, and return whether it has `value` now."""
-        return value == await self.change(key, lambda stored: value if stored in (expected, None) else stored)
-
     async def read_all(self) -> dict[str, Value]:
         values: dict[str, Value] = {}
         # A key that is written meanwhile moves to the stream's end, so the reading has no fixed end.
@@ -85,11 +78,11 @@ class Bucket(Generic[Value]):
         return values
 
     async def prune(self, is_obsolete: Callable[[str, Value], Awaitable[bool]], *, before: datetime) -> None:
-        """Delete the obsolete keys that were last written before a time. A key that is written meanwhile stays."""
+        """Remove the obsolete keys that were last written before a time. It leaves no tombstone to tell a mirror."""
         for message in await _written_before(self.bus, self.stream, before):
             key = self.key_of(message)
             if message.body and await is_obsolete(key, self.model.model_validate_json(message.body)):
-                await self._delete_revision(key, message.sequence)
+                await _purge(self.bus, message)
 
     def key_of(self, message: StoredMessage) -> str:
         return message.subject.removeprefix(f"$KV.{self.name}.")
@@ -100,14 +93,6 @@ class Bucket(Generic[Value]):
             values[self.key_of(message)] = self.model.model_validate_json(message.body)
         else:
             values.pop(self.key_of(message), None)
-
-    async def _delete_revision(self, key: str, revision: int) -> None:
-        with nats_errors():
-            try:
-                await self._store.delete(key, last=revision)
-            except APIError as error:
-                if error.err_code not in _WRONG_LAST_SEQUENCE:
-                    raise
 
     async def _read(self, key: str) -> tuple[Value | None, int | None]:
         self.bus.require_connection()
@@ -128,9 +113,13 @@ async def purge_tombstones(bus: Bus, *, before: datetime) -> None:
             continue
         for message in await _written_before(bus, stream, before):
             if not message.body:
-                # nats-py's `purge_deletes` names no sequence, and so would also purge a key that has just come back.
-                with nats_errors():
-                    await bus.jetstream.purge_stream(stream, subject=message.subject, seq=message.sequence + 1)
+                await _purge(bus, message)
+
+
+async def _purge(bus: Bus, message: StoredMessage) -> None:
+    """A key that has been written since stays. nats-py's `purge_deletes` names no sequence, and would take that too."""
+    with nats_errors():
+        await bus.jetstream.purge_stream(message.stream, subject=message.subject, seq=message.sequence + 1)
 
 
 async def _written_before(bus: Bus, stream: str, time: datetime) -> list[StoredMessage]:

@@ -8,7 +8,7 @@ from collections import Counter
 from collections.abc import Awaitable, Callable, Coroutine
 from contextlib import suppress
 from dataclasses import dataclass
-from typing import Any, Generic, NoReturn, TypeVar
+from typing import Any, Generic, NamedTuple, NoReturn, TypeVar
 
 from pydantic import BaseModel
 
@@ -18,7 +18,6 @@ from tiltyard.states import Level, Stage
 from tiltyard_bus.buckets import Bucket
 from tiltyard_bus.connection import Bus
 from tiltyard_bus.messages import StoredMessage
-from tiltyard_bus.run_history import RunId
 from tiltyard_bus.streams import REDO
 
 Data = TypeVar("Data", bound=RunEvent)
@@ -43,6 +42,11 @@ class Reaction(Generic[Data]):
     """Cleans up when the work will never be finished: its run ended, or it failed for good."""
     starts_stage: bool = True
     """False for a later part of a stage that another reaction has started, or if the handler starts it itself."""
+
+
+class RunId(NamedTuple):
+    submission_id: str
+    run: int
 
 
 class LedgerEntry(BaseModel):
@@ -112,7 +116,7 @@ class Job:
         redo was sent. Raises JobLost if a later delivery of the same message is being worked on.
         """
         sent = self.event.time.timestamp()
-        run = RunId.of(self.event.data)
+        run = RunId(self.event.data.submission_id, self.event.data.run)
         is_redo = bool(self.event.redoof)
         # The sender's clock may be ahead of ours, and the same redo must not take over twice.
         now = max(time.time(), sent) if is_redo else time.time()

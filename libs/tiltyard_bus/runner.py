@@ -30,6 +30,7 @@ from tiltyard_bus.ended_runs import EndedRuns
 from tiltyard_bus.heartbeats import send_heartbeat
 from tiltyard_bus.jobs import Job, JobLost, LedgerEntry, Reaction, ledger_sequence
 from tiltyard_bus.messages import DeadLetter, StoredMessage
+from tiltyard_bus.pruning import current_horizon
 from tiltyard_bus.redo import decode_any
 from tiltyard_bus.streams import stream_of
 from tiltyard_process.metrics import ATTEMPT_SECONDS, QUEUE_DEPTH
@@ -219,8 +220,8 @@ class Runner:
 
         async def work() -> None:
             nonlocal outcome
-            if await self._ended.is_long_past(event.data, message.time):
-                return  # A consumer that was created again begins at the stream's first message.
+            if message.time < current_horizon() and await self._ended.has_ended(event.data):
+                return  # The ledger may have forgotten it. A consumer that was created again reads the whole stream.
             if await job.claim(ledger_sequence(message), raw.metadata.num_delivered):
                 outcome = await self._attempt(reaction, job, message)
 

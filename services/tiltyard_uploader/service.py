@@ -13,9 +13,9 @@ from tiltyard_artifacts.staging import clear_staging, remove_folder, staged_arti
 from tiltyard_artifacts.stored_models import claim_stored_model
 from tiltyard_artifacts.usage import UsageRegistry
 from tiltyard_bus import Job, Reaction
-from tiltyard_process.tasks import until_first_ends
+from tiltyard_bus.pruning import PRUNE_EVERY_SECONDS, prune_buckets
+from tiltyard_process.tasks import keep_doing, until_first_ends
 from tiltyard_service import Context
-from tiltyard_uploader.bucket_pruner import keep_buckets_pruned
 from tiltyard_uploader.garbage_collector import collect_garbage
 
 
@@ -30,7 +30,9 @@ async def run(context: Context) -> None:
             Reaction(SubmissionAccepted, Stage.UPLOAD, from_store, when=lambda accepted: accepted.from_store),
         )
         await until_first_ends(
-            context.react(*reactions), collect_garbage(context, artifacts), keep_buckets_pruned(context)
+            context.react(*reactions),
+            collect_garbage(context, artifacts),
+            keep_doing("prune the buckets", partial(prune_buckets, context.bus), pause=PRUNE_EVERY_SECONDS),
         )
 
 

@@ -1,4 +1,4 @@
-"""The buckets forget runs that ended long ago, and the work of those runs still never runs again."""
+"""The buckets forget the old work of runs that have ended, and that work still never runs again."""
 
 import asyncio
 from datetime import UTC, datetime, timedelta
@@ -7,7 +7,7 @@ import pytest
 
 from tests.support.waiting import eventually
 from tests.support.workers import DURABLE, Handler, deployed, settled, worker
-from tiltyard.events import SubmissionAccepted, SubmissionTorndown, new_event
+from tiltyard.events import new_event
 from tiltyard.states import Stage
 from tiltyard_artifacts.staging import staging_folder
 from tiltyard_bus import Job, pruning
@@ -27,16 +27,8 @@ def now():
     return datetime.now(UTC)
 
 
-async def accept(bus, name, run=1):
-    submission = {"url": "https://example.com/v1", "model": "m"}
-    event = new_event(SubmissionAccepted(submission_id=name, run=run, request_id=name, submission=submission), "test")
-    await bus.publish(event)
-    return event
-
-
-async def tear_down(bus, name, run=1):
-    await (await EndedRuns.open(bus)).mark(name, run)
-    await bus.emit(SubmissionTorndown(submission_id=name, run=run, reason="Done."))
+async def tear_down(bus, name):
+    await (await EndedRuns.open(bus)).mark(name, 1)
 
 
 async def messages_in(bus, bucket):
@@ -44,78 +36,53 @@ async def messages_in(bus, bucket):
     return (await bus.jetstream.stream_info(f"KV_tiltyard_{bucket}")).state.messages
 
 
-async def prune_twice(bus):
-    """The second time takes the tombstones of the first."""
-    for _ in range(2):
-        await prune_buckets(bus, now())
-
-
-async def test_pruning_empties_the_buckets_of_ended_runs_and_none_of_their_work_runs_again(bus, nats_url):
+async def test_pruning_forgets_the_jobs_of_ended_runs_and_none_of_them_runs_again(bus, nats_url, monkeypatch):
     handler, abandoned = Handler(), asyncio.Queue()
     ledger = await Bucket.open(bus, "jobs", LedgerEntry)
-    events = {name: new_event(deployed(name), "test") for name in ("ended", "released", "live")}
-    async with worker(nats_url, handler):
-        accepted = {name: await accept(bus, name) for name in events}
-        for event in events.values():
-            await bus.publish(event)
-        await settled(bus)
-    for key, entry in (await ledger.read_all()).items():
-        if entry.run.submission_id == "released":  # Version 0.1.0's entries do not name their run.
-            await ledger.put(key, LedgerEntry(sequence=entry.sequence, done=True))
+    events = {name: new_event(deployed(name), "test") for name in ("ended", "live")}
     late = Job(bus, ledger, events["ended"], Stage.STRESS)
     await late.claim(1)
-    await tear_down(bus, "ended")
-    await tear_down(bus, "released")
-
-    await prune_buckets(bus, now() - timedelta(hours=1))
-    assert (await messages_in(bus, "jobs"), await messages_in(bus, "ended_runs")) == (4, 2)
-    await prune_twice(bus)
-    assert (await messages_in(bus, "jobs"), await messages_in(bus, "ended_runs")) == (1, 0)
-
-    with pytest.raises(JobLost):
-        await late.emit(deployed("ended"))
-    await bus.jetstream.delete_consumer(LIFE_CYCLE.name, DURABLE)
-    async with worker(nats_url, handler, abandon=abandoned.put):
+    for event in events.values():
+        await bus.publish(event)
+    async with worker(nats_url, handler):
         await settled(bus)
+    await tear_down(bus, "ended")
+
+    await prune_buckets(bus)
+    assert await messages_in(bus, "jobs") == 3
+    with monkeypatch.context() as a_week_later:
+        a_week_later.setattr(pruning, "RETENTION", timedelta(0))
+        await prune_buckets(bus)
+        assert await messages_in(bus, "jobs") == 1
+        with pytest.raises(JobLost):
+            await late.emit(deployed("ended"))
+        await bus.jetstream.delete_consumer(LIFE_CYCLE.name, DURABLE)
+        async with worker(nats_url, handler, abandon=abandoned.put):
+            await settled(bus)
         assert (await messages_in(bus, "jobs"), abandoned.qsize()) == (1, 0)
 
-        await bus.jetstream.publish("submission.accepted", accepted["ended"].encode())  # From a very late manager.
-        await bus.emit(deployed("ended"))
+    async with worker(nats_url, handler, abandon=abandoned.put):
+        await bus.emit(deployed("ended"))  # From a very late manager.
         await bus.publish_raw(*redo_message(events["ended"], "worker", "cause", now()))
-        await accept(bus, "ended", run=2)
         await bus.emit(deployed("ended", run=2))
         await settled(bus)
         await eventually(lambda: abandoned.qsize() == 2)
-    assert [(call.submission_id, call.run) for call in handler.calls[3:]] == [("ended", 2)]
-
-
-async def test_an_end_that_the_manager_did_not_mark_ends_nothing(bus):
-    for name in ("ended", "live"):
-        await accept(bus, name)
-    await tear_down(bus, "ended")
-    await bus.emit(SubmissionTorndown(submission_id="live", run=9, reason="Not the manager's."))
-    await prune_twice(bus)
-    await accept(bus, "live", run=2)
-    ended_runs = await EndedRuns.open(bus)
-    runs = [deployed("ended"), deployed("live"), deployed("live", run=2), deployed("unknown")]
-    for _ in range(2):
-        assert [await ended_runs.has_ended(run) for run in runs] == [True, False, False, False]
-        await prune_twice(bus)
+    assert [(call.submission_id, call.run) for call in handler.calls[2:]] == [("ended", 2)]
 
 
 async def test_the_services_prune_and_what_a_very_late_worker_leaves_is_still_removed(bus, settings, monkeypatch):
     monkeypatch.setattr(pruning, "RETENTION", timedelta(0))
-    monkeypatch.setattr("tiltyard_uploader.bucket_pruner.RESTORE_EVERY_SECONDS", 0.05)
+    ledger = await Bucket.open(bus, "jobs", LedgerEntry)
     tallies = await Bucket.open(bus, "live_scores", LiveTally)
     for name in ("ended", "live"):
-        await accept(bus, name)
+        await Job(bus, ledger, new_event(deployed(name), "test"), Stage.STRESS).claim(1)
         await tallies.put(f"{name}.1", LiveTally(method="m"))
     await tear_down(bus, "ended")
-    marks = (await EndedRuns.open(bus)).marks
 
     async def is_pruned():
-        return not await marks.read_all()
+        return await messages_in(bus, "jobs") == 1
 
+    settings = settings.model_copy(update={"artifact_retention": 0.1})  # The collector then looks often.
     uploading = asyncio.create_task(uploader.run(Context(settings, bus)))
     try:
         await eventually(is_pruned, timeout=20)
