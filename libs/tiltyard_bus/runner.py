@@ -8,15 +8,12 @@ goes to another worker, that one takes the job in the ledger by compare-and-set,
 import asyncio
 import time
 from collections.abc import Callable, Sequence
-from contextlib import AsyncExitStack, suppress
+from contextlib import suppress
 from dataclasses import dataclass
 from typing import Any, NoReturn, cast
 
-import nats.errors
 import structlog
-from faststream import AckPolicy
-from faststream.message import StreamMessage
-from faststream.nats import JStream, NatsMessage, PullSub
+from faststream.nats import JStream, PullSub
 from nats.aio.msg import Msg
 from nats.js import api
 from nats.js.errors import NotFoundError
@@ -39,12 +36,7 @@ from tiltyard_process.tasks import cancel_and_wait, keep_doing, until_first_ends
 
 log = structlog.get_logger()
 
-REST_SECONDS = 0.25
-
-
-async def _raw_bytes(message: StreamMessage[Any]) -> bytes:
-    """Leaves decoding to us. FastStream's would hold an invalid message back, to be redelivered for ever."""
-    return bytes(message.body)
+FETCH_SECONDS = 2
 
 
 async def _settle(message: Msg, retry_in: float | None) -> None:
@@ -94,15 +86,17 @@ class Runner:
     async def run(self, started: Callable[[], None] = lambda: None) -> None:
         self._ledger = await Bucket.open(self._bus, "jobs", LedgerEntry)
         self._ended = await EndedRuns.open(self._bus)
-        async with AsyncExitStack() as stack:
-            stack.push_async_callback(self._hand_back)  # Runs last, when nothing here can receive the work again.
-            for durable in self._durables:
-                await self._declare(durable)
-                for _ in range(durable.slots):
-                    await self._subscribe(durable, stack)
-            started()
-            watch = keep_doing("check the consumers", self._restore_consumers, pause=self._ack_wait / 3)
-            await until_first_ends(self._ended.mirror.run(), watch)
+        for durable in self._durables:
+            await self._declare(durable)
+        started()
+        try:
+            await until_first_ends(
+                *(self._fill_slot(durable) for durable in self._durables for _ in range(durable.slots)),
+                self._ended.mirror.run(),
+                keep_doing("check the consumers", self._restore_consumers, pause=self._ack_wait / 3),
+            )
+        finally:
+            await cancel_and_wait(*self._working.values())  # Only now can no slot here receive the work again.
 
     def durable(self, reaction: Reaction[Any]) -> str:
         return f"{self._bus.service}-{reaction.to.TYPE.replace('.', '-')}"
@@ -139,55 +133,36 @@ class Runner:
                 log.warning("A consumer was deleted; creating it again", consumer=durable.name)
                 await self._declare(durable)
 
-    async def _subscribe(self, durable: _Durable, stack: AsyncExitStack) -> None:
-        """One subscriber for each slot, taking one message at a time: a prefetched one would get no heartbeat."""
+    async def _fill_slot(self, durable: _Durable) -> None:
+        """Takes one message at a time, since a prefetched one would get no heartbeat.
+
+        The loop is ours. FastStream's own spins on some errors, deaf to signals, and ends on others, as in an election.
+        """
+        stream = JStream(durable.stream, declare=False)
         subscriber = self._bus.broker.subscriber(
-            durable.subject,
-            durable=durable.name,
-            stream=JStream(durable.stream, declare=False),
-            pull_sub=PullSub(batch_size=1, timeout=2),
-            ack_policy=AckPolicy.MANUAL,
-            decoder=_raw_bytes,
-            no_reply=True,
-            persistent=False,
+            durable.subject, durable=durable.name, stream=stream, pull_sub=PullSub(), persistent=False
         )
 
-        async def receive(body: bytes, message: NatsMessage) -> None:
-            key = (durable.name, message.raw_message.metadata.sequence.stream)
-            if key in self._working:
-                return  # Heartbeats were lost in an outage. The attempt that is running will settle it.
-            task = asyncio.create_task(self._deliver(durable, message.raw_message))
-            self._working[key] = task
-            task.add_done_callback(lambda _: self._working.pop(key))
-            await asyncio.wait([task])
+        async def take_one() -> None:
+            self._bus.require_connection()
+            with nats_errors(), suppress(TimeoutError):  # nats-py also raises the built-in one when nothing has come.
+                if message := await subscriber.get_one(timeout=FETCH_SECONDS):
+                    await self._receive(durable, message.raw_message)
 
-        async def stop() -> None:
+        try:
+            await keep_doing(f"take {durable.subject}", take_one)
+        finally:
             with suppress(TransientError), nats_errors():
                 await subscriber.stop()
 
-        subscriber(receive)
-        stack.push_async_callback(stop)
-        with nats_errors():
-            await subscriber.start()
-        self._keep_pulling(subscriber.subscription)
-
-    def _keep_pulling(self, subscription: Any) -> None:
-        """FastStream's pull loop spins on some errors, deaf to signals, and ends on others, as in an election."""
-        fetch = subscription.fetch
-
-        async def fetch_or_rest(**options: Any) -> Any:
-            try:
-                return await fetch(**options)
-            except TimeoutError:
-                return []
-            except nats.errors.Error:
-                await asyncio.sleep(REST_SECONDS)
-                return []
-
-        subscription.fetch = fetch_or_rest
-
-    async def _hand_back(self) -> None:
-        await cancel_and_wait(*self._working.values())
+    async def _receive(self, durable: _Durable, message: Msg) -> None:
+        key = (durable.name, message.metadata.sequence.stream)
+        if key in self._working:
+            return  # Heartbeats were lost in an outage. The attempt that is running will settle it.
+        task = asyncio.create_task(self._deliver(durable, message))
+        self._working[key] = task
+        task.add_done_callback(lambda _: self._working.pop(key))
+        await asyncio.wait([task])
 
     async def _deliver(self, durable: _Durable, message: Msg) -> None:
         try:

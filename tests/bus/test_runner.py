@@ -4,6 +4,8 @@ import asyncio
 import json
 
 import pytest
+from nats.js import JetStreamContext
+from nats.js.errors import APIError, ServiceUnavailableError
 
 from tests.support.installation import bodies, stored
 from tests.support.waiting import eventually
@@ -199,6 +201,26 @@ async def test_a_worker_outlasts_more_failed_reconnects_than_the_default_allows(
             await eventually(lambda: bus.nats.is_connected)
             await bus.emit(deployed())
             assert await eventually(lambda: handler.calls, timeout=30)
+
+
+@pytest.mark.parametrize("error", [ServiceUnavailableError, APIError])
+async def test_a_worker_neither_spins_nor_gives_up_while_its_pulls_fail(bus, nats_url, monkeypatch, error):
+    handler, pulls = Handler(), []
+
+    async def fail(subscription, *arguments, **options):
+        pulls.append(subscription)
+        raise error
+
+    with monkeypatch.context() as election:
+        election.setattr(JetStreamContext.PullSubscription, "fetch", fail)
+        async with worker(nats_url, handler):
+            await eventually(lambda: pulls)
+            for _ in range(500):
+                await asyncio.sleep(0)
+            assert len(pulls) < 100
+            election.undo()
+            await bus.emit(deployed())
+            assert await eventually(lambda: handler.calls)
 
 
 async def test_a_publish_is_acknowledged_and_its_repeat_is_dropped(bus):
