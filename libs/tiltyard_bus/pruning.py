@@ -10,6 +10,7 @@ from tiltyard_bus.buckets import Bucket, purge_tombstones
 from tiltyard_bus.connection import Bus
 from tiltyard_bus.ended_runs import EndedRuns
 from tiltyard_bus.jobs import LedgerEntry
+from tiltyard_bus.leases import Lease, Leases
 
 RETENTION = timedelta(days=7)
 PRUNE_EVERY_SECONDS = 6 * 3600
@@ -21,12 +22,16 @@ def current_horizon() -> datetime:
 
 
 async def prune_buckets(bus: Bus) -> None:
-    """Prune every bucket's old tombstones, and the old jobs of runs that have ended."""
+    """Prune every bucket's old tombstones, the old jobs of runs that have ended, and old leases."""
     await purge_tombstones(bus, before=current_horizon())
     ended_runs = await EndedRuns.open(bus)
 
     async def has_ended(key: str, entry: LedgerEntry) -> bool:
         return entry.run is not None and await ended_runs.has_ended(RunEvent(**entry.run._asdict()))
 
+    async def has_run_out(key: str, lease: Lease) -> bool:
+        return not lease.is_live
+
     ledger = await Bucket.open(bus, "jobs", LedgerEntry)
     await ledger.prune(has_ended, before=current_horizon())
+    await (await Leases.open(bus)).bucket.prune(has_run_out, before=current_horizon())

@@ -5,19 +5,21 @@ Training is no stage of a submission, so it does not use the runner. Its challen
 
 import asyncio
 from contextlib import suppress
+from functools import partial
 
 import structlog
 
 from tiltyard.errors import PermanentError, TiltyardError, TransientError, one_line
 from tiltyard_artifacts import open_artifacts
 from tiltyard_artifacts.usage import UsageRegistry
-from tiltyard_bus.buckets import Mirror
-from tiltyard_bus.protocols.retrainings import open_retrainings
+from tiltyard_bus.buckets import Bucket, Mirror
+from tiltyard_bus.leases import Leases, LeaseTaken
+from tiltyard_bus.protocols.retrainings import ArenaRetrainings, open_retrainings
 from tiltyard_clients.gateway import open_gateway
 from tiltyard_process.retrying import RetryPolicy
 from tiltyard_process.tasks import Wakeup, keep_doing, until_first_ends
 from tiltyard_service import Context
-from tiltyard_trainer.claim import Claim, ClaimLost, is_free
+from tiltyard_trainer.claim import Claim, ClaimLost
 from tiltyard_trainer.held_out import TooFewPairs
 from tiltyard_trainer.retrainer import Declined, Retrainer
 
@@ -27,6 +29,7 @@ log = structlog.get_logger()
 async def run(context: Context) -> None:
     settings = context.settings
     bucket = await open_retrainings(context.bus)
+    leases = await Leases.open(context.bus)
     wakeup = Wakeup()
     by_arena = Mirror(bucket, wakeup.ring)
     policy = RetryPolicy(settings.attempts, settings.retry_delay)
@@ -34,25 +37,26 @@ async def run(context: Context) -> None:
         retrainer = Retrainer(context, gateway, artifacts, await UsageRegistry.open(context.bus))
 
         async def work_and_wait() -> None:
-            for arena in [name for name, stored in by_arena.values.items() if is_free(stored)]:
-                with suppress(ClaimLost):
-                    await _work_on(await Claim(bucket, arena, settings.ack_wait).take(), retrainer, policy)
+            for arena in [name for name, stored in by_arena.values.items() if stored.unfinished]:
+                work = partial(_work_on, bucket, arena, retrainer, policy)
+                with suppress(LeaseTaken, ClaimLost):
+                    await leases.run_holding(f"retraining.{arena}", settings.ack_wait, work)
             await wakeup.wait(at_most=settings.ack_wait / 3)
 
         context.started.set()
         await until_first_ends(by_arena.run(), keep_doing("retrain", work_and_wait))
 
 
-async def _work_on(claim: Claim, retrainer: Retrainer, policy: RetryPolicy) -> None:
+async def _work_on(bucket: Bucket[ArenaRetrainings], arena: str, retrainer: Retrainer, policy: RetryPolicy) -> None:
+    claim = await Claim.take(bucket, arena)
     try:
-        await until_first_ends(_attempt(claim, retrainer, policy), claim.keep())
+        await _attempt(claim, retrainer, policy)
     except asyncio.CancelledError:
-        with suppress(ClaimLost, TransientError):  # The next trainer need not wait for the lease to run out.
-            await claim.release(counts_as_attempt=False)
+        with suppress(ClaimLost, TransientError):
+            await claim.hand_back()
         raise
     if claim.retraining.is_over:
         await retrainer.release_artifact(claim.retraining)
-    await claim.release(counts_as_attempt=True)
 
 
 async def _attempt(claim: Claim, retrainer: Retrainer, policy: RetryPolicy) -> None:

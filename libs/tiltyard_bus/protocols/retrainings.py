@@ -1,7 +1,7 @@
 """The retrainings that the gateway asks for and the trainer does, in a bucket with one key for each arena.
 
-Compare-and-set on that key allows an arena one at a time, and gives it to one trainer. What must last is in the
-challenger's submission, and so in the event stream.
+Compare-and-set on that key allows an arena one at a time. What must last is in the challenger's submission, and so in
+the event stream.
 """
 
 from pydantic import BaseModel
@@ -13,16 +13,11 @@ from tiltyard_bus.buckets import Bucket
 KEPT = 20
 
 
-class Lease(BaseModel, frozen=True):
-    trainer: str
-    expires: float
-
-
 class ArenaRetrainings(BaseModel, frozen=True):
     retrainings: tuple[Retraining, ...] = ()
-    """Oldest first. Only the last may be unfinished, and the other fields are about that one."""
-    lease: Lease | None = None
+    """Oldest first. Only the last may be unfinished."""
     attempts: int = 0
+    """At the last one."""
 
     @property
     def unfinished(self) -> Retraining | None:
