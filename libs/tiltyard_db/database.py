@@ -15,7 +15,6 @@ from sqlalchemy.dialects import postgresql, sqlite
 from sqlalchemy.ext.asyncio import AsyncConnection, AsyncEngine, create_async_engine
 
 from tiltyard.errors import PermanentError, TransientError, one_line
-from tiltyard_db import sqlite_driver
 from tiltyard_db.postgres_options import for_asyncpg
 from tiltyard_db.schema import require_schema
 from tiltyard_db.sqlite_files import prepare_database_file
@@ -193,7 +192,7 @@ async def change_schema(settings: Settings, change: Callable[[Connection], None]
 async def _open(url: URL, patience: float) -> AsyncIterator[Database]:
     if url.get_backend_name() == "sqlite":
         prepare_database_file(Path(str(url.database)))
-        options = {"async_creator_fn": sqlite_driver.connect, "timeout": patience, "isolation_level": None}
+        options = {"timeout": patience, "isolation_level": None}
         engine = create_async_engine(url, connect_args=options)
         event.listen(engine.sync_engine, "connect", _use_write_ahead_log)
     else:
