@@ -85,7 +85,7 @@ async def run_services(
             nats_server = await _start_nats(stack, installation, settings)
             nats_url = nats_server.url
         async with open_bus(nats_url, "upgrade", settings) as bus:
-            await upgrade(Context(settings, bus), names)
+            await upgrade(Context(settings, bus, turn), names)
         for name in SERVICES:
             if name in names:
                 bus = await stack.enter_async_context(open_bus(nats_url, name, settings))
