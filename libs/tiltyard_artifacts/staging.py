@@ -1,6 +1,7 @@
 """The staging folder, where the quantizer leaves a run's files for the uploader."""
 
 import asyncio
+import glob
 import re
 import shutil
 import uuid
@@ -12,9 +13,7 @@ from tiltyard_process.settings import Settings
 
 BASE_FOLDER = "base"
 ADAPTER_FOLDER = "adapter"
-_PARTIAL_SUFFIX = r"\.partial(-[0-9a-f]{32})?"
-"""A folder that version 0.1.0 left has no token."""
-_FOLDER_NAME = re.compile(r"\.?(?P<submission_id>[a-z0-9_-]{1,64})\.(?P<run>[1-9]\d{0,8})" + f"({_PARTIAL_SUFFIX})?")
+_FOLDER_NAME = re.compile(r"\.?(?P<submission_id>[a-z0-9_-]{1,64})\.(?P<run>[1-9]\d{0,8})(\.partial-\w{32})?")
 
 
 def staging_folder(settings: Settings, run: RunEvent) -> Path:
@@ -46,10 +45,8 @@ def partial_folder_of(folder: Path) -> Path:
 
 async def remove_partial_folders(folder: Path) -> None:
     """Remove what earlier builds of a folder have left."""
-    name = re.compile(re.escape(f".{folder.name}") + _PARTIAL_SUFFIX)
-    for path in list(folder.parent.glob(".*")):
-        if name.fullmatch(path.name):
-            await remove_folder(path)
+    for path in list(folder.parent.glob(f".{glob.escape(folder.name)}.partial-{'?' * 32}")):
+        await remove_folder(path)
 
 
 async def clear_staging(settings: Settings, run: RunEvent) -> None:

@@ -108,24 +108,9 @@ class Artifacts:
         for path in sorted(folder.iterdir() if names is None else map(folder.joinpath, names)):
             files[path.name] = await asyncio.to_thread(checksum_of, path)
             await self.backend.put_file(f"{key}/{path.name}", path)
-        return await self._complete(key, Manifest(files=files))
+        return await self.save_manifest(key, Manifest(files=files))
 
-    async def copy(self, key: str, manifest: Manifest, new_key: str, replaced: dict[str, bytes]) -> None:
-        """Store an artifact again, with other contents for some of its files. It needs no disk."""
-        files = dict(manifest.files)
-        for name, file in manifest.files.items():
-            if content := replaced.get(name):
-                files[name] = FileChecksum(size=len(content), sha256=hashlib.sha256(content).hexdigest())
-                await self.backend.put_bytes(f"{new_key}/{name}", content)
-            else:
-                await self.backend.put_stream(f"{new_key}/{name}", self._blocks(f"{key}/{name}", file.size), file.size)
-        await self._complete(new_key, Manifest(files=files))
-
-    async def _blocks(self, name: str, size: int) -> AsyncIterator[bytes]:
-        for start in range(0, size, BLOCK_BYTES):
-            yield await self.backend.get_range(name, start, min(BLOCK_BYTES, size - start))
-
-    async def _complete(self, key: str, manifest: Manifest) -> Manifest:
+    async def save_manifest(self, key: str, manifest: Manifest) -> Manifest:
         await self.backend.put_bytes(f"{key}/{MANIFEST}", manifest.model_dump_json(indent=2).encode())
         return manifest
 
@@ -162,7 +147,8 @@ class Artifacts:
         if size is None:
             return None
         digest = hashlib.sha256()
-        async for block in self._blocks(name, size):
+        for start in range(0, size, BLOCK_BYTES):
+            block = await self.backend.get_range(name, start, min(BLOCK_BYTES, size - start))
             await asyncio.to_thread(digest.update, block)
         return FileChecksum(size=size, sha256=digest.hexdigest())
 

@@ -14,7 +14,6 @@ from tiltyard.states import AdapterFacts
 from tiltyard.submissions import ModelSubmission, Profile
 from tiltyard_artifacts import Artifacts
 from tiltyard_artifacts.staging import ADAPTER_FOLDER, BASE_FOLDER, clear_staging, staging_folder
-from tiltyard_artifacts.stored_head import claim_with_right_head
 from tiltyard_artifacts.usage import UsageRegistry
 from tiltyard_bus import Job
 from tiltyard_quantizer.adapters.eligibility import MustMerge, require_rank
@@ -103,7 +102,7 @@ class Builder:
     ) -> Built:
         calibration = await self._calibration(accepted)
         key = await source.key(profile) + (f"-c{calibration.digest}" if calibration else "")
-        key = await claim_with_right_head(key, accepted, self.artifacts, self.usage_registry)
+        await self.usage_registry.claim(key, accepted)
         async with self._locks.setdefault(key, asyncio.Lock()):
             await self._wait_for_upload(key, job)
             if report := await self._stored_report(key, Report):

@@ -10,7 +10,6 @@ from typing import TYPE_CHECKING, Any
 from tiltyard.states import Damage
 from tiltyard.submissions import Profile
 from tiltyard_artifacts.staging import partial_folder_of, remove_folder, remove_partial_folders
-from tiltyard_artifacts.stored_head import untied
 from tiltyard_process.progress import LogCallback
 from tiltyard_process.rpc_client import LazyRemoteObject, UnimportedClass
 from tiltyard_process.settings import Settings
@@ -141,7 +140,7 @@ class Pipeline:
         outputs = await self._write_shards(preflight, scheme)
         config = preflight.config
         if await asyncio.to_thread(tied_head.has_head_of_its_own, outputs.values(), model_info):
-            config = untied(config)
+            config = tied_head.untied(config)
             notices.append(tied_head.NOTICE)
             await self._log(tied_head.NOTICE)
         files = ModelFiles(self._scratch, self._partial, outputs, model_info.renames_text_model)
@@ -254,7 +253,7 @@ class Pipeline:
         config = dict(config)
         if scheme.matrices:
             config["quantization_config"] = quantization_config(scheme, preflight.model_info, preflight.header)
-        (self._partial / REPORT_FILE).write_text(report.model_dump_json(indent=2))
+        (self._partial / REPORT_FILE).write_text(report.model_dump_json(indent=2, exclude_defaults=True))
         (self._partial / "config.json").write_text(json.dumps(config, indent=2))
 
     @asynccontextmanager

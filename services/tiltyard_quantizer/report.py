@@ -10,7 +10,6 @@ from pydantic import BaseModel
 from tiltyard.errors import PermanentError, some_of
 from tiltyard.states import Damage
 from tiltyard.submissions import Profile
-from tiltyard.validation import sparse
 from tiltyard_process.settings import Settings
 from tiltyard_quantizer.preflight.checks import PreflightResult
 from tiltyard_quantizer.preflight.model_info import ModelInfo
@@ -26,8 +25,9 @@ class Report(BaseModel, frozen=True):
     profile: Profile
     size_bytes: int
     damage: Damage | None
-    calibrated: bool = sparse(default=False)
-    notices: list[str] = sparse(default=[], description="What its submitters may not expect, for each one's log")
+    calibrated: bool = False
+    notices: list[str] = []
+    """What its submitters may not expect, for each one's log."""
 
 
 class AdapterReport(BaseModel, frozen=True):

@@ -13,7 +13,6 @@ from tiltyard.submissions import ModelSubmission, is_folder
 from tiltyard_artifacts import Artifacts
 from tiltyard_artifacts.hub import Snapshot
 from tiltyard_artifacts.hub.model_files import check_classifier, small_files
-from tiltyard_artifacts.stored_models import reward_repo_of
 from tiltyard_artifacts.trained_rewards import require_trained_reward
 from tiltyard_artifacts.usage import UsageRegistry
 from tiltyard_bus import Job
@@ -54,8 +53,8 @@ class RewardPinner:
 
     async def _as_rated(self, rated: ModelFacts) -> PinnedReward:
         """It keeps the reward model of its first run, even if the operator's default has changed since."""
-        repo = reward_repo_of(rated, self.settings)
-        pinned = PinnedReward(**dict(rated) | {"reward_repo": repo})
+        pinned = PinnedReward(**dict(rated))
+        repo = pinned.reward_repo
         if repo is None or not is_folder(repo):
             return pinned
         copy = pinned.reward_artifact

@@ -50,7 +50,7 @@ async def quantize(builder: Builder, accepted: SubmissionAccepted, job: Job) -> 
     earlier = job.saved or (accepted.stored or accepted).model_dump(include={"commit", "base_commit", "reward_commit"})
     pinner = RewardPinner(accepted, submission, job, settings, builder.artifacts, builder.usage_registry)
     reward = await pinner.pin(earlier["reward_commit"])
-    stored = await claim_stored_model(accepted, builder.artifacts, builder.usage_registry, settings)
+    stored = await claim_stored_model(accepted, builder.artifacts, builder.usage_registry)
     revision = earlier["commit"] or submission.revision
     try:
         async with open_submission(
@@ -61,7 +61,7 @@ async def quantize(builder: Builder, accepted: SubmissionAccepted, job: Job) -> 
             built = await builder.build(source, accepted, job)
         require_damage_within_limit(built.report, settings)
     except ChangedBase:
-        if accepted.stored:  # An earlier version built it. No rollback may serve it either.
+        if accepted.stored:  # It is wrong, so no rollback may serve it either.
             await builder.artifacts.mark_corrupt(accepted.stored.artifacts[-1])
         raise
     except TiltyardError as error:

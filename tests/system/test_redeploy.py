@@ -10,10 +10,9 @@ from tests.support import tiny
 from tests.support.commands import TILTYARD, environment, finished
 from tests.support.databases import assert_replay_equals_database
 from tests.support.installation import HELLO, predictors, running
-from tests.support.quantizer import edit_config, edit_tensors
+from tests.support.quantizer import edit_tensors
 from tests.support.waiting import eventually
 from tiltyard import events
-from tiltyard_artifacts import open_artifacts
 from tiltyard_quantizer.source import repository
 
 UNTIL_STORED = ["deployment-manager", "gateway", "quantizer", "uploader"]
@@ -172,53 +171,6 @@ async def test_what_an_earlier_version_built_on_the_wrong_base_is_not_served_aga
 
         with_options(swapped, init_lora_weights="astra")
         assert [(await redeployed(yard, one))["stage"] for one in sound] == ["deploy", "deploy"]
-
-
-async def as_first_released(key, settings, tmp_path):
-    folder = shutil.copytree(settings.home / "artifacts" / key, tmp_path / key)
-    (folder / "manifest.json").unlink()
-    edit_config(tie_word_embeddings=True)(folder)
-    async with open_artifacts(settings) as artifacts:
-        await artifacts.store(key, folder)
-
-
-async def test_a_wrongly_tied_head_is_mended_without_its_source_and_answers_as_before(settings, tmp_path):
-    async def reply():
-        return (await yard.post(f"/models/{name}/chat", HELLO | {"seed": 1}))["model_output"]
-
-    folder = tiny.save(tmp_path / "model")
-    edit_config(tie_word_embeddings=True)(folder)
-    async with running(settings, stress_requests=1) as yard:
-        name = await yard.submit(folder)
-        old = (await yard.settled(name))["artifact"]
-        await as_first_released(old, settings, tmp_path)
-        shutil.rmtree(folder)
-        predictors()[0].kill()
-        await yard.until_logged(name, "The predictor is serving again")
-        before = await reply()
-        for query in ("?stored=true", ""):
-            await yard.post(f"/models/{name}/redeploy{query}")
-            await yard.settled(name)
-            assert await reply() == before
-        _, *served = [upload["model"]["artifact"] for upload in await yard.until_events("model.uploaded", 3)]
-    configs = [transformers.AutoConfig.from_pretrained(settings.home / "artifacts" / key) for key in (old, *served)]
-    assert [config.tie_word_embeddings for config in configs] == [True, False, False]
-
-
-async def test_an_old_artifact_is_reused_unless_it_ties_a_head_of_its_own(settings, tmp_path):
-    def is_tied(key):
-        return json.loads((settings.home / "artifacts" / key / "config.json").read_text())["tie_word_embeddings"]
-
-    apart, twice = tiny.save(tmp_path / "apart"), tiny.save(tmp_path / "twice")
-    edit_tensors(lambda state: state.update({"lm_head.weight": state["model.embed_tokens.weight"].clone()}))(twice)
-    async with running(settings, UNTIL_STORED) as yard:
-        for folder, stays_tied in ((apart, False), (twice, True)):
-            edit_config(tie_word_embeddings=True)(folder)
-            old = await stored(yard, await yard.submit(folder, **PLAIN))
-            await as_first_released(old["artifact"], settings, tmp_path)
-            new = await stored(yard, await yard.submit(folder, **PLAIN))
-            assert is_tied(new["artifact"]) == (new["artifact"] == old["artifact"]) == stays_tied
-            assert (await redeployed(yard, old["submission_id"]))["artifact"] == new["artifact"]
 
 
 async def test_gpt2_stays_unpacked_for_a_completions_server(settings, tmp_path):

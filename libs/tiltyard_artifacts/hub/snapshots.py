@@ -72,7 +72,8 @@ class Snapshot:
         return self.files[name].size
 
     async def read_range(self, name: str, start: int, length: int) -> bytes:
-        if self.commit and length and not (self.folder / name).exists():
+        """The range must lie within the file, and not be empty."""
+        if self.commit and not (self.folder / name).exists():
             return await download_range(self._remote(name), start, length)
         path = await self.fetch(name)
         with path.open("rb") as file:

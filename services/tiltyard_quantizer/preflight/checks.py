@@ -58,7 +58,7 @@ class Preflight:
         async def header_of(snapshot: Snapshot, name: str) -> Header:
             if name in unpickled:
                 return read_header(unpickled[name])
-            return await fetch_header(snapshot, name)
+            return await fetch_header(snapshot.read_range, name, snapshot.files[name].size)
 
         config = self.source.config
         with self.source.blaming_base():

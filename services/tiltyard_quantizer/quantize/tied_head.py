@@ -5,12 +5,18 @@ transformers would use the head, and vLLM the embedding.
 
 from collections.abc import Collection
 from pathlib import Path
+from typing import Any
 
 from tiltyard_quantizer.preflight.model_info import ModelInfo
 from tiltyard_quantizer.tensor_files.headers import read_header
 
 NOTICE = "config.json ties the head to the embedding, but their weights differ. The head's own are used."
 _BLOCK_BYTES = 2**20
+
+
+def untied(config: dict[str, Any]) -> dict[str, Any]:
+    inner = {"text_config": untied(config["text_config"])} if config.get("text_config") else {}
+    return config | inner | {"tie_word_embeddings": False}
 
 
 def has_head_of_its_own(shards: Collection[Path], model_info: ModelInfo) -> bool:

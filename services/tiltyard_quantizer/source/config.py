@@ -35,7 +35,7 @@ async def _require_unquantized(snapshot: Snapshot, shards: list[str], entry: obj
     is_qlora = isinstance(entry, dict) and (entry.get("quant_method") == "bitsandbytes" or "load_in_4bit" in entry)
     for name in shards:
         is_pickled = not name.endswith(".safetensors")  # It has no header, so preflight checks it after its download.
-        header = {} if is_pickled else await fetch_header(snapshot, name)
+        header = {} if is_pickled else await fetch_header(snapshot.read_range, name, snapshot.files[name].size)
         if (is_pickled and not is_qlora) or any(info.dtype not in _UNQUANTIZED_DTYPES for info in header.values()):
             raise PermanentError(f"{snapshot.repo} is already quantized, says config.json. Use its 16-bit weights.")
     if not is_qlora:

@@ -41,9 +41,6 @@ class UploadSnapshot(Snapshot):
         return 0 if self.artifacts.backend.local_root else super().missing_bytes(name)
 
     async def read_range(self, name: str, start: int, length: int) -> bytes:
-        length = min(length, self.files[name].size - start)
-        if length <= 0:
-            return b""
         return await self.artifacts.backend.get_range(self._object(name), start, length)
 
     async def fetch(self, name: str) -> Path:

@@ -7,16 +7,13 @@ one. It does not give the offsets that the shard writer needs, and its errors do
 import asyncio
 import json
 import math
-from collections.abc import Mapping
+from collections.abc import Awaitable, Callable, Mapping
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, NamedTuple
+from typing import Any, NamedTuple
 
 from tiltyard.errors import PermanentError
 from tiltyard_process.json_limits import has_more_values_than
 from tiltyard_quantizer.tensor_files.names import in_text_model, without_wrappers
-
-if TYPE_CHECKING:  # The process that writes shards starts sooner without it.
-    from tiltyard_artifacts.hub import Snapshot
 
 FLOAT_DTYPES = ("BF16", "F16", "F32")
 MAX_HEADER_BYTES = 100 * 2**20
@@ -91,12 +88,13 @@ def read_header(path: Path, *, text_only: bool = False) -> Header:
     return of_text_model(header) if text_only else header
 
 
-async def fetch_header(snapshot: "Snapshot", file_name: str) -> Header:
+async def fetch_header(
+    read_range: Callable[[str, int, int], Awaitable[bytes]], file_name: str, file_size: int
+) -> Header:
     """Read a file's header without downloading its tensors."""
-    file_size = snapshot.files[file_name].size
-    prefix = await snapshot.read_range(file_name, 0, min(_PREFIX_BYTES, file_size))
+    prefix = await read_range(file_name, 0, _PREFIX_BYTES) if file_size >= _PREFIX_BYTES else b""
     length = _header_length(prefix, file_name, file_size)
-    text = await snapshot.read_range(file_name, _PREFIX_BYTES, length)
+    text = await read_range(file_name, _PREFIX_BYTES, length)
     return await asyncio.to_thread(_parse_header, text, file_name, file_size)
 
 
