@@ -105,7 +105,6 @@ async def run(context: Context, listener: socket.socket) -> None:
         await until_first_ends(
             serve(create_app(gateway, context.checks), listener, context.draining, settings.chat_timeout),
             addresses.run(),
-            gateway.votes.write_batches(),
             outbox.relay(bus),
             sampler.publish(live_models),
             HealthReporter(bus, live_models, health, settings).run(),

@@ -3,10 +3,9 @@
 Votes that arrive together share a transaction. Each is acknowledged only after its commit.
 """
 
-import asyncio
 from collections.abc import Collection, Mapping
 from dataclasses import dataclass
-from typing import Any, Literal, NoReturn
+from typing import Any, Literal
 
 from pydantic import TypeAdapter
 from sqlalchemy import Row, bindparam, select, update
@@ -22,12 +21,12 @@ from tiltyard_db.outbox import Outbox, OutboxMessage
 from tiltyard_db.tables import battles
 from tiltyard_gateway.arena.voters import counts_as
 from tiltyard_gateway.auth.keys import Caller
+from tiltyard_gateway.batching import Batcher
 from tiltyard_gateway.errors import Conflict, Forbidden, NotFound
 from tiltyard_process.metrics import VOTES
 
 ALREADY_VOTED = "This battle has its vote already"
 NO_SUCH_BATTLE = "There is no such battle. Use the battle_id from POST /battles, within TILTYARD_VOTE_WINDOW."
-LARGEST_BATCH = 256
 STORED_SIDES = TypeAdapter(tuple[BattleSide, BattleSide])
 """The column `sides`: the runs behind the replies a and b."""
 BattleKind = VoteKind | Literal["gate", "no_evidence"]
@@ -51,7 +50,6 @@ class _PendingVote:
     vote: Vote
     caller: Caller
     request_id: str
-    outcome: asyncio.Future[Sides]
 
     def counts_as(self, battle: Row[Any]) -> str | None:
         return None if battle.kind in JUDGED_KINDS else counts_as(self.caller, self.vote.voter) or battle.counts_as
@@ -68,14 +66,6 @@ class _PendingVote:
         if (earlier or battle.winner) and first != (self.vote.winner, self.request_id):
             return Conflict(ALREADY_VOTED)
         return None
-
-    def settle(self, outcome: Sides | Exception) -> None:
-        if self.outcome.cancelled():
-            return
-        if isinstance(outcome, Exception):
-            self.outcome.set_exception(outcome)
-        else:
-            self.outcome.set_result(outcome)
 
 
 @dataclass(frozen=True)
@@ -127,28 +117,17 @@ class VoteStore:
     def __init__(self, database: Database, announcer: VoteAnnouncer) -> None:
         self._database = database
         self._announcer = announcer
-        self._pending: asyncio.Queue[_PendingVote] = asyncio.Queue()
+        self._batcher = Batcher(self._store)
 
     async def cast(self, battle_id: str, vote: Vote, caller: Caller, request_id: str) -> Sides:
         """Waits until the vote is stored, and returns the submissions behind the two replies.
 
         A repeat under the same `request_id` gets the same answer, and changes nothing.
         """
-        pending = _PendingVote(battle_id, vote, caller, request_id, asyncio.get_running_loop().create_future())
-        self._pending.put_nowait(pending)
-        return await pending.outcome
-
-    async def write_batches(self) -> NoReturn:
-        while True:
-            batch = [await self._pending.get()]
-            while len(batch) < LARGEST_BATCH and not self._pending.empty():
-                batch.append(self._pending.get_nowait())
-            try:
-                outcomes = await self._store(batch)
-            except Exception as error:
-                outcomes = [error] * len(batch)
-            for pending, outcome in zip(batch, outcomes, strict=True):
-                pending.settle(outcome)
+        outcome = await self._batcher.add(_PendingVote(battle_id, vote, caller, request_id))
+        if isinstance(outcome, Exception):
+            raise outcome
+        return outcome
 
     async def _store(self, batch: list[_PendingVote]) -> list[Sides | Exception]:
         outcomes: list[Sides | Exception] = []

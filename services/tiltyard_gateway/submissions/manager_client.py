@@ -4,13 +4,16 @@ import asyncio
 import time
 from typing import NamedTuple
 
+from sqlalchemy import select
+
 from tiltyard.errors import PermanentError, TransientError, one_line
 from tiltyard.events import ActionRequested, ArenaRequested, SubmissionRequested
 from tiltyard_bus import Bus
 from tiltyard_db import Database
 from tiltyard_db.queries import Answer, fingerprint
+from tiltyard_db.tables import answers
+from tiltyard_gateway.batching import Batcher
 from tiltyard_gateway.errors import Conflict, Unavailable
-from tiltyard_gateway.submissions.answer_reader import AnswerReader
 
 Request = SubmissionRequested | ActionRequested | ArenaRequested
 
@@ -27,12 +30,13 @@ class IdempotencyKey(NamedTuple):
 class ManagerClient:
     def __init__(self, bus: Bus, database: Database, timeout: float) -> None:
         self._bus = bus
-        self._answers = AnswerReader(database)
+        self._database = database
+        self._answers = Batcher(self._read_answers)
         self._timeout = timeout
 
     async def send(self, request: Request, key: IdempotencyKey) -> str:
         """Returns the id of the submission that was created or acted on. A repeat gets the first answer."""
-        answer = await self._answers.find(request.request_id)
+        answer = await self._answers.add(request.request_id)
         if answer is None:
             answer = await self._ask(request, key)
         if not answer.fingerprint:  # The manager could not read the request, so it has only a refusal.
@@ -45,8 +49,14 @@ class ManagerClient:
         return answer.submission_id or ""
 
     async def submission_made_by(self, request_id: str) -> str | None:
-        answer = await self._answers.find(request_id)
+        answer = await self._answers.add(request_id)
         return answer.submission_id if answer else None
+
+    async def _read_answers(self, request_ids: list[str]) -> list[Answer | None]:
+        async with self._database.read() as connection:
+            rows = await connection.execute(select(answers).where(answers.c.request_id.in_(request_ids)))
+        found = {row.request_id: Answer(*row) for row in rows}
+        return [found.get(request_id) for request_id in request_ids]
 
     async def _ask(self, request: Request, key: IdempotencyKey) -> Answer:
         """Once the request may have left, no error says only to try again: a new request would be a second one."""
@@ -74,7 +84,7 @@ class ManagerClient:
         deadline = time.monotonic() + self._timeout
         pause = FIRST_POLL
         while True:
-            answer = await self._answers.find(request_id)
+            answer = await self._answers.add(request_id)
             if answer or time.monotonic() > deadline:
                 return answer
             await asyncio.sleep(pause)

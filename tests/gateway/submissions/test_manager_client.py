@@ -11,8 +11,8 @@ from tiltyard.events import ActionRequested, SubmissionRequested
 from tiltyard_db import open_database
 from tiltyard_db.queries import fingerprint
 from tiltyard_db.tables import answers
+from tiltyard_gateway.batching import LARGEST_BATCH
 from tiltyard_gateway.errors import Unavailable
-from tiltyard_gateway.submissions.answer_reader import AnswerReader
 from tiltyard_gateway.submissions.manager_client import IdempotencyKey, ManagerClient
 
 KEY = IdempotencyKey(header="once", request_id="r")
@@ -53,16 +53,17 @@ async def test_a_publish_that_timed_out_is_never_just_to_be_tried_again(bus, dat
     assert await manager.send(SUBMISSION, KEY) == "a-b_v1"
 
 
-async def test_requests_that_wait_together_share_a_query_which_none_can_cancel(database, monkeypatch):
+async def test_requests_that_wait_together_share_a_query_which_none_can_cancel(bus, database, monkeypatch):
     def counted_read():
         reads.append(1)
         return read()
 
-    await answer(database, fingerprint="f")
-    reads, read, reader = [], database.read, AnswerReader(database)
+    await answer(database, fingerprint="f", submission_id="a_v1")
+    reads, read, manager = [], database.read, ManagerClient(bus, database, timeout=0)
     monkeypatch.setattr(database, "read", counted_read)
-    impatient, *others = [asyncio.create_task(reader.find(name)) for name in ("r", "r", *map(str, range(300)))]
+    names = ["r", "r", *map(str, range(LARGEST_BATCH)), "r"]
+    impatient, *others = [asyncio.create_task(manager.submission_made_by(name)) for name in names]
     await asyncio.sleep(0)
     impatient.cancel()
-    found = await asyncio.gather(*others)
-    assert (found[0].fingerprint, set(found[1:]), len(reads)) == ("f", {None}, 1)
+    assert await asyncio.gather(*others) == ["a_v1", *[None] * LARGEST_BATCH, "a_v1"]
+    assert len(reads) == 2
