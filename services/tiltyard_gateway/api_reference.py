@@ -1,15 +1,9 @@
-"""Adds to the OpenAPI document what FastAPI cannot see: each route's roles, our errors, and examples."""
+"""Adds to the OpenAPI document what FastAPI cannot see: our errors, examples, and each route's roles in words."""
 
-from collections.abc import Iterable, Iterator
 from typing import Any, get_args
-
-from fastapi import APIRouter
-from fastapi.dependencies.models import Dependant
-from fastapi.routing import APIRoute
 
 from tiltyard.keys import KeyRole
 from tiltyard_gateway.chat.openai_format import error_body
-from tiltyard_gateway.dependencies import RoleCheck
 
 DESCRIPTION = """Send your key as `Authorization: Bearer KEY`. Each route names the roles that may call it.
 
@@ -65,7 +59,7 @@ _OPENAI_ERRORS = {400: "The request is invalid, or the present state does not al
 }
 
 
-def complete_document(document: dict[str, Any], routers: Iterable[APIRouter]) -> None:
+def complete_document(document: dict[str, Any]) -> None:
     document["tags"] = [{"name": name, "description": text} for name, text in _TAGS.items()]
     schemas = document["components"]["schemas"]
     for name, schema in schemas.items():
@@ -79,31 +73,22 @@ def complete_document(document: dict[str, Any], routers: Iterable[APIRouter]) ->
             f"OpenAIError{status}": _response(text, error_body(status, text)) for status, text in _OPENAI_ERRORS.items()
         },
     }
-    routes = [route for router in routers for route in router.routes if isinstance(route, APIRoute)]
-    for route in routes:
-        if route.include_in_schema:
-            for method in route.methods or ():
-                _complete_operation(document["paths"][route.path_format][method.lower()], route)
+    for path, operations in document["paths"].items():
+        for operation in operations.values():
+            if "security" in operation:
+                _complete_operation(operation, is_openai=path.startswith("/v1/"))
 
 
-def _complete_operation(operation: dict[str, Any], route: APIRoute) -> None:
-    checks = list(_role_checks(route.dependant))
-    roles = [role for role in get_args(KeyRole) if all(role in check.roles for check in checks)]
+def _complete_operation(operation: dict[str, Any], *, is_openai: bool) -> None:
+    [scheme] = operation["security"]
+    roles = [role for role in get_args(KeyRole) if role in scheme["HTTPBearer"] or not scheme["HTTPBearer"]]
     operation["description"] = f"{operation.get('description', '')}\n\nRoles: {', '.join(roles)}.".strip()
-    is_openai = route.path.startswith("/v1/")
     prefix, errors = ("OpenAIError", _OPENAI_ERRORS) if is_openai else ("Error", _ERRORS)
     operation["responses"] = {"200": operation["responses"]["200"]} | {
         str(status): {"$ref": f"#/components/responses/{prefix}{status}"}
         for status in errors
-        if status != 413 or route.body_field
+        if status != 413 or "requestBody" in operation
     }
-
-
-def _role_checks(dependant: Dependant) -> Iterator[RoleCheck]:
-    if isinstance(dependant.call, RoleCheck):
-        yield dependant.call
-    for dependency in dependant.dependencies:
-        yield from _role_checks(dependency)
 
 
 def _response(description: str, example: dict[str, Any]) -> dict[str, Any]:

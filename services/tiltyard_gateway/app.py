@@ -36,7 +36,7 @@ _ROUTERS = [module.router for module in (*_BEFORE_CATCH_ALL, submissions, upload
 class _App(FastAPI):
     def openapi(self) -> dict[str, Any]:
         if self.openapi_schema is None:
-            complete_document(super().openapi(), _ROUTERS)
+            complete_document(super().openapi())
         return super().openapi()
 
 

@@ -2,11 +2,10 @@
 
 import hashlib
 import uuid
-from dataclasses import dataclass
 from typing import Annotated, Any
 
-from fastapi import Depends, Header, Query, Request
-from fastapi.security import HTTPAuthorizationCredentials, HTTPBearer
+from fastapi import Depends, Header, Query, Request, Security
+from fastapi.security import HTTPAuthorizationCredentials, HTTPBearer, SecurityScopes
 
 from tiltyard.arenas import ArenaName
 from tiltyard.submissions import Name
@@ -55,19 +54,14 @@ async def authenticate(
 AnyCaller = Annotated[Caller, Depends(authenticate)]
 
 
-@dataclass(frozen=True)
-class RoleCheck:
-    """A class, so that the API's reference can read each route's roles."""
-
-    roles: tuple[CallerRole, ...]
-
-    async def __call__(self, caller: AnyCaller) -> Caller:
-        caller.require_role(*self.roles)
-        return caller
+async def _with_role(allowed: SecurityScopes, caller: AnyCaller) -> Caller:
+    caller.require_role(*allowed.scopes)
+    return caller
 
 
 def allowing(*roles: CallerRole) -> Any:
-    return Depends(RoleCheck(roles))
+    """As scopes, so that the API's reference names each route's roles."""
+    return Security(_with_role, scopes=roles)
 
 
 Admin = Annotated[Caller, allowing("admin")]

@@ -85,7 +85,7 @@ class Caller:
             return f"{name} is a shadow, which no app reaches until it enters."
         return None
 
-    def require_role(self, *roles: CallerRole) -> None:
+    def require_role(self, *roles: str) -> None:
         if self.role not in roles:
             named = " or ".join(role for role in roles if role != "worker") or "worker"
             raise Forbidden(f"This needs a key with the role {named}, and this one's is {self.role}.")
