@@ -23,7 +23,7 @@ from tiltyard_db.tables import battles, voided_battles
 from tiltyard_gateway.arena.lazy_store import LazyStore
 from tiltyard_gateway.arena.turn_counts import Side
 from tiltyard_gateway.arena.voters import conversation_as_voter
-from tiltyard_gateway.arena.votes import ALREADY_VOTED, STORED_SIDES, BattleKind, sides_columns
+from tiltyard_gateway.arena.votes import ALREADY_VOTED, BattleKind, sides_columns
 from tiltyard_gateway.chat.failover import MOST_STAND_INS, is_final
 from tiltyard_gateway.chat.router import ChatRouter
 from tiltyard_gateway.chat.task import ChatTask
@@ -38,14 +38,6 @@ _random = random.SystemRandom()
 class _SideReply(NamedTuple):
     side: BattleSide
     text: str
-
-
-class _StoredBattle(NamedTuple):
-    battle: Battle
-    verdict: str | None
-    """The winner's id or `tie`, once it has its vote."""
-    voter: str | None
-    voided: bool
 
 
 class Battles:
@@ -95,14 +87,13 @@ class Battles:
             identity += f"\ngate {request.judge}"
         battle_id = hashlib.sha256(identity.encode()).hexdigest()[:32]
         if stored := await self._find(battle_id):
-            if stored.voided:
-                raise Conflict(ALREADY_VOTED)
-            return JudgedBattle(**dict(stored.battle), verdict=stored.verdict, judge=stored.voter)
+            return stored
         # The referee sends many at once. With a timeout of their own, its chats do not count towards health.
         task = ChatTask(request.conversation, live=False, timeout=self._router.timeout)
         replies = await all_of(self._reply(record, task) for record in records)
         battle = await self._store(battle_id, records[0].arena, kind, request.conversation, replies)
-        return JudgedBattle(**dict(battle))
+        # Another request may have taken the id first, and the judge must read the replies that its vote will be on.
+        return await self._find(battle_id) or JudgedBattle(**dict(battle))
 
     async def _first_reply(
         self, queue: Iterator[SubmissionState], task: ChatTask, delivered: dict[str, bool]
@@ -138,7 +129,6 @@ class Battles:
         replies: list[_SideReply],
         owner: str | None = None,
     ) -> Battle:
-        """Returns the battle as it is stored, which is another request's if that one took the id first."""
         a, b = _random.sample(replies, 2)
         battle = Battle(battle_id=battle_id, replies=Sides(a=a.text, b=b.text))
         row = {
@@ -153,21 +143,21 @@ class Battles:
             **sides_columns(a.side, b.side),
         }
         async with self._database.write() as connection:
-            inserted = await connection.execute(insert_if_new(connection, battles), row)
-        earlier = None if inserted.rowcount else await self._find(battle_id)
-        return earlier.battle if earlier else battle
+            await connection.execute(insert_if_new(connection, battles), row)
+        return battle
 
-    async def _find(self, battle_id: str) -> _StoredBattle | None:
+    async def _find(self, battle_id: str) -> JudgedBattle | None:
         voided = exists().where(voided_battles.c.battle_id == battle_id).label("voided")
         async with self._database.read() as connection:
             rows = await connection.execute(select(battles, voided).where(battles.c.battle_id == battle_id))
         row = rows.first()
         if row is None:
             return None
-        battle = Battle(battle_id=battle_id, replies=Sides.model_validate_json(row.replies))
-        a, b = STORED_SIDES.validate_json(row.sides)
-        verdicts = {"a": a.submission_id, "b": b.submission_id, "tie": "tie"}
-        return _StoredBattle(battle, verdicts.get(row.winner), row.voter, row.voided)
+        if row.voided:
+            raise Conflict(ALREADY_VOTED)
+        verdict = {"a": row.a_id, "b": row.b_id}.get(row.winner, row.winner)
+        replies = Sides.model_validate_json(row.replies)
+        return JudgedBattle(battle_id=battle_id, replies=replies, verdict=verdict, judge=row.voter)
 
 
 def _require_both(outcomes: list[_SideReply | NoReply | None]) -> list[_SideReply]:

@@ -154,7 +154,7 @@ class LazyBattles:
         self._explorations[arena.name].note_chat(arena.policy.explore_share, by_challenger=by_challenger)
         answer = await self._router.answer_in_arena(arena.name, task, first=chosen)
         has_text = bool(answer.reply.model_output.strip()) and answer.reply.finish_reason in ("stop", "length")
-        return answer.reply, answer.record is chosen and has_text
+        return answer.reply, chosen is not None and answer.record.this_run() == chosen.this_run() and has_text
 
 
 def _lot_of(digests: TurnDigests) -> float:

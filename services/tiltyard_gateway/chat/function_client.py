@@ -1,6 +1,7 @@
 """Gets a reply from a function: an outside OpenAI-compatible endpoint."""
 
 import math
+from collections.abc import Awaitable, Callable
 from functools import partial
 from typing import Any, get_args
 
@@ -24,6 +25,7 @@ from tiltyard_gateway.chat.task import ChatTask
 from tiltyard_gateway.errors import FunctionNotAllowed, FunctionRateLimited, FunctionRefused, ModelFailed
 from tiltyard_process.settings import Settings
 
+_Ask = Callable[[Conversation], Awaitable[EndpointReply]]
 _SAMPLING = set(get_args(EndpointSampling))
 _APPLIED = {*_SAMPLING, "max_output_tokens", "stopping_words"}
 RATE_LIMIT_WAIT = 5
@@ -45,13 +47,14 @@ class FunctionClient:
             key = function_key(self._settings, function.url)
         except TiltyardError as error:
             raise FunctionNotAllowed(str(error)) from error
-        asking = self._ask_in_either_order(record, function, key, task)
-        if task.counts_for_health:
+        ask = partial(self._ask, function, key, task, unopened_thoughts=record.unopened_thoughts)
+        asking = self._ask_in_either_order(ask, function, task.conversation)
+        if task.is_from_worker:
+            reply = await asking  # Nobody restarts a function, so a worker waits out its own timeout and reports that.
+        else:
             # OPTIONS needs no key and starts no work.
             probe = Probe("OPTIONS", f"{function.url.rstrip('/')}/chat/completions")
             reply = await self._hang_detector.guard(record.submission_id, probe, asking)
-        else:
-            reply = await asking  # Nobody restarts a function, so a worker waits out its own timeout and reports that.
         if reply.thought_sign and task.is_from_worker:
             reply = reply.with_notices(THOUGHT_SIGNS[reply.thought_sign])
         unapplied = sorted(task.overrides.keys() - _APPLIED) + (["ignore_eos"] if task.ignore_eos else [])
@@ -63,11 +66,9 @@ class FunctionClient:
         return reply.model_copy(update={"model_output": stopped.strip(), "finish_reason": "stop"})
 
     async def _ask_in_either_order(
-        self, record: SubmissionState, function: FunctionSubmission, key: str | None, task: ChatTask
+        self, ask: _Ask, function: FunctionSubmission, conversation: Conversation
     ) -> EndpointReply:
         """Many endpoints take a system message only at the top. Some refuse another with 400, and some with 500."""
-        conversation = task.conversation
-        ask = partial(self._ask, record, function, key, task)
         if not conversation.has_late_system_message:
             return await ask(conversation)
         endpoint = (function.url, function.model)
@@ -86,21 +87,17 @@ class FunctionClient:
 
     async def _ask(
         self,
-        record: SubmissionState,
         function: FunctionSubmission,
         key: str | None,
         task: ChatTask,
-        conversation: Conversation,
+        chat: Conversation,
+        *,
+        unopened_thoughts: bool,
     ) -> EndpointReply:
-        request = _request(function, task, conversation)
+        request = _request(function, task, chat)
         try:
             return await request_chat_completion(
-                self._http,
-                function.url,
-                key,
-                request,
-                self._refused_parameters,
-                unopened_thoughts=record.unopened_thoughts,
+                self._http, function.url, key, request, self._refused_parameters, unopened_thoughts=unopened_thoughts
             )
         except EndpointBusy as busy:
             wait = math.ceil(busy.retry_after) or RATE_LIMIT_WAIT

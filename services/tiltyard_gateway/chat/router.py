@@ -87,9 +87,7 @@ class ChatRouter:
                 self.health.stand_ins.note_chat(arena, stand_in=None)
                 return Answer(first, reply)
             asked.add(run_key(first))
-        answer = await self._ask_champion_or_stand_in(live, relay, asked)
-        # The records may have been read again since the caller chose, and it knows its own by identity.
-        return answer._replace(record=first) if first and run_key(first) == run_key(answer.record) else answer
+        return await self._ask_champion_or_stand_in(live, relay, asked)
 
     async def _ask_challenger(self, challenger: SubmissionState, relay: Relay) -> Reply | None:
         """None if the champion must answer after all."""

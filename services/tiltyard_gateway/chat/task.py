@@ -46,12 +46,8 @@ class ChatTask:
 
     @property
     def is_from_worker(self) -> bool:
+        """Its chats say nothing of health: it sets its own timeout, loads a model on purpose, and reports itself."""
         return self.timeout is not None or self.replica != "serving"
-
-    @property
-    def counts_for_health(self) -> bool:
-        """A worker's chats do not: it sets its own timeout, loads a model on purpose, and reports what it finds."""
-        return not self.is_from_worker
 
     def params(self, submitted: GenerationParams) -> GenerationParams:
         return validate(GenerationParams, submitted.model_dump() | self.overrides) if self.overrides else submitted

@@ -109,8 +109,7 @@ async def manifest(submission_id: str, gateway: CurrentGateway, caller: Develope
     if model is None:
         raise Conflict(f"{found.submission_id} has no artifact to serve. Only a quantized model has one.")
     stored = await gateway.artifacts.manifest(model.artifact)
-    reward_repo = model.reward_repo or gateway.settings.default_reward_repo
-    model = model.model_copy(update={"reward_repo": reward_repo, "size_bytes": stored.size if stored else 0})
+    model = model.model_copy(update={"size_bytes": stored.size if stored else 0})
     service = Service(**found.this_run(), model=model, cause="", engine=engine_name(model.artifact))
     return dict(await send_request(gateway.bus, MANIFEST_SUBJECT, service, "deployer", timeout=15))
 

@@ -74,7 +74,7 @@ class HealthTracker:
     def route_round(self, records: Sequence[SubmissionState], task: ChatTask, needed: int = 1) -> list[SubmissionState]:
         """Moves the failing ones to the end. Those that were to be among the `needed` get the chat as a trial."""
         for record in records[:needed]:
-            if task.counts_for_health and self.is_failing(record):
+            if not task.is_from_worker and self.is_failing(record):
                 self._runs[run_key(record)].passed_over = task
         return sorted(records, key=lambda record: (self.breaker(record).hung, self.is_failing(record)))
 
@@ -93,7 +93,7 @@ class HealthTracker:
         self, record: SubmissionState, task: ChatTask, ask: Callable[[ChatTask], Awaitable[Reply]]
     ) -> Reply:
         """Asks, and takes note of how the chat goes."""
-        if not (task.counts_for_health and record.serving):
+        if task.is_from_worker or not record.serving:
             return await ask(task)
         run = self._runs[run_key(record)]
 
