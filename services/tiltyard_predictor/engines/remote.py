@@ -13,10 +13,10 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
-import httpx
+import httpx2
 
 from tiltyard.chat import FinishReason
-from tiltyard.errors import PermanentError, TiltyardError, TransientError, one_line
+from tiltyard.errors import PermanentError, TiltyardError, TransientError, error_text, one_line
 from tiltyard_conversations.reasoning import MARKERS
 from tiltyard_modeling.loader import context_length, load_config
 from tiltyard_predictor.candidates import Candidate, Generation
@@ -49,7 +49,7 @@ class RemoteEngine:
 
     def __init__(
         self,
-        http: httpx.AsyncClient,
+        http: httpx2.AsyncClient,
         model_card: dict[str, Any],
         llama_cpp_slots: int | None,
         config: Any,
@@ -116,7 +116,7 @@ class RemoteEngine:
         for first in range(0, len(generation.candidates), batch_size):
             try:
                 await self._generate_batch(generation, first, generation.candidates[first : first + batch_size])
-            except httpx.HTTPError as error:
+            except httpx2.HTTPError as error:
                 raise TransientError(f"The completions server is not answering ({one_line(error)})") from error
             except (ValueError, LookupError, TypeError) as error:
                 raise TransientError("The completions server did not answer in OpenAI's format") from error
@@ -196,10 +196,12 @@ class RemoteEngine:
         async with self._http.stream("POST", "completions", json=request) as response:
             if not response.is_success:
                 raise _server_error(response.status_code, await response.aread())
-            async for data in _server_sent_events(response):
-                event = json.loads(data)
+            async for sent in httpx2.EventSource(response):
+                if sent.data == "[DONE]":
+                    break
+                event = json.loads(sent.data)
                 if "choices" not in event:
-                    raise _server_error(500, data)
+                    raise _server_error(500, sent.data.encode())
                 for choice in event["choices"]:
                     candidate = candidates[choice["index"]]
                     if not candidate.finish_reason:
@@ -226,20 +228,8 @@ def _finish_reason(choice: dict[str, Any]) -> FinishReason | None:
     return "length" if reason == "length" else "stop"
 
 
-async def _server_sent_events(response: httpx.Response) -> AsyncIterator[bytes]:
-    """Splits the stream as bytes: httpx would also end a line at a Unicode line separator inside a reply."""
-    unfinished_line = b""
-    async for received in response.aiter_bytes():
-        *lines, unfinished_line = (unfinished_line + received).split(b"\n")
-        for line in lines:
-            if line.startswith(b"data:"):
-                data = line.removeprefix(b"data:").strip()
-                if data != b"[DONE]":
-                    yield data
-
-
 def _server_error(status: int, body: bytes) -> TiltyardError:
-    message = _error_message(body)[:_MAX_MESSAGE_LENGTH]
+    message = error_text(body)[:_MAX_MESSAGE_LENGTH]
     description = f"The completions server answered {status}: {message}"
     if status in (400, 422):
         return PermanentError(description)
@@ -250,24 +240,17 @@ def _server_error(status: int, body: bytes) -> TiltyardError:
     return TransientError(description)
 
 
-def _error_message(body: bytes) -> str:
-    with suppress(ValueError, LookupError, TypeError, AttributeError):
-        answer = json.loads(body)
-        return str(answer.get("error", answer)["message"])
-    return body.decode(errors="replace")
-
-
 @asynccontextmanager
 async def open_remote_engine(
     url: str, key: str, folder: Path, stop_conditions: StopConditions, socket: str | None = None
 ) -> AsyncIterator[RemoteEngine]:
     """Connects to the server, and waits for it if it is still loading."""
-    limits = httpx.Limits(max_connections=None, max_keepalive_connections=0)
-    async with httpx.AsyncClient(
+    limits = httpx2.Limits(max_connections=None, max_keepalive_connections=0)
+    async with httpx2.AsyncClient(
         base_url=url,
         headers={"Authorization": f"Bearer {key}"},
-        timeout=httpx.Timeout(None, connect=5),
-        transport=httpx.AsyncHTTPTransport(uds=socket, limits=limits, trust_env=False),
+        timeout=httpx2.Timeout(None, connect=5),
+        transport=httpx2.AsyncHTTPTransport(uds=socket, limits=limits, trust_env=False),
         trust_env=False,
     ) as http:
         models = await _get_when_ready(http, "models")
@@ -281,9 +264,9 @@ async def open_remote_engine(
         yield RemoteEngine(http, model_card, llama_cpp_slots, load_config(folder), stop_conditions)
 
 
-async def _get_when_ready(http: httpx.AsyncClient, path: str) -> Any:
+async def _get_when_ready(http: httpx2.AsyncClient, path: str) -> Any:
     while True:
-        with suppress(httpx.TransportError):
+        with suppress(httpx2.TransportError):
             response = await http.get(path)
             if response.is_success:
                 return response.json()

@@ -5,7 +5,7 @@ from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager, suppress
 from pathlib import Path
 
-import httpx
+import httpx2
 
 from tiltyard.errors import PermanentError, TransientError, one_line
 from tiltyard.file_names import ADAPTER_WEIGHT_FILES
@@ -14,7 +14,7 @@ UNLOAD_SECONDS = 5
 
 
 class RemoteAdapter:
-    def __init__(self, http: httpx.AsyncClient, name: str, folder: Path) -> None:
+    def __init__(self, http: httpx2.AsyncClient, name: str, folder: Path) -> None:
         self.name = f"{name}-{secrets.token_hex(4)}"
         """Each load has its own, since the server can outlive the predictor, and an earlier unload may be under way."""
         self.size_bytes = (folder / ADAPTER_WEIGHT_FILES[0]).stat().st_size
@@ -28,27 +28,27 @@ class RemoteAdapter:
             if response.is_success or "has already been loaded" in response.text:
                 return
             is_the_servers_fault = await self._is_the_servers_fault(response)
-        except httpx.HTTPError as error:
+        except httpx2.HTTPError as error:
             raise TransientError(f"The completions server is not answering ({one_line(error)})") from error
         refusal = f"The completions server does not load the adapter ({response.status_code}: {response.text[:300]})"
         if is_the_servers_fault:
             raise TransientError(refusal)
         raise PermanentError(f"{refusal}. Submit it with `merge: true`.")
 
-    async def _is_the_servers_fault(self, response: httpx.Response) -> bool:
+    async def _is_the_servers_fault(self, response: httpx2.Response) -> bool:
         """vLLM answers 500 for an invalid adapter, and also when its engine has died. Its health tells them apart."""
-        if response.status_code != httpx.codes.INTERNAL_SERVER_ERROR:
+        if response.status_code != httpx2.codes.INTERNAL_SERVER_ERROR:
             return response.is_server_error
         health = await self._http.get(self._http.base_url.join("/health"))
         return health.is_server_error
 
 
 @asynccontextmanager
-async def open_remote_adapter(http: httpx.AsyncClient, name: str, folder: Path) -> AsyncIterator[RemoteAdapter]:
+async def open_remote_adapter(http: httpx2.AsyncClient, name: str, folder: Path) -> AsyncIterator[RemoteAdapter]:
     adapter = RemoteAdapter(http, name, folder)
     await adapter.load()
     try:
         yield adapter
     finally:
-        with suppress(httpx.HTTPError):
+        with suppress(httpx2.HTTPError):
             await http.post("unload_lora_adapter", json={"lora_name": adapter.name}, timeout=UNLOAD_SECONDS)

@@ -1,4 +1,4 @@
-import httpx
+import httpx2
 import pytest
 from aiohttp import test_utils, web
 
@@ -22,7 +22,7 @@ async def test_a_refused_adapter_is_tried_again_only_if_the_server_is_in_trouble
     app.add_routes([web.post("/v1/load_lora_adapter", load), web.get("/health", report_health)])
     async with (
         test_utils.TestServer(app) as server,
-        httpx.AsyncClient(base_url=str(server.make_url("/v1")), trust_env=False) as http,
+        httpx2.AsyncClient(base_url=str(server.make_url("/v1")), trust_env=False) as http,
     ):
         with pytest.raises(failure, match="rank 128"):
             async with open_remote_adapter(http, "adapter", tmp_path):
