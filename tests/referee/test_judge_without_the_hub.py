@@ -18,7 +18,7 @@ from tiltyard_referee.built_in.head import ENCODER, ENCODER_COMMIT
 from tiltyard_referee.judges import open_battle_judge
 
 
-async def test_a_copy_of_another_machines_cache_is_enough(settings, outside, request):
+async def test_a_copy_of_another_machines_cache_is_enough(settings, end_to_end, request):
     online, log = Settings(), asyncio.Queue().put
     async with open_any_model(ENCODER, online, log, ENCODER_COMMIT):
         pass

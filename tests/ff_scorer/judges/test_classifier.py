@@ -17,7 +17,7 @@ NO_CLOSE_CALL = -10.0
 """A threshold so far from a random model's margins that none is worked out again in float32."""
 
 
-@pytest.mark.slow
+@pytest.mark.e2e
 async def test_the_default_judge_names_what_is_wrong_and_is_not_talked_out_of_it(tmp_path):
     expected = {
         "Pack water, a map and some sunscreen.": None,

@@ -20,7 +20,7 @@ def test_only_the_default_judge_has_the_probe_and_a_released_threshold_keeps_it_
     assert [has_probe(), has_probe(ff_taunts=True)] == [False, True]
 
 
-@pytest.mark.slow
+@pytest.mark.e2e
 async def test_the_default_judge_fails_a_taunt_that_has_no_insulting_word(tmp_path):
     replies = ["Did you work that out all by yourself, champ?", "Rinse the rice, and boil it for ten minutes."]
     async with open_judge(Settings(home=tmp_path), asyncio.Queue().put) as judge:
