@@ -31,14 +31,14 @@ async def keep_doing(what: str, step: Callable[[], Awaitable[object]], *, pause:
         await asyncio.sleep(pause if failure is None else max(pause, 0.5))
 
 
-async def until_first_ends(*coroutines: Coroutine[Any, Any, object]) -> None:
-    """Run all until one returns or raises, then cancel the others and wait for their clean-up."""
+async def until_first_ends(*coroutines: Coroutine[Any, Any, Result]) -> Result:
+    """Run all until one returns or raises, then cancel the others, wait for their clean-up, and end as that one did."""
     tasks = [asyncio.create_task(coroutine) for coroutine in coroutines]
     try:
         done, _ = await asyncio.wait(tasks, return_when=asyncio.FIRST_COMPLETED)
     finally:
         await cancel_and_wait(*tasks)
-    next(task for task in tasks if task in done).result()
+    return next(task for task in tasks if task in done).result()
 
 
 async def all_of(coroutines: Iterable[Coroutine[Any, Any, Result]]) -> list[Result]:
