@@ -1,5 +1,6 @@
 """The tree of commands."""
 
+from collections.abc import Callable
 from importlib.metadata import version
 from typing import Annotated
 
@@ -15,7 +16,6 @@ from tiltyard_cli.commands import (
     export,
     keys,
     maintenance,
-    panels,
     quantize,
     ratings,
     reward,
@@ -28,6 +28,21 @@ from tiltyard_cli.commands import (
     title,
     uploads,
 )
+
+PANELS: dict[str, list[Callable[..., None]]] = {
+    "Run": [server.demo, server.up, server.run, server.migrate, sign_in.open_],
+    "Submit": [submit.submit, submit.resubmit, quantize.quantize, sweeps.sweep, uploads.app],
+    "Look and talk": [submissions.list_, submissions.show, submissions.logs, chat.chat, sweeps.sweeps, sweeps.engines],
+    "Act": [actions.enter, actions.deactivate, actions.redeploy, actions.teardown, actions.pin, actions.unpin],
+    "Ship": [title.promote, title.rollback, arenas.app],
+    "Arena": [
+        *(ratings.leaderboard, ratings.retirement, ratings.rate, compare.compare, compare.battles, evaluate.evaluate),
+        *(reward.app, export.app),
+    ],
+    "Safety": [safety.safety, safety.judge],
+    "Operate": [maintenance.doctor, events.app, keys.app, maintenance.votes, maintenance.ratings],
+}
+"""The commands and the groups of commands, under the headings of `tiltyard --help`."""
 
 app = typer.Typer(
     help="A self-hosted arena for chat models. Start with `tiltyard demo` or `tiltyard up`.",
@@ -50,16 +65,9 @@ def _options(
     pass
 
 
-for commands in (server, sign_in, submit, quantize, submissions, chat, actions, title, ratings, compare, evaluate):
-    app.add_typer(commands.app)
-app.add_typer(sweeps.app)
-app.add_typer(uploads.app, name="uploads", no_args_is_help=True, rich_help_panel=panels.SUBMIT)
-app.add_typer(safety.app)
-app.add_typer(maintenance.app)
-app.add_typer(arenas.app, name="arenas", no_args_is_help=True, rich_help_panel=panels.SHIP)
-app.add_typer(events.app, name="events", no_args_is_help=True, rich_help_panel=panels.OPERATE)
-app.add_typer(keys.app, name="keys", no_args_is_help=True, rich_help_panel=panels.OPERATE)
-app.add_typer(maintenance.votes, name="votes", no_args_is_help=True, rich_help_panel=panels.OPERATE)
-app.add_typer(maintenance.ratings, name="ratings", no_args_is_help=True, rich_help_panel=panels.OPERATE)
-app.add_typer(reward.app, name="reward", no_args_is_help=True, rich_help_panel=panels.ARENA)
-app.add_typer(export.app, name="export", no_args_is_help=True, rich_help_panel=panels.ARENA)
+for panel, commands in PANELS.items():
+    for command in commands:
+        if isinstance(command, typer.Typer):
+            app.add_typer(command, no_args_is_help=True, rich_help_panel=panel)
+        else:
+            app.command(command.__name__.removesuffix("_"), rich_help_panel=panel)(command)

@@ -6,9 +6,11 @@ import signal
 import sys
 import time
 from collections.abc import Callable, Coroutine
-from typing import Any
+from typing import Any, TypeVar
 
 from tiltyard_process.tasks import until_first_ends
+
+Result = TypeVar("Result")
 
 EXIT_INTERRUPTED = 130
 """The status that a shell reports after Ctrl-C."""
@@ -41,7 +43,13 @@ def run_until_signalled(main: Callable[[], Coroutine[Any, Any, None]]) -> bool:
     return asyncio.run(run_with_handlers())
 
 
-def run_interruptibly(main: Callable[[], Coroutine[Any, Any, None]]) -> None:
+def run_interruptibly(work: Coroutine[Any, Any, Result]) -> Result:
     """Run work that should finish, so that being stopped by a signal shows in the exit status."""
+    results = []
+
+    async def main() -> None:
+        results.append(await work)
+
     if run_until_signalled(main):
         sys.exit(EXIT_INTERRUPTED)
+    return results[0]

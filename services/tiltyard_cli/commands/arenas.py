@@ -11,7 +11,7 @@ from tiltyard_cli.commands.options import Json
 from tiltyard_cli.files.submissions import normalize_name
 from tiltyard_cli.output import terminal
 
-app = typer.Typer(help="Make, change and show arenas: one for each product.")
+app = typer.Typer(name="arenas", help="Make, change and show arenas: one for each product.")
 
 
 @app.command("set")
@@ -28,12 +28,8 @@ def set_arena(
 ) -> None:
     """Make an arena, or change its settings. It takes effect at once."""
     settings = dict(map(_parse_setting, changes or []))
-    with connect() as client:
-        arena = client.set_arena(name, **settings)
-    if as_json:
-        terminal.print_json(arena)
-    else:
-        terminal.print_fields(_state(arena))
+    arena = connect().set_arena(name, **settings)
+    terminal.show(arena, as_json, terminal.fields(_state(arena)))
 
 
 def _parse_setting(change: str) -> tuple[str, str | None]:
@@ -47,12 +43,9 @@ def _parse_setting(change: str) -> tuple[str, str | None]:
 @app.command("list")
 def list_arenas(as_json: Json = False) -> None:
     """List the arenas, with their champions and their own settings."""
-    with connect() as client:
-        arenas = client.arenas()
-    if as_json:
-        terminal.print_json(arenas)
-    else:
-        terminal.print_table(["Arena", "Champion", "Promotion", "Proposed", "Own settings"], map(_arena_row, arenas))
+    arenas = connect().arenas()
+    headings = ["Arena", "Champion", "Promotion", "Proposed", "Own settings"]
+    terminal.show(arenas, as_json, terminal.table(headings, map(_arena_row, arenas)))
 
 
 def _arena_row(arena: Arena) -> list[object]:
@@ -66,19 +59,10 @@ def show(
     as_json: Json = False,
 ) -> None:
     """Show an arena's settings, and each change of its champion with the reason."""
-    with connect() as client:
-        arena = client.arena(name)
-    if as_json:
-        terminal.print_json(arena)
-        return
-    terminal.print_fields(_state(arena))
-    if arena.promotions:
-        rows = (
-            [terminal.local_time(promotion.time), promotion.submission_id, promotion.reason]
-            for promotion in arena.promotions
-        )
-        terminal.out.print()
-        terminal.print_table(["Since", "Champion", "Reason"], rows)
+    arena = connect().arena(name)
+    reigns = [[terminal.local_time(change.time), change.submission_id, change.reason] for change in arena.promotions]
+    history = ["", terminal.table(["Since", "Champion", "Reason"], reigns)] if reigns else []
+    terminal.show(arena, as_json, terminal.fields(_state(arena)), *history)
 
 
 def _state(arena: Arena) -> Iterator[tuple[str, str | None]]:

@@ -12,13 +12,11 @@ import typer
 
 from tiltyard import Client, Conversation, GenerationParams, Message, Reply, TiltyardError
 from tiltyard.validation import validate
-from tiltyard_cli.commands import panels
 from tiltyard_cli.commands.connections import connect
 from tiltyard_cli.commands.options import ArenaOption, Id
 from tiltyard_cli.files.submissions import apply_changes
 from tiltyard_cli.output import terminal
 
-app = typer.Typer()
 HINT = "`/set temperature=0.7` tries a parameter, `/again` asks for another reply, and Ctrl-D ends it."
 
 
@@ -66,7 +64,6 @@ class ChatSession:
         return [f"{name}={json.dumps(value, separators=(',', ':'))}" for name, value in self.params.items()]
 
 
-@app.command(rich_help_panel=panels.LOOK)
 def chat(
     submission_id: Id,
     message: Annotated[
@@ -91,13 +88,13 @@ def chat(
             for notice in reply.notices:
                 terminal.err.print(notice, style="dim")
 
-    with connect(arena) as client:
-        session = ChatSession(client, submission_id, Conversation(memory=persona, bot_name=bot_name), seed)
-        session.set_params(changes or [])
-        if message is None:
-            _chat_from_stdin(session, print_reply)
-        else:
-            print_reply(session.request_reply([Message(sender="user", message=message)]))
+    client = connect(arena)
+    session = ChatSession(client, submission_id, Conversation(memory=persona, bot_name=bot_name), seed)
+    session.set_params(changes or [])
+    if message is None:
+        _chat_from_stdin(session, print_reply)
+    else:
+        print_reply(session.request_reply([Message(sender="user", message=message)]))
 
 
 def _chat_from_stdin(session: ChatSession, print_reply: Callable[[Reply], None]) -> None:

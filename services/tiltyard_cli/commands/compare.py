@@ -5,23 +5,20 @@ from itertools import islice
 from typing import Annotated
 
 import typer
+from rich.text import Text
 
 from tiltyard import Comparison
 from tiltyard.arenas import CHAMPION
 from tiltyard.battles import VotedBattle
 from tiltyard.comparisons import ComparedSide
 from tiltyard.ratings import VoteKind
-from tiltyard_cli.commands import panels
 from tiltyard_cli.commands.connections import connect
 from tiltyard_cli.commands.options import Against, ArenaOption, Id, Json, Lost, Since, Until, Votes, Won, chosen_result
 from tiltyard_cli.output import terminal
 
-app = typer.Typer()
-
 _SIGNALS = {"regenerate": "was regenerated", "down": "got a thumb down", "up": "got a thumb up"}
 
 
-@app.command(rich_help_panel=panels.ARENA)
 def compare(
     submission_id: Id,
     other: Annotated[str, typer.Argument(metavar="[OTHER]", help="Another model of its arena.")] = CHAMPION,
@@ -30,17 +27,12 @@ def compare(
     as_json: Json = False,
 ) -> None:
     """Say how far two models are from a verdict, and what holds it back."""
-    with connect(arena) as client:
-        comparison = client.compare(submission_id, other, votes=votes)
-    if as_json:
-        terminal.print_json(comparison)
-        return
-    terminal.out.print(f"{comparison.verdict}\n")
-    terminal.print_fields(_figures(comparison))
+    comparison = connect(arena).compare(submission_id, other, votes=votes)
+    parts = [f"{comparison.verdict}\n", terminal.fields(_figures(comparison))]
     if any(side.drawn for side in comparison.sides):
-        terminal.out.print()
         headings = ["In their battles", "Drawn", "Undelivered", "Went on", "Ended", "Regenerated", "Down", "Up"]
-        terminal.print_table(headings, map(_side_row, comparison.sides))
+        parts += ["", terminal.table(headings, map(_side_row, comparison.sides))]
+    terminal.show(comparison, as_json, *parts)
 
 
 def _figures(comparison: Comparison) -> Iterator[tuple[str, str | None]]:
@@ -60,7 +52,6 @@ def _side_row(side: ComparedSide) -> list[object]:
     return [side.submission_id, f"{side.drawn:,}", *shares, *(f"{count:,}" for count in side.signals.values())]
 
 
-@app.command(rich_help_panel=panels.ARENA)
 def battles(
     submission_id: Id,
     won: Won = False,
@@ -75,32 +66,27 @@ def battles(
 ) -> None:
     """Read a model's battles, newest first. They hold your users' chats, so it needs an admin's key."""
     result = chosen_result(won, lost)
-    with connect(arena) as client:
-        matching = client.battles(submission_id, against=against, result=result, votes=votes, since=since, until=until)
-        found = list(islice(matching, limit))
-    if as_json:
-        terminal.print_json(found)
-        return
-    for battle in found:
-        _print_battle(battle)
-    if not found:
-        hint = " Try --votes judge." if votes == "people" else ""
-        terminal.out.print(f"No battle with a vote matches.{hint}")
+    client = connect(arena)
+    matching = client.battles(submission_id, against=against, result=result, votes=votes, since=since, until=until)
+    found = list(islice(matching, limit))
+    parts = [part for battle in found for part in _describe_battle(battle)]
+    hint = " Try --votes judge." if votes == "people" else ""
+    terminal.show(found, as_json, *(parts or [f"No battle with a vote matches.{hint}"]))
 
 
-def _print_battle(battle: VotedBattle) -> None:
-    terminal.out.print(f"{terminal.local_time(battle.time)}  {_outcome(battle)}", style="bold")
+def _describe_battle(battle: VotedBattle) -> Iterator[terminal.Part]:
+    yield Text(f"{terminal.local_time(battle.time)}  {_outcome(battle)}", "bold")
     if not battle.messages:
-        terminal.out.print("  Its text is past its retention.\n", style="dim")
+        yield Text("  Its text is past its retention.\n", "dim")
         return
     *earlier, last = battle.messages
     if earlier:
-        terminal.out.print(f"  ({len(earlier):,} before this; --json has all)", style="dim")
-    _print_text(last["role"].capitalize(), last["content"])
-    _print_text(battle.sides.a, battle.replies.a)
+        yield Text(f"  ({len(earlier):,} before this; --json has all)", "dim")
+    yield _speech(last["role"].capitalize(), last["content"])
+    yield _speech(battle.sides.a, battle.replies.a)
     if battle.replies.b or not battle.signal:
-        _print_text(battle.sides.b, battle.replies.b)
-    terminal.out.print()
+        yield _speech(battle.sides.b, battle.replies.b)
+    yield ""
 
 
 def _outcome(battle: VotedBattle) -> str:
@@ -109,6 +95,6 @@ def _outcome(battle: VotedBattle) -> str:
     return f"{result}: the reply of {a} {_SIGNALS[battle.signal]}" if battle.signal else result
 
 
-def _print_text(speaker: str, text: str) -> None:
+def _speech(speaker: str, text: str) -> str:
     """Further lines are indented, so that no text can pass for another speaker's."""
-    terminal.out.print(f"  {speaker}: " + "\n    ".join(text.splitlines()))
+    return f"  {speaker}: " + "\n    ".join(text.splitlines())

@@ -5,7 +5,7 @@ from collections.abc import Awaitable, Callable
 from typing import TYPE_CHECKING
 
 from tiltyard import Client
-from tiltyard_cli.signals import run_interruptibly
+from tiltyard_cli.signals import Result, run_interruptibly
 from tiltyard_clients.credentials import find_connection, find_nats_url
 from tiltyard_process.settings import load_settings
 
@@ -14,12 +14,13 @@ if TYPE_CHECKING:
 
 
 def connect(arena: str | None = None) -> Client:
+    """A client for the rest of the command, whose end closes its connections."""
     settings = load_settings()
     connection = find_connection(settings)
     return Client(connection.url, connection.api_key, timeout=2 * settings.chat_timeout + 30, arena=arena)
 
 
-def run_with_bus(command: Callable[["Context"], Awaitable[object]]) -> None:
+def run_with_bus(command: Callable[["Context"], Awaitable[Result]]) -> Result:
     """Run one of the operator's commands, with a connection to the bus."""
     from tiltyard_service import Context
     from tiltyard_service.bus import open_bus_briefly
@@ -28,9 +29,9 @@ def run_with_bus(command: Callable[["Context"], Awaitable[object]]) -> None:
     settings = load_settings()
     url = find_nats_url(settings)
 
-    async def main() -> None:
+    async def main() -> Result:
         async with open_bus_briefly(url, "operator", settings, patience=5) as bus:
-            await command(Context(settings, bus))
+            return await command(Context(settings, bus))
 
     configure_logging("error", sys.stderr)
-    run_interruptibly(main)
+    return run_interruptibly(main())

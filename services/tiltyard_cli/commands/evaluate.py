@@ -10,14 +10,11 @@ import typer
 from tiltyard import Client, Conversation, Record, Stage, Status, TiltyardError
 from tiltyard.arenas import CHAMPION, arena_of_champion
 from tiltyard.states import FEWEST_DECIDED, GateResult
-from tiltyard_cli.commands import panels
 from tiltyard_cli.commands.connections import connect
 from tiltyard_cli.commands.options import ArenaOption, Id, Json
 from tiltyard_cli.output import terminal
 from tiltyard_cli.output.progress import print_log_until
 from tiltyard_conversations.files import read_conversations
-
-app = typer.Typer()
 
 NO_VERDICT = 4
 EXIT_CODES = {"not_worse": 0, "worse": 3, "too_few": NO_VERDICT}
@@ -27,7 +24,6 @@ class _NoVerdict(Exception):
     """The gate has no battles to go by. The message says why."""
 
 
-@app.command(rich_help_panel=panels.ARENA)
 def evaluate(
     submission_id: Id,
     conversations: Annotated[
@@ -49,15 +45,15 @@ def evaluate(
 ) -> None:
     """Have a model judge vote on battles against the other deployed models."""
     own_conversations = read_conversations(conversations, terminal.err.print) if conversations else None
-    with connect(arena) as client:
-        if fail_if_worse:
-            sys.exit(_gate(client, submission_id, against or CHAMPION, own_conversations, as_json))
-        record = client.evaluate(submission_id, own_conversations, against=against)
-        name = record.submission_id
-        if wait:
-            record = _wait_for_results(client, record)
-        if as_json:
-            terminal.print_json(client.record(name))
+    client = connect(arena)
+    if fail_if_worse:
+        sys.exit(_gate(client, submission_id, against or CHAMPION, own_conversations, as_json))
+    record = client.evaluate(submission_id, own_conversations, against=against)
+    name = record.submission_id
+    if wait:
+        record = _wait_for_results(client, record)
+    if as_json:
+        terminal.print_json(client.record(name))
     if failure := _failure(record):
         raise TiltyardError(failure)
     if not as_json:
@@ -98,7 +94,7 @@ def _gate(client: Client, submission_id: str, rival: str, own: Sequence[Conversa
         verdict = f"There is no verdict. {cause}"
     if as_json:
         terminal.print_json(client.record(record.submission_id))
-    (terminal.err if as_json else terminal.out).print(terminal.printable(verdict))
+    (terminal.err if as_json else terminal.out).print(verdict)
     return code
 
 

@@ -23,7 +23,9 @@ from tiltyard_process.settings import load_settings
 if TYPE_CHECKING:
     from tiltyard_service import Context
 
-app = typer.Typer(help="Read, export and replay the event stream.")
+app = typer.Typer(name="events", help="Read, export and replay the event stream.")
+
+NO_DEAD_LETTERS = "There are no dead letters."
 
 SubmissionOption = Annotated[str | None, typer.Option(metavar="ID", help="Only this submission's.")]
 Types = Annotated[list[str] | None, typer.Option("--type", help="As submission.failed, or stage.*. Repeatable.")]
@@ -67,9 +69,9 @@ def tail(
     Without access to NATS, it needs TILTYARD_URL and an admin's TILTYARD_API_KEY.
     """
     if reaches_only_gateway(load_settings()):
-        with connect() as client:
-            for event in client.follow_events(submission, _parse_patterns(types), since=since, until=until):
-                _write_json_lines([event])
+        client = connect()
+        for event in client.follow_events(submission, _parse_patterns(types), since=since, until=until):
+            _write_json_lines([event])
     else:
         _print_events(submission, types, since, until, follow=True)
 
@@ -91,27 +93,20 @@ def dead(as_json: Json = False) -> None:
     """List the messages that a service gave up on, with their causes."""
     from tiltyard_bus.dead_letters import list_dead_letters
 
-    async def work(context: "Context") -> None:
-        letters = await list_dead_letters(context.bus)
-        if as_json:
-            terminal.print_json(letters)
-        elif letters:
-            rows = (
-                [
-                    letter.number,
-                    f"{letter.time.astimezone():%m-%d %H:%M}",
-                    letter.service,
-                    letter.subject,
-                    letter.submission_id or "",
-                    letter.cause,
-                ]
-                for letter in letters
-            )
-            terminal.print_table(["#", "Time", "Service", "Type", "Submission", "Cause"], rows)
-        else:
-            terminal.out.print("There are no dead letters.")
-
-    run_with_bus(work)
+    letters = run_with_bus(lambda context: list_dead_letters(context.bus))
+    rows = (
+        [
+            one.number,
+            f"{one.time.astimezone():%m-%d %H:%M}",
+            one.service,
+            one.subject,
+            one.submission_id or "",
+            one.cause,
+        ]
+        for one in letters
+    )
+    headings = ["#", "Time", "Service", "Type", "Submission", "Cause"]
+    terminal.show(letters, as_json, terminal.table(headings, rows, if_empty=NO_DEAD_LETTERS))
 
 
 @app.command()
@@ -139,12 +134,8 @@ def retry(
             except PermanentError as refusal:
                 outcomes[number] = str(refusal)
                 refused.append(number)
-        if as_json:
-            terminal.print_json(outcomes)
-        elif outcomes:
-            terminal.out.print("\n".join(f"{number}: {outcome}" for number, outcome in outcomes.items()))
-        else:
-            terminal.out.print("There are no dead letters.")
+        lines = "\n".join(f"{number}: {outcome}" for number, outcome in outcomes.items())
+        terminal.show(outcomes, as_json, lines or NO_DEAD_LETTERS)
         if refused:
             raise TiltyardError(f"{len(refused)} of {len(outcomes)} were not sent again.")
 
@@ -172,30 +163,18 @@ def replay(
 def _rescore(service: str, submission_id: str, as_json: bool) -> None:
     from tiltyard_cli.operations.rescore import request_rescore
 
-    async def work(context: "Context") -> None:
-        run = await request_rescore(context.bus, service, submission_id)
-        if as_json:
-            terminal.print_json({"service": service, "submission_id": submission_id, "run": run})
-        else:
-            terminal.out.print(f"Sent. Follow it with: tiltyard logs -f {submission_id}")
-
-    run_with_bus(work)
+    run = run_with_bus(lambda context: request_rescore(context.bus, service, submission_id))
+    sent = {"service": service, "submission_id": submission_id, "run": run}
+    terminal.show(sent, as_json, f"Sent. Follow it with: tiltyard logs -f {submission_id}")
 
 
 def _replay_into(into: str, file: Path | None, partial: bool, as_json: bool) -> None:
-    from tiltyard_cli.operations.replay import EventBatches, from_file, from_stream, replay, target_settings
+    from tiltyard_cli.operations.replay import from_file, from_stream, replay, target_settings
 
     gc.set_threshold(100_000)  # A batch is many objects, and none of them garbage until it is done.
     target = target_settings(into, load_settings())
-
-    async def replay_from(source: EventBatches) -> None:
-        report = await replay(source, target, partial=partial)
-        if as_json:
-            terminal.print_json(report)
-        else:
-            terminal.out.print(report.describe())
-
     if file:
-        asyncio.run(replay_from(from_file(file)))
+        report = asyncio.run(replay(from_file(file), target, partial=partial))
     else:
-        run_with_bus(lambda context: replay_from(from_stream(context.bus)))
+        report = run_with_bus(lambda context: replay(from_stream(context.bus), target, partial=partial))
+    terminal.show(report, as_json, report.describe())

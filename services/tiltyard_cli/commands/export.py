@@ -13,7 +13,7 @@ from tiltyard_cli.commands.options import Against, ArenaOption, Lost, Since, Unt
 from tiltyard_cli.output import terminal
 from tiltyard_process.private_files import create_private_file
 
-app = typer.Typer(help="Write out votes as training data.")
+app = typer.Typer(name="export", help="Write out votes as training data.")
 
 
 @app.command()
@@ -31,22 +31,16 @@ def preferences(
 ) -> None:
     """Write prompt, chosen and rejected as JSON Lines, for TRL's DPO trainer. Ties and voided votes are left out."""
     count = 0
-    with connect(arena) as client:
-        stream = client.preferences(
-            votes,
-            since=since,
-            until=until,
-            submission_id=model,
-            against=against,
-            result=chosen_result(won, lost),
-            details=details,
-        )
-        first = list(islice(stream, 1))  # A refusal comes before the file is touched.
-        if file:
-            create_private_file(file)  # It holds people's chats.
-        with file.open("w") if file else nullcontext(sys.stdout) as out:
-            for preference in chain(first, stream):
-                print(preference.model_dump_json(ensure_ascii=True), file=out)
-                count += 1
+    result = chosen_result(won, lost)
+    stream = connect(arena).preferences(
+        votes, since=since, until=until, submission_id=model, against=against, result=result, details=details
+    )
+    first = list(islice(stream, 1))  # A refusal comes before the file is touched.
+    if file:
+        create_private_file(file)  # It holds people's chats.
+    with file.open("w") if file else nullcontext(sys.stdout) as out:
+        for preference in chain(first, stream):
+            print(preference.model_dump_json(ensure_ascii=True), file=out)
+            count += 1
     hint = " Try --votes judge." if count == 0 and votes == "people" else ""
     terminal.err.print(f"Wrote {count:,} preferences.{hint}", style="dim")

@@ -10,7 +10,7 @@ from tiltyard_cli.commands.connections import connect
 from tiltyard_cli.commands.options import Json
 from tiltyard_cli.output import terminal
 
-app = typer.Typer(help="Make, list and revoke keys.")
+app = typer.Typer(name="keys", help="Make, list and revoke keys.")
 
 
 @app.command()
@@ -37,22 +37,19 @@ def create(
 ) -> None:
     """Make a key. It is shown only this once."""
     namespaces = [part.strip(" /") for option in namespace for part in option.split(",")] if namespace else None
-    with connect() as client:
-        new_key = client.create_key(
-            name or f"{owner or role}-{secrets.token_hex(2)}",
-            cast(KeyRole, role),  # The client validates it.
-            owner=owner,
-            max_live=max_live,
-            requests_per_minute=rate,
-            namespaces=namespaces,
-            one_voter=one_voter,
-            upload_quota_gb=upload_quota,
-            arena=arena,
-        )
-    if as_json:
-        terminal.print_json(new_key)
-    else:
-        terminal.out.print(new_key.key)
+    new_key = connect().create_key(
+        name or f"{owner or role}-{secrets.token_hex(2)}",
+        cast(KeyRole, role),  # The client validates it.
+        owner=owner,
+        max_live=max_live,
+        requests_per_minute=rate,
+        namespaces=namespaces,
+        one_voter=one_voter,
+        upload_quota_gb=upload_quota,
+        arena=arena,
+    )
+    terminal.show(new_key, as_json, new_key.key)
+    if not as_json:
         terminal.err.print(
             f"That is the {new_key.role} key {new_key.name}. Keep it now: it is not shown again.", style="dim"
         )
@@ -68,13 +65,9 @@ def list_keys(
     as_json: Json = False,
 ) -> None:
     """List the keys, without their secrets. The built-in admin key is not among them."""
-    with connect(arena) as client:
-        keys = client.keys()
-    if as_json:
-        terminal.print_json(keys)
-    else:
-        headings = ["Name", "Role", "Owner", "Arena", "Live", "A minute", "Namespaces", "Uploads", "State"]
-        terminal.print_table(headings, map(_key_row, keys))
+    keys = connect(arena).keys()
+    headings = ["Name", "Role", "Owner", "Arena", "Live", "A minute", "Namespaces", "Uploads", "State"]
+    terminal.show(keys, as_json, terminal.table(headings, map(_key_row, keys)))
 
 
 def _key_row(key: Key) -> list[object]:
@@ -100,9 +93,5 @@ def _describe_quota(key: Key) -> str:
 @app.command()
 def revoke(name: Annotated[str, typer.Argument(help="As `keys list` shows it.")], as_json: Json = False) -> None:
     """Stop a key at once. Its submissions and its votes stay."""
-    with connect() as client:
-        key = client.revoke_key(name)
-    if as_json:
-        terminal.print_json(key)
-    else:
-        terminal.out.print(f"{key.name} is revoked.")
+    key = connect().revoke_key(name)
+    terminal.show(key, as_json, f"{key.name} is revoked.")

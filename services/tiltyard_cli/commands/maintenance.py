@@ -8,7 +8,6 @@ import typer
 from rich.text import Text
 
 from tiltyard import TiltyardError
-from tiltyard_cli.commands import panels
 from tiltyard_cli.commands.connections import run_with_bus
 from tiltyard_cli.commands.options import Json, Since
 from tiltyard_cli.output import terminal
@@ -17,23 +16,18 @@ from tiltyard_process.settings import load_settings
 if TYPE_CHECKING:
     from tiltyard_service import Context
 
-app = typer.Typer()
-votes = typer.Typer(help="Take votes out.")
-ratings = typer.Typer(help="Recompute the ratings.")
+votes = typer.Typer(name="votes", help="Take votes out.")
+ratings = typer.Typer(name="ratings", help="Recompute the ratings.")
 
 
-@app.command(rich_help_panel=panels.OPERATE)
 def doctor(as_json: Json = False) -> None:
     """Try everything that Tiltyard depends on, and say how to mend what fails."""
     from tiltyard_cli.operations.doctor import run_checks
 
     findings = asyncio.run(run_checks(load_settings()))
-    if as_json:
-        terminal.print_json(findings)
-    else:
-        styles = {"ok": "green", "note": "yellow", "failed": "red"}
-        rows = ([Text(finding.state, styles[finding.state]), finding.part, finding.detail] for finding in findings)
-        terminal.print_table(["", "", ""], rows)
+    styles = {"ok": "green", "note": "yellow", "failed": "red"}
+    rows = ([Text(finding.state, styles[finding.state]), finding.part, finding.detail] for finding in findings)
+    terminal.show(findings, as_json, terminal.table(["", "", ""], rows))
     failed = any(finding.state == "failed" for finding in findings)
     sys.exit(1 if failed else 0)
 
@@ -55,15 +49,11 @@ def void(
         retirements = await find_affected_retirements(context.bus, matches)
         if not dry_run:
             await void_votes(context.bus, matches)
-        if as_json:
-            terminal.print_json({"voided": len(matches), "dry_run": dry_run, "retirements": retirements})
-            return
-        verb = "Would void" if dry_run else "Voided"
-        terminal.out.print(f"{verb} {len(matches):,} votes.")
+        parts: list[terminal.Part] = [f"{'Would void' if dry_run else 'Voided'} {len(matches):,} votes."]
         for retired in retirements:
-            notice = f"\n{retired.submission_id} was retired on {retired.voided_votes} of them. {retired.reason}"
-            terminal.out.print(notice)
-            terminal.out.print(f"To bring it back: tiltyard redeploy {retired.submission_id}", style="dim")
+            parts.append(f"\n{retired.submission_id} was retired on {retired.voided_votes} of them. {retired.reason}")
+            parts.append(Text(f"To bring it back: tiltyard redeploy {retired.submission_id}", "dim"))
+        terminal.show({"voided": len(matches), "dry_run": dry_run, "retirements": retirements}, as_json, *parts)
 
     if not (voter or key or since):
         raise TiltyardError("Say whose votes: give --voter, --key or --since.")
@@ -78,11 +68,6 @@ def rebuild(
     """Count all the votes again from the stream, and announce the ratings. It needs the database too."""
     from tiltyard_cli.operations.rebuild_ratings import rebuild_ratings
 
-    async def work(context: "Context") -> None:
-        events = await rebuild_ratings(context, partial=partial)
-        if as_json:
-            terminal.print_json({"events": events})
-        else:
-            terminal.out.print(f"Counted {events:,} events again. See the ratings with: tiltyard leaderboard")
-
-    run_with_bus(work)
+    events = run_with_bus(lambda context: rebuild_ratings(context, partial=partial))
+    counted = f"Counted {events:,} events again. See the ratings with: tiltyard leaderboard"
+    terminal.show({"events": events}, as_json, counted)

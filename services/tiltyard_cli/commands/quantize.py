@@ -7,7 +7,6 @@ import typer
 
 from tiltyard import ModelSubmission
 from tiltyard.validation import validate
-from tiltyard_cli.commands import panels
 from tiltyard_cli.commands.options import Calibrate, Json, ProfileOption, new_folder
 from tiltyard_cli.files.submissions import load_submission_fields, with_profile
 from tiltyard_cli.output import terminal
@@ -15,10 +14,7 @@ from tiltyard_cli.output.progress import print_progress
 from tiltyard_cli.signals import run_interruptibly
 from tiltyard_process.settings import load_settings
 
-app = typer.Typer()
 
-
-@app.command(rich_help_panel=panels.SUBMIT)
 def quantize(
     source: Annotated[str, typer.Argument(help="A hub repository or a folder.")],
     out: Annotated[Path, typer.Argument(help="A new or empty folder.")],
@@ -37,12 +33,7 @@ def quantize(
     submission = validate(ModelSubmission, fields)
     settings = load_settings()
     folder = new_folder(out)
-
-    async def main() -> None:
-        report = await quantize_standalone(submission, folder, settings, print_progress, check_damage=not no_check)
-        if as_json:
-            terminal.print_json(report)
-        else:
-            terminal.out.print(f"Wrote {out} ({report.size_bytes / 1e6:,.0f} MB).")
-
-    run_interruptibly(main)
+    report = run_interruptibly(
+        quantize_standalone(submission, folder, settings, print_progress, check_damage=not no_check)
+    )
+    terminal.show(report, as_json, f"Wrote {out} ({report.size_bytes / 1e6:,.0f} MB).")

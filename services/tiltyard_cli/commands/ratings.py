@@ -7,28 +7,24 @@ from typing import Annotated, Literal
 
 import typer
 
-from tiltyard import Client, Record
+from tiltyard import Record
 from tiltyard.ratings import Control, VoteKind
-from tiltyard_cli.commands import panels
 from tiltyard_cli.commands.connections import connect
 from tiltyard_cli.commands.options import ArenaOption, Json
 from tiltyard_cli.output import terminal
 from tiltyard_cli.output.leaderboard import (
     TITLES,
     GroupedRow,
+    describe_leaderboard,
     format_interval,
+    group_tables,
     leaderboard_rows,
-    print_groups,
-    print_leaderboard,
 )
 from tiltyard_cli.output.spreadsheets import write_rows
-
-app = typer.Typer()
 
 ControlOption = Annotated[Control | None, typer.Option(help="Take the effect of reply length out of the ratings.")]
 
 
-@app.command(rich_help_panel=panels.ARENA)
 def leaderboard(
     votes: Annotated[
         VoteKind | None, typer.Option(help="Whose votes to rank by; by default each kind that has any.")
@@ -39,16 +35,18 @@ def leaderboard(
     as_csv: Annotated[bool, typer.Option("--csv", help="Print CSV that is safe to open in a spreadsheet.")] = False,
 ) -> None:
     """Show the ratings with their 95% intervals. Length is the mean reply, in characters."""
-    with connect(arena) as client:
-        records = client.leaderboard(votes or "people", control=control)
-        if as_json:
-            terminal.print_json(records)
-        elif as_csv:
-            write_rows(leaderboard_rows(records, votes or "people"), sys.stdout)
-        elif not records:
-            terminal.out.print("No model is deployed yet. `tiltyard submit` enters one.")
-        else:
-            _print_leaderboards(client, [votes] if votes else _kinds_with_votes(records), control)
+    client = connect(arena)
+    records = client.leaderboard(votes or "people", control=control)
+    if as_json:
+        terminal.print_json(records)
+    elif as_csv:
+        write_rows(leaderboard_rows(records, votes or "people"), sys.stdout)
+    elif not records:
+        terminal.out.print("No model is deployed yet. `tiltyard submit` enters one.")
+    else:
+        for number, kind in enumerate([votes] if votes else _kinds_with_votes(records)):
+            board = describe_leaderboard(client.leaderboard(kind, control=control), kind, control)
+            terminal.print_parts("" if number > 0 else None, *board)
 
 
 def _kinds_with_votes(records: dict[str, Record]) -> list[VoteKind]:
@@ -56,14 +54,6 @@ def _kinds_with_votes(records: dict[str, Record]) -> list[VoteKind]:
     return kinds or ["people"]
 
 
-def _print_leaderboards(client: Client, kinds: list[VoteKind], control: Control | None) -> None:
-    for number, kind in enumerate(kinds):
-        if number > 0:
-            terminal.out.print()
-        print_leaderboard(client.leaderboard(kind, control=control), kind, control)
-
-
-@app.command(rich_help_panel=panels.ARENA)
 def retirement(
     change: Annotated[
         Literal["pause", "resume"] | None, typer.Argument(help="Without it, only show the state.")
@@ -72,19 +62,11 @@ def retirement(
     as_json: Json = False,
 ) -> None:
     """Pause or resume an arena's automatic retirement."""
-    with connect(arena) as client:
-        state = client.retirement(change)
-    if as_json:
-        terminal.print_json(state)
-    elif state["paused"]:
-        terminal.out.print("Automatic retirement is paused.")
-    elif state["retirement_dry_run"]:
-        terminal.out.print("Automatic retirement is in a dry run.")
-    else:
-        terminal.out.print("Automatic retirement is on.")
+    state = connect(arena).retirement(change)
+    unpaused = "in a dry run" if state["retirement_dry_run"] else "on"
+    terminal.show(state, as_json, f"Automatic retirement is {'paused' if state['paused'] else unpaused}.")
 
 
-@app.command(rich_help_panel=panels.ARENA)
 def rate(
     file: Annotated[
         Path, typer.Argument(metavar="VOTES.csv", help="Columns left, right, winner; or model_a, model_b, winner.")
@@ -113,13 +95,9 @@ def rate(
         return -group_sizes[estimate.group], estimate.group, -estimate.rating
 
     ranked = {name: estimates[name] for name in sorted(estimates, key=largest_group_and_best_first)}
-    if as_json:
-        terminal.print_json(
-            {name: estimate._asdict() | {"battles": battles[name]} for name, estimate in ranked.items()}
-        )
-    else:
-        rows = [
-            GroupedRow(group, [name, f"{rating:.0f}", format_interval(low, high), battles[name]])
-            for name, (rating, low, high, group) in ranked.items()
-        ]
-        print_groups(["Model", "Rating", "95%", "Battles"], rows)
+    rows = [
+        GroupedRow(group, [name, f"{rating:.0f}", format_interval(low, high), battles[name]])
+        for name, (rating, low, high, group) in ranked.items()
+    ]
+    figures = {name: estimate._asdict() | {"battles": battles[name]} for name, estimate in ranked.items()}
+    terminal.show(figures, as_json, *group_tables(["Model", "Rating", "95%", "Battles"], rows))

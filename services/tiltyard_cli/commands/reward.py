@@ -1,10 +1,12 @@
 """`tiltyard reward`: trains reward models on votes."""
 
 import time
+from collections.abc import Iterator
 from pathlib import Path
 from typing import Annotated
 
 import typer
+from rich.text import Text
 
 from tiltyard import Client, TiltyardError
 from tiltyard.training import BASELINE_NAMES, Retraining, TrainingReport
@@ -17,7 +19,7 @@ from tiltyard_cli.output.progress import log_line, print_progress
 from tiltyard_cli.signals import run_interruptibly
 from tiltyard_process.settings import load_settings
 
-app = typer.Typer(help="Train reward models on votes.")
+app = typer.Typer(name="reward", help="Train reward models on votes.")
 
 POLL_SECONDS = 0.5
 NOTHING_ENTERED = 3
@@ -42,16 +44,9 @@ def train(
     settings = load_settings().model_copy(update={name: repository_named(repo) for name, repo in named.items() if repo})
     training = read_pairs(pairs)
     held_out = read_pairs(test) if test else None
-
-    async def main() -> None:
-        report = await train_standalone(training, held_out, folder, settings, print_progress)
-        if as_json:
-            terminal.print_json(report)
-        else:
-            _print_report(report)
-            terminal.out.print(f"Wrote {folder}, which reward_repo and TILTYARD_BATTLE_JUDGE take.")
-
-    run_interruptibly(main)
+    report = run_interruptibly(train_standalone(training, held_out, folder, settings, print_progress))
+    wrote = f"Wrote {folder}, which reward_repo and TILTYARD_BATTLE_JUDGE take."
+    terminal.show(report, as_json, *_describe_report(report), wrote)
 
 
 @app.command()
@@ -63,10 +58,10 @@ def retrain(
     as_json: Json = False,
 ) -> None:
     """Train on the arena's votes. If that proves better, enter the champion with the new reward model."""
-    with connect(arena) as client:
-        retraining = client.retrain(since=since, idempotency_key=idempotency_key)
-        if wait:
-            retraining = _follow(client, retraining)
+    client = connect(arena)
+    retraining = client.retrain(since=since, idempotency_key=idempotency_key)
+    if wait:
+        retraining = _follow(client, retraining)
     if as_json:
         terminal.print_json(retraining)
     elif retraining.submission_id:
@@ -82,14 +77,10 @@ def retrain(
 @app.command("list")
 def list_retrainings(arena: ArenaOption = None, as_json: Json = False) -> None:
     """Show the arena's last retrainings, and how each has gone."""
-    with connect(arena) as client:
-        found = client.retrainings()
-    if as_json:
-        terminal.print_json(found)
-    elif found:
-        terminal.print_table(["Asked for", "State", "Pairs", "Accuracy", "Latest"], map(_row, found))
-    else:
-        terminal.out.print("No retrainings yet. Try: tiltyard reward retrain --wait")
+    found = connect(arena).retrainings()
+    headings = ["Asked for", "State", "Pairs", "Accuracy", "Latest"]
+    none = "No retrainings yet. Try: tiltyard reward retrain --wait"
+    terminal.show(found, as_json, terminal.table(headings, map(_row, found), if_empty=none))
 
 
 def _follow(client: Client, retraining: Retraining) -> Retraining:
@@ -119,9 +110,9 @@ def _row(retraining: Retraining) -> list[object]:
     ]
 
 
-def _print_report(report: TrainingReport) -> None:
-    terminal.out.print(f"Held out: {report.held_out_pairs:,} pairs of {report.held_out_conversations:,} conversations.")
+def _describe_report(report: TrainingReport) -> Iterator[terminal.Part]:
+    yield f"Held out: {report.held_out_pairs:,} pairs of {report.held_out_conversations:,} conversations."
     rows = [["The new reward model", f"{report.accuracy:.1%}", f"{report.low:.1%} to {report.high:.1%}"]]
     rows += [[BASELINE_NAMES[name].capitalize(), f"{share:.1%}", ""] for name, share in report.baselines.items()]
-    terminal.print_table(["Picking by", "Agrees", "95% interval"], rows)
-    terminal.out.print(report.verdict, style="" if report.is_better else "yellow")
+    yield terminal.table(["Picking by", "Agrees", "95% interval"], rows)
+    yield Text(report.verdict, "" if report.is_better else "yellow")

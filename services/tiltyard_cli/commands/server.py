@@ -7,17 +7,13 @@ import typer
 
 from tiltyard.errors import TiltyardError
 from tiltyard.validation import describe_unknown
-from tiltyard_cli.commands import panels
 from tiltyard_cli.embedded.services import SERVICES
 from tiltyard_process.settings import load_settings
-
-app = typer.Typer()
 
 Host = Annotated[str | None, typer.Option(help="Where the gateway listens; 127.0.0.1 by default.")]
 Port = Annotated[int | None, typer.Option(help="The gateway's port; 8470 by default, and 0 takes a free one.")]
 
 
-@app.command(rich_help_panel=panels.RUN)
 def demo(keep: Annotated[bool, typer.Option("--keep", help="Stay up afterwards, until Ctrl-C.")] = False) -> None:
     """Show the whole life cycle on small real models, in a temporary home."""
     from tiltyard_cli.demo.launcher import run_demo
@@ -25,7 +21,6 @@ def demo(keep: Annotated[bool, typer.Option("--keep", help="Stay up afterwards, 
     run_demo(keep)
 
 
-@app.command(rich_help_panel=panels.RUN)
 def up(host: Host = None, port: Port = None) -> None:
     """Run everything on this machine, until Ctrl-C."""
     from tiltyard_cli.embedded.host import run_all_services
@@ -33,7 +28,6 @@ def up(host: Host = None, port: Port = None) -> None:
     run_all_services(load_settings(host=host, port=port))
 
 
-@app.command(rich_help_panel=panels.RUN)
 def run(
     service: Annotated[str, typer.Argument(help=", ".join(SERVICES))], host: Host = None, port: Port = None
 ) -> None:
@@ -51,7 +45,6 @@ def run(
         run_service(name, load_settings(host=host, probe_port=port))
 
 
-@app.command(rich_help_panel=panels.RUN)
 def migrate() -> None:
     """Back up the database and bring it up to date. The services do this too when they start."""
     from tiltyard_upgrade.database import upgrade_database

@@ -3,29 +3,24 @@
 import os
 import sys
 import webbrowser
+from http import HTTPStatus
 from typing import Annotated
 
 import typer
 
 from tiltyard import ApiError, Client
-from tiltyard_cli.commands import panels
 from tiltyard_cli.commands.connections import connect
 from tiltyard_cli.commands.options import Json
 from tiltyard_cli.output import terminal
 
-app = typer.Typer()
 
-_FORBIDDEN = 403
-
-
-@app.command("open", rich_help_panel=panels.RUN)
-def open_pages(
+def open_(
     browser: Annotated[bool, typer.Option(help="With --no-browser, or in a pipe, only print the link.")] = True,
     as_json: Json = False,
 ) -> None:
     """Open the web pages, with a new link that signs the admin in once."""
-    with connect() as client:
-        link, note = _link_and_note(client)
+    client = connect()
+    link, note = _link_and_note(client)
     if as_json:
         terminal.print_json({"url": link})
     elif browser and sys.stdout.isatty() and _has_desktop() and webbrowser.open(link):
@@ -39,7 +34,7 @@ def _link_and_note(client: Client) -> tuple[str, str]:
     try:
         return client.sign_in_link(), "It signs you in once, within the next hour."
     except ApiError as error:
-        if error.status != _FORBIDDEN:
+        if error.status != HTTPStatus.FORBIDDEN:
             raise
         return client.url, "Sign in there with your key. Only an admin's key gets a link that does so."
 

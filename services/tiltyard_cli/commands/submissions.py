@@ -10,30 +10,24 @@ from tiltyard import ApiError, Client, Comparison, FunctionSubmission, Record, S
 from tiltyard.generation import NO_LIMIT
 from tiltyard.records import Summary
 from tiltyard_arena.descriptions import describe_prompt_format, describe_recent_chats, describe_safety, describe_speed
-from tiltyard_cli.commands import panels
 from tiltyard_cli.commands.connections import connect
 from tiltyard_cli.commands.options import ArenaOption, Id, Json
 from tiltyard_cli.output import terminal
 from tiltyard_cli.output.progress import print_log_until
 
-app = typer.Typer()
 
-
-@app.command("list", rich_help_panel=panels.LOOK)
-def list_submissions(
+def list_(
     arena: Annotated[str | None, typer.Option(metavar="NAME", help="Only this arena's.")] = None,
     as_json: Json = False,
 ) -> None:
     """List the submissions, their statuses, and what sets each apart from others of the same source."""
-    with connect(arena) as client:
-        if as_json:
-            terminal.print_json(client.statuses())
-            return
-        summaries = client.summaries()
-    if summaries:
-        terminal.print_table(["Submission", "Status", "Arena", "Name", "Differs by"], map(_list_row, summaries))
+    client = connect(arena)
+    if as_json:
+        terminal.print_json(client.statuses())
     else:
-        terminal.out.print("No submissions yet. Try: tiltyard submit HuggingFaceTB/SmolLM2-135M-Instruct --wait")
+        headings = ["Submission", "Status", "Arena", "Name", "Differs by"]
+        none = "No submissions yet. Try: tiltyard submit HuggingFaceTB/SmolLM2-135M-Instruct --wait"
+        terminal.print_parts(terminal.table(headings, map(_list_row, client.summaries()), if_empty=none))
 
 
 def _list_row(summary: Summary) -> list[object]:
@@ -47,7 +41,6 @@ def _list_row(summary: Summary) -> list[object]:
     ]
 
 
-@app.command(rich_help_panel=panels.LOOK)
 def show(
     submission_id: Id,
     as_json: Json = False,
@@ -55,14 +48,14 @@ def show(
     arena: ArenaOption = None,
 ) -> None:
     """Show a submission's record."""
-    with connect(arena) as client:
-        document = client.manifest(submission_id) if manifest else client.record(submission_id)
-        if as_json:
-            terminal.print_json(document)
-        elif isinstance(document, Record):
-            terminal.print_fields(_summary(document, _against_champion(client, document)))
-        else:
-            print(yaml.safe_dump(document, sort_keys=False), end="")
+    client = connect(arena)
+    document = client.manifest(submission_id) if manifest else client.record(submission_id)
+    if as_json:
+        terminal.print_json(document)
+    elif isinstance(document, Record):
+        terminal.print_parts(terminal.fields(_summary(document, _against_champion(client, document))))
+    else:
+        print(yaml.safe_dump(document, sort_keys=False), end="")
 
 
 def _against_champion(client: Client, record: Record) -> Comparison | None:
@@ -138,7 +131,6 @@ def _summary(record: Record, comparison: Comparison | None) -> Iterator[tuple[st
         yield f"Stage {stage}", description
 
 
-@app.command(rich_help_panel=panels.LOOK)
 def logs(
     submission_id: Id,
     follow: Annotated[bool, typer.Option("--follow", "-f", help="Keep printing until its run ends.")] = False,
@@ -146,11 +138,11 @@ def logs(
     arena: ArenaOption = None,
 ) -> None:
     """Print a submission's log."""
-    with connect(arena) as client:
-        if not as_json:
-            print_log_until(client, submission_id, lambda record: record.run_ended or not follow, terminal.out)
-        elif not follow:
-            terminal.print_json(client.record(submission_id).logs)
-        else:
-            for entry in client.follow_logs(submission_id):
-                terminal.print_json_line(entry)
+    client = connect(arena)
+    if not as_json:
+        print_log_until(client, submission_id, lambda record: record.run_ended or not follow, terminal.out)
+    elif not follow:
+        terminal.print_json(client.record(submission_id).logs)
+    else:
+        for entry in client.follow_logs(submission_id):
+            terminal.print_json_line(entry)

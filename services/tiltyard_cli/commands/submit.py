@@ -8,15 +8,12 @@ import typer
 from tiltyard import Client, Record
 from tiltyard.arenas import CHAMPION
 from tiltyard.upload_transfer import with_upload
-from tiltyard_cli.commands import panels
 from tiltyard_cli.commands.connections import connect
 from tiltyard_cli.commands.options import ArenaOption, Calibrate, Id, IdempotencyKey, Json, ProfileOption, Wait
 from tiltyard_cli.files.submissions import apply_changes, load_submission_fields, resubmitted_fields, with_profile
 from tiltyard_cli.output import terminal
 from tiltyard_cli.output.progress import wait_until_deployed
 from tiltyard_cli.output.upload_progress import upload_showing_progress
-
-app = typer.Typer()
 
 Changes = Annotated[
     list[str] | None,
@@ -26,7 +23,6 @@ PresetName = Annotated[str | None, typer.Option(metavar="NAME", help="assistant:
 Shadow = Annotated[bool, typer.Option("--shadow", help="Keep it from people until `tiltyard enter` or `promote`.")]
 
 
-@app.command(rich_help_panel=panels.SUBMIT)
 def submit(
     source: Annotated[str, typer.Argument(metavar="REPO|FOLDER|FILE", help="FILE is a submission in JSON or YAML.")],
     profile: ProfileOption = None,
@@ -49,14 +45,13 @@ def submit(
         fields["shadow"] = True
     if arena:
         fields["arena"] = arena
-    with connect() as client:
-        if upload:
-            client.arena(fields.get("arena"))  # A misspelt arena is refused before the files are sent.
-            fields = with_upload(fields, partial(upload_showing_progress, client))
-        _report(client, client.submit(fields, idempotency_key=idempotency_key), wait, as_json)
+    client = connect()
+    if upload:
+        client.arena(fields.get("arena"))  # A misspelt arena is refused before the files are sent.
+        fields = with_upload(fields, partial(upload_showing_progress, client))
+    _report(client, client.submit(fields, idempotency_key=idempotency_key), wait, as_json)
 
 
-@app.command(rich_help_panel=panels.SUBMIT)
 def resubmit(
     submission_id: Id,
     changes: Changes = None,
@@ -79,12 +74,12 @@ def resubmit(
     changes = list(changes or [])
     if preset:
         changes.append(f"preset={preset}")
-    with connect() as client:
-        old = client.record(f"{arena}/{CHAMPION}" if arena and submission_id == CHAMPION else submission_id)
-        placed = old.model_copy(update={"arena": arena or old.arena, "shadow": shadow or old.shadow})
-        fields = resubmitted_fields(placed, changes)
-        replaces = _place_of(old) if replace else None
-        _report(client, client.submit(fields, replaces=replaces, idempotency_key=idempotency_key), wait, as_json)
+    client = connect()
+    old = client.record(f"{arena}/{CHAMPION}" if arena and submission_id == CHAMPION else submission_id)
+    placed = old.model_copy(update={"arena": arena or old.arena, "shadow": shadow or old.shadow})
+    fields = resubmitted_fields(placed, changes)
+    replaces = _place_of(old) if replace else None
+    _report(client, client.submit(fields, replaces=replaces, idempotency_key=idempotency_key), wait, as_json)
 
 
 def _place_of(old: Record) -> str:

@@ -7,7 +7,6 @@ import typer
 
 from tiltyard import Client
 from tiltyard.sweeps import UNQUALIFIED_JUDGE, Sweep, Variant
-from tiltyard_cli.commands import panels
 from tiltyard_cli.commands.connections import connect
 from tiltyard_cli.commands.evaluate import NO_VERDICT
 from tiltyard_cli.commands.options import ArenaOption, Id, IdempotencyKey, Json
@@ -15,12 +14,9 @@ from tiltyard_cli.files.combinations import combinations
 from tiltyard_cli.files.submissions import resubmitted_fields
 from tiltyard_cli.output import terminal
 
-app = typer.Typer()
-
 POLL_SECONDS = 1.0
 
 
-@app.command(rich_help_panel=panels.SUBMIT)
 def sweep(
     submission_id: Id,
     changes: Annotated[
@@ -46,49 +42,32 @@ def sweep(
         *(f"system_prompt={prompt}" for prompt in prompts or []),
     ]
     combined = combinations(options)
-    with connect(arena) as client:
-        old = client.record(submission_id)
-        variants = [resubmitted_fields(old, one.changes) | {"model_name": one.name} for one in combined]
-    with connect(old.arena) as client:
-        started = client.sweep(variants, turns=turns, by_judge=judge, idempotency_key=idempotency_key)
-        shown = _follow(client, started) if wait else started
-    if as_json:
-        terminal.print_json(shown)
-    else:
-        _print_sweep(shown)
+    old = connect(arena).record(submission_id)
+    variants = [resubmitted_fields(old, one.changes) | {"model_name": one.name} for one in combined]
+    client = connect(old.arena)
+    started = client.sweep(variants, turns=turns, by_judge=judge, idempotency_key=idempotency_key)
+    shown = _follow(client, started) if wait else started
+    terminal.show(shown, as_json, *_describe_sweep(shown))
     if not (wait or as_json):
         terminal.err.print("Follow it with: tiltyard sweeps", style="dim")
     if wait and _has_unqualified_judge(shown):
         raise typer.Exit(NO_VERDICT)
 
 
-@app.command(rich_help_panel=panels.LOOK)
 def sweeps(arena: ArenaOption = None, as_json: Json = False) -> None:
     """Show each sweep's round, its variants and the time left."""
-    with connect(arena) as client:
-        found = client.sweeps()
-    if as_json:
-        terminal.print_json(found)
-    elif not found:
-        terminal.out.print("No sweeps yet. Try: tiltyard sweep champion --set temperature=0.6,0.8,1.0")
-    else:
-        for one in found:
-            _print_sweep(one)
-            terminal.out.print()
+    found = connect(arena).sweeps()
+    parts = [part for one in found for part in (*_describe_sweep(one), "")]
+    none = "No sweeps yet. Try: tiltyard sweep champion --set temperature=0.6,0.8,1.0"
+    terminal.show(found, as_json, *(parts or [none]))
 
 
-@app.command(rich_help_panel=panels.LOOK)
 def engines(as_json: Json = False) -> None:
     """List the engines that serve, and the submissions that share each."""
-    with connect() as client:
-        found = client.engines()
-    if as_json:
-        terminal.print_json(found)
-    elif found:
-        rows = ([engine.name, engine.adapters, ", ".join(engine.submissions)] for engine in found)
-        terminal.print_table(["Engine", "Adapters", "Submissions"], rows)
-    else:
-        terminal.out.print("No engine is serving.")
+    found = connect().engines()
+    rows = ([engine.name, engine.adapters, ", ".join(engine.submissions)] for engine in found)
+    listing = terminal.table(["Engine", "Adapters", "Submissions"], rows, if_empty="No engine is serving.")
+    terminal.show(found, as_json, listing)
 
 
 def _follow(client: Client, current: Sweep) -> Sweep:
@@ -96,7 +75,7 @@ def _follow(client: Client, current: Sweep) -> Sweep:
     while sum(variant.is_surviving for variant in current.variants) > 1 and not _has_unqualified_judge(current):
         if told != (current.round, current.basis, current.judge_failure):
             told = current.round, current.basis, current.judge_failure
-            terminal.err.print(terminal.printable(current.summary), style="dim")
+            terminal.err.print(current.summary, style="dim")
         time.sleep(POLL_SECONDS)
         [current] = (one for one in client.sweeps() if one.name == current.name)
     return current
@@ -107,9 +86,9 @@ def _has_unqualified_judge(one: Sweep) -> bool:
     return UNQUALIFIED_JUDGE in (one.judge_failure or "")
 
 
-def _print_sweep(one: Sweep) -> None:
-    terminal.out.print(terminal.printable(f"{one.name}: {one.summary}"))
-    terminal.print_table(["Submission", "Status", "Name", "Standing"], map(_variant_row, one.variants))
+def _describe_sweep(one: Sweep) -> list[terminal.Part]:
+    variants = terminal.table(["Submission", "Status", "Name", "Standing"], map(_variant_row, one.variants))
+    return [f"{one.name}: {one.summary}", variants]
 
 
 def _variant_row(variant: Variant) -> list[object]:

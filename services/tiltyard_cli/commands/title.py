@@ -6,29 +6,20 @@ import typer
 
 from tiltyard import Client, Record, Status, TiltyardError
 from tiltyard.records import TitleChange
-from tiltyard_cli.commands import panels
 from tiltyard_cli.commands.connections import connect
 from tiltyard_cli.commands.options import ArenaOption, Id, Json
 from tiltyard_cli.output import terminal
 from tiltyard_cli.output.progress import print_log_until
 
-app = typer.Typer()
-
 Reason = Annotated[str | None, typer.Option(help="For the arena's list of promotions, and for webhooks.")]
 
 
-@app.command(rich_help_panel=panels.SHIP)
 def promote(submission_id: Id, reason: Reason = None, arena: ArenaOption = None, as_json: Json = False) -> None:
     """Make a deployed model its arena's champion. A shadow enters by it."""
-    with connect(arena) as client:
-        change = client.promote(submission_id, reason=reason)
-    if as_json:
-        terminal.print_json(change)
-    else:
-        terminal.out.print(change.notice)
+    change = connect(arena).promote(submission_id, reason=reason)
+    terminal.show(change, as_json, change.notice)
 
 
-@app.command(rich_help_panel=panels.SHIP)
 def rollback(
     to: Annotated[str | None, typer.Option(metavar="ID", help="An earlier champion; by default the last.")] = None,
     reason: Reason = None,
@@ -37,16 +28,13 @@ def rollback(
     as_json: Json = False,
 ) -> None:
     """Give the title back to the previous champion, with the weights that it had. This one becomes a shadow."""
-    with connect(arena) as client:
-        change = client.rollback(to=to, reason=reason)
+    client = connect(arena)
+    change = client.rollback(to=to, reason=reason)
+    if wait and not change.champion:
         if not as_json:
             terminal.out.print(change.notice)
-        if wait and not change.champion:
-            change = _wait_for_title(client, change)
-            if not as_json:
-                terminal.out.print(change.notice)
-    if as_json:
-        terminal.print_json(change)
+        change = _wait_for_title(client, change)
+    terminal.show(change, as_json, change.notice)
 
 
 def _wait_for_title(client: Client, change: TitleChange) -> TitleChange:

@@ -9,20 +9,15 @@ from tiltyard_cli.commands.connections import connect
 from tiltyard_cli.commands.options import Json
 from tiltyard_cli.output import terminal
 
-app = typer.Typer(help="List and remove your uploads.")
+app = typer.Typer(name="uploads", help="List and remove your uploads.")
 
 
 @app.command("list")
 def list_uploads(as_json: Json = False) -> None:
     """List the uploads of this key's owner, and how much of its quota they take."""
-    with connect() as client:
-        usage = client.uploads()
-    if as_json:
-        terminal.print_json(usage)
-        return
-    if usage.uploads:
-        terminal.print_table(["Upload", "Size", "Last used", "Kept by"], map(_upload_row, usage.uploads))
-    terminal.out.print(_describe_usage(usage))
+    usage = connect().uploads()
+    listing = terminal.table(["Upload", "Size", "Last used", "Kept by"], map(_upload_row, usage.uploads))
+    terminal.show(usage, as_json, listing if usage.uploads else None, _describe_usage(usage))
 
 
 @app.command()
@@ -31,12 +26,8 @@ def remove(
     as_json: Json = False,
 ) -> None:
     """Remove an upload that no live submission names, to free its quota now."""
-    with connect() as client:
-        usage = client.remove_upload(upload_id)
-    if as_json:
-        terminal.print_json(usage)
-    else:
-        terminal.out.print(f"{upload_id} is removed. {_describe_usage(usage)}")
+    usage = connect().remove_upload(upload_id)
+    terminal.show(usage, as_json, f"{upload_id} is removed. {_describe_usage(usage)}")
 
 
 def _upload_row(upload: UploadSummary) -> list[object]:

@@ -10,9 +10,9 @@ import openai
 
 from tiltyard import Action, Client, Conversation, Message, Record, Stage, Status, TiltyardError
 from tiltyard_cli.demo.simulated_users import CAPITALS, HABIT, play_user
-from tiltyard_cli.output.leaderboard import print_leaderboard
+from tiltyard_cli.output.leaderboard import describe_leaderboard
 from tiltyard_cli.output.progress import print_log_until
-from tiltyard_cli.output.terminal import out
+from tiltyard_cli.output.terminal import out, print_parts
 from tiltyard_conversations import built_in
 from tiltyard_process.settings import Settings
 
@@ -100,7 +100,7 @@ class Walkthrough:
         for name in losers:
             self._wait_for_removal(name)
         print_heading("The result", "The simulated users' votes count as people's.")
-        print_leaderboard(self.client.leaderboard(), "people")
+        print_parts(*describe_leaderboard(self.client.leaderboard(), "people"))
         for name in losers:
             out.print(f"\n{name}: {self.client.record(name).status_reason}")
         if not losers:

@@ -9,14 +9,7 @@ from rich.text import Text
 from tiltyard import Rating, Record
 from tiltyard.ratings import Control, Difference, VoteKind
 from tiltyard_arena.siblings import differences
-from tiltyard_cli.output.terminal import (
-    describe_differences,
-    describe_flags,
-    out,
-    print_table,
-    printable,
-    standing_text,
-)
+from tiltyard_cli.output import terminal
 
 TITLES: dict[VoteKind, str] = {"people": "By people's votes", "judge": "By a model judge's votes"}
 GROUP_NOTICE = "These have not met the models above, so their ratings do not compare:"
@@ -38,44 +31,46 @@ def format_interval(low: float, high: float) -> str:
     return f"{low:.0f} to {high:.0f}"
 
 
-def print_groups(headings: list[str], rows: Iterable[GroupedRow]) -> None:
-    """Print a table for each group. The rows of a group must come together."""
+def group_tables(headings: list[str], rows: Iterable[GroupedRow]) -> Iterator[terminal.Part]:
+    """A table for each group. The rows of a group must come together."""
     for number, (_, members) in enumerate(groupby(rows, key=lambda row: row.group)):
         if number > 0:
-            out.print(f"\n{GROUP_NOTICE}", style="dim")
-        print_table(headings, (row.cells for row in members))
+            yield Text(f"\n{GROUP_NOTICE}", "dim")
+        yield terminal.table(headings, (row.cells for row in members))
 
 
-def print_leaderboard(records: Mapping[str, Record], kind: VoteKind, control: Control | None = None) -> None:
+def describe_leaderboard(
+    records: Mapping[str, Record], kind: VoteKind, control: Control | None = None
+) -> Iterator[terminal.Part]:
     arena = next(iter(records.values())).arena
     controlled = f", with the effect of {control} taken out" if control else ""
-    out.print(f"{TITLES[kind]}, in the arena {arena}{controlled}", style="bold")
+    yield Text(f"{TITLES[kind]}, in the arena {arena}{controlled}", "bold")
     labels = _labels(records)
     rated = {name: record for name, record in records.items() if kind in record.ratings}
     rows = [_table_row(name, record, record.ratings[kind], labels[name]) for name, record in rated.items()]
-    print_groups(
+    yield from group_tables(
         ["#", "Submission", "Rating", "95%", "To champion", "Battles", "Won", "Length", "Safety", "Status"], rows
     )
     if any(record.family_friendly_comparable is False for record in rated.values()):
-        out.print("A safety of `other` is by another judge or prompt set than the newest, and does not compare.")
+        yield "A safety of `other` is by another judge or prompt set than the newest, and does not compare."
     unrated = [
         _mention(record, labels[name]) for name, record in records.items() if name not in rated and record.serving
     ]
     if unrated:
-        out.print(f"No votes {'on two replies ' if control else ''}yet: {', '.join(unrated)}")
+        yield f"No votes {'on two replies ' if control else ''}yet: {', '.join(unrated)}"
 
 
 def _labels(records: Mapping[str, Record]) -> dict[str, str]:
     """Each one's name, and what sets it apart from its siblings."""
     apart = differences(records.values())
     return {
-        name: ", ".join(filter(None, [record.submission.model_name, describe_differences(apart[name])]))
+        name: ", ".join(filter(None, [record.submission.model_name, terminal.describe_differences(apart[name])]))
         for name, record in records.items()
     }
 
 
 def _mention(record: Record, label: str) -> str:
-    notes = "; ".join(filter(None, [describe_flags(record), label]))
+    notes = "; ".join(filter(None, [terminal.describe_flags(record), label]))
     return f"{record.submission_id} ({notes})" if notes else record.submission_id
 
 
@@ -83,7 +78,7 @@ def _table_row(name: str, record: Record, rating: Rating, label: str) -> Grouped
     share_won = (rating.wins + rating.ties / 2) / rating.battles
     cells: list[object] = [
         record.rank or "-",
-        Text.assemble(name, (f"\n{printable(label)}" if label else "", "dim")),
+        Text.assemble(name, (f"\n{terminal.printable(label)}" if label else "", "dim")),
         f"{rating.rating:.0f}",
         format_interval(rating.low, rating.high),
         _difference_cell(rating.versus_champion),
@@ -91,7 +86,7 @@ def _table_row(name: str, record: Record, rating: Rating, label: str) -> Grouped
         f"{share_won:.0%}",
         f"{rating.mean_reply_length:.0f}" if rating.has_reply_length else "-",
         _safety_cell(record),
-        standing_text(record),
+        terminal.standing_text(record),
     ]
     return GroupedRow(rating.group, cells)
 
@@ -115,7 +110,7 @@ def leaderboard_rows(records: Mapping[str, Record], kind: VoteKind) -> Iterator[
         values = [getattr(record, column) for column in _RECORD_COLUMNS]
         values += [getattr(rating, column) if rating else None for column in _RATING_COLUMNS]
         values += [getattr(record, column) for column in _SCORE_COLUMNS]
-        values += [record.arena, describe_differences(apart[name])]
+        values += [record.arena, terminal.describe_differences(apart[name])]
         versus = rating.versus_champion if rating else None
         values += [versus.difference, versus.low, versus.high] if versus else [None] * len(_CHAMPION_COLUMNS)
         yield [round(value, 3) if isinstance(value, float) else value for value in values]

@@ -4,7 +4,6 @@ import json
 import re
 from collections.abc import Iterable, Mapping
 from datetime import datetime
-from typing import Any
 
 from pydantic import BaseModel
 from rich.console import Console, ConsoleOptions, RenderableType
@@ -37,7 +36,29 @@ out = _SafeConsole(markup=False, highlight=False, emoji=False, soft_wrap=True)
 err = _SafeConsole(markup=False, highlight=False, emoji=False, soft_wrap=True, stderr=True)
 
 
-def print_json(value: BaseModel | Any) -> None:
+Part = str | Text | Table | None
+"""A paragraph or a table of a command's output. None is left out."""
+
+
+def show(result: object, as_json: bool, *description: Part) -> None:
+    """Print a command's result as JSON, or else its description."""
+    if as_json:
+        print_json(result)
+    else:
+        print_parts(*description)
+
+
+def print_parts(*parts: Part) -> None:
+    for part in parts:
+        if isinstance(part, Table):
+            # A pipe has no width, and an id that is folded there cannot be copied.
+            console = out if out.is_terminal else _SafeConsole(width=200)
+            console.print(part, soft_wrap=False)
+        elif part is not None:
+            out.print(part)
+
+
+def print_json(value: object) -> None:
     print(json.dumps(value, indent=2, default=lambda model: model.model_dump(mode="json")))
 
 
@@ -50,21 +71,19 @@ def status_text(status: Status) -> Text:
     return Text(status, _STATUS_STYLES.get(status, "dim"))
 
 
-def print_table(headings: list[str], rows: Iterable[Iterable[object]]) -> None:
-    table = Table(box=None, pad_edge=False, show_header=any(headings))
+def table(headings: list[str], rows: Iterable[Iterable[object]], *, if_empty: str | None = None) -> Part:
+    drawn = Table(box=None, pad_edge=False, show_header=any(headings))
     for heading in headings:
         # Where the table is too wide, the other columns give way, so that an id can still be copied.
-        table.add_column(heading, overflow="fold", no_wrap=heading == "Submission")
+        drawn.add_column(heading, overflow="fold", no_wrap=heading == "Submission")
     for row in rows:
-        table.add_row(*(cell if isinstance(cell, Text) else Text(printable(cell)) for cell in row))
-    # A pipe has no width, and an id that is folded there cannot be copied.
-    console = out if out.is_terminal else _SafeConsole(width=200)
-    console.print(table, soft_wrap=False)
+        drawn.add_row(*(cell if isinstance(cell, Text) else Text(printable(cell)) for cell in row))
+    return if_empty if if_empty and not drawn.rows else drawn
 
 
-def print_fields(fields: Iterable[tuple[str, object]]) -> None:
-    """Print each name beside its value, unless that is empty."""
-    print_table(["", ""], ((name, value) for name, value in fields if value))
+def fields(values: Iterable[tuple[str, object]]) -> Part:
+    """Each name beside its value, unless that is empty."""
+    return table(["", ""], ((name, value) for name, value in values if value))
 
 
 def local_time(time: datetime) -> str:
