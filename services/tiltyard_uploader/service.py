@@ -24,7 +24,7 @@ async def run(context: Context) -> None:
         handler = partial(upload, context, artifacts)
         clear = partial(clear_staging, context.settings)
         # It has a consumer of its own, so that a rollback waits behind no quantizing and no upload.
-        from_store = partial(offer_stored, context, artifacts, await UsageRegistry.open(context.bus))
+        from_store = partial(offer_stored, artifacts, await UsageRegistry.open(context.bus))
         reactions = (
             Reaction(ModelQuantized, Stage.UPLOAD, handler, slots=2, abandon=clear),
             Reaction(SubmissionAccepted, Stage.UPLOAD, from_store, when=lambda accepted: accepted.from_store),
@@ -51,10 +51,8 @@ async def upload(context: Context, artifacts: Artifacts, quantized: ModelQuantiz
     await job.emit(ModelUploaded(**quantized.same_run(), model=quantized.model))
 
 
-async def offer_stored(
-    context: Context, artifacts: Artifacts, registry: UsageRegistry, accepted: SubmissionAccepted, job: Job
-) -> None:
-    model = await claim_stored_model(accepted, artifacts, registry, context.settings)
+async def offer_stored(artifacts: Artifacts, registry: UsageRegistry, accepted: SubmissionAccepted, job: Job) -> None:
+    model = await claim_stored_model(accepted, artifacts, registry)
     if model is None:
         raise PermanentError(
             "Its artifact is no longer stored: TILTYARD_ARTIFACT_RETENTION has passed since a run used it, or it was "
