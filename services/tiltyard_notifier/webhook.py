@@ -10,7 +10,7 @@ import httpx
 from tiltyard.errors import TransientError
 from tiltyard_notifier.notifications import Notification
 from tiltyard_notifier.signing import webhook_headers
-from tiltyard_process.retrying import LONGEST_DELAY
+from tiltyard_process.retrying import LONGEST_DELAY, requested_wait
 
 _REFUSING_CONTENT = (400, 403, 413, 422)
 """The statuses that may be about one post's content, so that the next could pass."""
@@ -48,7 +48,7 @@ class Webhook:
             raise PostFailed(
                 f"it answered {response.status_code}{advice}",
                 refuses_content=response.status_code in _REFUSING_CONTENT,
-                retry_after=_retry_after(response),
+                retry_after=min(requested_wait(response.headers), LONGEST_DELAY),
             )
 
 
@@ -59,8 +59,3 @@ def _describe(error: BaseException) -> str:
             return "its certificate is not trusted (SSL_CERT_FILE names your own authorities)"
         cause = cause.__cause__ or cause.__context__
     return f"it cannot be reached ({type(error).__name__})"
-
-
-def _retry_after(response: httpx.Response) -> float:
-    seconds = response.headers.get("Retry-After", "")
-    return min(float(seconds), LONGEST_DELAY) if seconds.isdecimal() else 0.0
