@@ -23,7 +23,7 @@ from tiltyard.generation import NO_LIMIT, Formatter, GenerationParams
 from tiltyard.presets import DEFAULT_PRESET, PRESET_PARAMETERS, Ceilings, Preset, laid_over, preset_params
 from tiltyard.system_prompts import SystemPrompt, shows_system_prompt
 from tiltyard.uploads import LABEL_PREFIX, UploadId, is_label
-from tiltyard.validation import ID, ONE_LINE, Input, ignore_case, sparse
+from tiltyard.validation import ID, ONE_LINE, Input, ignore_case
 
 LONGEST_URL = 1024
 MAX_VARIANTS = 128
@@ -103,28 +103,28 @@ class TrainedReward(Input):
 class _Entrant(Input):
     """What every kind of submission says about where it competes."""
 
-    arena: ArenaName | None = sparse(default=None, description="By default the key's arena, or else `main`")
-    shadow: bool = sparse(default=False, description="No person meets it until it enters")
-    sweep: SweepEntry | None = sparse(default=None, description="Only `POST /sweeps` sets it")
+    arena: ArenaName | None = Field(default=None, description="By default the key's arena, or else `main`")
+    shadow: bool = Field(default=False, description="No person meets it until it enters")
+    sweep: SweepEntry | None = Field(default=None, description="Only `POST /sweeps` sets it")
 
 
 class ModelSubmission(_Entrant):
     """A model from the hub, from a folder on the server, or from an upload."""
 
     model_repo: Repository
-    upload: UploadId | None = sparse(default=None, description="With it, `model_repo` is only a label: /uploads/NAME")
+    upload: UploadId | None = Field(default=None, description="With it, `model_repo` is only a label: /uploads/NAME")
     revision: Name | None = None
     model_name: Name | None = None
     quantization_profile: Profile = "s0"
-    calibrate: bool = sparse(default=False, description="For `q4`: choose the weights by their effect on chat")
+    calibrate: bool = Field(default=False, description="For `q4`: choose the weights by their effect on chat")
     generation_params: GenerationParams = GenerationParams()
     formatter: Formatter | None = None
     reward_repo: Repository | None = None
     reward_formatter: Formatter | None = None
-    trained_reward: TrainedReward | None = sparse(default=None, description="In place of `reward_repo`")
-    merge: bool = sparse(default=False, description="Merge a LoRA adapter into a copy of its base, with its own engine")
-    system_prompt: SystemPrompt = sparse(default=None)
-    preset: Preset | None = sparse(default=None, description="By default `assistant`, or `chaiverse` with a formatter")
+    trained_reward: TrainedReward | None = Field(default=None, description="In place of `reward_repo`")
+    merge: bool = Field(default=False, description="Merge a LoRA adapter into a copy of its base, with its own engine")
+    system_prompt: SystemPrompt = None
+    preset: Preset | None = Field(default=None, description="By default `assistant`, or `chaiverse` with a formatter")
 
     _dump_params = model_serializer(mode="wrap")(_dump_stated_params)
 
@@ -211,11 +211,11 @@ class FunctionSubmission(_Entrant):
     model: Name
     model_name: Name | None = None
     generation_params: GenerationParams = GenerationParams(best_of=1)
-    always_send: tuple[EndpointSampling, ...] = sparse(
+    always_send: tuple[EndpointSampling, ...] = Field(
         default=(), max_length=4, description="These are sent to the endpoint even at Tiltyard's defaults"
     )
-    system_prompt: SystemPrompt = sparse(default=None)
-    preset: Preset | None = sparse(default=None, description="By default `assistant`")
+    system_prompt: SystemPrompt = None
+    preset: Preset | None = Field(default=None, description="By default `assistant`")
 
     _dump_params = model_serializer(mode="wrap")(_dump_stated_params)
 
