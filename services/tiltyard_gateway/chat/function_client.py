@@ -47,7 +47,7 @@ class FunctionClient:
             key = function_key(self._settings, function.url)
         except TiltyardError as error:
             raise FunctionNotAllowed(str(error)) from error
-        ask = partial(self._ask, function, key, task, unopened_thoughts=record.unopened_thoughts)
+        ask = partial(self._ask, function, key, task, record.unopened_thoughts)
         asking = self._ask_in_either_order(ask, function, task.conversation)
         if task.is_from_worker:
             reply = await asking  # Nobody restarts a function, so a worker waits out its own timeout and reports that.
@@ -86,13 +86,7 @@ class FunctionClient:
         return reply.with_notices(SYSTEM_MOVED)
 
     async def _ask(
-        self,
-        function: FunctionSubmission,
-        key: str | None,
-        task: ChatTask,
-        chat: Conversation,
-        *,
-        unopened_thoughts: bool,
+        self, function: FunctionSubmission, key: str | None, task: ChatTask, unopened_thoughts: bool, chat: Conversation
     ) -> EndpointReply:
         request = _request(function, task, chat)
         try:

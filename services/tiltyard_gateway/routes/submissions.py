@@ -10,7 +10,7 @@ from tiltyard.battles import Evaluation
 from tiltyard.ratings import RatingPoint
 from tiltyard.records import Action, Record, Summary
 from tiltyard.safety import Example
-from tiltyard.states import SubmissionState, engine_name
+from tiltyard.states import SubmissionState
 from tiltyard.submissions import BlendSubmission, FunctionSubmission, ModelSubmission
 from tiltyard_artifacts.worst_replies import load_worst_replies
 from tiltyard_bus.protocols.service_registry import MANIFEST_SUBJECT, Service
@@ -110,7 +110,7 @@ async def manifest(submission_id: str, gateway: CurrentGateway, caller: Develope
         raise Conflict(f"{found.submission_id} has no artifact to serve. Only a quantized model has one.")
     stored = await gateway.artifacts.manifest(model.artifact)
     model = model.model_copy(update={"size_bytes": stored.size if stored else 0})
-    service = Service(**found.this_run(), model=model, cause="", engine=engine_name(model.artifact))
+    service = Service(**found.this_run(), model=model, cause="")
     return dict(await send_request(gateway.bus, MANIFEST_SUBJECT, service, "deployer", timeout=15))
 
 

@@ -34,7 +34,7 @@ class _Submitter:
     async def checked(self, submission: Submission, sweep: SweepEntry | None = None) -> Submission:
         """A submission's own `sweep` is dropped, so a copy of a variant joins none, and nobody joins another's."""
         submission = with_stated_defaults_noted(submission)
-        submission = self._placed_in_arena(submission).model_copy(update={"sweep": sweep})
+        submission = submission.model_copy(update={"arena": self._arena_of(submission), "sweep": sweep})
         self._require_readable_repositories(submission)
         await self._require_own_submissions(submission)
         await self._require_true_provenance(submission)
@@ -55,13 +55,12 @@ class _Submitter:
         )
         return await self.gateway.manager.send(request, self.key)
 
-    def _placed_in_arena(self, submission: Submission) -> Submission:
+    def _arena_of(self, submission: Submission) -> str | None:
         """Without any name the manager chooses: the arena of what it replaces or blends, or else `main`."""
         named = self.caller.named_arena
         if named and submission.arena not in (None, named):
             raise PermanentError(f"The submission names the arena {submission.arena}, and the request {named}.")
-        arena = self.caller.naming(submission.arena).named_arena or self.caller.held_to
-        return submission.model_copy(update={"arena": arena})
+        return self.caller.naming(submission.arena).named_arena or self.caller.held_to
 
     def _require_readable_repositories(self, submission: Submission) -> None:
         """The quantizer checks again, and an adapter's base too."""
