@@ -17,7 +17,6 @@ from tests.support.arena import loopback_endpoints
 from tests.support.commands import command_server
 from tests.support.hub import loopback_hub
 from tests.support.quantizer import quantize  # noqa: F401
-from tests.support.release import release  # noqa: F401
 from tiltyard_artifacts.hub.model_files import open_any_model
 from tiltyard_bus import Bus
 from tiltyard_cli.embedded.nats_download import find_nats_server

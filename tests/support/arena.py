@@ -101,8 +101,8 @@ class Endpoints:
 
 
 @asynccontextmanager
-async def loopback_endpoints():
-    listener = listen("127.0.0.1", 0)
+async def loopback_endpoints(port=0):
+    listener = listen("127.0.0.1", port)
     endpoints, app = Endpoints(f"{url_of(listener)}/v1"), web.Application()
     app.router.add_post("/v1/chat/completions", endpoints.answer)
     await (runner := web.AppRunner(app, access_log=None)).setup()

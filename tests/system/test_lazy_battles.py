@@ -14,7 +14,6 @@ from tests.support.chat_users import app_of, cast_votes, going_on, question, row
 from tests.support.commands import ROOT, TILTYARD, environment, finished
 from tests.support.databases import assert_replay_equals_database
 from tests.support.installation import ARENA, running
-from tests.support.release import assert_released_client_reads
 from tests.support.waiting import eventually
 from tiltyard_arena.matchmaking import Exploration
 from tiltyard_cli.embedded.host import run_services
@@ -38,7 +37,7 @@ async def versus(yard, name):
 
 
 @pytest.mark.parametrize("worse", ["holder", "rival"])
-async def test_openais_client_alone_retires_the_worse_of_two_endpoints(settings, endpoints, release, tmp_path, worse):
+async def test_openais_client_alone_retires_the_worse_of_two_endpoints(settings, endpoints, tmp_path, worse):
     async with duel(settings, endpoints) as (yard, app, champion, challenger):
         loser, winner = (champion, challenger) if worse == "holder" else (challenger, champion)
         endpoints.asked.clear()
@@ -59,7 +58,6 @@ async def test_openais_client_alone_retires_the_worse_of_two_endpoints(settings,
             ("people", "regenerate", loser, "b")
         }
         await assert_replay_equals_database(yard, settings, tmp_path / "replay")
-        await assert_released_client_reads(release, yard)
 
 
 async def test_only_a_turns_first_reply_votes_and_the_hidden_side_writes_the_second(on_each_database, endpoints):

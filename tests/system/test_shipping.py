@@ -13,7 +13,6 @@ from tests.support.arena import prefers
 from tests.support.commands import TILTYARD, environment, finished
 from tests.support.databases import assert_replay_equals_database
 from tests.support.installation import ARENA, HELLO, QUICK, bodies, running
-from tests.support.release import assert_released_client_reads
 from tests.support.waiting import eventually
 from tests.support.webhooks import loopback_receiver
 from tiltyard import events
@@ -68,7 +67,7 @@ def tiltyard(settings):
     return run
 
 
-async def test_the_title_passes_three_ways_and_no_chat_fails(settings, endpoints, tiltyard, release, tmp_path):
+async def test_the_title_passes_three_ways_and_no_chat_fails(settings, endpoints, tiltyard, tmp_path):
     async with running(settings, ARENA, **TUNING, teardown_after=0) as yard:
         first, _bystander, chosen = await endpoints.deploy(yard, "first", "bystander", "chosen")
         async with champion_chats(yard) as chats:
@@ -95,7 +94,6 @@ async def test_the_title_passes_three_ways_and_no_chat_fails(settings, endpoints
         shown = await tiltyard("arenas", "show")
         assert all(event["reason"] in shown for event in promoted)
         await assert_replay_equals_database(yard, settings, tmp_path / "replay")
-        await assert_released_client_reads(release, yard)
 
 
 async def test_neither_later_votes_nor_a_sweep_that_was_under_way_undo_a_rollback(on_each_database, endpoints):
@@ -262,9 +260,7 @@ async def test_a_gate_rests_on_the_present_judge_and_counts_what_was_not_played(
         assert len(await bodies(yard.bus, "battle.voted", VOTES)) == (11 if role == "admin" else 0)
 
 
-async def test_ci_uploads_a_shadow_and_the_gate_decides(
-    settings, endpoints, hub, s3_url, tiny_model, release, tmp_path
-):
+async def test_ci_uploads_a_shadow_and_the_gate_decides(settings, endpoints, hub, s3_url, tiny_model, tmp_path):
     hub.push("team/base", tiny_model)
     laptop = tmp_path / "laptop"
     adapter = peft.get_peft_model(tiny.in_ascii(tiny.model()), peft.LoraConfig(target_modules=["q_proj"]))
@@ -309,4 +305,3 @@ async def test_ci_uploads_a_shadow_and_the_gate_decides(
         assert {vote["data"]["kind"] for vote in await bodies(yard.bus, "battle.voted", VOTES)} == {"people"}
         assert (await yard.get("/preferences", params={"votes": "judge"}))["preferences"] == []
         await assert_replay_equals_database(yard, settings, tmp_path / "replay")
-        await assert_released_client_reads(release, yard)

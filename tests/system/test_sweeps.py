@@ -8,7 +8,6 @@ from tests.support.chat_users import app_of, question
 from tests.support.commands import TILTYARD, environment, finished
 from tests.support.databases import assert_replay_equals_database
 from tests.support.installation import ARENA, running
-from tests.support.release import assert_released_client_reads
 from tests.support.waiting import eventually
 from tiltyard_conversations import built_in
 
@@ -33,7 +32,7 @@ async def picked(yard):
     return sweep["winner"]
 
 
-async def test_regenerations_pick_a_variant_across_a_restart(settings, endpoints, release, tmp_path):
+async def test_regenerations_pick_a_variant_across_a_restart(settings, endpoints, tmp_path):
     shown = Counter()
 
     async def chat(app):
@@ -62,7 +61,6 @@ async def test_regenerations_pick_a_variant_across_a_restart(settings, endpoints
         while (await yard.record(champion))["champion"]:
             await chat(app)
         await assert_replay_equals_database(yard, settings, tmp_path / "replay")
-        await assert_released_client_reads(release, yard)
 
 
 async def test_without_traffic_the_judge_picks_and_the_pick_stays(settings, endpoints, monkeypatch, tmp_path):

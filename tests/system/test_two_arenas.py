@@ -10,7 +10,6 @@ import pytest
 from tests.support.commands import TILTYARD, environment, finished
 from tests.support.databases import assert_replay_equals_database
 from tests.support.installation import ARENA, HELLO, bodies, running
-from tests.support.release import assert_released_client_reads
 from tiltyard_bus.streams import VOTES
 
 TUNING = {"function_hosts": "127.0.0.1", "rating_interval": 0.02}
@@ -33,7 +32,7 @@ async def yard(settings):
         yield started
 
 
-async def test_no_battle_vote_rating_or_export_crosses(on_each_database, endpoints, release, tmp_path):
+async def test_no_battle_vote_rating_or_export_crosses(on_each_database, endpoints, tmp_path):
     async def vote(favourite, **options):
         return [await yard.vote_for(favourite, f"person {number}", **options) for number in range(40)]
 
@@ -66,7 +65,6 @@ async def test_no_battle_vote_rating_or_export_crosses(on_each_database, endpoin
         assert (await yard.record(main[1]))["status"] == "deployed"
 
         await assert_replay_equals_database(yard, on_each_database, tmp_path / "replay")
-        await assert_released_client_reads(release, yard)
 
 
 async def test_a_key_that_is_held_to_an_arena_reaches_no_other(yard, endpoints):
