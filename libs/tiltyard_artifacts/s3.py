@@ -2,7 +2,7 @@
 
 import math
 import uuid
-from collections.abc import AsyncIterable, AsyncIterator, Awaitable, Iterator
+from collections.abc import AsyncIterable, AsyncIterator, Awaitable, Container, Iterator
 from contextlib import AsyncExitStack, asynccontextmanager, contextmanager, suppress
 from pathlib import Path
 from typing import Any
@@ -22,17 +22,22 @@ _TRANSFER = TransferConfig(
     multipart_threshold=PART_BYTES, multipart_chunksize=PART_BYTES, max_concurrency=4, max_io_queue=4
 )
 _FAILURES = (ClientError, BotoCoreError, aiohttp.ClientError, OSError)
-_REFUSAL_CODES = {"403", "AccessDenied", "InvalidAccessKeyId", "SignatureDoesNotMatch", "InvalidBucketName"}
+_ABSENT = {"404", "NoSuchKey", "NoSuchBucket"}
+_DENIED = {"403", "AccessDenied"}
+_REFUSAL_CODES = _DENIED | {"InvalidAccessKeyId", "SignatureDoesNotMatch", "InvalidBucketName"}
 
 
 def _error_code(error: ClientError) -> str:
     return str(error.response.get("Error", {}).get("Code"))
 
 
-def _is_refusal(error: Exception) -> bool:
-    if isinstance(error, ClientError):
-        return _error_code(error) in _REFUSAL_CODES
-    return isinstance(error, NoCredentialsError)
+@contextmanager
+def _ignoring(codes: Container[str]) -> Iterator[None]:
+    try:
+        yield
+    except ClientError as error:
+        if _error_code(error) not in codes:
+            raise
 
 
 async def _in_parts(chunks: AsyncIterable[bytes], part_size: int) -> AsyncIterator[bytearray]:
@@ -94,14 +99,10 @@ class S3Backend:
         await self._client.complete_multipart_upload(**target, MultipartUpload={"Parts": receipts})
 
     async def size_of(self, name: str) -> int | None:
-        with self._translate_errors():
-            try:
-                response = await self._client.head_object(Bucket=self._bucket, Key=self._prefix + name)
-            except ClientError as error:
-                if _error_code(error) in {"404", "NoSuchKey", "NoSuchBucket"}:
-                    return None
-                raise
+        with self._translate_errors(), _ignoring(_ABSENT):
+            response = await self._client.head_object(Bucket=self._bucket, Key=self._prefix + name)
             return int(response["ContentLength"])
+        return None
 
     async def get_range(self, name: str, start: int, length: int) -> bytes:
         byte_range = f"bytes={start}-{start + length - 1}"
@@ -110,26 +111,16 @@ class S3Backend:
             return bytes(await response["Body"].read())
 
     async def get_bytes(self, name: str) -> bytes | None:
-        with self._translate_errors():
-            try:
-                response = await self._client.get_object(Bucket=self._bucket, Key=self._prefix + name)
-            except ClientError as error:
-                if _error_code(error) in {"NoSuchKey", "NoSuchBucket"}:
-                    return None
-                raise
+        with self._translate_errors(), _ignoring(_ABSENT):
+            response = await self._client.get_object(Bucket=self._bucket, Key=self._prefix + name)
             return bytes(await response["Body"].read())
+        return None
 
     async def get_file(self, name: str, download_path: Path) -> Path:
-        with self._translate_errors():
+        with self._translate_errors(), _ignoring(_ABSENT):
             download_path.parent.mkdir(parents=True, exist_ok=True)
-            try:
-                await self._client.download_file(
-                    self._bucket, self._prefix + name, str(download_path), Config=_TRANSFER
-                )
-            except ClientError as error:
-                if _error_code(error) not in {"404", "NoSuchKey"}:
-                    raise
-                download_path.unlink(missing_ok=True)
+            download_path.unlink(missing_ok=True)  # An earlier copy must not pass for an object that has gone.
+            await self._client.download_file(self._bucket, self._prefix + name, str(download_path), Config=_TRANSFER)
         return download_path
 
     async def download_url(self, name: str, seconds: int) -> str | None:
@@ -158,13 +149,10 @@ class S3Backend:
         missing: set[str] = set()
 
         async def attempt(action: str, request: Awaitable[Any]) -> Any:
-            try:
+            with _ignoring(_DENIED):
                 return await request
-            except ClientError as error:
-                if _error_code(error) not in ("403", "AccessDenied"):
-                    raise
-                missing.add(action)
-                return None
+            missing.add(action)
+            return None
 
         with self._translate_errors():
             await self._ensure_bucket()
@@ -196,7 +184,7 @@ class S3Backend:
         try:
             await self._client.head_bucket(Bucket=self._bucket)
         except ClientError as error:
-            if _error_code(error) in {"404", "NoSuchBucket"}:
+            if _error_code(error) in _ABSENT:
                 await self._create_bucket()
         self._bucket_exists = True
 
@@ -205,18 +193,16 @@ class S3Backend:
         options = {}
         if region not in (None, "us-east-1", "aws-global"):
             options["CreateBucketConfiguration"] = {"LocationConstraint": region}
-        try:
+        with _ignoring({"BucketAlreadyExists", "BucketAlreadyOwnedByYou"}):
             await self._client.create_bucket(Bucket=self._bucket, **options)
-        except ClientError as error:
-            if _error_code(error) not in {"BucketAlreadyExists", "BucketAlreadyOwnedByYou"}:
-                raise
 
     @contextmanager
     def _translate_errors(self) -> Iterator[None]:
         try:
             yield
         except _FAILURES as error:
-            if _is_refusal(error):
+            is_refused = isinstance(error, ClientError) and _error_code(error) in _REFUSAL_CODES
+            if is_refused or isinstance(error, NoCredentialsError):
                 raise PermanentError(
                     f"{self.location} refuses Tiltyard ({one_line(error)}). "
                     "Check the bucket's name and the role, or AWS_ACCESS_KEY_ID and its secret key. Then redeploy."

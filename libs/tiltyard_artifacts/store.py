@@ -117,20 +117,21 @@ class Artifacts:
     async def fetch(self, key: str, spare: Path) -> Path:
         """Verify an artifact and return its folder: the store's own if it is local, or `spare` after a download."""
         manifest = await self.require_manifest(key)
-        folder = spare
         for name, expected in manifest.files.items():
-            path = await self._fetch_file(key, name, expected, spare / name)
-            folder = path.parent
-        return folder
+            if await self.fetch_object(f"{key}/{name}", expected.sha256, spare / name) is None:
+                await self.mark_corrupt(key)
+                remedy = "Restore it from a backup" if key.startswith(REWARD_PREFIX) else "Redeploy to build it again"
+                raise PermanentError(f"{name} of the artifact {key} does not match its checksum. {remedy}.")
+        return self.backend.local_root / key if self.backend.local_root else spare
 
-    async def _fetch_file(self, key: str, name: str, expected: FileChecksum, download_path: Path) -> Path:
+    async def fetch_object(self, name: str, sha256: str, download_path: Path) -> Path | None:
+        """Return where a verified copy is, or None if the object is gone or damaged."""
         for _ in range(FETCH_ATTEMPTS):
-            path = await self.backend.get_file(f"{key}/{name}", download_path)
-            if path.exists() and await asyncio.to_thread(checksum_of, path) == expected:
+            path = await self.backend.get_file(name, download_path)
+            if path.exists() and (await asyncio.to_thread(checksum_of, path)).sha256 == sha256:
                 return path
-        await self.mark_corrupt(key)
-        remedy = "Restore it from a backup" if key.startswith(REWARD_PREFIX) else "Redeploy to build it again"
-        raise PermanentError(f"{name} of the artifact {key} does not match its checksum. {remedy}.")
+        download_path.unlink(missing_ok=True)
+        return None
 
     async def is_intact(self, key: str) -> bool:
         """Verify the store's own files, with no copy on disk. Someone's bad download must not cost an artifact."""

@@ -54,7 +54,7 @@ class Builder:
         profile = await self._servable_profile(source, submission.quantization_profile, job)
         folder = staging_folder(self.context.settings, accepted)
         await self._clear_staging(accepted, job)
-        if source.adapter:
+        if base_source := source.without_adapter:
             try:
                 if submission.merge:
                     raise MustMerge("the submission asks for it")
@@ -66,7 +66,7 @@ class Builder:
                 await self._clear_staging(accepted, job)
             else:
                 await job.log(f"The adapter, of rank {adapter.rank}, stays unmerged and shares its base's engine.")
-                base = await self._model(source.without_adapter(), profile, folder / BASE_FOLDER, accepted, job)
+                base = await self._model(base_source, profile, folder / BASE_FOLDER, accepted, job)
                 return Built(base.artifact, base.report, adapter)
         return await self._model(source, profile, folder, accepted, job)
 

@@ -3,7 +3,7 @@
 import asyncio
 import json
 from collections.abc import AsyncIterator
-from contextlib import AbstractAsyncContextManager, asynccontextmanager, nullcontext
+from contextlib import AbstractAsyncContextManager, aclosing, asynccontextmanager, nullcontext
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -20,7 +20,7 @@ from tiltyard_quantizer.calibrate.session import calibrate
 from tiltyard_quantizer.calibrate.text import CalibrationText
 from tiltyard_quantizer.preflight.checks import Preflight, PreflightResult
 from tiltyard_quantizer.preflight.model_info import ModelInfo
-from tiltyard_quantizer.preflight.resources import ensure_disk_space, ensure_room_for_adapter, require_serving_memory
+from tiltyard_quantizer.preflight.resources import ensure_disk_space, require_serving_memory
 from tiltyard_quantizer.quantize import tied_head
 from tiltyard_quantizer.quantize.model_files import ModelFiles
 from tiltyard_quantizer.quantize.schemes import Scheme, choose_scheme, quantization_config
@@ -97,7 +97,7 @@ class Pipeline:
             weights = self._unpickled.get(self._source.adapter.weight_file)
             if weights is None:
                 file = self._source.weight_files[0]
-                await asyncio.to_thread(ensure_room_for_adapter, file, self._partial, self._settings)
+                await asyncio.to_thread(ensure_disk_space, [file], self._partial, file.size, self._settings)
                 weights = await file.fetch()
             if await brings_own_tokenizer(self._source):
                 (self._partial / "config.json").write_text(json.dumps(preflight.config, indent=2))
@@ -112,7 +112,7 @@ class Pipeline:
         await remove_partial_folders(self._out)
         self._scratch.mkdir(parents=True)
         try:
-            async with self._downloader, self._torch_worker, self._shard_writer:
+            async with aclosing(self._downloader), self._torch_worker, self._shard_writer:
                 yield
             await remove_folder(self._scratch)
             self._partial.replace(self._out)
@@ -183,7 +183,8 @@ class Pipeline:
         """Both checks block: one asks the GPU's driver, and the other evicts from the cache."""
         if self._will_serve:
             await asyncio.to_thread(require_serving_memory, num_parameters, self._settings, self._profile)
-        await asyncio.to_thread(ensure_disk_space, self._source, self._partial, bytes_to_write, self._settings)
+        files = self._source.weight_files
+        await asyncio.to_thread(ensure_disk_space, files, self._partial, bytes_to_write, self._settings)
 
     async def _write_shards(self, preflight: PreflightResult, scheme: Scheme) -> dict[Path, Path]:
         """Quantize each shard as it arrives, and return the quantized file of each input file."""

@@ -7,7 +7,7 @@ from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager, suppress
 from pathlib import Path
 
-import anyio
+import anyio.to_thread
 
 from tiltyard.errors import PermanentError
 from tiltyard_process.settings import Settings
@@ -20,17 +20,20 @@ def _lock_path(folder: Path) -> Path:
 
 
 @asynccontextmanager
-async def hold_in_cache(folder: Path) -> AsyncIterator[None]:
+async def hold_in_cache(folder: Path, settings: Settings) -> AsyncIterator[None]:
     """Keep every process from evicting the snapshot while the block runs, and mark it as recently used."""
-    with _lock_path(folder).open("a") as lock:
-        while True:
-            with suppress(BlockingIOError):
-                fcntl.flock(lock, fcntl.LOCK_SH | fcntl.LOCK_NB)
-                break
-            await anyio.sleep(_LOCK_POLL_SECONDS)
-        os.utime(lock.name)
-        folder.mkdir(exist_ok=True)
-        yield
+    try:
+        with _lock_path(folder).open("a") as lock:
+            while True:
+                with suppress(BlockingIOError):
+                    fcntl.flock(lock, fcntl.LOCK_SH | fcntl.LOCK_NB)
+                    break
+                await anyio.sleep(_LOCK_POLL_SECONDS)
+            os.utime(lock.name)
+            folder.mkdir(exist_ok=True)
+            yield
+    finally:
+        await anyio.to_thread.run_sync(trim_cache, settings)
 
 
 def trim_cache(settings: Settings, incoming: int = 0) -> None:

@@ -48,10 +48,6 @@ def require_size(repo: str, size: int, settings: Settings) -> None:
         )
 
 
-def has_weights(snapshot: Snapshot) -> bool:
-    return weights_entry(snapshot.files) is not None
-
-
 async def weight_files(snapshot: Snapshot) -> list[str]:
     """List the files that transformers would load, in its order of preference."""
     if entry := weights_entry(snapshot.files):

@@ -16,7 +16,7 @@ from tiltyard.errors import PermanentError
 from tiltyard.file_names import INDEX_SUFFIX, MAX_INDEX_BYTES, is_weight_file
 from tiltyard.submissions import is_folder
 from tiltyard.validation import parse_json
-from tiltyard_artifacts.hub.cache import hold_in_cache, trim_cache
+from tiltyard_artifacts.hub.cache import hold_in_cache
 from tiltyard_artifacts.hub.checksums import SHA256_HEX_LENGTH, RepoFile, cached_sha256
 from tiltyard_artifacts.hub.downloads import RemoteFile, download, download_range, hub_token, partial_path_of
 from tiltyard_artifacts.hub.errors import translate_hub_errors
@@ -122,11 +122,8 @@ async def open_snapshot(
         return
     repo_cache = repository_cache(repo, settings)
     commit, files = await _cached_listing(repo, revision, repo_cache, settings.hub_timeout, anonymous)
-    try:
-        async with hold_in_cache(repo_cache / commit):
-            yield Snapshot(repo, commit, files, repo_cache / commit, settings, anonymous=anonymous)
-    finally:
-        await anyio.to_thread.run_sync(trim_cache, settings)
+    async with hold_in_cache(repo_cache / commit, settings):
+        yield Snapshot(repo, commit, files, repo_cache / commit, settings, anonymous=anonymous)
 
 
 def repository_cache(repo: str, settings: Settings) -> Path:
@@ -168,7 +165,7 @@ def _list_folder(folder: Path, revision: str | None) -> dict[str, RepoFile]:
 
 
 def _list_repository(repo: str, revision: str | None, timeout: float, anonymous: bool) -> _Listing:
-    _set_hub_timeout(timeout)
+    huggingface_hub.get_session().timeout = httpx2.Timeout(timeout)  # It has none of its own.
     api = huggingface_hub.HfApi(endpoint=_endpoint(), token=hub_token(anonymous))
     with translate_hub_errors(repo, revision, f"Listing the files of {repo}", anonymous=anonymous):
         commit = api.model_info(repo, revision=revision, timeout=timeout).sha or ""
@@ -180,8 +177,3 @@ def _list_repository(repo: str, revision: str | None, timeout: float, anonymous:
             if isinstance(entry, huggingface_hub.RepoFile) and "/" not in entry.path
         }
         return _Listing(commit, files)
-
-
-def _set_hub_timeout(timeout: float) -> None:
-    """Give the hub's client a timeout, since it has none of its own."""
-    huggingface_hub.get_session().timeout = httpx2.Timeout(timeout)

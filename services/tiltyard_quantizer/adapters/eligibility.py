@@ -52,7 +52,8 @@ async def unmerged_plan(source: Source, preflight: PreflightResult) -> AdapterPl
 
 async def brings_own_tokenizer(source: Source) -> bool:
     """Whether its tokenizer's files, its chat template or its generation config differ from the base's."""
-    base = source.without_adapter()
+    base = source.without_adapter
+    assert base
     has_another_template = source.chat_template.to_write != base.chat_template.to_write
     return has_another_template or await _digests(source) != await _digests(base)
 
@@ -63,7 +64,8 @@ async def _digests(source: Source) -> dict[str, str]:
 
 async def _has_the_bases_vocabulary(source: Source) -> bool:
     """A trainer saves the tokenizer anew, often with other bytes. What counts is that each id means the same text."""
-    both = source, source.without_adapter()
+    assert source.without_adapter
+    both = source, source.without_adapter
     own, base = [await _digests(one) for one in both]
     if all(own.get(name) == base.get(name) for name in VOCABULARY_FILES):
         return True

@@ -126,20 +126,13 @@ def _merged_config(config: dict[str, Any], plan: MergePlan, base: ModelInfo) -> 
     changes: dict[str, Any] = {}
     if plan.unties_embeddings:
         changes["tie_word_embeddings"] = False
-    embedding = _name_in_checkpoint(base.embedding, base)
+    embedding = base.stored_names.get(base.embedding, base.embedding)
     if embedding in plan.shapes:
         changes["vocab_size"] = plan.shapes[embedding][0]
     merged = config | changes
     if config.get("text_config"):
         merged["text_config"] = config["text_config"] | changes
     return merged
-
-
-def _name_in_checkpoint(parameter: str, model_info: ModelInfo) -> str:
-    for name, tensor in model_info.tensors.items():
-        if tensor.parameter == parameter:
-            return name
-    return parameter
 
 
 def _require_tokenizer_fits(model_info: ModelInfo) -> None:

@@ -51,6 +51,11 @@ class ModelInfo(BaseModel, frozen=True):
     tensors: dict[str, CheckpointTensor]
     """The keys are the checkpoint's names. A tensor that the model does not use is absent."""
 
+    @property
+    def stored_names(self) -> dict[str, str]:
+        """The checkpoint's name for each parameter that it stores."""
+        return {tensor.parameter: name for name, tensor in self.tensors.items()}
+
 
 async def cached_model_info(
     cache_dir: Path, folder: Path, header: Header | None, inspect: Callable[[], Awaitable[ModelInfo]]

@@ -9,26 +9,21 @@ from tiltyard_artifacts.hub.cache import require_disk, trim_cache
 from tiltyard_modeling.hardware.discovery import find_gpus
 from tiltyard_modeling.hardware.engines import bytes_per_weight, uses_completions_server
 from tiltyard_process.settings import Settings
-from tiltyard_quantizer.source.repository import Source, SourceFile
+from tiltyard_quantizer.source.repository import SourceFile
 
 SERVING_OVERHEAD = 1.1
 """Serving takes this multiple of the weights' size, to allow for the key-value cache and activations."""
 
 
-def ensure_disk_space(source: Source, folder: Path, bytes_to_write: int, settings: Settings) -> None:
+def ensure_disk_space(files: list[SourceFile], folder: Path, bytes_to_write: int, settings: Settings) -> None:
     """Trim the cache, then require space for the downloads and for the output. The two may share a disk."""
-    bytes_to_download = sum(file.missing_bytes() for file in source.weight_files)
+    bytes_to_download = sum(file.missing_bytes() for file in files)
     trim_cache(settings, incoming=bytes_to_download)
     if bytes_to_download and folder.stat().st_dev != settings.cache_dir.stat().st_dev:
         require_disk(settings.cache_dir, bytes_to_download, settings)
         require_disk(folder, bytes_to_write, settings)
     else:
         require_disk(folder, bytes_to_download + bytes_to_write, settings)
-
-
-def ensure_room_for_adapter(weights: SourceFile, folder: Path, settings: Settings) -> None:
-    trim_cache(settings, incoming=weights.missing_bytes())
-    require_disk(folder, weights.missing_bytes() + weights.size, settings)
 
 
 def will_use_server(settings: Settings) -> bool:

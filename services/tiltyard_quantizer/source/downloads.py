@@ -7,14 +7,12 @@ from tiltyard_process.progress import LogCallback
 from tiltyard_process.tasks import cancel_and_wait
 from tiltyard_quantizer.source.repository import SourceFile
 
-"""Shows a line of progress to the submitter."""
-
 MAX_CONCURRENT_DOWNLOADS = 2
 PROGRESS_SECONDS = 30.0
 
 
 class Downloader:
-    """Fetches files in their order. Leaving its `async with` block cancels the downloads that are unfinished."""
+    """Fetches files in their order. Closing it cancels the downloads that are unfinished."""
 
     def __init__(self, files: list[SourceFile], log: LogCallback) -> None:
         self._files = {file.name: file for file in files}
@@ -42,10 +40,7 @@ class Downloader:
             downloaded = self._total_bytes - self._missing_bytes()
             await self._log(f"Downloaded {downloaded / 1e6:,.0f} of {self._total_bytes / 1e6:,.0f} MB.")
 
-    async def __aenter__(self) -> None:
-        pass
-
-    async def __aexit__(self, *_: object) -> None:
+    async def aclose(self) -> None:
         await cancel_and_wait(*self._tasks.values())
 
     def _missing_bytes(self) -> int:

@@ -90,7 +90,7 @@ def plan_merge(
 
     An adapter has the model's names, or an older transformers', which are the checkpoint's.
     """
-    stored_names = {tensor.parameter: name for name, tensor in model_info.tensors.items()}
+    stored_names = model_info.stored_names
     embeddings = (model_info.embedding, model_info.head)
     # Of two tied parameters the checkpoint stores one, and the other starts from that tensor.
     tied = [parameter for parameter in embeddings if parameter not in stored_names]

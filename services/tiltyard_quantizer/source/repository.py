@@ -24,13 +24,14 @@ from tiltyard.file_names import (
     CONFIG_FILES,
     is_weight_file,
     require_model_or_adapter,
+    weights_entry,
 )
 from tiltyard.keys import Access
 from tiltyard.submissions import ModelSubmission, Profile, is_folder
 from tiltyard.validation import validate
 from tiltyard_artifacts import Artifacts
 from tiltyard_artifacts.hub import Snapshot
-from tiltyard_artifacts.hub.model_files import has_weights, require_size, small_files, weight_files
+from tiltyard_artifacts.hub.model_files import require_size, small_files, weight_files
 from tiltyard_modeling.errors import TokenizerFailed
 from tiltyard_process.settings import Settings
 from tiltyard_quantizer.source.access import open_readable
@@ -72,8 +73,8 @@ class Source:
     """The tokenizer and other small files, each with the snapshot that supplies it."""
     adapter: Adapter | None = None
     chat_template: ChatTemplate = NO_TEMPLATE
-    base_chat_template: ChatTemplate = NO_TEMPLATE
-    """What the base would have without the adapter."""
+    without_adapter: "Source | None" = None
+    """With an adapter, the source of its base alone."""
     config_notices: tuple[str, ...] = ()
 
     @property
@@ -93,10 +94,6 @@ class Source:
         if self.adapter:
             return f"{_describe_snapshot(self.adapter.snapshot)}, a LoRA adapter for {base}"
         return base
-
-    def without_adapter(self) -> "Source":
-        files = _choose_small_files(self.base, None)
-        return replace(self, small_files=files, adapter=None, chat_template=self.base_chat_template)
 
     def notices(self) -> list[str]:
         """What its submitter may not expect: a corrected config, a file that is not read, a template from elsewhere."""
@@ -142,9 +139,10 @@ class Source:
         """Copy them without the byte order mark that some editors add, on which transformers fails."""
         for name, snapshot in self.small_files.items():
             if name.endswith("config.json"):
-                await asyncio.to_thread(_write_json, await snapshot.read_json(name), folder / name)
+                content = (await asyncio.to_thread(json.dumps, await snapshot.read_json(name), indent=2)).encode()
             else:
-                await asyncio.to_thread(_copy_without_mark, await snapshot.fetch(name), folder / name)
+                content = await asyncio.to_thread((await snapshot.fetch(name)).read_bytes)
+            await asyncio.to_thread((folder / name).write_bytes, content.removeprefix(codecs.BOM_UTF8))
         if template := self.chat_template.to_write:
             (folder / TEMPLATE_FILE).write_text(template, "utf-8")
 
@@ -161,14 +159,6 @@ def _format_version(config: dict[str, Any]) -> int:
     return 2 if "text_config" in config or any("expert" in name for name in config) else 1
 
 
-def _write_json(value: dict[str, Any], target: Path) -> None:
-    target.write_text(json.dumps(value, indent=2))
-
-
-def _copy_without_mark(source: Path, target: Path) -> None:
-    target.write_bytes(source.read_bytes().removeprefix(codecs.BOM_UTF8))
-
-
 def _describe_snapshot(snapshot: Snapshot) -> str:
     return f"{snapshot.repo} at commit {snapshot.commit[:7]}" if snapshot.commit else snapshot.repo
 
@@ -182,31 +172,28 @@ def open_submission(
     artifacts: Artifacts,
 ) -> AbstractAsyncContextManager[Source]:
     """Open a submission's upload if it has one, and otherwise its repository."""
-    if submission.upload is None:
-        return open_source(submission.model_repo, revision, base_commit, settings, access)
-    upload = open_upload(submission.upload, submission.model_repo, artifacts, settings)
-    return _open_with_base(upload, base_commit, settings, access)
-
-
-def open_source(
-    repo: str, revision: str | None, base_commit: str | None, settings: Settings, access: Access | None = None
-) -> AbstractAsyncContextManager[Source]:
-    """Open a repository, and its base if it is an adapter. Their downloads stay in the cache while the block runs."""
-    return _open_with_base(open_readable(repo, revision, settings, access), base_commit, settings, access)
+    upload = open_upload(submission.upload, submission.model_repo, artifacts, settings) if submission.upload else None
+    return open_source(submission.model_repo, revision, base_commit, settings, access, upload)
 
 
 @asynccontextmanager
-async def _open_with_base(
-    submitted: AbstractAsyncContextManager[Snapshot], base_commit: str | None, settings: Settings, access: Access | None
+async def open_source(
+    repo: str,
+    revision: str | None,
+    base_commit: str | None,
+    settings: Settings,
+    access: Access | None = None,
+    upload: AbstractAsyncContextManager[Snapshot] | None = None,
 ) -> AsyncIterator[Source]:
+    """Open a repository, and its base if it is an adapter. Their downloads stay in the cache while the block runs."""
     async with AsyncExitStack() as stack:
-        own = await stack.enter_async_context(submitted)
-        if ADAPTER_CONFIG in own.files and not has_weights(own):
+        own = await stack.enter_async_context(upload or open_readable(repo, revision, settings, access))
+        if ADAPTER_CONFIG in own.files and not weights_entry(own.files):
             adapter = await _read_adapter(own)
             base_repo, base_revision = _base_model_of(adapter)
             with blamed_on(_describe_base(base_repo)):
-                revision = base_commit or base_revision
-                base = await stack.enter_async_context(open_readable(base_repo, revision, settings, access))
+                base_revision = base_commit or base_revision
+                base = await stack.enter_async_context(open_readable(base_repo, base_revision, settings, access))
                 source = await _read_model(base)
             source = await _with_adapter(source, adapter)
         else:
@@ -221,15 +208,13 @@ async def _read_model(snapshot: Snapshot) -> Source:
     config, notices = await read_model_config(snapshot, shards)
     files = _choose_small_files(snapshot, None)
     template = await find_chat_template(files, snapshot, None)
-    return Source(
-        snapshot, shards, config, files, chat_template=template, base_chat_template=template, config_notices=notices
-    )
+    return Source(snapshot, shards, config, files, chat_template=template, config_notices=notices)
 
 
 async def _with_adapter(base: Source, adapter: Adapter) -> Source:
     files = _choose_small_files(base.base, adapter)
     template = await find_chat_template(files, adapter.snapshot, base.base)
-    return replace(base, small_files=files, adapter=adapter, chat_template=template)
+    return replace(base, small_files=files, adapter=adapter, chat_template=template, without_adapter=base)
 
 
 async def _read_adapter(snapshot: Snapshot) -> Adapter:

@@ -1,6 +1,5 @@
 """Reads an upload from the artifact store, as the hub's files are read: each on demand, into the download cache."""
 
-import asyncio
 from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager
 from dataclasses import dataclass
@@ -11,23 +10,14 @@ from filelock import AsyncFileLock
 from tiltyard.errors import PermanentError, TransientError
 from tiltyard_artifacts import Artifacts
 from tiltyard_artifacts.hub import Snapshot
-from tiltyard_artifacts.hub.cache import hold_in_cache, trim_cache
+from tiltyard_artifacts.hub.cache import hold_in_cache
 from tiltyard_artifacts.hub.checksums import RepoFile
-from tiltyard_artifacts.store import FETCH_ATTEMPTS, FileChecksum, checksum_of
 from tiltyard_artifacts.uploads import UploadManifest, file_object, has_file, load_manifest, remove_file
 from tiltyard_process.settings import Settings
 from tiltyard_process.tasks import all_of
 
 _CACHE_FOLDER = "-uploads"
 """It lies among the hub's repositories, so that it is trimmed with them. No repository's name begins with a dash."""
-
-
-class UploadGone(PermanentError):
-    def __init__(self, label: str) -> None:
-        super().__init__(
-            f"The files that were uploaded as {label} are no longer stored. "
-            "Send them again with `tiltyard submit FOLDER --upload`."
-        )
 
 
 @dataclass(frozen=True)
@@ -52,48 +42,32 @@ class UploadSnapshot(Snapshot):
         return path
 
     async def _download(self, name: str, partial: Path, target: Path) -> None:
-        expected = FileChecksum(**self.manifest.files[name].model_dump())
-        for _ in range(FETCH_ATTEMPTS):
-            fetched = await self.artifacts.backend.get_file(self._object(name), partial)
-            if not fetched.exists():
+        fetched = await self.artifacts.fetch_object(self._object(name), self.manifest.files[name].sha256, partial)
+        if fetched is None:
+            if not await has_file(self.artifacts, self.manifest, name):
                 raise TransientError(f"{name} of {self.repo} has just been removed from the store")
-            if await asyncio.to_thread(checksum_of, fetched) == expected:
-                _put_in_place(fetched, partial, target)
-                return
-        partial.unlink(missing_ok=True)
-        await remove_file(self.artifacts, self.manifest.file_id(name))  # Or a new upload would skip it.
-        raise PermanentError(f"{name} of {self.repo} is damaged in the store. Upload the folder again.")
+            await remove_file(self.artifacts, self.manifest.file_id(name))  # Or a new upload would skip it.
+            raise PermanentError(f"{name} of {self.repo} is damaged in the store. Upload the folder again.")
+        if fetched == partial:
+            partial.replace(target)
+        else:  # A file of a local store is linked, not copied.
+            target.unlink(missing_ok=True)
+            target.symlink_to(fetched)
 
     def _object(self, name: str) -> str:
         return file_object(self.manifest.file_id(name))
 
 
-def _put_in_place(fetched: Path, partial: Path, target: Path) -> None:
-    """A file of a local store is linked, not copied."""
-    if fetched != partial:
-        partial.unlink(missing_ok=True)
-        partial.symlink_to(fetched)
-    partial.replace(target)
-
-
-async def find_upload(upload_id: str, artifacts: Artifacts) -> UploadManifest | None:
-    """Its manifest, if the store still has that and all its files."""
-    manifest = await load_manifest(artifacts, upload_id)
-    if manifest and all(await all_of(has_file(artifacts, manifest, name) for name in manifest.files)):
-        return manifest
-    return None
-
-
 @asynccontextmanager
 async def open_upload(upload_id: str, label: str, artifacts: Artifacts, settings: Settings) -> AsyncIterator[Snapshot]:
-    manifest = await find_upload(upload_id, artifacts)
-    if manifest is None:
-        raise UploadGone(label)
+    manifest = await load_manifest(artifacts, upload_id)
+    if not (manifest and all(await all_of(has_file(artifacts, manifest, name) for name in manifest.files))):
+        raise PermanentError(
+            f"The files that were uploaded as {label} are no longer stored. "
+            "Send them again with `tiltyard submit FOLDER --upload`."
+        )
     files = {name: RepoFile(file.size, file.sha256) for name, file in manifest.files.items()}
     folder = settings.cache_dir / "hub" / _CACHE_FOLDER / upload_id
     folder.parent.mkdir(parents=True, exist_ok=True, mode=0o700)
-    try:
-        async with hold_in_cache(folder):
-            yield UploadSnapshot(label, None, files, folder, settings, manifest, artifacts)
-    finally:
-        await asyncio.to_thread(trim_cache, settings)
+    async with hold_in_cache(folder, settings):
+        yield UploadSnapshot(label, None, files, folder, settings, manifest, artifacts)
