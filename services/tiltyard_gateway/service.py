@@ -8,6 +8,7 @@ import httpx
 
 from tiltyard_artifacts import open_artifacts
 from tiltyard_bus.buckets import Mirror
+from tiltyard_bus.leases import Leases
 from tiltyard_bus.protocols.fits import Fits
 from tiltyard_bus.protocols.retrainings import open_retrainings
 from tiltyard_bus.protocols.service_registry import open_services
@@ -70,7 +71,7 @@ async def run(context: Context, listener: socket.socket) -> None:
         predictors = PredictorClient(inside, services, addresses, artifacts, settings.liveness_timeout)
         functions = FunctionClient(outside, settings)
         health = HealthTracker()
-        uploads = UploadStore(database, artifacts, settings)
+        uploads = UploadStore(database, await Leases.open(bus), artifacts, settings)
         router = ChatRouter(live_models, predictors, functions, sampler, health, settings.chat_timeout)
         all_records = RecordCache(database)
         salt = await voter_salt(bus)

@@ -8,17 +8,19 @@ import structlog
 
 from tiltyard_artifacts import Artifacts
 from tiltyard_artifacts.uploads import UploadManifest, remove_file, remove_manifest
-from tiltyard_gateway.uploads.leases import FileBusy, FileLeases
+from tiltyard_bus.leases import Leases, LeaseTaken
 from tiltyard_gateway.uploads.registry import UploadRegistry
 
 log = structlog.get_logger()
 
+LEASE_SECONDS = 30.0
+"""A killed gateway's file can be sent again, or removed, after this long."""
 SHORTEST_PAUSE = 0.5
 LONGEST_PAUSE = 60.0
 
 
 class UploadRetention:
-    def __init__(self, registry: UploadRegistry, leases: FileLeases, artifacts: Artifacts, seconds: float) -> None:
+    def __init__(self, registry: UploadRegistry, leases: Leases, artifacts: Artifacts, seconds: float) -> None:
         self._registry = registry
         self._leases = leases
         self._artifacts = artifacts
@@ -45,8 +47,8 @@ class UploadRetention:
 
     async def remove_unlisted_files(self) -> None:
         for file_id, owner in (await self._registry.unlisted_files()).items():
-            with suppress(FileBusy):  # A later pass gets it.
-                await self._leases.run_holding(file_id, partial(self._remove_file, file_id, owner))
+            with suppress(LeaseTaken):  # A later pass gets it.
+                await self._leases.run_holding(file_id, LEASE_SECONDS, partial(self._remove_file, file_id, owner))
 
     async def _remove_file(self, file_id: str, owner: str) -> None:
         """An upload that lists the file after this check sees the lease, waits, and then sends the file again."""

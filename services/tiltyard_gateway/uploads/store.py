@@ -1,4 +1,8 @@
-"""What a caller does with uploads: declare one, send its files, submit it, and remove it."""
+"""What a caller does with uploads: declare one, send its files, submit it, and remove it.
+
+One request at a time, across all gateways, holds a file's lease to write or remove it. Otherwise many half-sent copies
+of one file could fill the store while they counted as one.
+"""
 
 import asyncio
 from collections import defaultdict
@@ -13,12 +17,12 @@ from tiltyard_artifacts import Artifacts
 from tiltyard_artifacts.hub.cache import require_disk
 from tiltyard_artifacts.hub.model_files import MAX_SMALL_FILES_BYTES, require_size
 from tiltyard_artifacts.uploads import UploadManifest, file_object, has_file, remove_file, save_manifest
+from tiltyard_bus.leases import Leases, LeaseTaken
 from tiltyard_db import Database
 from tiltyard_gateway.auth.keys import Caller
 from tiltyard_gateway.errors import Conflict, NotFound, TooLarge
-from tiltyard_gateway.uploads.leases import FileLeases
 from tiltyard_gateway.uploads.registry import UploadRegistry
-from tiltyard_gateway.uploads.retention import UploadRetention
+from tiltyard_gateway.uploads.retention import LEASE_SECONDS, UploadRetention
 from tiltyard_gateway.uploads.verification import require_declared_size, verified
 from tiltyard_process.settings import Settings
 from tiltyard_process.tasks import all_of
@@ -28,13 +32,13 @@ MAX_ARRIVING_FILES = 4
 
 
 class UploadStore:
-    def __init__(self, database: Database, artifacts: Artifacts, settings: Settings) -> None:
+    def __init__(self, database: Database, leases: Leases, artifacts: Artifacts, settings: Settings) -> None:
         self._artifacts = artifacts
         self._settings = settings
         self._registry = UploadRegistry(database)
-        self._leases = FileLeases(database)
+        self._leases = leases
         self._slots: dict[str, asyncio.Semaphore] = defaultdict(partial(asyncio.Semaphore, MAX_ARRIVING_FILES))
-        self.retention = UploadRetention(self._registry, self._leases, artifacts, settings.upload_retention)
+        self.retention = UploadRetention(self._registry, leases, artifacts, settings.upload_retention)
 
     async def declare(self, request: UploadRequest, caller: Caller) -> Upload:
         """Reserve room for an upload, and say which files it lacks. Every ceiling is checked here, before any byte."""
@@ -47,8 +51,7 @@ class UploadStore:
         await self._registry.reserve(manifest, self._quota_of(caller))
         if not absent:
             await save_manifest(self._artifacts, manifest)
-        held = await self._leases.held_among([manifest.file_id(name) for name in manifest.files])
-        arriving = [name for name in manifest.files if manifest.file_id(name) in held]
+        arriving = [name for name in manifest.files if await self._leases.is_held(manifest.file_id(name))]
         missing = [name for name in absent if name not in arriving]
         return Upload(upload_id=manifest.upload_id, missing=missing, arriving=arriving)
 
@@ -64,6 +67,7 @@ class UploadStore:
             require_declared_size(name, file, length)
 
         async def store() -> None:
+            await self._find(upload_id, caller)  # If it was removed while this waited, no quota would count the file.
             if not await has_file(self._artifacts, manifest, name):
                 await remove_file(self._artifacts, file_id)  # What a killed gateway left of it counts for nobody.
                 await self._artifacts.backend.put_stream(file_object(file_id), verified(name, file, chunks), file.size)
@@ -71,7 +75,11 @@ class UploadStore:
         renew = partial(self._registry.renew, upload_id)
         async with self._slots[manifest.owner]:
             await renew()
-            await self._leases.run_holding(file_id, store, on_renewal=renew)
+            try:
+                await self._leases.run_holding(file_id, LEASE_SECONDS, store, on_renewal=renew)
+            except LeaseTaken:
+                busy = "Another request is sending or removing this file. Try again shortly."
+                raise Conflict(busy, retry_after=5) from None
 
     async def claim(self, upload_id: str, caller: Caller) -> None:
         """Require that the caller may submit the upload, and keep it until the submission's record does."""

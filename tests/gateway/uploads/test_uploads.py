@@ -1,6 +1,7 @@
 """Uploads as a developer's key meets them. Nothing here is quantized, so the files need not be a real model's."""
 
 import asyncio
+import hashlib
 import random
 from asyncio import to_thread
 
@@ -12,6 +13,8 @@ from tests.support.uploads import developer, write_folder
 from tests.support.waiting import eventually
 from tiltyard import ApiError, TiltyardError
 from tiltyard_artifacts.s3 import PART_BYTES
+from tiltyard_artifacts.uploads import UploadManifest
+from tiltyard_bus.leases import Lease, Leases
 
 WEIGHTS = b"w" * 1000
 MODEL = {"config.json": b"{}", "model.safetensors": WEIGHTS}
@@ -157,8 +160,37 @@ async def test_two_gateways_share_the_quota_and_each_file(settings, nats_url, po
         assert (await bob.declare(contents)).json() == {"upload_id": uploaded.upload_id, "missing": [], "arriving": []}
 
 
+async def test_a_killed_gateways_file_is_sent_again_once_its_lease_has_run_out(settings):
+    declared = {"size": len(WEIGHTS), "sha256": hashlib.sha256(WEIGHTS).hexdigest()}
+    file_id = UploadManifest(owner="ann", files={"model.safetensors": declared}).file_id("model.safetensors")
+    half = settings.home / "artifacts" / "uploads" / "files" / file_id / ".half.part"
+    async with running(settings, ["gateway"]) as yard, developer(yard, "ann") as ann:
+        path = f"/uploads/{(await ann.declare(MODEL)).json()['upload_id']}/model.safetensors"
+        half.parent.mkdir(parents=True)
+        half.write_bytes(WEIGHTS[:500])
+        leases = await Leases.open(yard.bus)
+        for expires, status, left in ((2**40, 409, WEIGHTS[:500]), (1, 200, WEIGHTS)):
+            await leases.bucket.put(file_id, Lease(holder="killed", expires=expires))
+            assert (await ann.http.put(path, content=WEIGHTS)).status_code == status
+            assert [file.read_bytes() for file in stored_files(settings)] == [left]
+
+
+async def test_a_file_whose_upload_is_removed_while_it_waits_is_not_stored(settings, monkeypatch):
+    async def remove_first(leases, *arguments, **options):
+        monkeypatch.setattr(Leases, "run_holding", run_holding)
+        await ann.http.delete(f"/uploads/{upload_id}")
+        await run_holding(leases, *arguments, **options)
+
+    run_holding = Leases.run_holding
+    async with running(settings, ["gateway"]) as yard, developer(yard, "ann") as ann:
+        upload_id = (await ann.declare(MODEL)).json()["upload_id"]
+        monkeypatch.setattr(Leases, "run_holding", remove_first)
+        assert (await ann.http.put(f"/uploads/{upload_id}/model.safetensors", content=WEIGHTS)).status_code == 404
+        assert (stored_files(settings), (await ann.usage()).used) == ([], 0)
+
+
 async def test_a_silent_sender_is_cut_off_and_a_slow_one_keeps_its_upload_in_use(settings, monkeypatch):
-    monkeypatch.setattr("tiltyard_gateway.uploads.leases.RENEW_EVERY_SECONDS", 0.01)
+    monkeypatch.setattr("tiltyard_gateway.uploads.store.LEASE_SECONDS", 0.03)
     async with running(settings, ["gateway"]) as yard, developer(yard, "ann") as ann:
         path = f"/uploads/{(await ann.declare(MODEL)).json()['upload_id']}/model.safetensors"
         with monkeypatch.context() as impatient:
