@@ -39,7 +39,7 @@ _VISIBLE_FIELDS: dict[type[BaseModel], str] = {
         rating low high group battles wins ties mean_reply_length run run_battles position rivals
         signals qualified_battles versus_champion
     """,
-    HeadToHead: "run rival_run battles wins losses undelivered_gap position qualified_wins qualified_losses",
+    HeadToHead: "run rival_run battles wins losses position qualified_wins qualified_losses",
     Difference: "difference low high",
 }
 
