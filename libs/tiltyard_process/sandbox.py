@@ -100,7 +100,7 @@ class Sandbox(Generic[Parameters, Result]):
         """`function` must be at the top level of a module. `memory` is the bytes that a worker may allocate."""
         self._target = f"{function.__module__}:{function.__name__}"
         self._memory = memory
-        self._command = python_module("tiltyard_process.sandbox_server", self._target, str(memory))
+        self._command = python_module("tiltyard_process.sandbox_worker", self._target, str(memory))
         self._server_lock = threading.RLock()
         self._server: tuple[psutil.Process, socket.socket] | None = None
         self._quick = _Worker(self._fork_worker)
