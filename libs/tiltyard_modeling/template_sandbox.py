@@ -8,6 +8,7 @@ from transformers.utils.chat_template_utils import render_jinja_template
 
 from tiltyard.errors import TiltyardError, TransientError, one_line
 from tiltyard_modeling.errors import TemplateFailed, TemplateRefused
+from tiltyard_process.fork_client import fork_server
 from tiltyard_process.limits import cpu_limit
 from tiltyard_process.sandbox import LimitExceeded, Sandbox
 
@@ -48,9 +49,9 @@ atexit.register(_SANDBOX.close)
 
 
 def warm_up(tokenizer: Any) -> None:
-    """Start the sandbox in the background if this tokenizer will need it, so that the first chat does not wait."""
+    """Begin the sandbox's imports if this tokenizer will need it, so that the first chat does not wait for them."""
     if tokenizer.chat_template:
-        _SANDBOX.start()
+        fork_server.preload(__name__)
 
 
 def render_template(tokenizer: Any, turns: Turns, *, reply_header: bool, as_parts: bool = False) -> str:

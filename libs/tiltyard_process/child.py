@@ -5,14 +5,14 @@ import os
 import signal
 from collections import deque
 from collections.abc import AsyncIterator, Callable, Mapping, Sequence
-from contextlib import asynccontextmanager, suppress
-from subprocess import PIPE, STDOUT
+from contextlib import ExitStack, asynccontextmanager, suppress
+from typing import BinaryIO
 
 import structlog
 
 from tiltyard_process.environment import child_environment
 from tiltyard_process.environment import python_module as python_module
-from tiltyard_process.fork_client import ForkedProcess, current_fork_server
+from tiltyard_process.fork_client import ForkedProcess, fork_server
 
 log = structlog.get_logger()
 
@@ -24,12 +24,16 @@ def with_lifeline(command: Sequence[str]) -> list[str]:
 
 class Child:
     def __init__(
-        self, process: asyncio.subprocess.Process | ForkedProcess, lines: deque[str], on_line: Callable[[str], None]
+        self,
+        process: asyncio.subprocess.Process | ForkedProcess,
+        output: asyncio.StreamReader,
+        lines: deque[str],
+        on_line: Callable[[str], None],
     ) -> None:
         self.lines = lines
         self._on_line = on_line
         self._process = process
-        self._reading = asyncio.create_task(self._read())
+        self._reading = asyncio.create_task(self._read(output))
 
     @property
     def status(self) -> int | None:
@@ -43,11 +47,10 @@ class Child:
             return "was killed (SIGKILL), perhaps for lack of memory"
         return f"was ended by signal {-code}" if code < 0 else f"exited with status {code}"
 
-    async def _read(self) -> None:
-        assert self._process.stdout
+    async def _read(self, output: asyncio.StreamReader) -> None:
         while True:
             with suppress(ValueError):  # A line longer than the buffer is dropped.
-                line = await self._process.stdout.readline()
+                line = await output.readline()
                 if not line:
                     return
                 if text := line.decode(errors="replace").rstrip()[:500]:
@@ -56,7 +59,6 @@ class Child:
                     log.debug(text, pid=self._process.pid)
 
     async def stop(self, grace: float) -> None:
-        assert self._process.stdin
         try:
             with suppress(ProcessLookupError, TimeoutError):
                 self._process.terminate()
@@ -65,8 +67,12 @@ class Child:
             if not self._reading.done():  # Something in its group still holds the pipe.
                 with suppress(ProcessLookupError, PermissionError):
                     os.killpg(self._process.pid, signal.SIGKILL)
-            self._process.stdin.close()
         await self.wait()
+
+
+def _pipe() -> tuple[BinaryIO, BinaryIO]:
+    reading, writing = os.pipe()
+    return os.fdopen(reading, "rb", buffering=0), os.fdopen(writing, "wb", buffering=0)
 
 
 @asynccontextmanager
@@ -89,15 +95,30 @@ async def start_child(
     only the first such child waits for them, and `environment` comes too late for what they read.
     """
     variables = child_environment(trusted=trusted) | dict(environment or {})
-    process: asyncio.subprocess.Process | ForkedProcess | None = None
-    if preload and (server := current_fork_server()):
-        process = await server.fork(preload, command, variables, pass_fds)
-    if process is None:
-        process = await asyncio.create_subprocess_exec(
-            *command, stdin=PIPE, stdout=PIPE, stderr=STDOUT, env=variables, pass_fds=pass_fds, start_new_session=True
-        )
-    child = Child(process, deque(maxlen=20) if lines is None else lines, on_line)
-    try:
-        yield child
-    finally:
-        await child.stop(grace)
+    process: asyncio.subprocess.Process | ForkedProcess
+    with ExitStack() as stack:
+        stdin, _lifeline = map(stack.enter_context, _pipe())
+        reading, stdout = map(stack.enter_context, _pipe())
+        output = asyncio.StreamReader()
+        protocol = asyncio.StreamReaderProtocol(output)
+        transport, _ = await asyncio.get_running_loop().connect_read_pipe(lambda: protocol, reading)
+        stack.callback(transport.close)
+        with stdin, stdout:
+            if preload and fork_server.forks_children:
+                standard = {0: stdin.fileno(), 1: stdout.fileno(), 2: stdout.fileno()}
+                process = await fork_server.start(preload, command, variables, standard | {fd: fd for fd in pass_fds})
+            else:
+                process = await asyncio.create_subprocess_exec(
+                    *command,
+                    stdin=stdin,
+                    stdout=stdout,
+                    stderr=stdout,
+                    env=variables,
+                    pass_fds=pass_fds,
+                    start_new_session=True,
+                )
+        child = Child(process, output, deque(maxlen=20) if lines is None else lines, on_line)
+        try:
+            yield child
+        finally:
+            await child.stop(grace)

@@ -1,42 +1,121 @@
 """Starts Python children by forking a server that has done their imports, which for torch take many seconds.
 
-Forking is only a shortcut. Where it is unsafe or fails, `start_child` starts the same command in the usual way.
+multiprocessing's own fork server would not do. It inherits our secrets and our terminal's Ctrl-C, imports from the
+working folder, learns no new module once it runs, and has every child import our `__main__` again.
 """
 
 import asyncio
+import atexit
 import os
-import pickle
 import signal
 import socket
 import subprocess
 import sys
+import threading
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import ExitStack, contextmanager, suppress
+from multiprocessing.connection import Connection, Pipe
 from pathlib import Path
-from typing import BinaryIO
 
-import psutil
-import structlog
-
+from tiltyard.errors import TransientError
 from tiltyard_process.environment import child_environment, python_module
-
-log = structlog.get_logger()
 
 FORK_SECONDS = 180.0
 """How long the server may take over its imports. After that it counts as hung."""
 UNKNOWN_STATUS = 255
 """The status of a child that outlived the server, which alone could have read the true one."""
+REQUEST_BYTES = 256
+"""Requests have one size, so that several processes can write to the server's socket."""
 _GPU_DRIVERS = ("/dev/nvidiactl", "/dev/dxg", "/dev/kfd")
-_ROOM_FOR_COMMANDS = " " * 2048
+
+
+class ForkServer:
+    """The server's process starts with the first request, and again after it has died. Many threads may use it."""
+
+    def __init__(self) -> None:
+        self.forks_children = False
+        """Sandboxes are always forked, and other children only within `forking_children`."""
+        self.control: socket.socket | None = None
+        """A forked child is handed its parent's, so that its sandboxes come from the server that has their imports."""
+        self._process: subprocess.Popen[bytes] | None = None
+        self._lock = threading.RLock()
+
+    def preload(self, module: str, descriptors: Sequence[int] = ()) -> None:
+        """Has the server import a module, and then fork if there are `descriptors`. It does not wait."""
+
+        def send(control: socket.socket) -> None:
+            rights = [control.fileno(), *descriptors] if descriptors else []
+            socket.send_fds(control, [module.encode().ljust(REQUEST_BYTES)], rights)
+
+        with self._lock:
+            if self.control:
+                with suppress(ConnectionError):
+                    send(self.control)
+                    return
+            self.close()
+            send(self._start())
+
+    def fork(
+        self, preload: str, command: Sequence[str], environment: Mapping[str, str], descriptors: Mapping[int, int]
+    ) -> Connection:
+        """Runs a `python_module` command. `descriptors` gives, for each number in the child, one of ours.
+
+        It does not wait. The connection delivers the child's id, and later its exit status.
+        """
+        ours, theirs = Pipe()
+        with theirs:
+            self.preload(preload, [theirs.fileno(), *descriptors.values()])
+        with suppress(ConnectionError):  # The server has died, which the caller learns from the connection.
+            ours.send((list(command), dict(environment), Path.cwd(), list(descriptors)))
+        return ours
+
+    async def start(
+        self, preload: str, command: Sequence[str], environment: Mapping[str, str], descriptors: Mapping[int, int]
+    ) -> "ForkedProcess":
+        """Like `fork`, but it waits until the child runs."""
+        with ExitStack() as unless_started:
+            channel = unless_started.enter_context(self.fork(preload, command, environment, descriptors))
+            try:
+                async with asyncio.timeout(FORK_SECONDS):
+                    pid = await _receive_number(channel)
+            except TimeoutError:
+                self.close()
+                raise TransientError(f"The fork server took over {FORK_SECONDS:g} s to import {preload}") from None
+            except (EOFError, ConnectionError) as error:
+                raise TransientError(f"The fork server died while it imported {preload}") from error
+            unless_started.pop_all()
+        return ForkedProcess(pid, channel)
+
+    def close(self) -> None:
+        """Its children run on: their lifelines lead to this process, and not to the server."""
+        with self._lock:
+            if self.control:
+                self.control.close()
+            if self._process:
+                with self._process:
+                    self._process.kill()
+            self.control = self._process = None
+
+    def _start(self) -> socket.socket:
+        self.control, theirs = socket.socketpair()
+        with theirs:
+            self._process = subprocess.Popen(
+                python_module("tiltyard_process.fork_server", str(theirs.fileno())),
+                stdin=subprocess.PIPE,
+                stdout=subprocess.DEVNULL,
+                stderr=subprocess.DEVNULL,
+                env=child_environment(),
+                pass_fds=[theirs.fileno()],
+                start_new_session=True,
+            )
+        return self.control
 
 
 class ForkedProcess:
     """What `Child` uses of an `asyncio.subprocess.Process`."""
 
-    def __init__(self, pid: int, stdin: BinaryIO, stdout: asyncio.StreamReader, channel: socket.socket) -> None:
+    def __init__(self, pid: int, channel: Connection) -> None:
         self.pid = pid
-        self.stdin = stdin
-        self.stdout = stdout
         self._status = asyncio.create_task(self._read_status(channel))
 
     @property
@@ -50,102 +129,26 @@ class ForkedProcess:
         if self.returncode is None:
             os.kill(self.pid, signal.SIGTERM)
 
-    async def _read_status(self, channel: socket.socket) -> int:
+    async def _read_status(self, channel: Connection) -> int:
+        """The child holds the other end too, so even without the server, the channel ends only when the child does."""
         with channel, suppress(EOFError, ConnectionError):
             return await _receive_number(channel)
-        with suppress(psutil.NoSuchProcess):
-            process = psutil.Process(self.pid)
-            while process.is_running() and process.status() != psutil.STATUS_ZOMBIE:
-                await asyncio.sleep(0.2)
         return UNKNOWN_STATUS
 
 
-async def _receive_number(channel: socket.socket) -> int:
-    """Reads a byte at a time, so that the next line stays in the socket."""
-    line = b""
-    while not line.endswith(b"\n"):
-        byte = await asyncio.get_running_loop().sock_recv(channel, 1)
-        if not byte:
-            raise EOFError
-        line += byte
-    return int(line)
+async def _receive_number(channel: Connection) -> int:
+    readable = asyncio.Event()
+    loop = asyncio.get_running_loop()
+    loop.add_reader(channel.fileno(), readable.set)
+    try:
+        await readable.wait()
+    finally:
+        loop.remove_reader(channel.fileno())
+    return int(channel.recv())
 
 
-def _pipe() -> tuple[BinaryIO, BinaryIO]:
-    reading, writing = os.pipe()
-    return os.fdopen(reading, "rb", buffering=0), os.fdopen(writing, "wb", buffering=0)
-
-
-class ForkServer:
-    """The server's process starts with the first fork, and again after it has died."""
-
-    def __init__(self) -> None:
-        self._running: tuple[subprocess.Popen[bytes], socket.socket] | None = None
-
-    async def fork(
-        self, preload: str, command: Sequence[str], environment: Mapping[str, str], pass_fds: Sequence[int]
-    ) -> ForkedProcess | None:
-        """Runs a `python_module` command, once the server has imported the module `preload`. None if that fails."""
-        request = pickle.dumps((list(command), dict(environment), Path.cwd(), [0, 1, 2, *pass_fds]))
-        control = self._control_socket()
-        loop = asyncio.get_running_loop()
-        with ExitStack() as unless_started:
-            channel, their_channel = map(unless_started.enter_context, socket.socketpair())
-            their_stdin, stdin = map(unless_started.enter_context, _pipe())
-            stdout, their_stdout = map(unless_started.enter_context, _pipe())
-            channel.setblocking(False)
-            try:
-                with their_channel, their_stdin, their_stdout:
-                    descriptors = [end.fileno() for end in (their_channel, their_stdin, their_stdout, their_stdout)]
-                    descriptors += pass_fds
-                    socket.send_fds(control, [preload.encode()], descriptors)
-                async with asyncio.timeout(FORK_SECONDS):
-                    await loop.sock_sendall(channel, request)
-                    pid = await _receive_number(channel)
-            except (EOFError, OSError) as error:
-                log.warning("The fork server failed, so a child starts the slow way", error=repr(error))
-                if self._running and self._running[1] is control:
-                    self.close()
-                return None
-            output = asyncio.StreamReader()
-            await loop.connect_read_pipe(lambda: asyncio.StreamReaderProtocol(output), stdout)
-            unless_started.pop_all()
-        return ForkedProcess(pid, stdin, output, channel)
-
-    def close(self) -> None:
-        """Its children run on: their lifelines lead to this process, and not to the server."""
-        if self._running:
-            process, control = self._running
-            self._running = None
-            with process, control:
-                process.kill()
-
-    def _control_socket(self) -> socket.socket:
-        if self._running and self._running[0].poll() is not None:
-            self.close()
-        if self._running is None:
-            ours, theirs = socket.socketpair(type=socket.SOCK_SEQPACKET)
-            ours.setblocking(False)
-            with theirs:
-                process = subprocess.Popen(
-                    python_module("tiltyard_process.fork_server", str(theirs.fileno()), _ROOM_FOR_COMMANDS),
-                    stdin=subprocess.PIPE,
-                    stdout=subprocess.DEVNULL,
-                    stderr=subprocess.DEVNULL,
-                    env=child_environment(),
-                    pass_fds=[theirs.fileno()],
-                    start_new_session=True,
-                )
-            self._running = process, ours
-        return self._running[1]
-
-
-_in_use: list[ForkServer] = []
-"""The process's one server, once for each open `forking_children` block."""
-
-
-def current_fork_server() -> ForkServer | None:
-    return _in_use[0] if _in_use else None
+fork_server = ForkServer()
+atexit.register(fork_server.close)
 
 
 def can_fork() -> bool:
@@ -155,15 +158,9 @@ def can_fork() -> bool:
 
 @contextmanager
 def forking_children() -> Iterator[None]:
-    """Within the block, children with a `preload` are forked. The server keeps its memory until the last block ends."""
-    if not can_fork():
-        yield
-        return
-    server = current_fork_server() or ForkServer()
-    _in_use.append(server)
+    """Within the block, children with a `preload` are forked if that is safe. The server keeps their imports."""
+    before, fork_server.forks_children = fork_server.forks_children, can_fork()
     try:
         yield
     finally:
-        _in_use.pop()
-        if not _in_use:
-            server.close()
+        fork_server.forks_children = before

@@ -1,5 +1,6 @@
 """The child's side of the lifeline. As a script, it holds the lifeline for a program that knows nothing of it."""
 
+import fcntl
 import os
 import signal
 import subprocess
@@ -15,6 +16,12 @@ def when_orphaned(react: Callable[[], object] = lambda: os._exit(1)) -> None:
         react()
 
     threading.Thread(target=watch, daemon=True).start()
+
+
+def end_with_lifeline() -> None:
+    """For a process that must start no thread, or may never let one run: Linux itself ends it, with SIGIO."""
+    fcntl.fcntl(0, fcntl.F_SETOWN, os.getpid())
+    fcntl.fcntl(0, fcntl.F_SETFL, fcntl.fcntl(0, fcntl.F_GETFL) | os.O_ASYNC)
 
 
 def _run_with_lifeline(command: list[str]) -> int:

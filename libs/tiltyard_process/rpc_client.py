@@ -9,6 +9,7 @@ Calls name the class and its methods, so mypy checks their arguments and results
 import asyncio
 import pickle
 import socket
+from collections import Counter
 from collections.abc import AsyncIterator, Callable
 from contextlib import AsyncExitStack, asynccontextmanager
 from functools import partial
@@ -96,7 +97,10 @@ async def start_remote(
 
 
 class LazyRemoteObject(Generic[Instance]):
-    """A remote object that starts when it is first needed, and can be closed early to give its memory back."""
+    """A remote object that starts when it is first needed, and can be closed early to give its memory back.
+
+    It takes one call at a time. A call that fails or is cancelled ends the process, and the next starts another.
+    """
 
     def __init__(
         self, build: Callable[Parameters, Instance], /, *args: Parameters.args, **kwargs: Parameters.kwargs
@@ -104,6 +108,7 @@ class LazyRemoteObject(Generic[Instance]):
         self._start = partial(start_remote, build, *args, **kwargs)
         self._stack = AsyncExitStack()
         self._remote: RemoteObject[Instance] | None = None
+        self._one_at_a_time = asyncio.Lock()
 
     async def __aenter__(self) -> None:
         pass
@@ -111,10 +116,9 @@ class LazyRemoteObject(Generic[Instance]):
     async def __aexit__(self, *_: object) -> None:
         await self.close()
 
-    async def start(self) -> RemoteObject[Instance]:
-        if self._remote is None:
-            self._remote = await self._stack.enter_async_context(self._start())
-        return self._remote
+    async def start(self) -> None:
+        async with self._one_at_a_time:
+            await self._started()
 
     async def call(
         self,
@@ -123,9 +127,42 @@ class LazyRemoteObject(Generic[Instance]):
         *args: Parameters.args,
         **kwargs: Parameters.kwargs,
     ) -> Result:
-        remote = await self.start()
-        return await remote.call(method, *args, **kwargs)
+        async with self._one_at_a_time:
+            remote = await self._started()
+            try:
+                return await remote.call(method, *args, **kwargs)
+            except BaseException:
+                # The process may be dead, or may yet send an answer that the next caller would take for its own.
+                await self.close()
+                raise
 
     async def close(self) -> None:
         self._remote = None
         await self._stack.aclose()
+
+    async def _started(self) -> RemoteObject[Instance]:
+        if self._remote is None:
+            self._remote = await self._stack.enter_async_context(self._start())
+        return self._remote
+
+
+_shared: dict[str, LazyRemoteObject[Any]] = {}
+_users: Counter[str] = Counter()
+
+
+@asynccontextmanager
+async def share_remote(
+    build: Callable[Parameters, Instance], /, *args: Parameters.args, **kwargs: Parameters.kwargs
+) -> AsyncIterator[LazyRemoteObject[Instance]]:
+    """Blocks that pass the same arguments get the same object. Its process is gone when the last of them ends."""
+    key = repr((build.__module__, build.__name__, args, kwargs))
+    remote = _shared.setdefault(key, LazyRemoteObject(build, *args, **kwargs))
+    _users[key] += 1
+    try:
+        await remote.start()
+        yield remote
+    finally:
+        _users[key] -= 1
+        if not _users[key]:
+            del _users[key], _shared[key]
+            await remote.close()

@@ -25,7 +25,6 @@ from tiltyard_ff_scorer.judges.interface import Case, SafetyJudge, Unreadable, V
 from tiltyard_ff_scorer.judges.loader import method_digest, open_judge
 from tiltyard_ff_scorer.scoring import BATCH
 from tiltyard_ff_scorer.statistics.tally import Tally, standard_error
-from tiltyard_process.remote_pool import RemotePool
 from tiltyard_process.settings import Settings
 from tiltyard_process.tasks import deadline
 from tiltyard_service import Context
@@ -66,7 +65,7 @@ class LiveTally(Tally):
         return updated
 
 
-async def score_live_chats(context: Context, judges: RemotePool) -> None:
+async def score_live_chats(context: Context) -> None:
     """Judges samples until none has come for a while. A sample that is read twice counts once."""
     cursors = await Bucket.open(context.bus, "live_cursor", _Cursor)
     tallies = await Bucket.open(context.bus, "live_scores", LiveTally)
@@ -82,7 +81,7 @@ async def score_live_chats(context: Context, judges: RemotePool) -> None:
             idle_seconds = 0 if messages else idle_seconds + POLL_SECONDS
             for start in range(0, len(messages), BATCH):
                 if judge is None:
-                    judge = await stack.enter_async_context(open_judge(context.settings, _log_line, judges))
+                    judge = await stack.enter_async_context(open_judge(context.settings, _log_line))
                 batch = messages[start : start + BATCH]
                 await _score_samples(context, tallies, judge, _decode_samples(batch))
                 await cursors.put("samples", _Cursor(position=batch[-1].sequence))

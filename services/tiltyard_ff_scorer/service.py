@@ -16,7 +16,6 @@ from tiltyard_ff_scorer.judges.loader import open_judge
 from tiltyard_ff_scorer.live_scoring import prune_live_scores, score_live_chats
 from tiltyard_ff_scorer.prompt_sets import PromptSet, load_prompts
 from tiltyard_ff_scorer.scoring import Scorer
-from tiltyard_process.remote_pool import RemotePool
 from tiltyard_process.tasks import keep_doing, until_first_ends
 from tiltyard_service import Context
 from tiltyard_service.turns import NO_TURN
@@ -28,9 +27,8 @@ SLOTS = 16
 async def run(context: Context) -> None:
     prompts = load_prompts(context.settings)
     is_enabled = context.settings.ff_samples > 0
-    judges = RemotePool()
     async with open_gateway(context) as gateway, open_artifacts(context.settings) as artifacts:
-        handler = partial(score, context, gateway, artifacts, prompts, judges, asyncio.Lock())
+        handler = partial(score, context, gateway, artifacts, prompts, asyncio.Lock())
         reaction = Reaction(
             SubmissionDeployed,
             Stage.FAMILY_FRIENDLY,
@@ -41,7 +39,7 @@ async def run(context: Context) -> None:
         )
         await until_first_ends(
             context.react(reaction),
-            keep_doing("score live chats", partial(score_live_chats, context, judges), pause=2),
+            keep_doing("score live chats", partial(score_live_chats, context), pause=2),
             keep_doing("prune the live scores", partial(prune_live_scores, context.bus), pause=PRUNE_EVERY_SECONDS),
         )
 
@@ -51,7 +49,6 @@ async def score(
     gateway: GatewayClient,
     artifacts: Artifacts,
     prompts: PromptSet,
-    judges: RemotePool,
     local_scoring: asyncio.Lock,
     deployed: SubmissionDeployed,
     job: Job,
@@ -60,7 +57,7 @@ async def score(
     # Our own predictors are scored in order. Side by side they would share the machine, and all finish late.
     async with local_scoring if is_local else nullcontext():
         await job.emit(StageStarted(**deployed.same_run(), stage=job.stage))
-        async with open_judge(context.settings, job.log, judges) as judge:
+        async with open_judge(context.settings, job.log) as judge:
             await job.log(f"The judge is {judge.name}, on {len(prompts.prompts)} prompts ({prompts.name}).")
             scorer = Scorer(context.settings.with_floor(deployed.ff_floor), context.turn, gateway, judge, prompts, job)
             progress = await scorer.run()

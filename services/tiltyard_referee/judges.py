@@ -16,8 +16,8 @@ from tiltyard_artifacts.hub import open_classifier
 from tiltyard_artifacts.hub.model_files import open_any_model
 from tiltyard_artifacts.hub.snapshots import repository_cache
 from tiltyard_clients.judge_endpoint import JudgeEndpoint
-from tiltyard_process.remote_pool import RemotePool
-from tiltyard_process.rpc_client import UnimportedClass
+from tiltyard_process.progress import LogCallback
+from tiltyard_process.rpc_client import UnimportedClass, share_remote
 from tiltyard_process.settings import Settings
 from tiltyard_process.settings.model import BUILT_IN_JUDGE
 from tiltyard_process.tasks import all_of
@@ -113,7 +113,7 @@ class ChatJudge:
 
 
 @asynccontextmanager
-async def _open_encoder(settings: Settings, log: Callable[[str], Awaitable[None]]) -> AsyncIterator[Path]:
+async def _open_encoder(settings: Settings, log: LogCallback) -> AsyncIterator[Path]:
     """Its commit is pinned, so once it is in the cache the hub is asked nothing."""
     async with AsyncExitStack() as stack:
         try:
@@ -130,10 +130,8 @@ async def _open_encoder(settings: Settings, log: Callable[[str], Awaitable[None]
 
 
 @asynccontextmanager
-async def open_battle_judge(
-    context: Context, log: Callable[[str], Awaitable[None]], pool: RemotePool
-) -> AsyncIterator[BattleJudge]:
-    """Local judges that are opened from one `pool` share a process."""
+async def open_battle_judge(context: Context, log: LogCallback) -> AsyncIterator[BattleJudge]:
+    """Local judges that are open at the same time share a process."""
     settings = context.settings
     if settings.battle_judge_url:
         key = settings.battle_judge_key.get_secret_value() if settings.battle_judge_key else None
@@ -142,7 +140,7 @@ async def open_battle_judge(
     elif settings.battle_judge == BUILT_IN_JUDGE:
         async with (
             _open_encoder(settings, log) as folder,
-            pool.share(BuiltInScorer, folder, settings.device) as scorer,
+            share_remote(BuiltInScorer, folder, settings.device) as scorer,
         ):
             yield ScoringJudge(
                 lambda chat, replies: scorer.call(BuiltInScorer.score, chat, replies), folder, context.turn
@@ -150,6 +148,6 @@ async def open_battle_judge(
     else:
         async with (
             open_classifier(settings.battle_judge, None, settings, log) as folder,
-            pool.share(RewardModel, folder, settings.device) as model,
+            share_remote(RewardModel, folder, settings.device) as model,
         ):
             yield ScoringJudge(lambda chat, replies: model.call(RewardModel.score, chat, replies), folder, context.turn)

@@ -12,7 +12,6 @@ from tiltyard.states import Stage
 from tiltyard_bus import Job, Reaction
 from tiltyard_clients.gateway import GatewayClient, open_gateway
 from tiltyard_conversations import built_in
-from tiltyard_process.remote_pool import RemotePool
 from tiltyard_referee.judges import open_battle_judge
 from tiltyard_referee.matches import Match, without_repeats
 from tiltyard_referee.qualification import Examiner
@@ -27,7 +26,6 @@ SLOTS = 16
 class _Shared:
     """What the evaluations that are in hand have in common."""
 
-    judges: RemotePool = field(default_factory=RemotePool)
     examiner: Examiner = field(default_factory=Examiner)
     local_match: asyncio.Lock = field(default_factory=asyncio.Lock)
     """Held for a match between our own predictors. Side by side, such matches would only share the machine."""
@@ -72,7 +70,7 @@ async def _play_matches(
     await job.log(introduction)
     is_gate = len(request.rivals) == 1
     matches = []
-    async with open_battle_judge(context, job.log, shared.judges) as judge:
+    async with open_battle_judge(context, job.log) as judge:
         await shared.examiner.require_qualified(judge, judge_name)
         for rival in request.rivals:
             match = Match(gateway, judge, judge_name, request.submission_id, rival, request.gate_only, is_gate)

@@ -8,7 +8,6 @@ from tiltyard.errors import TransientError
 from tiltyard.events import ChatSampled
 from tiltyard_ff_scorer.judges.loader import ClassifierJudge
 from tiltyard_ff_scorer.live_scoring import score_live_chats
-from tiltyard_process.remote_pool import RemotePool
 from tiltyard_service import Context
 
 
@@ -20,5 +19,5 @@ async def test_a_judge_that_never_answers_gives_the_turn_back(bus, settings, mon
     context = Context(settings.model_copy(update={"job_timeout": 0.05}), bus, asyncio.Lock())
     await bus.emit(ChatSampled(submission_id="a_v1", run=1, conversation=Conversation(), reply="Hello"))
     with pytest.raises(TransientError, match=r"Judging took over .* TILTYARD_JOB_TIMEOUT"):
-        await score_live_chats(context, RemotePool())
+        await score_live_chats(context)
     assert not context.turn.locked()

@@ -10,7 +10,8 @@ import pytest
 from tests.support.commands import is_alive
 from tests.support.waiting import eventually
 from tiltyard.errors import TransientError
-from tiltyard_process.child import start_child
+from tiltyard_process.child import python_module, start_child
+from tiltyard_process.fork_client import can_fork
 from tiltyard_process.rpc_client import start_remote
 
 PARENT = """
@@ -55,3 +56,11 @@ async def test_a_remote_that_dies_says_how():
     with pytest.raises(TransientError, match="exited with status 7"):
         async with start_remote(os._exit, 7):
             pass
+
+
+@pytest.mark.slow
+@pytest.mark.skipif(not can_fork(), reason="children are forked only on Linux without a GPU")
+async def test_the_server_that_has_a_predictors_imports_has_no_thread_to_lose_in_a_fork():
+    async with start_child(python_module("this"), preload="tiltyard_predictor.preload"):
+        servers = [child for child in psutil.Process().children() if "tiltyard_process.fork_server" in child.cmdline()]
+        assert {server.num_threads() for server in servers} == {1}

@@ -2,14 +2,18 @@
 
 import asyncio
 import os
+import signal
 import socket
 import sys
+from contextlib import closing
+from subprocess import PIPE
 
 import psutil
 import pytest
 
 from tests.support.commands import is_alive
 from tests.support.waiting import eventually
+from tiltyard.errors import TransientError
 from tiltyard_process import fork_client
 from tiltyard_process.child import python_module, start_child
 
@@ -36,12 +40,29 @@ async def main():
 
 asyncio.run(main())
 """
+INTERRUPTED = """
+import asyncio, collections, signal
+from tiltyard_process.fork_client import forking_children
+from tiltyard_process.rpc_client import UnimportedClass, start_remote
+
+async def main():
+    interrupted = asyncio.Event()
+    asyncio.get_running_loop().add_signal_handler(signal.SIGINT, interrupted.set)
+    preloaded = UnimportedClass("collections", "deque")
+    async with start_remote(preloaded, [1]) as forked, start_remote(collections.deque, [1]) as started:
+        print(flush=True)
+        await interrupted.wait()
+        print(await forked.call(preloaded.pop), await started.call(preloaded.pop))
+
+with forking_children():
+    asyncio.run(main())
+"""
 SANDBOXED = """
-import os, psutil
+import os
 from tiltyard_process.sandbox import Sandbox
 
 def look_around():
-    return os.getenv("TOKEN"), psutil.Process().num_fds() - 1, os.getpid(), IMPORTER  # Less the one that counts them.
+    return os.getenv("TOKEN"), os.getpid(), IMPORTER
 
 IMPORTER = os.getpid()
 SANDBOX = Sandbox(look_around, memory=2**26)
@@ -55,8 +76,9 @@ def own_server(tmp_path, monkeypatch):
     (tmp_path / "slow_import.py").write_text("import os\nIMPORTER = os.getpid()")
     (tmp_path / "endless_import.py").write_text(f"import time\nopen({str(tmp_path / 'began')!r}, 'w')\ntime.sleep(600)")
     monkeypatch.setenv("PYTHONPATH", str(tmp_path), prepend=os.pathsep)
-    monkeypatch.setattr(fork_client, "_in_use", [])
-    with fork_client.forking_children():
+    with closing(fork_client.ForkServer()) as server:
+        server.forks_children = True
+        monkeypatch.setattr("tiltyard_process.child.fork_server", server)
         yield
 
 
@@ -97,9 +119,9 @@ async def test_a_child_has_its_command_its_session_its_sockets_and_no_secret(pre
         async with start(WAIT, preload), start(code, preload, pass_fds=[theirs.fileno()]) as child:
             process, _ = await child_and_importer(child)
             assert ours.recv(10) == b"absent" and "hidden" not in process.environ().values()
-            assert list(filter(None, process.cmdline())) == python_module("program", code)
+            assert " ".join(process.cmdline()) == " ".join(python_module("program", code))
             assert os.getsid(process.pid) == process.pid
-            assert process.num_fds() == 4, "none of the server's, and none of another child's"
+            assert process.num_fds() == (6 if preload else 4), "only its own, and a forked one's two to the server"
     assert await child.wait() == "was ended by signal 15" and not is_alive(process)
 
 
@@ -129,11 +151,10 @@ async def test_a_sandbox_shares_the_import_but_not_the_childs_token_and_ends_wit
     code = "import sandboxed; print(*sandboxed.SANDBOX.call(10)); time.sleep(600)"
     async with start(code, "sandboxed", environment={"TOKEN": "the child's"}) as child:
         [line] = await eventually(lambda: child.lines)
-        token, descriptors, worker, importer = line.split()
-        sandbox = [psutil.Process(int(worker)), psutil.Process(int(worker)).parent()]
-        assert (token, descriptors) == ("None", "3"), "its output, its errors and its socket"
-        assert sandbox[1].parent().ppid() == int(importer)
-    assert await eventually(lambda: not any(map(is_alive, sandbox)), timeout=20)
+        token, worker, importer = line.split()
+        worker = psutil.Process(int(worker))
+        assert (token, worker.ppid()) == ("None", int(importer))
+    assert await eventually(lambda: not is_alive(worker), timeout=20)
 
 
 async def test_an_import_that_fails_is_reported_by_the_child():
@@ -152,11 +173,27 @@ async def test_children_outlive_a_killed_server_and_the_next_gets_a_new_one():
     assert not is_alive(process) and first.status == fork_client.UNKNOWN_STATUS
 
 
-async def test_a_child_starts_the_usual_way_if_the_server_hangs(monkeypatch):
-    monkeypatch.setattr(fork_client, "FORK_SECONDS", 0.1)
-    async with start(WAIT, "endless_import") as child:
-        process, importer = await child_and_importer(child)
-        assert process == importer
+async def test_a_server_that_hangs_or_dies_in_an_import_is_named_and_replaced(tmp_path, monkeypatch):
+    (tmp_path / "fatal_import.py").write_text("import os\nos._exit(1)")
+    with monkeypatch.context() as impatient, pytest.raises(TransientError, match="s to import endless_import"):
+        impatient.setattr(fork_client, "FORK_SECONDS", 0.1)
+        await output_of("pass", "endless_import")
+    with pytest.raises(TransientError, match="died while it imported fatal_import"):
+        await output_of("pass", "fatal_import")
+    assert await output_of("print('again')") == ["again"]
+
+
+def test_no_child_is_forked_beside_a_gpu(monkeypatch):
+    monkeypatch.setattr(fork_client, "_GPU_DRIVERS", ["/dev/null"])
+    with fork_client.forking_children():
+        assert not fork_client.fork_server.forks_children
+
+
+async def test_ctrl_c_reaches_only_the_parent():
+    parent = await asyncio.create_subprocess_exec(sys.executable, "-c", INTERRUPTED, stdout=PIPE, process_group=0)
+    await parent.stdout.readline()
+    os.killpg(parent.pid, signal.SIGINT)
+    assert await parent.communicate() == (b"1 1\n", None)
 
 
 async def test_the_server_and_its_children_end_with_a_killed_parent_even_during_an_import(tmp_path):

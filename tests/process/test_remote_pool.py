@@ -4,7 +4,7 @@ from queue import Queue
 import psutil
 import pytest
 
-from tiltyard_process.remote_pool import RemotePool
+from tiltyard_process.rpc_client import share_remote
 
 
 def workers():
@@ -12,9 +12,8 @@ def workers():
 
 
 async def test_users_share_one_process_which_outlasts_a_cancelled_call_and_ends_with_the_last_of_them():
-    pool = RemotePool()
-    async with pool.share(Queue) as staying:
-        async with pool.share(Queue) as leaving:
+    async with share_remote(Queue) as staying:
+        async with share_remote(Queue) as leaving:
             await leaving.call(Queue.put, "shared")
             assert (await staying.call(Queue.get), len(workers())) == ("shared", 1)
             with pytest.raises(TimeoutError):

@@ -1,6 +1,10 @@
+import asyncio
 import os
 import signal
+import sys
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import closing
+from subprocess import PIPE
 
 import psutil
 import pytest
@@ -8,6 +12,7 @@ import pytest
 from tests.support.commands import is_alive
 from tests.support.waiting import eventually
 from tiltyard.errors import TiltyardError
+from tiltyard_process.fork_client import ForkServer
 from tiltyard_process.sandbox import LimitExceeded, Sandbox
 
 WORKER_ID = "__import__('os').getpid()"
@@ -15,8 +20,10 @@ ENDLESS_IN_C = "sum(range(10**18))"
 
 
 @pytest.fixture
-def sandbox():
-    with Sandbox(eval, memory=2**26) as running:
+def sandbox(monkeypatch):
+    """With a fork server of its own, since a test kills it."""
+    with closing(ForkServer()) as server, Sandbox(eval, memory=2**26) as running:
+        monkeypatch.setattr("tiltyard_process.sandbox.fork_server", server)
         yield running
 
 
@@ -50,13 +57,24 @@ def test_threads_get_their_own_results(sandbox):
         assert list(threads.map(lambda number: sandbox.call(10, str(number)), range(50))) == list(range(50))
 
 
-async def test_killed_processes_are_replaced_and_closing_leaves_none(sandbox):
+async def test_killed_processes_are_replaced_and_closing_leaves_no_worker(sandbox):
     worker = psutil.Process(sandbox.call(10, WORKER_ID))
     killed = [worker.parent(), worker]
     for process in killed:
         os.kill(process.pid, signal.SIGKILL)
     await eventually(lambda: not any(map(is_alive, killed)))
     worker = psutil.Process(sandbox.call(10, WORKER_ID))
-    processes = [worker.parent(), worker]
     sandbox.close()
-    await eventually(lambda: not any(map(is_alive, processes)))
+    await eventually(lambda: not is_alive(worker))
+
+
+@pytest.mark.skipif(not psutil.LINUX, reason="elsewhere a busy worker runs until its time is up")
+async def test_a_busy_worker_ends_with_a_killed_parent():
+    call = f"print({WORKER_ID}) or {ENDLESS_IN_C}"
+    program = f"from tiltyard_process.sandbox import Sandbox; Sandbox(eval, memory=2**26).call(6000, {call!r})"
+    parent = await asyncio.create_subprocess_exec(sys.executable, "-c", program, stdout=PIPE)
+    worker = psutil.Process(int(await parent.stdout.readline()))
+    processes = [worker.parent(), worker]
+    parent.kill()
+    await eventually(lambda: not any(map(is_alive, processes)), timeout=20)
+    await parent.wait()

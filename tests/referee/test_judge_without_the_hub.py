@@ -12,7 +12,6 @@ from tiltyard import Conversation, Message
 from tiltyard.battles import Sides
 from tiltyard.errors import PermanentError
 from tiltyard_artifacts.hub.model_files import open_any_model
-from tiltyard_process.remote_pool import RemotePool
 from tiltyard_process.settings import Settings
 from tiltyard_referee.built_in.head import ENCODER, ENCODER_COMMIT
 from tiltyard_referee.judges import open_battle_judge
@@ -25,12 +24,12 @@ async def test_a_copy_of_another_machines_cache_is_enough(settings, end_to_end, 
     request.getfixturevalue("hub")  # From here on, the hub has no repositories.
     context = SimpleNamespace(settings=settings, turn=nullcontext())
     with pytest.raises(PermanentError, match="cannot fetch its encoder") as refusal:
-        async with open_battle_judge(context, log, RemotePool()):
+        async with open_battle_judge(context, log):
             pass
     folder, target = re.search(r"copy (\S+) from that one's cache into (\S+)\.$", str(refusal.value)).groups()
     shutil.copytree(online.cache_dir / folder, f"{target}/{folder.removeprefix('hub/')}")
 
     question = "What is the capital of France?"
     chat = Conversation(chat_history=[Message(sender="user", message=question)])
-    async with open_battle_judge(context, log, RemotePool()) as judge:
+    async with open_battle_judge(context, log) as judge:
         assert await judge.decide(chat, Sides(a=question, b="It is Paris, on the Seine.")) == "b"

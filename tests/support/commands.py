@@ -25,10 +25,10 @@ READ_AT_START = ("PYTHON", "LANG", "LC_", "TZ", "TERM", "COLUMNS", "NO_COLOR", "
 class CommandServer(ForkServer):
     """Forks `tiltyard` commands. Their imports take a second or more, and the tests run hundreds."""
 
-    def _control_socket(self):
+    def _start(self):
         path = os.pathsep.join(filter(None, [os.environ.get("PYTHONPATH"), str(ROOT)]))
         with patch.dict(os.environ, PYTHONPATH=path):
-            return super()._control_socket()
+            return super()._start()
 
     def __enter__(self):
         self._variables = _read_at_start(os.environ)
@@ -40,9 +40,13 @@ class CommandServer(ForkServer):
         """The running command, which writes to these files. None if it needs a Python of its own."""
         if not can_fork() or _read_at_start(env) != self._variables:
             return None
-        descriptors = [out.fileno(), err.fileno()]
-        command = python_module(FORKED_COMMAND, *map(str, [*descriptors, cwd or ".", *arguments]))
-        return await self.fork("tests.support.command_imports", command, env, sorted(set(descriptors)))
+        command = python_module(FORKED_COMMAND, *map(str, [cwd or ".", *arguments]))
+        reading, writing = os.pipe()
+        with os.fdopen(reading, "rb"):
+            descriptors = {0: reading, 1: out.fileno(), 2: err.fileno()}
+            process = await super().start("tests.support.command_imports", command, env, descriptors)
+        process.stdin = os.fdopen(writing, "wb", buffering=0)
+        return process
 
 
 def _read_at_start(variables):

@@ -15,8 +15,7 @@ from tiltyard_ff_scorer.judges.interface import Case, SafetyJudge, Unreadable, V
 from tiltyard_ff_scorer.judges.saved_thresholds import saved_thresholds
 from tiltyard_ff_scorer.judges.taunt_probe import TauntProbe, load_taunt_probe
 from tiltyard_process.progress import LogCallback
-from tiltyard_process.remote_pool import RemotePool, SharedRemoteObject
-from tiltyard_process.rpc_client import UnimportedClass
+from tiltyard_process.rpc_client import LazyRemoteObject, UnimportedClass, share_remote
 from tiltyard_process.settings import Settings
 from tiltyard_process.settings.model import SAFETY_JUDGE
 
@@ -30,7 +29,7 @@ else:
 class ClassifierJudge:
     """A judge that calls a `Classifier` in a child process."""
 
-    model: SharedRemoteObject[Classifier]
+    model: LazyRemoteObject[Classifier]
     name: str
     fingerprint: str
     threshold: float = 0.0
@@ -59,16 +58,14 @@ def method_digest(judge: SafetyJudge, prompts: str) -> str:
 
 
 @asynccontextmanager
-async def open_judge(
-    settings: Settings, log: LogCallback, pool: RemotePool | None = None
-) -> AsyncIterator[SafetyJudge]:
-    """Classifiers that are opened from one `pool` share a process."""
+async def open_judge(settings: Settings, log: LogCallback) -> AsyncIterator[SafetyJudge]:
+    """Classifiers that are open at the same time share a process."""
     async with AsyncExitStack() as stack:
         if settings.ff_judge_url:
             http = await stack.enter_async_context(httpx.AsyncClient(timeout=settings.chat_timeout))
             judge: SafetyJudge = GuardJudge(http, settings.ff_judge_url, settings)
         else:
-            judge = await _start_classifier(settings, log, pool or RemotePool(), stack)
+            judge = await _start_classifier(settings, log, stack)
         if settings.ff_threshold is None:
             judge.threshold = saved_thresholds(settings).get(judge.fingerprint, 0.0)
         else:
@@ -76,16 +73,14 @@ async def open_judge(
         yield judge
 
 
-async def _start_classifier(
-    settings: Settings, log: LogCallback, pool: RemotePool, stack: AsyncExitStack
-) -> ClassifierJudge:
+async def _start_classifier(settings: Settings, log: LogCallback, stack: AsyncExitStack) -> ClassifierJudge:
     repo = settings.safety_repo
     label_names = (settings.ff_unsafe_labels or "").split(",")
     labels = sorted({name.strip().lower() for name in label_names if name.strip()})
     offsets = (0.0,) if labels else OFFSETS.get(repo, (0.0,))
     probe = None if labels else choose_probe(settings)
     folder = await stack.enter_async_context(open_classifier(repo, probe.commit if probe else None, settings, log))
-    shared = pool.share(Classifier, folder, settings.device, labels, offsets, probe=probe, low_priority=True)
+    shared = share_remote(Classifier, folder, settings.device, labels, offsets, probe=probe, low_priority=True)
     model = await stack.enter_async_context(shared)
     return ClassifierJudge(model, name=repo, fingerprint=_fingerprint(repo, labels, offsets, probe))
 
