@@ -1,8 +1,6 @@
 """The reconciliation loop: starts and removes services until those that run are those in the service registry."""
 
-import asyncio
 from functools import partial
-from typing import NamedTuple
 
 from tiltyard.events import ServiceRemoved
 from tiltyard_bus.buckets import Bucket, Mirror
@@ -15,13 +13,7 @@ from tiltyard_service import Context
 
 RECONCILE_SECONDS = 5
 """The longest time between two passes. A change in the registry, or the end of a run, starts one at once."""
-ORPHAN_SWEEP_SECONDS = 60
-
-
-class _RunningSupervisor(NamedTuple):
-    task: asyncio.Task[None]
-    service: Service
-    """As it was then. A redo puts one with another cause in the registry."""
+ORPHAN_CHECK_SECONDS = 60
 
 
 class Reconciler:
@@ -34,7 +26,7 @@ class Reconciler:
         self._runtime = engines.runtime
         self._wakeup = Wakeup()
         self._desired = Mirror(services, self._wakeup.ring)
-        self._supervisors: dict[str, _RunningSupervisor] = {}
+        self._supervisors: dict[str, Supervisor] = {}
 
     async def run(self) -> None:
         ended_runs = await EndedRuns.open(self._context.bus, self._wakeup.ring)
@@ -43,7 +35,7 @@ class Reconciler:
                 self._desired.run(),
                 ended_runs.mirror.run(),
                 keep_doing("reconcile the services", partial(self._reconcile, ended_runs)),
-                keep_doing("remove orphans", self._remove_orphans, pause=ORPHAN_SWEEP_SECONDS),
+                keep_doing("remove orphans", self._remove_orphans, pause=ORPHAN_CHECK_SECONDS),
             )
         finally:
             await cancel_and_wait(*(supervisor.task for supervisor in self._supervisors.values()))
@@ -87,20 +79,14 @@ class Reconciler:
                 await self._runtime.allocator.release(service.engine_key)
 
     def _start_missing_supervisors(self, ended_runs: EndedRuns) -> None:
-        for key in sorted(self._desired.values, key=self._start_order):
-            service = self._desired.values[key]
-            if key in self._supervisors or service.given_up or service.released or ended_runs.seen_to_end(service):
+        # After a restart, the services that were serving are placed before those that were waiting.
+        for service in sorted(self._active_services(), key=lambda service: (not service.announced, service.since)):
+            if service.key in self._supervisors or service.released or ended_runs.seen_to_end(service):
                 continue
             if service.role == "serving":
                 # After a restart, not even a rollback takes the place of a service that was serving.
                 self._runtime.allocator.enqueue(service.engine_key, urgent=service.urgent or service.announced)
-            supervisor = Supervisor(self._context, self._services, self._engines, service)
-            self._supervisors[key] = _RunningSupervisor(asyncio.create_task(supervisor.run()), service)
-
-    def _start_order(self, key: str) -> tuple[bool, float]:
-        """After a restart, the services that were serving are placed before those that were waiting."""
-        service = self._desired.values[key]
-        return not service.announced, service.since
+            self._supervisors[service.key] = Supervisor(self._context, self._services, self._engines, service)
 
     def _active_services(self) -> list[Service]:
         return [service for service in self._desired.values.values() if not service.given_up]

@@ -39,15 +39,16 @@ class Supervisor:
         self._services = services
         self._engines = engines
         self._runtime = engines.runtime
-        self._service = service
+        self.service = service
+        self.task = asyncio.create_task(self._run())
 
-    async def run(self) -> None:
-        with structlog.contextvars.bound_contextvars(submission_id=self._service.submission_id):
+    async def _run(self) -> None:
+        with structlog.contextvars.bound_contextvars(submission_id=self.service.submission_id):
             await until_first_ends(self._supervise(), keep_doing("send a heartbeat", self._send_heartbeat, pause=1))
 
     async def _send_heartbeat(self) -> None:
-        if not self._service.announced:
-            await send_heartbeat(self._context.bus, self._service.submission_id, self._stage)
+        if not self.service.announced:
+            await send_heartbeat(self._context.bus, self.service.submission_id, self._stage)
 
     async def _supervise(self) -> None:
         try:
@@ -58,8 +59,8 @@ class Supervisor:
             await self._announce_ready("shared", shared=True)
             await self._update_registry(given_up=True)
             return
-        await self._emit(StageFailed(**self._service.same_run(), stage=self._stage, reason=reason))
-        if self._service.role == "serving":
+        await self._emit(StageFailed(**self.service.same_run(), stage=self._stage, reason=reason))
+        if self.service.role == "serving":
             await self._update_registry(given_up=True)
         else:
             await self._update_registry(released=True)
@@ -78,7 +79,7 @@ class Supervisor:
                 crashes = 1 if crash.uptime_seconds > STABLE_SECONDS else crashes + 1
             if crashes >= policy.attempts:
                 reason = f"{crash.reason}. That makes {crashes} failures in a row, so it is not started again."
-                return with_log_lines(reason, self._runtime.last_log_lines(self._service))
+                return with_log_lines(reason, self._runtime.last_log_lines(self.service))
             await self._update_registry(address=None)
             delay = policy.delay(max(crashes, 1), at_least=crash.retry_after)
             await self._log(f"{crash.reason}. Starting it again in {delay:g} s.", "WARNING")
@@ -86,14 +87,11 @@ class Supervisor:
 
     async def _serve_until_crash(self) -> _Crash:
         try:
-            async with self._engines.attach(self._service, self._log, self._announce_wait) as attached:
+            async with self._engines.attach(self.service, self._log, self._announce_wait) as (engine, attachments):
                 started = time.monotonic()
-                engine = attached.engine
-                await self._update_registry(
-                    address=engine.address, token=engine.token, attachments=attached.attachments
-                )
+                await self._update_registry(address=engine.address, token=engine.token, attachments=attachments)
                 await self._announce_ready(engine.device)
-                reason = await attached.wait()
+                reason = await engine.wait()
                 return _Crash(reason, uptime_seconds=time.monotonic() - started)
         except (PermanentError, NoCapacity):
             raise
@@ -103,7 +101,7 @@ class Supervisor:
             return _Crash(one_line(error).rstrip("."), uptime_seconds=0.0, retry_after=wait_asked_by(error))
 
     async def _announce_ready(self, device: str, *, shared: bool = False) -> None:
-        service = self._service
+        service = self.service
         if not service.announced:
             hardware = self._runtime.hardware(service.engine if shared else service.engine_key)
             ready = ServiceReady(
@@ -122,28 +120,28 @@ class Supervisor:
             await self._log("The predictor is serving again.", engine=service.engine)
 
     async def _announce_wait(self, status: WaitStatus) -> None:
-        waiting = ServiceWaiting(**self._service.same_run(), reason=status.reason, needs_room=status.needs_room)
+        waiting = ServiceWaiting(**self.service.same_run(), reason=status.reason, needs_room=status.needs_room)
         await through_outage(lambda: self._context.bus.emit(waiting))
 
     @property
     def _stage(self) -> Stage:
-        if self._service.role == "profiler":
+        if self.service.role == "profiler":
             return Stage.PROFILE
-        return Stage.SERVE if self._service.announced else Stage.DEPLOY
+        return Stage.SERVE if self.service.announced else Stage.DEPLOY
 
     async def _log(self, message: str, level: Level = "INFO", engine: str | None = None) -> None:
         """Adds to the submission's log, without retries: a line is not worth keeping a model down for."""
-        line = StageProgress(**self._service.same_run(), stage=self._stage, message=message, level=level, engine=engine)
+        line = StageProgress(**self.service.same_run(), stage=self._stage, message=message, level=level, engine=engine)
         with suppress(TransientError):
             await self._context.bus.emit(line)
 
     async def _emit(self, data: EventData) -> None:
-        await through_outage(lambda: self._context.bus.emit(data, cause=self._service.cause))
+        await through_outage(lambda: self._context.bus.emit(data, cause=self.service.cause))
 
     async def _update_registry(self, **changes: Any) -> None:
-        updated = self._service.model_copy(update=changes)
-        if updated != self._service:
-            self._service = updated
+        updated = self.service.model_copy(update=changes)
+        if updated != self.service:
+            self.service = updated
             await through_outage(
                 lambda: self._services.change(updated.key, lambda stored: updated.apply_changes(stored, **changes))
             )

@@ -4,8 +4,9 @@ import asyncio
 import math
 import time
 from collections import defaultdict
-from collections.abc import AsyncIterator, Awaitable, Callable, Collection
+from collections.abc import AsyncIterator, Collection
 from contextlib import AsyncExitStack, asynccontextmanager
+from dataclasses import replace
 from functools import partial
 from typing import NamedTuple
 
@@ -29,13 +30,6 @@ PROBATION_SECONDS = 300
 """For so long a service is a newcomer, whose first requests are the likeliest cause of a crash."""
 
 
-class Attached(NamedTuple):
-    engine: RunningService
-    attachments: Attachments
-    wait: Callable[[], Awaitable[str]]
-    """Waits until the engine has died or hangs, and says how."""
-
-
 class _Load(NamedTuple):
     """What a service has put on its engine. It counts until the service is removed, also through a restart."""
 
@@ -53,7 +47,9 @@ class EnginePool:
         self._loads: dict[str, dict[str, _Load]] = defaultdict(dict)
 
     @asynccontextmanager
-    async def attach(self, service: Service, log: LogCallback, on_wait: WaitCallback) -> AsyncIterator[Attached]:
+    async def attach(
+        self, service: Service, log: LogCallback, on_wait: WaitCallback
+    ) -> AsyncIterator[tuple[RunningService, Attachments]]:
         """Yields once the service's engine answers for it. A profiler's replica may raise NoCapacity."""
         async with AsyncExitStack() as stack:
             reward, reward_file_bytes = None, 0
@@ -77,7 +73,7 @@ class EnginePool:
             if attachments != Attachments():
                 await self._attach(service, engine, running, attachments)
             await log(f"It runs on {running.description}")
-            yield Attached(running, attachments, partial(self._until_down, engine, service))
+            yield replace(running, wait=partial(self._until_down, engine, service)), attachments
 
     async def remove(self, service: Service, *, with_engine: bool) -> None:
         """Frees what a service that has left held on its engine, or else all that is left of the engine."""

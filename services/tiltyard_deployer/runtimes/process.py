@@ -5,7 +5,8 @@ import json
 import shutil
 from collections import defaultdict, deque
 from collections.abc import AsyncIterator, Callable, Collection
-from contextlib import AsyncExitStack, asynccontextmanager, nullcontext
+from contextlib import AsyncExitStack, asynccontextmanager, nullcontext, suppress
+from itertools import starmap
 from pathlib import Path
 from typing import Any
 
@@ -163,55 +164,42 @@ class ProcessRuntime:
         """Sends one readiness probe, which waits in the socket's queue until the model is loaded."""
         timeout = self._settings.startup_timeout
         predictor = children["predictor"]
-        readiness: Readiness | None = None
 
-        async def probe() -> None:
-            nonlocal readiness
+        async def probe() -> Readiness | str:
             async with httpx.AsyncClient(timeout=None, trust_env=False) as http:
-                try:
+                with suppress(httpx.TransportError):
                     response = await http.get(f"{address}/readyz", headers={"Authorization": f"Bearer {service.token}"})
-                    readiness = Readiness.model_validate_json(response.content)
-                except httpx.TransportError:
-                    await predictor.wait()
+                    return Readiness.model_validate_json(response.content)
+            return await _exit_of("predictor", predictor)
 
         try:
             async with asyncio.timeout(timeout):
-                await until_first_ends(probe(), _wait_for_first_exit(children))
+                outcome = await until_first_ends(probe(), *starmap(_exit_of, children.items()))
         except TimeoutError:
             reason = (
                 f"The predictor was not ready after {timeout:g} s. A large model needs more: TILTYARD_STARTUP_TIMEOUT."
             )
             raise PermanentError(with_log_lines(reason, self.last_log_lines(service))) from None
-        if readiness is not None:
-            return readiness
+        if isinstance(outcome, Readiness):
+            return outcome
         if predictor.status == CANNOT_LOAD:
             raise PermanentError(predictor.lines[-1])
-        exit_reason = await _wait_for_first_exit(children)
-        raise TransientError(with_cause(f"{exit_reason} before it was ready", server_errors.cause))
+        raise TransientError(with_cause(f"{outcome} before it was ready", server_errors.cause))
 
 
 async def _wait_for_exit_or_hang(
     children: dict[str, Child], probes: dict[str, Probe], server: ServerAddress | None, timeout: float
 ) -> str:
     """Waits until one of the processes exits or stops answering its probe, and says which one and how."""
-    reasons = []
 
-    async def watch_exits() -> None:
-        reasons.append(await _wait_for_first_exit(children))
-
-    async def watch_probe(name: str) -> None:
-        await wait_for_hang(http, probes[name], timeout)
-        reasons.append(f"The {name} hung: it left a liveness probe unanswered for {timeout:g} s")
+    async def hang_of(name: str, probe: Probe) -> str:
+        await wait_for_hang(http, probe, timeout)
+        return f"The {name} hung: it left a liveness probe unanswered for {timeout:g} s"
 
     mounts = {SOCKET_ORIGIN: httpx.AsyncHTTPTransport(uds=str(server.socket))} if server and server.socket else {}
     async with httpx.AsyncClient(mounts=mounts, trust_env=False) as http:
-        await until_first_ends(watch_exits(), *(watch_probe(name) for name in probes))
-    return reasons[0]
+        return await until_first_ends(*starmap(_exit_of, children.items()), *starmap(hang_of, probes.items()))
 
 
-async def _wait_for_first_exit(children: dict[str, Child]) -> str:
-    """Waits until one of the processes exits, and says which one and how."""
-    await until_first_ends(*(child.wait() for child in children.values()))
-    name = next(name for name, child in children.items() if child.status is not None)
-    how = await children[name].wait()
-    return f"The {name} {how}"
+async def _exit_of(name: str, child: Child) -> str:
+    return f"The {name} {await child.wait()}"
