@@ -13,20 +13,19 @@ _LIST_KEYS = ("data", "rows", "train", "examples", "records")
 
 def parse_records(text: str, path: Path) -> Iterator[tuple[str, Any]]:
     """Yields each record of JSON Lines or of one JSON value, with the words that name its place in an error."""
-    lines = [line.strip() for line in text.split("\n")]
-    filled = [line for line in lines if line]
-    if len(filled) > 1 and (_is_whole(filled[0]) or not _spans_lines(filled)):
-        for number, line in enumerate(lines, 1):
-            if line:
-                place = f"{path}, line {number}"
-                yield place, parse_json(line, place)
-    elif filled:
-        value = parse_json(text, str(path) if filled[0].startswith("[") else f"{path}, line 1")
-        records = _records_in(value)
-        if records is None:
-            yield f"{path}, line {lines.index(filled[0]) + 1}", value
-        else:
-            yield from ((f"{path}, entry {number}", record) for number, record in enumerate(records, 1))
+    lines = {f"{path}, line {number}": line for number, line in enumerate(text.split("\n"), 1) if line.strip()}
+    if not lines:
+        return
+    first_place, first_line = next(iter(lines.items()))
+    if len(lines) > 1 and _is_whole(first_line):
+        yield from ((place, parse_json(line, place)) for place, line in lines.items())
+        return
+    value = parse_json(text, str(path))
+    records = _records_in(value)
+    if records is None:
+        yield first_place, value
+    else:
+        yield from ((f"{path}, entry {number}", record) for number, record in enumerate(records, 1))
 
 
 def _is_whole(line: str) -> bool:
@@ -35,11 +34,6 @@ def _is_whole(line: str) -> bool:
     except (ValueError, RecursionError):
         return False
     return True
-
-
-def _spans_lines(lines: list[str]) -> bool:
-    """Tells an indented value from JSON Lines whose first line is broken."""
-    return lines[0].startswith("[") or not _is_whole(lines[-1])
 
 
 def _records_in(value: Any) -> list[Any] | None:

@@ -1,6 +1,5 @@
 """Bounds the work that a JSON document can cause. Its size in bytes does not: `[],` takes three, and 70 once parsed."""
 
-import json
 from typing import Any
 
 from tiltyard.errors import PermanentError
@@ -12,10 +11,7 @@ _STRINGS_PER_VALUE = 2
 
 
 def has_more_values_than(limit: int, raw: bytes) -> bool:
-    """Count a document's values by its punctuation, without building them. An empty list or object counts twice."""
-    encoding = json.detect_encoding(raw)
-    if not encoding.startswith("utf-8"):
-        raw = raw.decode(encoding, errors="replace").encode()
+    """Count the values of UTF-8 JSON by its punctuation, without building them. An empty list or object counts twice."""
     unescaped = raw.replace(b"\\\\", b"").replace(b'\\"', b"")
     strings = unescaped.count(b'"') // 2
     if strings > limit * _STRINGS_PER_VALUE:  # Splitting would build each of them.

@@ -73,7 +73,9 @@ def test_a_reply_that_looks_like_a_transcript_stays_a_reply(reply, tmp_path):
     assert (pair.conversation.turns(), pair.rejected) == ([ASKED], reply)
 
 
-@pytest.mark.parametrize(("text", "cause"), [("", "holds no pairs"), ("# Ours\n{}\n{}", "line 1 is not JSON")])
+@pytest.mark.parametrize(
+    ("text", "cause"), [("", "holds no pairs"), ("# Ours\n{}\n{}", "is not JSON .* line 1, column 1")]
+)
 def test_a_broken_json_file_is_not_taken_for_a_spreadsheet(text, cause, tmp_path):
     (tmp_path / "pairs.jsonl").write_text(text)
     with pytest.raises(PermanentError, match=cause):
