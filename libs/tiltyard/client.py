@@ -28,7 +28,7 @@ from tiltyard.battles import (
 from tiltyard.chat import ChatRequest, Conversation, Reply
 from tiltyard.comparisons import Comparison
 from tiltyard.engines import Engine
-from tiltyard.errors import ApiError, TiltyardError, one_line
+from tiltyard.errors import ApiError, TiltyardError, error_text, one_line
 from tiltyard.event_feed import FeedPage, follow_feed
 from tiltyard.idempotency import until_decided
 from tiltyard.keys import Key, KeyRequest, KeyRole, NewKey
@@ -105,8 +105,7 @@ class Client:
             submission = validate(kind_of(submission), submission)
         path = _SUBMIT_ROUTES[type(submission)]
         body = with_stated_defaults_noted(submission).model_dump(mode="json")
-        params = {"replaces": replaces} if replaces else {}
-        return str(self._post_once(path, idempotency_key, json=body, params=params)["submission_id"])
+        return str(self._post_once(path, idempotency_key, json=body, params=_given(replaces=replaces))["submission_id"])
 
     def sweep(
         self,
@@ -184,7 +183,7 @@ class Client:
 
     def redeploy(self, submission_id: str, *, stored: bool = False, idempotency_key: str | None = None) -> Record:
         """Start a new run. With `stored` it serves the artifact that was rated, and does not read its source."""
-        request = _about(submission_id, "/redeploy", stored=stored or None)
+        request = _about(submission_id, "/redeploy", stored=stored)
         return _parse_record(self._post_once(**request, idempotency_key=idempotency_key))
 
     def promote(
@@ -236,8 +235,7 @@ class Client:
         seed: int | None = None,
     ) -> Reply:
         """`generation_params` take the place of the submission's, for this reply alone."""
-        overrides = {"generation_params": generation_params, "seed": seed}
-        fields = dict(conversation) | {name: value for name, value in overrides.items() if value is not None}
+        fields = dict(conversation) | _given(generation_params=generation_params, seed=seed)
         body = validate(ChatRequest, fields).model_dump(mode="json", exclude_defaults=True)
         return Reply.model_validate(self._send("POST", **_about(submission_id, "/chat"), json=body))
 
@@ -264,11 +262,8 @@ class Client:
 
         It returns before they are played. The record's `evaluation` gets their results.
         """
-        body: dict[str, Any] = {"conversations": None}
-        if conversations is not None:
-            body["conversations"] = [chat.model_dump() for chat in conversations]
-        if against:
-            body["against"] = _rival(against)
+        own = None if conversations is None else [chat.model_dump() for chat in conversations]
+        body = {"conversations": own, "against": _rival(against) if against else None}
         request = _about(submission_id, "/evaluate")
         return _parse_record(self._post_once(**request, idempotency_key=idempotency_key, json=body))
 
@@ -323,7 +318,7 @@ class Client:
         details: bool = False,
     ) -> Iterator[Preference]:
         """Yield the decided battles as training data. With `details` each names its models, its battle and its time."""
-        params = _battle_filter(votes, submission_id, against, result, since, until) | _given(details=details or None)
+        params = _battle_filter(votes, submission_id, against, result, since, until) | {"details": details}
         after: str | None = ""
         while after is not None:
             page = PreferencePage.model_validate(self._send("GET", "/preferences", params=params | {"after": after}))
@@ -347,9 +342,8 @@ class Client:
         times = {name: at.astimezone().isoformat() for name, at in (("since", since), ("until", until)) if at}
 
         def fetch(after: str | None) -> FeedPage:
-            params = {"after": after, "submission": submission_id, "type": list(types), **times}
-            given = {name: value for name, value in params.items() if value}
-            return validate(FeedPage, self._send("GET", "/events/feed", params=given))
+            params = _given(after=after, submission=submission_id, type=list(types), **times)
+            return validate(FeedPage, self._send("GET", "/events/feed", params=params))
 
         return follow_feed(fetch)
 
@@ -402,8 +396,7 @@ class Client:
                 response.status_code, f"{self.url} answered {response.status_code} without JSON. Is it Tiltyard?"
             ) from error
         if not response.is_success:
-            detail = body.get("detail", body) if isinstance(body, dict) else body
-            raise ApiError(response.status_code, str(detail))
+            raise ApiError(response.status_code, error_text(response.content) or str(body))
         return body
 
 

@@ -5,6 +5,7 @@ from collections.abc import Callable, Iterator
 from typing import Any
 
 from pydantic import BaseModel, Field
+from tenacity import Retrying, retry_if_exception, wait_fixed
 
 from tiltyard.errors import ApiError, TiltyardError
 
@@ -21,21 +22,16 @@ class FeedPage(BaseModel, frozen=True):
 
 def follow_feed(fetch: Callable[[str | None], FeedPage]) -> Iterator[dict[str, Any]]:
     """Yield each event once. A failure of the first request is raised, and after that an outage is waited out."""
+    retrying = Retrying(retry=retry_if_exception(_is_outage), wait=wait_fixed(RETRY_SECONDS))
     page = fetch(None)
     yield from page.events
     while not page.finished:
         if page.caught_up:
             time.sleep(POLL_SECONDS)
-        page = _fetch_through_outage(fetch, page.next)
+        page = retrying(fetch, page.next)
         yield from page.events
 
 
-def _fetch_through_outage(fetch: Callable[[str | None], FeedPage], after: str) -> FeedPage:
-    while True:
-        try:
-            return fetch(after)
-        except TiltyardError as error:
-            is_refusal = isinstance(error, ApiError) and error.status < 500 and error.status != 429
-            if is_refusal:
-                raise
-        time.sleep(RETRY_SECONDS)
+def _is_outage(error: BaseException) -> bool:
+    is_refusal = isinstance(error, ApiError) and error.status < 500 and error.status != 429
+    return isinstance(error, TiltyardError) and not is_refusal

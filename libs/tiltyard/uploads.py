@@ -10,8 +10,7 @@ from tiltyard.validation import SHA256, UPLOAD_ID, Input
 
 MAX_FILES = 1000
 LABEL_PREFIX = "/uploads/"
-"""It begins the `model_repo` of an uploaded model. A client that knows no uploads takes that for a folder, and so never
-for a stranger's repository on the hub."""
+"""It begins the `model_repo` of an uploaded model, which so never names a stranger's repository on the hub."""
 
 UploadId = Annotated[str, Field(pattern=UPLOAD_ID)]
 
