@@ -2,16 +2,16 @@
 
 import asyncio
 from collections.abc import Callable
+from contextlib import suppress
 from datetime import UTC, datetime
-from functools import partial
 from typing import Any
 
+from tiltyard.errors import TransientError
+from tiltyard.event_feed import POLL_SECONDS
 from tiltyard_bus import Bus
 from tiltyard_bus.export_format import as_event
 from tiltyard_bus.history import PERMANENT_STREAMS, EventFilter, last_sequence, read_batches
-from tiltyard_bus.ordered_consumer import open_ordered_consumer
 from tiltyard_bus.streams import Stream
-from tiltyard_process.tasks import keep_doing, until_first_ends
 
 Write = Callable[[list[dict[str, Any]]], None]
 
@@ -33,22 +33,15 @@ async def tail_events(bus: Bus, event_filter: EventFilter, write: Write) -> None
         positions = await export_events(bus, event_filter, write)
     else:
         positions = {stream: await last_sequence(bus, stream) for stream in PERMANENT_STREAMS}
-    arrived: asyncio.Queue[list[dict[str, Any]]] = asyncio.Queue(8)
-
-    async def read(stream: Stream) -> None:
-        async with open_ordered_consumer(bus, stream.name, after=positions[stream]) as consumer:
-            while True:
-                messages = await consumer.next_batch(wait=1)
-                if messages:
+    while True:
+        is_last_look = event_filter.until and datetime.now(UTC) >= event_filter.until
+        with suppress(TransientError):
+            for stream in PERMANENT_STREAMS:
+                if await last_sequence(bus, stream) <= positions[stream]:
+                    continue  # Reading would have NATS make a consumer at each look.
+                async for messages in read_batches(bus, stream, after=positions[stream]):
+                    write([as_event(message) for message in messages if event_filter.matches(message)])
                     positions[stream] = messages[-1].sequence
-                await arrived.put([as_event(message) for message in messages if event_filter.matches(message)])
-
-    async def write_arrivals() -> None:
-        while True:
-            events = await arrived.get()
-            if not events and event_filter.until and datetime.now(UTC) >= event_filter.until:
+            if is_last_look:
                 return
-            write(events)
-
-    readers = [keep_doing(f"read {stream.name}", partial(read, stream)) for stream in PERMANENT_STREAMS]
-    await until_first_ends(write_arrivals(), *readers)
+        await asyncio.sleep(POLL_SECONDS)
