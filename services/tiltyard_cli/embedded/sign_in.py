@@ -14,12 +14,8 @@ async def sign_in_advice(connection: Connection) -> str:
     if not sys.stdout.isatty():
         return _WITHOUT_A_LINK
     try:
-        link = await asyncio.to_thread(_fetch_link, connection)  # The gateway needs this event loop to answer.
+        with Client(connection.url, connection.api_key, timeout=10) as client:
+            link = await asyncio.to_thread(client.sign_in_link)  # The gateway needs this event loop to answer.
     except TiltyardError:  # That is no reason to stop the services, and `tiltyard open` will show the cause.
         return _WITHOUT_A_LINK
     return f"This link signs you in to its pages once, and `tiltyard open` gives another: {link}"
-
-
-def _fetch_link(connection: Connection) -> str:
-    with Client(connection.url, connection.api_key, timeout=10) as client:
-        return client.sign_in_link()

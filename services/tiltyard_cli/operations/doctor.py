@@ -22,13 +22,14 @@ from tiltyard_artifacts.store import URL_LIFETIME, Backend
 from tiltyard_bus import Bus
 from tiltyard_bus.buckets import Bucket
 from tiltyard_bus.connection import nats_errors
+from tiltyard_bus.protocols.webhook_status import SUBJECT, StatusQuery, WebhookStatus
 from tiltyard_bus.replicas import nodes_behind, our_streams
+from tiltyard_bus.request_reply import send_request
 from tiltyard_bus.streams import DEAD_LETTERS, LIFE_CYCLE, REDO
 from tiltyard_cli.embedded.nats_download import installed_nats_server
 from tiltyard_cli.operations.findings import Finding, Note
 from tiltyard_cli.operations.gpu_checks import check_completions_server, check_gpus
 from tiltyard_cli.operations.stuck_work import find_stuck_work
-from tiltyard_cli.operations.webhook_status import describe_failures, fetch_webhook_statuses
 from tiltyard_clients.credentials import connection_file, find_connection, find_nats_url
 from tiltyard_db import open_database
 from tiltyard_db.schema import VERSION, stored_version
@@ -222,14 +223,16 @@ async def _check_webhooks(settings: Settings) -> str:
     """The notifier is asked even if no URL is set here, since it may be the only service that has them."""
     statuses = []
     if _has_bus(settings):
-        with suppress(TransientError):  # The check of the bus says why.
+        with suppress(TransientError):  # No notifier with URLs runs, or the check of the bus says why.
             async with _connect(settings) as bus:
-                statuses = await fetch_webhook_statuses(bus)
+                answer = await send_request(bus, SUBJECT, StatusQuery(), "notifier", timeout=10)
+                statuses = [WebhookStatus.model_validate(status) for status in answer]
     if not statuses and settings.webhook_urls:
         raise Note("No notifier has the URLs. Start `tiltyard up` or `tiltyard run notifier` with them.")
     if not statuses:
         return "None is set."
-    if failures := describe_failures(statuses):
+    if failing := [status for status in statuses if status.failure]:
+        failures = " ".join(f"Webhook {one.number} is {one.delay:,.0f} s behind: {one.failure}." for one in failing)
         raise PermanentError(f"{failures} Check the receiver, and that entry of TILTYARD_WEBHOOK_URLS.")
     if not all(status.signed for status in statuses):
         raise Note("Posts are not signed. Set TILTYARD_WEBHOOK_SECRET, so that receivers can verify them.")
