@@ -5,10 +5,10 @@ from typing import Annotated
 
 import typer
 
-from tiltyard import Arena, ArenaSettings, TiltyardError
+from tiltyard import Arena, ArenaSettings
 from tiltyard_cli.commands.connections import connect
 from tiltyard_cli.commands.options import Json
-from tiltyard_cli.files.submissions import normalize_name
+from tiltyard_cli.files.submissions import split_change
 from tiltyard_cli.output import terminal
 
 app = typer.Typer(name="arenas", help="Make, change and show arenas: one for each product.")
@@ -33,11 +33,9 @@ def set_arena(
 
 
 def _parse_setting(change: str) -> tuple[str, str | None]:
-    name, equals, text = change.partition("=")
-    if not equals:
-        raise TiltyardError(f"Write a setting as KEY=VALUE, as in promotion=manual, not {change!r}.")
+    name, text = split_change(change, "Write a setting as KEY=VALUE, as in promotion=manual")
     value = text.strip()
-    return normalize_name(name), None if value in ("", "null") else value
+    return name, None if value in ("", "null") else value
 
 
 @app.command("list")

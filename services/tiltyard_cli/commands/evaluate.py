@@ -73,8 +73,7 @@ def _wait_for_results(client: Client, asked: Record) -> Record:
             return record.run_ended or _failure(record) is not None
         return record.run != asked.run or record.stage_ended(Stage.EVALUATE)
 
-    record, _ = print_log_until(client, asked.submission_id, has_ended, terminal.err, logs_from=len(asked.logs))
-    return record
+    return print_log_until(client.follow(asked.submission_id, logs_from=len(asked.logs)), has_ended)
 
 
 def _failure(record: Record) -> str | None:
@@ -106,8 +105,7 @@ def _wait_until_ready(client: Client, record: Record) -> Record:
         being_scored = Stage.FAMILY_FRIENDLY in record.expected_stages and not record.stage_ended(Stage.FAMILY_FRIENDLY)
         return record.status is not Status.PENDING and not (has_floor and being_scored)
 
-    ready, _ = print_log_until(client, record.submission_id, is_ready, terminal.err, logs_from=len(record.logs))
-    return ready
+    return print_log_until(client.follow(record.submission_id, logs_from=len(record.logs)), is_ready)
 
 
 def _play(client: Client, record: Record, rival: str, own: Sequence[Conversation] | None) -> GateResult:

@@ -140,7 +140,7 @@ def logs(
     """Print a submission's log."""
     client = connect(arena)
     if not as_json:
-        print_log_until(client, submission_id, lambda record: record.run_ended or not follow, terminal.out)
+        print_log_until(client.follow(submission_id), lambda record: record.run_ended or not follow, terminal.out)
     elif not follow:
         terminal.print_json(client.record(submission_id).logs)
     else:

@@ -39,12 +39,8 @@ def submit(
     """Submit a model. A file may also hold a blend or a function."""
     fields = apply_changes(load_submission_fields(source), changes or [])
     fields = with_profile(fields, profile, calibrate=calibrate)
-    if preset:
-        fields["preset"] = preset
-    if shadow:
-        fields["shadow"] = True
-    if arena:
-        fields["arena"] = arena
+    options = {"preset": preset, "shadow": shadow, "arena": arena}
+    fields |= {name: value for name, value in options.items() if value}
     client = connect()
     if upload:
         client.arena(fields.get("arena"))  # A misspelt arena is refused before the files are sent.

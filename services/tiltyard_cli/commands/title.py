@@ -45,7 +45,7 @@ def _wait_for_title(client: Client, change: TitleChange) -> TitleChange:
             return False
         return record.champion or client.arena(record.arena).rolling_back_to != name
 
-    print_log_until(client, name, is_over, terminal.err, logs_from=len(change.logs))
+    print_log_until(client.follow(name, logs_from=len(change.logs)), is_over)
     record = client.record(name)
     if not record.champion:
         raise TiltyardError(f"{name} did not take the title. `tiltyard logs {name}` says why.")

@@ -1,6 +1,6 @@
 """What the demo does and says. It uses the public client, as any user could."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, field
 from functools import partial
@@ -37,8 +37,8 @@ class Walkthrough:
 
     client: Client
     settings: Settings
-    printed_entries: dict[str, int] = field(default_factory=dict)
-    """How many entries of each submission's log have been printed."""
+    followed: dict[str, Iterator[Record]] = field(default_factory=dict)
+    """Each submission's log, from where its printing stopped."""
 
     def run(self, keep: bool) -> None:
         print_heading(
@@ -65,6 +65,7 @@ class Walkthrough:
 
     def _deploy(self, repo: str, **params: int) -> str:
         name = self.client.submit({"model_repo": repo, "preset": "chaiverse", "generation_params": PARAMS | params})
+        self.followed[name] = self.client.follow(name)
         record = self._print_log_until(name, lambda record: record.status is not Status.PENDING)
         if record.status is not Status.DEPLOYED:
             raise TiltyardError(f"{repo} was not deployed. {record.status_reason}")
@@ -119,6 +120,4 @@ class Walkthrough:
         self._print_log_until(name, lambda _: True)  # The line may have come just after the last look.
 
     def _print_log_until(self, name: str, until: Callable[[Record], bool]) -> Record:
-        logs_from = self.printed_entries.get(name, 0)
-        record, self.printed_entries[name] = print_log_until(self.client, name, until, out, logs_from=logs_from)
-        return record
+        return print_log_until(self.followed[name], until, out)

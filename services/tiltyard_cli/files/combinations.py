@@ -10,7 +10,7 @@ from typing import NamedTuple
 from tiltyard.errors import PermanentError
 from tiltyard.submissions import MAX_VARIANTS
 from tiltyard_arena.siblings import abbreviated
-from tiltyard_cli.files.submissions import normalize_name
+from tiltyard_cli.files.submissions import split_change
 
 LONGEST_NAME = 200
 
@@ -24,10 +24,7 @@ def combinations(options: Sequence[str]) -> list[Combination]:
     """A name that is set twice has the values of both."""
     values: dict[str, dict[str, None]] = defaultdict(dict)
     for option in options:
-        name, equals, listing = option.partition("=")
-        if not equals:
-            raise PermanentError(f"--set takes NAME=VALUES, as in temperature=0.6,0.8, not {option[:80]!r}")
-        name = normalize_name(name)
+        name, listing = split_change(option, "--set takes NAME=VALUES, as in temperature=0.6,0.8")
         values[name] |= dict.fromkeys(_split(name, listing))
     count = math.prod(map(len, values.values()))
     if count < 2:

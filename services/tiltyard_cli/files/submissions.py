@@ -18,6 +18,7 @@ SubmissionFields = dict[str, Any]
 """A submission that has not been validated yet."""
 
 MAX_FILE_BYTES = 2**20
+_USAGE = "--set takes NAME=VALUE, as in temperature=0.8"
 _FILE_SUFFIXES = (".json", ".yaml", ".yml")
 
 
@@ -42,9 +43,7 @@ def repository_named(text: str) -> str:
 def apply_changes(fields: SubmissionFields, changes: Sequence[str]) -> SubmissionFields:
     """Return the fields with each `name=value` set. A generation parameter or a template needs no prefix."""
     for change in changes:
-        name, equals, text = change.partition("=")
-        if not equals:
-            raise PermanentError(f"--set takes NAME=VALUE, as in temperature=0.8, not {change!r}")
+        name, text = split_change(change, _USAGE)
         section, field = _split_name(name)
         value = _parse_value(field, text)
         if section is None:
@@ -87,17 +86,19 @@ def resubmitted_fields(old: Record, changes: Sequence[str]) -> SubmissionFields:
 
 def _changes_to(field: str, changes: Sequence[str]) -> list[str]:
     """Pick out one field's changes. Applying the others twice would read a piped file twice."""
-    return [change for change in changes if _split_name(change.partition("=")[0]) == (None, field)]
+    return [change for change in changes if split_change(change, _USAGE)[0] == field]
 
 
-def normalize_name(name: str) -> str:
-    """Read the name in a typed `NAME=VALUE`, in any letter case and with dashes for underscores."""
-    return name.strip().lower().replace("-", "_")
+def split_change(change: str, usage: str) -> tuple[str, str]:
+    """Read a typed `NAME=VALUE`. The name may be in any letter case, and have dashes for underscores."""
+    name, equals, text = change.partition("=")
+    if not equals:
+        raise PermanentError(f"{usage}, not {change[:80]!r}")
+    return name.strip().lower().replace("-", "_"), text
 
 
 def _split_name(name: str) -> tuple[str | None, str]:
     """Split a name into the section that the field is nested in, if there is one, and the field."""
-    name = normalize_name(name)
     if "." in name:
         section, _, field = name.partition(".")
         return section, field

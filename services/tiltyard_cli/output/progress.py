@@ -1,6 +1,6 @@
 """Prints a submission's log as it grows."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 
 from rich.console import Console
 from rich.text import Text
@@ -13,28 +13,23 @@ _INDENT = " " * len("00:00:00  ")
 
 
 def print_log_until(
-    client: Client, submission_id: str, until: Callable[[Record], bool], console: Console, *, logs_from: int = 0
-) -> tuple[Record, int]:
-    """Print the log as it grows. Return the record that met `until`, and the number of the next log entry."""
-    records = client.follow(submission_id, logs_from=logs_from)
+    records: Iterator[Record], until: Callable[[Record], bool], console: Console = terminal.err
+) -> Record:
+    """Print the log entries of `Client.follow` as they come, and return the record that met `until`."""
     with console.status("") as spinner:
         while True:
             record = next(records)
             for line in record.logs:
                 console.print(log_line(line))
-            logs_from += len(record.logs)
             if until(record):
-                return record, logs_from
-            spinner.update(Text(f"{submission_id}: {terminal.describe_activity(record)}", "dim"))
+                return record
+            spinner.update(Text(f"{record.submission_id}: {terminal.describe_activity(record)}", "dim"))
 
 
 def wait_until_deployed(client: Client, submission_id: str, as_json: bool, logs_from: int = 0) -> None:
     """Do what `--wait` promises: print the log, and fail unless the submission ends up deployed."""
-
-    def left_pending(record: Record) -> bool:
-        return record.status is not Status.PENDING
-
-    record, _ = print_log_until(client, submission_id, left_pending, terminal.err, logs_from=logs_from)
+    records = client.follow(submission_id, logs_from=logs_from)
+    record = print_log_until(records, lambda record: record.status is not Status.PENDING)
     if as_json:
         terminal.print_json(client.record(submission_id))
     if record.status is not Status.DEPLOYED:
