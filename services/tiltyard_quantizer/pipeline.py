@@ -16,7 +16,6 @@ from tiltyard_process.settings import Settings
 from tiltyard_process.tasks import cancel_and_wait
 from tiltyard_quantizer.adapters.eligibility import brings_own_tokenizer, require_rank, unmerged_plan
 from tiltyard_quantizer.adapters.writer import write_adapter
-from tiltyard_quantizer.calibrate.session import calibrate
 from tiltyard_quantizer.calibrate.text import CalibrationText
 from tiltyard_quantizer.preflight.checks import Preflight, PreflightResult
 from tiltyard_quantizer.preflight.model_info import ModelInfo
@@ -199,7 +198,7 @@ class Pipeline:
             # A merge moves tensors, so the offsets come from the file and not from preflight.
             stored = read_header(path, text_only=preflight.model_info.renames_text_model)
             await self._quantize_shard(path, {name: stored[name] for name in header}, scheme, outputs[path])
-            if _is_progress_due(number, count):
+            if count > 1 and _is_progress_due(number - 1, number, count):
                 await self._log(f"Wrote shard {number} of {count}.")
         await self._shard_writer.close()
         if count > 1:
@@ -227,10 +226,25 @@ class Pipeline:
     async def _calibrate(
         self, text: CalibrationText, files: ModelFiles, scheme: Scheme, model_info: ModelInfo
     ) -> list[str]:
-        device = self._settings.device
-        lines = await calibrate(
-            self._torch_worker, text, files, scheme, model_info, device=device, take_turn=self._take_turn, log=self._log
+        """Takes a turn for each layer, so that other submissions get theirs. Returns the lines for the report."""
+        worker = self._torch_worker
+        tokens = await worker.call(
+            TorchWorker.start_calibration, files, scheme, model_info, text, self._settings.device
         )
+        reading = f"{tokens:,} tokens of {text.describe()}"
+        await self._log(f"Calibrating on {reading}, a layer at a time.")
+        calibrated = 0
+        while True:
+            async with self._take_turn():
+                progress = await worker.call(TorchWorker.calibrate_layer)
+            if progress.finished:
+                break
+            if _is_progress_due(calibrated, progress.calibrated, progress.possible):
+                await self._log(f"Calibrated {progress.calibrated} of {progress.possible} matrices.")
+            calibrated = progress.calibrated
+        lines = [f"{progress.calibrated} matrices were calibrated on {reading} ({progress.device})."]
+        if shortfall := progress.describe_shortfall(len(scheme.matrices)):
+            lines.append(shortfall)
         for line in lines:
             await self._log(line)
         return lines
@@ -278,11 +292,9 @@ def _shard_name(number: int, count: int) -> str:
     return f"model-{number:05}-of-{count:05}.safetensors" if count > 1 else "model.safetensors"
 
 
-def _is_progress_due(number: int, count: int) -> bool:
-    """A sharded model logs a line for each further tenth of its shards."""
-    step = number * MAX_PROGRESS_LINES // count
-    previous_step = (number - 1) * MAX_PROGRESS_LINES // count
-    return count > 1 and step > previous_step
+def _is_progress_due(before: int, done: int, count: int) -> bool:
+    """A line is logged for each further tenth of the work."""
+    return done * MAX_PROGRESS_LINES // count > before * MAX_PROGRESS_LINES // count
 
 
 def _write_index(folder: Path, shards: list[Path]) -> None:

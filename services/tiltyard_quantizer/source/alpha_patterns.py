@@ -1,10 +1,10 @@
 """Finds each adapted module's LoRA alpha. An adapter's patterns are regular expressions, so they run in a sandbox."""
 
+import re
 from typing import Any
 
 from tiltyard.errors import PermanentError
 from tiltyard_process.sandbox import LimitExceeded, Sandbox
-from tiltyard_quantizer.source.pattern_matching import InvalidPattern, first_matches
 
 DEFAULT_ALPHA = 8
 MEMORY = 256 * 2**20
@@ -32,15 +32,23 @@ def _is_alpha(value: Any) -> bool:
 def _match_within_limits(patterns: list[str], modules: list[str]) -> dict[str, str]:
     seconds = BASE_SECONDS + len(patterns) * (SECONDS_PER_PATTERN + SECONDS_PER_MATCH * len(modules))
     try:
-        with Sandbox(first_matches, memory=MEMORY) as sandbox:
-            result = sandbox.call(min(seconds, MAX_SECONDS), patterns, modules)
+        with Sandbox(_first_matches, memory=MEMORY) as sandbox:
+            return sandbox.call(min(seconds, MAX_SECONDS), patterns, modules)
     except LimitExceeded as error:
         raise PermanentError(
             f"Matching the adapter's alpha_pattern {error}. Write plain module names in adapter_config.json."
         ) from error
-    if isinstance(result, InvalidPattern):
-        raise PermanentError(
-            f"{result.pattern[:80]!r} in alpha_pattern is not a regular expression ({result.problem}). "
-            "Mend adapter_config.json."
-        )
-    return result
+
+
+def _first_matches(patterns: list[str], modules: list[str]) -> dict[str, str]:
+    """Map each module that a pattern matches to the first such pattern."""
+    matched: dict[str, str] = {}
+    for pattern in patterns:
+        try:
+            expression = re.compile(rf"(.*\.)?({pattern})")
+        except (re.error, RecursionError, OverflowError) as error:
+            raise PermanentError(
+                f"{pattern[:80]!r} in alpha_pattern is not a regular expression ({error}). Mend adapter_config.json."
+            ) from None
+        matched |= {module: pattern for module in modules if module not in matched and expression.fullmatch(module)}
+    return matched
