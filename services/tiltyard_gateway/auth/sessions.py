@@ -38,7 +38,7 @@ async def identify_session(request: Request, session: str, keys: KeyStore) -> Ca
 
 async def start_session(request: Request, response: Response, keys: KeyStore, caller: Caller) -> str:
     """Sign the browser in, and return its CSRF token. A session that the request shows ends."""
-    await _end_stored_session(request, keys)
+    await end_session(request, keys)
     cookie, csrf = new_token(), new_token()
     await session_store(keys).issue(caller, _joined(cookie, csrf))
     secure = "https" in (request.scope["scheme"], request.headers.get("X-Forwarded-Proto"))
@@ -47,12 +47,7 @@ async def start_session(request: Request, response: Response, keys: KeyStore, ca
     return csrf
 
 
-async def end_session(request: Request, response: Response, keys: KeyStore) -> None:
-    """Sign the browser out, and with it every copy of its cookie."""
-    await _end_stored_session(request, keys)
-    response.delete_cookie(COOKIE)
-
-
-async def _end_stored_session(request: Request, keys: KeyStore) -> None:
+async def end_session(request: Request, keys: KeyStore) -> None:
+    """End the session that the request shows, and with it every copy of its cookie."""
     if session := session_token(request):
         await session_store(keys).redeem(session)

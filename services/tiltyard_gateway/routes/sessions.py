@@ -4,7 +4,7 @@ from fastapi import APIRouter, Request, Response
 from fastapi.responses import RedirectResponse
 from pydantic import BaseModel
 
-from tiltyard_gateway.auth.sessions import end_session, require_our_page, session_token, start_session
+from tiltyard_gateway.auth.sessions import COOKIE, end_session, require_our_page, session_token, start_session
 from tiltyard_gateway.auth.tokens import TOKEN_LENGTH, session_store, ticket_store
 from tiltyard_gateway.dependencies import Admin, CurrentGateway
 from tiltyard_gateway.errors import Forbidden
@@ -62,5 +62,6 @@ async def sign_in(body: SignIn, request: Request, response: Response, gateway: C
 @router.delete("/session")
 async def sign_out(request: Request, response: Response, gateway: CurrentGateway) -> dict[str, None]:
     require_our_page(request)
-    await end_session(request, response, gateway.keys)
+    await end_session(request, gateway.keys)
+    response.delete_cookie(COOKIE)
     return {"role": None}
