@@ -4,9 +4,9 @@ import asyncio
 import math
 import os
 import socket
-from collections.abc import Awaitable, Iterator
+from collections.abc import Coroutine, Iterator
 from contextlib import contextmanager
-from typing import TypeVar
+from typing import Any, NoReturn, TypeVar
 
 import uvicorn
 from starlette.exceptions import HTTPException
@@ -15,7 +15,7 @@ from starlette.responses import JSONResponse
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
 from tiltyard.errors import PermanentError
-from tiltyard_process.tasks import cancel_and_wait, until_first_ends
+from tiltyard_process.tasks import until_first_ends
 
 Result = TypeVar("Result")
 
@@ -97,19 +97,12 @@ async def serve(
         await serving
 
 
-async def cancel_on_disconnect(request: Request, work: Awaitable[Result]) -> Result:
+async def cancel_on_disconnect(request: Request, work: Coroutine[Any, Any, Result]) -> Result:
     """Cancel `work` if the client hangs up. The request's body must have been read."""
+    return await until_first_ends(work, _raise_on_disconnect(request))
 
-    async def wait_for_disconnect() -> None:
-        while (await request.receive())["type"] != "http.disconnect":
-            pass
 
-    working = asyncio.ensure_future(work)
-    watching = asyncio.create_task(wait_for_disconnect())
-    try:
-        await asyncio.wait([working, watching], return_when=asyncio.FIRST_COMPLETED)
-        if not working.done():
-            raise HTTPException(499, "The caller hung up")
-        return working.result()
-    finally:
-        await cancel_and_wait(working, watching)
+async def _raise_on_disconnect(request: Request) -> NoReturn:
+    while (await request.receive())["type"] != "http.disconnect":
+        pass
+    raise HTTPException(499, "The caller hung up")
