@@ -18,7 +18,7 @@ from tiltyard.events import Role
 from tiltyard.presets import SHORT_REPLY
 from tiltyard.records import Record
 from tiltyard.validation import validate
-from tiltyard_bus.workers_key import workers_key
+from tiltyard_bus.bus_secrets import workers_key
 from tiltyard_process.retrying import requested_wait, wait_asked_by
 from tiltyard_service.context import Context, Turns
 from tiltyard_service.turns import NO_TURN

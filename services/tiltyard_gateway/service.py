@@ -8,12 +8,11 @@ import httpx
 
 from tiltyard_artifacts import open_artifacts
 from tiltyard_bus.buckets import Mirror
+from tiltyard_bus.bus_secrets import voter_salt, workers_key
 from tiltyard_bus.leases import Leases
 from tiltyard_bus.protocols.fits import Fits
 from tiltyard_bus.protocols.retrainings import open_retrainings
 from tiltyard_bus.protocols.service_registry import open_services
-from tiltyard_bus.voter_digests import voter_salt
-from tiltyard_bus.workers_key import workers_key
 from tiltyard_clients.credentials import admin_key
 from tiltyard_db import open_database
 from tiltyard_db.outbox import Outbox

@@ -13,10 +13,10 @@ from tiltyard.battles import voter_digest
 from tiltyard.errors import PermanentError
 from tiltyard.events import ActionRequested, BattleVoided, BattleVoted, Event, EventData, SubmissionDeactivated
 from tiltyard_bus import Bus
+from tiltyard_bus.bus_secrets import salted_digest, voter_salt
 from tiltyard_bus.history import read_batches
 from tiltyard_bus.messages import decode
 from tiltyard_bus.streams import LIFE_CYCLE, VOTES, Stream
-from tiltyard_bus.voter_digests import salted_digest, voter_salt
 from tiltyard_process.tasks import all_of
 
 VOIDS_AT_ONCE = 256

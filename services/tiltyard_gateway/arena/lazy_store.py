@@ -13,7 +13,7 @@ from tiltyard.battles import Sides, Vote
 from tiltyard.chat import Conversation
 from tiltyard.events import BattleSide, BattleVoided, BattleVoted, RunEvent, TurnsCounted
 from tiltyard.ratings import Signal, TurnChanges, Turns
-from tiltyard_bus.voter_digests import salted_digest
+from tiltyard_bus.bus_secrets import salted_digest
 from tiltyard_db import Database
 from tiltyard_db.arenas import load_arenas
 from tiltyard_db.database import insert_if_new

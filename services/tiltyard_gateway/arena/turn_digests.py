@@ -9,7 +9,7 @@ from functools import cached_property
 from typing import Any
 
 from tiltyard.chat import Conversation
-from tiltyard_bus.voter_digests import salted_digest
+from tiltyard_bus.bus_secrets import salted_digest
 
 
 @dataclass(frozen=True)

@@ -3,7 +3,7 @@
 import json
 
 from tiltyard.chat import Conversation
-from tiltyard_bus.voter_digests import salted_digest
+from tiltyard_bus.bus_secrets import salted_digest
 from tiltyard_gateway.auth.keys import Caller
 
 

@@ -14,7 +14,7 @@ from sqlalchemy.ext.asyncio import AsyncConnection
 from tiltyard.battles import Sides, Vote
 from tiltyard.events import BattleSide, BattleVoted, EventData, new_event
 from tiltyard.ratings import TurnChanges, VoteKind
-from tiltyard_bus.voter_digests import salted_digest
+from tiltyard_bus.bus_secrets import salted_digest
 from tiltyard_db import Database
 from tiltyard_db.arenas import Arenas, load_arenas
 from tiltyard_db.outbox import Outbox, OutboxMessage

@@ -1,5 +1,5 @@
 from tests.support.installation import HELLO, arena
-from tiltyard_bus.workers_key import workers_key
+from tiltyard_bus.bus_secrets import workers_key
 
 
 async def test_the_referees_chats_do_not_count_against_a_model(settings, endpoints):

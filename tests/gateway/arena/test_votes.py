@@ -3,8 +3,8 @@
 import asyncio
 
 from tests.support.installation import HELLO, arena, bodies
+from tiltyard_bus.bus_secrets import salted_digest, voter_salt
 from tiltyard_bus.streams import VOTES
-from tiltyard_bus.voter_digests import salted_digest, voter_salt
 from tiltyard_cli.operations.void_votes import VoteFilter, find_votes
 
 

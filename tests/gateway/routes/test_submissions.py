@@ -2,7 +2,7 @@ import pytest
 
 from tests.support.installation import CONTROL, HELLO, running
 from tests.support.manager import play_workers
-from tiltyard_bus.workers_key import workers_key
+from tiltyard_bus.bus_secrets import workers_key
 from tiltyard_cli.embedded.host import run_services
 
 
