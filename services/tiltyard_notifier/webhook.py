@@ -2,14 +2,14 @@
 
 import asyncio
 import ssl
-import time
 from collections.abc import Sequence
+from datetime import UTC, datetime
 
 import httpx
+import standardwebhooks
 
 from tiltyard.errors import TransientError
 from tiltyard_notifier.notifications import Notification
-from tiltyard_notifier.signing import webhook_headers
 from tiltyard_process.retrying import LONGEST_DELAY, requested_wait
 
 _REFUSING_CONTENT = (400, 403, 413, 422)
@@ -27,12 +27,16 @@ class Webhook:
         self.signs = bool(keys)
         self._http = http
         self._url = url
-        self._keys = keys
+        self._signers = [standardwebhooks.Webhook(key) for key in keys]
         self._timeout = timeout
 
     async def post(self, notification: Notification) -> None:
-        headers = webhook_headers(self._keys, notification.id, int(time.time()), notification.body)
+        now = datetime.now(UTC)
+        headers = {"webhook-id": notification.id, "webhook-timestamp": str(int(now.timestamp()))}
         headers["Content-Type"] = "application/json"
+        # There is a signature for each key, so that receivers can move from one key to the next at their own pace.
+        if signatures := [signer.sign(notification.id, now, notification.body) for signer in self._signers]:
+            headers["webhook-signature"] = " ".join(signatures)
         try:
             async with (
                 asyncio.timeout(self._timeout),

@@ -1,24 +1,31 @@
+import httpx
 import pytest
 from pydantic import SecretStr
 
-from tests.support.webhooks import KEY, SECRET
+from tests.support.webhooks import SECRET, loopback_receiver
 from tiltyard.errors import PermanentError
 from tiltyard.secrecy import redacted
-from tiltyard_notifier.signing import webhook_headers
+from tiltyard_notifier.notifications import Notification
+from tiltyard_notifier.webhook import Webhook
 from tiltyard_process.environment import without_secrets
 from tiltyard_process.settings import load_settings
 from tiltyard_process.settings.webhooks import parse_signing_keys, parse_urls
 
 
-def test_the_reference_signature_of_standard_webhooks_is_among_those_of_two_secrets():
-    keys = parse_signing_keys(SecretStr(f"{SECRET}, whsec_MfKQ9r8GKYqrTwjUPD8ILPZIo2LaLaSw\n"))
-    headers = webhook_headers(keys, "msg_p5jXN8AQM9LWM0D4loKWxJek", 1614265330, b'{"test": 2432232314}')
-    assert keys[0] == KEY
-    assert headers["webhook-signature"].split()[1] == "v1,g0hM9SsE+OTPJTGt/tmIKtSyZlE3uFJELVlNIOLJ1OE="
+async def posted_with(secrets):
+    async with loopback_receiver() as receiver, httpx.AsyncClient() as http:
+        await Webhook(http, receiver.url, parse_signing_keys(secrets), 20).post(Notification("a", b"{}"))
+    return receiver.accepted[0]
 
 
-def test_no_secret_gives_no_signature():
-    assert webhook_headers(parse_signing_keys(None), "a", 1, b"") == {"webhook-id": "a", "webhook-timestamp": "1"}
+async def test_two_secrets_give_a_signature_each():
+    post = await posted_with(SecretStr(f"whsec_MfKQ9r8GKYqrTwjUPD8ILPZIo2LaLaSw, {SECRET}\n"))
+    assert post.is_signed and len(set(post.headers["webhook-signature"].split())) == 2
+
+
+async def test_no_secret_gives_no_signature():
+    post = await posted_with(None)
+    assert {name for name in post.headers if name.startswith("webhook-")} == {"webhook-id", "webhook-timestamp"}
 
 
 @pytest.mark.parametrize(
