@@ -45,7 +45,7 @@ def test_the_leaderboard_ranks_each_group_apart_and_not_those_with_few_battles()
     records = [
         Story().record.model_copy(update={"submission_id": n, "ratings": {"people": r}}) for n, r in figures.items()
     ]
-    board = ranked([*records, Story().record], "people", rank_after=30)
+    board = ranked([*records, Story().record], figures, rank_after=30)
     assert [(record.submission_id, rank) for record, rank in board] == [("a", 1), ("b", 2), ("lucky", None), ("x", 1)]
 
 

@@ -7,10 +7,10 @@ from collections.abc import Iterable, Mapping
 from datetime import datetime
 from typing import NamedTuple
 
-from tiltyard.ratings import Control, Difference, VoteKind
+from tiltyard.ratings import Control, Difference, Rating, VoteKind
 from tiltyard.records import Record
 from tiltyard.states import Stage, SubmissionState
-from tiltyard_bus.protocols.fits import Controlled, Fits
+from tiltyard_bus.protocols.fits import Fits
 from tiltyard_gateway.arena.rival_view import as_rivals_see
 from tiltyard_gateway.auth.keys import Caller
 from tiltyard_gateway.submissions.record_cache import RecordCache
@@ -26,24 +26,24 @@ class Row(NamedTuple):
     rank: int | None
 
 
-def ranked(records: Iterable[SubmissionState], kind: VoteKind, rank_after: int) -> list[Row]:
+def ranked(records: Iterable[SubmissionState], ratings: Mapping[str, Rating], rank_after: int) -> list[Row]:
     """Groups that never met are ranked apart, and the largest comes first.
 
     In each, the ranked come by rating, then those with too few battles. The unrated come last.
     """
     shown = [record for record in records if record.is_on_leaderboard]
-    rated = [record for record in shown if kind in record.ratings]
-    unrated = [record for record in shown if kind not in record.ratings]
-    group_sizes = Counter(record.ratings[kind].group for record in rated)
+    rated = [record for record in shown if record.submission_id in ratings]
+    unrated = [record for record in shown if record.submission_id not in ratings]
+    group_sizes = Counter(ratings[record.submission_id].group for record in rated)
 
     def order(record: SubmissionState) -> tuple[int, str, bool, float]:
-        rating = record.ratings[kind]
+        rating = ratings[record.submission_id]
         return -group_sizes[rating.group], rating.group, rating.battles < rank_after, -rating.rating
 
     rows = []
     ranks_given: Counter[str] = Counter()
     for record in sorted(rated, key=order):
-        rating = record.ratings[kind]
+        rating = ratings[record.submission_id]
         ranks_given[rating.group] += 1
         rows.append(Row(record, ranks_given[rating.group] if rating.battles >= rank_after else None))
     return rows + [Row(record, None) for record in unrated]
@@ -68,6 +68,7 @@ class _Board(NamedTuple):
     """An arena's records in one order, and the one that they are compared with."""
 
     rows: list[Row]
+    ratings: Mapping[str, Rating]
     champion: SubmissionState | None
     comparable: dict[str, bool]
 
@@ -77,7 +78,7 @@ class _Figures(NamedTuple):
 
     rank: int | None
     comparable: bool | None
-    versus_champion: Difference | None
+    rating: Rating | None
 
 
 class _Rendered(NamedTuple):
@@ -105,13 +106,13 @@ class LeaderboardCache:
             await self._refresh()
             board = await self._controlled(caller.arena, kind, control) if control else self._board(caller.arena, kind)
             page = board.rows[offset:][:limit]
-            versus = await self._versus_champion(board, page, kind, control)
+            compared = await self._versus_champion(board, page, kind, control)
             render = _render if control else self._render_once
             members = []
             for count, (record, rank) in enumerate(page, 1):
-                figures = _Figures(rank, board.comparable.get(record.submission_id), versus.get(record.submission_id))
-                body = render(record, figures, kind, caller.can_see(record))
-                members.append(f"{json.dumps(record.submission_id)}:{body}")
+                name = record.submission_id
+                figures = _Figures(rank, board.comparable.get(name), compared.get(name) or board.ratings.get(name))
+                members.append(f"{json.dumps(name)}:{render(record, figures, kind, caller.can_see(record))}")
                 if count % YIELD_EVERY == 0:
                     await asyncio.sleep(0)
         return "{" + ",".join(members) + "}"
@@ -128,38 +129,45 @@ class LeaderboardCache:
 
     def _board(self, arena: str, kind: VoteKind) -> _Board:
         if (arena, kind) not in self._boards:
-            own = (record for record in self._records.values() if record.arena == arena)
-            self._boards[arena, kind] = self._in_order(own, kind)
+            own = [record for record in self._records.values() if record.arena == arena]
+            ratings = {record.submission_id: record.ratings[kind] for record in own if kind in record.ratings}
+            rows = ranked(own, ratings, self._rank_after)
+            shown = [record for record, _ in rows]
+            champion = next((record for record in shown if record.champion), None)
+            self._boards[arena, kind] = _Board(rows, ratings, champion, _comparable(shown))
         return self._boards[arena, kind]
 
     async def _controlled(self, arena: str, kind: VoteKind, control: Control) -> _Board:
-        plain = self._board(arena, kind).rows
-        estimates = await self._fits.controlled(arena, kind, [record.submission_id for record, _ in plain], control)
-        return self._in_order((_with_estimate(record, kind, estimates) for record, _ in plain), kind)
-
-    def _in_order(self, records: Iterable[SubmissionState], kind: VoteKind) -> _Board:
-        rows = ranked(records, kind, self._rank_after)
-        shown = [record for record, _ in rows]
-        return _Board(rows, next((record for record in shown if record.champion), None), _comparable(shown))
+        """With another estimate in place of each rating. A record without one is unrated."""
+        plain = self._board(arena, kind)
+        shown = [record for record, _ in plain.rows]
+        estimates = await self._fits.controlled(arena, kind, [record.submission_id for record in shown], control)
+        ratings = {
+            name: plain.ratings[name].model_copy(update=dict(found) | {"battles": max(found.battles, 1), "signals": 0})
+            for name, found in estimates.items()
+            if name in plain.ratings
+        }
+        return plain._replace(rows=ranked(shown, ratings, self._rank_after), ratings=ratings)
 
     async def _versus_champion(
         self, board: _Board, page: list[Row], kind: VoteKind, control: Control | None
-    ) -> dict[str, Difference]:
-        """In whole Elo, so that a retired model's seldom changes. Each is that of the two ratings as they are shown."""
+    ) -> dict[str, Rating]:
+        """Ratings with their difference, as they are shown. It is in whole Elo, so a retired model's seldom changes."""
         champion = board.champion
-        if champion is None or kind not in champion.ratings:
+        if champion is None or champion.submission_id not in board.ratings:
             return {}
         is_small = len(board.rows) <= MAX_COMPARED
-        rated = {record.submission_id: record for record, _ in page if kind in record.ratings}
+        rated = {record.submission_id: record for record, _ in page if record.submission_id in board.ratings}
         names = [name for name, record in rated.items() if (is_small or record.serving) and record is not champion]
         if not names:
             return {}
         found = {}
         fitted = await self._fits.differences(champion.arena, kind, names, champion.submission_id, control)
         for name, interval in fitted.items():
-            gap = rated[name].ratings[kind].rating - champion.ratings[kind].rating
+            gap = board.ratings[name].rating - board.ratings[champion.submission_id].rating
             half = interval.high - interval.difference
-            found[name] = Difference(difference=round(gap), low=round(gap - half), high=round(gap + half))
+            versus = Difference(difference=round(gap), low=round(gap - half), high=round(gap + half))
+            found[name] = board.ratings[name].model_copy(update={"versus_champion": versus})
         return found
 
     def _render_once(self, record: SubmissionState, figures: _Figures, kind: VoteKind, whole: bool) -> str:
@@ -170,19 +178,7 @@ class LeaderboardCache:
         return cached.json
 
 
-def _with_estimate(record: SubmissionState, kind: VoteKind, estimates: Mapping[str, Controlled]) -> SubmissionState:
-    """A copy with another estimate in place of its rating. Without one it is unrated."""
-    ratings = {other: rating for other, rating in record.ratings.items() if other != kind}
-    if kind in record.ratings and record.submission_id in estimates:
-        estimate = estimates[record.submission_id]
-        counts = {"battles": max(estimate.battles, 1), "signals": 0}
-        ratings[kind] = record.ratings[kind].model_copy(update=dict(estimate) | counts)
-    return record.model_copy(update={"ratings": ratings})
-
-
 def _render(state: SubmissionState, figures: _Figures, kind: VoteKind, whole: bool) -> str:
-    ratings = dict(state.ratings)
-    if figures.versus_champion:
-        ratings[kind] = ratings[kind].model_copy(update={"versus_champion": figures.versus_champion})
+    ratings = {votes: rating for votes, rating in (state.ratings | {kind: figures.rating}).items() if rating}
     record = Record.of(state, rank=figures.rank, family_friendly_comparable=figures.comparable, ratings=ratings)
     return (record if whole else as_rivals_see(record)).model_dump_json()
