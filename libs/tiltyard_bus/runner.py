@@ -20,7 +20,7 @@ from nats.js.errors import NotFoundError
 
 from tiltyard.errors import PermanentError, TransientError, one_line
 from tiltyard.events import Event, RunEvent
-from tiltyard_bus.attempts import AttemptOutcome, attempt
+from tiltyard_bus.attempts import attempt
 from tiltyard_bus.buckets import Bucket
 from tiltyard_bus.connection import Bus, nats_errors
 from tiltyard_bus.ended_runs import EndedRuns
@@ -191,20 +191,18 @@ class Runner:
         if reaction is None:
             return None
         job = Job(self._bus, self._ledger, event, reaction.stage)
-        outcome = AttemptOutcome()
 
-        async def work() -> None:
-            nonlocal outcome
+        async def work() -> float | None:
             if message.time < current_horizon() and await self._ended.has_ended(event.data):
-                return  # The ledger may have forgotten it. A consumer that was created again reads the whole stream.
-            if await job.claim(ledger_sequence(message), raw.metadata.num_delivered):
-                outcome = await self._attempt(reaction, job, message)
+                return None  # The ledger may have forgotten it. A consumer that is created again reads every message.
+            if not await job.claim(ledger_sequence(message), raw.metadata.num_delivered):
+                return None
+            return await self._attempt(reaction, job, message)
 
         with structlog.contextvars.bound_contextvars(submission_id=event.data.submission_id):
-            await until_first_ends(work(), self._send_heartbeats(raw, job))
-        return outcome.retry_in
+            return await until_first_ends(work(), self._send_heartbeats(raw, job))
 
-    async def _attempt(self, reaction: Reaction[Any], job: Job, message: StoredMessage) -> AttemptOutcome:
+    async def _attempt(self, reaction: Reaction[Any], job: Job, message: StoredMessage) -> float | None:
         started = time.monotonic()
         outcome = await attempt(reaction, job, self._ended, self._policy, self._job_timeout)
         seconds = time.monotonic() - started
@@ -214,7 +212,7 @@ class Runner:
             await self._dead_letter(message, outcome.dead_because)
         if outcome.retry_in is None:
             await job.record(running=False, done=True, saved={})
-        return outcome
+        return outcome.retry_in
 
     async def _send_heartbeats(self, message: Msg, job: Job) -> NoReturn:
         while True:
