@@ -7,6 +7,8 @@ ignore `mrkdwn: false`, so the other active characters are replaced by inert one
 import html
 import re
 
+from tiltyard.errors import shortened
+
 MESSAGE_OPTIONS = {"mrkdwn": False, "unfurl_links": False, "unfurl_media": False}
 LONGEST_TEXT = 600
 """In characters, before the escaping."""
@@ -28,18 +30,10 @@ _COLON_IN_LINK_OR_EMOJI = re.compile(r":(?=\S)")
 
 
 def as_safe_text(text: str) -> str:
-    line = _shortened(_as_one_line(text)).translate(_LOOK_ALIKES)
+    # A line break could pass for a second message, and an invisible character could reverse or hide words.
+    visible = "".join(character if character.isprintable() else " " for character in text)
+    line = shortened(visible, LONGEST_TEXT).translate(_LOOK_ALIKES)
     line = _UNDERSCORE_AT_WORD_EDGE.sub("\N{FULLWIDTH LOW LINE}", line)
     line = _DOT_IN_DOMAIN.sub("[.]", line)
     line = _COLON_IN_LINK_OR_EMOJI.sub("[:]", line)
     return html.escape(line, quote=False)
-
-
-def _as_one_line(text: str) -> str:
-    """A line break could pass for a second message, and an invisible character could reverse or hide words."""
-    visible = "".join(character if character.isprintable() else " " for character in text)
-    return " ".join(visible.split())
-
-
-def _shortened(line: str) -> str:
-    return line if len(line) <= LONGEST_TEXT else line[: LONGEST_TEXT - 1] + "…"
