@@ -23,8 +23,8 @@ FEWEST_CONVERSATIONS = 10
 """Fewer would leave one to hold out, which gives no interval."""
 
 
-class TooFewPairs(PermanentError):
-    pass
+class Declined(PermanentError):
+    """Nothing went wrong, but there is no reward model to enter."""
 
 
 def conversations_of(pairs: Sequence[Pair]) -> list[str]:
@@ -36,7 +36,7 @@ def conversations_of(pairs: Sequence[Pair]) -> list[str]:
 
 def require_enough(pairs: Sequence[Pair]) -> None:
     if len(pairs) < FEWEST_PAIRS:
-        raise TooFewPairs(f"{len(pairs)} pairs are too few to train on. Collect at least {FEWEST_PAIRS}.")
+        raise Declined(f"{len(pairs)} pairs are too few to train on. Collect at least {FEWEST_PAIRS}.")
 
 
 def choose_held_out(pairs: Sequence[Pair]) -> list[bool]:
@@ -48,7 +48,7 @@ def choose_held_out(pairs: Sequence[Pair]) -> list[bool]:
     conversations = conversations_of(pairs)
     sizes = Counter(conversations)
     if len(sizes) < FEWEST_CONVERSATIONS:
-        raise TooFewPairs(
+        raise Declined(
             f"The pairs are of only {len(sizes)} different conversations, which are too few to hold some out. "
             f"Collect pairs from at least {FEWEST_CONVERSATIONS}."
         )

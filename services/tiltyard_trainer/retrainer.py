@@ -14,7 +14,7 @@ from typing import Any, NamedTuple
 import httpx
 
 from tiltyard.battles import PreferencePage
-from tiltyard.errors import PermanentError, TransientError, blamed_on
+from tiltyard.errors import TransientError, blamed_on
 from tiltyard.events import RunEvent
 from tiltyard.records import Record
 from tiltyard.states import Status
@@ -31,12 +31,8 @@ from tiltyard_conversations.pairs import Pair, pair_of
 from tiltyard_service import Context
 from tiltyard_service.turns import NO_TURN
 from tiltyard_trainer.claim import Claim
-from tiltyard_trainer.held_out import choose_held_out, split
+from tiltyard_trainer.held_out import Declined, choose_held_out, split
 from tiltyard_trainer.training import PresentReward, Training
-
-
-class Declined(PermanentError):
-    """Nothing went wrong, but there is nothing to enter."""
 
 
 class VotedPair(NamedTuple):

@@ -20,8 +20,8 @@ from tiltyard_process.retrying import RetryPolicy
 from tiltyard_process.tasks import Wakeup, keep_doing, until_first_ends
 from tiltyard_service import Context
 from tiltyard_trainer.claim import Claim, ClaimLost
-from tiltyard_trainer.held_out import TooFewPairs
-from tiltyard_trainer.retrainer import Declined, Retrainer
+from tiltyard_trainer.held_out import Declined
+from tiltyard_trainer.retrainer import Retrainer
 
 log = structlog.get_logger()
 
@@ -70,7 +70,7 @@ async def _attempt(claim: Claim, retrainer: Retrainer, policy: RetryPolicy) -> N
         await retrainer.retrain(claim)
     except ClaimLost:
         raise
-    except (Declined, TooFewPairs) as reason:
+    except Declined as reason:
         await claim.log(f"Nothing is entered. {reason}", "WARNING", state="declined")
     except Exception as error:
         if not isinstance(error, TiltyardError):

@@ -7,7 +7,7 @@ from tests.support.preferences import polite_pairs, question
 from tiltyard import Message
 from tiltyard_conversations.pairs import Pair
 from tiltyard_trainer.held_out import (
-    TooFewPairs,
+    Declined,
     choose_held_out,
     conversations_of,
     interval,
@@ -45,7 +45,7 @@ def test_chats_that_all_open_with_one_button_are_told_apart_and_their_first_turn
 
 @pytest.mark.parametrize(("pairs", "cause"), [(polite_pairs(49), "49 pairs"), (polite_pairs(9) * 9, "9 different")])
 def test_too_few_are_refused(pairs, cause):
-    with pytest.raises(TooFewPairs, match=cause):
+    with pytest.raises(Declined, match=cause):
         split_pairs(pairs)
 
 
