@@ -9,7 +9,6 @@ from tiltyard_upgrade.life_cycle.announcements import SECOND_RULES, Announcement
 
 _ANNOUNCED_AS: dict[type[EventData], tuple[type[events.RunEvent], ...]] = {
     actions.Evict: (events.SubmissionDeactivated, events.SubmissionTorndown),
-    actions.FailForHealth: (events.SubmissionFailed,),
     actions.Propose: (events.SubmissionProposed,),
     actions.Crown: (events.SubmissionPromoted,),
 }
@@ -33,6 +32,9 @@ class Upcaster:
                 return [self._as_accepted(request)]
             case actions.Redeploy(request_id=request_id) as request if request_id in self._announcements.accepted:
                 return [request.model_copy(update={"max_live": None})]
+            case actions.FailForHealth():  # Its grounds were checked by a setting that was not recorded.
+                failures = self._announcements.caused_by(event, events.SubmissionFailed)
+                return [events.StageFailed(**one.same_run(), stage=one.stage, reason=one.reason) for one in failures]
         if self.rules < SECOND_RULES:
             return self._from_first_rules(event)
         return self._unless_dropped(event)
