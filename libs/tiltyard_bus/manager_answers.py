@@ -1,20 +1,16 @@
 """How a program that has only the bus learns what the manager made of its request."""
 
 import asyncio
+from functools import partial
 
 from pydantic import BaseModel
 
 from tiltyard.errors import PermanentError, TransientError
 from tiltyard.events import ActionRequested
 from tiltyard_bus.connection import Bus
-from tiltyard_bus.request_reply import send_request
+from tiltyard_bus.request_reply import Question
 
-SUBJECT = "tiltyard.manager-answer"
 PATIENCE = 10.0
-
-
-class AnswerQuery(BaseModel):
-    request_id: str
 
 
 class AnswerReply(BaseModel):
@@ -22,13 +18,13 @@ class AnswerReply(BaseModel):
     refusal: str | None = None
 
 
+ANSWER_TO_REQUEST = Question("manager-answer", "deployment manager", str, AnswerReply)
+"""By the request's id."""
+
+
 async def request_action(bus: Bus, request: ActionRequested) -> None:
     """Returns once the manager has acted. Raises PermanentError with its reason if it refuses."""
-    query = AnswerQuery(request_id=request.request_id)
-
-    async def look_up() -> AnswerReply:
-        return AnswerReply.model_validate(await send_request(bus, SUBJECT, query, "deployment manager", PATIENCE))
-
+    look_up = partial(ANSWER_TO_REQUEST.ask, bus, request.request_id)
     await look_up()  # With no manager running, nothing is left in the stream to take effect later.
     await bus.emit(request, cause=request.request_id)
     try:

@@ -1,59 +1,60 @@
-"""A query from the gateway that only a worker can answer, over plain NATS. Nothing is stored or retried."""
+"""A question that only one service can answer, over plain NATS. Nothing is stored or retried."""
 
 import json
 from collections.abc import Awaitable, Callable
-from typing import Any, TypeVar
+from typing import Generic, TypeVar
 
 from nats.aio.msg import Msg
-from pydantic import BaseModel
+from pydantic import TypeAdapter
+from pydantic_core import to_jsonable_python
 
 from tiltyard.errors import PermanentError, TransientError, one_line
 from tiltyard_bus.connection import Bus, nats_errors
 from tiltyard_process.tasks import deadline
 
-Query = TypeVar("Query", bound=BaseModel)
-
-TIMEOUT_HEADER = "Tiltyard-Timeout"
-"""The seconds for which the sender waits."""
-MAX_ANSWER_SECONDS = 120.0
+Query = TypeVar("Query")
+Answer = TypeVar("Answer")
 
 
-async def serve_requests(bus: Bus, subject: str, kind: type[Query], answer: Callable[[Query], Awaitable[Any]]) -> None:
-    """Answers the queries on `subject` one at a time, for as long as the connection lasts.
+class Question(Generic[Query, Answer]):
+    def __init__(self, name: str, to: str, query: type[Query], answer: type[Answer], patience: float = 10.0) -> None:
+        """`to` names the service in errors, and `patience` is the seconds for which an asker waits."""
+        self._subject = f"tiltyard.{name}"
+        self._to = to
+        self._query = TypeAdapter(query)
+        self._answer = TypeAdapter(answer)
+        self._patience = patience
 
-    An answer that takes longer than its sender waits is cancelled, so that it does not hold up those behind it.
-    """
-
-    async def respond(request: Msg) -> None:
+    async def ask(self, bus: Bus, query: Query) -> Answer:
+        bus.require_connection()
         try:
-            async with deadline(_seconds_to_answer(request), "The answer"):
-                body = {"answer": await answer(kind.model_validate_json(request.data))}
-        except PermanentError as error:
-            body = {"refusal": one_line(error)}
-        except Exception as error:
-            body = {"failure": one_line(error)}
-        await request.respond(json.dumps(body).encode())
+            with nats_errors():
+                reply = await bus.nats.request(self._subject, self._query.dump_json(query), self._patience)
+        except TransientError as error:
+            raise TransientError(f"The {self._to} is not answering") from error
+        body = json.loads(reply.data)
+        if "refusal" in body:
+            raise PermanentError(body["refusal"])
+        if "failure" in body:
+            raise TransientError(body["failure"].rstrip("."))
+        return self._answer.validate_python(body["answer"])
 
-    with nats_errors():
-        await bus.nats.subscribe(subject, queue=bus.service, cb=respond, pending_msgs_limit=16)
+    async def serve(self, bus: Bus, answer: Callable[[Query], Awaitable[Answer]]) -> None:
+        """Answers the queries one at a time, for as long as the connection lasts.
 
+        An answer that takes longer than its asker waits is cancelled, so that it does not hold up those behind it.
+        """
 
-def _seconds_to_answer(request: Msg) -> float:
-    headers = request.headers or {}
-    return min(MAX_ANSWER_SECONDS, float(headers.get(TIMEOUT_HEADER, MAX_ANSWER_SECONDS)))
+        async def respond(request: Msg) -> None:
+            body: dict[str, object]
+            try:
+                async with deadline(self._patience, "The answer"):
+                    body = {"answer": await answer(self._query.validate_json(request.data))}
+            except PermanentError as error:
+                body = {"refusal": one_line(error)}
+            except Exception as error:
+                body = {"failure": one_line(error)}
+            await request.respond(json.dumps(body, default=to_jsonable_python).encode())
 
-
-async def send_request(bus: Bus, subject: str, query: BaseModel, worker: str, timeout: float) -> Any:
-    bus.require_connection()
-    headers = {TIMEOUT_HEADER: str(timeout)}
-    try:
         with nats_errors():
-            reply = await bus.nats.request(subject, query.model_dump_json().encode(), timeout, headers=headers)
-    except TransientError as error:
-        raise TransientError(f"The {worker} is not answering") from error
-    body = json.loads(reply.data)
-    if "refusal" in body:
-        raise PermanentError(body["refusal"])
-    if "failure" in body:
-        raise TransientError(body["failure"].rstrip("."))
-    return body["answer"]
+            await bus.nats.subscribe(self._subject, queue=bus.service, cb=respond, pending_msgs_limit=16)

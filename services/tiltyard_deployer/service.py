@@ -11,8 +11,6 @@ from contextlib import asynccontextmanager, suppress
 from functools import partial
 from typing import Any
 
-from nats.aio.msg import Msg
-
 from tiltyard.errors import PermanentError, TransientError
 from tiltyard.events import ModelUploaded, ServiceReady, ServiceReleased, ServiceRequested, SubmissionAccepted
 from tiltyard.states import Stage
@@ -20,9 +18,7 @@ from tiltyard.submissions import ModelSubmission
 from tiltyard_artifacts import Artifacts, open_artifacts
 from tiltyard_bus import Bus, Job, Reaction
 from tiltyard_bus.buckets import Bucket
-from tiltyard_bus.connection import nats_errors
-from tiltyard_bus.protocols.service_registry import LOG_SUBJECT, MANIFEST_SUBJECT, Service, open_services, service_key
-from tiltyard_bus.request_reply import serve_requests
+from tiltyard_bus.protocols.service_registry import SERVICE_LOG, SERVICE_MANIFEST, Service, open_services, service_key
 from tiltyard_deployer.engines.pool import EnginePool
 from tiltyard_deployer.placement.allocator import DeviceAllocator
 from tiltyard_deployer.reconciler import Reconciler
@@ -41,13 +37,12 @@ async def run(context: Context) -> None:
     services = await open_services(bus)
     async with open_artifacts(settings) as artifacts, _open_runtime(context, artifacts) as runtime:
 
-        async def send_log(request: Msg) -> None:
-            service = await services.get(request.data.decode()) if request.data else None
-            lines = runtime.last_log_lines(service) if service else []
-            await request.respond("\n".join(lines).encode())
+        async def log_lines(key: str) -> list[str]:
+            service = await services.get(key) if key else None
+            return runtime.last_log_lines(service) if service else []
 
-        await bus.nats.subscribe(LOG_SUBJECT, cb=send_log)
-        await serve_requests(bus, MANIFEST_SUBJECT, Service, partial(_manifest_for, settings, artifacts, services))
+        await SERVICE_LOG.serve(bus, log_lines)
+        await SERVICE_MANIFEST.serve(bus, partial(_manifest_for, settings, artifacts, services))
         token = settings.predictor_token.get_secret_value() if settings.predictor_token else None
         await until_first_ends(
             context.react(
@@ -86,8 +81,8 @@ async def _manifest_for(
 
 
 async def _another_deployer_answers(bus: Bus) -> bool:
-    with suppress(TransientError), nats_errors():
-        await bus.nats.request(LOG_SUBJECT, b"", timeout=1)
+    with suppress(TransientError):
+        await SERVICE_LOG.ask(bus, "")
         return True
     return False
 

@@ -2,11 +2,8 @@
 
 from functools import partial
 
-from tiltyard_bus import manager_answers
-from tiltyard_bus.manager_answers import AnswerQuery, AnswerReply
-from tiltyard_bus.protocols import kept_artifacts
-from tiltyard_bus.protocols.kept_artifacts import KeptQuery
-from tiltyard_bus.request_reply import serve_requests
+from tiltyard_bus.manager_answers import ANSWER_TO_REQUEST, AnswerReply
+from tiltyard_bus.protocols.questions import IS_KEPT_FOR_ROLLBACK
 from tiltyard_bus.streams import LIFE_CYCLE
 from tiltyard_db import Database, open_database
 from tiltyard_db.arenas import load_arenas
@@ -34,8 +31,8 @@ async def run(context: Context) -> None:
             housekeeping.wakeup.ring()
 
         await housekeeping.subscribe_to_heartbeats()
-        await serve_requests(bus, manager_answers.SUBJECT, AnswerQuery, partial(_look_up_answer, database))
-        await serve_requests(bus, kept_artifacts.SUBJECT, KeptQuery, partial(_is_kept_for_rollback, database))
+        await ANSWER_TO_REQUEST.serve(bus, partial(_look_up_answer, database))
+        await IS_KEPT_FOR_ROLLBACK.serve(bus, partial(_is_kept_for_rollback, database))
         await configuration.announce()
         context.checks.extend([database.check, outbox.blockage.check, housekeeping.blockage.check])
         context.started.set()
@@ -47,15 +44,15 @@ async def run(context: Context) -> None:
         )
 
 
-async def _look_up_answer(database: Database, query: AnswerQuery) -> dict[str, object]:
+async def _look_up_answer(database: Database, request_id: str) -> AnswerReply:
     async with database.read() as connection:
-        answer = await find_answer(connection, query.request_id)
-    return AnswerReply(answered=answer is not None, refusal=answer.refusal if answer else None).model_dump()
+        answer = await find_answer(connection, request_id)
+    return AnswerReply(answered=answer is not None, refusal=answer.refusal if answer else None)
 
 
-async def _is_kept_for_rollback(database: Database, query: KeptQuery) -> bool:
+async def _is_kept_for_rollback(database: Database, artifact: str) -> bool:
     async with database.read() as connection:
         arenas = await load_arenas(connection)
     # `rollback --to` offers every champion in the line, and the artifact may be the only copy of its weights.
     reigns = [reign for arena in arenas.values() for reign in arena.line]
-    return any(reign.model and query.artifact in reign.model.needed_artifacts for reign in reigns)
+    return any(reign.model and artifact in reign.model.needed_artifacts for reign in reigns)

@@ -10,7 +10,7 @@ from tiltyard.errors import PermanentError
 from tiltyard_bus.history import last_sequence, message_at
 from tiltyard_bus.messages import StoredMessage, decode
 from tiltyard_bus.ordered_consumer import open_ordered_consumer
-from tiltyard_bus.protocols.webhook_status import WebhookStatus
+from tiltyard_bus.protocols.questions import WebhookStatus
 from tiltyard_bus.streams import LIFE_CYCLE
 from tiltyard_notifier.cursor import Cursor
 from tiltyard_notifier.notifications import NOTIFIED_TYPES, Notification, notification_of

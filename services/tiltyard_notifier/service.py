@@ -4,14 +4,12 @@ It does not use the runner, which serves stages: that skips the events of ended 
 """
 
 import asyncio
-from typing import Any
 
 import httpx
 import structlog
 
 from tiltyard_bus.buckets import Bucket
-from tiltyard_bus.protocols.webhook_status import SUBJECT, StatusQuery
-from tiltyard_bus.request_reply import serve_requests
+from tiltyard_bus.protocols.questions import WEBHOOK_STATUSES, WebhookStatus
 from tiltyard_notifier.cursor import Cursor, StoredCursor
 from tiltyard_notifier.sender import Sender
 from tiltyard_notifier.webhook import Webhook
@@ -39,9 +37,9 @@ async def run(context: Context) -> None:
             webhook = Webhook(http, url, keys, settings.webhook_timeout)
             senders.append(Sender(context, number, webhook, await Cursor.open(bucket, url)))
 
-        async def report(_: StatusQuery) -> list[dict[str, Any]]:
-            return [sender.status().model_dump(mode="json") for sender in senders]
+        async def report(_: None) -> list[WebhookStatus]:
+            return [sender.status() for sender in senders]
 
-        await serve_requests(context.bus, SUBJECT, StatusQuery, report)
+        await WEBHOOK_STATUSES.serve(context.bus, report)
         context.started.set()
         await until_first_ends(*(sender.run() for sender in senders))

@@ -12,8 +12,7 @@ from tiltyard_artifacts.staging import clear_staging
 from tiltyard_artifacts.stored_models import claim_stored_model
 from tiltyard_artifacts.usage import UsageRegistry
 from tiltyard_bus import Job, Reaction
-from tiltyard_bus.protocols.preview import SUBJECT, PreviewQuery
-from tiltyard_bus.request_reply import serve_requests
+from tiltyard_bus.protocols.questions import PREVIEW
 from tiltyard_quantizer.builder import Builder
 from tiltyard_quantizer.preview.handler import preview
 from tiltyard_quantizer.rated_weights import require_rated_weights
@@ -32,7 +31,7 @@ async def run(context: Context) -> None:
         usage_registry = await UsageRegistry.open(context.bus)
         handler = partial(quantize, Builder(context, artifacts, usage_registry))
         clear = partial(clear_staging, context.settings)
-        await serve_requests(context.bus, SUBJECT, PreviewQuery, partial(preview, context.settings, artifacts))
+        await PREVIEW.serve(context.bus, partial(preview, context.settings, artifacts))
         await context.react(
             Reaction(SubmissionAccepted, Stage.QUANTIZE, handler, slots=2, when=needs_quantizing, abandon=clear)
         )

@@ -4,8 +4,7 @@ and `score.turns`.
 
 from functools import partial
 
-from tiltyard_bus.protocols import fits
-from tiltyard_bus.request_reply import serve_requests
+from tiltyard_bus.protocols.fits import FIT
 from tiltyard_bus.streams import VOTES
 from tiltyard_db import open_database
 from tiltyard_db.fold import fold
@@ -24,7 +23,7 @@ async def run(context: Context) -> None:
         await fill_in_cells(context, database)
         publisher = RatingPublisher(context, database)
         count_votes = partial(apply_votes, context.bus, context.settings.voter_cap)
-        await serve_requests(context.bus, fits.SUBJECT, fits.FitQuery, FitCache(database).answer)
+        await FIT.serve(context.bus, FitCache(database).answer)
         context.checks.append(database.check)
         context.started.set()
         await until_first_ends(

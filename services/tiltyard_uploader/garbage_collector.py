@@ -14,7 +14,7 @@ from tiltyard_artifacts.staging import clear_staging, staged_runs
 from tiltyard_artifacts.usage import ArtifactUsage, UsageRegistry
 from tiltyard_bus.buckets import Mirror
 from tiltyard_bus.ended_runs import EndedRuns
-from tiltyard_bus.protocols.kept_artifacts import is_kept_for_rollback
+from tiltyard_bus.protocols.questions import IS_KEPT_FOR_ROLLBACK
 from tiltyard_process.tasks import Wakeup, keep_doing, until_first_ends
 from tiltyard_service import Context
 
@@ -47,7 +47,7 @@ async def collect_garbage(context: Context, artifacts: Artifacts) -> None:
                 return
             if not reviewed.runs and await artifacts.manifest(key) is None:
                 keep_for = 0  # Its upload never finished, so no later run can reuse it.
-            elif reviewed.removing and not await is_kept_for_rollback(context.bus, key):
+            elif reviewed.removing and not await IS_KEPT_FOR_ROLLBACK.ask(context.bus, key):
                 keep_for = retention
         stored = await registry.bucket.change(key, partial(review, keep_for))
         if stored.removing:

@@ -12,7 +12,7 @@ from tiltyard.events import RunEvent, SubmissionDeployed
 from tiltyard.states import Stage
 from tiltyard_bus import Reaction
 from tiltyard_bus.ended_runs import EndedRuns
-from tiltyard_bus.request_reply import send_request, serve_requests
+from tiltyard_bus.request_reply import Question
 from tiltyard_process.tasks import cancel_and_wait
 from tiltyard_service import Context
 
@@ -52,7 +52,8 @@ async def test_a_query_that_is_never_answered_holds_up_no_later_one(bus):
             await asyncio.Event().wait()
         return query.submission_id
 
-    await serve_requests(bus, "tiltyard.test", RunEvent, answer)
+    impatient, patient = (Question("test", "worker", RunEvent, str, patience) for patience in (0.2, 20))
+    await impatient.serve(bus, answer)
     with pytest.raises(TransientError):
-        await send_request(bus, "tiltyard.test", deployed("hangs"), "worker", timeout=0.2)
-    assert await send_request(bus, "tiltyard.test", deployed("next"), "worker", timeout=20) == "next"
+        await impatient.ask(bus, deployed("hangs"))
+    assert await patient.ask(bus, deployed("next")) == "next"

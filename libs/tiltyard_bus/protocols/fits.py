@@ -12,10 +12,8 @@ from pydantic import BaseModel, TypeAdapter
 from tiltyard.errors import TransientError
 from tiltyard.ratings import Control, Difference, VoteKind
 from tiltyard_bus.connection import Bus
-from tiltyard_bus.request_reply import send_request
+from tiltyard_bus.request_reply import Question
 
-SUBJECT = "tiltyard.fit"
-PATIENCE = 10.0
 NAMES_IN_A_QUERY = 1000
 """The answer for so many fits in a message."""
 
@@ -42,6 +40,7 @@ class Controlled(BaseModel, frozen=True):
     ties: int
 
 
+FIT = Question("fit", "rater", FitQuery, dict[str, Any])
 _DIFFERENCES = TypeAdapter(dict[str, Difference])
 _CONTROLLED = TypeAdapter(dict[str, Controlled])
 
@@ -71,5 +70,5 @@ class Fits:
         for start in range(0, len(names), NAMES_IN_A_QUERY):
             part = query.model_copy(update={"names": list(names[start : start + NAMES_IN_A_QUERY])})
             async with self._one_at_a_time:
-                found |= await send_request(self._bus, SUBJECT, part, "rater", PATIENCE)
+                found |= await FIT.ask(self._bus, part)
         return found

@@ -12,13 +12,9 @@ from tiltyard.errors import TransientError
 from tiltyard.events import Role, RunEvent
 from tiltyard.states import ModelFacts, engine_name
 from tiltyard_bus.buckets import Bucket
-from tiltyard_bus.connection import Bus, nats_errors
+from tiltyard_bus.connection import Bus
 from tiltyard_bus.protocols.attachments import Attachments
-
-LOG_SUBJECT = "tiltyard.service-log"
-"""Request and reply, outside any stream: a service's key in, its last log lines out."""
-MANIFEST_SUBJECT = "tiltyard.service-manifest"
-"""The same: a `Service` in, and what KServe would be given out."""
+from tiltyard_bus.request_reply import Question
 
 
 def service_key(submission_id: str, run: int, role: Role = "serving") -> str:
@@ -70,15 +66,20 @@ class Service(RunEvent):
         return self.submission_id.replace("_", "-") + ("" if self.role == "serving" else f"-{self.role}")
 
 
+SERVICE_LOG = Question("service-log", "deployer", str, list[str], patience=2)
+"""A service's last log lines, by its key."""
+SERVICE_MANIFEST = Question("service-manifest", "deployer", Service, dict[str, Any], patience=15)
+"""What KServe would be given for it."""
+
+
 async def open_services(bus: Bus) -> Bucket[Service]:
     return await Bucket.open(bus, "services", Service)
 
 
 async def last_log_lines(bus: Bus, run: RunEvent) -> list[str]:
     """Best effort: a report of a failure should not fail for want of them."""
-    with suppress(TransientError), nats_errors():
-        reply = await bus.nats.request(LOG_SUBJECT, service_key(run.submission_id, run.run).encode(), timeout=2)
-        return reply.data.decode().splitlines()
+    with suppress(TransientError):
+        return await SERVICE_LOG.ask(bus, service_key(run.submission_id, run.run))
     return []
 
 

@@ -22,9 +22,8 @@ from tiltyard_artifacts.store import URL_LIFETIME, Backend
 from tiltyard_bus import Bus
 from tiltyard_bus.buckets import Bucket
 from tiltyard_bus.connection import nats_errors
-from tiltyard_bus.protocols.webhook_status import SUBJECT, StatusQuery, WebhookStatus
+from tiltyard_bus.protocols.questions import WEBHOOK_STATUSES
 from tiltyard_bus.replicas import nodes_behind, our_streams
-from tiltyard_bus.request_reply import send_request
 from tiltyard_bus.streams import DEAD_LETTERS, LIFE_CYCLE, REDO
 from tiltyard_cli.embedded.nats_download import installed_nats_server
 from tiltyard_cli.operations.findings import Finding, Note
@@ -225,8 +224,7 @@ async def _check_webhooks(settings: Settings) -> str:
     if _has_bus(settings):
         with suppress(TransientError):  # No notifier with URLs runs, or the check of the bus says why.
             async with _connect(settings) as bus:
-                answer = await send_request(bus, SUBJECT, StatusQuery(), "notifier", timeout=10)
-                statuses = [WebhookStatus.model_validate(status) for status in answer]
+                statuses = await WEBHOOK_STATUSES.ask(bus, None)
     if not statuses and settings.webhook_urls:
         raise Note("No notifier has the URLs. Start `tiltyard up` or `tiltyard run notifier` with them.")
     if not statuses:

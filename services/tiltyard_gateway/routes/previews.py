@@ -14,8 +14,7 @@ from tiltyard.submissions import BlendSubmission, FunctionSubmission, ModelSubmi
 from tiltyard.system_prompts import with_system_prompt
 from tiltyard.validation import Input, describe_invalid, validate
 from tiltyard_artifacts.repository_access import require_readable, require_readable_model
-from tiltyard_bus.protocols.preview import SECONDS, SUBJECT, PreviewQuery
-from tiltyard_bus.request_reply import send_request
+from tiltyard_bus.protocols.questions import PREVIEW, PreviewQuery
 from tiltyard_clients.function_hosts import require_allowed
 from tiltyard_gateway.auth.keys import Caller
 from tiltyard_gateway.dependencies import CurrentGateway, Developer
@@ -70,7 +69,7 @@ async def preview(body: PreviewRequest, gateway: CurrentGateway, caller: Develop
         return Preview(errors=errors, prompt=_by_formatter(body))
     query = PreviewQuery(submission=submission, conversation=body.conversation, access=caller.access)
     try:
-        return Preview(**await send_request(gateway.bus, SUBJECT, query, "quantizer", SECONDS + 5))
+        return Preview(**await PREVIEW.ask(gateway.bus, query))
     except TiltyardError as error:
         field = "model_repo" if isinstance(error, PermanentError) else ""  # An outage is no field's fault.
         return Preview(errors={field: one_line(error)})

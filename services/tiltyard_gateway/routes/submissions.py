@@ -13,8 +13,7 @@ from tiltyard.safety import Example
 from tiltyard.states import SubmissionState
 from tiltyard.submissions import BlendSubmission, FunctionSubmission, ModelSubmission
 from tiltyard_artifacts.worst_replies import load_worst_replies
-from tiltyard_bus.protocols.service_registry import MANIFEST_SUBJECT, Service
-from tiltyard_bus.request_reply import send_request
+from tiltyard_bus.protocols.service_registry import SERVICE_MANIFEST, Service
 from tiltyard_db.queries import all_statuses, log_of, rating_points, records_named
 from tiltyard_gateway.arena.conversation_sets import save_conversation_set
 from tiltyard_gateway.dependencies import AnyCaller, CurrentGateway, Developer, Reader, RequestKey, authenticate
@@ -111,7 +110,7 @@ async def manifest(submission_id: str, gateway: CurrentGateway, caller: Develope
     stored = await gateway.artifacts.manifest(model.artifact)
     model = model.model_copy(update={"size_bytes": stored.size if stored else 0})
     service = Service(**found.this_run(), model=model, cause="")
-    return dict(await send_request(gateway.bus, MANIFEST_SUBJECT, service, "deployer", timeout=15))
+    return await SERVICE_MANIFEST.ask(gateway.bus, service)
 
 
 @router.post("/{submission_id}/evaluate")

@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Any
 
 from tiltyard.errors import TransientError
 from tiltyard_artifacts import Artifacts
-from tiltyard_bus.protocols.preview import SECONDS, PreviewQuery
+from tiltyard_bus.protocols.questions import PREVIEW_SECONDS, PreviewQuery
 from tiltyard_process.rpc_client import UnimportedClass, start_remote
 from tiltyard_process.settings import Settings
 from tiltyard_quantizer.source.repository import open_submission
@@ -25,7 +25,7 @@ async def preview(settings: Settings, artifacts: Artifacts, query: PreviewQuery)
     try:
         with tempfile.TemporaryDirectory() as folder:
             async with (
-                asyncio.timeout(SECONDS),
+                asyncio.timeout(PREVIEW_SECONDS),
                 open_submission(submission, submission.revision, None, settings, query.access, artifacts) as source,
             ):
                 source.require_unchanged_base()
@@ -34,4 +34,4 @@ async def preview(settings: Settings, artifacts: Artifacts, query: PreviewQuery)
                 async with start_remote(PromptRenderer, Path(folder)) as child:
                     return await child.call(PromptRenderer.preview, query.conversation, submission)
     except TimeoutError:
-        raise TransientError(f"The preview took over {SECONDS} s") from None
+        raise TransientError(f"The preview took over {PREVIEW_SECONDS} s") from None

@@ -5,7 +5,7 @@ from tests.support.generations import CHAT
 from tiltyard import ModelSubmission
 from tiltyard.errors import PermanentError
 from tiltyard_artifacts import open_artifacts
-from tiltyard_bus.protocols.preview import PreviewQuery
+from tiltyard_bus.protocols.questions import PreviewQuery
 from tiltyard_quantizer.preview.handler import preview
 
 
