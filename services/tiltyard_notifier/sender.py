@@ -7,6 +7,7 @@ from itertools import count
 import structlog
 
 from tiltyard.errors import PermanentError
+from tiltyard_bus.buckets import Bucket
 from tiltyard_bus.history import last_sequence, message_at
 from tiltyard_bus.messages import StoredMessage, decode
 from tiltyard_bus.ordered_consumer import open_ordered_consumer
@@ -25,14 +26,14 @@ SUBJECTS = "submission.*"
 
 
 class Sender:
-    def __init__(self, context: Context, number: int, webhook: Webhook, cursor: Cursor) -> None:
+    def __init__(self, context: Context, number: int, webhook: Webhook, cursors: Bucket[Cursor]) -> None:
         """`number` is the webhook's place in the setting. It stands for the URL, which is a secret."""
         self._bus = context.bus
         self._policy = RetryPolicy(context.settings.attempts, context.settings.retry_delay)
         self._retention = context.settings.webhook_retention
         self._number = number
         self._webhook = webhook
-        self._cursor = cursor
+        self._cursors = cursors
         self._log = structlog.get_logger().bind(webhook=number)
         self._undelivered: dict[int, datetime] = {}
         """The time of each event whose last post failed, by its sequence."""
@@ -57,10 +58,10 @@ class Sender:
         )
 
     async def _follow_stream(self) -> None:
-        after = (await self._cursor.read()).sequence
+        after = (await self._cursor()).sequence
         if after > await last_sequence(self._bus, LIFE_CYCLE):
             self._log.warning("The stream has lost events, so its recent ones are posted again")
-            await self._cursor.rewind()
+            await self._cursors.put(self._webhook.key, Cursor())
             self._undelivered.clear()
             return
         async with open_ordered_consumer(self._bus, LIFE_CYCLE.name, after=after, subject=SUBJECTS) as consumer:
@@ -78,19 +79,19 @@ class Sender:
                 refusals += failure.refuses_content
                 if refusals == self._policy.attempts:
                     # A filter that dislikes one reason's words must not hold up all the events behind it.
-                    await self._cursor.advance(message.sequence, set_aside=True)
+                    await self._pass(message.sequence, is_refused=True)
                     self._has_set_aside.set()
                     return
                 await asyncio.sleep(max(self._policy.delay(failures), failure.retry_after))
             else:
-                await self._cursor.advance(message.sequence)
+                await self._pass(message.sequence)
                 return
 
     async def _retry_set_aside(self) -> None:
         """Post the refused events again until none is left, then wait for the next one."""
         self._has_set_aside.clear()
         for failures in count(self._policy.attempts):
-            sequences = sorted((await self._cursor.read()).set_aside)
+            sequences = sorted((await self._cursor()).set_aside)
             if not sequences:
                 break
             await asyncio.sleep(self._policy.delay(failures))
@@ -106,7 +107,7 @@ class Sender:
             await asyncio.sleep(failure.retry_after)
         else:
             self._undelivered.pop(sequence, None)
-            await self._cursor.settle(sequence)
+            await self._pass(sequence)
 
     async def _try_once(self, message: StoredMessage) -> None:
         """Return once nothing more is to be done for the message, and otherwise raise PostFailed."""
@@ -135,6 +136,12 @@ class Sender:
             self._failure = str(failure)
             raise
         WEBHOOK_POSTS.labels(self._number, "delivered").inc()
+
+    async def _cursor(self) -> Cursor:
+        return await self._cursors.get(self._webhook.key) or Cursor()
+
+    async def _pass(self, sequence: int, *, is_refused: bool = False) -> None:
+        await self._cursors.change(self._webhook.key, lambda at: (at or Cursor()).past(sequence, is_refused=is_refused))
 
     def _delay(self) -> float:
         return max(map(_age, self._undelivered.values()), default=0.0)

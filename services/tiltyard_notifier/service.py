@@ -9,8 +9,10 @@ import httpx
 import structlog
 
 from tiltyard_bus.buckets import Bucket
+from tiltyard_bus.history import last_sequence
 from tiltyard_bus.protocols.questions import WEBHOOK_STATUSES, WebhookStatus
-from tiltyard_notifier.cursor import Cursor, StoredCursor
+from tiltyard_bus.streams import LIFE_CYCLE
+from tiltyard_notifier.cursor import Cursor
 from tiltyard_notifier.sender import Sender
 from tiltyard_notifier.webhook import Webhook
 from tiltyard_process.settings.webhooks import parse_signing_keys, parse_urls
@@ -29,13 +31,15 @@ async def run(context: Context) -> None:
     keys = parse_signing_keys(settings.webhook_secret)
     if not keys:
         log.warning("Posts are not signed. Set TILTYARD_WEBHOOK_SECRET, so that receivers can verify them")
-    bucket = await Bucket.open(context.bus, "webhooks", StoredCursor)
+    cursors = await Bucket.open(context.bus, "webhooks", Cursor)
+    end = Cursor(sequence=await last_sequence(context.bus, LIFE_CYCLE))
     # Without a limit on connections, receivers that hang cannot keep another waiting for one.
     async with httpx.AsyncClient(limits=httpx.Limits(max_connections=None), timeout=None) as http:
         senders = []
         for number, url in enumerate(urls, 1):
             webhook = Webhook(http, url, keys, settings.webhook_timeout)
-            senders.append(Sender(context, number, webhook, await Cursor.open(bucket, url)))
+            await cursors.change(webhook.key, lambda stored: stored or end)  # A URL that is new gets no history.
+            senders.append(Sender(context, number, webhook, cursors))
 
         async def report(_: None) -> list[WebhookStatus]:
             return [sender.status() for sender in senders]

@@ -1,6 +1,7 @@
 """One signed post to one URL. No error quotes the URL, its host or the answer's body, since each may hold a secret."""
 
 import asyncio
+import hashlib
 import ssl
 from collections.abc import Sequence
 from datetime import UTC, datetime
@@ -25,6 +26,8 @@ class PostFailed(TransientError):
 class Webhook:
     def __init__(self, http: httpx.AsyncClient, url: str, keys: Sequence[bytes], timeout: float) -> None:
         self.signs = bool(keys)
+        self.key = hashlib.sha256(url.encode()).hexdigest()
+        """Its name in the bucket of cursors."""
         self._http = http
         self._url = url
         self._signers = [standardwebhooks.Webhook(key) for key in keys]
