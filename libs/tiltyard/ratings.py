@@ -12,17 +12,11 @@ Signal = Literal["regenerate", "down", "up"]
 """What a person did with the one reply of a lazy battle. `up` is a vote for it, and the others are votes against."""
 Control = Literal["length"]
 
+_QUALIFIED = "By a judge that had passed the control pairs. Only these decide"
+
 
 def _count(description: str) -> Any:
     return Field(default=0, ge=0, lt=2**40, description=description)
-
-
-def _later_count(description: str) -> Any:
-    return sparse(default=0, ge=0, lt=2**40, description=description)
-
-
-def _qualified() -> Any:
-    return sparse(default=0, ge=0, description="By a judge that had passed the control pairs. Only these decide")
 
 
 class Turns(BaseModel, frozen=True):
@@ -31,16 +25,19 @@ class Turns(BaseModel, frozen=True):
     drawn: int = _count("All of them")
     undelivered: int = _count("An error, a refusal, an empty reply, a caller who gave up, a prompt that it cannot take")
     went_on: int = _count("The person went on from its first reply")
-    regenerated: int = _later_count("Its first reply was regenerated, and not returned to")
-    settled: int = _later_count("First replies that were not regenerated, and are now 30 minutes old")
-    ended: int = _later_count("Of the settled ones, those after which nothing followed")
+    regenerated: int = _count("Its first reply was regenerated, and not returned to")
+    settled: int = _count("First replies that were not regenerated, and are now 30 minutes old")
+    ended: int = _count("Of the settled ones, those after which nothing followed")
 
 
 _Change = Annotated[int, Field(gt=-(2**31), lt=2**31)]
 
 
 class TurnChanges(BaseModel, frozen=True):
-    """What is to be added to one side's `Turns`. A count falls when a person returns, or the cap scales theirs down."""
+    """What is to be added to one side's `Turns`. A count falls when a person returns, or the cap scales theirs down.
+
+    Most changes are zero, and are left out, since these events are kept for ever.
+    """
 
     played: _Change = sparse(default=0, description="As `drawn`, but before the cap on each voter")
     drawn: _Change = sparse(default=0)
@@ -85,19 +82,18 @@ class HeadToHead(BaseModel):
     battles: int = Field(ge=0)
     wins: float = Field(ge=0)
     losses: float = Field(ge=0)
-    undelivered_gap: float = sparse(default=0.0, description="Only in ratings of version 0.2.0, for `turns`")
     turns: Turns = sparse(default=Turns(), description="Its lazy battles against this rival")
     rival_turns: Turns = sparse(default=Turns(), description="The rival's lazy battles against it")
-    position: int = sparse(default=0, description="How far the stream had been read when these counts last changed")
-    qualified_wins: int = _qualified()
-    qualified_losses: int = _qualified()
+    position: int = Field(default=0, description="How far the stream had been read when these counts last changed")
+    qualified_wins: int = _count(_QUALIFIED)
+    qualified_losses: int = _count(_QUALIFIED)
 
     def reversed(self) -> "HeadToHead":
         """From the rival's side."""
         own = ("run", "wins", "turns", "qualified_wins")
         rivals = ("rival_run", "losses", "rival_turns", "qualified_losses")
         swapped = {name: getattr(self, other) for name, other in zip(own + rivals, rivals + own, strict=True)}
-        return self.model_copy(update=swapped | {"undelivered_gap": -self.undelivered_gap})
+        return self.model_copy(update=swapped)
 
 
 class Rating(BaseModel):
@@ -115,10 +111,10 @@ class Rating(BaseModel):
     run_battles: int
     position: int = Field(description="How far the stream of votes had been read")
     rivals: dict[str, HeadToHead] = {}
-    signals: int = sparse(default=0, description="How many of its battles were lazy ones")
-    qualified_battles: int = _qualified()
-    own_signals: OwnSignals | None = sparse(default=None, description="Of the latest run")
-    versus_champion: Difference | None = sparse(default=None, description="Only on the leaderboard")
+    signals: int = Field(default=0, description="How many of its battles were lazy ones")
+    qualified_battles: int = _count(_QUALIFIED)
+    own_signals: OwnSignals | None = Field(default=None, description="Of the latest run")
+    versus_champion: Difference | None = Field(default=None, description="Only on the leaderboard")
 
     @property
     def has_reply_length(self) -> bool:

@@ -38,20 +38,16 @@ class Conduct(NamedTuple):
 
     own: Turns = Turns()
     rival: Turns = Turns()
-    stored_gap: float = 0
-    """The `undelivered_gap` of a rating that version 0.2.0 stored, which has no turns."""
 
     @classmethod
     def of(cls, pair: HeadToHead) -> "Conduct":
-        return cls(pair.turns, pair.rival_turns, pair.undelivered_gap)
+        return cls(pair.turns, pair.rival_turns)
 
     def reversed(self) -> "Conduct":
-        return Conduct(self.rival, self.own, -self.stored_gap)
+        return Conduct(self.rival, self.own)
 
     @property
     def undelivered_gap(self) -> float:
-        if not (self.own.drawn or self.rival.drawn):
-            return self.stored_gap
         return undelivered(self.own).value - undelivered(self.rival).value
 
     @property

@@ -90,7 +90,7 @@ class PairCount(OutcomeCount):
     second_settled: int = 0
     second_ended: int = 0
     reports: int = 0
-    """How many events have brought turns, other than those of version 0.2.0."""
+    """How many `battle.turns_counted` have come. A gateway sends one for each undelivered reply."""
     qualified_wins: int = 0
     """The votes of a judge that had passed the control pairs."""
     qualified_losses: int = 0
@@ -126,8 +126,7 @@ class PairCount(OutcomeCount):
         """The first one's wins and losses, as they count in a rating and a verdict.
 
         Nobody regenerates a reply that never came. So where one side delivers less, the signals against the other are
-        scaled down to what they would be if it delivered as little. A pair that only version 0.2.0 has reported on
-        keeps the results that it was rated with.
+        scaled down to what they would be if it delivered as little. Until a report has come, nothing is scaled.
         """
         wins, losses = self.weighed_wins / UNIT, self.weighed_losses / UNIT
         if not self.reports:
@@ -162,9 +161,6 @@ class PairCount(OutcomeCount):
             self.second_liked += amount
         else:
             self.second_disliked += amount
-        if vote.signal == "regenerate" and vote.turns is None:  # Version 0.2.0 did not count these among the turns.
-            self.first_regenerated += amount if first_was_shown else 0
-            self.second_regenerated += 0 if first_was_shown else amount
 
     def add_qualified(self, outcome: Outcome, amount: int) -> None:
         if outcome == "win":
@@ -239,24 +235,9 @@ def count_vote(vote: BattleVoted, pair: PairCount, voter: VoterCount, amount: in
         pair.second_characters += amount * second.reply_length
 
 
-def count_report(a: RunEvent, b: RunEvent, turns: tuple[TurnChanges, TurnChanges], pair: PairCount) -> None:
+def count_turns(a: RunEvent, b: RunEvent, turns: tuple[TurnChanges, TurnChanges], pair: PairCount) -> None:
     of_a, of_b = turns
     pair.add_turns(*((of_a, of_b) if _a_is_first(a, b) else (of_b, of_a)))
-    pair.reports += 1
-
-
-def count_turns(vote: BattleVoted, pair: PairCount) -> None:
-    """Add the turns that a vote reports. They are other people's too, so they stay if the vote is voided."""
-    first, second = sides_in_order(vote)
-    if vote.turns:
-        count_report(vote.a, vote.b, vote.turns, pair)
-    elif first.turns or second.turns:
-        pair.add_turns(_as_changes(first.turns or Turns()), _as_changes(second.turns or Turns()))
-
-
-def _as_changes(turns: Turns) -> TurnChanges:
-    """Version 0.2.0 had no cap on turns, and a wider range."""
-    return TurnChanges.model_construct(played=turns.drawn, **dict(turns))
 
 
 def _delivered_share(turns: Turns) -> float:

@@ -1,7 +1,7 @@
 """A service's connection. It reconnects for ever, and a publish returns only once the stream has stored the event."""
 
 import asyncio
-from collections.abc import AsyncIterator, Iterator
+from collections.abc import AsyncIterator, Callable, Iterator
 from contextlib import asynccontextmanager, contextmanager, suppress
 
 import nats.errors
@@ -13,6 +13,7 @@ from tenacity import retry, retry_if_exception_type, stop_after_delay, wait_fixe
 from tiltyard.errors import PermanentError, TransientError, one_line
 from tiltyard.events import Event, EventData, new_event
 from tiltyard.secrecy import redacted
+from tiltyard_bus.messages import StoredMessage
 from tiltyard_bus.replicas import NOT_CLUSTERED, raise_replicas, require_leaders
 from tiltyard_bus.security import SecurityFiles, security_for, server_urls, without_credentials
 from tiltyard_bus.streams import LIFE_CYCLE, STREAMS, TIMEOUT, stream_of
@@ -54,6 +55,8 @@ class Bus:
         self.service = service
         self.nats = broker.connection
         self.jetstream = self.nats.jetstream(timeout=TIMEOUT)
+        self.upcast: Callable[[StoredMessage], StoredMessage] = lambda message: message
+        """Whoever reads a stream in order gets each message through this. By default history is read as it is."""
 
     @classmethod
     @asynccontextmanager

@@ -1,7 +1,7 @@
 """Reads a stream in order from a position that the reader keeps itself. No message is skipped: on a gap it raises."""
 
 import uuid
-from collections.abc import AsyncIterator
+from collections.abc import AsyncIterator, Callable
 from contextlib import asynccontextmanager, suppress
 
 from nats.aio.msg import Msg
@@ -24,10 +24,11 @@ class OrderedConsumer:
     def __init__(
         self,
         subscription: JetStreamContext.PullSubscription,
+        upcast: Callable[[StoredMessage], StoredMessage],
         backlog: int,
-        last: int = 0,
-        after: int = 0,
-        newest: int = 0,
+        last: int,
+        after: int,
+        newest: int,
     ) -> None:
         """`newest` is the sequence of the last message that is known to be there for this reader."""
         self.last = last
@@ -36,6 +37,7 @@ class OrderedConsumer:
         self._after = after
         self._due = newest if newest > after else 0
         self._subscription = subscription
+        self._upcast = upcast
         self._delivered = 0
 
     @property
@@ -67,7 +69,8 @@ class OrderedConsumer:
             if message.metadata.sequence.stream >= self._due:
                 self._due = 0
         # A node that is behind starts the consumer at its own end, which may be before the reader's position.
-        return [StoredMessage.of(message) for message in messages if message.metadata.sequence.stream > self._after]
+        stored = map(StoredMessage.of, messages)
+        return [self._upcast(message) for message in stored if message.sequence > self._after]
 
     async def count_backlog(self) -> None:
         with nats_errors():
@@ -101,7 +104,7 @@ async def open_ordered_consumer(
         info = await bus.jetstream.add_consumer(stream, config)
         subscription = await bus.jetstream.pull_subscribe_bind(info.name, stream)
     try:
-        yield OrderedConsumer(subscription, info.num_pending or 0, last, after, newest)
+        yield OrderedConsumer(subscription, bus.upcast, info.num_pending or 0, last, after, newest)
     finally:
         with suppress(TransientError), nats_errors():
             await subscription.unsubscribe()

@@ -5,7 +5,7 @@ from sqlalchemy import Column, Connection, MetaData, String, Table, insert, insp
 from tiltyard.errors import PermanentError
 from tiltyard_db import tables
 
-VERSION = "8"
+VERSION = "9"
 """That of the latest migration."""
 
 _stamp = Table("alembic_version", MetaData(), Column("version_num", String(32), primary_key=True))

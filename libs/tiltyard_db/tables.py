@@ -87,7 +87,7 @@ def _side_key() -> list[Column[Any]]:
     return [Column(name, kind, primary_key=True) for name, kind in kinds.items()]
 
 
-# Only the migration writes it. One that was in use before schema 8 has no limit on chat text unless one is set.
+# No service writes it. An installation that keeps text for ever has no limit on chat text unless one is set.
 installation = Table("installation", metadata, Column("keeps_text_for_ever", Boolean, nullable=False))
 
 # The manager's
@@ -310,5 +310,4 @@ announced_ratings = Table(
     Column("rating", Text, nullable=False),
 )
 # While the votes are counted again, no rating is announced before the position `recounted`.
-# The votes up to the position `without_cells` were counted before schema 7, and are yet to be entered in `vote_cells`.
-rater_cursor = _cursor("rater_cursor", *_counters("recounted", "without_cells", server_default="0"))
+rater_cursor = _cursor("rater_cursor", *_counters("recounted", server_default="0"))

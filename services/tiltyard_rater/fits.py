@@ -30,7 +30,7 @@ _REVERSED: dict[Outcome, Outcome] = {"win": "loss", "loss": "win", "tie": "tie"}
 class _Fitted:
     fit: Fit | None
     cells: Mapping[Cell, CellCount]
-    cursor: tuple[int, int]
+    position: int
     kept_until: float = 0.0
 
     @cached_property
@@ -82,15 +82,14 @@ class FitCache:
             return kept
         async with self._database.snapshot() as connection:
             row = (await connection.execute(select(rater_cursor))).one()
-            cursor = row.position, row.without_cells
             is_recounting = row.position < row.recounted
-            if kept and (kept.cursor == cursor or is_recounting):
+            if kept and (kept.position == row.position or is_recounting):
                 return kept
             pairs = await load_pairs(connection, in_arena(pair_counts, arena, kind))
             of_two_replies = in_arena(vote_cells, arena, kind), vote_cells.c.signal == ""
             cells = await load_cells(connection, *of_two_replies) if control else None
         fit = await asyncio.to_thread(_fit, pairs, cells)
-        self._fitted[arena, kind, control] = _Fitted(fit, cells or {}, cursor)
+        self._fitted[arena, kind, control] = _Fitted(fit, cells or {}, row.position)
         return self._fitted[arena, kind, control]
 
 

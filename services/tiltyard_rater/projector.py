@@ -18,7 +18,6 @@ from tiltyard_arena.pair_counts import (
     Pair,
     PairCount,
     VoterCount,
-    count_report,
     count_turns,
     count_vote,
     has_negative_count,
@@ -83,7 +82,8 @@ class _Tables:
             self._apply_vote(event)
         elif event.counted_as not in self.counted:
             pair = self.pairs.setdefault(event.pair, PairCount())
-            count_report(event.report.a, event.report.b, event.report.turns, pair)
+            count_turns(event.report.a, event.report.b, event.report.turns, pair)
+            pair.reports += 1
             pair.position = max(pair.position, event.message.position)
             self.counted.add(event.counted_as)
 
@@ -95,8 +95,8 @@ class _Tables:
             return
         # A void that comes without its vote stands for both, and so changes no count.
         self._count(event, amount=int(is_new) - int(is_newly_voided))
-        if is_new:
-            count_turns(event.vote, self.pairs[event.pair])
+        if is_new and event.vote.turns:  # They are other people's too, so they stay if the vote is voided.
+            count_turns(event.vote.a, event.vote.b, event.vote.turns, self.pairs[event.pair])
         self.counted.add(battle_id)
         if event.voids:
             self.voided.add(battle_id)

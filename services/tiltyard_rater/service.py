@@ -13,14 +13,11 @@ from tiltyard_process.tasks import keep_doing, until_first_ends
 from tiltyard_rater.fits import FitCache
 from tiltyard_rater.projector import apply_votes
 from tiltyard_rater.publisher import RatingPublisher
-from tiltyard_rater.rebuild import fill_in_cells, repair_negative_counts
 from tiltyard_service import Context
 
 
 async def run(context: Context) -> None:
     async with open_database(context.settings) as database:
-        await repair_negative_counts(context, database)
-        await fill_in_cells(context, database)
         publisher = RatingPublisher(context, database)
         count_votes = partial(apply_votes, context.bus, context.settings.voter_cap)
         await FIT.serve(context.bus, FitCache(database).answer)

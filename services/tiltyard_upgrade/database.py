@@ -2,6 +2,7 @@
 
 import sqlite3
 from contextlib import closing
+from functools import partial
 from pathlib import Path
 
 import structlog
@@ -20,24 +21,24 @@ _MIGRATIONS = Path(__file__).parent / "migrations"
 
 
 async def upgrade_database(settings: Settings) -> None:
-    await change_schema(settings, _back_up_and_migrate)
+    await change_schema(settings, partial(_back_up_and_migrate, settings))
 
 
-def _back_up_and_migrate(connection: Connection) -> None:
+def _back_up_and_migrate(settings: Settings, connection: Connection) -> None:
     stored = stored_version(connection)
     if stored not in (None, VERSION):
         back_up = _copy_file if connection.dialect.name == "sqlite" else _copy_tables
         backup = back_up(connection, f"backup_v{stored}")
         log.warning("Migrating the database", version=VERSION, backup=backup)
-        migrate(connection)
+        migrate(connection, default_reward_repo=settings.default_reward_repo)
     require_schema(connection)
 
 
-def migrate(connection: Connection, to: str = "head") -> None:
+def migrate(connection: Connection, to: str = "head", default_reward_repo: str | None = None) -> None:
     import alembic.command  # It is slow to import, and few starts need it.
     import alembic.config
 
-    config = alembic.config.Config(attributes={"connection": connection})
+    config = alembic.config.Config(attributes={"connection": connection, "default_reward_repo": default_reward_repo})
     config.set_main_option("script_location", str(_MIGRATIONS).replace("%", "%%"))
     alembic.command.upgrade(config, to)
 

@@ -1,19 +1,47 @@
-"""What a process does before it runs services. Any number of processes may do it at once."""
+"""What a process does before it runs services. Any number of processes may do it at once.
 
-from collections.abc import Collection
+Each part is imported only by the processes that need it, so that a stage worker never loads SQLAlchemy.
+"""
 
+from collections.abc import Awaitable, Callable, Collection
+from functools import partial
+
+from pydantic import BaseModel
+
+from tiltyard_bus import Bus
+from tiltyard_bus.buckets import Bucket
 from tiltyard_service import Context
+from tiltyard_upgrade.buckets import upgrade_buckets
 
-_WITH_DATABASE = {"deployment-manager", "rater", "gateway"}
+
+class _Done(BaseModel):
+    """A step's key in the bucket `upgrades`."""
 
 
 async def upgrade(context: Context, services: Collection[str]) -> None:
     """Bring what these services have stored into today's form."""
-    if _WITH_DATABASE.intersection(services):
-        from tiltyard_upgrade.database import upgrade_database  # A stage worker never imports SQLAlchemy.
+    if {"deployment-manager", "rater", "gateway"}.intersection(services):
+        from tiltyard_upgrade.database import upgrade_database
 
         await upgrade_database(context.settings)
+    await _once(context.bus, "buckets", partial(upgrade_buckets, context.bus))
+    if {"quantizer", "uploader", "deployer"}.intersection(services):  # Only these are sure to reach the store.
+        from tiltyard_upgrade.tied_heads import untie_heads
+
+        await _once(context.bus, "tied-heads", partial(untie_heads, context.bus, context.settings))
     if "deployment-manager" in services:
         from tiltyard_upgrade.life_cycle.first_start import fold_old_events
 
         await fold_old_events(context)
+    if "rater" in services:
+        from tiltyard_upgrade.vote_cells import fill_in_cells
+
+        await fill_in_cells(context)
+
+
+async def _once(bus: Bus, name: str, step: Callable[[], Awaitable[None]]) -> None:
+    """Processes that start together, or after a crash, may each take the step, so it must bear repeating."""
+    done = await Bucket.open(bus, "upgrades", _Done)
+    if await done.get(name) is None:
+        await step()
+        await done.put(name, _Done())

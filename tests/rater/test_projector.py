@@ -3,9 +3,9 @@
 import random
 from datetime import UTC, datetime
 
-from sqlalchemy import select, update
+from sqlalchemy import select
 
-from tests.support.installation import ARENA, HELLO, arena, bodies, running
+from tests.support.installation import HELLO, arena, bodies
 from tests.support.rater import vote
 from tests.support.waiting import eventually
 from tiltyard.events import BattleVoided, BattleVoted, new_event
@@ -50,7 +50,7 @@ async def cast_vote(yard):
     await yard.post(f"/battles/{battle['battle_id']}/vote", {"winner": "a"})
 
 
-async def test_a_void_of_another_vote_is_a_dead_letter_and_a_home_that_it_had_stopped_heals(settings, endpoints):
+async def test_a_void_of_another_vote_is_a_dead_letter(settings, endpoints):
     async with arena(settings, endpoints) as (yard, (name, _)):
         await cast_vote(yard)
         [voted] = await eventually(lambda: bodies(yard.bus, "battle.voted", VOTES))
@@ -59,9 +59,3 @@ async def test_a_void_of_another_vote_is_a_dead_letter_and_a_home_that_it_had_st
         await yard.until(name, lambda record: record["num_battles"] == 2)
         [letter] = await bodies(yard.bus, "dead.rater", DEAD_LETTERS)
         assert "negative" in letter["cause"]
-
-    async with open_database(settings) as database, database.write() as connection:  # As version 0.1.0 left it.
-        await connection.execute(update(tables.pair_counts).values(ties=-1, weighed_ties=-1000))
-    async with running(settings, ARENA, function_hosts="127.0.0.1", rating_interval=0.02) as yard:
-        await cast_vote(yard)
-        await yard.until(name, lambda record: record["num_battles"] == 3)

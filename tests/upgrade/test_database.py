@@ -1,6 +1,7 @@
 """An older database is backed up and migrated, in private."""
 
 import asyncio
+import json
 import os
 import sqlite3
 import stat
@@ -10,17 +11,19 @@ from datetime import UTC, datetime
 import pytest
 from alembic.autogenerate import compare_metadata
 from alembic.migration import MigrationContext
-from sqlalchemy import Boolean, DateTime, Integer, LargeBinary, MetaData, insert, select, text
+from sqlalchemy import select, text
 
 from tests.support.installation import running
+from tests.upgrade.released import unpack
 from tiltyard.errors import PermanentError
+from tiltyard.presets import PRESET_PARAMETERS
+from tiltyard.states import SubmissionState
+from tiltyard.validation import LENIENT
 from tiltyard_db import open_database
 from tiltyard_db.schema import VERSION, stored_version
 from tiltyard_db.tables import metadata
 from tiltyard_process.private_files import make_private
 from tiltyard_upgrade.database import migrate, upgrade_database
-
-SAMPLES = {Boolean: True, Integer: 7, LargeBinary: b"\x00body", DateTime: datetime(2026, 1, 1, tzinfo=UTC)}
 
 
 async def all_rows(settings):
@@ -53,33 +56,36 @@ async def test_an_older_database_is_refused_until_it_is_backed_up_and_migrated(o
                 assert backup.execute("SELECT * FROM counted_battles").fetchall() == [("one",)]
 
 
-def sample_for(column):
-    return next((value for kind, value in SAMPLES.items() if isinstance(column.type, kind)), f"{column.name} é")
+def edit_record(file, name, change):
+    with closing(sqlite3.connect(file, isolation_level=None)) as connection:
+        [(stored,)] = connection.execute("SELECT record FROM submissions WHERE submission_id = ?", [name])
+        record = json.dumps(json.loads(stored) | change)
+        connection.execute("UPDATE submissions SET record = ? WHERE submission_id = ?", [record, name])
 
 
-def fill_schema_3(connection):
-    """Puts a row into every table, and returns the tables as they are in that schema."""
-    migrate(connection, "3")
-    schema = MetaData()
-    schema.reflect(connection)
-    tables = [table for table in schema.sorted_tables if table.name != "alembic_version"]
-    for table in tables:
-        connection.execute(insert(table), {column.name: sample_for(column) for column in table.c})
-    return tables
+async def test_a_record_of_0_1_0_gets_its_preset_and_the_name_of_the_default_reward_model(settings, tmp_path):
+    ids = unpack("0.1.0", tmp_path)["ids"]
+    edit_record(settings.sqlite_file, ids["champion"], {"reward_commit": "a" * 40})
+    await upgrade_database(settings.model_copy(update={"default_reward_repo": "team/reward"}))
+    stored = (await all_rows(settings))["submissions"]
+    records = {row.submission_id: SubmissionState.model_validate_json(row.record, context=LENIENT) for row in stored}
+    assert records[ids["champion"]].model_facts.reward_repo == "team/reward"
+    assert records[ids["rival"]].default_reward_repo is None
+    assert {(record.preset, record.unstated) for record in records.values()} == {("chaiverse", PRESET_PARAMETERS)}
 
 
-async def test_a_schema_3_database_opens_whole(on_each_database):
-    async def rows():
-        return {table.name: (await connection.execute(select(table))).all() for table in tables}
-
-    async with open_database(on_each_database, migrating=False) as database, database.write() as connection:
-        tables = await connection.run_sync(fill_schema_3)
-        before = await rows()
-    assert {"battles", "api_keys", "voter_counts"} <= set(before) and all(before.values())
-    await upgrade_database(on_each_database)
-    async with open_database(on_each_database) as database, database.read() as connection:
-        assert await rows() == before
-        assert (await connection.exec_driver_sql("SELECT owner, vote_request_id FROM battles")).all() == [(None, None)]
+async def test_the_vote_window_of_0_1_0_begins_at_the_upgrade_and_a_battle_without_sides_goes(settings, tmp_path):
+    waiting = unpack("0.1.0", tmp_path)["ids"]["waiting_battle"]
+    with closing(sqlite3.connect(settings.sqlite_file, isolation_level=None)) as connection:
+        connection.execute("UPDATE battles SET created = '2020-01-01 00:00:00.000000'")
+        connection.execute("UPDATE battles SET sides = 'damaged' WHERE voter = 'p0'")
+        connection.execute("INSERT INTO conversation_sets VALUES ('digest', '[]', '2020-01-01 00:00:00.000000')")
+    start = datetime.now(UTC)
+    await upgrade_database(settings)
+    rows = await all_rows(settings)
+    assert [row.battle_id for row in rows["battles"] if row.created >= start] == [waiting]
+    assert {row.voter for row in rows["battles"]} == {None, *(f"p{person}" for person in range(1, 7))}
+    assert rows["conversation_sets"][0].created >= start
 
 
 @pytest.fixture

@@ -36,6 +36,7 @@ from tiltyard_service.context import Turns
 from tiltyard_service.http_server import listen, serve, url_of
 from tiltyard_service.logs import configure_logging
 from tiltyard_service.probes import Check, probe_app
+from tiltyard_upgrade.events import upcast
 from tiltyard_upgrade.start import upgrade
 
 log = structlog.get_logger()
@@ -85,10 +86,12 @@ async def run_services(
             nats_server = await _start_nats(stack, installation, settings)
             nats_url = nats_server.url
         async with open_bus(nats_url, "upgrade", settings) as bus:
+            bus.upcast = upcast
             await upgrade(Context(settings, bus, turn), names)
         for name in SERVICES:
             if name in names:
                 bus = await stack.enter_async_context(open_bus(nats_url, name, settings))
+                bus.upcast = upcast
                 checks.append(bus.check)
                 context = Context(settings, bus, turn, checks=checks)
                 task = await _start_service(stack, installation, name, context, listener)

@@ -7,6 +7,7 @@ from tiltyard_cli.operations.completeness import CompletenessCheck
 from tiltyard_db import open_database
 from tiltyard_rater.rebuild import recount
 from tiltyard_service import Context
+from tiltyard_upgrade.events import upcast
 from tiltyard_upgrade.start import upgrade
 
 
@@ -17,6 +18,7 @@ async def rebuild_ratings(context: Context, *, partial: bool = False) -> int:
     end = await last_sequence(context.bus, VOTES)
     if not partial:
         await _require_every_vote(context, end)
+    context.bus.upcast = upcast
     await upgrade(context, ["rater"])
     async with open_database(context.settings) as database:
         await recount(context, database)

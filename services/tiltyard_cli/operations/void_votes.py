@@ -9,7 +9,6 @@ from typing import NamedTuple
 from pydantic import BaseModel
 
 from tiltyard.actions import Retire, Retirement
-from tiltyard.battles import voter_digest
 from tiltyard.errors import PermanentError
 from tiltyard.events import ActionRequested, BattleVoided, BattleVoted, Event, EventData, SubmissionDeactivated
 from tiltyard_bus import Bus
@@ -18,6 +17,7 @@ from tiltyard_bus.history import read_batches
 from tiltyard_bus.messages import decode
 from tiltyard_bus.streams import LIFE_CYCLE, VOTES, Stream
 from tiltyard_process.tasks import all_of
+from tiltyard_upgrade.events import unsalted_digest
 
 VOIDS_AT_ONCE = 256
 
@@ -52,8 +52,8 @@ class VoteFilter:
             return False
         if not self.voter:
             return True
-        # Version 0.1.0 wrote the unsalted digest, and the operator may give a digest in place of the name.
-        digests = (salted_digest(self.voter, salt), voter_digest(self.voter), self.voter)
+        # The operator may give a digest in place of the name.
+        digests = (salted_digest(self.voter, salt), unsalted_digest(self.voter), self.voter)
         return vote.voter in digests or vote.judge == self.voter
 
 

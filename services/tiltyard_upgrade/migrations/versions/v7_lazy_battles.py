@@ -75,4 +75,3 @@ def _upgrade_vote_counts() -> None:
         sa.Column("feature_sum", sa.BigInteger, nullable=False),
     )
     op.add_column("rater_cursor", sa.Column("without_cells", sa.BigInteger, nullable=False, server_default="0"))
-    op.execute("UPDATE rater_cursor SET without_cells = position")
