@@ -251,15 +251,13 @@ upload_entries = Table(
     Column("sha256", Text, nullable=False),
     Column("size", BigInteger, nullable=False),
 )
-# The room that is reserved for a file, which an owner's uploads share. `holder` is writing or removing it.
+# The room that is reserved for a file, which an owner's uploads share.
 upload_files = Table(
     "upload_files",
     metadata,
     Column("file_id", Text, primary_key=True),
     Column("owner", Text, nullable=False, index=True),
     Column("size", BigInteger, nullable=False),
-    Column("holder", Text),
-    Column("held_until", UtcDateTime),
 )
 gateway_outbox = _outbox("gateway_outbox")
 

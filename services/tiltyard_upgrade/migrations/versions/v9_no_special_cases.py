@@ -19,6 +19,8 @@ def upgrade() -> None:
     _recount_if_negative()
     op.drop_column("rater_cursor", "without_cells")
     _upgrade_battles()
+    for lease in ("holder", "held_until"):
+        op.drop_column("upload_files", lease)
 
 
 def _upgrade_arenas(default_reward_repo: str | None) -> None:
