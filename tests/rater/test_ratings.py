@@ -22,7 +22,7 @@ def test_a_rating_spans_runs_and_evidence_does_not():
     pairs = counted([vote("a", "b", "b")] * 9 + [vote("a", "b", "a", run=2), vote("a", "b", "tie", run=2)])
     a, b = compute_ratings(pairs, {}).values()
     assert (a.battles, a.wins, a.ties, a.run, a.run_battles, a.mean_reply_length) == (11, 1, 1, 2, 2, 10)
-    assert a.rivals["b"].model_dump(exclude={"position"}) == {
+    assert a.rivals["b"].model_dump(exclude={"position"}, exclude_defaults=True) == {
         "run": 2,
         "rival_run": 1,
         "battles": 2,

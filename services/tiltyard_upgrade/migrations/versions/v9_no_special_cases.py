@@ -55,7 +55,7 @@ def _recount_if_negative() -> None:
 
 
 def _upgrade_battles() -> None:
-    op.execute("DELETE FROM battles WHERE a_id IS NULL OR b_id IS NULL")  # Their sides are damaged.
+    op.execute("DELETE FROM battles WHERE sides NOT LIKE '[{%}]'")  # They are damaged, and the backup has them.
     # No such voter was ever admitted to a pair, so what becomes of these battles changes no count.
     of_schema_7 = "UPDATE lazy_battles SET counts_as = :kind || battle_id WHERE sides != '' AND counts_as IS NULL"
     op.execute(sa.text(of_schema_7).bindparams(kind="conversation\n"))
