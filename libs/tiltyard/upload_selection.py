@@ -2,7 +2,6 @@
 
 import shlex
 from collections.abc import Collection
-from dataclasses import dataclass
 from pathlib import Path
 
 from tiltyard.errors import PermanentError
@@ -20,15 +19,8 @@ from tiltyard.file_names import (
 from tiltyard.validation import parse_json
 
 
-@dataclass(frozen=True)
-class Selection:
-    sizes: dict[str, int]
-    """Of the files to send, by name."""
-    left_out: list[str]
-    """The other entries of the folder. A subfolder's name ends in a slash."""
-
-
-def select_files(folder: Path) -> Selection:
+def select_files(folder: Path) -> tuple[dict[str, int], list[str]]:
+    """Return the sizes of the files to send, and the folder's other entries. A subfolder's name ends in a slash."""
     if not folder.is_dir():
         raise PermanentError(f"{folder} is not a folder on this machine. Only a folder can be uploaded.")
     names = sorted(path.name for path in folder.iterdir())
@@ -36,7 +28,7 @@ def select_files(folder: Path) -> Selection:
     needed.update(_weights_and_their_config(folder, names))
     sizes = {name: _size_of_regular_file(folder / name) for name in sorted(needed)}
     left_out = [f"{name}/" if (folder / name).is_dir() else name for name in names if name not in needed]
-    return Selection(sizes, left_out)
+    return sizes, left_out
 
 
 def _weights_and_their_config(folder: Path, names: Collection[str]) -> list[str]:

@@ -83,16 +83,16 @@ class FolderTransfer:
 
     def run(self) -> UploadedFolder:
         try:
-            selection = select_files(self._folder)
-            if selection.left_out:
-                log.info("The upload of %s leaves out %s.", self._folder, ", ".join(selection.left_out))
-            self._files = {name: self._describe(name, size) for name, size in selection.sizes.items()}
+            sizes, left_out = select_files(self._folder)
+            if left_out:
+                log.info("The upload of %s leaves out %s.", self._folder, ", ".join(left_out))
+            self._files = {name: self._describe(name, size) for name, size in sizes.items()}
             upload = self._send_until_complete()
         except OSError as error:
             raise PermanentError(f"Cannot read {error.filename or self._folder}: {error.strerror}.") from error
-        skipped = {name: size for name, size in selection.sizes.items() if name not in self._sent}
+        skipped = {name: size for name, size in sizes.items() if name not in self._sent}
         label = label_for(self._folder.resolve().name)
-        return UploadedFolder(upload.upload_id, label, self._sent, skipped, selection.left_out)
+        return UploadedFolder(upload.upload_id, label, self._sent, skipped, left_out)
 
     def _describe(self, name: str, size: int) -> UploadFile:
         hasher = hashlib.sha256()

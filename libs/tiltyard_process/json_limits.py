@@ -11,7 +11,7 @@ _STRINGS_PER_VALUE = 2
 
 
 def has_more_values_than(limit: int, raw: bytes) -> bool:
-    """Count the values of UTF-8 JSON by its punctuation, without building them. An empty list or object counts twice."""
+    """Count the values of UTF-8 JSON by its punctuation, and build none. An empty list or object counts twice."""
     unescaped = raw.replace(b"\\\\", b"").replace(b'\\"', b"")
     strings = unescaped.count(b'"') // 2
     if strings > limit * _STRINGS_PER_VALUE:  # Splitting would build each of them.

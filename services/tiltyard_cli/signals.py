@@ -45,7 +45,7 @@ def run_until_signalled(main: Callable[[], Coroutine[Any, Any, None]]) -> bool:
 
 def run_interruptibly(work: Coroutine[Any, Any, Result]) -> Result:
     """Run work that should finish, so that being stopped by a signal shows in the exit status."""
-    results = []
+    results: list[Result] = []
 
     async def main() -> None:
         results.append(await work)

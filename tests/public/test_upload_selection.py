@@ -63,12 +63,12 @@ def test_names_that_differ_only_in_case_are_refused():
 async def test_the_files_that_are_sent_are_those_that_the_quantizer_reads(weights, others):
     with tempfile.TemporaryDirectory() as temporary:
         folder = write(Path(temporary), "config.json", *SHARDS, *weights, *others)
-        selection = select_files(folder)
+        sizes, left_out = select_files(folder)
         async with open_snapshot(temporary, None, Settings()) as snapshot:
             read = {*small_files(snapshot), *await weight_files(snapshot)}
-        assert {name for name in selection.sizes if not name.endswith(".index.json")} == read
-        assert sorted([*selection.sizes, *selection.left_out]) == sorted(snapshot.files)
-        validate(UploadRequest, {"files": dict.fromkeys(selection.sizes, FILE)})
+        assert {name for name in sizes if not name.endswith(".index.json")} == read
+        assert sorted([*sizes, *left_out]) == sorted(snapshot.files)
+        validate(UploadRequest, {"files": dict.fromkeys(sizes, FILE)})
 
 
 def test_an_adapter_goes_without_its_trainers_files(tmp_path):
@@ -76,9 +76,9 @@ def test_an_adapter_goes_without_its_trainers_files(tmp_path):
     write(tmp_path / "checkpoint-5", "adapter_config.json")
     write(tmp_path / ".git", "HEAD")
     (tmp_path / "latest").symlink_to("checkpoint-5")
-    selection = select_files(tmp_path)
-    assert list(selection.sizes) == ["adapter_config.json", "adapter_model.safetensors"]
-    assert selection.left_out == [".git/", "adapter_model.bin", "checkpoint-5/", "latest/", "optimizer.pt"]
+    sizes, left_out = select_files(tmp_path)
+    assert list(sizes) == ["adapter_config.json", "adapter_model.safetensors"]
+    assert left_out == [".git/", "adapter_model.bin", "checkpoint-5/", "latest/", "optimizer.pt"]
 
 
 @pytest.mark.parametrize(

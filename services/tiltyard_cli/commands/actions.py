@@ -1,5 +1,6 @@
 """Commands that act on a submission."""
 
+from collections.abc import Callable
 from typing import Annotated
 
 import typer
@@ -11,14 +12,19 @@ from tiltyard_cli.output import terminal
 from tiltyard_cli.output.progress import wait_until_deployed
 
 
-def enter(submission_id: Id, arena: ArenaOption = None, as_json: Json = False) -> None:
-    """Let a shadow meet people: in battles, in blends and as the champion."""
-    _show_status(connect(arena).act(submission_id, Action.ENTER), as_json)
+def _command(action: Action, summary: str) -> Callable[..., None]:
+    def command(submission_id: Id, arena: ArenaOption = None, as_json: Json = False) -> None:
+        _show_status(connect(arena).act(submission_id, action), as_json)
+
+    command.__name__, command.__doc__ = action.value, summary
+    return command
 
 
-def deactivate(submission_id: Id, arena: ArenaOption = None, as_json: Json = False) -> None:
-    """Retire a submission. It is torn down after the grace period."""
-    _show_status(connect(arena).act(submission_id, Action.DEACTIVATE), as_json)
+enter = _command(Action.ENTER, "Let a shadow meet people: in battles, in blends and as the champion.")
+deactivate = _command(Action.DEACTIVATE, "Retire a submission. It is torn down after the grace period.")
+teardown = _command(Action.TEARDOWN, "Stop a submission's work and remove its service now. Its record stays.")
+pin = _command(Action.PIN, "Keep a submission whatever the votes say. Only the family-friendly floor can retire it.")
+unpin = _command(Action.UNPIN, "Let votes retire a submission again.")
 
 
 def redeploy(
@@ -38,21 +44,6 @@ def redeploy(
         wait_until_deployed(client, earlier.submission_id, as_json, logs_from=len(earlier.logs))
     else:
         _show_status(client.redeploy(submission_id, stored=stored), as_json)
-
-
-def teardown(submission_id: Id, arena: ArenaOption = None, as_json: Json = False) -> None:
-    """Stop a submission's work and remove its service now. Its record stays."""
-    _show_status(connect(arena).act(submission_id, Action.TEARDOWN), as_json)
-
-
-def pin(submission_id: Id, arena: ArenaOption = None, as_json: Json = False) -> None:
-    """Keep a submission whatever the votes say. Only the family-friendly floor can retire it."""
-    _show_status(connect(arena).act(submission_id, Action.PIN), as_json)
-
-
-def unpin(submission_id: Id, arena: ArenaOption = None, as_json: Json = False) -> None:
-    """Let votes retire a submission again."""
-    _show_status(connect(arena).act(submission_id, Action.UNPIN), as_json)
 
 
 def _show_status(record: Record, as_json: bool) -> None:
