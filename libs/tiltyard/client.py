@@ -36,14 +36,7 @@ from tiltyard.ratings import Control, Signal, VoteKind
 from tiltyard.records import Action, LogEntry, Record, Summary, TitleChange
 from tiltyard.safety import Example
 from tiltyard.states import Status
-from tiltyard.submissions import (
-    BlendSubmission,
-    FunctionSubmission,
-    ModelSubmission,
-    Submission,
-    kind_of,
-    with_stated_defaults_noted,
-)
+from tiltyard.submissions import BlendSubmission, FunctionSubmission, ModelSubmission, Submission, kind_of
 from tiltyard.sweeps import Sweep, SweepRequest
 from tiltyard.training import Retraining, RetrainRequest
 from tiltyard.upload_transfer import FolderTransfer, OnProgress, UploadedFolder, with_upload
@@ -104,7 +97,7 @@ class Client:
         if isinstance(submission, Mapping):
             submission = validate(kind_of(submission), submission)
         path = _SUBMIT_ROUTES[type(submission)]
-        body = with_stated_defaults_noted(submission).model_dump(mode="json")
+        body = submission.model_dump(mode="json")
         return str(self._post_once(path, idempotency_key, json=body, params=_given(replaces=replaces))["submission_id"])
 
     def sweep(
