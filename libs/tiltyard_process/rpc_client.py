@@ -7,14 +7,15 @@ Calls name the class and its methods, so mypy checks their arguments and results
 """
 
 import asyncio
-import pickle
-import socket
 from collections import Counter
 from collections.abc import AsyncIterator, Callable
 from contextlib import AsyncExitStack, asynccontextmanager
 from functools import partial
+from multiprocessing.connection import Connection, Pipe
 from types import SimpleNamespace
 from typing import Any, Concatenate, Generic, ParamSpec, TypeVar
+
+from anyio import to_thread
 
 from tiltyard.errors import TransientError
 from tiltyard_process.child import Child, start_child
@@ -42,12 +43,28 @@ class UnimportedClass:
         return SimpleNamespace(__name__=method)
 
 
+def remote_command(build: Callable[..., object], descriptor: int) -> list[str]:
+    """The command for a child that builds the object at the call of `__init__`, and answers on this descriptor."""
+    return python_module("tiltyard_process.rpc_server", f"{build.__module__}:{build.__name__}", str(descriptor))
+
+
+def exchange(
+    connection: Connection, method: str, args: tuple[Any, ...], kwargs: dict[str, Any], timeout: float | None = None
+) -> Any:
+    """Makes one call, and blocks. It raises EOFError or OSError only if the child has died or stays silent."""
+    connection.send((method, args, kwargs))
+    if not connection.poll(timeout):
+        raise TimeoutError
+    result, error = connection.recv()
+    if error:
+        raise error
+    return result
+
+
 class RemoteObject(Generic[Instance]):
-    def __init__(self, child: Child, reader: asyncio.StreamReader, writer: asyncio.StreamWriter) -> None:
+    def __init__(self, child: Child, connection: Connection) -> None:
         self._child = child
-        self._reader = reader
-        self._writer = writer
-        self._one_at_a_time = asyncio.Lock()
+        self._connection = connection
 
     async def call(
         self,
@@ -56,23 +73,17 @@ class RemoteObject(Generic[Instance]):
         *args: Parameters.args,
         **kwargs: Parameters.kwargs,
     ) -> Result:
-        """Call a method of the object. After a cancelled call, the object is fit only to be closed."""
+        """It takes one call at a time. After a cancelled call, the object is fit only to be closed."""
         result: Result = await self._exchange(method.__name__, args, kwargs)
         return result
 
     async def _exchange(self, method: str, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
-        async with self._one_at_a_time:
-            try:
-                self._writer.write(pickle.dumps((method, args, kwargs)))
-                size = int.from_bytes(await self._reader.readexactly(8))
-                result, error = pickle.loads(await self._reader.readexactly(size))
-            except (asyncio.IncompleteReadError, ConnectionError) as lost:
-                ending = await self._child.wait()
-                last_line = f": {self._child.lines[-1]}" if self._child.lines else ""
-                raise TransientError(f"The worker process {ending}{last_line}") from lost
-        if error:
-            raise error
-        return result
+        try:
+            return await to_thread.run_sync(exchange, self._connection, method, args, kwargs, abandon_on_cancel=True)
+        except (EOFError, OSError) as lost:
+            ending = await self._child.wait()
+            last_line = f": {self._child.lines[-1]}" if self._child.lines else ""
+            raise TransientError(f"The worker process {ending}{last_line}") from lost
 
 
 @asynccontextmanager
@@ -80,20 +91,15 @@ async def start_remote(
     build: Callable[Parameters, Instance], /, *args: Parameters.args, **kwargs: Parameters.kwargs
 ) -> AsyncIterator[RemoteObject[Instance]]:
     """Build an object in a new process, which is gone when the block ends."""
-    ours, theirs = socket.socketpair()
-    target = f"{build.__module__}:{build.__name__}"
-    command = python_module("tiltyard_process.rpc_server", target, str(theirs.fileno()))
+    ours, theirs = Pipe()
+    command = remote_command(build, theirs.fileno())
     preload = build.__module__ if isinstance(build, UnimportedClass) else None
     with ours, theirs:
         async with start_child(command, pass_fds=[theirs.fileno()], preload=preload) as child:
             theirs.close()
-            reader, writer = await asyncio.open_connection(sock=ours)
-            try:
-                remote = RemoteObject[Instance](child, reader, writer)
-                await remote._exchange("__init__", args, kwargs)
-                yield remote
-            finally:
-                writer.transport.abort()
+            remote = RemoteObject[Instance](child, ours)
+            await remote._exchange("__init__", args, kwargs)
+            yield remote
 
 
 class LazyRemoteObject(Generic[Instance]):

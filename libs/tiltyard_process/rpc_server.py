@@ -1,24 +1,23 @@
-"""The child's side of `rpc_client`: builds the object, then answers calls until the parent leaves."""
+"""The child's side of `rpc_client` and of `sandbox`: builds the object, then answers calls until the parent leaves."""
 
-import pickle
-import socket
 import sys
 import traceback
+from contextlib import suppress
+from multiprocessing.connection import Connection
 from pkgutil import resolve_name
-from typing import Any
+from typing import Any, NoReturn
 
-from tiltyard.errors import PermanentError, TransientError, one_line
+from tiltyard.errors import TiltyardError, TransientError, one_line
 from tiltyard_process.fast_import import garbage_collection_paused
 from tiltyard_process.lifeline import when_orphaned
 
 
-def _serve(target: str, channel: socket.socket) -> None:
+def _serve(target: str, connection: Connection) -> NoReturn:
     instance: Any = None
-    calls = channel.makefile("rb")
-    while calls.peek(1):
+    while True:
         result: Any = None
         failure: Exception | None = None
-        method, args, kwargs = pickle.load(calls)
+        method, args, kwargs = connection.recv()
         try:
             if method == "__init__":
                 with garbage_collection_paused():
@@ -26,15 +25,15 @@ def _serve(target: str, channel: socket.socket) -> None:
                 instance = build(*args, **kwargs)
             else:
                 result = getattr(instance, method)(*args, **kwargs)
-        except (PermanentError, TransientError) as error:
+        except TiltyardError as error:
             failure = error
-        except Exception as error:
+        except Exception as error:  # Another library's error may not survive pickling.
             traceback.print_exc()
             failure = TransientError(one_line(error))
-        response = pickle.dumps((result, failure))
-        channel.sendall(len(response).to_bytes(8) + response)
+        connection.send((result, failure))
 
 
 if __name__ == "__main__":
     when_orphaned()
-    _serve(sys.argv[1], socket.socket(fileno=int(sys.argv[2])))
+    with suppress(EOFError):
+        _serve(sys.argv[1], Connection(int(sys.argv[2])))

@@ -8,15 +8,19 @@ memory of two.
 Time is the processor's and not the clock's, so a busy machine fails no call.
 """
 
+import gc
 import threading
 from collections.abc import Callable
 from contextlib import ExitStack, suppress
 from multiprocessing.connection import Connection, Pipe
 from typing import Any, Generic, Self, TypeVar, TypeVarTuple
 
-from tiltyard.errors import TiltyardError, TransientError
-from tiltyard_process.environment import child_environment, python_module
+from tiltyard.errors import TiltyardError, TransientError, one_line
+from tiltyard_process.environment import child_environment
 from tiltyard_process.fork_client import fork_server
+from tiltyard_process.lifeline import end_with_lifeline
+from tiltyard_process.limits import cpu_limit, memory_limit
+from tiltyard_process.rpc_client import exchange, remote_command
 
 Result = TypeVar("Result")
 Arguments = TypeVarTuple("Arguments")
@@ -36,13 +40,35 @@ class _WorkerDied(Exception):
     pass
 
 
+class _LimitedFunction:
+    """The object in a worker."""
+
+    def __init__(self, function: Callable[..., object], memory: int) -> None:
+        end_with_lifeline()  # A regular expression would never let the usual thread see that the parent has gone.
+        self._function = function
+        self._memory = memory
+        self._for_life = ExitStack()
+        self._for_life.enter_context(memory_limit(memory))
+
+    def call(self, seconds: float, *args: object) -> object:
+        gc.collect()  # One call's garbage must not count against the next. The imports are frozen.
+        try:
+            with cpu_limit(seconds):
+                return self._function(*args)
+        except MemoryError:
+            raise LimitExceeded(f"needed more than {self._memory // 2**20} MiB of memory") from None
+        except TiltyardError:
+            raise
+        except Exception as error:  # It is the input's fault, so it is neither logged nor transient.
+            raise TiltyardError(one_line(error)) from None
+
+
 class _Worker:
     """The parent's side of one worker, which is forked when it is first needed and after each death."""
 
     def __init__(self, function: Callable[..., object], memory: int) -> None:
         self.lock = threading.Lock()
-        self._module = function.__module__
-        self._target = f"{function.__module__}:{function.__name__}"
+        self._function = function
         self._memory = memory
         self._connection: Connection | None = None
         self._open = ExitStack()
@@ -52,40 +78,30 @@ class _Worker:
             self.close()
             self._connection = self._fork()
         try:
-            self._connection.send((seconds, args))
-            result, error = _receive(self._connection, seconds + SILENCE_SECONDS)
+            return exchange(self._connection, "call", (seconds, *args), {}, seconds + SILENCE_SECONDS)
         except (EOFError, OSError) as lost:
             self.close()
             raise _WorkerDied from lost
-        if error:
-            raise error
-        return result
 
     def close(self) -> None:
         self._connection = None
         self._open.close()
 
     def _fork(self) -> Connection:
-        """A worker says when it is ready, so that a failure to start is never taken for a call's own fault."""
+        """It waits until the worker is ready, so that a failure to start is never taken for a call's own fault."""
         ours, theirs = map(self._open.enter_context, Pipe())
         lifeline, _ = map(self._open.enter_context, Pipe(duplex=False))
-        command = python_module("tiltyard_process.sandbox_worker", self._target, str(self._memory), "3")
+        command = remote_command(_LimitedFunction, 3)
         descriptors = {0: lifeline.fileno(), 1: 1, 2: 2, 3: theirs.fileno()}
         with theirs, lifeline:
-            fork_server.fork(self._module, command, child_environment(), descriptors).close()
+            fork_server.fork(self._function.__module__, command, child_environment(), descriptors).close()
         try:
-            _receive(ours, SILENCE_SECONDS)
+            exchange(ours, "__init__", (self._function, self._memory), {}, SILENCE_SECONDS)
         except (EOFError, OSError) as error:
             if isinstance(error, TimeoutError):
                 fork_server.close()  # It hangs, and the next call must not wait for it.
-            raise TransientError(f"The process that runs {self._target} did not start") from error
+            raise TransientError(f"The process that runs {self._function.__name__} did not start") from error
         return ours
-
-
-def _receive(connection: Connection, timeout: float) -> Any:
-    if not connection.poll(timeout):
-        raise TimeoutError
-    return connection.recv()
 
 
 class Sandbox(Generic[*Arguments, Result]):
@@ -93,7 +109,6 @@ class Sandbox(Generic[*Arguments, Result]):
 
     def __init__(self, function: Callable[[*Arguments], Result], *, memory: int) -> None:
         """`function` must be at the top level of a module. `memory` is the bytes that a worker may allocate."""
-        self._memory = memory
         self._quick = _Worker(function, memory)
         self._slow = _Worker(function, memory)
 
@@ -113,8 +128,6 @@ class Sandbox(Generic[*Arguments, Result]):
             result = self._call_slowly(seconds, args)
         except _WorkerDied:
             raise LimitExceeded(f"took more than {seconds:.2g} s") from None
-        except MemoryError:
-            raise LimitExceeded(f"needed more than {self._memory // 2**20} MiB of memory") from None
         return result
 
     def close(self) -> None:
