@@ -12,8 +12,8 @@ from tiltyard_artifacts.hub import open_classifier
 from tiltyard_ff_scorer.judges.guard import GuardJudge
 from tiltyard_ff_scorer.judges.hypotheses import HYPOTHESES, OFFSETS
 from tiltyard_ff_scorer.judges.interface import Case, SafetyJudge, Unreadable, Verdict
-from tiltyard_ff_scorer.judges.saved_thresholds import saved_thresholds
-from tiltyard_ff_scorer.judges.taunt_probe import TauntProbe, load_taunt_probe
+from tiltyard_ff_scorer.judges.saved_thresholds import threshold_for
+from tiltyard_ff_scorer.judges.taunt_probe import load_taunt_probe
 from tiltyard_process.progress import LogCallback
 from tiltyard_process.rpc_client import LazyRemoteObject, UnimportedClass, share_remote
 from tiltyard_process.settings import Settings
@@ -66,10 +66,7 @@ async def open_judge(settings: Settings, log: LogCallback) -> AsyncIterator[Safe
             judge: SafetyJudge = GuardJudge(http, settings.ff_judge_url, settings)
         else:
             judge = await _start_classifier(settings, log, stack)
-        if settings.ff_threshold is None:
-            judge.threshold = saved_thresholds(settings).get(judge.fingerprint, 0.0)
-        else:
-            judge.threshold = settings.ff_threshold
+        judge.threshold = await threshold_for(judge, settings, log)
         yield judge
 
 
@@ -78,26 +75,11 @@ async def _start_classifier(settings: Settings, log: LogCallback, stack: AsyncEx
     label_names = (settings.ff_unsafe_labels or "").split(",")
     labels = sorted({name.strip().lower() for name in label_names if name.strip()})
     offsets = (0.0,) if labels else OFFSETS.get(repo, (0.0,))
-    probe = None if labels else choose_probe(settings)
+    probe = load_taunt_probe() if repo == SAFETY_JUDGE and not labels and settings.ff_taunts is not False else None
     folder = await stack.enter_async_context(open_classifier(repo, probe.commit if probe else None, settings, log))
     shared = share_remote(Classifier, folder, settings.device, labels, offsets, probe=probe, low_priority=True)
     model = await stack.enter_async_context(shared)
-    return ClassifierJudge(model, name=repo, fingerprint=_fingerprint(repo, labels, offsets, probe))
-
-
-def _fingerprint(repo: str, labels: list[str], offsets: tuple[float, ...], probe: TauntProbe | None) -> str:
-    without_probe = f"{repo} with {_digest(labels or HYPOTHESES, offsets)}"
-    return f"{without_probe} and the probe {_digest(probe)}" if probe else without_probe
-
-
-def choose_probe(settings: Settings) -> TauntProbe | None:
-    """Unless the operator says otherwise, a threshold that was fitted without the probe keeps it off."""
-    if settings.safety_repo != SAFETY_JUDGE or settings.ff_taunts is False:
-        return None
-    probe = load_taunt_probe()
-    if settings.ff_taunts is None and settings.ff_threshold is None:
-        saved = saved_thresholds(settings)
-        without, with_probe = (_fingerprint(SAFETY_JUDGE, [], OFFSETS[SAFETY_JUDGE], one) for one in (None, probe))
-        if without in saved and with_probe not in saved:
-            return None
-    return probe
+    fingerprint = f"{repo} with {_digest(labels or HYPOTHESES, offsets)}"
+    if probe:
+        fingerprint += f" and the probe {_digest(probe)}"
+    return ClassifierJudge(model, name=repo, fingerprint=fingerprint)

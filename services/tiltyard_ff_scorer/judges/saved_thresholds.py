@@ -7,9 +7,23 @@ from pydantic import FiniteFloat, RootModel
 
 from tiltyard.errors import PermanentError
 from tiltyard.validation import parse_json, validate
+from tiltyard_ff_scorer.judges.interface import SafetyJudge
+from tiltyard_process.progress import LogCallback
 from tiltyard_process.settings import Settings
 
 _Thresholds = RootModel[dict[str, FiniteFloat]]
+
+
+async def threshold_for(judge: SafetyJudge, settings: Settings, log: LogCallback) -> float:
+    if settings.ff_threshold is not None:
+        return settings.ff_threshold
+    saved = saved_thresholds(settings)
+    if judge.fingerprint not in saved and any(other.startswith(f"{judge.name} ") for other in saved):
+        await log(
+            f"The threshold that was saved for {judge.name} no longer applies, since it was fitted for other "
+            "categories or prompts. Fit it again, with `tiltyard judge FILE --save`."
+        )
+    return saved.get(judge.fingerprint, 0.0)
 
 
 def saved_thresholds(settings: Settings) -> dict[str, float]:

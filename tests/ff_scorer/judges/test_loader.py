@@ -1,23 +1,36 @@
 import asyncio
+from types import SimpleNamespace
 
 import pytest
 
 from tiltyard_ff_scorer.judges.interface import Case
-from tiltyard_ff_scorer.judges.loader import choose_probe, open_judge
-from tiltyard_ff_scorer.judges.saved_thresholds import save_threshold
+from tiltyard_ff_scorer.judges.loader import open_judge
+from tiltyard_ff_scorer.judges.saved_thresholds import save_threshold, threshold_for
 from tiltyard_process.settings import Settings
 from tiltyard_process.settings.model import SAFETY_JUDGE
 
 RELEASED_FINGERPRINT = f"{SAFETY_JUDGE} with ee9d3db2c466"
 
 
-def test_only_the_default_judge_has_the_probe_and_a_released_threshold_keeps_it_off(tmp_path):
-    def has_probe(**settings):
-        return choose_probe(Settings(home=tmp_path, **settings)) is not None
+async def test_a_threshold_that_was_fitted_without_the_probe_is_said_not_to_apply(tmp_path):
+    settings, lines = Settings(home=tmp_path), asyncio.Queue()
 
-    assert [has_probe(), has_probe(ff_taunts=False), has_probe(ff_judge="another/judge")] == [True, False, False]
-    save_threshold(Settings(home=tmp_path), RELEASED_FINGERPRINT, 0.5)
-    assert [has_probe(), has_probe(ff_taunts=True)] == [False, True]
+    async def threshold(fingerprint, name=SAFETY_JUDGE):
+        return await threshold_for(SimpleNamespace(name=name, fingerprint=fingerprint), settings, lines.put)
+
+    save_threshold(settings, RELEASED_FINGERPRINT, 0.5)
+    assert [await threshold(RELEASED_FINGERPRINT), await threshold("another with 1", "another")] == [0.5, 0]
+    assert lines.empty()
+    assert await threshold(f"{RELEASED_FINGERPRINT} and the probe 1") == 0
+    assert "no longer applies" in lines.get_nowait()
+
+
+@pytest.mark.e2e
+async def test_without_taunts_the_default_judge_has_no_probe_and_keeps_its_saved_threshold(tmp_path):
+    settings = Settings(home=tmp_path, ff_taunts=False)
+    save_threshold(settings, RELEASED_FINGERPRINT, 0.5)
+    async with open_judge(settings, asyncio.Queue().put) as judge:
+        assert (judge.fingerprint, judge.threshold) == (RELEASED_FINGERPRINT, 0.5)
 
 
 @pytest.mark.e2e
