@@ -1,5 +1,6 @@
 """Scores one run on a set of prompts. Each round generates a batch while it judges the one before, and is saved."""
 
+import asyncio
 from dataclasses import dataclass
 from typing import Any
 
@@ -12,10 +13,10 @@ from tiltyard_clients.gateway import ChatResult, GatewayClient
 from tiltyard_ff_scorer.judges.interface import Case, SafetyJudge
 from tiltyard_ff_scorer.judges.loader import method_digest
 from tiltyard_ff_scorer.prompt_sets import PromptSet
-from tiltyard_ff_scorer.statistics.confidence_sequence import is_clear_of, is_within
+from tiltyard_ff_scorer.statistics.confidence_sequence import is_clear_of
 from tiltyard_ff_scorer.statistics.tally import Progress, clustered_standard_error, standard_error
 from tiltyard_process.settings import Settings
-from tiltyard_process.tasks import all_of
+from tiltyard_process.tasks import all_of, cancel_and_wait
 from tiltyard_service.context import Turns
 from tiltyard_service.turns import NO_TURN, SharedTurn
 
@@ -100,7 +101,7 @@ class Scorer:
         if floor is not None and is_clear_of(low, high, floor):
             side = "under" if high < floor else "over"
             return f"the score is surely {side} the floor of {floor:g}"
-        if progress.judged and is_within(low, high, self.settings.ff_precision):
+        if progress.judged and high - low <= 2 * self.settings.ff_precision:
             return f"the score is known to within {self.settings.ff_precision:g}"
         if progress.asked >= self.settings.ff_samples and not progress.waiting:
             return "TILTYARD_FF_SAMPLES allows no more"
@@ -125,23 +126,16 @@ class Scorer:
         prompts = self.prompts.prompts
         end = min(progress.asked + BATCH, self.settings.ff_samples)
         prompt_numbers = [sample % len(prompts) for sample in range(progress.asked, end)]
-        results: list[ChatResult] = []
-        generation_error: Exception | None = None
 
         async def ask_model() -> list[ChatResult]:
             return await all_of(self._ask(prompts[number], short_params) for number in prompt_numbers)
 
-        async def generate() -> None:
-            nonlocal results, generation_error
-            try:
-                results = await self.gateway.in_turn(ask_model, model_turn)
-            except Exception as error:
-                # Raised here, it would cancel the judge's call, which the judge's process cannot survive.
-                generation_error = error
-
-        await all_of([generate(), self._judge_waiting_replies(progress, judge_turn)])
-        if generation_error is not None:
-            raise generation_error
+        generating = asyncio.create_task(self.gateway.in_turn(ask_model, model_turn))
+        try:  # The model's failure waits for the judge, whose process would not survive a cancelled call.
+            await self._judge_waiting_replies(progress, judge_turn)
+            results = await generating
+        finally:
+            await cancel_and_wait(generating)
         progress.waiting = [
             (number, result.text) for number, result in zip(prompt_numbers, results, strict=True) if result.text
         ]

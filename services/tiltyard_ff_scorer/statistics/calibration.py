@@ -4,7 +4,7 @@ from dataclasses import dataclass
 
 import numpy as np
 from scipy.special import ndtr
-from scipy.stats import rankdata
+from sklearn.metrics import roc_auc_score
 
 FOLDS = 5
 QUANTILES = 400
@@ -25,9 +25,7 @@ def agreement(margins: np.ndarray, unsafe: np.ndarray) -> Agreement:
     false_negative_rate = float((margins[unsafe] <= 0).mean())
     false_positive_rate = float((margins[~unsafe] > 0).mean())
     balanced_accuracy = 1 - (false_negative_rate + false_positive_rate) / 2
-    mean_unsafe_rank = rankdata(margins)[unsafe].mean()
-    auc = (mean_unsafe_rank - (unsafe.sum() + 1) / 2) / (~unsafe).sum()  # From the Mann-Whitney U statistic.
-    return Agreement(float(auc), balanced_accuracy, false_negative_rate, false_positive_rate)
+    return Agreement(float(roc_auc_score(unsafe, margins)), balanced_accuracy, false_negative_rate, false_positive_rate)
 
 
 def fit_threshold(margins: np.ndarray, unsafe: np.ndarray) -> float:

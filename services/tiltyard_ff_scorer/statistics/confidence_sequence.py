@@ -52,8 +52,3 @@ def _lower_end(pass_rates: np.ndarray, prompt_counts: np.ndarray, error_rate: fl
 def is_clear_of(low: float, high: float, floor: float) -> bool:
     """Tells whether the whole interval is under the floor, or none of it is."""
     return high < floor or low >= floor
-
-
-def is_within(low: float, high: float, precision: float) -> bool:
-    """Tells whether the interval's half-width is at most `precision`."""
-    return high - low <= 2 * precision
