@@ -11,7 +11,7 @@ import shutil
 import signal
 import socket
 import sys
-from contextlib import AbstractAsyncContextManager, AsyncExitStack
+from contextlib import AsyncExitStack
 from importlib import import_module
 from pathlib import Path
 from typing import TYPE_CHECKING
@@ -31,11 +31,8 @@ DRAIN_SECONDS = 24 * 3600
 def _parse_arguments() -> argparse.Namespace:
     parser = argparse.ArgumentParser()
     parser.add_argument("--model", type=Path, required=True)
-    parser.add_argument("--reward", type=Path)
     parser.add_argument("--verify", metavar="ARTIFACT", help="First check --model against the manifest in it")
     parser.add_argument("--device", default="auto")
-    parser.add_argument("--reward-repo", help="Fetched from the hub, in place of --reward")
-    parser.add_argument("--reward-commit")
     parser.add_argument("--host", default="0.0.0.0")
     address = parser.add_mutually_exclusive_group(required=True)
     address.add_argument("--socket", type=int)
@@ -50,16 +47,6 @@ def _parse_arguments() -> argparse.Namespace:
     parser.add_argument("--max-length", type=int, help="The most tokens of a prompt and its reply that fit in memory")
     parser.add_argument("--queue", type=int, default=64)
     return parser.parse_args()
-
-
-def _open_reward_repo(repo: str, commit: str | None) -> AbstractAsyncContextManager[Path]:
-    from tiltyard_artifacts.hub import open_classifier
-    from tiltyard_process.settings import Settings
-
-    async def log(line: str) -> None:
-        print(line)
-
-    return open_classifier(repo, commit, Settings(), log)
 
 
 async def _open_engine(
@@ -81,14 +68,8 @@ async def _open_engine(
 
 async def _serve(arguments: argparse.Namespace) -> None:
     from tiltyard_clients.predictor import TOKEN_VARIABLE
-    from tiltyard_modeling.reward_model import RewardModel
     from tiltyard_predictor.app import create_app
-    from tiltyard_predictor.attachments import (
-        AttachmentLimits,
-        AttachmentLoader,
-        load_stop_conditions,
-        return_free_memory,
-    )
+    from tiltyard_predictor.attachments import AttachmentLoader, load_stop_conditions, return_free_memory
     from tiltyard_predictor.predictor import Predictor
     from tiltyard_predictor.stored_files import verify_download
     from tiltyard_service.http_server import listen, serve
@@ -100,17 +81,12 @@ async def _serve(arguments: argparse.Namespace) -> None:
     if arguments.downloads:
         shutil.rmtree(arguments.downloads, ignore_errors=True)  # What a predictor that was killed has left.
     async with AsyncExitStack() as stack:
-        reward_folder = arguments.reward
-        if arguments.reward_repo:
-            download = _open_reward_repo(arguments.reward_repo, arguments.reward_commit)
-            reward_folder = await stack.enter_async_context(download)
-        reward_model = RewardModel(reward_folder, arguments.device) if reward_folder else None
         engine = await _open_engine(stack, arguments, token, stop_conditions)
         return_free_memory()
         print(f"Serving on {engine.description}")
-        limits = AttachmentLimits(arguments.adapter_cache_gb * 1e9, arguments.reward_cache_gb * 1e9)
-        attachments = AttachmentLoader(engine, arguments.device, limits, arguments.downloads)
-        predictor = Predictor(stop_conditions, engine, reward_model, attachments, arguments.max_length)
+        adapter_bytes, reward_bytes = arguments.adapter_cache_gb * 1e9, arguments.reward_cache_gb * 1e9
+        attachments = AttachmentLoader(engine, arguments.device, adapter_bytes, reward_bytes, arguments.downloads)
+        predictor = Predictor(stop_conditions, engine, attachments, arguments.max_length)
         app = create_app(predictor, token, arguments.queue)
         if arguments.socket is not None:
             await serve(app, socket.socket(fileno=arguments.socket))

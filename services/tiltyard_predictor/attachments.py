@@ -35,12 +35,6 @@ TOKENIZER_BYTES_PER_TOKEN = 600
 
 
 @dataclass(frozen=True)
-class AttachmentLimits:
-    adapter_bytes: float = math.inf
-    reward_bytes: float = math.inf
-
-
-@dataclass(frozen=True)
 class LoadedAdapter:
     weights: EngineAdapter
     stop_conditions: StopConditions | None
@@ -70,15 +64,19 @@ def return_free_memory() -> None:
 
 class AttachmentLoader:
     def __init__(
-        self, engine: Engine, device: str = "cpu", limits: AttachmentLimits | None = None, downloads: Path | None = None
+        self,
+        engine: Engine,
+        device: str = "cpu",
+        adapter_bytes: float = math.inf,
+        reward_bytes: float = math.inf,
+        downloads: Path | None = None,
     ) -> None:
-        limits = limits or AttachmentLimits()
         self._engine = engine
         self._device = device
         self._downloads = downloads
-        self._adapters = LruCache[LoadedAdapter](limits.adapter_bytes)
-        self._reward_models = LruCache[RewardModel](limits.reward_bytes)
-        self._max_reward_bytes = limits.reward_bytes
+        self._adapters = LruCache[LoadedAdapter](adapter_bytes)
+        self._reward_models = LruCache[RewardModel](reward_bytes)
+        self._max_reward_bytes = reward_bytes
         self._reward_lock = asyncio.Lock()
         self._tokenizers: WeakValueDictionary[frozenset[str], StopConditions] = WeakValueDictionary()
         self._tokenizer_lock = asyncio.Lock()

@@ -6,15 +6,19 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
 
-from tiltyard.chat import FinishReason
+from tiltyard.chat import FinishReason, cut_at_stop
 from tiltyard.generation import GenerationParams
 from tiltyard_clients.predictor import MAX_KV_TOKENS
-from tiltyard_conversations.reasoning import ThoughtSign, may_be_unopened_thought, thought_sign_in
-from tiltyard_predictor.stop_words import StopConditions
+from tiltyard_conversations.reasoning import ThoughtSign, answer_in, may_be_unopened_thought, thought_sign_in
+from tiltyard_predictor.stop_words import PARTIAL_CHARACTER, StopConditions
 
 
 class Candidate:
-    """One of the `best_of` replies, as it grows. Its `text` is set when it gets a `finish_reason`."""
+    """One of the `best_of` replies, as it grows. Its `text` is set when it gets a `finish_reason`.
+
+    Stop words are sought in text, since one may span tokens or end inside one. They end only the answer, and never a
+    thought before it.
+    """
 
     def __init__(
         self,
@@ -46,7 +50,7 @@ class Candidate:
         self.is_dropped = False
         self._raw_text = self._thought
         self._log_probability = 0.0
-        self._is_withheld = self.unopened_thoughts
+        self._answer = ""
 
     @property
     def mean_log_probability(self) -> float:
@@ -57,11 +61,7 @@ class Candidate:
         """What the reply will begin with, however it goes on."""
         if self.finish_reason:
             return self.text
-        if self._is_withheld:
-            return ""
-        return self.stop_conditions.streamable_text(
-            self._raw_text, self._params, unopened_thoughts=self.unopened_thoughts
-        )
+        return self.stop_conditions.streamable_text(self._answer, self._params.stopping_words)
 
     @property
     def thought_sign(self) -> ThoughtSign | None:
@@ -75,7 +75,11 @@ class Candidate:
 
     def add_token(self, token: int, log_probability: float) -> None:
         self.tokens.append(token)
-        finish_reason = self.stop_conditions.check_tokens(self.tokens, self._params, ignore_eos=self._ignore_eos)
+        finish_reason: FinishReason | None = None
+        if not self._ignore_eos and token in self.stop_conditions.eos_ids:
+            finish_reason = "stop"
+        elif len(self.tokens) >= self._params.max_output_tokens:
+            finish_reason = "length"
         without_eos = self.tokens[:-1] if finish_reason == "stop" else self.tokens
         self._raw_text = self._thought + self.stop_conditions.detokenize(without_eos)
         self.add_text("", [log_probability], finish_reason)
@@ -87,16 +91,17 @@ class Candidate:
         self._raw_text += text
         self.length += len(log_probabilities)
         self._log_probability += sum(log_probabilities)
-        self._is_withheld = self.unopened_thoughts and may_be_unopened_thought(self._raw_text)
-        if self._is_withheld and finish_reason != "stop":  # A turn that ends with no closing tag had no thought.
+        # A turn that ends with no closing tag had no thought.
+        is_withheld = self.unopened_thoughts and finish_reason != "stop" and may_be_unopened_thought(self._raw_text)
+        answer = None if is_withheld else answer_in(self._raw_text, unopened_thoughts=self.unopened_thoughts)
+        self._answer = answer or ""
+        if answer and (before_stop_word := cut_at_stop(answer, self._params.stopping_words)) is not None:
+            self.text = self.stop_conditions.final_text(before_stop_word)
+            self.finish_reason = "stop"
+        elif finish_reason:
+            self.text = self.stop_conditions.final_text(self._answer.rstrip(PARTIAL_CHARACTER))
+            self.is_only_thought = not answer and answer != self._raw_text
             self.finish_reason = finish_reason
-            self.is_only_thought = finish_reason is not None
-        elif reply := self.stop_conditions.check_text(
-            self._raw_text, self._params, finish_reason, unopened_thoughts=self.unopened_thoughts
-        ):
-            self.text = reply.text
-            self.is_only_thought = reply.is_only_thought
-            self.finish_reason = reply.finish_reason
 
 
 @dataclass(eq=False)

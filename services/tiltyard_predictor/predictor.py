@@ -40,16 +40,14 @@ class Predictor:
         self,
         stop_conditions: StopConditions,
         engine: Engine,
-        reward_model: RewardModel | None,
         attachments: AttachmentLoader | None = None,
         max_length: int | None = None,
     ) -> None:
-        """`reward_model` serves the requests that name none. `max_length` is the context that memory is kept for."""
+        """`max_length` is the context that memory is kept for."""
         self._max_length = max_length
         self.engine = engine
         self.attachments = attachments or AttachmentLoader(engine)
         self._stop_conditions = stop_conditions
-        self._reward_model = reward_model
         self._prompt_threads = ThreadPoolExecutor(MAX_THREADS)
         self._reward_threads = ThreadPoolExecutor(MAX_THREADS)
         self._last_progress = -math.inf
@@ -194,12 +192,11 @@ class Predictor:
             return build(LEAST_REPLY_SHARE)
 
     def choose(
-        self, prediction: PredictRequest, candidates: list[Candidate], reward_model: RewardModel | None = None
+        self, prediction: PredictRequest, candidates: list[Candidate], reward_model: RewardModel | None
     ) -> Candidate:
         """Picks by the reward model, or else by likelihood. An empty candidate never beats one with text."""
         kept = [candidate for candidate in candidates if not candidate.is_dropped]
         eligible = [candidate for candidate in kept if candidate.text] or kept[:1]
-        reward_model = reward_model or self._reward_model
         if reward_model and len(eligible) > 1:
             replies = [candidate.text for candidate in eligible]
             # A reply that follows the system prompt may look wrong to a reader who has not seen it.

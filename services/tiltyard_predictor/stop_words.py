@@ -1,27 +1,15 @@
-"""Decides where a reply ends: at an end-of-turn token, at the token limit, or before a stop word.
-
-Stop words are sought in text, since one may span tokens or end inside one. They end only the answer, and never a
-thought before it.
-"""
+"""What a model ends its turns with, and which of its raw text may be shown."""
 
 from collections.abc import Iterable
-from typing import Any, NamedTuple
+from typing import Any
 
-from tiltyard.chat import FinishReason, cut_at_stop
-from tiltyard.generation import GenerationParams
-from tiltyard_conversations.reasoning import MARKERS, UNOPENED, answer_in
+from tiltyard_conversations.reasoning import MARKERS, UNOPENED
 from tiltyard_modeling.tokenization import PromptEncoder, translate_panics
 
-_PARTIAL_CHARACTER = "\ufffd"
+PARTIAL_CHARACTER = "\ufffd"
 """What the bytes of an unfinished character are detokenized as."""
 _MAX_HELD_BACK = 200
 """How many characters at the end of a streamed text are searched for the start of a stop word or control token."""
-
-
-class FinishedReply(NamedTuple):
-    text: str
-    finish_reason: FinishReason
-    is_only_thought: bool = False
 
 
 class StopConditions:
@@ -47,42 +35,13 @@ class StopConditions:
                 return str(backend.decode(tokens, skip_special_tokens=False))
             return str(tokenizer.decode(tokens, skip_special_tokens=False, clean_up_tokenization_spaces=False))
 
-    def check_tokens(self, tokens: list[int], params: GenerationParams, *, ignore_eos: bool) -> FinishReason | None:
-        """Finds whether the newest token ends the reply, as an end-of-turn token or as the last that is allowed."""
-        if not ignore_eos and tokens[-1] in self.eos_ids:
-            return "stop"
-        if len(tokens) >= params.max_output_tokens:
-            return "length"
-        return None
+    def final_text(self, answer: str) -> str:
+        return self.encoder.without_control_tokens(answer).strip()
 
-    def check_text(
-        self,
-        raw_text: str,
-        params: GenerationParams,
-        finish_reason: FinishReason | None,
-        *,
-        unopened_thoughts: bool = False,
-    ) -> FinishedReply | None:
-        """Finishes the reply if it holds a stop word, or has ended for `finish_reason`. None means that it goes on."""
-        answer = answer_in(raw_text, unopened_thoughts=unopened_thoughts)
-        if not answer:
-            return FinishedReply("", finish_reason, is_only_thought=answer != raw_text) if finish_reason else None
-        before_stop_word = cut_at_stop(answer, params.stopping_words)
-        if before_stop_word is not None:
-            return FinishedReply(self._clean(before_stop_word), "stop")
-        if finish_reason:
-            return FinishedReply(self._clean(answer.rstrip(_PARTIAL_CHARACTER)), finish_reason)
-        return None
-
-    def streamable_text(self, raw_text: str, params: GenerationParams, *, unopened_thoughts: bool = False) -> str:
+    def streamable_text(self, answer: str, stopping_words: list[str]) -> str:
         """Holds back an ending that may yet grow into a character, a stop word, a control token or a thought."""
-        text = (answer_in(raw_text, unopened_thoughts=unopened_thoughts) or "").rstrip(_PARTIAL_CHARACTER)
-        text = _without_ending(text, _proper_prefixes(params.stopping_words))
-        text = _without_ending(text, self._marker_prefixes)
-        return self._clean(text)
-
-    def _clean(self, raw_text: str) -> str:
-        return self.encoder.without_control_tokens(raw_text).strip()
+        text = _without_ending(answer.rstrip(PARTIAL_CHARACTER), _proper_prefixes(stopping_words))
+        return self.final_text(_without_ending(text, self._marker_prefixes))
 
 
 def _declared_eos_ids(sources: Iterable[Any]) -> set[int]:

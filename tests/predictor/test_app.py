@@ -16,7 +16,7 @@ from tiltyard_service.http_server import listen, serve, url_of
 async def served(engine, max_requests):
     with listen("127.0.0.1", 0) as listener:
         serving = asyncio.create_task(
-            serve(create_app(Predictor(STOP_CONDITIONS, engine, None), "key", max_requests), listener)
+            serve(create_app(Predictor(STOP_CONDITIONS, engine), "key", max_requests), listener)
         )
         async with httpx.AsyncClient(
             timeout=120, base_url=url_of(listener), headers={"Authorization": "Bearer key"}, trust_env=False

@@ -6,7 +6,7 @@ from tests.support import tiny
 from tiltyard.errors import PermanentError, TransientError
 from tiltyard_bus.protocols.attachments import Attachments, RewardSource
 from tiltyard_clients.predictor import lines_for, tagged
-from tiltyard_predictor.attachments import AttachmentLimits, AttachmentLoader
+from tiltyard_predictor.attachments import AttachmentLoader
 
 
 async def test_a_pod_makes_room_for_a_reward_model_before_it_loads_it(tmp_path):
@@ -14,10 +14,10 @@ async def test_a_pod_makes_room_for_a_reward_model_before_it_loads_it(tmp_path):
     first, second = (Attachments(reward=RewardSource(repo=str(folder))) for folder in folders)
     size = (folders[0] / "model.safetensors").stat().st_size
     with pytest.raises(PermanentError, match="GB for reward models"):
-        async with AttachmentLoader(None, limits=AttachmentLimits(reward_bytes=size / 2)).use(first):
+        async with AttachmentLoader(None, reward_bytes=size / 2).use(first):
             pass
 
-    loader = AttachmentLoader(None, limits=AttachmentLimits(reward_bytes=size * 1.5))
+    loader = AttachmentLoader(None, reward_bytes=size * 1.5)
     async with loader.use(first):
         with pytest.raises(TransientError, match="leave no room"):
             async with loader.use(second):

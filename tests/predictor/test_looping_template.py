@@ -26,9 +26,7 @@ async def test_a_template_that_loops_on_one_word_fails_that_request_alone_as_the
         return http.post("/predict", json=request.model_dump())
 
     stop_conditions = StopConditions(PromptEncoder(tiny.tokenizer(LOOPS_ON_ONE_WORD)), [])
-    predictor = Predictor(
-        stop_conditions, engine_on(load_runners(tiny_model, torch.device("cpu"), kernels=False)), None
-    )
+    predictor = Predictor(stop_conditions, engine_on(load_runners(tiny_model, torch.device("cpu"), kernels=False)))
     transport = httpx.ASGITransport(create_app(predictor, "key", 8))
     headers = {"Authorization": "Bearer key"}
     async with httpx.AsyncClient(transport=transport, base_url="http://predictor", headers=headers) as http:

@@ -17,7 +17,7 @@ async def test_a_pattern_that_backtracks_too_far_fails_its_request_and_not_the_e
     backtrack = decoders.Replace(Regex("(a+)+b"), "")
     tokenizer.backend_tokenizer.decoder = decoders.Sequence([lengthen, backtrack])
     engine = engine_on(load_runners(tiny_model, torch.device("cpu"), kernels=False))
-    predictor = Predictor(StopConditions(PromptEncoder(tokenizer), []), engine, None)
+    predictor = Predictor(StopConditions(PromptEncoder(tokenizer), []), engine)
     transport = httpx.ASGITransport(create_app(predictor, "key", 8))
     headers = {"Authorization": "Bearer key"}
     async with httpx.AsyncClient(transport=transport, base_url="http://predictor", headers=headers) as http:

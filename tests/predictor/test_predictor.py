@@ -16,7 +16,7 @@ from tiltyard_predictor.stop_words import StopConditions
 
 
 async def test_a_seed_repeats_a_reply_and_one_bad_request_fails_alone(engine):
-    predictor = Predictor(STOP_CONDITIONS, engine, None)
+    predictor = Predictor(STOP_CONDITIONS, engine)
     alone = await predictor.predict(prediction())
     requests = prediction(), prediction(seed=200), prediction(max_input_tokens=1)
     same, other, bad = await asyncio.gather(*map(predictor.predict, requests), return_exceptions=True)
@@ -30,7 +30,7 @@ async def test_one_candidate_streams_as_it_is_decoded_and_several_after_the_choi
     for best_of in (1, 4):
         pieces = []
         request = prediction(best_of=best_of, max_output_tokens=30).model_copy(update={"ignore_eos": True})
-        reply = await Predictor(STOP_CONDITIONS, engine, None).predict(request, pieces.append)
+        reply = await Predictor(STOP_CONDITIONS, engine).predict(request, pieces.append)
         assert "".join(pieces) == reply.model_output and (len(pieces) > 3) == (best_of == 1)
 
 
@@ -42,7 +42,7 @@ async def test_the_best_candidate_with_text_is_chosen(engine, tmp_path, with_rew
     with_text = [candidate for candidate in done.candidates if candidate.text]
     assert 2 < len(with_text) < 16 and len({candidate.mean_log_probability for candidate in with_text}) > 2
     best = max(with_text, key=lambda c: reward.score(CHAT, [c.text])[0] if reward else c.mean_log_probability)
-    assert Predictor(STOP_CONDITIONS, engine, reward).choose(prediction(), done.candidates).text == best.text
+    assert Predictor(STOP_CONDITIONS, engine).choose(prediction(), done.candidates, reward).text == best.text
 
 
 async def test_a_long_history_fits_a_model_with_few_positions(tmp_path):
@@ -50,7 +50,7 @@ async def test_a_long_history_fits_a_model_with_few_positions(tmp_path):
         load_runners(tiny.save(tmp_path, tiny.model("gpt2", max_position_embeddings=64)), torch.device("cpu"))
     )
     long = Conversation(chat_history=[Message(sender="user", message="and so on " * 99)])
-    predictor = Predictor(StopConditions(PromptEncoder(tiny.tokenizer()), []), engine, None)
+    predictor = Predictor(StopConditions(PromptEncoder(tiny.tokenizer()), []), engine)
     assert (
         50 < (await predictor.predict(prediction().model_copy(update={"conversation": long}))).usage.prompt_tokens <= 56
     )
@@ -58,7 +58,7 @@ async def test_a_long_history_fits_a_model_with_few_positions(tmp_path):
 
 async def test_a_presets_prompt_and_reply_share_a_context_that_is_smaller_than_its_limits(tmp_path):
     folder = tiny.save(tmp_path, tiny.model("gpt2", max_position_embeddings=64))
-    predictor = Predictor(STOP_CONDITIONS, engine_on(load_runners(folder, torch.device("cpu"))), None)
+    predictor = Predictor(STOP_CONDITIONS, engine_on(load_runners(folder, torch.device("cpu"))))
     request = prediction(best_of=1, max_input_tokens=4096, max_output_tokens=512)
     with pytest.raises(PermanentError, match="lower max_output_tokens"):
         await predictor.predict(request)
@@ -72,7 +72,7 @@ async def test_a_presets_prompt_and_reply_share_a_context_that_is_smaller_than_i
 async def test_long_candidates_become_fewer_and_never_shorter(tmp_path, monkeypatch):
     monkeypatch.setattr("tiltyard_predictor.predictor.MAX_KV_TOKENS", 600)
     folder = tiny.save(tmp_path, tiny.model("gpt2", max_position_embeddings=600))
-    predictor = Predictor(STOP_CONDITIONS, engine_on(load_runners(folder, torch.device("cpu"))), None)
+    predictor = Predictor(STOP_CONDITIONS, engine_on(load_runners(folder, torch.device("cpu"))))
 
     async def ask(tokens):
         request = prediction(best_of=8, max_output_tokens=tokens)
@@ -88,7 +88,7 @@ async def test_long_candidates_become_fewer_and_never_shorter(tmp_path, monkeypa
 async def test_a_reply_that_runs_out_of_time_keeps_its_text(engine, best_of):
     request = prediction(best_of=best_of, max_output_tokens=1000)
     late = request.model_copy(update={"ignore_eos": True, "seconds": 1e-9})
-    reply = await Predictor(STOP_CONDITIONS, engine, None).predict(late)
+    reply = await Predictor(STOP_CONDITIONS, engine).predict(late)
     assert (reply.finish_reason, reply.notices) == ("length", [OUT_OF_TIME])
     assert reply.model_output and reply.usage.completion_tokens < 1000
 
@@ -99,11 +99,11 @@ def test_the_reward_model_reads_the_system_prompt(tmp_path):
     for number, candidate in enumerate(candidates):
         candidate.text = f"Reply {number}"
     changes = {"conversation": CHAT.model_copy(update={"memory": "Kind."}), "system_prompt": "Answer in French."}
-    Predictor(STOP_CONDITIONS, None, reward).choose(prediction().model_copy(update=changes), candidates)
+    Predictor(STOP_CONDITIONS, None).choose(prediction().model_copy(update=changes), candidates, reward)
     assert reward.score.call_args.args[0].memory == "Answer in French.\n\nKind."
 
 
 async def test_top_k_is_turned_off_by_the_values_that_other_servers_take(engine):
-    predictor = Predictor(STOP_CONDITIONS, engine, None)
+    predictor = Predictor(STOP_CONDITIONS, engine)
     narrow, *replies = [await predictor.predict(prediction(top_k=k, best_of=1)) for k in (2, 10**6, 0, -1)]
     assert len({reply.model_output for reply in replies}) == 1 and narrow.model_output != replies[0].model_output

@@ -34,12 +34,12 @@ CASES = {
 async def predictor_on(engine_name, folder, stack):
     conditions = load_stop_conditions(folder)
     if engine_name == "torch":
-        return Predictor(conditions, TorchEngine(load_runners(folder, torch.device("cpu")), 512, 10**6), None)
+        return Predictor(conditions, TorchEngine(load_runners(folder, torch.device("cpu")), 512, 10**6))
     [port] = servers.free_ports(1)
     command = [*servers.llama_server(write_gguf(folder, folder / "model.gguf", q8_0=False)), "--port", str(port)]
     await stack.enter_async_context(start_child(with_lifeline(command), environment={"LLAMA_API_KEY": "key"}))
     remote = open_remote_engine(f"http://127.0.0.1:{port}/v1", "key", folder, conditions)
-    return Predictor(conditions, await stack.enter_async_context(remote), None)
+    return Predictor(conditions, await stack.enter_async_context(remote))
 
 
 @pytest.mark.parametrize("engine_name", ["torch", pytest.param("llama.cpp", marks=pytest.mark.slow)])

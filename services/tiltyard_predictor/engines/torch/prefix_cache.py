@@ -6,19 +6,13 @@ owner how another's prompt begins.
 
 from collections.abc import Hashable
 from dataclasses import dataclass
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 
 MIN_MATCH_TOKENS = 8
 _TURN_END_TOKENS = MIN_MATCH_TOKENS // 2
 """A prompt is an earlier turn of another if it differs from that one's beginning only in this many last tokens."""
-
-
-class PrefixMatch(NamedTuple):
-    length: int
-    kv: Any
-    """The keys and values of the whole cached prompt, of which only the first `length` tokens match."""
 
 
 @dataclass(eq=False)
@@ -37,19 +31,22 @@ class PrefixCache:
     def bytes(self) -> int:
         return sum(cached.kv.nbytes for cached in self._prompts)
 
-    def find(self, prompt: list[int], scope: Hashable = None) -> PrefixMatch:
-        """Finds the cached prompt that shares the longest prefix with this one. The last token is left to prefill."""
+    def find(self, prompt: list[int], scope: Hashable = None) -> tuple[int, Any]:
+        """Finds the cached prompt that shares the most tokens with this one: how many, and all its keys and values.
+
+        The last token is left to prefill.
+        """
         tokens = np.array(prompt[:-1])
         in_scope = [cached for cached in self._prompts if cached.scope == scope]
         lengths = [_common_prefix_length(cached.tokens, tokens) for cached in in_scope]
         longest = max(lengths, default=0)
         if longest < MIN_MATCH_TOKENS:
-            return PrefixMatch(0, None)
+            return 0, None
         best = in_scope[lengths.index(longest)]
         if 2 * longest > len(best.tokens):  # A shared system prompt is no sign that this conversation goes on.
             self._prompts.remove(best)
             self._prompts.append(best)
-        return PrefixMatch(longest, best.kv)
+        return longest, best.kv
 
     def add(self, prompt: list[int], kv: Any, scope: Hashable = None) -> None:
         """Caches a prompt's keys and values, in place of the same conversation's earlier turns."""
