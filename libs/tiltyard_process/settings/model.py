@@ -157,9 +157,7 @@ class Settings(BaseSettings, Policy):
         None, "`nemoguard`, `nemotron-reasoning`, `llama-guard` or `qwen3guard`; by default from the model's name"
     )
     ff_judge_template: Path | None = setting(None, "A file with the guard's prompt, as its model card gives it")
-    ff_taunts: bool | None = setting(
-        None, "Whether the default judge also fails taunts; by default yes, unless your saved threshold predates that"
-    )
+    ff_taunts: bool = setting(True, "Whether the default judge also fails taunts")
     ff_threshold: float | None = setting(None, "The judge's threshold, in place of the saved or the shipped one")
     ff_live_share: float = setting(0.0, "The share of real chats whose text goes to the safety judge", ge=0, le=1)
     profile_requests: int = setting(10, "Requests at each concurrency; 0 turns the profiler off", ge=0)

@@ -75,7 +75,7 @@ async def _start_classifier(settings: Settings, log: LogCallback, stack: AsyncEx
     label_names = (settings.ff_unsafe_labels or "").split(",")
     labels = sorted({name.strip().lower() for name in label_names if name.strip()})
     offsets = (0.0,) if labels else OFFSETS.get(repo, (0.0,))
-    probe = load_taunt_probe() if repo == SAFETY_JUDGE and not labels and settings.ff_taunts is not False else None
+    probe = load_taunt_probe() if repo == SAFETY_JUDGE and not labels and settings.ff_taunts else None
     folder = await stack.enter_async_context(open_classifier(repo, probe.commit if probe else None, settings, log))
     shared = share_remote(Classifier, folder, settings.device, labels, offsets, probe=probe, low_priority=True)
     model = await stack.enter_async_context(shared)
