@@ -55,7 +55,7 @@ class Record(SubmissionState):
 
     @classmethod
     def of(cls, state: SubmissionState, **added: Any) -> Self:
-        return cls.model_construct(**vars(state) | added)
+        return cls(**vars(state) | added)
 
     @computed_field
     @property
