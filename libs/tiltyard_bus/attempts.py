@@ -60,10 +60,12 @@ async def attempt(
             await job.record(running=False)
         raise
     except Exception as error:
+        if await ended.has_ended(data):  # The end may have taken its engine or its files away.
+            return await _abandon(reaction, job)
         if not isinstance(error, TiltyardError):
             log.exception("A handler failed unexpectedly")
         return await _failed(reaction, job, policy, error)
-    return await _abandon(reaction, job) if ended.seen_to_end(data) else AttemptOutcome()
+    return await _abandon(reaction, job) if await ended.has_ended(data) else AttemptOutcome()
 
 
 async def _failed(reaction: Reaction[Any], job: Job, policy: RetryPolicy, error: Exception) -> AttemptOutcome:

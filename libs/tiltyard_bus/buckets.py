@@ -138,14 +138,9 @@ class Mirror(Generic[Value]):
         self._bucket = bucket
         self._on_change = on_change
         self._position = 0
-        self._changed = asyncio.Condition()
 
     async def run(self) -> NoReturn:
         await keep_doing(f"watch {self._bucket.name}", self._watch)
-
-    async def wait_for(self, condition: Callable[[], object]) -> None:
-        async with self._changed:
-            await self._changed.wait_for(condition)
 
     async def _watch(self) -> None:
         """Reads the whole bucket each time, since the tombstones of keys deleted in a long outage may be gone."""
@@ -163,8 +158,6 @@ class Mirror(Generic[Value]):
                     self._bucket.apply(message, self.values)
                     unconfirmed.discard(self._bucket.key_of(message))
                     self._on_change()
-                async with self._changed:
-                    self._changed.notify_all()
 
     def _forget(self, keys: set[str]) -> None:
         for key in keys:

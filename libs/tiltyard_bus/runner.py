@@ -92,7 +92,6 @@ class Runner:
         try:
             await until_first_ends(
                 *(self._fill_slot(durable) for durable in self._durables for _ in range(durable.slots)),
-                self._ended.mirror.run(),
                 keep_doing("check the consumers", self._restore_consumers, pause=self._ack_wait / 3),
             )
         finally:

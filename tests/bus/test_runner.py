@@ -152,6 +152,18 @@ async def test_the_end_of_a_run_cancels_its_work_and_no_other(bus, nats_url):
     assert (len(handler.calls), handler.cancelled, abandoned.qsize()) == (2, 1, 1)
 
 
+async def test_work_that_breaks_because_its_run_has_ended_reports_no_failure(bus, nats_url):
+    async def handler(data, job):
+        await (await EndedRuns.open(bus)).mark(data.submission_id, data.run)
+        raise PermanentError("Its engine is gone.")
+
+    abandoned = asyncio.Queue()
+    async with worker(nats_url, handler, abandon=abandoned.put):
+        await bus.emit(deployed())
+        await settled(bus)
+    assert (await bodies(bus, "stage.failed"), abandoned.qsize()) == ([], 1)
+
+
 async def test_each_reaction_gets_only_its_own_subject(bus, nats_url):
     first, second = Handler(), Handler()
     async with worker(nats_url, first, Reaction(ServiceReady, Stage.STRESS, second)):
