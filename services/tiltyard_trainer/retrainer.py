@@ -4,7 +4,7 @@ import asyncio
 import hashlib
 import heapq
 from collections.abc import AsyncIterator
-from contextlib import AsyncExitStack, asynccontextmanager
+from contextlib import AsyncExitStack
 from dataclasses import dataclass
 from datetime import datetime
 from functools import partial
@@ -55,8 +55,12 @@ class Retrainer:
         # Until the challenger has a run, the champion's keeps the new artifact from removal.
         await self.usage_registry.claim(key, RunEvent(**champion.this_run()))
         if retraining.trained_reward is None:
-            async with self._scratch_folder(retraining) as scratch:
+            scratch = self.context.settings.home / "training" / retraining.arena
+            await remove_folder(scratch)  # A killed trainer may have left it.
+            try:
                 await self._train(claim, champion, scratch)
+            finally:
+                await remove_folder(scratch)
         challenger = await self._enter(retraining)
         await self.usage_registry.claim(key, RunEvent(submission_id=challenger, run=1))
         line = f"Entered {challenger}: {champion.submission_id} with the new reward model. Votes decide between them."
@@ -148,16 +152,6 @@ class Retrainer:
     async def _send(self, method: str, retraining: Retraining, route: str, **request: Any) -> httpx.Response:
         path = f"/arenas/{retraining.arena}/retrainings/{retraining.id}/{route}"
         return await self.gateway.in_turn(partial(self.gateway.send, method, path, **request), NO_TURN)
-
-    @asynccontextmanager
-    async def _scratch_folder(self, retraining: Retraining) -> AsyncIterator[Path]:
-        """There is one for each arena, so that what a killed trainer has left goes the next time."""
-        folder = self.context.settings.home / "training" / retraining.arena
-        await remove_folder(folder)
-        try:
-            yield folder
-        finally:
-            await remove_folder(folder)
 
 
 def _artifact_key(retraining: Retraining) -> str:
