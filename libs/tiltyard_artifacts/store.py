@@ -139,19 +139,16 @@ class Artifacts:
         if manifest is None:
             return False
         for name, expected in manifest.files.items():
-            if await self._stored_checksum(f"{key}/{name}") != expected:
+            stored, size = f"{key}/{name}", expected.size
+            if await self.backend.size_of(stored) != size:
+                return False
+            digest = hashlib.sha256()
+            for start in range(0, size, BLOCK_BYTES):
+                block = await self.backend.get_range(stored, start, min(BLOCK_BYTES, size - start))
+                await asyncio.to_thread(digest.update, block)
+            if digest.hexdigest() != expected.sha256:
                 return False
         return True
-
-    async def _stored_checksum(self, name: str) -> FileChecksum | None:
-        size = await self.backend.size_of(name)
-        if size is None:
-            return None
-        digest = hashlib.sha256()
-        for start in range(0, size, BLOCK_BYTES):
-            block = await self.backend.get_range(name, start, min(BLOCK_BYTES, size - start))
-            await asyncio.to_thread(digest.update, block)
-        return FileChecksum(size=size, sha256=digest.hexdigest())
 
     async def download_urls(self, key: str, names: Iterable[str]) -> dict[str, str]:
         """URLs by which a predictor pulls an artifact's files. Each chat needs them, so they are kept for a while."""

@@ -8,7 +8,7 @@ from tiltyard_artifacts.usage import UsageRegistry
 
 
 async def claim_stored_model(
-    accepted: SubmissionAccepted, artifacts: Artifacts, registry: UsageRegistry, _settings: object = None
+    accepted: SubmissionAccepted, artifacts: Artifacts, registry: UsageRegistry
 ) -> ModelFacts | None:
     """Keeps the run's stored artifact from removal, and returns how to serve it. None if there is none any more."""
     model = accepted.stored

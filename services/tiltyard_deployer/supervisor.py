@@ -3,7 +3,7 @@
 import asyncio
 import time
 from contextlib import suppress
-from typing import Any, NamedTuple
+from typing import Any
 
 import structlog
 
@@ -24,13 +24,6 @@ from tiltyard_service import Context
 
 STABLE_SECONDS = 600.0
 """A predictor that has served for longer than this starts its count of crashes afresh."""
-
-
-class _Crash(NamedTuple):
-    reason: str
-    uptime_seconds: float
-    retry_after: float = 0.0
-    counts: bool = True
 
 
 class Supervisor:
@@ -73,32 +66,32 @@ class Supervisor:
         if not self._runtime.outlives_deployer:
             await self._update_registry(address=None)
         while True:
-            crash = await self._serve_until_crash()
+            crash, uptime_seconds = await self._serve_until_crash()
             RESTARTS.inc()
-            if crash.counts:
-                crashes = 1 if crash.uptime_seconds > STABLE_SECONDS else crashes + 1
+            cause = one_line(crash).rstrip(".")
+            if not isinstance(crash, NeighbourCrashed):
+                crashes = 1 if uptime_seconds > STABLE_SECONDS else crashes + 1
             if crashes >= policy.attempts:
-                reason = f"{crash.reason}. That makes {crashes} failures in a row, so it is not started again."
+                reason = f"{cause}. That makes {crashes} failures in a row, so it is not started again."
                 return with_log_lines(reason, self._runtime.last_log_lines(self.service))
             await self._update_registry(address=None)
-            delay = policy.delay(max(crashes, 1), at_least=crash.retry_after)
-            await self._log(f"{crash.reason}. Starting it again in {delay:g} s.", "WARNING")
+            delay = policy.delay(max(crashes, 1), at_least=wait_asked_by(crash))
+            await self._log(f"{cause}. Starting it again in {delay:g} s.", "WARNING")
             await asyncio.sleep(delay)
 
-    async def _serve_until_crash(self) -> _Crash:
+    async def _serve_until_crash(self) -> tuple[Exception, float]:
+        """Returns how it ended, and for how many seconds it had served."""
         try:
             async with self._engines.attach(self.service, self._log, self._announce_wait) as (engine, attachments):
                 started = time.monotonic()
                 await self._update_registry(address=engine.address, token=engine.token, attachments=attachments)
                 await self._announce_ready(engine.device)
-                reason = await engine.wait()
-                return _Crash(reason, uptime_seconds=time.monotonic() - started)
+                ending = await engine.wait()
+                return TransientError(ending), time.monotonic() - started
         except (PermanentError, NoCapacity):
             raise
-        except NeighbourCrashed as error:
-            return _Crash(str(error), uptime_seconds=0.0, counts=False)
         except Exception as error:
-            return _Crash(one_line(error).rstrip("."), uptime_seconds=0.0, retry_after=wait_asked_by(error))
+            return error, 0.0
 
     async def _announce_ready(self, device: str, *, shared: bool = False) -> None:
         service = self.service

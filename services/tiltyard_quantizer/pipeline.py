@@ -4,6 +4,7 @@ import asyncio
 import json
 from collections.abc import AsyncIterator
 from contextlib import AbstractAsyncContextManager, aclosing, asynccontextmanager, nullcontext
+from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -161,7 +162,8 @@ class Pipeline:
 
     async def _run_preflight(self) -> PreflightResult:
         await self._source.copy_small_files(self._partial)
-        preflight = Preflight(self._source, self._partial, self._torch_worker, self._settings.cache_dir)
+        inspect = partial(self._torch_worker.call, TorchWorker.inspect_model)
+        preflight = Preflight(self._source, self._partial, inspect, self._settings.cache_dir)
         if pickled := [file for file in self._source.weight_files if not file.name.endswith(".safetensors")]:
             model_info = await preflight.check_without_weights()
             await self._require_resources(model_info.num_parameters, sum(file.size for file in pickled))

@@ -3,22 +3,16 @@
 import json
 from dataclasses import dataclass
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import anyio.to_thread
 
 from tiltyard.errors import PermanentError
 from tiltyard_artifacts.hub import Snapshot
-from tiltyard_process.rpc_client import LazyRemoteObject, UnimportedClass
-from tiltyard_quantizer.preflight.model_info import ModelInfo, cached_model_info
+from tiltyard_quantizer.preflight.model_info import Inspect, ModelInfo, cached_model_info
 from tiltyard_quantizer.source.lora import MergePlan, find_alphas, plan_merge
 from tiltyard_quantizer.source.repository import Source
 from tiltyard_quantizer.tensor_files.headers import Header, fetch_header, of_text_model, read_header
-
-if TYPE_CHECKING:
-    from tiltyard_quantizer.torch_worker import TorchWorker
-else:
-    TorchWorker = UnimportedClass("tiltyard_quantizer.torch_worker", "TorchWorker")
 
 
 @dataclass(frozen=True)
@@ -41,7 +35,7 @@ class Preflight:
     source: Source
     folder: Path
     """It holds the source's small files, and preflight writes the config into it."""
-    torch_worker: LazyRemoteObject[TorchWorker]
+    inspect: Inspect
     cache_dir: Path
 
     async def check_without_weights(self) -> ModelInfo:
@@ -88,11 +82,7 @@ class Preflight:
 
     async def _inspect(self, config: dict[str, Any], header: Header | None) -> ModelInfo:
         (self.folder / "config.json").write_text(json.dumps(config, indent=2))
-
-        async def inspect() -> ModelInfo:
-            return await self.torch_worker.call(TorchWorker.inspect_model, self.folder, header)
-
-        return await cached_model_info(self.cache_dir, self.folder, header, inspect)
+        return await cached_model_info(self.cache_dir, self.inspect, self.folder, header)
 
 
 def _join_headers(shards: dict[str, Header]) -> Header:

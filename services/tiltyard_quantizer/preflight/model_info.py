@@ -57,16 +57,17 @@ class ModelInfo(BaseModel, frozen=True):
         return {tensor.parameter: name for name, tensor in self.tensors.items()}
 
 
-async def cached_model_info(
-    cache_dir: Path, folder: Path, header: Header | None, inspect: Callable[[], Awaitable[ModelInfo]]
-) -> ModelInfo:
+Inspect = Callable[[Path, Header | None], Awaitable[ModelInfo]]
+
+
+async def cached_model_info(cache_dir: Path, inspect: Inspect, folder: Path, header: Header | None) -> ModelInfo:
     """Call `inspect` only on a miss: it imports torch and transformers, which takes longer than quantizing a few GB."""
     key = await asyncio.to_thread(_cache_key, folder, header)
     path = cache_dir / "model_info" / f"{key}.json"
     try:
         return ModelInfo.model_validate_json(path.read_bytes())
     except (OSError, ValueError):
-        model_info = await inspect()
+        model_info = await inspect(folder, header)
     path.parent.mkdir(parents=True, exist_ok=True)
     temporary = path.with_name(uuid.uuid4().hex)
     temporary.write_text(model_info.model_dump_json())
