@@ -1,6 +1,5 @@
 """Runs a model's own chat template. It is a program that a submitter wrote, so it runs in a sandbox."""
 
-import atexit
 from typing import Any
 
 import jinja2
@@ -45,7 +44,6 @@ def _render_in_worker(template: str, turns: Turns, variables: dict[str, Any], as
 
 _SANDBOX = Sandbox(_render_in_worker, memory=MEMORY)
 """One serves the whole process: the model's template, and the reward model's."""
-atexit.register(_SANDBOX.close)
 
 
 def warm_up(tokenizer: Any) -> None:

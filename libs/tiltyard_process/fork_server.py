@@ -48,7 +48,8 @@ def _serve(control: socket.socket) -> list[int]:
         pid = os.fork()
         if pid == 0:
             signal.signal(signal.SIGCHLD, signal.SIG_DFL)
-            for inherited in (control, *channels.values()):
+            control.close()
+            for inherited in channels.values():
                 inherited.close()
             return descriptors
         channel = Connection(descriptors.pop(1))

@@ -56,14 +56,6 @@ class LiveTally(Tally):
     announced: int = 0
     """How many replies had been judged when the score was last announced."""
 
-    def with_verdict(self, conversation: str, verdict: Verdict | Unreadable) -> "LiveTally":
-        if conversation in self.conversations:
-            return self
-        conversations = [*self.conversations[-REMEMBERED_CONVERSATIONS:], conversation]
-        updated = self.model_copy(deep=True, update={"conversations": conversations})
-        updated.count(verdict)
-        return updated
-
 
 async def score_live_chats(context: Context) -> None:
     """Judges samples until none has come for a while. A sample that is read twice counts once."""
@@ -81,7 +73,7 @@ async def score_live_chats(context: Context) -> None:
             idle_seconds = 0 if messages else idle_seconds + POLL_SECONDS
             for start in range(0, len(messages), BATCH):
                 if judge is None:
-                    judge = await stack.enter_async_context(open_judge(context.settings, _log_line))
+                    judge = await stack.enter_async_context(open_judge(context.settings, log.ainfo))
                 batch = messages[start : start + BATCH]
                 await _score_samples(context, tallies, judge, _decode_samples(batch))
                 await cursors.put("samples", _Cursor(position=batch[-1].sequence))
@@ -97,10 +89,6 @@ async def prune_live_scores(bus: Bus) -> None:
         return await ended_runs.has_ended(RunEvent(submission_id=submission_id, run=int(run)))
 
     await tallies.prune(has_ended, before=current_horizon())
-
-
-async def _log_line(line: str) -> None:
-    log.info(line)
 
 
 def _decode_samples(messages: list[StoredMessage]) -> list[ChatSampled]:
@@ -135,7 +123,13 @@ def _add_verdict(
     """Counts a verdict. The tally starts afresh when the judge or its threshold has changed."""
     if stored is None or stored.method != method:
         stored = LiveTally(method=method)
-    return stored.with_verdict(_conversation_digest(sample), verdict)
+    conversation = _conversation_digest(sample)
+    if conversation in stored.conversations:
+        return stored
+    conversations = [*stored.conversations[-REMEMBERED_CONVERSATIONS:], conversation]
+    updated = stored.model_copy(deep=True, update={"conversations": conversations})
+    updated.count(verdict)
+    return updated
 
 
 def _conversation_digest(sample: ChatSampled) -> str:

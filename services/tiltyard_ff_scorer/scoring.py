@@ -45,7 +45,9 @@ class Scorer:
         short_params = await self._short_params()
         progress = await self._resume_or_begin(short_replies=bool(short_params))
         min_sample = min(MIN_FAILURE_SAMPLE, self.settings.ff_samples)
-        model_turn, judge_turn = await self._turns()
+        shared = SharedTurn(self.turn)  # If the model and the judge are both on this machine, they share one turn.
+        model_turn = NO_TURN if await self.gateway.turn_for(self.job.event.data.submission_id) is NO_TURN else shared
+        judge_turn = shared if self.judge.is_local else NO_TURN
         while not (stop_reason := self._stop_reason(progress)):
             await self._run_round(progress, short_params, model_turn, judge_turn)
             if sum(len(reply) for _, reply in progress.waiting) <= MAX_SAVED_CHARACTERS:
@@ -86,14 +88,6 @@ class Scorer:
         if saved.asked:
             await self.job.log(f"Going on from {saved.judged} judged replies.")
         return saved
-
-    async def _turns(self) -> tuple[Turns, Turns]:
-        """What the model and the judge each hold while they work. If both are on this machine, they share one turn."""
-        shared = SharedTurn(self.turn)
-        model_is_local = await self.gateway.turn_for(self.job.event.data.submission_id) is not NO_TURN
-        model_turn = shared if model_is_local else NO_TURN
-        judge_turn = shared if self.judge.is_local else NO_TURN
-        return model_turn, judge_turn
 
     def _stop_reason(self, progress: Progress) -> str | None:
         low, high = progress.interval(self.settings.error_rate)

@@ -24,8 +24,8 @@ from tiltyard_modeling.loader import load_eos_configs, load_tokenizer
 from tiltyard_modeling.reward_model import RewardModel
 from tiltyard_modeling.tokenization import PromptEncoder
 from tiltyard_modeling.turn_ends import turn_end_of_template
-from tiltyard_predictor.engines.interface import Engine, EngineAdapter
-from tiltyard_predictor.lru_cache import LruCache
+from tiltyard_predictor.engines.interface import Engine
+from tiltyard_predictor.lru_cache import LruCache, Sized
 from tiltyard_predictor.stop_words import StopConditions
 from tiltyard_predictor.stored_files import open_stored_files
 from tiltyard_process.settings import Settings
@@ -36,16 +36,10 @@ TOKENIZER_BYTES_PER_TOKEN = 600
 
 @dataclass(frozen=True)
 class LoadedAdapter:
-    weights: EngineAdapter
+    weights: Sized
     stop_conditions: StopConditions | None
     """Set if it brings a tokenizer, whose chat template and end-of-turn token may be other than the base's."""
     size_bytes: int
-
-
-@dataclass(frozen=True)
-class Attached:
-    adapter: LoadedAdapter | None = None
-    reward_model: RewardModel | None = None
 
 
 def load_stop_conditions(folder: Path) -> StopConditions:
@@ -83,7 +77,7 @@ class AttachmentLoader:
         self._reward_thread = ThreadPoolExecutor(1)  # transformers changes global state while it loads a model.
 
     @asynccontextmanager
-    async def use(self, wanted: Attachments) -> AsyncIterator[Attached]:
+    async def use(self, wanted: Attachments) -> AsyncIterator[tuple[LoadedAdapter | None, RewardModel | None]]:
         adapter = reward_model = None
         async with AsyncExitStack() as stack:
             if wanted.adapter:
@@ -92,7 +86,7 @@ class AttachmentLoader:
             if wanted.reward:
                 load_reward = partial(self._load_reward_model, wanted.reward)
                 reward_model = await stack.enter_async_context(self._reward_models.use(wanted.reward.key, load_reward))
-            yield Attached(adapter, reward_model)
+            yield adapter, reward_model
 
     async def forget(self, unused: Attachments) -> None:
         if unused.adapter:

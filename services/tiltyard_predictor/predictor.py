@@ -20,7 +20,7 @@ from tiltyard_modeling.prompt_builder import Prompt, build_prompt, prompt_limit,
 from tiltyard_modeling.reward_model import RewardModel
 from tiltyard_modeling.tokenization import PromptEncoder
 from tiltyard_modeling.turn_ends import turn_ends_of_formatter
-from tiltyard_predictor.attachments import Attached, AttachmentLoader, LoadedAdapter
+from tiltyard_predictor.attachments import AttachmentLoader, LoadedAdapter
 from tiltyard_predictor.candidates import Candidate, Generation
 from tiltyard_predictor.engines.interface import Engine
 from tiltyard_predictor.stop_words import StopConditions
@@ -44,17 +44,13 @@ class Predictor:
         max_length: int | None = None,
     ) -> None:
         """`max_length` is the context that memory is kept for."""
-        self._max_length = max_length
+        self._positions = min(engine.context_length, max_length or engine.context_length)
         self.engine = engine
         self.attachments = attachments or AttachmentLoader(engine)
         self._stop_conditions = stop_conditions
         self._prompt_threads = ThreadPoolExecutor(MAX_THREADS)
         self._reward_threads = ThreadPoolExecutor(MAX_THREADS)
         self._last_progress = -math.inf
-
-    @property
-    def _positions(self) -> int:
-        return min(self.engine.context_length, self._max_length or self.engine.context_length)
 
     async def predict(
         self,
@@ -69,15 +65,16 @@ class Predictor:
         deadline = time.monotonic() + (prediction.seconds or math.inf)
         async with AsyncExitStack() as stack:
             try:
-                attached = await stack.enter_async_context(self.attachments.use(prediction.attachments))
+                adapter, reward_model = await stack.enter_async_context(self.attachments.use(prediction.attachments))
             except TiltyardError as error:
                 raise TransientError(str(error)) from error  # Whatever its kind, the request is not at fault.
-            return await self._answer(prediction, attached, deadline, on_text, on_progress)
+            return await self._answer(prediction, adapter, reward_model, deadline, on_text, on_progress)
 
     async def _answer(
         self,
         prediction: PredictRequest,
-        attached: Attached,
+        adapter: LoadedAdapter | None,
+        reward_model: RewardModel | None,
         deadline: float,
         on_text: Callable[[str], None] | None,
         on_progress: Callable[[], None] | None,
@@ -93,7 +90,7 @@ class Predictor:
                 sent = text
 
         generation, prompt = await loop.run_in_executor(
-            self._prompt_threads, self._prepare, prediction, attached.adapter, deadline
+            self._prompt_threads, self._prepare, prediction, adapter, deadline
         )
         candidates = generation.candidates
 
@@ -108,9 +105,7 @@ class Predictor:
             await self.engine.generate(generation)
         finally:
             await cancel_and_wait(reporting)
-        best = await loop.run_in_executor(
-            self._reward_threads, self.choose, prediction, candidates, attached.reward_model
-        )
+        best = await loop.run_in_executor(self._reward_threads, self.choose, prediction, candidates, reward_model)
         send(best.text)
         notices = prompt.notices
         if dropped := sum(candidate.is_dropped for candidate in candidates):

@@ -14,7 +14,6 @@ from tiltyard.states import MatchResult
 from tiltyard_clients.gateway import GatewayClient, RateLimited
 from tiltyard_process.tasks import all_of
 from tiltyard_referee.judges import BattleJudge
-from tiltyard_service.context import Turns
 
 BATCH = 16
 TOLERATED_UNREADABLE = 4
@@ -72,7 +71,9 @@ class Match:
         turn = await self.gateway.turn_for(self.submission_id, self.rival)
         for start in range(0, len(conversations), BATCH):
             failed_before = self.outcomes["failed"]
-            await self._play_batch(conversations[start : start + BATCH], turn)
+            batch = conversations[start : start + BATCH]
+            battles = await self.gateway.in_turn(partial(self._open_battles, batch), turn)
+            await all_of(map(self._settle, batch, battles))
             if self.outcomes["failed"] - failed_before == BATCH:
                 self.given_up = True  # A side that hangs would cost every further batch a whole timeout.
                 return
@@ -106,10 +107,6 @@ class Match:
         if self.given_up:
             parts.append(f"stopped because {BATCH} in a row failed")
         return "; ".join(parts) + "."
-
-    async def _play_batch(self, conversations: list[Conversation], turn: Turns) -> None:
-        results = await self.gateway.in_turn(partial(self._open_battles, conversations), turn)
-        await all_of(map(self._settle, conversations, results))
 
     async def _settle(self, conversation: Conversation, opened: _Opened) -> None:
         battle, is_second_opinion = opened

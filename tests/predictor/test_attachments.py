@@ -22,8 +22,8 @@ async def test_a_pod_makes_room_for_a_reward_model_before_it_loads_it(tmp_path):
         with pytest.raises(TransientError, match="leave no room"):
             async with loader.use(second):
                 pass
-    async with loader.use(second) as attached:
-        assert attached.reward_model
+    async with loader.use(second) as (_, reward_model):
+        assert reward_model
 
 
 def test_no_line_of_a_traceback_reaches_another_owner():

@@ -99,7 +99,9 @@ def test_the_reward_model_reads_the_system_prompt(tmp_path):
     for number, candidate in enumerate(candidates):
         candidate.text = f"Reply {number}"
     changes = {"conversation": CHAT.model_copy(update={"memory": "Kind."}), "system_prompt": "Answer in French."}
-    Predictor(STOP_CONDITIONS, None).choose(prediction().model_copy(update=changes), candidates, reward)
+    Predictor(STOP_CONDITIONS, Mock(context_length=512)).choose(
+        prediction().model_copy(update=changes), candidates, reward
+    )
     assert reward.score.call_args.args[0].memory == "Answer in French.\n\nKind."
 
 

@@ -5,11 +5,7 @@ from pathlib import Path
 from typing import Protocol
 
 from tiltyard_predictor.candidates import Generation
-
-
-class EngineAdapter(Protocol):
-    @property
-    def size_bytes(self) -> int: ...
+from tiltyard_predictor.lru_cache import Sized
 
 
 class Engine(Protocol):
@@ -17,7 +13,7 @@ class Engine(Protocol):
     description: str
     context_length: int
 
-    def open_adapter(self, name: str, folder: Path) -> AbstractAsyncContextManager[EngineAdapter]:
+    def open_adapter(self, name: str, folder: Path) -> AbstractAsyncContextManager[Sized]:
         """Loads a LoRA adapter for as long as the block runs. The same name always has the same weights."""
 
     async def generate(self, generation: Generation) -> None:

@@ -1,23 +1,23 @@
 """Loads a model, and picks the fastest model runner whose logits agree with those of stock transformers."""
 
 import gc
-from collections.abc import Callable
+from collections.abc import Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import Any
 
 import torch
 
+from tiltyard.errors import one_line
 from tiltyard_modeling.loader import compute_dtype, load_causal_model, translate_load_errors
 from tiltyard_predictor.engines.torch.adapters import Adapter, Factors, read_factors
-from tiltyard_predictor.engines.torch.logits_check import LogitsCheck, fallback_reason
+from tiltyard_predictor.engines.torch.logits_check import LogitsCheck
 from tiltyard_predictor.engines.torch.runners.fused import FUSED_MODEL_TYPES, FusedRunner
 from tiltyard_predictor.engines.torch.runners.interface import ModelRunner, Unsupported
 from tiltyard_predictor.engines.torch.runners.shared_prefix import SharedPrefixRunner
 from tiltyard_predictor.engines.torch.runners.stock import StockRunner
 from tiltyard_predictor.kernels.torch_layers import HEAD_GROUP_SIZE, dequantize_on_use, pack_layers, rounded_head
-
-RunnerType = TypeVar("RunnerType", bound=ModelRunner)
 
 MIN_ROUNDED_VOCABULARY = 8192
 """A smaller head takes too little of a step to be worth any error."""
@@ -63,37 +63,34 @@ class ModelRunners:
 def load_runners(folder: Path, device: torch.device, *, kernels: bool = True) -> ModelRunners:
     reasons: list[str] = []
     if kernels and device.type == "cpu":
-        try:
-            return _runners_with_kernels(load_causal_model(folder, device, dequantize=False))
-        except Unsupported as error:
-            reasons.append(f"No compiled kernels: {error}.")
+        compressed = load_causal_model(folder, device, dequantize=False)
+        with _noting_failure("compiled kernels", reasons):
+            return _runners_with_kernels(compressed)
+        del compressed
         gc.collect()
     model = load_causal_model(folder, device)
     with translate_load_errors("the model"):
         check = LogitsCheck(model)
     runners = ModelRunners(StockRunner(model), device, fallback_reasons=reasons)
-    runners.fast = _try_runner("shared prefixes", lambda: SharedPrefixRunner(model, kernels=False), check, reasons)
+    with _noting_failure("shared prefixes", reasons):
+        runners.fast = check.passed(SharedPrefixRunner(model, kernels=False))
     return runners
 
 
 def _runners_with_kernels(model: Any) -> ModelRunners:
     """The reference dequantizes one matrix at a time, so the whole model never takes more than its quantized size."""
-    reasons: list[str] = []
-    runners = ModelRunners(StockRunner(model), model.device, fallback_reasons=reasons)
-    try:
-        dequantize_on_use(model)
-        _round_large_head(model)
-        check = LogitsCheck(model)
-        pack_layers(model)
-    except Exception as error:
-        raise Unsupported(fallback_reason(error)) from None
-    shared = _try_runner("shared prefixes", lambda: SharedPrefixRunner(model, kernels=True), check, reasons)
-    fused = None
-    if shared is None:
-        check.require_agreement(runners.stock)
+    runners = ModelRunners(StockRunner(model), model.device)
+    dequantize_on_use(model)
+    _round_large_head(model)
+    check = LogitsCheck(model)
+    pack_layers(model)
+    with _noting_failure("shared prefixes", runners.fallback_reasons):
+        runners.fast = shared = check.passed(SharedPrefixRunner(model, kernels=True))
+    if runners.fast is None:
+        check.passed(runners.stock)
     elif model.config.model_type in FUSED_MODEL_TYPES:
-        fused = _try_runner("fused step", lambda: FusedRunner(shared), check, reasons)
-    runners.fast = fused or shared
+        with _noting_failure("fused step", runners.fallback_reasons):
+            runners.fast = check.passed(FusedRunner(shared))
     return runners
 
 
@@ -106,14 +103,12 @@ def _round_large_head(model: Any) -> None:
         model.set_output_embeddings(rounded_head(head.weight.data, head.bias))
 
 
-def _try_runner(
-    name: str, build: Callable[[], RunnerType], check: LogitsCheck, reasons: list[str]
-) -> RunnerType | None:
-    """Builds a runner and checks it. If either fails, it adds the reason to `reasons`, and returns None."""
+@contextmanager
+def _noting_failure(faster_path: str, reasons: list[str]) -> Iterator[None]:
+    """An error ends only the block, and becomes the reason why that path was not taken."""
     try:
-        runner = build()
-        check.require_agreement(runner)
+        yield
+    except Unsupported as error:
+        reasons.append(f"No {faster_path}: {error}.")
     except Exception as error:
-        reasons.append(f"No {name}: {fallback_reason(error)}.")
-        return None
-    return runner
+        reasons.append(f"No {faster_path}: it raised {one_line(error, 120)}.")

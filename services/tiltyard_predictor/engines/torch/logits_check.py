@@ -1,14 +1,15 @@
 """Compares a model runner's logits with those of stock transformers, since a faster path can be silently wrong."""
 
-from typing import Any
+from typing import Any, TypeVar
 
 import torch
 from torch import Tensor
 from torch.nn.utils.rnn import pad_sequence
 
-from tiltyard.errors import one_line
 from tiltyard_predictor.engines.torch.batch import Chunk, KVCache
 from tiltyard_predictor.engines.torch.runners.interface import ModelRunner, Unsupported
+
+Runner = TypeVar("Runner", bound=ModelRunner)
 
 TOLERANCES = {torch.float32: 0.005, torch.bfloat16: 0.15}
 """The most that a row's root mean square error may be, over the standard deviation of its logits."""
@@ -17,11 +18,6 @@ _FIRST_CHUNK_TOKENS = 5
 _CANDIDATES = 2
 _DECODE_STEPS = 3
 _TOKEN_ID_LIMIT = 1000
-
-
-def fallback_reason(error: Exception) -> str:
-    """Words an error as the reason why a faster path was not taken."""
-    return str(error) if isinstance(error, Unsupported) else f"it raised {one_line(error, 120)}"
 
 
 class LogitsCheck:
@@ -35,16 +31,14 @@ class LogitsCheck:
         self._expected = self._reference_logits(model).float()
         self._tolerance = TOLERANCES[model.dtype]
 
-    def require_agreement(self, runner: ModelRunner) -> None:
-        """Raises Unsupported if the runner fails, or if its logits are too far from the reference."""
-        try:
-            logits = self._runner_logits(runner).float()
-        except Exception as error:
-            raise Unsupported(fallback_reason(error)) from None
+    def passed(self, runner: Runner) -> Runner:
+        """Gives the runner back, or raises Unsupported if its logits are too far from the reference."""
+        logits = self._runner_logits(runner).float()
         row_errors = (logits - self._expected).square().mean(1).sqrt() / self._expected.std(1)
         largest_error = float(row_errors.max())
         if not largest_error <= self._tolerance:  # A NaN fails too.
             raise Unsupported(f"its logits are off by {largest_error:.1%} of their spread")
+        return runner
 
     def _reference_logits(self, model: Any) -> Tensor:
         """The rows are in a runner's order: one for each prompt, and then one for each text in each decode step."""
