@@ -16,6 +16,7 @@ from tiltyard_process.tasks import deadline, until_first_ends
 
 log = structlog.get_logger()
 
+CHECK_SECONDS = 0.5
 ABANDON_SECONDS = 600
 LONGEST_CAUSE = 7500
 """A cause may quote a submitted file. It must fit in an event, and with our advice in an entry of the log."""
@@ -52,7 +53,7 @@ async def attempt(
         if reaction.starts_stage:
             await job.emit(StageStarted(**data.same_run(), stage=job.stage))
         async with deadline(timeout, "The attempt", setting="TILTYARD_JOB_TIMEOUT"):
-            await until_first_ends(reaction.handler(data, job), ended.wait_for_end(data), job.watch_ownership())
+            await until_first_ends(reaction.handler(data, job), _until_unwanted(job, ended))
     except JobLost:
         raise
     except asyncio.CancelledError:
@@ -66,6 +67,16 @@ async def attempt(
             log.exception("A handler failed unexpectedly")
         return await _failed(reaction, job, policy, error)
     return await _abandon(reaction, job) if await ended.has_ended(data) else AttemptOutcome()
+
+
+async def _until_unwanted(job: Job, ended: EndedRuns) -> None:
+    """Returns soon after the run has ended, or raises JobLost. An outage alone stops nothing: nobody claims in one."""
+    while True:
+        await asyncio.sleep(CHECK_SECONDS)
+        with suppress(TransientError):
+            await job.require_ownership()
+            if await ended.has_ended(job.event.data):
+                return
 
 
 async def _failed(reaction: Reaction[Any], job: Job, policy: RetryPolicy, error: Exception) -> AttemptOutcome:

@@ -3,19 +3,14 @@
 A submission has one small mark for all its runs. It is kept for ever, so that no late message can revive a run.
 """
 
-import asyncio
 from collections.abc import Callable
-from contextlib import suppress
 from typing import Self
 
 from pydantic import BaseModel
 
-from tiltyard.errors import TransientError
 from tiltyard.events import RunEvent
 from tiltyard_bus.buckets import Bucket, Mirror
 from tiltyard_bus.connection import Bus
-
-CHECK_SECONDS = 0.25
 
 
 class Ended(BaseModel, frozen=True):
@@ -44,14 +39,6 @@ class EndedRuns:
     def seen_to_end(self, run: RunEvent) -> bool:
         """Asks the mirror, which must be running."""
         return _covers(self.mirror.values.get(run.submission_id), run)
-
-    async def wait_for_end(self, run: RunEvent) -> None:
-        """Asks the server again and again, which spares a worker a mirror of every run that has ever ended."""
-        while True:
-            await asyncio.sleep(CHECK_SECONDS)
-            with suppress(TransientError):
-                if await self.has_ended(run):
-                    return
 
 
 def _covers(ended: Ended | None, run: RunEvent) -> bool:

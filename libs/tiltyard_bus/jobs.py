@@ -1,18 +1,15 @@
 """What a handler is, and what it is given. Handlers never see an acknowledgement."""
 
-import asyncio
 import hashlib
 import time
 import uuid
 from collections import Counter
 from collections.abc import Awaitable, Callable, Coroutine
-from contextlib import suppress
 from dataclasses import dataclass
-from typing import Any, Generic, NamedTuple, NoReturn, TypeVar
+from typing import Any, Generic, NamedTuple, TypeVar
 
 from pydantic import BaseModel
 
-from tiltyard.errors import TransientError
 from tiltyard.events import Event, EventData, RunEvent, StageProgress
 from tiltyard.states import Level, Stage
 from tiltyard_bus.buckets import Bucket
@@ -21,8 +18,6 @@ from tiltyard_bus.messages import StoredMessage
 from tiltyard_bus.streams import REDO
 
 Data = TypeVar("Data", bound=RunEvent)
-
-OWNERSHIP_CHECK_SECONDS = 1.0
 
 
 class JobLost(Exception):
@@ -146,13 +141,6 @@ class Job:
     async def require_ownership(self) -> None:
         """Raise JobLost if the job has gone to another worker. Call it before a step that could undo its work."""
         self._owned(await self._ledger.get(self.key))
-
-    async def watch_ownership(self) -> NoReturn:
-        """Raise JobLost soon after the job has gone. An outage alone stops nothing, since nobody can claim in one."""
-        while True:
-            await asyncio.sleep(OWNERSHIP_CHECK_SECONDS)
-            with suppress(TransientError):
-                await self.require_ownership()
 
     def _owned(self, stored: LedgerEntry | None) -> LedgerEntry:
         if stored is None or stored.owner != self._owner:
