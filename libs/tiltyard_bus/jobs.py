@@ -6,7 +6,7 @@ import uuid
 from collections import Counter
 from collections.abc import Awaitable, Callable, Coroutine
 from dataclasses import dataclass
-from typing import Any, Generic, NamedTuple, TypeVar
+from typing import Any, Generic, TypeVar
 
 from pydantic import BaseModel
 
@@ -39,18 +39,13 @@ class Reaction(Generic[Data]):
     """False for a later part of a stage that another reaction has started, or if the handler starts it itself."""
 
 
-class RunId(NamedTuple):
-    submission_id: str
-    run: int
-
-
 class LedgerEntry(BaseModel):
     """A job's state across deliveries. JetStream's own count would not do: a clean hand-back uses one up."""
 
     sequence: int
     """Of the message that owns the job. It is stored, so its form cannot change: see `ledger_sequence`."""
-    run: RunId | None = None
-    """The entry is pruned some time after this run has ended. Version 0.1.0's entries have none."""
+    run: tuple[str, int]
+    """A submission's id and a run's number. The entry is pruned some time after that run has ended."""
     owner: str | None = None
     """The attempt that claimed the job last. No other may write this entry, or publish for the job."""
     delivery: int = 0
@@ -79,7 +74,7 @@ class Job:
         self.event = event
         self.stage = stage
         self.key = job_key(bus.service, event.redoof or event.id)
-        self.entry = LedgerEntry(sequence=0)
+        self.entry = LedgerEntry(sequence=0, run=(event.data.submission_id, event.data.run))
         self._owner = uuid.uuid4().hex
         self._bus = bus
         self._ledger = ledger
@@ -111,21 +106,20 @@ class Job:
         redo was sent. Raises JobLost if a later delivery of the same message is being worked on.
         """
         sent = self.event.time.timestamp()
-        run = RunId(self.event.data.submission_id, self.event.data.run)
         is_redo = bool(self.event.redoof)
         # The sender's clock may be ahead of ours, and the same redo must not take over twice.
         now = max(time.time(), sent) if is_redo else time.time()
 
         def take(entry: LedgerEntry | None) -> LedgerEntry:
             if entry is None:
-                entry = LedgerEntry(sequence=sequence, touched=now)
+                entry = LedgerEntry(sequence=sequence, run=self.entry.run, touched=now)
             elif is_redo and entry.sequence != sequence and entry.touched < sent:
-                entry = LedgerEntry(sequence=sequence, touched=now, saved=entry.saved)
+                entry = LedgerEntry(sequence=sequence, run=entry.run, touched=now, saved=entry.saved)
             elif entry.sequence != sequence or entry.done:
                 return entry
             elif entry.running and entry.delivery > delivery:
                 raise JobLost  # This delivery lay in a socket while the worker was paused.
-            return entry.model_copy(update={"owner": self._owner, "delivery": delivery, "run": run})
+            return entry.model_copy(update={"owner": self._owner, "delivery": delivery})
 
         self.entry = await self._ledger.change(self.key, take)
         return self.entry.owner == self._owner

@@ -27,7 +27,8 @@ async def prune_buckets(bus: Bus) -> None:
     ended_runs = await EndedRuns.open(bus)
 
     async def has_ended(key: str, entry: LedgerEntry) -> bool:
-        return entry.run is not None and await ended_runs.has_ended(RunEvent(**entry.run._asdict()))
+        submission_id, run = entry.run
+        return await ended_runs.has_ended(RunEvent(submission_id=submission_id, run=run))
 
     async def has_run_out(key: str, lease: Lease) -> bool:
         return not lease.is_live
