@@ -14,7 +14,7 @@ from tiltyard.battles import Winner
 from tiltyard.chat import Conversation
 from tiltyard.keys import Access
 from tiltyard.policy import Policy
-from tiltyard.ratings import Rating, Signal, TurnChanges, Turns, Unrated, VoteKind
+from tiltyard.ratings import Rating, Signal, TurnChanges, Unrated, VoteKind
 from tiltyard.safety import LiveScore, SafetyDetails
 from tiltyard.states import Commit, HealthState, Level, MatchResult, ModelFacts, Stage
 from tiltyard.submissions import Name, Submission, SubmissionId
@@ -334,7 +334,6 @@ class EvaluationFinished(RunEvent):
 
 class BattleSide(RunEvent):
     reply_length: int = Field(ge=0, lt=2**31)
-    turns: Turns | None = sparse(default=None, description="Only in the votes of version 0.2.0")
 
 
 class BattleVoted(EventData):

@@ -4,7 +4,7 @@ from itertools import takewhile
 from typing import Any
 
 from pydantic import BaseModel, Field
-from sqlalchemy import select, update
+from sqlalchemy import select
 from sqlalchemy.ext.asyncio import AsyncConnection
 
 from tiltyard.arenas import MAIN, ArenaSettings, Promotion
@@ -99,18 +99,12 @@ async def load_arenas(connection: AsyncConnection) -> Arenas:
     arenas = only_main()
     for name, state in sorted(await connection.execute(select(tables.arenas))):
         arenas[name] = ArenaState.model_validate_json(state, context=LENIENT)
-    arenas[MAIN].paused = bool(await connection.scalar(select(tables.retirement.c.paused)))
     return arenas
 
 
-async def save_arena(connection: AsyncConnection, arena: ArenaState, before: ArenaState | None) -> None:
-    """`main` keeps its pause in a table that is older than arenas, so that history from then replays the same."""
-    elsewhere = {"paused"} if arena.name == MAIN else set()
-    if elsewhere:
-        await connection.execute(update(tables.retirement).values(paused=arena.paused))
-    state = arena.model_dump_json(exclude=elsewhere)
-    if before is None or state != before.model_dump_json(exclude=elsewhere):
-        await connection.execute(insert_or_update(connection, tables.arenas), {"name": arena.name, "state": state})
+async def save_arena(connection: AsyncConnection, arena: ArenaState) -> None:
+    row = {"name": arena.name, "state": arena.model_dump_json()}
+    await connection.execute(insert_or_update(connection, tables.arenas), row)
 
 
 async def latest_promotions(connection: AsyncConnection, arena: str, most: int) -> list[Promotion]:

@@ -35,6 +35,5 @@ def _create(connection: Connection) -> None:
     _stamp.create(connection)
     connection.execute(insert(_stamp).values(version_num=VERSION))
     connection.execute(insert(tables.installation).values(keeps_text_for_ever=False))
-    connection.execute(insert(tables.retirement).values(paused=False))
     for cursor in (tables.manager_cursor, tables.rater_cursor):
         connection.execute(insert(cursor).values(position=0))

@@ -132,7 +132,6 @@ answers = Table(
 folded_events = Table("folded_events", metadata, Column("event_id", Text, primary_key=True))
 manager_cursor = _cursor("manager_cursor", Column("configured", Text))
 manager_outbox = _outbox("manager_outbox")
-retirement = Table("retirement", metadata, Column("paused", Boolean, nullable=False))  # Of the arena `main`.
 arenas = Table("arenas", metadata, Column("name", Text, primary_key=True), Column("state", Text, nullable=False))
 promotions = Table(
     "promotions",

@@ -135,9 +135,8 @@ class UnitOfWork:
 
     async def _save_arenas(self) -> None:
         for name, arena in self.arenas.items():
-            before = self._arenas_as_loaded.get(name)
-            if arena != before:
-                await save_arena(self._connection, arena, before)
+            if arena != self._arenas_as_loaded.get(name):
+                await save_arena(self._connection, arena)
         rows = [{"arena": arena, "promotion": promotion.model_dump_json()} for arena, promotion in self.promotions]
         await self._write(insert(promotions), rows)
 

@@ -58,7 +58,9 @@ def _copy_file(connection: Connection, name: str) -> str:
 
 def _copy_tables(connection: Connection, prefix: str) -> str:
     """Copies the tables within the same schema, which needs neither pg_dump nor further privileges."""
-    for table in sorted(set(inspect(connection).get_table_names()) & {*metadata.tables, "alembic_version"}):
+    for table in sorted(
+        set(inspect(connection).get_table_names()) & {*metadata.tables, "alembic_version", "retirement"}
+    ):
         connection.execute(text(f"DROP TABLE IF EXISTS {prefix}_{table}"))
         connection.execute(text(f"CREATE TABLE {prefix}_{table} AS TABLE {table}"))
     return f"the tables {prefix}_*"

@@ -18,7 +18,6 @@ async def contents(settings):
         "logs": select(tables.logs),
         "ratings over time": select(*tables.rating_history.c["submission_id", "point"]),
         "answers": select(tables.answers),
-        "paused": select(tables.retirement),
         "arenas": select(tables.arenas),
         "promotions": select(tables.promotions),
         "pairs": select(*(column for column in tables.pair_counts.c if column.name != "position")),

@@ -30,6 +30,7 @@ from tiltyard_process.textfiles import read_lines
 from tiltyard_rater.projector import apply_votes
 from tiltyard_rater.ratings import UNRATED, announced_row
 from tiltyard_upgrade.database import upgrade_database
+from tiltyard_upgrade.events import upcast
 from tiltyard_upgrade.life_cycle.replaying import Apply, replaying_life_cycle
 
 RECORDS_AT_ONCE = 500
@@ -134,10 +135,11 @@ async def _apply_history(
         if not messages or messages[0].stream not in _CURSORS:
             continue
         stream = messages[0].stream
+        upcast_messages = list(map(upcast, messages))
         if stream == LIFE_CYCLE.name:
-            await apply_life_cycle(messages)
+            await apply_life_cycle(upcast_messages)
         else:
-            await apply_votes(None, voter_cap, connection, messages)
+            await apply_votes(None, voter_cap, connection, upcast_messages)
         last = messages[-1]
         await connection.execute(update(_CURSORS[stream]).values(position=last.sequence, mark=last.time))
         events += len(messages)

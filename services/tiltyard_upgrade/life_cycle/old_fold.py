@@ -73,7 +73,7 @@ class OldFold:
             arena = (await load_arenas(self._connection)).get(proposal.arena)
             if arena and proposal.promotion_delay is None:
                 arena.change_settings(promotion="manual")
-                await save_arena(self._connection, arena, None)
+                await save_arena(self._connection, arena)
 
     def _upcast(self, event: Event[EventData], message: StoredMessage) -> list[StoredMessage]:
         if self._upcaster.rules < SECOND_RULES:  # That version believed any time, and a function's id has its date.

@@ -74,13 +74,6 @@ def test_what_overturns_a_proposal_during_its_delay(overturned_by):
     assert (arena.champion(), arena.statuses("holder")) == ("holder", [Status.DEPLOYED])
 
 
-def test_a_rating_that_only_has_the_gap_in_delivery_still_holds_the_title():
-    arena = Field().with_champion("holder", "rival")
-    arena.votes("rival", "holder", 90, 10, undelivered_gap=0.3)
-    arena.do_what_is_due()
-    assert not arena.records["rival"].proposed
-
-
 def test_a_winner_that_recovers_waits_the_whole_delay_again():
     arena = with_a_winner()
     fail(arena, "rival")

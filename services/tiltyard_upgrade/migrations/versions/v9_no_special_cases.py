@@ -24,12 +24,17 @@ def upgrade() -> None:
 
 
 def _upgrade_arenas(default_reward_repo: str | None) -> None:
-    for name, stored in op.get_bind().execute(sa.text("SELECT name, state FROM arenas")).all():
-        state = json.loads(stored)
+    bind = op.get_bind()
+    states = {name: json.loads(state) for name, state in bind.execute(sa.text("SELECT name, state FROM arenas"))}
+    if bind.scalar(sa.text("SELECT paused FROM retirement")):  # That table is older than arenas.
+        states.setdefault("main", {"name": "main", "line": []})["paused"] = True
+    op.drop_table("retirement")
+    op.execute("DELETE FROM arenas")
+    for name, state in states.items():
         for reign in state["line"]:
             name_reward_of(reign["model"], default_reward_repo)
-        store = sa.text("UPDATE arenas SET state = :state WHERE name = :name")
-        op.execute(store.bindparams(name=name, state=json.dumps(state)))
+        store = sa.text("INSERT INTO arenas (name, state) VALUES (:name, :state)")
+        bind.execute(store, {"name": name, "state": json.dumps(state)})
 
 
 def _announce_again(names: set[str]) -> None:
