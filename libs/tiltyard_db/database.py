@@ -167,10 +167,13 @@ def _try_write(file: str) -> None:
 
 @asynccontextmanager
 async def open_database(
-    settings: Settings, *, migrating: bool = True, patience: float = PATIENCE
+    settings: Settings, *, checking: bool = True, patience: float = PATIENCE
 ) -> AsyncIterator[Database]:
-    """A write waits `patience` seconds for a lock, and at most twice that in all. Then it raises TransientError."""
-    if migrating:
+    """A write waits `patience` seconds for a lock, and at most twice that in all. Then it raises TransientError.
+
+    Without `checking`, the database is taken as it is, whatever its schema.
+    """
+    if checking:
         await change_schema(settings, require_schema)
     async with _open(_url(settings), patience) as database:
         yield database

@@ -6,16 +6,17 @@ from tiltyard.errors import PermanentError
 from tiltyard_db import tables
 
 VERSION = "9"
-"""That of the latest migration."""
+"""It grows with each change to the tables."""
 
-_stamp = Table("alembic_version", MetaData(), Column("version_num", String(32), primary_key=True))
+stamp = Table("alembic_version", MetaData(), Column("version_num", String(32), primary_key=True))
+"""Every release looks for it under this name, and so knows to refuse a later schema."""
 
 
 def stored_version(connection: Connection) -> str | None:
     """None stands for an empty database. One of a later schema is refused."""
-    if not inspect(connection).has_table(_stamp.name):
+    if not inspect(connection).has_table(stamp.name):
         return None
-    version: str | None = connection.scalar(select(_stamp))
+    version: str | None = connection.scalar(select(stamp))
     if version and not (version.isdigit() and int(version) <= int(VERSION)):
         raise PermanentError(f"A later version of Tiltyard wrote this database (schema {version}). Upgrade Tiltyard.")
     return version
@@ -32,8 +33,8 @@ def require_schema(connection: Connection) -> None:
 
 def _create(connection: Connection) -> None:
     tables.metadata.create_all(connection)
-    _stamp.create(connection)
-    connection.execute(insert(_stamp).values(version_num=VERSION))
+    stamp.create(connection)
+    connection.execute(insert(stamp).values(version_num=VERSION))
     connection.execute(insert(tables.installation).values(keeps_text_for_ever=False))
     for cursor in (tables.manager_cursor, tables.rater_cursor):
         connection.execute(insert(cursor).values(position=0))

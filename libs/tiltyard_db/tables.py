@@ -1,4 +1,4 @@
-"""The schema. A change here needs a migration; a test holds the two together."""
+"""The schema. A change here needs a new `schema.VERSION`, and `tiltyard_upgrade` must take the last release to it."""
 
 from datetime import UTC, datetime
 from typing import Any

@@ -10,14 +10,13 @@ from sqlalchemy import Connection, inspect, text
 
 from tiltyard.errors import PermanentError
 from tiltyard_db.database import change_schema
-from tiltyard_db.schema import VERSION, require_schema, stored_version
+from tiltyard_db.schema import VERSION, require_schema, stamp, stored_version
 from tiltyard_db.tables import metadata
 from tiltyard_process.private_files import create_private_file
 from tiltyard_process.settings import Settings
+from tiltyard_upgrade.migrations import migrate
 
 log = structlog.get_logger()
-
-_MIGRATIONS = Path(__file__).parent / "migrations"
 
 
 async def upgrade_database(settings: Settings) -> None:
@@ -26,21 +25,12 @@ async def upgrade_database(settings: Settings) -> None:
 
 def _back_up_and_migrate(settings: Settings, connection: Connection) -> None:
     stored = stored_version(connection)
-    if stored not in (None, VERSION):
+    if stored and stored != VERSION:
         back_up = _copy_file if connection.dialect.name == "sqlite" else _copy_tables
         backup = back_up(connection, f"backup_v{stored}")
         log.warning("Migrating the database", version=VERSION, backup=backup)
-        migrate(connection, default_reward_repo=settings.default_reward_repo)
+        migrate(connection, stored, settings.default_reward_repo)
     require_schema(connection)
-
-
-def migrate(connection: Connection, to: str = "head", default_reward_repo: str | None = None) -> None:
-    import alembic.command  # It is slow to import, and few starts need it.
-    import alembic.config
-
-    config = alembic.config.Config(attributes={"connection": connection, "default_reward_repo": default_reward_repo})
-    config.set_main_option("script_location", str(_MIGRATIONS).replace("%", "%%"))
-    alembic.command.upgrade(config, to)
 
 
 def _copy_file(connection: Connection, name: str) -> str:
@@ -58,9 +48,8 @@ def _copy_file(connection: Connection, name: str) -> str:
 
 def _copy_tables(connection: Connection, prefix: str) -> str:
     """Copies the tables within the same schema, which needs neither pg_dump nor further privileges."""
-    for table in sorted(
-        set(inspect(connection).get_table_names()) & {*metadata.tables, "alembic_version", "retirement"}
-    ):
+    ours = {*metadata.tables, stamp.name, "retirement"}  # The migration drops the last.
+    for table in sorted(ours.intersection(inspect(connection).get_table_names())):
         connection.execute(text(f"DROP TABLE IF EXISTS {prefix}_{table}"))
         connection.execute(text(f"CREATE TABLE {prefix}_{table} AS TABLE {table}"))
     return f"the tables {prefix}_*"

@@ -60,7 +60,7 @@ async def app_of(yard, name="app", url=None, **limits):
 
 
 async def rows(settings, table):
-    async with open_database(settings, migrating=False) as database, database.read() as connection:
+    async with open_database(settings, checking=False) as database, database.read() as connection:
         return (await connection.execute(table.select())).all()
 
 

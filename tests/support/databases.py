@@ -63,7 +63,7 @@ async def _live_and_replayed(yard, settings, home, read):
         return [await last_sequence(yard.bus, stream) for stream in (LIFE_CYCLE, VOTES)]
 
     async def is_caught_up():
-        async with open_database(settings, migrating=False) as database, database.read() as connection:
+        async with open_database(settings, checking=False) as database, database.read() as connection:
             cursors = (tables.manager_cursor, tables.rater_cursor)
             positions = [await connection.scalar(select(cursor.c.position - cursor.c.base)) for cursor in cursors]
         return positions if positions == await ends() else None

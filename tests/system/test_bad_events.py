@@ -36,7 +36,7 @@ async def victim_for(yard, kind):
 
 async def assert_everything_works(yard, settings, victim):
     """Returns with the victim and a new submission torn down."""
-    async with open_database(settings, migrating=False) as database:
+    async with open_database(settings, checking=False) as database:
 
         async def is_configured_as_before():
             async with database.read() as connection:

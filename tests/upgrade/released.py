@@ -4,14 +4,14 @@ import json
 import tarfile
 import tempfile
 from contextlib import asynccontextmanager
+from functools import partial
 from pathlib import Path
 
 from filelock import AsyncFileLock
-from sqlalchemy import MetaData, create_engine, delete, insert, select, text
+from sqlalchemy import MetaData, create_engine, insert, select, text
 
 from tests.support.arena import loopback_endpoints
 from tiltyard_db.database import change_schema
-from tiltyard_upgrade.database import migrate
 
 HOMES = Path(__file__).with_name("homes")
 
@@ -23,13 +23,20 @@ def unpack(name, folder):
     return json.loads((folder / "expected.json").read_text())
 
 
-@asynccontextmanager
-async def restored(name, settings):
-    """Puts the home in place, with its rows in PostgreSQL if the settings name that, and serves its functions."""
+async def restore(name, settings):
+    """Puts the home in place, with its rows in PostgreSQL if the settings name that."""
     expected = unpack(name, settings.home.parent)
     if settings.database_url:
-        await change_schema(settings, lambda connection: copy_rows(settings.sqlite_file, connection))
+        schema = HOMES / f"{name.partition('-')[0]}.postgresql.sql"
+        await change_schema(settings, partial(copy_rows, schema, settings.sqlite_file))
         settings.sqlite_file.unlink()
+    return expected
+
+
+@asynccontextmanager
+async def restored(name, settings):
+    """Puts the home in place, and serves its functions."""
+    expected = await restore(name, settings)
     # The functions' URLs are stored, so the tests of one home take turns at its port.
     async with (
         AsyncFileLock(Path(tempfile.gettempdir(), f"tiltyard-test-port-{expected['port']}.lock")),
@@ -38,14 +45,14 @@ async def restored(name, settings):
         yield expected, endpoints
 
 
-def copy_rows(file, target):
+def copy_rows(schema, file, target):
+    for statement in schema.read_text().splitlines():
+        target.exec_driver_sql(statement)
     engine, tables = create_engine(f"sqlite:///{file}"), MetaData()
     with engine.connect() as source:
-        migrate(target, source.scalar(text("SELECT * FROM alembic_version")))
         tables.reflect(source)
         target.execute(text("SET LOCAL TIME ZONE 'UTC'"))
         for table in tables.sorted_tables:
-            target.execute(delete(table))
             if rows := source.execute(select(table)).mappings().all():
                 target.execute(insert(table), rows)
             if "number" in table.c:

@@ -14,16 +14,18 @@ from alembic.migration import MigrationContext
 from sqlalchemy import select, text
 
 from tests.support.installation import running
-from tests.upgrade.released import unpack
+from tests.upgrade.released import restore, unpack
 from tiltyard.errors import PermanentError
 from tiltyard.presets import PRESET_PARAMETERS
+from tiltyard.ratings import TurnChanges
 from tiltyard.states import SubmissionState
 from tiltyard.validation import LENIENT
+from tiltyard_arena.pair_counts import Pair
 from tiltyard_db import open_database
-from tiltyard_db.schema import VERSION, stored_version
 from tiltyard_db.tables import metadata
+from tiltyard_gateway.arena.turn_counts import unreported_turns_of
 from tiltyard_process.private_files import make_private
-from tiltyard_upgrade.database import migrate, upgrade_database
+from tiltyard_upgrade.database import upgrade_database
 
 
 async def all_rows(settings):
@@ -31,29 +33,46 @@ async def all_rows(settings):
         return {name: (await connection.execute(select(table))).all() for name, table in metadata.tables.items()}
 
 
-async def test_the_migrations_yield_a_new_database(on_each_database, tmp_path):
-    async with open_database(on_each_database, migrating=False) as database, database.write() as connection:
-        await connection.run_sync(migrate)
-        assert await connection.run_sync(lambda c: compare_metadata(MigrationContext.configure(c), metadata)) == []
-        assert await connection.run_sync(stored_version) == VERSION
-    new = on_each_database.model_copy(update={"home": tmp_path / "new", "database_url": None})
-    assert await all_rows(on_each_database) == await all_rows(new)
+def differences_from_tables(connection):
+    def is_ours(name, *_):
+        return not (name or "").startswith("backup_")
+
+    context = MigrationContext.configure(connection, opts={"include_name": is_ours})
+    return compare_metadata(context, metadata)
 
 
-async def test_an_older_database_is_refused_until_it_is_backed_up_and_migrated(on_each_database):
-    async with open_database(on_each_database, migrating=False) as database, database.write() as connection:
-        await connection.run_sync(migrate, "2")
-        await connection.execute(text("INSERT INTO counted_battles VALUES ('one')"))
+@pytest.mark.parametrize(("version", "schema"), [("0.1.0", 3), ("0.2.0", 7)])
+async def test_a_released_database_is_backed_up_and_gets_todays_tables(version, schema, on_each_database):
+    await restore(version, on_each_database)
     with pytest.raises(PermanentError, match="tiltyard migrate"):
         await all_rows(on_each_database)
     await asyncio.gather(*(upgrade_database(on_each_database) for _ in range(3)))
     async with open_database(on_each_database) as database, database.read() as connection:
-        assert await connection.scalar(text("SELECT * FROM counted_battles")) == "one"
+        assert await connection.run_sync(differences_from_tables) == []
+        query = "SELECT COUNT(*) FROM {}submissions, {}retirement"
         if on_each_database.database_url:
-            assert await connection.scalar(text("SELECT * FROM backup_v2_counted_battles")) == "one"
+            backed_up = await connection.scalar(text(query.replace("{}", f"backup_v{schema}_")))
         else:
-            with closing(sqlite3.connect(on_each_database.home / "tiltyard.db.backup_v2")) as backup:
-                assert backup.execute("SELECT * FROM counted_battles").fetchall() == [("one",)]
+            with closing(sqlite3.connect(on_each_database.home / f"tiltyard.db.backup_v{schema}")) as backup:
+                [(backed_up,)] = backup.execute(query.replace("{}", ""))
+    assert backed_up == len((await all_rows(on_each_database))["submissions"]) > 0
+
+
+async def test_a_schema_that_was_never_released_is_refused(settings):
+    async with open_database(settings) as database, database.write() as connection:
+        await connection.execute(text("UPDATE alembic_version SET version_num = '8'"))
+    with pytest.raises(PermanentError, match="No release of Tiltyard wrote"):
+        await upgrade_database(settings)
+
+
+async def test_turns_that_waited_for_a_report_are_kept(settings, tmp_path):
+    unpack("0.2.0", tmp_path)
+    with closing(sqlite3.connect(settings.sqlite_file, isolation_level=None)) as connection:
+        connection.execute("INSERT INTO unreported_turns VALUES ('a', 1, 'b', 1, 3, 0, 2)")
+    await upgrade_database(settings)
+    async with open_database(settings) as database, database.read() as connection:
+        turns, _ = await unreported_turns_of(connection, Pair("people", "a", 1, "b", 1))
+    assert turns == TurnChanges(played=3, drawn=3, went_on=2)
 
 
 def edit_record(file, name, change):
@@ -103,11 +122,15 @@ def database_modes(home):
     return {file.name: mode(file) for file in home.glob("tiltyard.db*") if file.suffix != ".lock"}
 
 
+async def test_a_new_database_is_private_from_the_start(settings, usual_umask):
+    async with open_database(settings) as database:
+        await database.check()
+        assert set(database_modes(settings.home).values()) == {0o600}
+
+
 async def test_a_home_that_others_could_read_is_closed_with_its_database_and_backups(settings, usual_umask):
     file = settings.home / "tiltyard.db"
-    async with open_database(settings, migrating=False) as database, database.write() as connection:
-        await connection.run_sync(migrate, "3")
-        assert set(database_modes(settings.home).values()) == {0o600}, "a new database is private from the start"
+    await restore("0.1.0", settings)
     file.with_name("tiltyard.db.backup_v2").touch()
     file.chmod(0o644)
     settings.home.chmod(0o755)

@@ -132,7 +132,7 @@ async def _check_database(settings: Settings) -> str:
     if not settings.has_database:
         return "`tiltyard up` creates it in the home."
     try:
-        async with open_database(settings, migrating=False) as database, database.read() as connection:
+        async with open_database(settings, checking=False) as database, database.read() as connection:
             current = await connection.run_sync(stored_version)
     except TiltyardError as error:
         raise PermanentError(f"{str(error).rstrip('.')}. Check that it runs, and TILTYARD_DATABASE_URL.") from error
@@ -149,7 +149,7 @@ async def _check_event_flow(settings: Settings) -> str:
     try:
         async with (
             _connect(settings) as bus,
-            open_database(settings, migrating=False) as database,
+            open_database(settings, checking=False) as database,
         ):
             async with database.read() as connection:
                 current = await connection.run_sync(stored_version)

@@ -108,7 +108,7 @@ async def replay(source: EventBatches, target: Settings, *, partial: bool = Fals
     """Fill an empty database from a history. Unless `partial` is set, one with a part missing writes nothing."""
     if target.database_url is None:
         create_private_folder(target.home)
-    async with open_database(target, migrating=False) as database, database.read() as connection:
+    async with open_database(target, checking=False) as database, database.read() as connection:
         await _require_empty(connection)
     await upgrade_database(target)  # An earlier version may have made it.
     async with open_database(target) as database, database.write() as connection:

@@ -10,12 +10,13 @@ from structlog.testing import capture_logs
 
 from tests.support.installation import CONTROL, running
 from tests.support.waiting import eventually
+from tests.upgrade.released import restore
 from tiltyard.errors import PermanentError
 from tiltyard_db import open_database
 from tiltyard_db.tables import battles
 from tiltyard_gateway.arena.retention import Retention, chat_retention
 from tiltyard_process.settings import load_settings
-from tiltyard_upgrade.database import migrate, upgrade_database
+from tiltyard_upgrade.database import upgrade_database
 
 DAY = 86_400
 SIDES = '[{"submission_id": "one", "run": 1}, {"submission_id": "other", "run": 1}]'
@@ -35,9 +36,12 @@ def store_battles(connection):
     )
 
 
-async def write_schema(settings, version):
-    async with open_database(settings, migrating=False) as database, database.write() as connection:
-        await connection.run_sync(migrate, version)
+async def write_battles(settings, release=None):
+    """They are the only ones in a new database, or in that of a release."""
+    if release:
+        await restore(release, settings)
+    async with open_database(settings, checking=not release) as database, database.write() as connection:
+        await connection.execute(text("DELETE FROM battles"))
         await connection.run_sync(store_battles)
 
 
@@ -55,7 +59,7 @@ async def test_a_new_installation_keeps_them_for_90_days(settings):
     async def only_the_new_one_is_left():
         return await with_text_or_name(database) == {"new"}
 
-    await write_schema(settings, "head")
+    await write_battles(settings)
     async with running(settings, CONTROL), open_database(settings) as database:
         await eventually(only_the_new_one_is_left)
 
@@ -65,14 +69,14 @@ async def test_forever_is_a_limit_that_can_be_set(settings, monkeypatch):
     with pytest.raises(PermanentError, match="TILTYARD_CHAT_RETENTION"):
         load_settings(home=settings.home)
     monkeypatch.setenv("TILTYARD_CHAT_RETENTION", "forever")
-    await write_schema(settings, "head")
+    await write_battles(settings)
     async with open_database(settings) as database:
         await remove_expired(database, load_settings(home=settings.home))
         assert await with_text_or_name(database) == {"old", "new"}
 
 
-@pytest.mark.parametrize("version", ["3", "7"])
-async def test_an_upgrade_deletes_nothing_and_its_backup_obeys_a_limit_once_there_is_one(on_each_database, version):
+@pytest.mark.parametrize(("release", "version"), [("0.1.0", 3), ("0.2.0", 7)])
+async def test_an_upgrade_deletes_nothing_and_its_backup_obeys_a_later_limit(on_each_database, release, version):
     async def in_backup():
         query = "SELECT battle_id FROM {}battles WHERE conversation != '' OR voter IS NOT NULL"
         if on_each_database.database_url:
@@ -82,7 +86,7 @@ async def test_an_upgrade_deletes_nothing_and_its_backup_obeys_a_limit_once_ther
             return {name for (name,) in connection.execute(query.format(""))}
 
     backup = on_each_database.home / f"tiltyard.db.backup_v{version}"
-    await write_schema(on_each_database, version)
+    await write_battles(on_each_database, release)
     await upgrade_database(on_each_database)
     async with open_database(on_each_database) as database:
         with capture_logs() as logs:
