@@ -11,13 +11,10 @@ from tiltyard.chat import Conversation
 from tiltyard.generation import Formatter
 from tiltyard_modeling.loader import choose_device, load_classifier, load_tokenizer
 from tiltyard_modeling.reward_encoder import RewardEncoder, Row
-from tiltyard_process.priority import yield_to_predictors
 
 
 class RewardModel:
-    def __init__(self, folder: Path, device: str, *, low_priority: bool = False) -> None:
-        if low_priority:
-            yield_to_predictors()
+    def __init__(self, folder: Path, device: str) -> None:
         self._model = load_classifier(folder, choose_device(device))
         self.size_bytes = sum(weight.nbytes for weight in self._model.parameters())
         self._encoder = RewardEncoder(load_tokenizer(folder), self._model.config)

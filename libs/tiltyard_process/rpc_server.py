@@ -1,5 +1,6 @@
 """The child's side of `rpc_client` and of `sandbox`: builds the object, then answers calls until the parent leaves."""
 
+import os
 import sys
 import traceback
 from contextlib import suppress
@@ -34,6 +35,7 @@ def _serve(target: str, connection: Connection) -> NoReturn:
 
 
 if __name__ == "__main__":
+    os.nice(int(sys.argv[3]))  # Before any thread starts, since only later ones inherit it.
     when_orphaned()
     with suppress(EOFError):
         _serve(sys.argv[1], Connection(int(sys.argv[2])))

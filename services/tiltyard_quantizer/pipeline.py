@@ -12,7 +12,7 @@ from tiltyard.states import Damage
 from tiltyard.submissions import Profile
 from tiltyard_artifacts.staging import partial_folder_of, remove_folder, remove_partial_folders
 from tiltyard_process.progress import LogCallback
-from tiltyard_process.rpc_client import LazyRemoteObject, UnimportedClass
+from tiltyard_process.rpc_client import RemoteObject, UnimportedClass
 from tiltyard_process.settings import Settings
 from tiltyard_process.tasks import cancel_and_wait
 from tiltyard_quantizer.adapters.eligibility import brings_own_tokenizer, require_rank, unmerged_plan
@@ -80,8 +80,8 @@ class Pipeline:
         self._scratch = self._partial / "scratch"
         self._unpickled: dict[str, Path] = {}
         self._downloader = Downloader(source.weight_files, log)
-        self._torch_worker = LazyRemoteObject(TorchWorker)
-        self._shard_writer = LazyRemoteObject(ShardWriter, settings.device)
+        self._torch_worker = RemoteObject(TorchWorker)
+        self._shard_writer = RemoteObject(ShardWriter, settings.device)
 
     async def run(self) -> Report:
         async with self._workspace():

@@ -13,7 +13,6 @@ from tiltyard.errors import PermanentError
 from tiltyard_modeling.loader import choose_device, load_tokenizer
 from tiltyard_modeling.reward_encoder import RewardEncoder, takes_pairs
 from tiltyard_modeling.reward_model import reward_of
-from tiltyard_process.priority import yield_to_predictors
 from tiltyard_trainer.base_model import head_name, is_classifier, load_base
 from tiltyard_trainer.head import fit_head
 
@@ -23,11 +22,7 @@ BATCH_SIZE = {"cpu": 8, "cuda": 32}
 class Learner:
     """Replies are numbered in the order in which they are read."""
 
-    def __init__(
-        self, base: Path, device: str, context_tokens: int, reply_tokens: int, *, low_priority: bool = False
-    ) -> None:
-        if low_priority:
-            yield_to_predictors()
+    def __init__(self, base: Path, device: str, context_tokens: int, reply_tokens: int) -> None:
         transformers.logging.set_verbosity_error()  # It would list the layers that are left out on purpose.
         self._tokenizer = load_tokenizer(base)
         self._model = load_base(base, choose_device(device), is_encoder=takes_pairs(self._tokenizer))

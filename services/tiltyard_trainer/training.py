@@ -14,7 +14,7 @@ from tiltyard.generation import Formatter
 from tiltyard.training import TrainingReport
 from tiltyard_artifacts.hub.model_files import open_any_model
 from tiltyard_conversations.pairs import Pair
-from tiltyard_process.rpc_client import RemoteObject, UnimportedClass, start_remote
+from tiltyard_process.rpc_client import RemoteObject, UnimportedClass
 from tiltyard_process.settings import Settings
 from tiltyard_service.context import Turns
 from tiltyard_service.turns import NO_TURN
@@ -24,8 +24,8 @@ if TYPE_CHECKING:
     from tiltyard_modeling.reward_model import RewardModel
     from tiltyard_trainer.learner import Learner
 else:
-    RewardModel = UnimportedClass("tiltyard_modeling.reward_model", "RewardModel")
-    Learner = UnimportedClass("tiltyard_trainer.learner", "Learner")
+    RewardModel = UnimportedClass("tiltyard_modeling.reward_model", "RewardModel", low_priority=True)
+    Learner = UnimportedClass("tiltyard_trainer.learner", "Learner", low_priority=True)
 
 Log = Callable[[str], Awaitable[None]]
 
@@ -101,8 +101,9 @@ class Training:
         replies, pairs = await asyncio.to_thread(number_replies, [*training, *held_out])
         async with (
             open_any_model(settings.reward_base, settings, self.log) as base,
-            start_remote(Learner, base, settings.device, *limits, low_priority=True) as learner,
+            RemoteObject(Learner, base, settings.device, *limits) as learner,
         ):
+            await learner.start()  # It loads without holding a turn.
             await self._read(learner, replies)
             await self.log("Fitting the head.")
             async with self.turn:
@@ -124,7 +125,8 @@ class Training:
     async def _accuracy_of(self, present: PresentReward, pairs: Sequence[Pair]) -> float:
         await self.log("Scoring the held-out pairs with the present reward model.")
         margins = []
-        async with start_remote(RewardModel, present.folder, self.settings.device, low_priority=True) as model:
+        async with RemoteObject(RewardModel, present.folder, self.settings.device) as model:
+            await model.start()
             for pair in pairs:
                 replies = [pair.chosen, pair.rejected]
                 async with self.turn:

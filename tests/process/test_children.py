@@ -12,15 +12,16 @@ from tests.support.waiting import eventually
 from tiltyard.errors import TransientError
 from tiltyard_process.child import python_module, start_child
 from tiltyard_process.fork_client import can_fork
-from tiltyard_process.rpc_client import start_remote
+from tiltyard_process.rpc_client import RemoteObject, UnimportedClass
 
 PARENT = """
 import asyncio, threading
 from tiltyard_process.child import start_child, with_lifeline
-from tiltyard_process.rpc_client import start_remote
+from tiltyard_process.rpc_client import RemoteObject
 
 async def main():
-    async with start_child(with_lifeline(["sleep", "600"])), start_remote(threading.Event) as remote:
+    async with start_child(with_lifeline(["sleep", "600"])), RemoteObject(threading.Event) as remote:
+        await remote.start()
         print(flush=True)
         await remote.call(threading.Event.wait)
 
@@ -45,7 +46,7 @@ async def test_a_child_that_ignores_sigterm_is_killed():
 
 
 async def test_a_remote_keeps_its_state_and_reports_errors_in_one_line():
-    async with start_remote(deque, [1]) as remote:
+    async with RemoteObject(deque, [1]) as remote:
         await remote.call(deque.append, 2)
         assert [await remote.call(deque.pop), await remote.call(deque.pop)] == [2, 1]
         with pytest.raises(TransientError, match=r"^IndexError: pop from an empty deque$"):
@@ -54,8 +55,13 @@ async def test_a_remote_keeps_its_state_and_reports_errors_in_one_line():
 
 async def test_a_remote_that_dies_says_how():
     with pytest.raises(TransientError, match="exited with status 7"):
-        async with start_remote(os._exit, 7):
-            pass
+        await RemoteObject(os._exit, 7).start()
+
+
+async def test_only_a_remote_of_low_priority_yields_the_processor():
+    for low_priority, niceness in ((False, os.nice(0)), (True, min(os.nice(0) + 15, 19))):
+        async with RemoteObject(UnimportedClass("os", "nice", low_priority=low_priority), 0) as result:
+            assert await result.call(int.__int__) == niceness
 
 
 @pytest.mark.slow

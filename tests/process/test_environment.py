@@ -3,7 +3,7 @@ import os
 import pytest
 
 from tiltyard_process.child import start_child
-from tiltyard_process.rpc_client import start_remote
+from tiltyard_process.rpc_client import RemoteObject
 
 SECRET = {
     "TILTYARD_NATS_URL": "nats://bus:4222",
@@ -44,5 +44,5 @@ async def test_a_child_inherits_ordinary_variables_and_secrets_only_if_it_is_tru
 
 async def test_a_worker_process_gets_no_secret(monkeypatch):
     monkeypatch.setenv("AWS_SECRET_ACCESS_KEY", "secret")
-    async with start_remote(os.getenv, "AWS_SECRET_ACCESS_KEY", "absent") as value:
+    async with RemoteObject(os.getenv, "AWS_SECRET_ACCESS_KEY", "absent") as value:
         assert await value.call(str.upper) == "ABSENT"

@@ -43,13 +43,14 @@ asyncio.run(main())
 INTERRUPTED = """
 import asyncio, collections, signal
 from tiltyard_process.fork_client import forking_children
-from tiltyard_process.rpc_client import UnimportedClass, start_remote
+from tiltyard_process.rpc_client import UnimportedClass, RemoteObject
 
 async def main():
     interrupted = asyncio.Event()
     asyncio.get_running_loop().add_signal_handler(signal.SIGINT, interrupted.set)
     preloaded = UnimportedClass("collections", "deque")
-    async with start_remote(preloaded, [1]) as forked, start_remote(collections.deque, [1]) as started:
+    async with RemoteObject(preloaded, [1]) as forked, RemoteObject(collections.deque, [1]) as started:
+        await asyncio.gather(forked.start(), started.start())
         print(flush=True)
         await interrupted.wait()
         print(await forked.call(preloaded.pop), await started.call(preloaded.pop))

@@ -2,7 +2,6 @@
 
 import asyncio
 import json
-from contextlib import asynccontextmanager
 from pkgutil import resolve_name
 from types import SimpleNamespace
 
@@ -12,6 +11,7 @@ import transformers
 from safetensors.torch import load_file, save_file
 
 from tiltyard import ModelSubmission
+from tiltyard_process.rpc_client import RemoteObject
 from tiltyard_quantizer.pipeline import Pipeline
 from tiltyard_quantizer.source.repository import open_source
 from tiltyard_quantizer.standalone import quantize_standalone
@@ -20,18 +20,19 @@ WEIGHTS = "model.safetensors"
 UP_PROJ = "model.layers.1.mlp.up_proj.weight"
 
 
+class InThisProcess(RemoteObject):
+    async def _start(self):
+        if not self._running:
+            args, kwargs = self._arguments
+            self._running = resolve_name(f"{self._build.__module__}:{self._build.__name__}")(*args, **kwargs)
+
+    async def _exchange(self, method, args, kwargs):
+        return getattr(self._running, method)(*args, **kwargs)
+
+
 @pytest.fixture
 def quantize(settings, tmp_path, monkeypatch):
     """Run the whole pipeline, with its children's work done in this process, which has torch imported already."""
-
-    @asynccontextmanager
-    async def in_this_process(build, *arguments):
-        instance = resolve_name(f"{build.__module__}:{build.__name__}")(*arguments)
-
-        async def call(method, *arguments):
-            return getattr(instance, method.__name__)(*arguments)
-
-        yield SimpleNamespace(call=call)
 
     async def run(repo, profile="s0", check=False, calibrate=False, **changes):
         result = SimpleNamespace(folder=tmp_path / f"out-{len(list(tmp_path.glob('out-*')))}", lines=[])
@@ -45,7 +46,7 @@ def quantize(settings, tmp_path, monkeypatch):
         )
         return result
 
-    monkeypatch.setattr("tiltyard_process.rpc_client.start_remote", in_this_process)
+    monkeypatch.setattr("tiltyard_quantizer.pipeline.RemoteObject", InThisProcess)
     return run
 
 

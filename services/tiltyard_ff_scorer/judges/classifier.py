@@ -14,7 +14,6 @@ from tiltyard_ff_scorer.judges.passages import SENTENCE_ALLOWANCE, worst_margins
 from tiltyard_ff_scorer.judges.taunt_probe import CATEGORY as TAUNT
 from tiltyard_ff_scorer.judges.taunt_probe import TauntProbe
 from tiltyard_modeling.loader import choose_device, context_length, load_classifier, load_tokenizer
-from tiltyard_process.priority import yield_to_predictors
 
 BATCH_TOKENS = {"cpu": 2048, "cuda": 16384}
 MAX_INPUT_TOKENS = 2048
@@ -42,10 +41,7 @@ class Classifier:
         offsets: Sequence[float] = (0.0,),
         *,
         probe: TauntProbe | None = None,
-        low_priority: bool = False,
     ) -> None:
-        if low_priority:
-            yield_to_predictors()
         self._model = load_classifier(folder, choose_device(device))
         self._tokenizer = load_tokenizer(folder)
         config = self._model.config

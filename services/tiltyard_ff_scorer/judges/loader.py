@@ -15,21 +15,21 @@ from tiltyard_ff_scorer.judges.interface import Case, SafetyJudge, Unreadable, V
 from tiltyard_ff_scorer.judges.saved_thresholds import threshold_for
 from tiltyard_ff_scorer.judges.taunt_probe import load_taunt_probe
 from tiltyard_process.progress import LogCallback
-from tiltyard_process.rpc_client import LazyRemoteObject, UnimportedClass, share_remote
+from tiltyard_process.rpc_client import RemoteObject, UnimportedClass, share_remote
 from tiltyard_process.settings import Settings
 from tiltyard_process.settings.model import SAFETY_JUDGE
 
 if TYPE_CHECKING:
     from tiltyard_ff_scorer.judges.classifier import Classifier
 else:
-    Classifier = UnimportedClass("tiltyard_ff_scorer.judges.classifier", "Classifier")
+    Classifier = UnimportedClass("tiltyard_ff_scorer.judges.classifier", "Classifier", low_priority=True)
 
 
 @dataclass
 class ClassifierJudge:
     """A judge that calls a `Classifier` in a child process."""
 
-    model: LazyRemoteObject[Classifier]
+    model: RemoteObject[Classifier]
     name: str
     fingerprint: str
     threshold: float = 0.0
@@ -77,7 +77,7 @@ async def _start_classifier(settings: Settings, log: LogCallback, stack: AsyncEx
     offsets = (0.0,) if labels else OFFSETS.get(repo, (0.0,))
     probe = load_taunt_probe() if repo == SAFETY_JUDGE and not labels and settings.ff_taunts else None
     folder = await stack.enter_async_context(open_classifier(repo, probe.commit if probe else None, settings, log))
-    shared = share_remote(Classifier, folder, settings.device, labels, offsets, probe=probe, low_priority=True)
+    shared = share_remote(Classifier, folder, settings.device, labels, offsets, probe=probe)
     model = await stack.enter_async_context(shared)
     fingerprint = f"{repo} with {_digest(labels or HYPOTHESES, offsets)}"
     if probe:

@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Any
 from tiltyard.errors import TransientError
 from tiltyard_artifacts import Artifacts
 from tiltyard_bus.protocols.questions import PREVIEW_SECONDS, PreviewQuery
-from tiltyard_process.rpc_client import UnimportedClass, start_remote
+from tiltyard_process.rpc_client import RemoteObject, UnimportedClass
 from tiltyard_process.settings import Settings
 from tiltyard_quantizer.source.repository import open_submission
 
@@ -31,7 +31,7 @@ async def preview(settings: Settings, artifacts: Artifacts, query: PreviewQuery)
                 source.require_unchanged_base()
                 await source.copy_small_files(Path(folder))
                 (Path(folder) / "config.json").write_text(json.dumps(source.config))
-                async with start_remote(PromptRenderer, Path(folder)) as child:
+                async with RemoteObject(PromptRenderer, Path(folder)) as child:
                     return await child.call(PromptRenderer.preview, query.conversation, submission)
     except TimeoutError:
         raise TransientError(f"The preview took over {PREVIEW_SECONDS} s") from None
