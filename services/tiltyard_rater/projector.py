@@ -38,30 +38,17 @@ Count = TypeVar("Count", PairCount, VoterCount)
 PrimaryKey = tuple[Any, ...]
 
 
-class _VoteEvent(NamedTuple):
-    """A vote, with the message that casts or voids it."""
+class _Event(NamedTuple):
+    """A vote or a report, with the message that brings or voids it."""
 
     message: StoredMessage
-    vote: BattleVoted
+    data: BattleVoted | TurnsCounted
     pair: Pair
-    voids: bool
+    counted_as: str
 
     @property
-    def counted_as(self) -> str:
-        return self.vote.battle_id
-
-
-class _ReportEvent(NamedTuple):
-    message: StoredMessage
-    report: TurnsCounted
-    pair: Pair
-
-    @property
-    def counted_as(self) -> str:
-        return self.report.report_id
-
-
-_Event = _VoteEvent | _ReportEvent
+    def voids(self) -> bool:
+        return self.message.subject == BattleVoided.TYPE
 
 
 @dataclass
@@ -78,33 +65,26 @@ class _Tables:
 
     def apply(self, event: _Event) -> None:
         """Change the rows, or raise PermanentError and leave them as they were."""
-        if isinstance(event, _VoteEvent):
-            self._apply_vote(event)
-        elif event.counted_as not in self.counted:
-            pair = self.pairs.setdefault(event.pair, PairCount())
-            count_turns(event.report.a, event.report.b, event.report.turns, pair)
-            pair.reports += 1
-            pair.position = max(pair.position, event.message.position)
-            self.counted.add(event.counted_as)
-
-    def _apply_vote(self, event: _VoteEvent) -> None:
-        battle_id = event.vote.battle_id
-        is_new = battle_id not in self.counted
-        is_newly_voided = event.voids and battle_id not in self.voided
+        data = event.data
+        is_new = event.counted_as not in self.counted
+        is_newly_voided = event.voids and event.counted_as not in self.voided
         if not (is_new or is_newly_voided):
             return
-        # A void that comes without its vote stands for both, and so changes no count.
-        self._count(event, amount=int(is_new) - int(is_newly_voided))
-        if is_new and event.vote.turns:  # They are other people's too, so they stay if the vote is voided.
-            count_turns(event.vote.a, event.vote.b, event.vote.turns, self.pairs[event.pair])
-        self.counted.add(battle_id)
-        if event.voids:
-            self.voided.add(battle_id)
-
-    def _count(self, event: _VoteEvent, amount: int) -> None:
-        vote = event.vote
-        voter_key = (*event.pair, vote.voter)
         pair = self.pairs.get(event.pair) or PairCount()
+        if isinstance(data, TurnsCounted):
+            pair.reports += 1
+        else:  # A void that comes without its vote stands for both, and so changes no count.
+            self._count_vote(data, event.pair, pair, amount=int(is_new) - int(is_newly_voided))
+        if is_new and data.turns:  # A vote's turns are other people's too, so they stay if it is voided.
+            count_turns(data.a, data.b, data.turns, pair)
+        pair.position = max(pair.position, event.message.position)
+        self.pairs[event.pair] = pair
+        self.counted.add(event.counted_as)
+        if event.voids:
+            self.voided.add(event.counted_as)
+
+    def _count_vote(self, vote: BattleVoted, key: Pair, pair: PairCount, amount: int) -> None:
+        voter_key = (*key, vote.voter)
         voter = self.voters.get(voter_key) or VoterCount(cap=self.voter_cap)
         count_vote(vote, pair, voter, amount)
         if has_negative_count(pair) or (vote.voter and has_negative_count(voter)):
@@ -113,13 +93,11 @@ class _Tables:
                 "It would make a count of votes negative. A void must repeat its battle's vote exactly, "
                 "as `tiltyard votes void` does"
             )
-        pair.position = max(pair.position, event.message.position)
-        self.pairs[event.pair] = pair
         if vote.voter:
             self.voters[voter_key] = voter
         if amount:
             first, second = sides_in_order(vote)
-            self.cells[Cell.of(vote, event.pair)].add(first.reply_length, second.reply_length, amount)
+            self.cells[Cell.of(vote, key)].add(first.reply_length, second.reply_length, amount)
 
 
 async def apply_votes(
@@ -130,11 +108,10 @@ async def apply_votes(
     Messages are applied one by one, in order, so what becomes of each does not depend on where batches begin.
     """
     events = await _decode_all(bus, messages)
-    votes = [event for event in events if isinstance(event, _VoteEvent)]
     counted_before = await _known_battles(connection, counted_battles, events)
-    voided_before = await _known_battles(connection, voided_battles, [event for event in votes if event.voids])
+    voided_before = await _known_battles(connection, voided_battles, [event for event in events if event.voids])
     pair_keys = {event.pair for event in events}
-    voter_keys = {(*event.pair, event.vote.voter) for event in votes if event.vote.voter}
+    voter_keys = {(*pair, data.voter) for _, data, pair, _ in events if isinstance(data, BattleVoted) and data.voter}
     tables = _Tables(
         voter_cap,
         counted=set(counted_before),
@@ -191,8 +168,8 @@ def _decode_event(message: StoredMessage) -> _Event:
     if not isinstance(counted, BattleVoted | TurnsCounted) or counted.a.submission_id == counted.b.submission_id:
         raise PermanentError("A battle needs two different submissions")
     if isinstance(counted, TurnsCounted):
-        return _ReportEvent(message, counted, Pair.of("people", counted.a, counted.b))
-    return _VoteEvent(message, counted, pair_of(counted), voids=isinstance(data, BattleVoided))
+        return _Event(message, counted, Pair.of("people", counted.a, counted.b), counted.report_id)
+    return _Event(message, counted, pair_of(counted), counted.battle_id)
 
 
 async def _dead_letter(bus: Bus | None, message: StoredMessage, cause: str) -> None:

@@ -77,8 +77,11 @@ class RatingPublisher:
         for name in old.keys() - new.keys():
             await self._withdraw(kind, name, cursor.position)
         due = {name: new[name] for name in changed if is_due(new[name], old.get(name), scope)}
+        for name, rating in due.items():
+            rated = Rated(submission_id=name, kind=kind, rating=rating)
+            await self._context.bus.emit(rated, cause=f"{kind}/{name}", ordinal=rating.position)
         if due:
-            await self._publish(kind, due)
+            await self._note_announced(kind, due)
         is_complete = kind != "people" or await self._announce_unrated(compute_unrated(pairs, new), scope)
         return is_complete and len(due) == len(changed)
 
@@ -105,12 +108,6 @@ class RatingPublisher:
         await self._context.bus.emit(withdrawn, cause=f"{kind}/{submission_id}", ordinal=position)
         async with self._database.write() as connection:
             await connection.execute(delete(announced_ratings).filter_by(kind=kind, submission_id=submission_id))
-
-    async def _publish(self, kind: VoteKind, ratings: dict[str, Rating]) -> None:
-        for submission_id, rating in ratings.items():
-            rated = Rated(submission_id=submission_id, kind=kind, rating=rating)
-            await self._context.bus.emit(rated, cause=f"{kind}/{submission_id}", ordinal=rating.position)
-        await self._note_announced(kind, ratings)
 
     async def _note_announced(self, kind: str, ratings: Mapping[str, Rating | Unrated]) -> None:
         rows = [announced_row(kind, submission_id, rating) for submission_id, rating in ratings.items()]
