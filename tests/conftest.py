@@ -16,6 +16,7 @@ from tests.support import servers
 from tests.support.arena import loopback_endpoints
 from tests.support.commands import command_server
 from tests.support.hub import loopback_hub
+from tests.support.installation import settings_in
 from tests.support.quantizer import quantize  # noqa: F401
 from tiltyard_artifacts.hub.model_files import open_any_model
 from tiltyard_bus import Bus
@@ -122,15 +123,19 @@ async def bus(nats_url):
 
 @pytest.fixture
 def settings(tmp_path, nats_program):
-    return Settings(
-        home=tmp_path / "home",
-        cache_dir=tmp_path / "cache",
-        port=0,
-        retry_delay=0.05,
-        ff_samples=0,
-        profile_requests=0,
-        promotion_delay=0,
-    )
+    return settings_in(tmp_path)
+
+
+@pytest.fixture(scope="module")
+def shared_settings(tmp_path_factory, nats_program):
+    """For a module's fixture `installation`, which its tests share."""
+    return settings_in(tmp_path_factory.mktemp("shared"))
+
+
+@pytest.fixture
+async def own_arena(installation):
+    async with installation.new_arena() as yard:
+        yield yard
 
 
 @pytest.fixture(scope="session")
@@ -149,10 +154,10 @@ async def postgres_url(postgres_server):
 
 
 @pytest.fixture(params=["sqlite", "postgresql"])
-def on_each_database(request, settings, postgres_url):
-    return settings.model_copy(
-        update={"database_url": SecretStr(postgres_url)} if request.param == "postgresql" else {}
-    )
+def on_each_database(request, settings):
+    if request.param == "sqlite":
+        return settings
+    return settings.model_copy(update={"database_url": SecretStr(request.getfixturevalue("postgres_url"))})
 
 
 @pytest.fixture(scope="session")

@@ -105,7 +105,7 @@ async def loopback_endpoints(port=0):
     listener = listen("127.0.0.1", port)
     endpoints, app = Endpoints(f"{url_of(listener)}/v1"), web.Application()
     app.router.add_post("/v1/chat/completions", endpoints.answer)
-    await (runner := web.AppRunner(app, access_log=None)).setup()
+    await (runner := web.AppRunner(app, access_log=None, shutdown_timeout=0.1)).setup()
     await web.SockSite(runner, listener).start()
     try:
         yield endpoints

@@ -8,6 +8,7 @@ import openai
 
 from tests.support.installation import bodies
 from tests.support.waiting import eventually
+from tiltyard.arenas import MAIN
 from tiltyard_bus.streams import VOTES
 from tiltyard_db import open_database, tables
 
@@ -54,9 +55,18 @@ class App:
 
 @asynccontextmanager
 async def app_of(yard, name="app", url=None, **limits):
-    key = (await yard.post("/keys", {"name": name, "role": "app", **limits}))["key"]
+    key = await yard.new_key(name, "app", **limits)
     async with openai.AsyncOpenAI(base_url=f"{url or yard.connection.url}/v1", api_key=key, max_retries=0) as client:
         yield App(client)
+
+
+@asynccontextmanager
+async def duel_in(yard, endpoints):
+    """Yields the yard, an app, the champion and its challenger, which say "I am holder." and "I am rival."."""
+    async with app_of(yard) as app:
+        champion, challenger = await endpoints.deploy(yard, "holder", "rival")
+        await yard.until(champion, lambda record: record["champion"])
+        yield yard, app, champion, challenger
 
 
 async def rows(settings, table):
@@ -64,11 +74,12 @@ async def rows(settings, table):
         return (await connection.execute(table.select())).all()
 
 
-async def cast_votes(yard, settings):
-    """Every vote that the gateways have taken so far, as its event has it."""
+async def cast_votes(yard):
+    """Every vote that the gateways have taken so far in the arena, as its event has it."""
 
     async def is_published():
-        return not await rows(settings, tables.gateway_outbox)
+        return not await rows(yard.settings, tables.gateway_outbox)
 
     await eventually(is_published)
-    return [event["data"] for event in await bodies(yard.bus, "battle.voted", VOTES)]
+    votes = [event["data"] for event in await bodies(yard.bus, "battle.voted", VOTES)]
+    return [vote for vote in votes if vote.get("arena", MAIN) == yard.arena]

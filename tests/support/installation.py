@@ -8,17 +8,33 @@ import httpx
 import psutil
 
 from tests.support.waiting import eventually
+from tiltyard.arenas import MAIN
 from tiltyard_bus import Bus
 from tiltyard_bus.ordered_consumer import open_ordered_consumer
 from tiltyard_bus.streams import LIFE_CYCLE
 from tiltyard_cli.embedded.host import run_services
 from tiltyard_cli.embedded.services import SERVICES
+from tiltyard_process.settings import Settings
 
 CONTROL = ["deployment-manager", "gateway"]
 WITH_FUNCTIONS = [*CONTROL, "deployer", "stress-checker"]
 ARENA = [*WITH_FUNCTIONS, "rater"]
+TUNING = {"function_hosts": "127.0.0.1", "rating_interval": 0.02, "stress_requests": 1}
+"""For an arena whose models are loopback endpoints."""
 QUICK = {"best_of": 4, "max_output_tokens": 8, "max_input_tokens": 128}
 HELLO = {"chat_history": [{"sender": "user", "message": "Hello there"}]}
+
+
+def settings_in(folder):
+    return Settings(
+        home=folder / "home",
+        cache_dir=folder / "cache",
+        port=0,
+        retry_delay=0.05,
+        ff_samples=0,
+        profile_requests=0,
+        promotion_delay=0,
+    )
 
 
 async def stored(bus, stream=LIFE_CYCLE):
@@ -50,10 +66,14 @@ async def greedy_reply(yard, name):
 
 
 class Yard:
-    def __init__(self, connection, http, bus):
+    """`arena` is the one to which its key is held, or else `main`."""
+
+    def __init__(self, connection, http, bus, settings, arena):
         self.connection = connection
         self.http = http
         self.bus = bus
+        self.settings = settings
+        self.arena = arena
 
     async def get(self, path, **options):
         return _success(await self.http.get(path, **options))
@@ -72,10 +92,30 @@ class Yard:
     async def act(self, name, action):
         return await self.post(f"/models/{name}/{action}")
 
+    async def set_arena(self, **changes):
+        return await self.post(f"/arenas/{self.arena}", changes)
+
+    async def new_key(self, name, role, **limits):
+        unique_name = name if self.arena == MAIN else f"{name}-{self.arena}"
+        return (await self.post("/keys", {"name": unique_name, "role": role, **limits}))["key"]
+
     async def key(self, name, role, **limits):
         """Makes a key, and returns the headers that send it."""
-        made = await self.post("/keys", {"name": name, "role": role, **limits})
-        return {"Authorization": f"Bearer {made['key']}"}
+        return {"Authorization": f"Bearer {await self.new_key(name, role, **limits)}"}
+
+    @asynccontextmanager
+    async def new_arena(self):
+        """Yields a Yard whose key is held to a new arena, so that a test meets no other test's models."""
+        name = f"test-{uuid.uuid4().hex[:8]}"
+        await self.post(f"/arenas/{name}", {})
+        connection = self.connection.model_copy(update={"api_key": await self.new_key(name, "admin", arena=name)})
+        async with _client(connection) as http:
+            yard = Yard(connection, http, self.bus, self.settings, name)
+            try:
+                yield yard
+            finally:
+                for model in reversed(await yard.get("/models/")):  # A blend must go before its members.
+                    await yard.act(model, "teardown")
 
     async def vote_for(self, favourite, voter=None, **options):
         """Votes for the reply that has this text. Returns the sides, or False once there are too few models."""
@@ -123,26 +163,25 @@ def _success(response):
     return response.json()
 
 
-@asynccontextmanager
-async def attached(connection):
+def _client(connection):
     headers = {"Authorization": f"Bearer {connection.api_key}"}
-    async with (
-        httpx.AsyncClient(base_url=connection.url, headers=headers, timeout=120, trust_env=False) as http,
-        Bus.connect(connection.nats_url, "test") as bus,
-    ):
-        yield Yard(connection, http, bus)
+    return httpx.AsyncClient(base_url=connection.url, headers=headers, timeout=120, trust_env=False)
+
+
+@asynccontextmanager
+async def attached(connection, settings=None):
+    async with _client(connection) as http, Bus.connect(connection.nats_url, "test") as bus:
+        yield Yard(connection, http, bus, settings, MAIN)
 
 
 @asynccontextmanager
 async def running(settings, names=SERVICES, **changes):
-    async with (
-        run_services(settings.model_copy(update=changes), names) as installation,
-        attached(installation.connection) as yard,
-    ):
+    settings = settings.model_copy(update=changes)
+    async with run_services(settings, names) as installation, attached(installation.connection, settings) as yard:
         yield yard
 
 
 @asynccontextmanager
 async def arena(settings, endpoints, names=ARENA, **changes):
-    async with running(settings, names, function_hosts="127.0.0.1", rating_interval=0.02, **changes) as yard:
+    async with running(settings, names, **TUNING | changes) as yard:
         yield yard, await endpoints.deploy(yard, "a", "b")

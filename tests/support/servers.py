@@ -166,6 +166,8 @@ def seaweedfs(folder, note=None):
             "-master.telemetry=false",
         ),
         *("-s3", "-s3.config=s3.json", "-s3.port.iceberg=0", "-master.volumeSizeLimitMB=256", "-volume.max=100"),
+        # By default it stores nothing for 20 s, while its one master elects itself.
+        *("-master.electionTimeout=500ms", "-master.heartbeatInterval=100ms"),
         *(f"-{name}={port}" for name, port in ports.items()),
     ]
 

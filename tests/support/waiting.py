@@ -17,4 +17,4 @@ async def eventually(condition, timeout=120):
         waited = time.monotonic() - began
         assert waited < timeout, f"still false after {timeout} s: {inspect.getsource(condition).strip()}"
         # Asking costs the processor time that the awaited work needs, so a long wait asks less often.
-        await asyncio.sleep(min(0.02 + waited / 10, 0.25))
+        await asyncio.sleep(min(0.04 + waited / 5, 0.25))

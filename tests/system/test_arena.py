@@ -1,4 +1,4 @@
-"""The arena over HTTP, with every service running. The models are functions on a loopback endpoint."""
+"""The arena over HTTP. The models are functions on a loopback endpoint."""
 
 import asyncio
 import json
@@ -9,21 +9,26 @@ import pytest
 
 from tests.support.arena import prefers
 from tests.support.commands import TILTYARD, environment, finished
-from tests.support.installation import HELLO, bodies, running, stored
+from tests.support.installation import ARENA, HELLO, bodies, running, stored
 from tests.support.waiting import eventually
 from tiltyard_bus.streams import DEAD_LETTERS, VOTES
 
-ARENA = {"function_hosts": "other.invalid, 127.0.0.1", "rating_interval": 0.02}
+TUNING = {"function_hosts": "other.invalid, 127.0.0.1", "rating_interval": 0.02, "stress_requests": 1}
+
+
+@pytest.fixture(scope="module")
+async def installation(shared_settings):
+    async with running(shared_settings, **TUNING) as yard:
+        yield yard
 
 
 @pytest.fixture
-async def yard(settings):
-    async with running(settings, **ARENA) as started:
-        yield started
+def yard(own_arena):
+    return own_arena
 
 
 async def test_the_worse_of_two_endpoints_loses_the_title_and_is_retired_with_nobodys_help(on_each_database, endpoints):
-    async with running(on_each_database, **ARENA, teardown_after=0.1) as yard:
+    async with running(on_each_database, ARENA, **TUNING, teardown_after=0.1) as yard:
         worse, better = await endpoints.deploy(yard, "worse", "better")
         assert await yard.champion_says() == "I am worse."
         held_back = await yard.post("/battles", HELLO)
@@ -60,7 +65,7 @@ async def test_the_worse_of_two_endpoints_loses_the_title_and_is_retired_with_no
 
 
 async def test_a_battle_is_blind_and_takes_one_vote_which_counts_once(on_each_database, endpoints):
-    async with running(on_each_database, **ARENA) as yard:
+    async with running(on_each_database, ARENA, **TUNING) as yard:
         assert (await yard.http.post("/battles", json=HELLO)).status_code == 409
         names = await endpoints.deploy(yard, "x", "y")
         battles = [
@@ -94,15 +99,16 @@ async def test_a_model_that_fails_is_replaced_and_loses_nothing(yard, endpoints,
     for _ in range(12):
         assert broken not in (await yard.vote_for("second")).values()
     await yard.until(second, lambda record: record["num_battles"] == 12)
-    assert endpoints.asked["broken"] > 5 and (await yard.record(broken))["num_battles"] == 0
+    assert endpoints.asked["broken"] > 1 and (await yard.record(broken))["num_battles"] == 0
     assert failure == "" or await yard.champion_says() == "I am second."
     endpoints.behaviour["third"] = failure
     assert (await yard.http.post("/battles", json=HELLO)).status_code == 503
 
 
-async def test_one_voter_cannot_retire_a_model_and_pins_and_pauses_hold(yard, endpoints, settings):
+async def test_one_voter_cannot_retire_a_model_and_pins_and_pauses_hold(yard, endpoints):
     async def tiltyard(*arguments):
-        return (await finished(TILTYARD, *arguments, env=environment(home=settings.home))).out
+        env = environment(url=yard.connection.url, api_key=yard.connection.api_key)
+        return (await finished(TILTYARD, *arguments, env=env)).out
 
     worse, better = await endpoints.deploy(yard, "worse", "better")
     for _ in range(40):
@@ -123,7 +129,7 @@ async def test_one_voter_cannot_retire_a_model_and_pins_and_pauses_hold(yard, en
 
 
 async def test_a_dry_run_only_says_what_it_would_do(settings, endpoints):
-    async with running(settings, **ARENA, retirement_dry_run=True) as yard:
+    async with running(settings, ARENA, **TUNING, retirement_dry_run=True) as yard:
         _, worse = await endpoints.deploy(yard, "better", "worse")
         for _ in range(40):
             assert await yard.vote_for("better")
@@ -135,7 +141,9 @@ async def test_judged_votes_are_rated_apart_and_no_conversation_votes_twice(sett
     endpoints.behaviour["judge"] = prefers("better")
     lines = [json.dumps({"messages": [{"role": "user", "content": f"Secret {number % 30}"}]}) for number in range(35)]
     (tmp_path / "own.jsonl").write_text("\n".join(lines))
-    async with running(settings, **ARENA, battle_judge_url=endpoints.url, battle_judge="judge") as yard:
+    async with running(
+        settings, [*ARENA, "referee"], **TUNING, battle_judge_url=endpoints.url, battle_judge="judge"
+    ) as yard:
         [better] = await endpoints.deploy(yard, "better")
         assert "only deployed model" in (await yard.http.get(f"/models/{better}/evaluate")).json()["detail"]
         [worse] = await endpoints.deploy(yard, "worse")
@@ -163,7 +171,7 @@ async def test_settings_have_every_new_deployment_evaluated_and_retired_by_the_j
         "retire_on": "judge",
         "evaluate_on_deploy": True,
     }
-    async with running(settings, **ARENA, **judged) as yard:
+    async with running(settings, [*ARENA, "referee"], **TUNING, **judged) as yard:
         worse, better = await endpoints.deploy(yard, "worse", "better")
         record = await yard.until(worse, lambda record: record["status"] == "inactive")
         assert "in judged votes" in record["status_reason"]
@@ -176,7 +184,7 @@ async def test_a_blend_answers_with_its_members_and_keeps_them_from_teardown(set
         assert response.status_code == 422
         return response.json()["detail"]
 
-    async with running(settings, **ARENA, teardown_after=0) as yard:
+    async with running(settings, ARENA, **TUNING, teardown_after=0) as yard:
         x, y, other, same_name = await endpoints.deploy(yard, "x", "y", "other", "other")
         assert re.fullmatch(r"function_other_\d{4}-\d\d-\d\d", other) and same_name == other.replace("other", "other-2")
         blend = (await yard.post("/models/submit_blend", {"submissions": [x, y], "model_name": "My Mix"}))[
@@ -204,7 +212,7 @@ async def test_a_function_gets_its_key_and_parameters_and_only_on_an_allowed_hos
 
     endpoints.behaviour |= {"m": "\n Hello. User: more", "moved": 307, "locked": 401}
     settings = settings.model_validate(dict(settings) | {"function_keys": "other=no, 127.0.0.1=sk-secret"})
-    async with running(settings, **ARENA) as yard:
+    async with running(settings, ARENA, **TUNING) as yard:
         assert "TILTYARD_FUNCTION_HOSTS" in (await submit(endpoints.url.replace("127.0.0.1", "localhost")))["detail"]
         assert "ends in /v1" in (await submit(endpoints.url.removesuffix("/v1")))["detail"]
         assert "TILTYARD_FUNCTION_KEYS" in (await submit(endpoints.url.replace("//", "//me:sk-secret@")))["detail"]

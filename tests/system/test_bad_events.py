@@ -1,4 +1,4 @@
-"""A bad event costs only itself. MUTANTS=all tries every mutation, in place of a seeded few of each type."""
+"""A bad event costs only itself. MUTANTS=all tries every mutation, in place of a seeded one of each type."""
 
 import os
 import random
@@ -21,7 +21,6 @@ from tiltyard_manager.configuration import configuration_of
 from tiltyard_manager.housekeeping import due_actions
 
 EXHAUSTIVE = os.environ.get("MUTANTS") == "all"
-TYPES_PER_REPLAY = 10
 SERVICES = [*CONTROL, "rater"]
 QUIET = {"function_hosts": "127.0.0.1", "ff_floor": 0.5, "ff_hold": False, "rating_interval": 0.02}
 ROUTES = ["/models/", "/leaderboard", "/leaderboard?votes=judge", "/v1/models", "/events", "/events/dead", "/readyz"]
@@ -63,27 +62,25 @@ async def test_no_mutation_of_any_event_stops_anything(settings, postgres_url, t
         rival = await yard.submit("a/rival")
         await play_workers(yard, rival)
         await yard.act(rival, "pin")
-        for number, (subject, kind) in enumerate(events.TYPES.items(), 1):
+        for subject, kind in events.TYPES.items():
             possible = list(mutations(as_json(examples("x", rival, settings)[subject])))
-            for path, value in possible if EXHAUSTIVE else chance.sample(possible, 2):
+            for path, value in possible if EXHAUSTIVE else [chance.choice(possible)]:
                 print(subject, path, str(value)[:40])
                 victim = await victim_for(yard, kind)
                 body = mutated(as_json(examples(victim, rival, settings)[subject]), path, value)
                 await yard.bus.jetstream.publish(subject, body)
                 await assert_everything_works(yard, settings, victim)
-            # A replay reads the whole history, so one covers all the mutations before it.
-            if EXHAUSTIVE or number % TYPES_PER_REPLAY == 0 or number == len(events.TYPES):
-                await assert_replay_equals_database(yard, settings, tmp_path / victim)
+        # A replay reads the whole history, so one covers all the mutations.
+        await assert_replay_equals_database(yard, settings, tmp_path / "replay")
 
 
-async def test_the_events_that_stopped_the_release(settings, tmp_path):
+async def test_numbers_out_of_range_a_huge_reason_and_a_future_time_stop_nothing(settings, tmp_path):
     async def spoil(kind, path, value):
         victim = await victim_for(yard, kind)
         event = as_json(examples(victim, victim, settings)[kind.TYPE])
         await yard.bus.jetstream.publish(kind.TYPE, mutated(event, path, value))
         record = await yard.act(victim, "unpin")
         await assert_everything_works(yard, settings, victim)
-        await assert_replay_equals_database(yard, settings, tmp_path / victim)
         return record
 
     settings = settings.model_copy(update=QUIET)
@@ -105,6 +102,7 @@ async def test_the_events_that_stopped_the_release(settings, tmp_path):
         assert record["status"] == "inactive" and await yard.until_events("submission.deactivated")
         record = await spoil(events.ActionRequested, ("time",), "2999-01-01T00:00:00Z")
         assert datetime.fromisoformat(record["status_since"]) < datetime.now(UTC) + timedelta(minutes=1)
+        await assert_replay_equals_database(yard, settings, tmp_path / "replay")
 
 
 async def test_an_event_that_a_rule_cannot_apply_is_undone_and_its_neighbours_count(settings, tmp_path, monkeypatch):

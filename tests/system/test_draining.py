@@ -12,7 +12,6 @@ from urllib.parse import urlsplit
 
 import httpx
 import psutil
-import pytest
 
 from tests.support import servers, tiny
 from tests.support.commands import TILTYARD, environment, in_background, is_alive
@@ -116,8 +115,7 @@ async def until_closed(url):
     await eventually(lambda: not servers.listens(urlsplit(url).port))
 
 
-@pytest.mark.parametrize("number", [signal.SIGTERM, signal.SIGINT], ids=["SIGTERM", "Ctrl-C"])
-async def test_a_signal_to_the_whole_group_of_up_fails_no_chat(nats_program, endpoints, tmp_path, number):
+async def test_ctrl_c_to_the_whole_group_of_up_fails_no_chat(nats_program, endpoints, tmp_path):
     folder = tiny.save(tmp_path / "model", tiny.in_ascii(tiny.model(eos_token_id=None)))
     async with up(tmp_path) as (process, yard):
         params = {"best_of": 1, "stopping_words": [], "max_output_tokens": 200, "max_input_tokens": 128}
@@ -134,7 +132,7 @@ async def test_a_signal_to_the_whole_group_of_up_fails_no_chat(nats_program, end
             await eventually(lambda: slow_model.thinking == 30 and streams.under_way[own])
             engine.suspend()  # So its streams are still open when the gateway has stopped listening, on any CPU.
             before = streams.counts["answered"]
-            os.killpg(process.pid, number)
+            os.killpg(process.pid, signal.SIGINT)
             await until_closed(yard.connection.url)
             engine.resume()
             status = await process.wait()

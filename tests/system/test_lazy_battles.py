@@ -10,7 +10,7 @@ import openai
 import pytest
 from pydantic import SecretStr
 
-from tests.support.chat_users import app_of, cast_votes, going_on, question, rows
+from tests.support.chat_users import app_of, cast_votes, duel_in, going_on, question, rows
 from tests.support.commands import ROOT, TILTYARD, environment, finished
 from tests.support.databases import assert_replay_equals_database
 from tests.support.installation import ARENA, running
@@ -26,10 +26,20 @@ HI = [{"role": "user", "content": "Hi"}]
 
 @asynccontextmanager
 async def duel(settings, endpoints, **changes):
-    async with running(settings, ARENA, **TUNING | changes) as yard, app_of(yard) as app:
-        champion, challenger = await endpoints.deploy(yard, "holder", "rival")
-        await yard.until(champion, lambda record: record["champion"])
-        yield yard, app, champion, challenger
+    async with running(settings, ARENA, **TUNING | changes) as yard, duel_in(yard, endpoints) as parties:
+        yield parties
+
+
+@pytest.fixture(scope="module")
+async def installation(shared_settings):
+    async with running(shared_settings, ARENA, **TUNING) as yard:
+        yield yard
+
+
+@pytest.fixture
+async def shared_duel(own_arena, endpoints):
+    async with duel_in(own_arena, endpoints) as parties:
+        yield parties
 
 
 async def versus(yard, name):
@@ -53,7 +63,7 @@ async def test_openais_client_alone_retires_the_worse_of_two_endpoints(settings,
         assert f"Retired on evidence: {winner} beat it" in record["status_reason"]
         assert record["mean_reply_length"] is None
         assert (await app.ask(question())).model == winner
-        votes = await cast_votes(yard, settings)
+        votes = await cast_votes(yard)
         assert {(vote["kind"], vote["signal"], vote["a"]["submission_id"], vote["winner"]) for vote in votes} == {
             ("people", "regenerate", loser, "b")
         }
@@ -77,7 +87,7 @@ async def test_only_a_turns_first_reply_votes_and_the_hidden_side_writes_the_sec
 
         _, liked = await app.shown(challenger)
         assert sorted(await asyncio.gather(*(app.feedback(liked, "up") for _ in range(4)))) == [False] * 3 + [True]
-        votes = await cast_votes(yard, on_each_database)
+        votes = await cast_votes(yard)
         assert sorted((vote["signal"], vote[vote["winner"]]["submission_id"]) for vote in votes) == [
             ("regenerate", champion),
             ("regenerate", challenger),
@@ -86,8 +96,9 @@ async def test_only_a_turns_first_reply_votes_and_the_hidden_side_writes_the_sec
         assert len({vote["voter"] for vote in votes}) == 1
 
 
-async def test_strangers_who_say_the_same_cast_no_vote(settings, endpoints):
-    async with duel(settings, endpoints) as (yard, app, _, challenger), app_of(yard, "other") as other_app:
+async def test_strangers_who_say_the_same_cast_no_vote(shared_duel):
+    yard, app, _, challenger = shared_duel
+    async with app_of(yard, "other") as other_app:
         greeted = [{"role": "assistant", "content": "How can I help?"}, *HI]
         for number in range(10):
             await app.ask(HI, user=None)
@@ -107,22 +118,22 @@ async def test_strangers_who_say_the_same_cast_no_vote(settings, endpoints):
             "/v1/chat/completions", json={"model": "arena", "messages": HI}, headers=developer
         )
         assert refusal.status_code == 403
-        assert await cast_votes(yard, settings) == []
+        assert await cast_votes(yard) == []
 
         while True:  # Without a name, a repeat counts once a reply has been answered.
             messages = going_on(HI, said)
             if (await app.ask(messages, user=None)).model == challenger:
                 break
         await app.ask(messages, user=None)
-        assert len(await cast_votes(yard, settings)) == 1
+        assert len(await cast_votes(yard)) == 1
 
 
-async def test_the_same_message_much_later_is_a_new_turn(settings, endpoints, monkeypatch):
-    async with duel(settings, endpoints) as (yard, app, _, challenger):
-        messages, _ = await app.shown(challenger)
-        monkeypatch.setattr("tiltyard_gateway.arena.lazy_store.REPEAT_WINDOW", timedelta(0))
-        await app.ask(messages)
-        assert await cast_votes(yard, settings) == []
+async def test_the_same_message_much_later_is_a_new_turn(shared_duel, monkeypatch):
+    yard, app, _, challenger = shared_duel
+    messages, _ = await app.shown(challenger)
+    monkeypatch.setattr("tiltyard_gateway.arena.lazy_store.REPEAT_WINDOW", timedelta(0))
+    await app.ask(messages)
+    assert await cast_votes(yard) == []
 
 
 async def test_a_retry_after_a_timeout_casts_no_vote(on_each_database, endpoints):
@@ -168,18 +179,18 @@ async def test_a_retry_after_a_timeout_casts_no_vote(on_each_database, endpoints
         released.set()
         await turn
         await app.ask(messages)
-        assert (await cast_votes(yard, on_each_database), await undelivered()) == ([], 2)
+        assert (await cast_votes(yard), await undelivered()) == ([], 2)
 
 
-async def test_the_repeats_of_a_battle_that_was_called_off_are_none_either(settings, endpoints, monkeypatch):
-    async with duel(settings, endpoints) as (yard, app, champion, _):
-        turns = [question() for _ in range(10)]
-        with monkeypatch.context() as overdrawn:
-            overdrawn.setattr(Exploration, "draw", lambda *_: None)
-            for messages in turns:
-                await app.ask(messages)
-        assert {(await app.ask(messages)).model for messages in turns * 2} == {champion}
-        assert await cast_votes(yard, settings) == []
+async def test_the_repeats_of_a_battle_that_was_called_off_are_none_either(shared_duel, monkeypatch):
+    yard, app, champion, _ = shared_duel
+    turns = [question() for _ in range(10)]
+    with monkeypatch.context() as overdrawn:
+        overdrawn.setattr(Exploration, "draw", lambda *_: None)
+        for messages in turns:
+            await app.ask(messages)
+    assert {(await app.ask(messages)).model for messages in turns * 2} == {champion}
+    assert await cast_votes(yard) == []
 
 
 async def test_a_challenger_that_fails_is_stood_in_for_and_does_not_win_by_it(settings, endpoints, tmp_path):
@@ -201,21 +212,20 @@ async def test_a_challenger_that_fails_is_stood_in_for_and_does_not_win_by_it(se
         await assert_replay_equals_database(yard, settings, tmp_path / "replay")
 
 
-async def test_limits_and_stop_words_apply_on_every_turn_and_sampling_on_none(settings, endpoints):
-    async with duel(settings, endpoints, explore_share=0.25) as (_, app, champion, challenger):
-        endpoints.requests.clear()
-        answered = set()
-        while answered != {champion, challenger}:
-            response = await app.client.chat.completions.with_raw_response.create(
-                model="arena", messages=question(), max_tokens=7, stop=[" "], temperature=0.1, seed=1, user="\0" * 300
-            )
-            completion = response.parse()
-            answered.add(completion.model)
-            assert completion.choices[0].message.content == "I"
-            assert response.headers["Tiltyard-Parameters"].endswith("are ignored: temperature, seed")
-        assert all(
-            body["max_tokens"] == 7 and not {"temperature", "seed"} & set(body) for body, _ in endpoints.requests
+async def test_limits_and_stop_words_apply_on_every_turn_and_sampling_on_none(shared_duel, endpoints):
+    yard, app, champion, challenger = shared_duel
+    await yard.set_arena(explore_share=0.25)
+    endpoints.requests.clear()
+    answered = set()
+    while answered != {champion, challenger}:
+        response = await app.client.chat.completions.with_raw_response.create(
+            model="arena", messages=question(), max_tokens=7, stop=[" "], temperature=0.1, seed=1, user="\0" * 300
         )
+        completion = response.parse()
+        answered.add(completion.model)
+        assert completion.choices[0].message.content == "I"
+        assert response.headers["Tiltyard-Parameters"].endswith("are ignored: temperature, seed")
+    assert all(body["max_tokens"] == 7 and not {"temperature", "seed"} & set(body) for body, _ in endpoints.requests)
 
 
 async def test_two_gateways_share_their_battles(on_each_database, endpoints):
@@ -227,7 +237,7 @@ async def test_two_gateways_share_their_battles(on_each_database, endpoints):
             messages, _ = await app.shown(challenger)
             repeats = await asyncio.gather(*(app.ask(messages, client=client) for client in (other, app.client, other)))
         assert {said.model for said in repeats} == {champion}
-        assert len(await cast_votes(yard, on_each_database)) == 1
+        assert len(await cast_votes(yard)) == 1
 
 
 @asynccontextmanager
@@ -326,10 +336,10 @@ async def test_a_lazy_battles_text_has_its_retention_and_the_battle_is_forgotten
         assert not await app.feedback(unsignalled, "up")
 
 
-async def test_the_example_app_votes(settings, endpoints):
-    async with duel(settings, endpoints) as (yard, *_):
-        env = environment(url=yard.connection.url, api_key=yard.connection.api_key)
-        typed = "/up\nHello\n/again\nThanks\n/up\nBye\n/down\n"
-        ran = await finished(sys.executable, ROOT / "examples" / "chat_app.py", env=env, stdin=typed)
-        assert ran.out.count("I am") == 4, ran.err
-        assert sorted(vote["signal"] for vote in await cast_votes(yard, settings)) == ["down", "regenerate", "up"]
+async def test_the_example_app_votes(shared_duel):
+    yard, *_ = shared_duel
+    env = environment(url=yard.connection.url, api_key=yard.connection.api_key)
+    typed = "/up\nHello\n/again\nThanks\n/up\nBye\n/down\n"
+    ran = await finished(sys.executable, ROOT / "examples" / "chat_app.py", env=env, stdin=typed)
+    assert ran.out.count("I am") == 4, ran.err
+    assert sorted(vote["signal"] for vote in await cast_votes(yard)) == ["down", "regenerate", "up"]

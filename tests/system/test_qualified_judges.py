@@ -5,13 +5,12 @@ import json
 from tests.referee.unseen_chats import UNSEEN
 from tests.support.arena import prefers
 from tests.support.commands import TILTYARD, environment, finished
-from tests.support.installation import ARENA, bodies, running
+from tests.support.installation import ARENA, TUNING, bodies, running
 from tiltyard.events import BattleSide, BattleVoted
 from tiltyard_bus.streams import VOTES
 from tiltyard_process.settings import Settings
 
 SERVICES = [*ARENA, "referee"]
-TUNING = {"function_hosts": "127.0.0.1", "rating_interval": 0.02, "stress_requests": 1}
 CHATS = [exchange.conversation.model_dump() for exchange in UNSEEN]
 FITTING = {exchange.conversation.chat_history[-1].message: exchange.reply for exchange in UNSEEN}
 

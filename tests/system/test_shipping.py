@@ -12,14 +12,12 @@ from tests.support import tiny
 from tests.support.arena import prefers
 from tests.support.commands import TILTYARD, environment, finished
 from tests.support.databases import assert_replay_equals_database
-from tests.support.installation import ARENA, HELLO, QUICK, bodies, running
+from tests.support.installation import ARENA, HELLO, QUICK, TUNING, bodies, running
 from tests.support.waiting import eventually
 from tests.support.webhooks import loopback_receiver
 from tiltyard import events
 from tiltyard_bus.streams import VOTES
 from tiltyard_process.tasks import cancel_and_wait
-
-TUNING = {"function_hosts": "127.0.0.1", "rating_interval": 0.02, "stress_requests": 1}
 
 
 class ChampionChats:
@@ -96,7 +94,7 @@ async def test_the_title_passes_three_ways_and_no_chat_fails(settings, endpoints
         await assert_replay_equals_database(yard, settings, tmp_path / "replay")
 
 
-async def test_neither_later_votes_nor_a_sweep_that_was_under_way_undo_a_rollback(on_each_database, endpoints):
+async def test_neither_later_votes_nor_requests_that_were_under_way_undo_a_rollback(on_each_database, endpoints):
     async with running(on_each_database, ARENA, **TUNING) as yard:
         old, new = await endpoints.deploy(yard, "old", "new")
         await yard.until(old, lambda record: record["champion"])
@@ -104,8 +102,10 @@ async def test_neither_later_votes_nor_a_sweep_that_was_under_way_undo_a_rollbac
         while await yard.vote_for("new"):
             pass
         await yard.until(new, lambda record: record["champion"])
-        sweeps = [request for request in await yard.events("action.requested") if request["requested_by"] == "policy"]
-        assert {request["action"] for request in sweeps} == {"propose", "crown", "deactivate"}
+        by_policy = [
+            request for request in await yard.events("action.requested") if request["requested_by"] == "policy"
+        ]
+        assert {request["action"] for request in by_policy} == {"propose", "crown", "deactivate"}
 
         change = await yard.post("/arenas/main/rollback")
         assert (change["submission_id"], change["status"], change["run"], change["champion"]) == (
@@ -115,7 +115,7 @@ async def test_neither_later_votes_nor_a_sweep_that_was_under_way_undo_a_rollbac
             True,
         )
         timed_teardown = {"submission_id": old, "action": "teardown", "only_if_inactive": True}
-        for number, request in enumerate([*sweeps, timed_teardown]):
+        for number, request in enumerate([*by_policy, timed_teardown]):
             await yard.bus.emit(events.ActionRequested(**request | {"request_id": f"late-{number}"}))
 
         await yard.act(new, "enter")
@@ -215,7 +215,7 @@ async def test_no_person_meets_a_shadow_until_it_enters(settings, endpoints):
     async with running(settings, ARENA, **TUNING) as yard:
         app = await yard.key("app", "app")
         [shadow] = await endpoints.deploy(yard, "shadow", shadow=True)
-        assert (await yard.http.post("/models/champion/chat", json=HELLO, headers=app)).status_code in (404, 503)
+        assert (await yard.http.post("/models/champion/chat", json=HELLO, headers=app)).status_code == 503
         [holder] = await endpoints.deploy(yard, "holder")
         [waiting] = await endpoints.deploy(yard, "waiting", shadow=True, replaces=holder)
         assert "2 more are shadows" in (await yard.http.post("/battles", json=HELLO)).json()["detail"]

@@ -7,7 +7,7 @@ from contextlib import asynccontextmanager
 import pytest
 from pydantic import SecretStr
 
-from tests.support.chat_users import app_of, cast_votes, going_on, question, rows
+from tests.support.chat_users import cast_votes, duel_in, going_on, question, rows
 from tests.support.commands import TILTYARD, environment, finished
 from tests.support.databases import assert_replay_equals_database, contents
 from tests.support.installation import ARENA, HELLO, running
@@ -25,11 +25,22 @@ NO_EVIDENCE = {"Tiltyard-Evidence": "off"}
 @asynccontextmanager
 async def duel(settings, endpoints, **changes):
     """Every turn is a battle, and neither model is retired."""
-    async with running(settings, ARENA, **TUNING | changes) as yard, app_of(yard) as app:
-        champion, challenger = await endpoints.deploy(yard, "holder", "rival")
-        await yard.until(champion, lambda record: record["champion"])
+    async with running(settings, ARENA, **TUNING | changes) as yard, duel_in(yard, endpoints) as parties:
         await yard.post("/retirement/pause")
-        yield yard, app, champion, challenger
+        yield parties
+
+
+@pytest.fixture(scope="module")
+async def installation(shared_settings):
+    async with running(shared_settings, ARENA, **TUNING) as yard:
+        yield yard
+
+
+@pytest.fixture
+async def shared_duel(own_arena, endpoints):
+    async with duel_in(own_arena, endpoints) as parties:
+        await own_arena.post("/retirement/pause")
+        yield parties
 
 
 async def until_counts(yard, name, rival, condition):
@@ -68,16 +79,16 @@ async def test_an_undelivered_turn_reaches_the_record_at_once_and_without_a_vote
         await assert_replay_equals_database(yard, settings, tmp_path / "replay")
 
 
-async def test_a_challenger_that_never_answers_is_not_rated_by_the_signals_against_its_rival(settings, endpoints):
-    async with duel(settings, endpoints) as (yard, app, champion, challenger):
-        endpoints.behaviour["rival"] = lambda _: 400
-        endpoints.asked.clear()
-        votes = 0
-        while not (votes and endpoints.asked["rival"]):
-            votes += await app.feedback(await app.ask(question()), "down")
-        pair = await until_counts(yard, challenger, champion, lambda pair: pair.battles == votes and pair.turns.drawn)
-        assert (pair.wins, pair.losses) == (0, 0)
-        assert (await yard.record(challenger))["celo_rating"] is None
+async def test_a_challenger_that_never_answers_is_not_rated_by_the_signals_against_its_rival(shared_duel, endpoints):
+    yard, app, champion, challenger = shared_duel
+    endpoints.behaviour["rival"] = lambda _: 400
+    endpoints.asked.clear()
+    votes = 0
+    while not (votes and endpoints.asked["rival"]):
+        votes += await app.feedback(await app.ask(question()), "down")
+    pair = await until_counts(yard, challenger, champion, lambda pair: pair.battles == votes and pair.turns.drawn)
+    assert (pair.wins, pair.losses) == (0, 0)
+    assert (await yard.record(challenger))["celo_rating"] is None
 
 
 async def test_each_first_reply_is_continued_regenerated_or_last_and_two_gateways_settle_it_once(
@@ -100,7 +111,7 @@ async def test_each_first_reply_is_continued_regenerated_or_last_and_two_gateway
             settle_at_once(monkeypatch)
             counts = {"drawn": drawn, "went_on": 2, "regenerated": 2, "settled": 2 + ended, "ended": ended}
             await until_turns(yard, challenger, champion, **counts)
-        assert len(await cast_votes(yard, on_each_database)) == 1, "an unnamed first turn's repeat may be a stranger's"
+        assert len(await cast_votes(yard)) == 1, "an unnamed first turn's repeat may be a stranger's"
         await assert_replay_equals_database(yard, on_each_database, tmp_path / "replay")
 
 
@@ -139,20 +150,20 @@ async def test_one_voters_turns_weigh_no_more_than_their_votes(settings, endpoin
         await eventually(voters_are_forgotten)
 
 
-async def test_asking_again_with_another_limit_is_no_vote_and_no_ending(settings, endpoints, monkeypatch):
-    async with duel(settings, endpoints) as (yard, app, champion, challenger):
-        changes = [({"max_tokens": 5}, {"max_tokens": 50}), ({"max_tokens": 10**6}, {"max_tokens": 10**7})]
-        for first, second in [*changes, ({}, {"stop": ["."]})]:
-            messages, _ = await app.shown(challenger, **first)
-            assert (await app.ask(messages, **second)).model == champion
-        assert await cast_votes(yard, settings) == []
+async def test_asking_again_with_another_limit_is_no_vote_and_no_ending(shared_duel, monkeypatch):
+    yard, app, champion, challenger = shared_duel
+    changes = [({"max_tokens": 5}, {"max_tokens": 50}), ({"max_tokens": 10**6}, {"max_tokens": 10**7})]
+    for first, second in [*changes, ({}, {"stop": ["."]})]:
+        messages, _ = await app.shown(challenger, **first)
+        assert (await app.ask(messages, **second)).model == champion
+    assert await cast_votes(yard) == []
 
-        messages, _ = await app.shown(challenger, max_tokens=5)
-        await app.ask(messages, max_tokens=5)
-        assert len(await cast_votes(yard, settings)) == 1
-        settle_at_once(monkeypatch)
-        await until_counts(yard, challenger, champion, lambda pair: pair.rival_turns.ended == pair.rival_turns.drawn)
-        await until_turns(yard, challenger, champion, drawn=4, regenerated=4)
+    messages, _ = await app.shown(challenger, max_tokens=5)
+    await app.ask(messages, max_tokens=5)
+    assert len(await cast_votes(yard)) == 1
+    settle_at_once(monkeypatch)
+    await until_counts(yard, challenger, champion, lambda pair: pair.rival_turns.ended == pair.rival_turns.drawn)
+    await until_turns(yard, challenger, champion, drawn=4, regenerated=4)
 
 
 async def test_a_chat_that_is_no_evidence_goes_to_the_champion_and_rates_nobody(settings, endpoints):
@@ -166,7 +177,7 @@ async def test_a_chat_that_is_no_evidence_goes_to_the_champion_and_rates_nobody(
         battle = await yard.post("/battles", HELLO, headers=NO_EVIDENCE)
         sides = await yard.post(f"/battles/{battle['battle_id']}/vote", {"winner": "a"})
         assert set(sides.values()) == {champion, challenger}
-        assert await cast_votes(yard, settings) == []
+        assert await cast_votes(yard) == []
         assert (await yard.get("/preferences"))["preferences"] == []
 
 
@@ -187,25 +198,25 @@ async def test_going_on_from_the_first_reply_after_all_withdraws_the_vote(on_eac
         await assert_replay_equals_database(yard, on_each_database, tmp_path / "replay")
 
 
-async def test_an_unnamed_conversation_is_one_voter_in_both_kinds_of_battle(settings, endpoints):
+async def test_an_unnamed_conversation_is_one_voter_in_both_kinds_of_battle(shared_duel):
     async def vote_side_by_side(messages):
         battle = await yard.post("/battles", {"messages": messages})
         winner = "a" if "rival" in battle["replies"]["a"] else "b"
         await yard.post(f"/battles/{battle['battle_id']}/vote", {"winner": winner})
 
-    async with duel(settings, endpoints) as (yard, app, champion, challenger):
-        opening = question()
-        chat = going_on(opening, await app.ask(opening, user=None))
-        for _ in range(12):
-            await vote_side_by_side(chat)
-            said = await app.ask(chat, user=None)
-            assert await app.feedback(said, "up" if said.model == challenger else "down")
-            chat = going_on(chat, said)
-        pair = await until_counts(yard, challenger, champion, lambda pair: pair.battles == 24)
-        assert (pair.wins, (await yard.record(champion))["champion"]) == (20, True)
+    yard, app, champion, challenger = shared_duel
+    opening = question()
+    chat = going_on(opening, await app.ask(opening, user=None))
+    for _ in range(12):
+        await vote_side_by_side(chat)
+        said = await app.ask(chat, user=None)
+        assert await app.feedback(said, "up" if said.model == challenger else "down")
+        chat = going_on(chat, said)
+    pair = await until_counts(yard, challenger, champion, lambda pair: pair.battles == 24)
+    assert (pair.wins, (await yard.record(champion))["champion"]) == (20, True)
 
-        await vote_side_by_side([*opening, {"role": "assistant", "content": "To a stranger."}, *question()])
-        assert (await until_counts(yard, challenger, champion, lambda pair: pair.battles == 25)).wins == 21
+    await vote_side_by_side([*opening, {"role": "assistant", "content": "To a stranger."}, *question()])
+    assert (await until_counts(yard, challenger, champion, lambda pair: pair.battles == 25)).wins == 21
 
 
 async def test_the_cap_on_a_voter_applies_to_training_pairs(on_each_database, endpoints):

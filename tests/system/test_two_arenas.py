@@ -9,10 +9,9 @@ import pytest
 
 from tests.support.commands import TILTYARD, environment, finished
 from tests.support.databases import assert_replay_equals_database
-from tests.support.installation import ARENA, HELLO, bodies, running
+from tests.support.installation import ARENA, HELLO, TUNING, bodies, running
 from tiltyard_bus.streams import VOTES
 
-TUNING = {"function_hosts": "127.0.0.1", "rating_interval": 0.02}
 SUPPORT = {"arena": "support"}
 
 

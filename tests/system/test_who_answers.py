@@ -9,7 +9,7 @@ import openai
 import pytest
 from aiohttp import web
 
-from tests.support.installation import WITH_FUNCTIONS, running
+from tests.support.installation import TUNING, WITH_FUNCTIONS, running
 from tests.support.unreliable import unreliable_endpoints
 from tests.support.waiting import eventually
 from tiltyard_gateway.chat.health.circuit_breaker import LONG_RUN
@@ -72,32 +72,39 @@ class App:
         return next(float(line.split()[-1]) for line in lines if line.startswith(f"{name} "))
 
 
-@asynccontextmanager
-async def open_app(settings, liveness_timeout=60):
+def running_with_key(settings, liveness_timeout=60):
     keyed = settings.model_validate(dict(settings) | {"function_keys": f"127.0.0.1={KEY}"})
+    return running(keyed, WITH_FUNCTIONS, **TUNING, liveness_timeout=liveness_timeout)
+
+
+@asynccontextmanager
+async def app_in(yard):
+    key = await yard.new_key("shop", "app")
+    http = httpx.AsyncClient(trust_env=False, timeout=120)
     async with (
         unreliable_endpoints() as endpoints,
-        running(keyed, WITH_FUNCTIONS, function_hosts="127.0.0.1", liveness_timeout=liveness_timeout) as yard,
+        openai.AsyncOpenAI(
+            base_url=f"{yard.connection.url}/v1", api_key=key, max_retries=0, http_client=http
+        ) as client,
     ):
-        headers = await yard.key("shop", "app")
-        async with openai.AsyncOpenAI(
-            base_url=f"{yard.connection.url}/v1",
-            api_key=headers["Authorization"].removeprefix("Bearer "),
-            max_retries=0,
-            http_client=httpx.AsyncClient(trust_env=False, timeout=120),
-        ) as client:
-            yield App(yard, client, headers, endpoints)
+        yield App(yard, client, {"Authorization": f"Bearer {key}"}, endpoints)
+
+
+@pytest.fixture(scope="module")
+async def installation(shared_settings):
+    async with running_with_key(shared_settings) as yard:
+        yield yard
 
 
 @pytest.fixture
-async def app(settings):
-    async with open_app(settings) as opened:
+async def app(own_arena):
+    async with app_in(own_arena) as opened:
         yield opened
 
 
 async def test_the_champions_refusal_reaches_the_caller_and_nobody_else_is_asked(app):
     champion, _ = await app.endpoints.deploy(app.yard, "champion", "challenger")
-    await app.yard.post("/arenas/main", {"explore_share": 0})
+    await app.yard.set_arena(explore_share=0)
     for status, code in [(400, "content_filter"), (413, None), (422, None), (429, "insufficient_quota"), (403, None)]:
         message = f"Flagged by moderation, for {KEY}"
         app.endpoints.behaviour["champion"] = only_when_odd(refusal(status, message, code))
@@ -141,7 +148,7 @@ async def test_a_refusal_shows_an_app_no_system_prompt(app):
 @pytest.mark.parametrize("stream", [False, True])
 async def test_what_a_challenger_does_not_deliver_goes_to_the_champion(app, stream):
     await app.endpoints.deploy(app.yard, "champion", "challenger")
-    await app.yard.post("/arenas/main", {"explore_share": 0.5})
+    await app.yard.set_arena(explore_share=0.5)
     people = (f"person {number}" for number in range(10_000))
     for behaviour in (refusal(400), refusal(429), FILTERED, "", 500):
         app.endpoints.behaviour["challenger"] = only_when_odd(behaviour)
@@ -170,8 +177,8 @@ async def test_at_most_two_stand_ins_are_asked_and_their_replies_are_marked_and_
     assert await app.metric("tiltyard_stand_in_replies_total") == before + 2
     stand_in = app.who_was_asked()[-1]
     await app.ask(text="Hello")
-    await app.yard.post("/arenas/main", {"explore_share": 0})
-    traffic = (await app.yard.get("/arenas/main/contest"))["traffic"]
+    await app.yard.set_arena(explore_share=0)
+    traffic = (await app.yard.get(f"/arenas/{app.yard.arena}/contest"))["traffic"]
     assert {name: share for name, share in traffic.items() if share} == {champion: 0.5, answer.model: 0.5}
 
     app.endpoints.behaviour[stand_in] = only_when_odd(refusal(400))
@@ -185,7 +192,7 @@ async def test_at_most_two_stand_ins_are_asked_and_their_replies_are_marked_and_
 
 async def test_in_a_manual_arena_only_a_former_champion_stands_in(app):
     first, second, _ = await app.endpoints.deploy(app.yard, "first", "second", "unapproved")
-    await app.yard.post("/arenas/main", {"promotion": "manual", "explore_share": 0})
+    await app.yard.set_arena(promotion="manual", explore_share=0)
     app.endpoints.behaviour["first"] = only_when_odd(500)
     assert (await app.error("arena")).status_code == 502 and app.who_was_asked() == ["first"]
 
@@ -193,6 +200,25 @@ async def test_in_a_manual_arena_only_a_former_champion_stands_in(app):
     app.endpoints.behaviour |= {"first": "Back again.", "second": only_when_odd(500)}
     answer = await app.ask("arena")
     assert answer.model == first and "stand-in" in answer.notices[0]
+
+
+async def test_those_who_answer_for_a_champion_that_is_being_redeployed_are_stand_ins(app):
+    champion, *_ = await app.endpoints.deploy(app.yard, "champion", "a", "b")
+    await app.yard.until(champion, lambda record: record["champion"])
+    app.endpoints.slow.add("champion")
+    await app.yard.act(champion, "redeploy")
+
+    before = await app.metric("tiltyard_stand_in_replies_total")
+    first = await app.ask()
+    assert f"stand-in {first.model}" in first.notices[0]
+    app.endpoints.behaviour[app.who_was_asked()[-1]] = only_when_odd(refusal(429))
+    assert (await app.ask()).model not in (champion, first.model)
+    assert await app.metric("tiltyard_stand_in_replies_total") == before + 2
+
+    await app.yard.set_arena(promotion="manual")
+    error = await app.error()
+    assert error.status_code == 503 and f"{champion} is being redeployed" in error.message
+    assert "is being redeployed" in (await app.yard.http.get("/models/champion")).text
 
 
 async def test_a_blend_asks_no_other_member_after_a_refusal_and_at_most_three(app):
@@ -208,7 +234,7 @@ async def test_a_blend_asks_no_other_member_after_a_refusal_and_at_most_three(ap
 
 
 async def test_a_run_of_misses_starts_a_trial_and_only_a_failed_trial_makes_a_model_failing(settings):
-    async with open_app(settings, liveness_timeout=1) as app:
+    async with running_with_key(settings, liveness_timeout=1) as yard, app_in(yard) as app:
         champion, stand_in = await app.endpoints.deploy(app.yard, "champion", "other")
 
         async def miss_a_run():
@@ -234,7 +260,7 @@ async def test_a_run_of_misses_starts_a_trial_and_only_a_failed_trial_makes_a_mo
 
 
 async def test_a_model_on_which_every_caller_gives_up_is_found_failing(settings):
-    async with open_app(settings, liveness_timeout=1) as app:
+    async with running_with_key(settings, liveness_timeout=1) as yard, app_in(yard) as app:
         champion, stand_in = await app.endpoints.deploy(app.yard, "champion", "other")
         app.endpoints.slow.add("champion")
         callers = [asyncio.create_task(app.ask(stream=number % 2 == 0)) for number in range(LONG_RUN)]
