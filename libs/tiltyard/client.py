@@ -11,6 +11,7 @@ from typing import Any, Literal, Self
 from urllib.parse import quote
 
 import httpx
+from tenacity import Retrying, retry_if_exception, wait_fixed
 
 from tiltyard.arenas import CHAMPION, Arena, ArenaSettings, arena_of_champion
 from tiltyard.battles import (
@@ -29,7 +30,7 @@ from tiltyard.chat import ChatRequest, Conversation, Reply
 from tiltyard.comparisons import Comparison
 from tiltyard.engines import Engine
 from tiltyard.errors import ApiError, TiltyardError, error_text, one_line
-from tiltyard.event_feed import FeedPage, follow_feed
+from tiltyard.event_feed import POLL_SECONDS, FeedPage
 from tiltyard.idempotency import until_decided
 from tiltyard.keys import Key, KeyRequest, KeyRole, NewKey
 from tiltyard.ratings import Control, Signal, VoteKind
@@ -121,7 +122,10 @@ class Client:
 
     def upload(self, folder: str | Path, *, on_progress: OnProgress | None = None) -> UploadedFolder:
         """Send the files that a model or an adapter needs. The result's `fields` go into a submission."""
-        return FolderTransfer(Path(folder), self._send, self._retry_for, on_progress).run()
+        transfer = FolderTransfer(
+            Path(folder).expanduser(), self._send, self._retry_for, on_progress or (lambda _: None)
+        )
+        return transfer.run()
 
     def uploads(self) -> UploadUsage:
         return UploadUsage.model_validate(self._send("GET", "/uploads"))
@@ -292,7 +296,7 @@ class Client:
         until: datetime | None = None,
     ) -> Iterator[VotedBattle]:
         """Yield the battles that have a vote, with their text, newest first. It needs an admin's key."""
-        params = _battle_filter(votes, submission_id, against, result, since, until)
+        params = _battle_filter(against, votes=votes, submission=submission_id, result=result, since=since, until=until)
         before: str | None = ""
         while before is not None:
             page = BattlePage.model_validate(self._send("GET", "/battles", params=params | {"before": before}))
@@ -311,7 +315,8 @@ class Client:
         details: bool = False,
     ) -> Iterator[Preference]:
         """Yield the decided battles as training data. With `details` each names its models, its battle and its time."""
-        params = _battle_filter(votes, submission_id, against, result, since, until) | {"details": details}
+        params = _battle_filter(against, votes=votes, submission=submission_id, result=result, since=since, until=until)
+        params["details"] = details
         after: str | None = ""
         while after is not None:
             page = PreferencePage.model_validate(self._send("GET", "/preferences", params=params | {"after": after}))
@@ -331,14 +336,22 @@ class Client:
         since: datetime | None = None,
         until: datetime | None = None,
     ) -> Iterator[dict[str, Any]]:
-        """Yield events as they come, as `tiltyard events tail` prints them. It needs an admin's key."""
-        times = {name: at.astimezone().isoformat() for name, at in (("since", since), ("until", until)) if at}
+        """Yield events as they come, as `tiltyard events tail` prints them. It needs an admin's key.
 
-        def fetch(after: str | None) -> FeedPage:
-            params = _given(after=after, submission=submission_id, type=list(types), **times)
-            return validate(FeedPage, self._send("GET", "/events/feed", params=params))
-
-        return follow_feed(fetch)
+        A failure of the first request is raised, and after that an outage is waited out.
+        """
+        times = {name: at.astimezone().isoformat() for name, at in _given(since=since, until=until).items()}
+        params = _given(submission=submission_id, type=list(types), **times)
+        patiently = Retrying(retry=retry_if_exception(_is_outage), wait=wait_fixed(2))
+        body = self._send("GET", "/events/feed", params=params)
+        while True:
+            page = validate(FeedPage, body)
+            yield from page.events
+            if page.finished:
+                return
+            if page.caught_up:
+                time.sleep(POLL_SECONDS)
+            body = patiently(self._send, "GET", "/events/feed", params=params | {"after": page.next})
 
     def retirement(self, change: Literal["pause", "resume"] | None = None) -> dict[str, Any]:
         """The retirement policy's state and settings, after the change if one is given."""
@@ -413,16 +426,14 @@ def _rival(name: str) -> str:
     return CHAMPION if arena_of_champion(name) else name.strip()
 
 
-def _battle_filter(
-    votes: VoteKind,
-    submission_id: str | None,
-    against: str | None,
-    result: BattleResult | None,
-    since: datetime | None,
-    until: datetime | None,
-) -> dict[str, Any]:
-    times = {name: time.isoformat() for name, time in _given(since=since, until=until).items()}
-    return _given(votes=votes, submission=submission_id, against=against and _rival(against), result=result) | times
+def _battle_filter(against: str | None, **others: Any) -> dict[str, Any]:
+    given = _given(against=against and _rival(against), **others)
+    return {name: value.isoformat() if isinstance(value, datetime) else value for name, value in given.items()}
+
+
+def _is_outage(error: BaseException) -> bool:
+    is_refusal = isinstance(error, ApiError) and error.status < 500 and error.status != 429
+    return isinstance(error, TiltyardError) and not is_refusal
 
 
 def _arena_path(name: str) -> str:

@@ -4,7 +4,7 @@ import hashlib
 import logging
 import time
 from collections.abc import Callable, Iterator, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, Literal, NamedTuple
 
@@ -67,31 +67,29 @@ def with_upload(fields: Mapping[str, Any], upload: Callable[[Path], UploadedFold
     return {**fields, **upload(Path(folder)).fields}
 
 
+@dataclass
 class FolderTransfer:
     """One upload of a folder. `send` makes a request of the gateway, and returns its JSON."""
 
-    def __init__(
-        self, folder: Path, send: Callable[..., Any], retry_for: float, on_progress: OnProgress | None
-    ) -> None:
-        self._folder = folder.expanduser()
-        self._send = send
-        self._retry_for = retry_for
-        self._on_progress = on_progress or (lambda _: None)
-        self._files: dict[str, UploadFile] = {}
-        self._sent: dict[str, int] = {}
-        self._has_reached_gateway = False
+    folder: Path
+    send: Callable[..., Any]
+    retry_for: float
+    on_progress: OnProgress
+    _files: dict[str, UploadFile] = field(default_factory=dict)
+    _sent: dict[str, int] = field(default_factory=dict)
+    _has_reached_gateway: bool = False
 
     def run(self) -> UploadedFolder:
         try:
-            sizes, left_out = select_files(self._folder)
+            sizes, left_out = select_files(self.folder)
             if left_out:
-                log.info("The upload of %s leaves out %s.", self._folder, ", ".join(left_out))
+                log.info("The upload of %s leaves out %s.", self.folder, ", ".join(left_out))
             self._files = {name: self._describe(name, size) for name, size in sizes.items()}
             upload = self._send_until_complete()
         except OSError as error:
-            raise PermanentError(f"Cannot read {error.filename or self._folder}: {error.strerror}.") from error
+            raise PermanentError(f"Cannot read {error.filename or self.folder}: {error.strerror}.") from error
         skipped = {name: size for name, size in sizes.items() if name not in self._sent}
-        label = label_for(self._folder.resolve().name)
+        label = label_for(self.folder.resolve().name)
         return UploadedFolder(upload.upload_id, label, self._sent, skipped, left_out)
 
     def _describe(self, name: str, size: int) -> UploadFile:
@@ -106,7 +104,7 @@ class FolderTransfer:
             retrying = Retrying(
                 retry=retry_if_exception(self._may_pass),
                 wait=_PAUSES,
-                stop=lambda state: state.idle_for >= self._retry_for,
+                stop=lambda state: state.idle_for >= self.retry_for,
                 before_sleep=_announce_retry,
                 reraise=True,
             )
@@ -117,7 +115,7 @@ class FolderTransfer:
     def _send_round(self) -> Upload:
         """Ask what is missing, and send it. The answer is from before the sending, so a last round confirms it."""
         request = validate(UploadRequest, {"files": self._files})
-        upload = Upload.model_validate(self._send("POST", "/uploads", json=request.model_dump()))
+        upload = Upload.model_validate(self.send("POST", "/uploads", json=request.model_dump()))
         self._has_reached_gateway = True
         for number, name in enumerate(upload.missing):
             try:
@@ -128,7 +126,7 @@ class FolderTransfer:
                 break
         if upload.arriving and not upload.missing:
             name = upload.arriving[0]
-            self._on_progress(UploadProgress("waiting", name, 0, self._files[name].size))
+            self.on_progress(UploadProgress("waiting", name, 0, self._files[name].size))
             time.sleep(POLL_SECONDS)
         return upload
 
@@ -141,9 +139,7 @@ class FolderTransfer:
         size = self._files[name].size
         headers = {"Content-Length": str(size), "Content-Type": "application/octet-stream"}
         try:
-            self._send(
-                "PUT", f"/uploads/{upload_id}/{name}", content=self._read(name, size, "sending"), headers=headers
-            )
+            self.send("PUT", f"/uploads/{upload_id}/{name}", content=self._read(name, size, "sending"), headers=headers)
         except ApiError as error:
             if error.status != httpx.codes.REQUEST_ENTITY_TOO_LARGE:
                 raise
@@ -156,16 +152,16 @@ class FolderTransfer:
         self._sent[name] = size
 
     def _read(self, name: str, size: int, step: UploadStep) -> Iterator[bytes]:
-        path = self._folder / name
+        path = self.folder / name
         done = 0
-        self._on_progress(UploadProgress(step, name, done, size))
+        self.on_progress(UploadProgress(step, name, done, size))
         with path.open("rb") as stream:
             while chunk := stream.read(CHUNK_BYTES):
                 done += len(chunk)
                 if done > size:
                     break
                 yield chunk
-                self._on_progress(UploadProgress(step, name, done, size))
+                self.on_progress(UploadProgress(step, name, done, size))
         if done != size:
             raise PermanentError(f"{path} changed during the upload. Upload it again once it is written.")
 

@@ -3,8 +3,9 @@
 from typing import Annotated
 
 import typer
+from rich import filesize
 
-from tiltyard.uploads import UploadSummary, UploadUsage, describe_size
+from tiltyard.uploads import UploadSummary, UploadUsage
 from tiltyard_cli.commands.connections import connect
 from tiltyard_cli.commands.options import Json
 from tiltyard_cli.output import terminal
@@ -32,8 +33,8 @@ def remove(
 
 def _upload_row(upload: UploadSummary) -> list[object]:
     last_used = terminal.local_time(upload.last_used)
-    return [upload.upload_id, describe_size(upload.size), last_used, ", ".join(upload.submissions)]
+    return [upload.upload_id, filesize.decimal(upload.size), last_used, ", ".join(upload.submissions)]
 
 
 def _describe_usage(usage: UploadUsage) -> str:
-    return f"Uploads take {describe_size(usage.used)} of this key's {describe_size(usage.quota)}."
+    return f"Uploads take {filesize.decimal(usage.used)} of this key's {filesize.decimal(usage.quota)}."

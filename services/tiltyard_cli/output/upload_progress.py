@@ -2,10 +2,10 @@
 
 from pathlib import Path
 
+from rich import filesize
 from rich.progress import BarColumn, DownloadColumn, Progress, TextColumn, TimeRemainingColumn, TransferSpeedColumn
 
 from tiltyard import Client, UploadedFolder, UploadProgress
-from tiltyard.uploads import describe_size
 from tiltyard_cli.output import terminal
 
 _MAX_NAMED = 12
@@ -40,7 +40,7 @@ def _describe_sent(uploaded: UploadedFolder) -> str:
 
 def _count(sizes: dict[str, int]) -> str:
     files = "1 file" if len(sizes) == 1 else f"{len(sizes)} files"
-    return f"{files} ({describe_size(sum(sizes.values()))})"
+    return f"{files} ({filesize.decimal(sum(sizes.values()))})"
 
 
 def _describe_left_out(names: list[str]) -> str:
