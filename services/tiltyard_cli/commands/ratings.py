@@ -7,14 +7,12 @@ from typing import Annotated, Literal
 
 import typer
 
-from tiltyard import Record
 from tiltyard.ratings import Control, VoteKind
 from tiltyard_cli.commands.connections import connect
 from tiltyard_cli.commands.options import ArenaOption, Json
 from tiltyard_cli.output import terminal
 from tiltyard_cli.output.leaderboard import (
     TITLES,
-    GroupedRow,
     describe_leaderboard,
     format_interval,
     group_tables,
@@ -44,14 +42,11 @@ def leaderboard(
     elif not records:
         terminal.out.print("No model is deployed yet. `tiltyard submit` enters one.")
     else:
-        for number, kind in enumerate([votes] if votes else _kinds_with_votes(records)):
+        voted = [kind for kind in TITLES if any(kind in record.ratings for record in records.values())]
+        kinds: list[VoteKind] = [votes] if votes else voted or ["people"]
+        for number, kind in enumerate(kinds):
             board = describe_leaderboard(client.leaderboard(kind, control=control), kind, control)
             terminal.print_parts("" if number > 0 else None, *board)
-
-
-def _kinds_with_votes(records: dict[str, Record]) -> list[VoteKind]:
-    kinds = [kind for kind in TITLES if any(kind in record.ratings for record in records.values())]
-    return kinds or ["people"]
 
 
 def retirement(
@@ -87,7 +82,6 @@ def rate(
         terminal.err.print(f"Left out {votes.against_itself} votes of a model against itself.", style="yellow")
     controlled = fit_with_length(votes.cells)
     estimates = controlled.estimates() if controlled else fit(votes.counts)
-    battles = votes.battles_by_model()
     group_sizes = Counter(estimate.group for estimate in estimates.values())
 
     def largest_group_and_best_first(name: str) -> tuple[int, str, float]:
@@ -96,8 +90,8 @@ def rate(
 
     ranked = {name: estimates[name] for name in sorted(estimates, key=largest_group_and_best_first)}
     rows = [
-        GroupedRow(group, [name, f"{rating:.0f}", format_interval(low, high), battles[name]])
+        (group, [name, f"{rating:.0f}", format_interval(low, high), votes.battles[name]])
         for name, (rating, low, high, group) in ranked.items()
     ]
-    figures = {name: estimate._asdict() | {"battles": battles[name]} for name, estimate in ranked.items()}
+    figures = {name: estimate._asdict() | {"battles": votes.battles[name]} for name, estimate in ranked.items()}
     terminal.show(figures, as_json, *group_tables(["Model", "Rating", "95%", "Battles"], rows))

@@ -43,7 +43,7 @@ def sweep(
     ]
     combined = combinations(options)
     old = connect(arena).record(submission_id)
-    variants = [resubmitted_fields(old, one.changes) | {"model_name": one.name} for one in combined]
+    variants = [resubmitted_fields(old, variant) for variant in combined]
     client = connect(old.arena)
     started = client.sweep(variants, turns=turns, by_judge=judge, idempotency_key=idempotency_key)
     shown = _follow(client, started) if wait else started

@@ -5,7 +5,6 @@ import math
 from collections import defaultdict
 from collections.abc import Sequence
 from itertools import product
-from typing import NamedTuple
 
 from tiltyard.errors import PermanentError
 from tiltyard.submissions import MAX_VARIANTS
@@ -15,13 +14,8 @@ from tiltyard_cli.files.submissions import split_change
 LONGEST_NAME = 200
 
 
-class Combination(NamedTuple):
-    name: str
-    changes: list[str]
-
-
-def combinations(options: Sequence[str]) -> list[Combination]:
-    """A name that is set twice has the values of both."""
+def combinations(options: Sequence[str]) -> list[list[str]]:
+    """Each variant's changes, the last of which names it. A name that is set twice has the values of both."""
     values: dict[str, dict[str, None]] = defaultdict(dict)
     for option in options:
         name, listing = split_change(option, "--set takes NAME=VALUES, as in temperature=0.6,0.8")
@@ -35,7 +29,7 @@ def combinations(options: Sequence[str]) -> list[Combination]:
     for chosen in product(*values.values()):
         pairs = list(zip(values, chosen, strict=True))
         label = " ".join(f"{name}={_label(value)}" for name, value in pairs if len(values[name]) > 1)
-        found.append(Combination(label[:LONGEST_NAME], [f"{name}={value}" for name, value in pairs]))
+        found.append([f"{name}={value}" for name, value in (*pairs, ("model_name", label[:LONGEST_NAME]))])
     return found
 
 

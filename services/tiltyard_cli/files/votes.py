@@ -5,9 +5,9 @@ import re
 import unicodedata
 from collections import Counter, defaultdict
 from contextlib import suppress
-from dataclasses import dataclass
 from functools import cache
 from pathlib import Path
+from typing import NamedTuple
 
 from tiltyard.errors import PermanentError
 from tiltyard_arena.length_control import CellCount, LengthCell, bucket_of
@@ -46,21 +46,14 @@ _WINNER_WORDS: dict[str, Outcome] = {
 """Outcomes are from the left model's side."""
 
 
-@dataclass(frozen=True)
-class Votes:
+class Votes(NamedTuple):
     counts: dict[tuple[str, str], tuple[float, float, float]]
     """For each pair: the left one's wins, its losses, and the ties."""
+    battles: Counter[str]
     against_itself: int
     """How many votes were left out because both sides are the same model."""
     cells: list[LengthCell]
     """The same votes by their replies' lengths, if those were read."""
-
-    def battles_by_model(self) -> Counter[str]:
-        battles: Counter[str] = Counter()
-        for pair, results in self.counts.items():
-            for name in pair:
-                battles[name] += int(sum(results))
-        return battles
 
 
 def read_votes(path: Path, *, with_lengths: bool = False) -> Votes:
@@ -91,7 +84,8 @@ def read_votes(path: Path, *, with_lengths: bool = False) -> Votes:
     cells = [
         LengthCell(names[left], names[right], outcome, tally) for (left, right, outcome, _), tally in by_length.items()
     ]
-    return Votes(counts, against_itself, cells)
+    battles = Counter(names[_normalize(spelling)] for spelling in spellings.elements())
+    return Votes(counts, battles, against_itself, cells)
 
 
 def _parse_models(row: Row) -> tuple[str, str]:

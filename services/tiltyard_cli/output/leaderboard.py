@@ -1,8 +1,7 @@
 """Prints ratings as tables."""
 
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from itertools import groupby
-from typing import NamedTuple
 
 from rich.text import Text
 
@@ -19,12 +18,8 @@ _RATING_COLUMNS = ["rating", "low", "high", "group", "battles", "wins", "ties"]
 _CHAMPION_COLUMNS = ["versus_champion", "versus_champion_low", "versus_champion_high"]
 _SCORE_COLUMNS = ["family_friendly_score", "family_friendly_comparable", "throughput_3p7s"]
 
-
-class GroupedRow(NamedTuple):
-    """A row of a table, with the group of models within which its rating compares."""
-
-    group: str
-    cells: list[object]
+GroupedRow = tuple[str, Sequence[object]]
+"""The group of models within which a rating compares, and the cells of its row."""
 
 
 def format_interval(low: float, high: float) -> str:
@@ -33,10 +28,10 @@ def format_interval(low: float, high: float) -> str:
 
 def group_tables(headings: list[str], rows: Iterable[GroupedRow]) -> Iterator[terminal.Part]:
     """A table for each group. The rows of a group must come together."""
-    for number, (_, members) in enumerate(groupby(rows, key=lambda row: row.group)):
+    for number, (_, members) in enumerate(groupby(rows, key=lambda row: row[0])):
         if number > 0:
             yield Text(f"\n{GROUP_NOTICE}", "dim")
-        yield terminal.table(headings, (row.cells for row in members))
+        yield terminal.table(headings, (cells for _, cells in members))
 
 
 def describe_leaderboard(
@@ -76,7 +71,7 @@ def _mention(record: Record, label: str) -> str:
 
 def _table_row(name: str, record: Record, rating: Rating, label: str) -> GroupedRow:
     share_won = (rating.wins + rating.ties / 2) / rating.battles
-    cells: list[object] = [
+    return rating.group, [
         record.rank or "-",
         Text.assemble(name, (f"\n{terminal.printable(label)}" if label else "", "dim")),
         f"{rating.rating:.0f}",
@@ -88,7 +83,6 @@ def _table_row(name: str, record: Record, rating: Rating, label: str) -> Grouped
         _safety_cell(record),
         terminal.standing_text(record),
     ]
-    return GroupedRow(rating.group, cells)
 
 
 def _difference_cell(versus: Difference | None) -> str:

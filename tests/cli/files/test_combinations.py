@@ -2,6 +2,7 @@ import pytest
 
 from tiltyard.errors import PermanentError
 from tiltyard_cli.files.combinations import combinations
+from tiltyard_cli.files.submissions import apply_changes
 
 
 @pytest.mark.parametrize(
@@ -22,7 +23,7 @@ from tiltyard_cli.files.combinations import combinations
     ],
 )
 def test_each_combination_is_named_by_what_differs(options, names):
-    assert [one.name for one in combinations(options)] == names
+    assert [apply_changes({}, changes[-1:])["model_name"] for changes in combinations(options)] == names
 
 
 @pytest.mark.parametrize(
