@@ -8,7 +8,7 @@ from typing import Annotated
 
 import typer
 
-from tiltyard import ApiError, Client
+from tiltyard import ApiError
 from tiltyard_cli.commands.connections import connect
 from tiltyard_cli.commands.options import Json
 from tiltyard_cli.output import terminal
@@ -20,7 +20,12 @@ def open_(
 ) -> None:
     """Open the web pages, with a new link that signs the admin in once."""
     client = connect()
-    link, note = _link_and_note(client)
+    try:
+        link, note = client.sign_in_link(), "It signs you in once, within the next hour."
+    except ApiError as error:
+        if error.status != HTTPStatus.FORBIDDEN:
+            raise
+        link, note = client.url, "Sign in there with your key. Only an admin's key gets a link that does so."
     if as_json:
         terminal.print_json({"url": link})
     elif browser and sys.stdout.isatty() and _has_desktop() and webbrowser.open(link):
@@ -28,15 +33,6 @@ def open_(
     else:
         terminal.out.print(link)
         terminal.err.print(note, style="dim")
-
-
-def _link_and_note(client: Client) -> tuple[str, str]:
-    try:
-        return client.sign_in_link(), "It signs you in once, within the next hour."
-    except ApiError as error:
-        if error.status != HTTPStatus.FORBIDDEN:
-            raise
-        return client.url, "Sign in there with your key. Only an admin's key gets a link that does so."
 
 
 def _has_desktop() -> bool:

@@ -22,6 +22,7 @@ PARAMS = {"best_of": 2, "max_output_tokens": 20, "max_input_tokens": 192, "tempe
 JUDGED_BATTLES = 16
 MAX_USERS = 240
 RETIREMENT_POLLS = 12
+REMOVAL = "Removed the service"
 QUESTION = "Why is the sky blue?"
 
 
@@ -113,11 +114,7 @@ class Walkthrough:
         return any(record.status is not Status.DEPLOYED for record in records)
 
     def _wait_for_removal(self, name: str) -> None:
-        def removed(_: Record) -> bool:
-            return any(line.entry.startswith("Removed the service") for line in self.client.record(name).logs)
-
-        self._print_log_until(name, removed)
-        self._print_log_until(name, lambda _: True)  # The line may have come just after the last look.
+        self._print_log_until(name, lambda record: any(line.entry.startswith(REMOVAL) for line in record.logs))
 
     def _print_log_until(self, name: str, until: Callable[[Record], bool]) -> Record:
         return print_log_until(self.followed[name], until, out)

@@ -101,7 +101,7 @@ class NatsServer:
                     else:
                         log.warning("nats-server ended; starting it again", how=await child.wait())
             except (OSError, TransientError):
-                if not started.is_set() or await self._has_room():
+                if not started.is_set() or await asyncio.to_thread(self._has_room):
                     raise
             await self._wait_for_room()
 
@@ -138,22 +138,17 @@ class NatsServer:
     async def _wait_for_room(self) -> None:
         """On a full disk the server would hang again, or fail to open its streams."""
         await asyncio.sleep(1)
-        if await self._has_room():
+        if await asyncio.to_thread(self._has_room):
             return
         log.error("The disk is full. NATS starts again when there is room", folder=str(self._folder))
-        while not await self._has_room():
+        while not await asyncio.to_thread(self._has_room):
             await asyncio.sleep(1)
 
-    async def _has_room(self) -> bool:
+    def _has_room(self) -> bool:
         """It tries a write, since the count of free blocks knows nothing of quotas."""
-
-        def write() -> None:
+        try:
             with tempfile.TemporaryFile(dir=self._folder) as file:
                 file.write(os.urandom(_ROOM_TO_START))
-                file.flush()
-
-        try:
-            await asyncio.to_thread(write)
         except OSError as error:
             return error.errno not in (errno.ENOSPC, errno.EDQUOT)
         return True

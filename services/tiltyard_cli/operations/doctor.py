@@ -186,20 +186,15 @@ async def _try_an_object(backend: Backend) -> str | None:
     try:
         if await backend.get_bytes(name) != b"test":
             raise PermanentError("What was written did not come back")
-        url = await backend.download_url(name, URL_LIFETIME)
-        return await _fault_of_presigned(url) if url else None
-    finally:
-        await backend.delete(name)
-
-
-async def _fault_of_presigned(url: str) -> str | None:
-    """Fetch it as a predictor does: with no credentials, and following no redirect."""
-    try:
-        async with httpx.AsyncClient() as http:
+        if not (url := await backend.download_url(name, URL_LIFETIME)):
+            return None
+        async with httpx.AsyncClient() as http:  # As a predictor does: with no credentials, and following no redirect.
             response = await http.get(url)
+        return None if response.is_success else f"is answered with {response.status_code}"
     except httpx.HTTPError as error:
         return f"cannot be reached ({type(error).__name__})"  # The message may quote the signature.
-    return None if response.is_success else f"is answered with {response.status_code}"
+    finally:
+        await backend.delete(name)
 
 
 async def _check_gateway(settings: Settings) -> str:

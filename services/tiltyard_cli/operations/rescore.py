@@ -5,7 +5,7 @@ from contextlib import suppress
 from datetime import UTC, datetime
 
 from tiltyard.errors import PermanentError
-from tiltyard.events import Event, EventData, SubmissionDeployed
+from tiltyard.events import SubmissionDeployed
 from tiltyard_arena.stages import SCORERS, WORKERS
 from tiltyard_bus import Bus
 from tiltyard_bus.ended_runs import EndedRuns
@@ -24,7 +24,11 @@ async def request_rescore(bus: Bus, service: str, submission_id: str) -> int:
         raise PermanentError(
             f"--to takes {' or '.join(SCORING_SERVICES)}. For other stages, use `redeploy` or `evaluate`."
         )
-    latest = await _latest_deployment(bus, submission_id)
+    latest = None
+    async for messages in read_batches(bus, LIFE_CYCLE):
+        for message in filter(EventFilter(submission_id, [SubmissionDeployed.TYPE]).matches, messages):
+            with suppress(PermanentError):
+                latest = decode(message)
     if latest is None or not isinstance(latest.data, SubmissionDeployed):
         raise PermanentError(f"The stream has no deployment of {submission_id}. `tiltyard list` shows the ids.")
     deployed = latest.data
@@ -35,13 +39,3 @@ async def request_rescore(bus: Bus, service: str, submission_id: str) -> int:
         raise PermanentError(f"{submission_id} is a {deployed.submission_type}, and only a model can be profiled.")
     await bus.publish_raw(*redo_message(latest, service, str(uuid.uuid4()), datetime.now(UTC)))
     return deployed.run
-
-
-async def _latest_deployment(bus: Bus, submission_id: str) -> Event[EventData] | None:
-    event_filter = EventFilter(submission_id, [SubmissionDeployed.TYPE])
-    latest = None
-    async for messages in read_batches(bus, LIFE_CYCLE):
-        for message in filter(event_filter.matches, messages):
-            with suppress(PermanentError):
-                latest = decode(message)
-    return latest

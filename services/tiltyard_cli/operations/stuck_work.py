@@ -3,11 +3,11 @@
 import asyncio
 from datetime import UTC, datetime
 
-from sqlalchemy import Table, func, select
+from sqlalchemy import func, select
 
 from tiltyard_bus import Bus
 from tiltyard_bus.history import first_message_after
-from tiltyard_bus.streams import LIFE_CYCLE, VOTES, Stream
+from tiltyard_bus.streams import LIFE_CYCLE, VOTES
 from tiltyard_db import Database, blockage, tables
 
 WATCH_SECONDS = 3.0
@@ -26,21 +26,13 @@ async def find_stuck_work(bus: Bus, database: Database) -> list[str]:
 
 async def _waiting_work(bus: Bus, database: Database) -> list[str]:
     found = []
-    for service, (stream, cursor) in _FOLDS.items():
-        if sequence := await _overdue_event(bus, database, stream, cursor):
-            found.append(f"The {service} is stuck before event {sequence} of {stream.name}.")
     async with database.read() as connection:
+        for service, (stream, cursor) in _FOLDS.items():
+            last_read = await connection.scalar(select(cursor.c.position - cursor.c.base)) or 0
+            first = await first_message_after(bus, stream, last_read)
+            if first and (datetime.now(UTC) - first.time).total_seconds() > blockage.STUCK_AFTER:
+                found.append(f"The {service} is stuck before event {first.sequence} of {stream.name}.")
         for service, outbox in _OUTBOXES.items():
             if oldest := await connection.scalar(select(func.min(outbox.c.id))):
                 found.append(f"The {service} does not publish row {oldest} of its outbox.")
     return found
-
-
-async def _overdue_event(bus: Bus, database: Database, stream: Stream, cursor: Table) -> int | None:
-    """The sequence of the first event that the fold has not applied, if that has waited too long."""
-    async with database.read() as connection:
-        last_read = await connection.scalar(select(cursor.c.position - cursor.c.base)) or 0
-    first = await first_message_after(bus, stream, last_read)
-    if first and (datetime.now(UTC) - first.time).total_seconds() > blockage.STUCK_AFTER:
-        return first.sequence
-    return None
