@@ -18,38 +18,34 @@ ECHO_SECONDS = 1.0
 """`make` and `timeout` pass on a SIGTERM that their whole group got, so one that comes this soon is the same one."""
 
 
+async def _first_signal() -> signal.Signals:
+    """Its handlers stay, so that a second Ctrl-C or SIGTERM exits at once."""
+    first: asyncio.Future[signal.Signals] = asyncio.Future()
+    stopped_at = 0.0
+
+    def on_signal(number: signal.Signals) -> None:
+        nonlocal stopped_at
+        if not first.done():
+            stopped_at = time.monotonic()
+            first.set_result(number)
+        elif number == signal.SIGINT or (number == signal.SIGTERM and time.monotonic() > stopped_at + ECHO_SECONDS):
+            os._exit(128 + number)
+
+    for number in (signal.SIGINT, signal.SIGTERM, signal.SIGHUP):
+        if number == signal.SIGHUP and signal.getsignal(number) == signal.SIG_IGN:
+            continue  # Respect nohup.
+        asyncio.get_running_loop().add_signal_handler(number, on_signal, number)
+    return await first
+
+
 def run_until_signalled(main: Callable[[], Coroutine[Any, Any, None]]) -> bool:
-    """Run `main`, and return whether a signal stopped it. A second Ctrl-C or SIGTERM exits at once."""
-
-    async def run_with_handlers() -> bool:
-        stop = asyncio.Event()
-        stopped_at = 0.0
-
-        def on_signal(number: int) -> None:
-            nonlocal stopped_at
-            if not stop.is_set():
-                stopped_at = time.monotonic()
-                stop.set()
-            elif number == signal.SIGINT or (number == signal.SIGTERM and time.monotonic() > stopped_at + ECHO_SECONDS):
-                os._exit(128 + number)
-
-        for number in (signal.SIGINT, signal.SIGTERM, signal.SIGHUP):
-            if number == signal.SIGHUP and signal.getsignal(number) == signal.SIG_IGN:
-                continue  # Respect nohup.
-            asyncio.get_running_loop().add_signal_handler(number, on_signal, number)
-        await until_first_ends(main(), stop.wait())
-        return stop.is_set()
-
-    return asyncio.run(run_with_handlers())
+    """Run `main`, and return whether a signal stopped it."""
+    return asyncio.run(until_first_ends(_first_signal(), main())) is not None
 
 
 def run_interruptibly(work: Coroutine[Any, Any, Result]) -> Result:
     """Run work that should finish, so that being stopped by a signal shows in the exit status."""
-    results: list[Result] = []
-
-    async def main() -> None:
-        results.append(await work)
-
-    if run_until_signalled(main):
+    outcome: Result | signal.Signals = asyncio.run(until_first_ends(_first_signal(), work))
+    if isinstance(outcome, signal.Signals):
         sys.exit(EXIT_INTERRUPTED)
-    return results[0]
+    return outcome

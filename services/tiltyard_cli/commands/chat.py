@@ -82,7 +82,7 @@ def chat(
 
     def print_reply(reply: Reply) -> None:
         if as_json:
-            terminal.print_json_line(reply)
+            terminal.print_json_lines([reply])
         else:
             terminal.out.print(f"{bot_name}: {reply.model_output}")
             for notice in reply.notices:

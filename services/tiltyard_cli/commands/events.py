@@ -3,7 +3,6 @@
 import asyncio
 import fnmatch
 import gc
-import json
 from datetime import datetime
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
@@ -40,7 +39,7 @@ def _print_events(
 
     event_filter = EventFilter(submission, _parse_patterns(types), since, until)
     operation = tail_events if follow else export_events
-    run_with_bus(lambda context: operation(context.bus, event_filter, _write_json_lines))
+    run_with_bus(lambda context: operation(context.bus, event_filter))
 
 
 def _parse_patterns(types: list[str] | None) -> list[str]:
@@ -49,11 +48,6 @@ def _parse_patterns(types: list[str] | None) -> list[str]:
         if not fnmatch.filter(TYPES, pattern):
             raise TiltyardError(describe_unknown("type", pattern, TYPES))
     return patterns
-
-
-def _write_json_lines(events: list[dict[str, object]]) -> None:
-    lines = [json.dumps(event, separators=(",", ":")) + "\n" for event in events]
-    print("".join(lines), end="", flush=True)
 
 
 @app.command()
@@ -69,9 +63,8 @@ def tail(
     Without access to NATS, it needs TILTYARD_URL and an admin's TILTYARD_API_KEY.
     """
     if reaches_only_gateway(load_settings()):
-        client = connect()
-        for event in client.follow_events(submission, _parse_patterns(types), since=since, until=until):
-            _write_json_lines([event])
+        for event in connect().follow_events(submission, _parse_patterns(types), since=since, until=until):
+            terminal.print_json_lines([event])
     else:
         _print_events(submission, types, since, until, follow=True)
 

@@ -145,4 +145,4 @@ def logs(
         terminal.print_json(client.record(submission_id).logs)
     else:
         for entry in client.follow_logs(submission_id):
-            terminal.print_json_line(entry)
+            terminal.print_json_lines([entry])

@@ -60,7 +60,7 @@ class Walkthrough:
         if not keep:
             print_heading("Tearing down", "The demo is over, so nothing needs to serve.")
             for name in (first, second):
-                if self.client.record(name).status is not Status.TORNDOWN:
+                if self.client.record(name).status is Status.DEPLOYED:
                     self.client.act(name, Action.TEARDOWN)
                     self._wait_for_removal(name)
 

@@ -59,12 +59,17 @@ def print_parts(*parts: Part) -> None:
 
 
 def print_json(value: object) -> None:
-    print(json.dumps(value, indent=2, default=lambda model: model.model_dump(mode="json")))
+    print(json.dumps(value, indent=2, default=_fields_of))
 
 
-def print_json_line(model: BaseModel) -> None:
+def print_json_lines(values: Iterable[object]) -> None:
     """As in `print_json`, escapes keep the text whole, and out of the terminal's reach."""
-    print(model.model_dump_json(ensure_ascii=True), flush=True)
+    lines = [json.dumps(value, separators=(",", ":"), default=_fields_of) + "\n" for value in values]
+    print("".join(lines), end="", flush=True)
+
+
+def _fields_of(model: BaseModel) -> object:
+    return model.model_dump(mode="json")
 
 
 def status_text(status: Status) -> Text:
