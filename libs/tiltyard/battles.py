@@ -1,6 +1,5 @@
 """A blind battle between two models, and the vote on it."""
 
-import hashlib
 from datetime import datetime
 from typing import Any, Literal, Self
 
@@ -115,11 +114,6 @@ class Evaluation(Input):
         if isinstance(value, list) and len(value) > MAX_CONVERSATIONS:
             raise ValueError(f"should be at most {MAX_CONVERSATIONS:,}, not {len(value):,}. Send a sample of them")
         return value
-
-
-def voter_digest(name: str) -> str:
-    """Make the digest that stands for a voter in events, since the name may be personal."""
-    return hashlib.sha256(name.encode()).hexdigest()[:32]
 
 
 class Preference(BaseModel, frozen=True):

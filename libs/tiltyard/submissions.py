@@ -286,10 +286,7 @@ def as_stated(submission: Submission, unstated: Collection[str]) -> Submission:
     params = submission.generation_params
     # A sampling parameter at its default is no choice. Where it was one, `always_send` says so.
     chosen = {*params.model_dump(exclude_defaults=True), *PRESET_PARAMETERS} - set(unstated)
-    if submission.preset is None and "preset" not in unstated:
-        # A record of 0.1.0 or 0.2.0 does not say what was stated, and the preset `chaiverse` gives its defaults again.
-        chosen = set(params.model_dump(exclude_defaults=True))
-    preset = None if "preset" in unstated else submission.preset or "chaiverse"
+    preset = None if "preset" in unstated else submission.preset
     stated = GenerationParams(**params.model_dump(include=chosen))
     return submission.model_copy(update={"generation_params": stated, "preset": preset})
 

@@ -113,8 +113,7 @@ function fillParameters(controls, { submission, unstated = [] }, parameters) {
       : value !== parameters[name].default || submission.always_send?.includes(name);
     if (isChosen) controls[PARAMETER + name].value = value;
   }
-  // An older record that names no preset was served as under `chaiverse`.
-  controls.preset.value = unstated.includes("preset") ? "" : (submission.preset ?? "chaiverse");
+  controls.preset.value = unstated.includes("preset") ? "" : submission.preset;
   if (unstated.includes("stopping_words")) return;
   controls.stop_at_line_break.value = words.includes("\n") ? "yes" : "no";
   controls[STOP_WORDS].value = words
