@@ -1,4 +1,4 @@
-"""FastAPI's dependencies: the gateway, the caller by role, and the request's idempotency key."""
+"""FastAPI's dependencies: the gateway, the caller by role, the request's idempotency key, and whether it is evidence."""
 
 import hashlib
 import uuid
@@ -11,6 +11,7 @@ from tiltyard.arenas import ArenaName
 from tiltyard.submissions import Name
 from tiltyard_gateway.auth.keys import Caller, CallerRole
 from tiltyard_gateway.auth.sessions import identify_session, session_token
+from tiltyard_gateway.errors import BadRequest
 from tiltyard_gateway.gateway import Gateway
 from tiltyard_gateway.submissions.manager_client import IdempotencyKey
 
@@ -86,3 +87,14 @@ async def _request_key(caller: AnyCaller, idempotency_key: Annotated[Name | None
 
 
 RequestKey = Annotated[IdempotencyKey, Depends(_request_key)]
+_Evidence = Annotated[str, Header(alias="Tiltyard-Evidence", description="With `off`, it is no battle and no vote")]
+
+
+async def _is_evidence(value: _Evidence = "on") -> bool:
+    """With it, a load test or a monitor keeps its chats from counting for or against a model."""
+    if value.lower() not in ("on", "off"):
+        raise BadRequest(f"The header Tiltyard-Evidence is {value[:40]!r}. Send on or off, or leave it out.")
+    return value.lower() == "on"
+
+
+IsEvidence = Annotated[bool, Depends(_is_evidence)]

@@ -24,6 +24,7 @@ from tiltyard_gateway.dependencies import (
     AnyCaller,
     App,
     CurrentGateway,
+    IsEvidence,
     Reader,
     RequestKey,
     Voter,
@@ -31,7 +32,6 @@ from tiltyard_gateway.dependencies import (
     authenticate,
 )
 from tiltyard_gateway.errors import NotFound
-from tiltyard_gateway.routes.evidence_header import IsEvidence
 from tiltyard_gateway.routes.json_body import JsonRoute
 from tiltyard_service.http_server import cancel_on_disconnect
 

@@ -8,8 +8,7 @@ from fastapi import APIRouter, Header, Request
 from tiltyard.chat import ChatRequest, Conversation, Reply
 from tiltyard.events import Role
 from tiltyard_clients.gateway import BACKGROUND_HEADER, REPLICA_HEADER, TIMEOUT_HEADER
-from tiltyard_gateway.dependencies import AnyCaller, CurrentGateway
-from tiltyard_gateway.routes.evidence_header import IsEvidence
+from tiltyard_gateway.dependencies import AnyCaller, CurrentGateway, IsEvidence
 from tiltyard_gateway.routes.json_body import JsonRoute
 from tiltyard_service.http_server import cancel_on_disconnect
 

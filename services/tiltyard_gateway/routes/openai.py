@@ -16,10 +16,9 @@ from tiltyard_gateway.arena.lazy_battles import APPLIED_PARAMETERS, ArenaTurn
 from tiltyard_gateway.chat.openai_format import KEEP_ALIVE, CompletionWriter, server_sent_event
 from tiltyard_gateway.chat.openai_request import CompletionRequest
 from tiltyard_gateway.chat.task import ChatTask
-from tiltyard_gateway.dependencies import AnyCaller, CurrentGateway, authenticate
+from tiltyard_gateway.dependencies import AnyCaller, CurrentGateway, IsEvidence, authenticate
 from tiltyard_gateway.error_responses import as_http, as_openai_error
 from tiltyard_gateway.gateway import arena_meant_by
-from tiltyard_gateway.routes.evidence_header import IsEvidence
 from tiltyard_gateway.routes.json_body import JsonRoute
 from tiltyard_service.http_server import cancel_on_disconnect
 from tiltyard_service.http_streaming import streamed

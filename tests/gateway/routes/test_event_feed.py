@@ -24,7 +24,7 @@ def laptop(yard, tmp_path):
 
 
 async def test_the_gateway_and_the_bus_give_the_same_history_in_pages(settings, tmp_path, monkeypatch):
-    monkeypatch.setattr("tiltyard_gateway.routes.event_feed.SEARCHED", 2)
+    monkeypatch.setattr("tiltyard_gateway.routes.events.FED", 2)
     async with running(settings, ["gateway"]) as yard:
         for name in ("a_v1", "b_v1"):
             for kind in ("battle.voted", "submission.failed", "submission.deployed", "stage.started"):
