@@ -64,12 +64,11 @@ async def request_chat_completion(
     base_url: str,
     key: str | None,
     request: dict[str, Any],
-    known_refusals: RefusedParameters | None = None,
+    known_refusals: RefusedParameters,
     *,
     unopened_thoughts: bool = False,
 ) -> EndpointReply:
     """Asks for one whole reply, and asks again without each parameter that the endpoint refuses."""
-    known_refusals = known_refusals or RefusedParameters()
     refused = known_refusals.of(base_url, request)
     while True:
         sent = adapted(request, refused)

@@ -1,7 +1,7 @@
 """Adapts a request to an endpoint that refuses one of its parameters, and remembers what worked."""
 
 import re
-from typing import Any, NamedTuple
+from typing import Any
 
 MAX_REMEMBERED = 4096
 _NOT_TAKEN = "unsupported|not support|unknown|unrecognized|not permitted|not allowed|deprecated|instead"
@@ -15,13 +15,6 @@ _MENTIONS = {
     "max_tokens": rf"(?:use|send) \W?max_completion_tokens|^(?=.*\bmax_?tokens\b).*(?:{_NOT_TAKEN})",
 }
 """How errors name each parameter. Of several that one error names, the first is given up."""
-
-
-class _Refusal(NamedTuple):
-    url: str
-    model: object
-    parameter: str
-    value: object
 
 
 def parameter_named_in(message: str, request: dict[str, Any]) -> str | None:
@@ -44,7 +37,7 @@ class RefusedParameters:
     """It saves each later request its round of refusals."""
 
     def __init__(self) -> None:
-        self._refusals: set[_Refusal] = set()
+        self._refusals: set[tuple[object, ...]] = set()
 
     def of(self, url: str, request: dict[str, Any]) -> list[str]:
         return [name for name in _MENTIONS if name in request and _refusal(url, request, name) in self._refusals]
@@ -55,6 +48,6 @@ class RefusedParameters:
         self._refusals.update(_refusal(url, request, name) for name in names)
 
 
-def _refusal(url: str, request: dict[str, Any], name: str) -> _Refusal:
+def _refusal(url: str, request: dict[str, Any], name: str) -> tuple[object, ...]:
     """One caller's value may be out of range, and must not cost the others their own."""
-    return _Refusal(url, request.get("model"), name, request[name])
+    return url, request.get("model"), name, request[name]

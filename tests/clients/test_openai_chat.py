@@ -12,6 +12,7 @@ from aiohttp.test_utils import TestServer as LoopbackServer
 
 from tiltyard.errors import PermanentError, TransientError
 from tiltyard_clients.openai_chat import request_chat_completion
+from tiltyard_clients.refused_parameters import RefusedParameters
 
 ANSWER = json.dumps({"choices": [{"message": {"content": "Hello"}}]}).encode()
 
@@ -24,7 +25,9 @@ async def asking(body, encoding):
     app = web.Application()
     app.router.add_post("/v1/chat/completions", answer)
     async with LoopbackServer(app) as server, httpx.AsyncClient(trust_env=False) as http:
-        yield lambda: request_chat_completion(http, str(server.make_url("/v1")), None, {"messages": []})
+        yield lambda: request_chat_completion(
+            http, str(server.make_url("/v1")), None, {"messages": []}, RefusedParameters()
+        )
 
 
 @pytest.mark.parametrize(("body", "encoding"), [(ANSWER, "identity"), (gzip.compress(ANSWER, mtime=0), "GZIP")])

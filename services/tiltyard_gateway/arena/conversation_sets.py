@@ -5,15 +5,12 @@ import hashlib
 from collections.abc import Iterable
 from datetime import UTC, datetime
 
-from pydantic import TypeAdapter
 from sqlalchemy import select
 
 from tiltyard.chat import Conversation
 from tiltyard_db import Database
 from tiltyard_db.database import insert_or_update
 from tiltyard_db.tables import conversation_sets
-
-_CONVERSATIONS = TypeAdapter(list[Conversation])
 
 
 async def save_conversation_set(database: Database, conversations: Iterable[Conversation]) -> str:
@@ -29,8 +26,8 @@ async def save_conversation_set(database: Database, conversations: Iterable[Conv
 
 
 def _as_json_list(conversations: Iterable[Conversation]) -> str:
-    distinct = {conversation.model_dump_json(): conversation for conversation in conversations}
-    return _CONVERSATIONS.dump_json(list(distinct.values())).decode()
+    distinct = dict.fromkeys(conversation.model_dump_json() for conversation in conversations)
+    return f"[{','.join(distinct)}]"
 
 
 async def load_conversation_set(database: Database, digest: str) -> str | None:

@@ -22,6 +22,7 @@ from tiltyard_gateway.arena.lazy_store import DrawnTurn, Earlier, LazyStore, Sid
 from tiltyard_gateway.arena.turn_digests import TurnDigests
 from tiltyard_gateway.arena.voters import conversation_as_voter, counts_as
 from tiltyard_gateway.auth.keys import Caller
+from tiltyard_gateway.chat.failover import is_delivered
 from tiltyard_gateway.chat.router import ChatRouter
 from tiltyard_gateway.chat.task import ChatTask
 from tiltyard_gateway.submissions.live_models import LiveArena, LiveModelCache
@@ -153,8 +154,8 @@ class LazyBattles:
         by_challenger = chosen is not None and not chosen.champion
         self._explorations[arena.name].note_chat(arena.policy.explore_share, by_challenger=by_challenger)
         answer = await self._router.answer_in_arena(arena.name, task, first=chosen)
-        has_text = bool(answer.reply.model_output.strip()) and answer.reply.finish_reason in ("stop", "length")
-        return answer.reply, chosen is not None and answer.record.this_run() == chosen.this_run() and has_text
+        is_chosen = chosen is not None and answer.record.this_run() == chosen.this_run()
+        return answer.reply, is_chosen and is_delivered(answer.reply)
 
 
 def _lot_of(digests: TurnDigests) -> float:

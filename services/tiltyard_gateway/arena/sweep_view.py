@@ -58,7 +58,8 @@ def _winner(state: SweepState) -> str | None:
 
 def _summary(state: SweepState, winner: str | None, left: int, days_left: float | None, is_paused: bool) -> str:
     if state.starting:
-        return f"{len(state.starting)} of {len(state.variants)} variants are still starting, for {_plan(state)}."
+        counts = ", ".join(str(one.keep) for one in state.rounds)
+        return f"{len(state.starting)} of {len(state.variants)} variants are still starting, for rounds that keep {counts}."
     if state.round is None and state.waiting:
         return f"{len(state.waiting)} of {len(state.variants)} variants are waiting for a place to be served in."
     if state.round is None:
@@ -76,11 +77,6 @@ def _summary(state: SweepState, winner: str | None, left: int, days_left: float 
         patience = _duration(state.policy.sweep_patience / _SECONDS_A_DAY)
         return f"{progress}. It needs {left:,} more turns, and asks the judge if no vote comes within {patience}."
     return f"{progress}. It needs {left:,} more turns, which is about {_duration(days_left)} at its traffic so far."
-
-
-def _plan(state: SweepState) -> str:
-    counts = ", ".join(str(one.keep) for one in state.rounds)
-    return f"rounds that keep {counts}"
 
 
 def _duration(days: float) -> str:

@@ -43,16 +43,11 @@ class TurnDigests:
 
     @cached_property
     def of_previous_exchange(self) -> str | None:
-        """What `of_exchange` gave in the turn before this one."""
-        exchange = self._last_exchange()
-        return self._of_exchange(*exchange) if exchange else None
-
-    def _last_exchange(self) -> tuple[str, str] | None:
-        """An app's own greeting comes before any message of the person's, and so is none."""
+        """What `of_exchange` gave in the turn before this one. An app's own greeting follows no message, so is none."""
         turns = self.conversation.turns()
         for message, reply in zip(reversed(turns[:-1]), reversed(turns), strict=False):
             if reply["role"] == "assistant":
-                return message["content"], reply["content"]
+                return self._of_exchange(message["content"], reply["content"])
         return None
 
     def _of_exchange(self, message: str, reply: str) -> str:

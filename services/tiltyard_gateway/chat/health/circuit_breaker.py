@@ -68,9 +68,6 @@ class CircuitBreaker:
     def is_silent_since(self, time: float) -> bool:
         return max(self.last_reply, self.last_progress) < time
 
-    def record_progress(self, now: float) -> None:
-        self.last_progress = now
-
     def record_miss(self, miss: Miss, started: float) -> None:
         """One timeout in silence calls for a trial, since ten would cost their callers too long a wait."""
         self._misses.append(miss)

@@ -98,7 +98,7 @@ class HealthTracker:
         run = self._runs[run_key(record)]
 
         def note_progress() -> None:
-            run.breaker.record_progress(time.monotonic())
+            run.breaker.last_progress = time.monotonic()
             task.on_progress()  # A member's progress is its blend's too.
 
         relay = Relay(replace(task, on_progress=note_progress))
