@@ -1,25 +1,11 @@
 """The services' own log, for operators. A submission's log is the manager's, and is made of events."""
 
 import logging
-from contextlib import suppress
 from typing import Any, TextIO
 
 import structlog
 
 from tiltyard.secrecy import redacted
-
-
-class _LossyLogger:
-    """Drops a line that cannot be written. On a full disk, logging a failure must not end the loop that retries it."""
-
-    def __init__(self, stream: TextIO) -> None:
-        self._writer = structlog.WriteLogger(stream)
-
-    def msg(self, line: str) -> None:
-        with suppress(OSError):
-            self._writer.msg(line)
-
-    debug = info = warning = error = exception = critical = msg
 
 
 def configure_logging(level: str, stream: TextIO, form: str = "text") -> None:
@@ -39,10 +25,14 @@ def configure_logging(level: str, stream: TextIO, form: str = "text") -> None:
     def renderer(logger: Any, method: str, entry: structlog.typing.EventDict) -> str:
         return redacted(str(render(logger, method, entry)))
 
+    # A handler drops a line that it cannot write. On a full disk, logging a failure must not end the loop that retries.
+    logging.raiseExceptions = False
+    own = logging.Logger("tiltyard")
+    own.addHandler(logging.StreamHandler(stream))
     structlog.configure(
         processors=[*shared, renderer],
         wrapper_class=structlog.make_filtering_bound_logger(level),
-        logger_factory=lambda *_: _LossyLogger(stream),
+        logger_factory=lambda *_: own,
     )
     handler = logging.StreamHandler(stream)
     handler.setFormatter(structlog.stdlib.ProcessorFormatter(processor=renderer, foreign_pre_chain=shared))

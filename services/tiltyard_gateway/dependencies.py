@@ -1,4 +1,4 @@
-"""FastAPI's dependencies: the gateway, the caller by role, the request's idempotency key, and whether it is evidence."""
+"""FastAPI's dependencies: the gateway, the caller by role, and the headers for idempotency and evidence."""
 
 import hashlib
 import uuid

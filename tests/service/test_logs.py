@@ -18,6 +18,7 @@ class FullDisk(io.StringIO):
 
 def test_a_log_on_a_full_disk_loses_lines_and_raises_nothing(monkeypatch):
     monkeypatch.setattr(logging, "basicConfig", lambda **_: None)
+    monkeypatch.setattr(logging, "raiseExceptions", True)
     stream, before = FullDisk(), structlog.get_config()
     try:
         configure_logging("info", stream)

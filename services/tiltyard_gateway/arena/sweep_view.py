@@ -58,8 +58,8 @@ def _winner(state: SweepState) -> str | None:
 
 def _summary(state: SweepState, winner: str | None, left: int, days_left: float | None, is_paused: bool) -> str:
     if state.starting:
-        counts = ", ".join(str(one.keep) for one in state.rounds)
-        return f"{len(state.starting)} of {len(state.variants)} variants are still starting, for rounds that keep {counts}."
+        plan = "rounds that keep " + ", ".join(str(one.keep) for one in state.rounds)
+        return f"{len(state.starting)} of {len(state.variants)} variants are still starting, for {plan}."
     if state.round is None and state.waiting:
         return f"{len(state.waiting)} of {len(state.variants)} variants are waiting for a place to be served in."
     if state.round is None:

@@ -2,7 +2,7 @@
 
 import asyncio
 import random
-from dataclasses import replace
+from dataclasses import dataclass, field, replace
 from functools import partial
 from typing import NamedTuple
 
@@ -41,23 +41,15 @@ class Answer(NamedTuple):
     reply: Reply
 
 
+@dataclass(frozen=True)
 class ChatRouter:
-    def __init__(
-        self,
-        live_models: LiveModelCache,
-        predictors: PredictorClient,
-        functions: FunctionClient,
-        sampler: SafetySampler,
-        health: HealthTracker,
-        timeout: float,
-    ) -> None:
-        self.health = health
-        self._live_models = live_models
-        self._predictors = predictors
-        self._functions = functions
-        self._sampler = sampler
-        self._cut_prompts = CutPromptCounter()
-        self.timeout = timeout
+    live_models: LiveModelCache
+    predictors: PredictorClient
+    functions: FunctionClient
+    sampler: SafetySampler
+    health: HealthTracker
+    timeout: float
+    _cut_prompts: CutPromptCounter = field(default_factory=CutPromptCounter)
 
     async def reply(self, record: SubmissionState, task: ChatTask) -> Reply:
         """Asks this submission, and no other in its place."""
@@ -68,7 +60,7 @@ class ChatRouter:
                 error.quote = ""  # It may repeat the system prompt.
             raise
         if task.live and task.is_evidence:
-            self._sampler.offer(record, task.conversation.with_system_first(), reply.model_output)
+            self.sampler.offer(record, task.conversation.with_system_first(), reply.model_output)
         if reply.truncation and not (record.members or task.background):
             self._cut_prompts.add(record.submission_id, reply.truncation)
         if record.system_prompt and not task.shows_system_prompt:
@@ -78,7 +70,7 @@ class ChatRouter:
 
     async def answer_in_arena(self, arena: str, task: ChatTask, first: SubmissionState | None = None) -> Answer:
         """Asks `first` if there is one, then the champion, and then those that stand in for it."""
-        live = await self._live_models.arena(arena)
+        live = await self.live_models.arena(arena)
         champion = champion_of(live)
         relay = Relay(task)
         asked: set[str] = set()
@@ -125,7 +117,7 @@ class ChatRouter:
                 if failure is None or record is champion:
                     failure = error
             # If the title has passed during the chat, and the old champion is torn down, the new one answers.
-            live = await self._live_models.arena(live.name)
+            live = await self.live_models.arena(live.name)
         raise failure or _nobody_answers(live)
 
     async def _ask_champion(self, champion: SubmissionState, relay: Relay) -> Answer:
@@ -162,9 +154,9 @@ class ChatRouter:
             case BlendSubmission():
                 return await self._ask_members(record, Relay(task))
             case FunctionSubmission() as function:
-                reply = await self._functions.reply(record, function, task)
+                reply = await self.functions.reply(record, function, task)
             case model:
-                reply = await self._predictors.reply(record, model, task)
+                reply = await self.predictors.reply(record, model, task)
         return reply.with_notices(*notices)
 
     async def _ask_members(self, blend: SubmissionState, relay: Relay) -> Reply:
@@ -180,7 +172,7 @@ class ChatRouter:
         return await self.reply(last, relay.task)
 
     async def _shuffled_members(self, blend: SubmissionState) -> list[SubmissionState]:
-        live = await self._live_models.arena(blend.arena)
+        live = await self.live_models.arena(blend.arena)
         members = [live.records[name] for name in blend.members if name in live.records]
         serving = [member for member in members if member.may_answer_in(blend)]
         if not serving:
