@@ -1,7 +1,6 @@
 """Checks a submission without making it, and shows the prompt that its model would read."""
 
-from collections.abc import Callable
-from functools import partial
+from itertools import starmap
 from typing import Any, Literal
 
 from fastapi import APIRouter
@@ -13,18 +12,15 @@ from tiltyard.generation import Formatter
 from tiltyard.submissions import BlendSubmission, FunctionSubmission, ModelSubmission, Submission, with_defaults
 from tiltyard.system_prompts import with_system_prompt
 from tiltyard.validation import Input, describe_invalid, validate
-from tiltyard_artifacts.repository_access import require_readable, require_readable_model
 from tiltyard_bus.protocols.questions import PREVIEW, PreviewQuery
-from tiltyard_clients.function_hosts import require_allowed
 from tiltyard_gateway.auth.keys import Caller
 from tiltyard_gateway.dependencies import CurrentGateway, Developer
 from tiltyard_gateway.errors import Conflict, NotFound, TooLarge
 from tiltyard_gateway.gateway import Gateway
 from tiltyard_gateway.routes.json_body import JsonRoute
+from tiltyard_gateway.submissions.submitter import admission_errors
 from tiltyard_modeling.errors import PromptTooLong
 from tiltyard_modeling.formatters import with_formatter
-from tiltyard_modeling.system_prompt_room import require_room_for_system_prompt
-from tiltyard_process.settings import Settings
 
 router = APIRouter(tags=["submissions"], route_class=JsonRoute)
 
@@ -61,7 +57,7 @@ async def preview(body: PreviewRequest, gateway: CurrentGateway, caller: Develop
     gateway.check_history(body.conversation)
     try:
         submission = with_defaults(_KINDS[body.kind].model_validate(body.submission), gateway.settings)
-        errors = _admission_errors(submission, caller, gateway.settings)
+        errors = dict(starmap(_by_field, admission_errors(submission, caller, gateway.settings).items()))
         errors |= await _upload_errors(submission, caller, gateway)
     except ValidationError as invalid:
         errors = {_path(error["loc"]): describe_invalid([{**error, "loc": ()}]) for error in invalid.errors()}
@@ -102,24 +98,7 @@ async def _upload_errors(submission: Submission, caller: Caller, gateway: Gatewa
     return {}
 
 
-def _admission_errors(submission: Submission, caller: Caller, settings: Settings) -> dict[str, str]:
-    checks: dict[str, Callable[[], None]] = {}
-    if isinstance(submission, FunctionSubmission):
-        checks["url"] = partial(require_allowed, settings, submission.url)
-    if isinstance(submission, ModelSubmission):
-        checks["generation_params"] = partial(settings.check_ceilings, submission.generation_params)
-        checks["system_prompt"] = partial(require_room_for_system_prompt, submission)
-        checks["model_repo"] = partial(require_readable_model, submission, caller.access, settings)
-        if submission.reward_repo:
-            checks["reward_repo"] = partial(require_readable, submission.reward_repo, caller.access, settings)
-    errors: dict[str, str] = {}
-    for name, check in checks.items():
-        try:
-            check()
-        except PermanentError as error:
-            field, _, message = str(error).partition(": ")
-            if field.startswith(f"{name}."):  # A ceiling's error names its own field.
-                errors[field] = message
-            else:
-                errors[name] = str(error)
-    return errors
+def _by_field(name: str, error: str) -> tuple[str, str]:
+    """A ceiling's error names its own field."""
+    field, _, message = error.partition(": ")
+    return (field, message) if field.startswith(f"{name}.") else (name, error)

@@ -8,7 +8,7 @@ from fastapi import APIRouter, Depends
 from tiltyard.arenas import MAIN
 from tiltyard.errors import PermanentError
 from tiltyard.events import derived_id
-from tiltyard.submissions import ModelSubmission, Submission, SweepEntry, with_defaults
+from tiltyard.submissions import SweepEntry
 from tiltyard.sweeps import DEFAULT_TURNS_PER_VARIANT, Sweep, SweepRequest
 from tiltyard_arena.sweeps import SweepState, group_by_sweep
 from tiltyard_gateway.arena.sweep_view import describe_sweep
@@ -17,7 +17,6 @@ from tiltyard_gateway.dependencies import CurrentGateway, Developer, authenticat
 from tiltyard_gateway.gateway import Gateway
 from tiltyard_gateway.routes.json_body import JsonRoute
 from tiltyard_gateway.submissions.submitter import Submitter
-from tiltyard_modeling.system_prompt_room import require_room_for_system_prompt
 
 router = APIRouter(prefix="/sweeps", tags=["submissions"], route_class=JsonRoute, dependencies=[Depends(authenticate)])
 
@@ -33,8 +32,6 @@ async def start_sweep(request: SweepRequest, submitter: Submitter) -> Sweep:
     turns = request.turns or DEFAULT_TURNS_PER_VARIANT * size
     entry = SweepEntry(name=name, size=size, turns=turns, by_judge=request.by_judge)
     variants = [await submitter.checked(variant, entry) for variant in request.variants]
-    for variant in variants:
-        _require_within_ceilings(variant, gateway)
     await _require_room_on_key(gateway, caller, entry)
     for number, variant in enumerate(variants):
         await submitter.send_checked(variant, derived_id(submitter.key.request_id, "variant", number))
@@ -45,17 +42,6 @@ async def start_sweep(request: SweepRequest, submitter: Submitter) -> Sweep:
 async def sweeps(gateway: CurrentGateway, caller: Developer) -> list[Sweep]:
     """An arena's sweeps, oldest first. A developer sees only their own."""
     return list((await _sweeps(gateway, caller, caller.arena)).values())
-
-
-def _require_within_ceilings(variant: Submission, gateway: Gateway) -> None:
-    resolved = with_defaults(variant, gateway.settings)
-    if not isinstance(resolved, ModelSubmission):
-        return
-    try:
-        gateway.settings.check_ceilings(resolved.generation_params)
-        require_room_for_system_prompt(resolved)
-    except PermanentError as error:
-        raise PermanentError(f"No variant was entered, because of {variant.model_name or 'one'}. {error}") from error
 
 
 async def _require_room_on_key(gateway: Gateway, caller: Caller, entry: SweepEntry) -> None:

@@ -1,6 +1,8 @@
 """Checks a submission against its caller's rights, and hands it to the manager."""
 
+from collections.abc import Callable
 from dataclasses import dataclass
+from functools import partial
 from typing import Annotated
 
 from fastapi import Depends, Query
@@ -9,16 +11,22 @@ from tiltyard.errors import PermanentError
 from tiltyard.events import SubmissionRequested
 from tiltyard.submissions import (
     BlendSubmission,
+    FunctionSubmission,
     ModelSubmission,
     Submission,
     SubmissionId,
     SweepEntry,
+    with_defaults,
     with_stated_defaults_noted,
 )
 from tiltyard_artifacts.repository_access import require_readable, require_readable_model
 from tiltyard_artifacts.trained_rewards import require_trained_reward
+from tiltyard_clients.function_hosts import require_allowed
+from tiltyard_gateway.auth.keys import Caller
 from tiltyard_gateway.dependencies import CurrentGateway, Developer, RequestKey
 from tiltyard_gateway.errors import Forbidden
+from tiltyard_modeling.system_prompt_room import require_room_for_system_prompt
+from tiltyard_process.settings import Settings
 
 
 @dataclass
@@ -35,7 +43,12 @@ class _Submitter:
         """A submission's own `sweep` is dropped, so a copy of a variant joins none, and nobody joins another's."""
         submission = with_stated_defaults_noted(submission)
         submission = submission.model_copy(update={"arena": self._arena_of(submission), "sweep": sweep})
-        self._require_readable_repositories(submission)
+        errors = admission_errors(with_defaults(submission, self.gateway.settings), self.caller, self.gateway.settings)
+        if unreadable := errors.get("model_repo") or errors.get("reward_repo"):
+            raise Forbidden(unreadable)
+        if sweep and errors:  # The manager would refuse it only after the variants before it had entered.
+            culprit = submission.model_name or "one"
+            raise PermanentError(f"No variant was entered, because of {culprit}. {' '.join(errors.values())}")
         await self._require_own_submissions(submission)
         await self._require_true_provenance(submission)
         return submission
@@ -62,17 +75,6 @@ class _Submitter:
             raise PermanentError(f"The submission names the arena {submission.arena}, and the request {named}.")
         return self.caller.naming(submission.arena).named_arena or self.caller.held_to
 
-    def _require_readable_repositories(self, submission: Submission) -> None:
-        """The quantizer checks again, and an adapter's base too."""
-        if not isinstance(submission, ModelSubmission):
-            return
-        try:
-            require_readable_model(submission, self.caller.access, self.gateway.settings)
-            if submission.reward_repo:
-                require_readable(submission.reward_repo, self.caller.access, self.gateway.settings)
-        except PermanentError as error:
-            raise Forbidden(str(error)) from error
-
     async def _require_true_provenance(self, submission: Submission) -> None:
         """The manager keeps a trained reward model in its arena, by what the submission says of it."""
         if not (isinstance(submission, ModelSubmission) and submission.trained_reward):
@@ -95,3 +97,23 @@ class _Submitter:
 
 
 Submitter = Annotated[_Submitter, Depends()]
+
+
+def admission_errors(submission: Submission, caller: Caller, settings: Settings) -> dict[str, str]:
+    """By field. The manager checks again, and so does the quantizer, which also checks an adapter's base."""
+    checks: dict[str, Callable[[], None]] = {}
+    if isinstance(submission, FunctionSubmission):
+        checks["url"] = partial(require_allowed, settings, submission.url)
+    if isinstance(submission, ModelSubmission):
+        checks["generation_params"] = partial(settings.check_ceilings, submission.generation_params)
+        checks["system_prompt"] = partial(require_room_for_system_prompt, submission)
+        checks["model_repo"] = partial(require_readable_model, submission, caller.access, settings)
+        if submission.reward_repo:
+            checks["reward_repo"] = partial(require_readable, submission.reward_repo, caller.access, settings)
+    errors = {}
+    for name, check in checks.items():
+        try:
+            check()
+        except PermanentError as error:
+            errors[name] = str(error)
+    return errors

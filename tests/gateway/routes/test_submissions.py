@@ -105,3 +105,11 @@ async def test_only_an_admin_undoes_an_admins_stop(settings, action):
         await yard.act(name, "redeploy")
         await yard.post(f"/models/{name}/{action}", headers=owner)
         assert (await yard.post(f"/models/{name}/redeploy", headers=owner))["run"] == 3
+
+
+async def test_no_variant_enters_if_a_later_one_points_at_a_host_that_is_not_allowed(settings, endpoints):
+    variants = [{"url": url, "model": "a"} for url in (endpoints.url, endpoints.url.replace("127.0.0.1", "localhost"))]
+    async with running(settings, CONTROL, function_hosts="127.0.0.1") as yard:
+        refusal = await yard.http.post("/sweeps", json={"variants": variants})
+        assert (refusal.status_code, "may not point at localhost" in refusal.text) == (422, True)
+        assert await yard.get("/models/") == {}
