@@ -65,6 +65,13 @@ def _visible_part(value: Any) -> Any:
     if isinstance(value, list):
         return [_visible_part(part) for part in value]
     if isinstance(value, BaseModel):
-        fields = {name: _visible_part(getattr(value, name)) for name in _VISIBLE_FIELDS.get(type(value), "").split()}
+        fields = {name: _visible_part(getattr(value, name)) for name in _visible_names(value)}
         return value.model_construct(**fields)
     return value
+
+
+def _visible_names(model: BaseModel) -> list[str]:
+    for kind in type(model).__mro__:
+        if kind in _VISIBLE_FIELDS:
+            return _VISIBLE_FIELDS[kind].split()
+    return []
