@@ -8,6 +8,7 @@ from tests.support.databases import assert_replay_has_same_outcome, outcome
 from tests.support.installation import CONTROL, HELLO, running
 from tests.support.waiting import eventually
 from tests.upgrade.released import restored, unpack
+from tiltyard.policy import LONGEST_WAIT
 from tiltyard.presets import PRESET_PARAMETERS
 from tiltyard_bus.buckets import Bucket
 from tiltyard_bus.jobs import LedgerEntry
@@ -21,7 +22,8 @@ TUNING = {
     "rating_interval": 0.02,
     "stress_requests": 1,
     "cpu_kernels": False,
-    "vote_window": 1e9,
+    "vote_window": LONGEST_WAIT,
+    "sweep_patience": LONGEST_WAIT,
 }
 APP, REVOKED = ({"Authorization": f"Bearer {name}"} for name in ("app", "revoked"))
 MAY_CHANGE = {
@@ -86,7 +88,7 @@ async def test_a_home_of_0_1_0_opens_whole(on_each_database, tmp_path):
         await assert_answers_as_before(yard, expected["answers"])
         assert [(await yard.post(f"/arenas/{name}"))["margin"] for name in ("main", "new")] == [0, 15]
         ledger = await (await Bucket.open(yard.bus, "jobs", LedgerEntry)).read_all()
-        assert {entry.run for entry in ledger.values()} >= {(expected["ids"]["removed"], 1)}
+        assert {entry.run for entry in ledger.values()} >= {(expected["ids"]["champion"], 1)}
         assert all(entry.run for entry in ledger.values())
         await assert_main_goes_on(yard, endpoints, expected)
         await assert_replay_has_same_outcome(yard, on_each_database, tmp_path / "replay")
