@@ -10,7 +10,7 @@ from pydantic import BaseModel
 
 from tiltyard.errors import TransientError
 from tiltyard.events import SubmissionAccepted
-from tiltyard.states import AdapterFacts
+from tiltyard.states import AdapterFacts, ModelFacts
 from tiltyard.submissions import ModelSubmission, Profile
 from tiltyard_artifacts import Artifacts
 from tiltyard_artifacts.staging import ADAPTER_FOLDER, BASE_FOLDER, clear_staging, staging_folder
@@ -21,7 +21,7 @@ from tiltyard_quantizer.calibrate.text import CalibrationText, load_calibration_
 from tiltyard_quantizer.pipeline import Pipeline
 from tiltyard_quantizer.preflight.resources import will_use_server
 from tiltyard_quantizer.rated_weights import NotAsRated
-from tiltyard_quantizer.report import REPORT_FILE, AdapterReport, Report, describe_damage
+from tiltyard_quantizer.report import REPORT_FILE, AdapterReport, Report, describe_damage, require_damage_within_limit
 from tiltyard_quantizer.source.repository import Source
 from tiltyard_service import Context
 
@@ -30,13 +30,6 @@ StoredReport = TypeVar("StoredReport", bound=BaseModel)
 UPLOAD_POLL_SECONDS = 0.2
 TRANSPOSED_MODEL_TYPES = ("gpt2", "openai-gpt")
 """Their layers are `Conv1D`, whose weights vLLM turns around only if they are not packed."""
-
-
-@dataclass(frozen=True)
-class Built:
-    artifact: str
-    report: Report
-    adapter: AdapterFacts | None = None
 
 
 @dataclass
@@ -48,7 +41,7 @@ class Builder:
     _staged: dict[str, Path] = field(default_factory=dict)
     """The folders that this process has built, by their keys, until the uploader has taken them."""
 
-    async def build(self, source: Source, accepted: SubmissionAccepted, job: Job) -> Built:
+    async def build(self, source: Source, accepted: SubmissionAccepted, job: Job) -> ModelFacts:
         submission = accepted.submission
         assert isinstance(submission, ModelSubmission)
         profile = await self._servable_profile(source, submission.quantization_profile, job)
@@ -67,7 +60,7 @@ class Builder:
             else:
                 await job.log(f"The adapter, of rank {adapter.rank}, stays unmerged and shares its base's engine.")
                 base = await self._model(base_source, profile, folder / BASE_FOLDER, accepted, job)
-                return Built(base.artifact, base.report, adapter)
+                return base.model_copy(update={"adapter": adapter})
         return await self._model(source, profile, folder, accepted, job)
 
     async def _servable_profile(self, source: Source, profile: Profile, job: Job) -> Profile:
@@ -99,7 +92,7 @@ class Builder:
 
     async def _model(
         self, source: Source, profile: Profile, out: Path, accepted: SubmissionAccepted, job: Job
-    ) -> Built:
+    ) -> ModelFacts:
         calibration = await self._calibration(accepted)
         key = await source.key(profile) + (f"-c{calibration.digest}" if calibration else "")
         await self.usage_registry.claim(key, accepted)
@@ -113,12 +106,13 @@ class Builder:
                     await job.log(notice)
                 if report.damage:
                     await job.log(describe_damage(report.damage))
+                require_damage_within_limit(report, self.context.settings)  # It may have been lowered since.
             else:
                 report = await self._pipeline(source, profile, out, job, calibration).run()
                 await _require_unchanged(source, key)
                 self._staged = {other: folder for other, folder in self._staged.items() if folder.exists()}
                 self._staged[key] = out
-        return Built(key, report)
+        return ModelFacts(artifact=key, **dict(report))
 
     async def _calibration(self, accepted: SubmissionAccepted) -> CalibrationText | None:
         if not (isinstance(accepted.submission, ModelSubmission) and accepted.submission.calibrate):

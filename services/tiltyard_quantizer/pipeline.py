@@ -4,6 +4,7 @@ import asyncio
 import json
 from collections.abc import AsyncIterator
 from contextlib import AbstractAsyncContextManager, aclosing, asynccontextmanager, nullcontext
+from dataclasses import KW_ONLY, dataclass, field
 from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -51,37 +52,28 @@ WAIT_NOTICE_SECONDS = 10.0
 MAX_PROGRESS_LINES = 10
 
 
+@dataclass
 class Pipeline:
     """One build of the folder `out`: preflight, download, merge, quantize, calibrate and measure the damage."""
 
-    def __init__(
-        self,
-        source: Source,
-        profile: Profile,
-        out: Path,
-        settings: Settings,
-        log: LogCallback,
-        *,
-        turn: AbstractAsyncContextManager[Any] | None = None,
-        calibration: CalibrationText | None = None,
-        check_damage: bool = True,
-        will_serve: bool = False,
-    ) -> None:
-        self._source = source
-        self._profile = profile
-        self._out = out
-        self._settings = settings
-        self._log = log
-        self._turn = nullcontext() if turn is None else turn
-        self._calibration = calibration
-        self._check_damage = check_damage
-        self._will_serve = will_serve
-        self._partial = partial_folder_of(out)
+    source: Source
+    profile: Profile
+    out: Path
+    settings: Settings
+    log: LogCallback
+    _: KW_ONLY
+    turn: AbstractAsyncContextManager[Any] = field(default_factory=nullcontext)
+    calibration: CalibrationText | None = None
+    check_damage: bool = True
+    will_serve: bool = False
+
+    def __post_init__(self) -> None:
+        self._partial = partial_folder_of(self.out)
         self._scratch = self._partial / "scratch"
         self._unpickled: dict[str, Path] = {}
-        self._downloader = Downloader(source.weight_files, log)
+        self._downloader = Downloader(self.source.weight_files, self.log)
         self._torch_worker = RemoteObject(TorchWorker)
-        self._shard_writer = RemoteObject(ShardWriter, settings.device)
+        self._shard_writer = RemoteObject(ShardWriter)
 
     async def run(self) -> Report:
         async with self._workspace():
@@ -89,49 +81,49 @@ class Pipeline:
 
     async def store_adapter(self) -> AdapterReport:
         """Builds the folder from the source's adapter alone, or raises MustMerge. The base's weights are not read."""
-        assert self._source.adapter
+        assert self.source.adapter
         async with self._workspace():
             preflight = await self._run_preflight()
-            plan = await unmerged_plan(self._source, preflight)
-            await asyncio.to_thread(require_rank, plan.rank, self._source, self._settings)
-            weights = self._unpickled.get(self._source.adapter.weight_file)
+            plan = await unmerged_plan(self.source, preflight)
+            await asyncio.to_thread(require_rank, plan.rank, self.source, self.settings)
+            weights = self._unpickled.get(self.source.adapter.weight_file)
             if weights is None:
-                file = self._source.weight_files[0]
-                await asyncio.to_thread(ensure_disk_space, [file], self._partial, file.size, self._settings)
+                file = self.source.weight_files[0]
+                await asyncio.to_thread(ensure_disk_space, [file], self._partial, file.size, self.settings)
                 weights = await file.fetch()
-            if await brings_own_tokenizer(self._source):
+            if await brings_own_tokenizer(self.source):
                 (self._partial / "config.json").write_text(json.dumps(preflight.config, indent=2))
             else:
-                for name in (*self._source.small_files, "config.json", TEMPLATE_FILE):
+                for name in (*self.source.small_files, "config.json", TEMPLATE_FILE):
                     (self._partial / name).unlink(missing_ok=True)
             return await asyncio.to_thread(write_adapter, plan, weights, self._partial)
 
     @asynccontextmanager
     async def _workspace(self) -> AsyncIterator[None]:
-        self._source.require_unchanged_base()
-        await remove_partial_folders(self._out)
+        self.source.require_unchanged_base()
+        await remove_partial_folders(self.out)
         self._scratch.mkdir(parents=True)
         try:
             async with aclosing(self._downloader), self._torch_worker, self._shard_writer:
                 yield
             await remove_folder(self._scratch)
-            self._partial.replace(self._out)
+            self._partial.replace(self.out)
         finally:
             await remove_folder(self._partial)
 
     async def _build(self) -> Report:
         preflight = await self._run_preflight()
         model_info = preflight.model_info
-        scheme = choose_scheme(self._profile, model_info, preflight.header)
+        scheme = choose_scheme(self.profile, model_info, preflight.header)
         output_size = total_size(scheme.output_header(preflight.header))
         merged_size = total_size(preflight.header) if preflight.merge_plan else 0
         await self._require_resources(model_info.num_parameters, output_size + merged_size)
         notices = list(describe_omissions(model_info))
         for line in (*notices, *describe_plan(scheme, preflight)):
-            await self._log(line)
+            await self.log(line)
         await self._downloader.start()
-        measures_damage = self._check_damage and bool(scheme.matrices)
-        if not (measures_damage or preflight.merge_plan or self._calibration):
+        measures_damage = self.check_damage and bool(scheme.matrices)
+        if not (measures_damage or preflight.merge_plan or self.calibration):
             await self._torch_worker.close()  # It holds more memory than all the rest.
 
         # A folder that looks like a model has a config, so a killed build must have none.
@@ -142,29 +134,29 @@ class Pipeline:
         if await asyncio.to_thread(tied_head.has_head_of_its_own, outputs.values(), model_info):
             config = tied_head.untied(config)
             notices.append(tied_head.NOTICE)
-            await self._log(tied_head.NOTICE)
+            await self.log(tied_head.NOTICE)
         files = ModelFiles(self._scratch, self._partial, outputs, model_info.renames_text_model)
-        if self._calibration and scheme.matrices:
-            notices += await self._calibrate(self._calibration, files, scheme, model_info)
+        if self.calibration and scheme.matrices:
+            notices += await self._calibrate(self.calibration, files, scheme, model_info)
         damage = await self._measure_damage(files, scheme) if measures_damage else None
         report = Report(
             architecture=model_info.architecture,
             num_parameters=model_info.num_parameters,
-            profile=self._profile,
+            profile=self.profile,
             size_bytes=output_size,
             damage=damage,
-            calibrated=self._calibration is not None,
+            calibrated=self.calibration is not None,
             notices=notices,
         )
-        require_damage_within_limit(report, self._settings)
+        require_damage_within_limit(report, self.settings)
         self._write_report_and_config(report, config, preflight, scheme)
         return report
 
     async def _run_preflight(self) -> PreflightResult:
-        await self._source.copy_small_files(self._partial)
+        await self.source.copy_small_files(self._partial)
         inspect = partial(self._torch_worker.call, TorchWorker.inspect_model)
-        preflight = Preflight(self._source, self._partial, inspect, self._settings.cache_dir)
-        if pickled := [file for file in self._source.weight_files if not file.name.endswith(".safetensors")]:
+        preflight = Preflight(self.source, self._partial, inspect, self.settings.cache_dir)
+        if pickled := [file for file in self.source.weight_files if not file.name.endswith(".safetensors")]:
             model_info = await preflight.check_without_weights()
             await self._require_resources(model_info.num_parameters, sum(file.size for file in pickled))
             for file in pickled:
@@ -172,7 +164,7 @@ class Pipeline:
         return await preflight.check_with_headers(self._unpickled)
 
     async def _unpickle(self, file: SourceFile) -> None:
-        if file.snapshot is self._source.base:
+        if file.snapshot is self.source.base:
             path = await self._downloader.wait_for(file.name)
         else:
             path = await file.fetch()  # An adapter is fetched alone, since its base has not been checked yet.
@@ -182,10 +174,10 @@ class Pipeline:
 
     async def _require_resources(self, num_parameters: int, bytes_to_write: int) -> None:
         """Both checks block: one asks the GPU's driver, and the other evicts from the cache."""
-        if self._will_serve:
-            await asyncio.to_thread(require_serving_memory, num_parameters, self._settings, self._profile)
-        files = self._source.weight_files
-        await asyncio.to_thread(ensure_disk_space, files, self._partial, bytes_to_write, self._settings)
+        if self.will_serve:
+            await asyncio.to_thread(require_serving_memory, num_parameters, self.settings, self.profile)
+        files = self.source.weight_files
+        await asyncio.to_thread(ensure_disk_space, files, self._partial, bytes_to_write, self.settings)
 
     async def _write_shards(self, preflight: PreflightResult, scheme: Scheme) -> dict[Path, Path]:
         """Quantize each shard as it arrives, and return the quantized file of each input file."""
@@ -201,7 +193,7 @@ class Pipeline:
             stored = read_header(path, text_only=preflight.model_info.renames_text_model)
             await self._quantize_shard(path, {name: stored[name] for name in header}, scheme, outputs[path])
             if count > 1 and _is_progress_due(number - 1, number, count):
-                await self._log(f"Wrote shard {number} of {count}.")
+                await self.log(f"Wrote shard {number} of {count}.")
         await self._shard_writer.close()
         if count > 1:
             _write_index(self._partial, list(outputs.values()))
@@ -213,8 +205,8 @@ class Pipeline:
         return await self._downloader.wait_for(name)
 
     async def _merge_adapter(self, shard: Path, plan: MergePlan, number: int) -> Path:
-        assert self._source.adapter
-        adapter = await self._safetensors_path(self._source.adapter.weight_file)
+        assert self.source.adapter
+        adapter = await self._safetensors_path(self.source.adapter.weight_file)
         merged = self._scratch / f"merged-{number}"
         async with self._take_turn():
             await self._torch_worker.call(TorchWorker.merge_shard, shard, adapter, plan, merged)
@@ -230,11 +222,9 @@ class Pipeline:
     ) -> list[str]:
         """Takes a turn for each layer, so that other submissions get theirs. Returns the lines for the report."""
         worker = self._torch_worker
-        tokens = await worker.call(
-            TorchWorker.start_calibration, files, scheme, model_info, text, self._settings.device
-        )
+        tokens = await worker.call(TorchWorker.start_calibration, files, scheme, model_info, text, self.settings.device)
         reading = f"{tokens:,} tokens of {text.describe()}"
-        await self._log(f"Calibrating on {reading}, a layer at a time.")
+        await self.log(f"Calibrating on {reading}, a layer at a time.")
         calibrated = 0
         while True:
             async with self._take_turn():
@@ -242,26 +232,26 @@ class Pipeline:
             if progress.finished:
                 break
             if _is_progress_due(calibrated, progress.calibrated, progress.possible):
-                await self._log(f"Calibrated {progress.calibrated} of {progress.possible} matrices.")
+                await self.log(f"Calibrated {progress.calibrated} of {progress.possible} matrices.")
             calibrated = progress.calibrated
         lines = [f"{progress.calibrated} matrices were calibrated on {reading} ({progress.device})."]
         if shortfall := progress.describe_shortfall(len(scheme.matrices)):
             lines.append(shortfall)
         for line in lines:
-            await self._log(line)
+            await self.log(line)
         return lines
 
     async def _measure_damage(self, files: ModelFiles, scheme: Scheme) -> Damage | None:
-        await self._log("Comparing it with the original, a layer at a time.")
+        await self.log("Comparing it with the original, a layer at a time.")
         await self._torch_worker.start()
         async with self._take_turn():
             result = await self._torch_worker.call(
-                TorchWorker.measure_damage, files, scheme, self._settings.damage_texts
+                TorchWorker.measure_damage, files, scheme, self.settings.damage_texts
             )
         if not isinstance(result, Damage):
-            await self._log(f"There is no damage report: {result}")
+            await self.log(f"There is no damage report: {result}")
             return None
-        await self._log(describe_damage(result))
+        await self.log(describe_damage(result))
         return result
 
     def _write_report_and_config(
@@ -277,13 +267,13 @@ class Pipeline:
     async def _take_turn(self) -> AsyncIterator[None]:
         async def log_long_wait() -> None:
             await asyncio.sleep(WAIT_NOTICE_SECONDS)
-            await self._log(
+            await self.log(
                 "Waiting for its turn: another submission's stress check, scoring or quantizing has the machine."
             )
 
         notice = asyncio.create_task(log_long_wait())
         try:
-            async with self._turn:
+            async with self.turn:
                 notice.cancel()
                 yield
         finally:

@@ -5,7 +5,7 @@ from typing import Any
 
 from tiltyard.errors import TiltyardError
 from tiltyard.events import ModelQuantized, SubmissionAccepted
-from tiltyard.states import ModelFacts, Stage
+from tiltyard.states import Stage
 from tiltyard.submissions import ModelSubmission
 from tiltyard_artifacts import open_artifacts
 from tiltyard_artifacts.staging import clear_staging
@@ -16,7 +16,6 @@ from tiltyard_bus.protocols.questions import PREVIEW
 from tiltyard_quantizer.builder import Builder
 from tiltyard_quantizer.preview.handler import preview
 from tiltyard_quantizer.rated_weights import require_rated_weights
-from tiltyard_quantizer.report import require_damage_within_limit
 from tiltyard_quantizer.reward_models import PinnedReward, RewardPinner
 from tiltyard_quantizer.source.adapter_options import ChangedBase
 from tiltyard_quantizer.source.repository import Source, open_submission
@@ -58,7 +57,6 @@ async def quantize(builder: Builder, accepted: SubmissionAccepted, job: Job) -> 
             await require_rated_weights(source, accepted, is_stored=stored is not None)
             pins = await _announce(source, submission, reward, job)
             built = await builder.build(source, accepted, job)
-        require_damage_within_limit(built.report, settings)
     except ChangedBase:
         if accepted.stored:  # It is wrong, so no rollback may serve it either.
             await builder.artifacts.mark_corrupt(accepted.stored.artifacts[-1])
@@ -69,8 +67,7 @@ async def quantize(builder: Builder, accepted: SubmissionAccepted, job: Job) -> 
         await job.log(f"{str(error).rstrip('.')}. The stored artifact {stored.artifacts[-1]} is served.", "WARNING")
         model = stored.model_copy(update=dict(reward))
     else:
-        facts = pins | dict(built.report) | dict(reward) | {"chat_template": source.chat_template.origin}
-        model = ModelFacts(artifact=built.artifact, adapter=built.adapter, **facts)
+        model = built.model_copy(update=pins | dict(reward) | {"chat_template": source.chat_template.origin})
     await job.emit(ModelQuantized(**accepted.same_run(), model=model))
 
 

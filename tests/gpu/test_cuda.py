@@ -23,14 +23,6 @@ REPLIES = ["Fine.", "Very well, thank you for asking, and you?", "No"]
 BFLOAT16 = 0.01
 
 
-@pytest.mark.parametrize("dtype", [torch.bfloat16, torch.float16, torch.float32])
-@pytest.mark.parametrize("profile", ["s0", "q4", "fp8"])
-async def test_the_gpu_writes_the_same_artifact_as_the_cpu(quantize, tmp_path, profile, dtype):
-    folder = tiny.save(tmp_path / "model", tiny.model(hidden_size=256, intermediate_size=512).to(dtype))
-    on_cpu, on_gpu = [await quantize(folder, profile, device=device) for device in ("cpu", "cuda")]
-    assert (on_gpu.folder / "model.safetensors").read_bytes() == (on_cpu.folder / "model.safetensors").read_bytes()
-
-
 async def test_calibration_does_as_well_as_on_the_cpu(quantize, tmp_path):
     folder = tiny.save(tmp_path / "model", tiny.model(hidden_size=256, initializer_range=0.05).bfloat16())
     on_cpu, on_gpu = [(await quantize(folder, "q4", True, True, device=device)).report for device in ("cpu", "cuda")]

@@ -2,26 +2,30 @@
 
 Floats are handled as their bits: the largest magnitude is then an integer maximum, which vectorizes, and which is at
 least INFINITY_BITS exactly when a weight is NaN or infinite. Scales are rounded up to what bfloat16 holds, and are used
-as rounded, so storing them loses nothing. `torch_kernels` gives the same bytes.
+as rounded, so storing them loses nothing.
 """
 
 import numpy as np
 from numba import njit
 from numpy.typing import NDArray
 
-from tiltyard_quantizer.quantize.kernel_interface import (
-    BF16,
-    E4M3_MAX,
-    F16,
-    FP8,
-    INFINITY_BITS,
-    MIN_SCALE,
-    PEAK_LEVELS,
-    Q4,
-    UInt8Array,
-    UInt16Array,
-)
+BF16, F16, F32 = range(3)
+DTYPE_CODES = {"BF16": BF16, "F16": F16, "F32": F32}
 
+S0, Q4, FP8 = range(3)
+PROFILE_CODES = {"s0": S0, "q4": Q4, "fp8": FP8}
+
+E4M3_MAX = 448.0
+PEAK_LEVELS = (127.0, 8.0, E4M3_MAX)
+"""For each profile's code, this is the level that a group's largest magnitude is given."""
+
+INFINITY_BITS = 0x7F800000
+"""These are the bits of float32's infinity. A NaN's magnitude has larger ones."""
+MIN_SCALE = 2.0**-100
+"""A group of zeros gets this scale, so that its inverse stays finite."""
+
+UInt16Array = NDArray[np.uint16]
+UInt8Array = NDArray[np.uint8]
 UInt32Array = NDArray[np.uint32]
 Float32Array = NDArray[np.float32]
 

@@ -5,26 +5,21 @@ into buffers that they reuse, which the `safetensors` library does not offer.
 """
 
 import os
-import shutil
 import threading
 from collections.abc import Iterator
 from concurrent.futures import ThreadPoolExecutor
-from dataclasses import dataclass
-from functools import partial
+from dataclasses import dataclass, field
 from pathlib import Path
 
 import numpy as np
 
 from tiltyard.errors import PermanentError, TransientError
-from tiltyard_quantizer.quantize import cpu_kernels
-from tiltyard_quantizer.quantize.kernel_interface import DTYPE_CODES, PROFILE_CODES, Kernel, UInt8Array
+from tiltyard_quantizer.quantize.cpu_kernels import DTYPE_CODES, PROFILE_CODES, UInt8Array, all_finite, quantize_block
 from tiltyard_quantizer.quantize.schemes import Scheme
 from tiltyard_quantizer.tensor_files.headers import Header, TensorInfo, encode_header, total_size
 
-CPU_BLOCK_BYTES = 2**20
-GPU_BLOCK_BYTES = 16 * 2**20
-MAX_CPU_THREADS = 16
-GPU_THREADS = 4
+BLOCK_BYTES = 2**20
+MAX_THREADS = 16
 
 
 @dataclass(frozen=True)
@@ -38,62 +33,47 @@ class _Block:
 
 
 class ShardWriter:
-    def __init__(self, device: str) -> None:
-        self._kernel: Kernel = cpu_kernels.quantize_block
-        self._block_bytes = CPU_BLOCK_BYTES
-        self._threads = min(_usable_cores(), MAX_CPU_THREADS)
-        if device == "cuda" or (device == "auto" and shutil.which("nvidia-smi")):  # Asking torch takes seconds.
-            from tiltyard_modeling.loader import choose_device
-            from tiltyard_quantizer.quantize import torch_kernels
-
-            torch_device = choose_device(device)
-            if torch_device.type == "cuda":
-                self._kernel = partial(torch_kernels.quantize_block, torch_device)
-                self._block_bytes = GPU_BLOCK_BYTES
-                self._threads = GPU_THREADS
-
     def write(self, source: Path, header: Header, scheme: Scheme, target: Path) -> None:
         """Write the tensors of `source` that `header` lists to `target`, quantizing those that the scheme names."""
         encoded_header, layout = encode_header(scheme.output_header(header))
-        blocks = self._split_into_blocks(header, scheme)
+        blocks = _split_into_blocks(header, scheme)
+        threads = min(_usable_cores(), MAX_THREADS)
         try:
             with (
                 source.open("rb") as reader,
                 target.open("wb", buffering=0) as writer,
-                ThreadPoolExecutor(self._threads) as pool,
+                ThreadPoolExecutor(threads) as pool,
             ):
                 if hasattr(os, "posix_fallocate"):  # Faster, and a full disk shows at once.
                     os.posix_fallocate(writer.fileno(), 0, len(encoded_header) + total_size(layout))
                 _write_at(writer.fileno(), np.frombuffer(encoded_header, np.uint8), 0)
-                processor = _BlockProcessor(reader.fileno(), writer.fileno(), scheme, layout, self._kernel, blocks)
-                futures = [pool.submit(processor.run) for _ in range(self._threads)]
+                processor = _BlockProcessor(reader.fileno(), writer.fileno(), scheme, layout, blocks)
+                futures = [pool.submit(processor.run) for _ in range(threads)]
                 for future in futures:
                     future.result()
         except OSError as error:
             raise TransientError(f"Cannot write {target.name}: {error.strerror}") from error
 
-    def _split_into_blocks(self, header: Header, scheme: Scheme) -> Iterator[_Block]:
-        for name in sorted(header, key=lambda name: header[name].offset):
-            info = header[name]
-            unit = info.row_size if name in scheme.matrices else info.item_size
-            step = max(self._block_bytes // unit, 1) * unit
-            for start in range(0, info.size, step):
-                yield _Block(name, info, start, min(step, info.size - start))
+
+def _split_into_blocks(header: Header, scheme: Scheme) -> Iterator[_Block]:
+    for name in sorted(header, key=lambda name: header[name].offset):
+        info = header[name]
+        unit = info.row_size if name in scheme.matrices else info.item_size
+        step = max(BLOCK_BYTES // unit, 1) * unit
+        for start in range(0, info.size, step):
+            yield _Block(name, info, start, min(step, info.size - start))
 
 
+@dataclass
 class _BlockProcessor:
     """Reads, quantizes and writes the blocks of one shard. Every thread calls `run` on the same instance."""
 
-    def __init__(
-        self, source_fd: int, target_fd: int, scheme: Scheme, layout: Header, kernel: Kernel, blocks: Iterator[_Block]
-    ) -> None:
-        self._source_fd = source_fd
-        self._target_fd = target_fd
-        self._scheme = scheme
-        self._layout = layout
-        self._kernel = kernel
-        self._blocks = blocks
-        self._blocks_lock = threading.Lock()
+    source_fd: int
+    target_fd: int
+    scheme: Scheme
+    layout: Header
+    blocks: Iterator[_Block]
+    blocks_lock: threading.Lock = field(default_factory=threading.Lock)
 
     def run(self) -> None:
         buffer = np.empty(0, np.uint8)  # A block's input, followed by space for its output.
@@ -103,44 +83,44 @@ class _BlockProcessor:
                     buffer = np.empty(2 * block.size, np.uint8)
                 self._process(block, raw=buffer[: block.size], out_buffer=buffer[block.size :])
         finally:
-            self._blocks = iter(())  # After a failure, the other threads stop too.
+            self.blocks = iter(())  # After a failure, the other threads stop too.
 
     def _next_block(self) -> _Block | None:
-        with self._blocks_lock:
-            return next(self._blocks, None)
+        with self.blocks_lock:
+            return next(self.blocks, None)
 
     def _process(self, block: _Block, raw: UInt8Array, out_buffer: UInt8Array) -> None:
-        if os.preadv(self._source_fd, [raw.data], block.info.offset + block.start) != block.size:
+        if os.preadv(self.source_fd, [raw.data], block.info.offset + block.start) != block.size:
             raise PermanentError(f"The file that holds {block.name} changed while it was read. Submit again.")
-        if block.name in self._scheme.matrices:
+        if block.name in self.scheme.matrices:
             self._quantize(block, raw, out_buffer)
         else:
             self._copy(block, raw)
 
     def _copy(self, block: _Block, raw: UInt8Array) -> None:
-        _write_at(self._target_fd, raw, self._layout[block.name].offset + block.start)
+        _write_at(self.target_fd, raw, self.layout[block.name].offset + block.start)
         dtype = block.info.dtype
-        if dtype in DTYPE_CODES and not cpu_kernels.all_finite(raw.view(np.uint16), DTYPE_CODES[dtype]):
+        if dtype in DTYPE_CODES and not all_finite(raw.view(np.uint16), DTYPE_CODES[dtype]):
             raise _not_finite_error(block.name)
 
     def _quantize(self, block: _Block, raw: UInt8Array, out_buffer: UInt8Array) -> None:
         info = block.info
         first_row = block.start // info.row_size
         rows = block.size // info.row_size
-        outputs = [self._layout[name] for name in self._scheme.output_tensors(block.name, info)]
+        outputs = [self.layout[name] for name in self.scheme.output_tensors(block.name, info)]
         values_info, scales_info, *shape_infos = outputs  # Only a packed matrix stores its shape.
 
         weights = raw.view(np.uint16).reshape(rows, -1)
         values = out_buffer[: rows * values_info.row_size].reshape(rows, -1)
         scales = np.empty((rows, scales_info.shape[1]), np.float32)
-        finite = self._kernel(weights, DTYPE_CODES[info.dtype], PROFILE_CODES[self._scheme.profile], values, scales)
+        finite = quantize_block(weights, DTYPE_CODES[info.dtype], PROFILE_CODES[self.scheme.profile], values, scales)
         if not finite:
             raise _not_finite_error(block.name)
 
-        _write_at(self._target_fd, values, values_info.offset + first_row * values_info.row_size)
-        _write_at(self._target_fd, _cast_scales(scales, info), scales_info.offset + first_row * scales_info.row_size)
+        _write_at(self.target_fd, values, values_info.offset + first_row * values_info.row_size)
+        _write_at(self.target_fd, _cast_scales(scales, info), scales_info.offset + first_row * scales_info.row_size)
         if shape_infos and first_row == 0:
-            _write_at(self._target_fd, np.array(info.shape, np.int64), shape_infos[0].offset)
+            _write_at(self.target_fd, np.array(info.shape, np.int64), shape_infos[0].offset)
 
 
 def _usable_cores() -> int:

@@ -8,7 +8,7 @@ from tiltyard.errors import PermanentError
 
 async def test_blocks_of_any_size_give_the_same_file(quantize, tiny_model, monkeypatch):
     whole = await quantize(tiny_model, "q4")
-    monkeypatch.setattr("tiltyard_quantizer.quantize.shard_writer.CPU_BLOCK_BYTES", 1000)
+    monkeypatch.setattr("tiltyard_quantizer.quantize.shard_writer.BLOCK_BYTES", 1000)
     in_blocks = await quantize(tiny_model, "q4")
     assert (in_blocks.folder / WEIGHTS).read_bytes() == (whole.folder / WEIGHTS).read_bytes()
 
