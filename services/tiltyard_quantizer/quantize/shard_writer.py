@@ -11,6 +11,7 @@ from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, field
 from pathlib import Path
 
+import numba
 import numpy as np
 
 from tiltyard.errors import PermanentError, TransientError
@@ -37,7 +38,7 @@ class ShardWriter:
         """Write the tensors of `source` that `header` lists to `target`, quantizing those that the scheme names."""
         encoded_header, layout = encode_header(scheme.output_header(header))
         blocks = _split_into_blocks(header, scheme)
-        threads = min(_usable_cores(), MAX_THREADS)
+        threads = min(numba.config.NUMBA_DEFAULT_NUM_THREADS, MAX_THREADS)  # The cores that this process may use.
         try:
             with (
                 source.open("rb") as reader,
@@ -121,12 +122,6 @@ class _BlockProcessor:
         _write_at(self.target_fd, _cast_scales(scales, info), scales_info.offset + first_row * scales_info.row_size)
         if shape_infos and first_row == 0:
             _write_at(self.target_fd, np.array(info.shape, np.int64), shape_infos[0].offset)
-
-
-def _usable_cores() -> int:
-    if hasattr(os, "sched_getaffinity"):
-        return len(os.sched_getaffinity(0))
-    return os.cpu_count() or 1
 
 
 def _cast_scales(scales: np.ndarray, weights: TensorInfo) -> np.ndarray:
