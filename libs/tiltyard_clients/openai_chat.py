@@ -4,7 +4,7 @@ import json
 import re
 import zlib
 from contextlib import suppress
-from typing import Any, NamedTuple
+from typing import Any
 
 import httpx
 
@@ -31,21 +31,14 @@ _ADVICE = {
 }
 
 
-class Grounds(NamedTuple):
-    """Why an endpoint says that it gives no reply."""
-
-    quote: str
-    """Its own words, without the key. They may repeat the chat, so they are no part of an error's message."""
-    code: str | None
-
-
 class RequestRefused(PermanentError):
     """The endpoint takes this request for a bad one, or its content filter stops it."""
 
-    def __init__(self, summary: str, status: int, grounds: Grounds) -> None:
+    def __init__(self, summary: str, status: int, quote: str, code: str | None) -> None:
         super().__init__(summary)
-        self.status = status
-        self.quote, self.code = grounds
+        self.status, self.code = status, code
+        self.quote = quote
+        """Its own words, without the key. They may repeat the chat, so they are no part of the message."""
 
     def with_quote(self) -> str:
         return f'{self}, saying "{self.quote}"' if self.quote else str(self)
@@ -54,9 +47,9 @@ class RequestRefused(PermanentError):
 class EndpointBusy(TransientError):
     """It answered 429."""
 
-    def __init__(self, summary: str, retry_after: float, grounds: Grounds) -> None:
+    def __init__(self, summary: str, retry_after: float, quote: str, code: str | None) -> None:
         super().__init__(summary, retry_after=retry_after)
-        self.quote, self.code = grounds
+        self.quote, self.code = quote, code
 
 
 async def request_chat_completion(
@@ -122,16 +115,15 @@ async def _explanation(response: httpx.Response, base_url: str) -> bytes:
 
 def _failure(status: int, headers: httpx.Headers, body: bytes, base_url: str, key: str | None) -> TiltyardError:
     answered = f"{base_url} answered {status}"
-    grounds = Grounds(_quote(body, key), error_code(body))
+    quote, code = _quote(body, key), error_code(body)
     if status == 429:
-        return EndpointBusy(answered, requested_wait(headers), grounds)
+        return EndpointBusy(answered, requested_wait(headers), quote, code)
     if status == 408 or status >= 500:
         return TransientError(answered, retry_after=requested_wait(headers))
     if status in _REFUSALS:
-        return RequestRefused(f"{answered}: {_REFUSALS[status]}", status, grounds)
-    if status == 403 and _MODERATION.search(f"{grounds.code} {grounds.quote}"):
-        filtered = Grounds(grounds.quote, "content_filter")
-        return RequestRefused(f"{answered}: its content filter stops this request", status, filtered)
+        return RequestRefused(f"{answered}: {_REFUSALS[status]}", status, quote, code)
+    if status == 403 and _MODERATION.search(f"{code} {quote}"):
+        return RequestRefused(f"{answered}: its content filter stops this request", status, quote, "content_filter")
     return PermanentError(f"{answered}: {_ADVICE.get(status, 'check the URL')}")
 
 

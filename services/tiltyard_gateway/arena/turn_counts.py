@@ -120,11 +120,8 @@ async def pairs_with_unreported_turns(database: Database) -> set[Side]:
 
 
 async def forget_counted_reports(database: Database) -> None:
-    async with database.read() as connection:
-        has_any = await connection.scalar(select(reported_turns.c.report_id).where(_IS_COUNTED).limit(1))
-    if has_any:
-        async with database.write() as connection:
-            await connection.execute(delete(reported_turns).where(_IS_COUNTED))
+    async with database.write() as connection:
+        await connection.execute(delete(reported_turns).where(_IS_COUNTED))
 
 
 async def forget_parted_pairs(database: Database) -> None:

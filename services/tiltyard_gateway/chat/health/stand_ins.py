@@ -3,25 +3,20 @@
 import time
 from collections import Counter, defaultdict, deque
 from collections.abc import Sequence
-from typing import NamedTuple
 
 from tiltyard_bus.protocols.gateway_health import ArenaView
 from tiltyard_gateway.chat.health.circuit_breaker import RECENT_CHATS, RECENT_SECONDS
 from tiltyard_process.metrics import STAND_IN_REPLIES
 
 
-class _Chat(NamedTuple):
-    time: float
-    stand_in: str | None
-
-
 class StandInCounter:
     def __init__(self) -> None:
-        self._chats: dict[str, deque[_Chat]] = defaultdict(lambda: deque(maxlen=RECENT_CHATS))
+        self._chats: dict[str, deque[tuple[float, str | None]]] = defaultdict(lambda: deque(maxlen=RECENT_CHATS))
+        """For each arena, when a chat was answered and by which stand-in."""
 
     def note_chat(self, arena: str, stand_in: str | None) -> None:
         """Takes each answered chat with `champion` or `arena`."""
-        self._chats[arena].append(_Chat(time.monotonic(), stand_in))
+        self._chats[arena].append((time.monotonic(), stand_in))
         if stand_in:
             STAND_IN_REPLIES.inc()
 
@@ -29,7 +24,7 @@ class StandInCounter:
         now = time.monotonic()
         views = {}
         for arena, chats in self._chats.items():
-            recent = [chat.stand_in for chat in chats if now - chat.time < RECENT_SECONDS]
+            recent = [stand_in for answered, stand_in in chats if now - answered < RECENT_SECONDS]
             views[arena] = ArenaView(replies=len(recent), by_stand_in=Counter(filter(None, recent)))
         return views
 
