@@ -85,13 +85,11 @@ class Bus:
             addresses,
             security=security_for(urls, files or SecurityFiles()),
             name=f"tiltyard-{service}",
-            max_reconnect_attempts=-1,  # With a limit, the pull loop spins once the limit is reached.
+            max_reconnect_attempts=-1,
             reconnect_time_wait=1,
             ping_interval=PING_SECONDS,
             error_cb=on_error,
-            graceful_timeout=None,
             logger=None,
-            serializer=None,  # Handlers take bytes. It would build a pydantic model for each subscriber.
         )
         try:
             async with asyncio.timeout(patience):

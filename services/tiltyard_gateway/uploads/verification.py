@@ -1,12 +1,12 @@
 """Checks a file's bytes against its declaration as they pass."""
 
-import asyncio
 import hashlib
 from collections.abc import AsyncIterator
 
-from tiltyard.errors import PermanentError, TransientError
+from tiltyard.errors import PermanentError
 from tiltyard.uploads import UploadFile
 from tiltyard_gateway.errors import TooLarge
+from tiltyard_process.tasks import deadline
 
 IDLE_SECONDS = 60.0
 """A file may take any time, but a sender that is silent for this long has gone, and must not keep its lease."""
@@ -38,8 +38,5 @@ async def verified(name: str, file: UploadFile, chunks: AsyncIterator[bytes]) ->
 
 
 async def _next_chunk(name: str, chunks: AsyncIterator[bytes]) -> bytes | None:
-    try:
-        async with asyncio.timeout(IDLE_SECONDS):
-            return await anext(chunks, None)
-    except TimeoutError:
-        raise TransientError(f"No more of {name} arrived for {IDLE_SECONDS:g} s") from None
+    async with deadline(IDLE_SECONDS, f"The wait for more of {name}"):
+        return await anext(chunks, None)

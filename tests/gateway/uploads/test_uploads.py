@@ -198,7 +198,7 @@ async def test_a_silent_sender_is_cut_off_and_a_slow_one_keeps_its_upload_in_use
             reader, writer = await asyncio.open_connection(ann.http.base_url.host, ann.http.base_url.port)
             head = f"PUT {path} HTTP/1.1\r\nHost: a\r\nAuthorization: Bearer {ann.key}\r\nContent-Length: 1000\r\n\r\n"
             writer.write(head.encode() + WEIGHTS[:500])
-            assert b"No more of model.safetensors arrived" in await reader.readuntil(b"}")
+            assert b"The wait for more of model.safetensors took over" in await reader.readuntil(b"}")
             writer.close()
         assert stored_files(settings) == []
         times = set()
