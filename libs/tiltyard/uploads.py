@@ -77,10 +77,3 @@ def label_for(folder_name: str) -> str:
     """Make the `model_repo` of an uploaded folder. Its submissions' ids come from it."""
     name = "".join(filter(str.isprintable, folder_name))[:200].strip(". ")
     return LABEL_PREFIX + (name or "model")
-
-
-def describe_size(size: float) -> str:
-    for unit, scale in (("GB", 1e9), ("MB", 1e6), ("kB", 1e3)):
-        if size >= scale:
-            return f"{size / scale:,.1f} {unit}"
-    return f"{size:.0f} bytes"

@@ -9,11 +9,12 @@ from collections.abc import AsyncIterator, Callable
 from contextlib import asynccontextmanager
 from datetime import UTC, datetime
 
+from rich import filesize
 from sqlalchemy import ColumnElement, delete, exists, func, select, update
 from sqlalchemy.ext.asyncio import AsyncConnection
 
 from tiltyard.states import SubmissionState
-from tiltyard.uploads import UploadFile, UploadSummary, UploadUsage, describe_size
+from tiltyard.uploads import UploadFile, UploadSummary, UploadUsage
 from tiltyard_artifacts.uploads import UploadManifest
 from tiltyard_db import Database
 from tiltyard_db.database import insert_if_new, insert_or_update
@@ -148,6 +149,6 @@ def _require_within_quota(before: int, after: int, quota: int) -> None:
     needed = after - before
     fix = "Free some with `tiltyard uploads remove`, or ask" if needed <= quota else "Ask"
     raise TooLarge(
-        f"The upload needs {describe_size(needed)}, and this key's quota is {describe_size(quota)}, of which "
-        f"{describe_size(before)} is in use. {fix} the operator for a key with a larger --upload-quota."
+        f"The upload needs {filesize.decimal(needed)}, and this key's quota is {filesize.decimal(quota)}, of which "
+        f"{filesize.decimal(before)} is in use. {fix} the operator for a key with a larger --upload-quota."
     )
