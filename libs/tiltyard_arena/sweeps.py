@@ -146,6 +146,8 @@ class SweepState:
 
     def _is_out_of_patience(self, turns: int) -> bool:
         """Each turn earns as much patience again, so that one stray vote does not make it wait for ever."""
+        if self.is_over:  # Its clock has stopped, and its matches show whether it had run out.
+            return any(map(self._match_with_variant, self.variants))
         first_deployed = min((record.status_since for record in self.survivors), default=self.now)
         return (self.now - first_deployed).total_seconds() >= self.policy.sweep_patience * (turns + 1)
 
@@ -207,7 +209,11 @@ class SweepState:
     def _describe_match(self, record: SubmissionState) -> str | None:
         if record is self.rival:
             return "the part of the rival in this round's judged battles"
-        match = judged_match(record)
-        if not match or match.rival not in {variant.submission_id for variant in self.variants}:
+        match = self._match_with_variant(record)
+        if match is None:
             return None
         return f"{match.wins} won and {match.losses} lost against {match.rival} in {battles_of(match):,} battles"
+
+    def _match_with_variant(self, record: SubmissionState) -> MatchResult | None:
+        match = judged_match(record)
+        return match if match and any(match.rival == variant.submission_id for variant in self.variants) else None

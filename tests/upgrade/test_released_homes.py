@@ -23,7 +23,6 @@ TUNING = {
     "stress_requests": 1,
     "cpu_kernels": False,
     "vote_window": LONGEST_WAIT,
-    "sweep_patience": LONGEST_WAIT,
 }
 APP, REVOKED = ({"Authorization": f"Bearer {name}"} for name in ("app", "revoked"))
 MAY_CHANGE = {

@@ -1,5 +1,7 @@
 """A sweep beside capacity, the safety floor, pins, the title, thin traffic and a judge that fails."""
 
+from datetime import timedelta
+
 import pytest
 
 from tests.support.manager import Field
@@ -146,3 +148,12 @@ def test_people_finish_a_slow_sweep_whose_judge_fails():
     chat(field, 100, a=90, b=10)
     field.do_what_is_due()
     assert view(field).winner == "b"
+
+
+def test_a_sweep_that_chats_decided_still_shows_them_long_after_its_pick():
+    field = sweep_of("ab")
+    chat(field, 500, a=10, b=90)
+    field.do_what_is_due()
+    at_the_pick = view(field)
+    field.step.time += timedelta(days=1000)
+    assert view(field) == at_the_pick and at_the_pick.basis == "signals"
