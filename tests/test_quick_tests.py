@@ -35,3 +35,16 @@ def test_a_quick_test_gets_no_download():
 def test_a_fixture_that_takes_outside_makes_its_test_slow(nats_program, request):
     assert request.node.get_closest_marker("slow")
     assert subprocess.check_output([nats_program, "-v"]).startswith(b"nats-server")
+
+
+@pytest.mark.slow
+def test_only_an_e2e_test_gets_a_real_model_or_kubernetes():
+    with pytest.raises(pytest.fail.Exception, match="does not fetch kubectl"):
+        servers.program("kubectl")
+    with pytest.raises(httpx.TransportError):
+        httpx.get(os.environ["HF_ENDPOINT"], trust_env=False)
+    assert list(Settings().cache_dir.iterdir()) == []
+
+
+def test_a_fixture_that_takes_end_to_end_marks_its_test(end_to_end, request):
+    assert request.node.get_closest_marker("e2e") and request.node.get_closest_marker("slow")

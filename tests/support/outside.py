@@ -1,8 +1,11 @@
-"""Keeps quick tests from what a fresh clone lacks: servers, other programs, a browser, downloads and their cache.
+"""Keeps each kind of test from what its `make` target does not fetch.
 
 A test is slow if it is marked so, or if any of its fixtures takes `outside`. Any other test fails when it reaches for
 such a thing, also on a machine that has it. Python's audit events show each program that this process starts and each
 host that it looks up, whichever library does so.
+
+Likewise a test is `e2e` if it is marked so or takes `end_to_end`. No other gets the hub, the download cache, or the
+programs of `make test-e2e`.
 
 PYTEST_DONT_REWRITE: other test code imports this plugin before pytest loads it.
 """
@@ -18,12 +21,15 @@ from pathlib import Path
 
 import pytest
 
+from scripts.fetch_servers import E2E_PACKAGES
+
 OWN_PYTHON = Path(sys.executable).parent
 
 
 @dataclass
 class _Guard:
     is_quick: bool = False
+    is_e2e: bool = True
     fixtures_being_set_up: list = field(default_factory=list)
     reached_by_fixture: dict = field(default_factory=dict)
     """A fixture that a slow test has set up is shared with later tests, which must not be quick either."""
@@ -39,6 +45,12 @@ def reach_for(what):
             _guard.reached_by_fixture[fixture.argname] = what
     if _guard.is_quick:
         pytest.fail(f"A quick test may not use {what}. Mark it `slow`, or let its fixture take `outside`.")
+
+
+def reach_for_program(name):
+    reach_for(f"the program {name}")
+    if name in E2E_PACKAGES and not _guard.is_e2e:
+        pytest.fail(f"`make test` does not fetch {name}. Mark the test `e2e`, or let its fixture take `end_to_end`.")
 
 
 def _audit(event, arguments):
@@ -79,9 +91,9 @@ def end_to_end(outside):
 
 
 @pytest.fixture(autouse=True)
-def no_downloads_when_quick(monkeypatch):
+def downloads_only_for_e2e(monkeypatch):
     """A child process sends no audit events here. It inherits an empty cache, and a hub that refuses connections."""
-    if not _guard.is_quick:
+    if _guard.is_e2e:
         yield
         return
     with socket.socket() as never_listening, tempfile.TemporaryDirectory() as cache:
@@ -108,6 +120,7 @@ def pytest_collection_modifyitems(items):
 @pytest.hookimpl(wrapper=True)
 def pytest_runtest_protocol(item):
     _guard.is_quick = not item.get_closest_marker("slow")
+    _guard.is_e2e = bool(item.get_closest_marker("e2e"))
     try:
         return (yield)
     finally:

@@ -16,7 +16,7 @@ from pathlib import Path
 import psutil
 
 from scripts.fetch_servers import find_program
-from tests.support.outside import reach_for
+from tests.support.outside import reach_for_program
 
 NOBODY = 65534
 
@@ -34,9 +34,9 @@ def _can_bind(port):
 
 
 def program(name):
-    reach_for(f"the program {name}")
+    reach_for_program(name)
     found = find_program(name)
-    assert found, f"{name} is not installed: `make test` fetches it"
+    assert found, f"{name} is not installed: `scripts/fetch_servers.py --e2e` fetches it"
     return found
 
 

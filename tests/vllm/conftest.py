@@ -10,7 +10,7 @@ from tiltyard_process.settings.model import VLLM
 
 
 @pytest.fixture
-def on_vllm(settings):
+def on_vllm(end_to_end, settings):
     """The default command. Compiling would take minutes for each model, unless VLLM_OPTIONS is set to allow it."""
     program = shutil.which(os.environ.get("VLLM", "vllm"))
     assert program, "There is no such program. Name vLLM's as in `make test-vllm VLLM=/opt/vllm/bin/vllm`."
