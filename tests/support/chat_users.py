@@ -1,5 +1,6 @@
 """An app that has only OpenAI's client."""
 
+import asyncio
 from contextlib import asynccontextmanager
 from itertools import count
 from typing import NamedTuple
@@ -47,6 +48,18 @@ class App:
             said = await self.ask(messages, **options)
             if said.model == name:
                 return messages, said
+
+    async def crowd(self, regenerates):
+        """A few new people each ask a question, at once. Returns how many requests they have made."""
+
+        async def visit(messages):
+            user = messages[0]["content"]
+            if not regenerates(await self.ask(messages, user)):
+                return 1
+            await self.ask(messages, user)
+            return 2
+
+        return sum(await asyncio.gather(*(visit(question()) for _ in range(6))))
 
     async def feedback(self, said, signal, **fields):
         receipt = await self.client.post("/feedback", body={"id": said.id, "signal": signal, **fields}, cast_to=object)

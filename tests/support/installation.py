@@ -1,5 +1,6 @@
 """Drives a running installation as its users do: over HTTP and the bus."""
 
+import asyncio
 import json
 import uuid
 from contextlib import asynccontextmanager
@@ -127,6 +128,10 @@ class Yard:
         battle = _success(response)
         winner = next((side for side, text in battle["replies"].items() if favourite in text), "tie")
         return await self.post(f"/battles/{battle['battle_id']}/vote", {"winner": winner, "voter": voter}, **options)
+
+    async def votes_for(self, favourite, count, **options):
+        """All at once, which takes a third of the time, since they share writes and fits."""
+        return await asyncio.gather(*(self.vote_for(favourite, **options) for _ in range(count)))
 
     async def champion_says(self, **options):
         return (await self.post("/models/champion/chat", HELLO, **options))["model_output"]

@@ -32,7 +32,7 @@ async def test_the_worse_of_two_endpoints_loses_the_title_and_is_retired_with_no
         worse, better = await endpoints.deploy(yard, "worse", "better")
         assert await yard.champion_says() == "I am worse."
         held_back = await yard.post("/battles", HELLO)
-        votes = 0
+        votes = len(await yard.votes_for("better", 20))
         while await yard.vote_for("better", voter=f"person {votes}"):
             votes += 1
             assert votes < 2000
@@ -68,9 +68,8 @@ async def test_a_battle_is_blind_and_takes_one_vote_which_counts_once(on_each_da
     async with running(on_each_database, ARENA, **TUNING) as yard:
         assert (await yard.http.post("/battles", json=HELLO)).status_code == 409
         names = await endpoints.deploy(yard, "x", "y")
-        battles = [
-            await yard.post("/battles", {"messages": [{"role": "user", "content": "Hi\x00"}]}) for _ in range(30)
-        ]
+        chat = {"messages": [{"role": "user", "content": "Hi\x00"}]}
+        battles = await asyncio.gather(*(yard.post("/battles", chat) for _ in range(30)))
         assert {tuple(battle) for battle in battles} == {("battle_id", "replies")}
         assert {battle["replies"]["a"] for battle in battles} == {"I am x.", "I am y."}
 
@@ -111,14 +110,12 @@ async def test_one_voter_cannot_retire_a_model_and_pins_and_pauses_hold(yard, en
         return (await finished(TILTYARD, *arguments, env=env)).out
 
     worse, better = await endpoints.deploy(yard, "worse", "better")
-    for _ in range(40):
-        await yard.vote_for("better", voter="spammer")
+    await yard.votes_for("better", 40, voter="spammer")
     record = await yard.until(worse, lambda record: record["num_battles"] == 40)
     assert (record["ratings"]["people"]["rivals"][better]["losses"], record["champion"]) == (20, True)
 
     assert await tiltyard("pin", worse) == f"{worse}: deployed, pinned\n"
-    for _ in range(10):
-        await yard.vote_for("better")
+    await yard.votes_for("better", 10)
     await yard.until(better, lambda record: record["champion"])  # The policy has seen enough, and has acted on it.
     assert await tiltyard("retirement", "pause") == "Automatic retirement is paused.\n"
     assert (await yard.act(worse, "unpin"))["status"] == "deployed"
@@ -131,8 +128,7 @@ async def test_one_voter_cannot_retire_a_model_and_pins_and_pauses_hold(yard, en
 async def test_a_dry_run_only_says_what_it_would_do(settings, endpoints):
     async with running(settings, ARENA, **TUNING, retirement_dry_run=True) as yard:
         _, worse = await endpoints.deploy(yard, "better", "worse")
-        for _ in range(40):
-            assert await yard.vote_for("better")
+        await yard.votes_for("better", 40)
         record = await yard.until(worse, lambda record: record["would_retire"] and record["num_battles"] == 40)
         assert (record["status"], sum("Dry run" in line for line in await yard.log(worse))) == ("deployed", 1)
 

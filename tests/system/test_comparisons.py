@@ -30,8 +30,7 @@ async def test_a_comparison_says_what_holds_a_verdict_back(on_each_database, end
 
         await yard.post("/arenas/main", {"promotion": "manual"})
         await yard.post("/retirement/pause")
-        for _ in range(40):
-            await yard.vote_for("I am b", voter="fan")
+        await yard.votes_for("I am b", 40, voter="fan")
         capped = await comparison_at(40)
         assert (capped["wins"], capped["wins_cast"], capped["decided"]) == (20, 40, False)
         assert capped["low"] < capped["difference"] < capped["high"] and 1 < capped["evidence"] < capped["needed"]
@@ -40,8 +39,7 @@ async def test_a_comparison_says_what_holds_a_verdict_back(on_each_database, end
         await yard.vote_for("I am b")
         joined = await comparison_at(41)
         assert joined["battles_left"] > 0 and joined["days_left"] > 0
-        for _ in range(9):
-            await yard.vote_for("I am b")
+        await yard.votes_for("I am b", 9)
         decided = await comparison_at(50)
         assert (decided["decided"], decided["battles_left"]) == (True, 0)
         assert decided["verdict"].startswith(f"{challenger} is better than {champion}, by 30 wins to 0, but")

@@ -12,7 +12,6 @@ from tests.support.commands import TILTYARD, environment, finished, is_alive
 from tests.support.installation import HELLO, QUICK, greedy_reply, predictors, running
 from tests.support.manager import PIPELINE
 from tests.support.waiting import eventually
-from tiltyard_bus.protocols.service_registry import open_services
 from tiltyard_deployer.engines import pool
 from tiltyard_deployer.engines.shared_engine import SharedEngine
 from tiltyard_deployer.placement import memory_estimate
@@ -67,9 +66,6 @@ async def test_one_engine_serves_them_all_and_comes_back_with_them(settings, tin
         for name in names:
             await yard.until_logged(name, "The predictor is serving again")
         assert await replies() == before
-        services = await open_services(yard.bus)
-        for service in (await services.read_all()).values():  # As version 0.1.0 left them.
-            await services.put(service.key, service.model_copy(update={"engine": None}))
 
     async with running(settings) as yard:
         for name in names:

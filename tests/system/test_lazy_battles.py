@@ -53,11 +53,7 @@ async def test_openais_client_alone_retires_the_worse_of_two_endpoints(settings,
         endpoints.asked.clear()
         requests = 0
         while (await yard.record(loser))["status"] == "deployed":
-            messages, user = question(), f"person-{requests}"
-            requests += 1
-            if worse in (await app.ask(messages, user)).text:
-                requests += 1
-                await app.ask(messages, user)
+            requests += await app.crowd(regenerates=lambda said: said.model == loser)
         assert endpoints.asked.total() == requests, "each request costs one generation"
         record = await yard.record(loser)
         assert f"Retired on evidence: {winner} beat it" in record["status_reason"]
@@ -200,10 +196,7 @@ async def test_a_challenger_that_fails_is_stood_in_for_and_does_not_win_by_it(se
     async with duel(settings, endpoints) as (yard, app, champion, challenger):
         endpoints.behaviour["rival"] = fail_one_in_five
         while (comparison := await versus(yard, challenger))["in_draw"]:
-            messages = question()
-            user = messages[0]["content"]
-            if (await app.ask(messages, user)).model == champion:
-                await app.ask(messages, user)
+            await app.crowd(regenerates=lambda said: said.model == champion)
         await endpoints.deploy(yard, "bystander", shadow=True)  # Housekeeping has had its say.
         assert (comparison["other"], comparison["decision"], comparison["losses"]) == (champion, "wait", 0)
         assert comparison["wins"] < comparison["wins_cast"] and "replies undelivered" in comparison["verdict"]

@@ -98,7 +98,8 @@ async def test_neither_later_votes_nor_requests_that_were_under_way_undo_a_rollb
     async with running(on_each_database, ARENA, **TUNING) as yard:
         old, new = await endpoints.deploy(yard, "old", "new")
         await yard.until(old, lambda record: record["champion"])
-        late_battles = [await yard.post("/battles", HELLO) for _ in range(30)]
+        late_battles = await asyncio.gather(*(yard.post("/battles", HELLO) for _ in range(30)))
+        await yard.votes_for("new", 20)
         while await yard.vote_for("new"):
             pass
         await yard.until(new, lambda record: record["champion"])
@@ -176,8 +177,7 @@ async def test_in_manual_mode_votes_propose_and_only_promote_moves_the_title(set
     ):
         await yard.post("/arenas/main", {"promotion": "manual"})
         holder, better = await endpoints.deploy(yard, "holder", "better")
-        for _ in range(40):
-            await yard.vote_for("better")
+        await yard.votes_for("better", 40)
         [proposal] = await receiver.until("submission.proposed")
         assert (proposal["data"]["submission_id"], proposal["data"]["champion"]) == (better, holder)
         assert f"tiltyard promote {better}" in proposal["text"]
@@ -200,8 +200,7 @@ async def test_in_manual_mode_votes_propose_and_only_promote_moves_the_title(set
 async def test_a_promotion_that_the_votes_would_undo_makes_the_arena_manual(settings, endpoints):
     async with running(settings, ARENA, **TUNING, keep_best=2) as yard:
         better, worse = await endpoints.deploy(yard, "better", "worse")
-        for _ in range(30):
-            await yard.vote_for("better")
+        await yard.votes_for("better", 30)
         await yard.until(better, lambda record: record["num_battles"] == 30)
         await yard.until(worse, lambda record: record["num_battles"] == 30)
         assert "The arena is now manual" in (await yard.post(f"/models/{worse}/promote"))["notice"]
@@ -299,8 +298,8 @@ async def test_ci_uploads_a_shadow_and_the_gate_decides(settings, endpoints, hub
         assert (await gate("Tied", "TIE")).status == 4
         assert (await gate("Worse", "TIE")).status == 3, "a job that is run again decides the same"
 
-        for _ in range(20):
-            assert set((await yard.vote_for("champion")).values()) == {champion, other}
+        for sides in await yard.votes_for("champion", 20):
+            assert set(sides.values()) == {champion, other}
         await yard.until(champion, lambda record: record["num_battles"] == 20)
         assert {vote["data"]["kind"] for vote in await bodies(yard.bus, "battle.voted", VOTES)} == {"people"}
         assert (await yard.get("/preferences", params={"votes": "judge"}))["preferences"] == []

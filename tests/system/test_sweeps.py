@@ -3,8 +3,10 @@
 import json
 from collections import Counter
 
+import pytest
+
 from tests.support.arena import prefers
-from tests.support.chat_users import app_of, question
+from tests.support.chat_users import app_of
 from tests.support.commands import TILTYARD, environment, finished
 from tests.support.databases import assert_replay_equals_database
 from tests.support.installation import ARENA, running
@@ -13,6 +15,11 @@ from tiltyard_conversations import built_in
 
 TUNING = {"function_hosts": "127.0.0.1", "rating_interval": 0.02, "stress_requests": 1, "explore_share": 0.5}
 REGENERATE_ONE_IN = {"holder": 2, "bad": 1, "poor": 1, "awful": 1, "fair": 2, "good": 8}
+
+
+@pytest.fixture(autouse=True)
+def short_rounds(monkeypatch):
+    monkeypatch.setattr("tiltyard_manager.rules.selection.SETTLE_SECONDS", 1)
 
 
 async def start(yard, settings, champion, *options):
@@ -35,36 +42,33 @@ async def picked(yard):
 async def test_regenerations_pick_a_variant_across_a_restart(settings, endpoints, tmp_path):
     shown = Counter()
 
-    async def chat(app):
-        messages, user = question(), f"person-{shown.total()}"
-        model = (await app.ask(messages, user)).text.removeprefix("I am ").rstrip(".")
+    def regenerates(said):
+        model = said.text.removeprefix("I am ").rstrip(".")
         shown[model] += 1
-        if shown[model] % REGENERATE_ONE_IN[model] == 0:
-            await app.ask(messages, user)
+        return shown[model] % REGENERATE_ONE_IN[model] == 0
 
     async with running(settings, ARENA, **TUNING) as yard, app_of(yard) as app:
         [champion] = await endpoints.deploy(yard, "holder")
         names = await start(yard, settings, champion, "--set", "model=bad,good,poor,fair,awful", "--turns", "180")
         while (sweep := (await yard.get("/sweeps"))[0])["round"] == 1:
-            await chat(app)
+            await app.crowd(regenerates)
         assert sweep["rounds"] == 3 and 0 < sweep["turns_left"] < 180 and "at its traffic so far" in sweep["summary"]
 
     async with running(settings, ARENA, **TUNING) as yard, app_of(yard, "again") as app:
         while not await picked(yard):
             assert (await yard.record(champion))["champion"], "no variant takes the title before it is picked"
-            await chat(app)
+            await app.crowd(regenerates)
         assert await picked(yard) == names.pop("good")
         for name in names.values():
             assert (await yard.record(name))["status_reason"].startswith("Dropped by selection in round")
         shown_to_owner = await finished(TILTYARD, "sweeps", env=environment(home=settings.home))
         assert "It has picked" in shown_to_owner.out and "100.0% disliked" in shown_to_owner.out
         while (await yard.record(champion))["champion"]:
-            await chat(app)
+            await app.crowd(regenerates=lambda said: said.model == champion)
         await assert_replay_equals_database(yard, settings, tmp_path / "replay")
 
 
 async def test_without_traffic_the_judge_picks_and_the_pick_stays(settings, endpoints, monkeypatch, tmp_path):
-    monkeypatch.setattr("tiltyard_manager.rules.selection.SETTLE_SECONDS", 1)
     monkeypatch.setattr("tiltyard_referee.service.built_in", lambda _: built_in("stress")[:6])
     endpoints.behaviour["judge"] = prefers("good")
     judged = {"battle_judge": "judge", "battle_judge_url": endpoints.url, "sweep_patience": 0}
@@ -85,7 +89,6 @@ async def test_without_traffic_the_judge_picks_and_the_pick_stays(settings, endp
 
 async def test_a_sweep_that_recorded_no_pick_has_it_in_its_winners_log(settings, endpoints, monkeypatch):
     monkeypatch.setattr("tiltyard_manager.rules.selection.unrecorded_pick", lambda _: None)  # As in version 0.2.0.
-    monkeypatch.setattr("tiltyard_manager.rules.selection.SETTLE_SECONDS", 1)
     monkeypatch.setattr("tiltyard_referee.service.built_in", lambda _: built_in("stress")[:6])
     endpoints.behaviour["judge"] = prefers("good")
     judged = {"battle_judge": "judge", "battle_judge_url": endpoints.url}

@@ -33,7 +33,7 @@ async def yard(settings):
 
 async def test_no_battle_vote_rating_or_export_crosses(on_each_database, endpoints, tmp_path):
     async def vote(favourite, **options):
-        return [await yard.vote_for(favourite, f"person {number}", **options) for number in range(40)]
+        return await asyncio.gather(*(yard.vote_for(favourite, f"person {number}", **options) for number in range(40)))
 
     async with running(on_each_database, ARENA, **TUNING) as yard:
         main, support = await two_arenas(yard, endpoints, keep_best=2)

@@ -49,8 +49,7 @@ async def champion(yard):
 
 
 async def win(yard, name, text):
-    for _ in range(23):
-        await yard.vote_for(text)
+    await yard.votes_for(text, 23)
     await yard.until(name, lambda record: record["proposed"] or record["champion"])
 
 
@@ -100,8 +99,7 @@ async def test_votes_that_are_noise_retire_the_challenger_even_if_it_leads(share
 async def test_one_name_for_everybody_is_not_promised_a_verdict(shared_duel):
     yard, _, rival = shared_duel
     for more, votes in ((5, 5), (35, 40)):
-        for _ in range(more):
-            await yard.vote_for("rival", voter="everybody")
+        await yard.votes_for("rival", more, voter="everybody")
         await yard.until(rival, lambda record, votes=votes: record["num_battles"] == votes)
         comparison = await versus(yard, rival)
         assert (comparison["battles_left"], comparison["days_left"]) == (None, None)

@@ -14,7 +14,8 @@ async def chromium(outside):
         pytest.skip("Chromium is not on the PATH. On Debian: sudo apt install chromium")
     expect.set_options(timeout=120_000)
     async with async_playwright() as playwright:
-        yield await playwright.chromium.launch(executable_path=program)
+        without_gpu = ["--disable-gpu", "--disable-software-rasterizer"]  # Emulating one is slower.
+        yield await playwright.chromium.launch(executable_path=program, args=without_gpu)
 
 
 @pytest.fixture

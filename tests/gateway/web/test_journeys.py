@@ -94,8 +94,7 @@ async def test_a_challenger_is_submitted_entered_promoted_and_rolled_back_by_key
         await ann.sees(
             re.compile(r"Won 1, lost 0.*Evidence .* of 100.*more votes, or .* at today's traffic", re.DOTALL)
         )
-        for _ in range(40):
-            await yard.vote_for("new", params={"arena": "support"})
+        await yard.votes_for("new", 40, params={"arena": "support"})
         await ann.sees("proposed", ann.card("Needs attention"))
 
         await ann.key_to(ann.card("Challengers").get_by_role("link", name="Compare"))
