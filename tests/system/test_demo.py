@@ -1,6 +1,7 @@
 """The demo, on real models from the hub, installed from a wheel outside the checkout."""
 
 import os
+import re
 import shutil
 import signal
 import sys
@@ -58,10 +59,9 @@ async def test_the_demo_runs_from_a_wheel_and_ends_by_itself(installed, tmp_path
         "Removed the service",
     ):
         assert expected in result.out
-    # The replies are random, and in a few runs of a hundred they decide nothing.
-    assert (
-        "distilgpt2_v1: Retired on evidence: huggingfacetb" in result.out or "The votes decided nothing" in result.out
-    )
+    # One model names almost every capital and the other almost none, so about 60 of the 240 users are enough.
+    assert "distilgpt2_v1: Retired on evidence: huggingfacetb" in result.out, result.out
+    assert re.search(r"huggingfacetb\S+ .* deployed, champion", result.out), result.out
     assert "Evaluation finished" in result.out
     assert "Traceback" not in result.out + result.err
     assert list(scratch.glob("tiltyard-*")) == []
