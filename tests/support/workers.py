@@ -4,6 +4,8 @@ import asyncio
 from contextlib import asynccontextmanager, suppress
 from urllib.parse import urlsplit
 
+from nats.js.errors import NotFoundError
+
 from tests.support.waiting import eventually
 from tiltyard.events import StressPassed, SubmissionDeployed
 from tiltyard.states import Stage
@@ -34,9 +36,14 @@ async def worker(url, handler, *more, attempts=3, delay=0.02, ack_wait=30, **opt
 
 
 async def settled(bus):
+    """The server acknowledges a publish before it counts the message as pending, so that count would not do."""
+    last = 0
+    with suppress(NotFoundError):
+        last = (await bus.jetstream.get_last_msg(LIFE_CYCLE.name, SubmissionDeployed.TYPE)).seq
+
     async def nothing_pending():
         info = await bus.jetstream.consumer_info(LIFE_CYCLE.name, DURABLE)
-        return info if not info.num_pending and not info.num_ack_pending else None
+        return info if info.delivered.stream_seq >= last and not info.num_ack_pending else None
 
     return await eventually(nothing_pending, timeout=20)
 
