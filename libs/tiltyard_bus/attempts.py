@@ -56,10 +56,6 @@ async def attempt(
             await until_first_ends(reaction.handler(data, job), _until_unwanted(job, ended))
     except JobLost:
         raise
-    except asyncio.CancelledError:
-        with suppress(TransientError, JobLost):
-            await job.record(running=False)
-        raise
     except Exception as error:
         if await ended.has_ended(data):  # The end may have taken its engine or its files away.
             return await _abandon(reaction, job)

@@ -144,9 +144,12 @@ class Runner:
 
         async def take_one() -> None:
             self._bus.require_connection()
+            work = None
             with nats_errors(), suppress(TimeoutError):  # nats-py also raises the built-in one when nothing has come.
                 if message := await subscriber.get_one(timeout=FETCH_SECONDS):
-                    await self._receive(durable, message.raw_message)
+                    work = self._start_work(durable, message.raw_message)
+            if work:  # Leaving the block has raised a cancellation that the pull swallowed, so `run` hands this back.
+                await asyncio.wait([work])
 
         try:
             await keep_doing(f"take {durable.subject}", take_one)
@@ -154,14 +157,14 @@ class Runner:
             with suppress(TransientError), nats_errors():
                 await subscriber.stop()
 
-    async def _receive(self, durable: _Durable, message: Msg) -> None:
+    def _start_work(self, durable: _Durable, message: Msg) -> asyncio.Task[None] | None:
         key = (durable.name, message.metadata.sequence.stream)
         if key in self._working:
-            return  # Heartbeats were lost in an outage. The attempt that is running will settle it.
+            return None  # Heartbeats were lost in an outage. The attempt that is running will settle it.
         task = asyncio.create_task(self._deliver(durable, message))
         self._working[key] = task
         task.add_done_callback(lambda _: self._working.pop(key))
-        await asyncio.wait([task])
+        return task
 
     async def _deliver(self, durable: _Durable, message: Msg) -> None:
         try:
@@ -196,7 +199,12 @@ class Runner:
                 return None  # The ledger may have forgotten it. A consumer that is created again reads every message.
             if not await job.claim(ledger_sequence(message), raw.metadata.num_delivered):
                 return None
-            return await self._attempt(reaction, job, message)
+            try:
+                return await self._attempt(reaction, job, message)
+            except asyncio.CancelledError:
+                with suppress(TransientError, JobLost):
+                    await job.record(running=False)  # Or the next worker would take this one for dead.
+                raise
 
         with structlog.contextvars.bound_contextvars(submission_id=event.data.submission_id):
             return await until_first_ends(work(), self._send_heartbeats(raw, job))

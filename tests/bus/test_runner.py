@@ -2,6 +2,7 @@
 
 import asyncio
 import json
+from contextlib import suppress
 
 import pytest
 from nats.js import JetStreamContext
@@ -13,9 +14,10 @@ from tests.support.workers import DURABLE, Handler, deployed, settled, worker
 from tiltyard.errors import PermanentError, TransientError
 from tiltyard.events import ServiceReady, SubmissionDeployed, new_event
 from tiltyard.states import Stage
-from tiltyard_bus import Bus, Reaction
+from tiltyard_bus import Bus, Job, Reaction
 from tiltyard_bus.ended_runs import EndedRuns
 from tiltyard_bus.streams import DEAD_LETTERS, LIFE_CYCLE
+from tiltyard_process.tasks import CLEAN_UP_SECONDS
 
 
 async def test_an_exception_is_retried_with_growing_delays_and_one_plain_line_each(bus, nats_url):
@@ -103,6 +105,45 @@ async def test_shutdown_hands_work_back_without_using_up_an_attempt(bus, nats_ur
     async with worker(nats_url, handler, attempts=1, ack_wait=600):
         await settled(bus)
     assert (handler.cancelled, len(await bodies(bus, "stress.passed"))) == (3, 1)
+
+
+async def test_a_message_that_arrives_with_the_shutdown_is_handed_back_at_once(bus, nats_url, monkeypatch):
+    handler, arrived, fetch = Handler(blocked=True), asyncio.Event(), JetStreamContext.PullSubscription.fetch
+
+    async def swallow_the_cancellation(subscription, **options):
+        messages = await fetch(subscription, **options)
+        arrived.set()
+        with suppress(asyncio.CancelledError):  # As `asyncio.wait_for` does before Python 3.12, once it has a result.
+            await asyncio.Event().wait()
+        return messages
+
+    await bus.emit(deployed())
+    with monkeypatch.context() as racing:
+        racing.setattr(JetStreamContext.PullSubscription, "fetch", swallow_the_cancellation)
+        async with asyncio.timeout(CLEAN_UP_SECONDS), worker(nats_url, handler, ack_wait=600):
+            await arrived.wait()
+    handler.go.set()
+    async with worker(nats_url, handler, ack_wait=600):
+        await settled(bus)
+    assert len(await bodies(bus, "stress.passed")) == 1
+
+
+async def test_a_shutdown_just_before_the_handler_begins_is_not_taken_for_a_death(bus, nats_url, monkeypatch):
+    recorded, record = asyncio.Event(), Job.record
+
+    async def await_the_answer_for_ever(job, **changes):
+        await record(job, **changes)
+        if not recorded.is_set():
+            recorded.set()
+            await asyncio.Event().wait()
+
+    monkeypatch.setattr(Job, "record", await_the_answer_for_ever)
+    await bus.emit(deployed())
+    async with worker(nats_url, Handler(), attempts=1):
+        await recorded.wait()
+    async with worker(nats_url, Handler(), attempts=1):
+        await settled(bus)
+    assert (await bodies(bus, "stage.failed"), len(await bodies(bus, "stress.passed"))) == ([], 1)
 
 
 async def test_a_worker_that_dies_counts_as_a_failure_and_its_progress_is_kept(bus, nats_url):
