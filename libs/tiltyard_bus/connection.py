@@ -15,8 +15,9 @@ from tiltyard.events import Event, EventData, new_event
 from tiltyard.secrecy import redacted
 from tiltyard_bus.messages import StoredMessage
 from tiltyard_bus.replicas import NOT_CLUSTERED, raise_replicas, require_leaders
-from tiltyard_bus.security import SecurityFiles, security_for, server_urls, without_credentials
+from tiltyard_bus.security import security_for, server_urls, without_credentials
 from tiltyard_bus.streams import LIFE_CYCLE, STREAMS, TIMEOUT, stream_of
+from tiltyard_process.settings import Settings
 from tiltyard_process.tasks import honouring_cancellation
 
 log = structlog.get_logger()
@@ -49,7 +50,7 @@ def _too_few_nodes_refused(replicas: int) -> Iterator[None]:
 
 
 class Bus:
-    def __init__(self, broker: NatsBroker, service: str, replicas: int = 1) -> None:
+    def __init__(self, broker: NatsBroker, service: str, replicas: int) -> None:
         self.broker = broker
         self.replicas = replicas
         self.service = service
@@ -61,16 +62,14 @@ class Bus:
     @classmethod
     @asynccontextmanager
     async def connect(
-        cls,
-        url: str,
-        service: str,
-        *,
-        patience: float = 15.0,
-        replicas: int = 1,
-        raising: bool = True,
-        files: SecurityFiles | None = None,
+        cls, url: str, service: str, settings: Settings | None = None, *, patience: float = 30.0, raising: bool = True
     ) -> AsyncIterator["Bus"]:
-        """Connect to any of the comma-separated servers, waiting up to `patience` seconds for them to start."""
+        """Connect to any of the comma-separated servers, waiting up to `patience` seconds for them to start.
+
+        The default is longer than a cluster takes to elect its leaders. A service is `raising`: it brings the streams
+        up to the replicas that are set. A command is not.
+        """
+        settings = settings or Settings()
         urls = server_urls(url)
         addresses = without_credentials(urls)
         last_error = "no answer"
@@ -83,7 +82,7 @@ class Bus:
 
         broker = NatsBroker(
             addresses,
-            security=security_for(urls, files or SecurityFiles()),
+            security=security_for(urls, settings),
             name=f"tiltyard-{service}",
             max_reconnect_attempts=-1,
             reconnect_time_wait=1,
@@ -100,7 +99,7 @@ class Bus:
                 f"Cannot connect to NATS at {', '.join(addresses)} ({last_error}). "
                 "Check TILTYARD_NATS_URL and its token, or the files that the other TILTYARD_NATS_* settings name."
             ) from error
-        bus = cls(broker, service, replicas)
+        bus = cls(broker, service, settings.nats_replicas)
         try:
             # A cluster answers nothing while it elects its leaders.
             outages = retry_if_exception_type(TransientError)

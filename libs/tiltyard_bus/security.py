@@ -2,7 +2,6 @@
 
 import re
 import ssl
-from dataclasses import dataclass
 from pathlib import Path
 from urllib.parse import unquote, urlsplit
 
@@ -10,18 +9,10 @@ from faststream.nats.security import NatsCredentials, NatsSecurity, NatsToken, N
 
 from tiltyard.errors import PermanentError, one_line
 from tiltyard.secrecy import keep_secret, split_urls
+from tiltyard_process.settings import Settings
 from tiltyard_process.textfiles import read_text
 
 MAX_CREDENTIALS_BYTES = 2**16
-
-
-@dataclass(frozen=True)
-class SecurityFiles:
-    credentials: Path | None = None
-    """A `.creds` file, with a user's JWT and seed."""
-    authorities: Path | None = None
-    certificate: Path | None = None
-    key: Path | None = None
 
 
 def server_urls(listing: str) -> list[str]:
@@ -32,11 +23,11 @@ def without_credentials(urls: list[str]) -> list[str]:
     return [re.sub("://.*@", "://", url) for url in urls]
 
 
-def security_for(urls: list[str], files: SecurityFiles) -> NatsSecurity:
+def security_for(urls: list[str], settings: Settings) -> NatsSecurity:
     """A cluster has one set of users, so the first URL that names one speaks for all."""
-    context = _tls_context(files)
-    if files.credentials:
-        return _from_credentials_file(files.credentials, context)
+    context = _tls_context(settings)
+    if settings.nats_credentials:
+        return _from_credentials_file(settings.nats_credentials, context)
     for url in map(urlsplit, urls):
         if url.username and url.password is not None:
             return NatsUserPassword(unquote(url.username), unquote(url.password), ssl_context=context)
@@ -56,22 +47,22 @@ def _from_credentials_file(file: Path, context: ssl.SSLContext | None) -> NatsSe
         ) from None
 
 
-def _tls_context(files: SecurityFiles) -> ssl.SSLContext | None:
+def _tls_context(settings: Settings) -> ssl.SSLContext | None:
     """Without one, a `tls://` server is checked against the system's authorities."""
-    if not (files.authorities or files.certificate):
+    if not (settings.nats_ca or settings.nats_cert):
         return None
     try:
-        context = ssl.create_default_context(cafile=files.authorities)
+        context = ssl.create_default_context(cafile=settings.nats_ca)
     except OSError as error:
         raise PermanentError(
-            f"Cannot read the certificates in {files.authorities} ({one_line(error)}). Check TILTYARD_NATS_CA."
+            f"Cannot read the certificates in {settings.nats_ca} ({one_line(error)}). Check TILTYARD_NATS_CA."
         ) from error
-    if files.certificate:
+    if settings.nats_cert:
         try:
-            context.load_cert_chain(files.certificate, files.key, password="")  # Or OpenSSL would prompt for one.
+            context.load_cert_chain(settings.nats_cert, settings.nats_key, password="")  # Or OpenSSL would prompt.
         except OSError as error:
             raise PermanentError(
-                f"Cannot read the certificate {files.certificate} or its key ({one_line(error)}). "
+                f"Cannot read the certificate {settings.nats_cert} or its key ({one_line(error)}). "
                 "Check TILTYARD_NATS_CERT and TILTYARD_NATS_KEY: both must be PEM, without a passphrase."
             ) from error
     return context

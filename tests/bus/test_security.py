@@ -11,9 +11,9 @@ import pytest
 
 from tests.support import servers
 from tiltyard.errors import PermanentError, TransientError
+from tiltyard_bus import Bus
 from tiltyard_bus.security import server_urls
 from tiltyard_process.settings import Settings
-from tiltyard_service.bus import open_bus, open_bus_briefly
 
 
 @pytest.fixture
@@ -29,7 +29,7 @@ def server(nats_program, tmp_path):
 
 async def connects(url, **files):
     settings = Settings(nats_url=url, **files)
-    async with open_bus_briefly(url, "test", settings, patience=1.5) as bus:
+    async with Bus.connect(url, "test", settings, patience=1.5) as bus:
         await bus.check()
     return True
 
@@ -103,7 +103,7 @@ async def test_replicas_need_a_cluster(nats_url):
     with pytest.raises(ValueError, match="needs TILTYARD_NATS_URL"):
         Settings(nats_replicas=3)
     with pytest.raises(PermanentError, match="lower TILTYARD_NATS_REPLICAS"):
-        async with open_bus(nats_url, "test", Settings(nats_url=nats_url, nats_replicas=3)):
+        async with Bus.connect(nats_url, "test", Settings(nats_url=nats_url, nats_replicas=3)):
             pass
 
 

@@ -22,15 +22,15 @@ def connect(arena: str | None = None) -> Client:
 
 def run_with_bus(command: Callable[["Context"], Awaitable[Result]]) -> Result:
     """Run one of the operator's commands, with a connection to the bus."""
+    from tiltyard_bus import Bus
     from tiltyard_service import Context
-    from tiltyard_service.bus import open_bus_briefly
     from tiltyard_service.logs import configure_logging
 
     settings = load_settings()
     url = find_nats_url(settings)
 
     async def main() -> Result:
-        async with open_bus_briefly(url, "operator", settings, patience=5) as bus:
+        async with Bus.connect(url, "operator", settings, patience=5, raising=False) as bus:
             return await command(Context(settings, bus))
 
     configure_logging("error", sys.stderr)

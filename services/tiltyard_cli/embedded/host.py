@@ -13,6 +13,7 @@ import structlog
 
 from tiltyard.errors import PermanentError, TransientError
 from tiltyard.secrecy import keep_secret
+from tiltyard_bus import Bus
 from tiltyard_cli.embedded.nats_download import find_nats_server
 from tiltyard_cli.embedded.nats_server import NatsServer
 from tiltyard_cli.embedded.services import SERVICES
@@ -31,7 +32,6 @@ from tiltyard_process.private_files import create_private_folder
 from tiltyard_process.settings import Settings
 from tiltyard_process.tasks import cancel_and_wait, until_first_ends
 from tiltyard_service import Context
-from tiltyard_service.bus import open_bus
 from tiltyard_service.context import Turns
 from tiltyard_service.http_server import listen, serve, url_of
 from tiltyard_service.logs import configure_logging
@@ -85,12 +85,12 @@ async def run_services(
         else:
             nats_server = await _start_nats(stack, installation, settings)
             nats_url = nats_server.url
-        async with open_bus(nats_url, "upgrade", settings) as bus:
+        async with Bus.connect(nats_url, "upgrade", settings) as bus:
             bus.upcast = upcast
             await upgrade(Context(settings, bus, turn), names)
         for name in SERVICES:
             if name in names:
-                bus = await stack.enter_async_context(open_bus(nats_url, name, settings))
+                bus = await stack.enter_async_context(Bus.connect(nats_url, name, settings))
                 bus.upcast = upcast
                 checks.append(bus.check)
                 context = Context(settings, bus, turn, checks=checks)

@@ -36,7 +36,6 @@ from tiltyard_ff_scorer.judges.guard import GuardJudge
 from tiltyard_ff_scorer.judges.interface import Case, Unreadable
 from tiltyard_ff_scorer.prompt_sets import load_prompts
 from tiltyard_process.settings import Settings
-from tiltyard_service.bus import open_bus_briefly
 from tiltyard_service.logs import configure_logging
 
 TIMEOUT = 60
@@ -66,7 +65,7 @@ def _has_bus(settings: Settings) -> bool:
 
 
 def _connect(settings: Settings) -> AbstractAsyncContextManager[Bus]:
-    return open_bus_briefly(find_nats_url(settings), "doctor", settings, patience=3)
+    return Bus.connect(find_nats_url(settings), "doctor", settings, patience=3, raising=False)
 
 
 async def absent_workers(bus: Bus) -> list[str]:
