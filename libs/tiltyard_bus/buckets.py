@@ -143,23 +143,17 @@ class Mirror(Generic[Value]):
         await keep_doing(f"watch {self._bucket.name}", self._watch)
 
     async def _watch(self) -> None:
-        """Reads the whole bucket each time, since the tombstones of keys deleted in a long outage may be gone."""
+        """Begins with a new copy each time, since the tombstones of keys deleted in a long outage may be gone."""
         async with open_ordered_consumer(self._bucket.bus, self._bucket.stream, after=0) as consumer:
             if consumer.last < self._position:
                 raise StreamTruncated(f"The bucket {self._bucket.name} has lost data. Restart this service.")
-            unconfirmed = set(self.values)
+            values: dict[str, Value] = {}
             while True:
-                if not consumer.backlog:
-                    self._forget(unconfirmed)
-                    unconfirmed.clear()
+                if not consumer.backlog and self.values is not values:
+                    self.values = values
                     self.loaded.set()
+                    self._on_change()
                 for message in await consumer.next_batch():
                     self._position = max(self._position, message.sequence)
-                    self._bucket.apply(message, self.values)
-                    unconfirmed.discard(self._bucket.key_of(message))
+                    self._bucket.apply(message, values)
                     self._on_change()
-
-    def _forget(self, keys: set[str]) -> None:
-        for key in keys:
-            del self.values[key]
-            self._on_change()
