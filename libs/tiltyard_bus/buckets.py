@@ -1,9 +1,8 @@
 """Key-value buckets of typed values: the memory of the services that have no database."""
 
 import asyncio
-from collections.abc import Awaitable, Callable
+from collections.abc import Callable
 from contextlib import suppress
-from datetime import datetime
 from typing import Generic, NoReturn, Self, TypeVar
 
 from nats.js.errors import BucketNotFoundError, KeyNotFoundError, KeyWrongLastSequenceError
@@ -11,11 +10,9 @@ from nats.js.kv import KeyValue
 from pydantic import BaseModel
 
 from tiltyard_bus.connection import Bus, nats_errors
-from tiltyard_bus.history import read_batches
 from tiltyard_bus.messages import StoredMessage
 from tiltyard_bus.ordered_consumer import StreamTruncated, open_ordered_consumer
-from tiltyard_bus.replicas import our_streams
-from tiltyard_bus.streams import BUCKET_PREFIX, BUCKET_STREAM_PREFIX, Stream
+from tiltyard_bus.streams import BUCKET_PREFIX
 from tiltyard_process.tasks import keep_doing
 
 Value = TypeVar("Value", bound=BaseModel)
@@ -30,13 +27,14 @@ class Bucket(Generic[Value]):
         self._store = store
 
     @classmethod
-    async def open(cls, bus: Bus, name: str, model: type[Value]) -> Self:
+    async def open(cls, bus: Bus, name: str, model: type[Value], *, ttl: float | None = None) -> Self:
+        """With a `ttl`, NATS forgets each key so many seconds after it was last written."""
         name = BUCKET_PREFIX + name
         with nats_errors():
             try:
                 store = await bus.jetstream.key_value(name)
             except BucketNotFoundError:
-                store = await bus.jetstream.create_key_value(bucket=name, replicas=bus.replicas)
+                store = await bus.jetstream.create_key_value(bucket=name, ttl=ttl, replicas=bus.replicas)
         return cls(bus, name, model, store)
 
     async def get(self, key: str) -> Value | None:
@@ -77,13 +75,6 @@ class Bucket(Generic[Value]):
                     self.apply(message, values)
         return values
 
-    async def prune(self, is_obsolete: Callable[[str, Value], Awaitable[bool]], *, before: datetime) -> None:
-        """Remove the obsolete keys that were last written before a time. It leaves no tombstone to tell a mirror."""
-        for message in await _written_before(self.bus, self.stream, before):
-            key = self.key_of(message)
-            if message.body and await is_obsolete(key, self.model.model_validate_json(message.body)):
-                await _purge(self.bus, message)
-
     def key_of(self, message: StoredMessage) -> str:
         return message.subject.removeprefix(f"$KV.{self.name}.")
 
@@ -102,31 +93,6 @@ class Bucket(Generic[Value]):
             except KeyNotFoundError:
                 return None, None
         return self.model.model_validate_json(entry.value or b""), entry.revision
-
-
-async def purge_tombstones(bus: Bus, *, before: datetime) -> None:
-    """A deleted key leaves a tombstone, by which mirrors learn of it. Remove the old ones from all our buckets."""
-    with nats_errors():
-        streams = await our_streams(bus.nats)
-    for stream in streams:
-        if not stream.startswith(BUCKET_STREAM_PREFIX):
-            continue
-        for message in await _written_before(bus, stream, before):
-            if not message.body:
-                await _purge(bus, message)
-
-
-async def _purge(bus: Bus, message: StoredMessage) -> None:
-    """A key that has been written since stays. nats-py's `purge_deletes` names no sequence, and would take that too."""
-    with nats_errors():
-        await bus.jetstream.purge_stream(message.stream, subject=message.subject, seq=message.sequence + 1)
-
-
-async def _written_before(bus: Bus, stream: str, time: datetime) -> list[StoredMessage]:
-    old = []
-    async for messages in read_batches(bus, Stream(stream, prefixes=())):
-        old += [message for message in messages if message.time < time]
-    return old
 
 
 class Mirror(Generic[Value]):

@@ -14,6 +14,8 @@ from tiltyard_bus.buckets import Bucket
 from tiltyard_bus.connection import Bus
 from tiltyard_process.tasks import until_first_ends
 
+FORGOTTEN_AFTER_SECONDS = 7 * 86400
+
 
 class LeaseTaken(Exception):
     """Another has the lease, or has taken it over."""
@@ -34,7 +36,7 @@ class Leases:
 
     @classmethod
     async def open(cls, bus: Bus) -> Self:
-        return cls(await Bucket.open(bus, "leases", Lease))
+        return cls(await Bucket.open(bus, "leases", Lease, ttl=FORGOTTEN_AFTER_SECONDS))
 
     async def is_held(self, key: str) -> bool:
         lease = await self.bucket.get(key)

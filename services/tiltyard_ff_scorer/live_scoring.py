@@ -12,14 +12,13 @@ import structlog
 from pydantic import BaseModel
 
 from tiltyard.errors import PermanentError
-from tiltyard.events import ChatSampled, LiveScored, RunEvent
+from tiltyard.events import ChatSampled, LiveScored
 from tiltyard.safety import LiveScore
 from tiltyard_bus import Bus
 from tiltyard_bus.buckets import Bucket
-from tiltyard_bus.ended_runs import EndedRuns
 from tiltyard_bus.messages import StoredMessage, decode
 from tiltyard_bus.ordered_consumer import open_ordered_consumer
-from tiltyard_bus.pruning import current_horizon
+from tiltyard_bus.pruning import prune_ended_runs
 from tiltyard_bus.streams import SAMPLES
 from tiltyard_ff_scorer.judges.interface import Case, SafetyJudge, Unreadable, Verdict
 from tiltyard_ff_scorer.judges.loader import method_digest, open_judge
@@ -81,14 +80,12 @@ async def score_live_chats(context: Context) -> None:
 
 async def prune_live_scores(bus: Bus) -> None:
     """Forgets the tallies of runs that have ended, once no sample of theirs can still come."""
-    ended_runs = await EndedRuns.open(bus)
-    tallies = await Bucket.open(bus, "live_scores", LiveTally)
 
-    async def has_ended(key: str, tally: LiveTally) -> bool:
+    def run_of(key: str, tally: LiveTally) -> tuple[str, int]:
         submission_id, _, run = key.rpartition(".")
-        return await ended_runs.has_ended(RunEvent(submission_id=submission_id, run=int(run)))
+        return submission_id, int(run)
 
-    await tallies.prune(has_ended, before=current_horizon())
+    await prune_ended_runs(await Bucket.open(bus, "live_scores", LiveTally), run_of)
 
 
 def _decode_samples(messages: list[StoredMessage]) -> list[ChatSampled]:

@@ -1,10 +1,9 @@
 import asyncio
-from datetime import timedelta
 
 import pytest
 
 from tests.support.waiting import eventually
-from tiltyard_bus import Bus, pruning
+from tiltyard_bus import Bus
 from tiltyard_bus.leases import Lease, Leases, LeaseTaken
 from tiltyard_process.tasks import cancel_and_wait
 
@@ -55,9 +54,11 @@ async def test_a_holder_that_was_taken_over_stops_and_leaves_the_new_lease_alone
     assert await leases.bucket.get("key") == heirs
 
 
-async def test_only_leases_that_have_run_out_are_pruned(bus, monkeypatch):
-    monkeypatch.setattr(pruning, "RETENTION", timedelta(0))
+async def test_an_old_lease_leaves_nothing_in_its_bucket(bus, monkeypatch):
+    async def is_empty():
+        return not (await bus.jetstream.stream_info(leases.bucket.stream)).state.messages
+
+    monkeypatch.setattr("tiltyard_bus.leases.FORGOTTEN_AFTER_SECONDS", 0.2)
     leases = await Leases.open(bus)
     await leases.run_holding("over", 600, nothing)
-    await leases.run_holding("held", 600, lambda: pruning.prune_buckets(bus))
-    assert list(await leases.bucket.read_all()) == ["held"]
+    await eventually(is_empty, timeout=20)

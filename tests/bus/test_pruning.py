@@ -11,10 +11,10 @@ from tiltyard.events import new_event
 from tiltyard.states import Stage
 from tiltyard_artifacts.staging import staging_folder
 from tiltyard_bus import Job, pruning
-from tiltyard_bus.buckets import Bucket, Mirror, purge_tombstones
+from tiltyard_bus.buckets import Bucket, Mirror
 from tiltyard_bus.ended_runs import Ended, EndedRuns
 from tiltyard_bus.jobs import JobLost, LedgerEntry
-from tiltyard_bus.pruning import prune_buckets
+from tiltyard_bus.pruning import prune_buckets, prune_ended_runs, purge_tombstones
 from tiltyard_bus.redo import redo_message
 from tiltyard_bus.streams import LIFE_CYCLE
 from tiltyard_ff_scorer.live_scoring import LiveTally, prune_live_scores
@@ -96,19 +96,22 @@ async def test_the_services_prune_and_what_a_very_late_worker_leaves_is_still_re
         await cancel_and_wait(uploading)
 
 
-async def test_pruning_spares_a_key_that_is_written_meanwhile(bus):
+async def test_pruning_spares_a_key_that_is_written_meanwhile(bus, monkeypatch):
     bucket = await Bucket.open(bus, "counts", Ended)
     await bucket.put("key", Ended(through_run=1))
 
-    async def overtaken(key, _):
-        await bucket.put(key, Ended(through_run=2))
+    async def overtaken(ended_runs, run):
+        await bucket.put("key", Ended(through_run=2))
         return True
 
-    await bucket.prune(overtaken, before=now())
+    monkeypatch.setattr(pruning, "RETENTION", timedelta(0))
+    monkeypatch.setattr(EndedRuns, "has_ended", overtaken)
+    await prune_ended_runs(bucket, lambda key, value: ("a_v1", 1))
     assert await bucket.read_all() == {"key": Ended(through_run=2)}
 
 
-async def test_a_mirror_forgets_a_key_whose_tombstone_it_never_saw(bus, nats_url):
+async def test_a_mirror_forgets_a_key_whose_tombstone_it_never_saw(bus, monkeypatch):
+    monkeypatch.setattr(pruning, "RETENTION", timedelta(0))
     bucket = await Bucket.open(bus, "counts", Ended)
     for key in ("deleted", "kept"):
         await bucket.put(key, Ended(through_run=1))
@@ -117,13 +120,13 @@ async def test_a_mirror_forgets_a_key_whose_tombstone_it_never_saw(bus, nats_url
     await mirror.loaded.wait()
     await cancel_and_wait(watching)  # As in an outage.
     await bucket.delete("deleted")
-    await purge_tombstones(bus, before=now())
+    await purge_tombstones(bus)
     assert await messages_in(bus, "counts") == 1
 
     watching = asyncio.create_task(mirror.run())
     await eventually(lambda: list(mirror.values) == ["kept"], timeout=20)
     await bucket.delete("kept")
-    await purge_tombstones(bus, before=now())
+    await purge_tombstones(bus)
     await bucket.put("new", Ended(through_run=1))
     await eventually(lambda: "new" in mirror.values, timeout=20)
     await cancel_and_wait(watching)
