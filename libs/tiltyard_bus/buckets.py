@@ -42,13 +42,11 @@ class Bucket(Generic[Value]):
         return value
 
     async def put(self, key: str, value: Value) -> None:
-        self.bus.require_connection()
-        with nats_errors():
+        with self.bus.connected():
             await self._store.put(key, value.model_dump_json().encode())
 
     async def delete(self, key: str) -> None:
-        self.bus.require_connection()
-        with nats_errors():
+        with self.bus.connected():
             await self._store.delete(key)
 
     async def change(self, key: str, update: Callable[[Value | None], Value]) -> Value:
@@ -86,8 +84,7 @@ class Bucket(Generic[Value]):
             values.pop(self.key_of(message), None)
 
     async def _read(self, key: str) -> tuple[Value | None, int | None]:
-        self.bus.require_connection()
-        with nats_errors():
+        with self.bus.connected():
             try:
                 entry = await self._store.get(key)
             except KeyNotFoundError:

@@ -133,9 +133,15 @@ class Bus:
         if not self.nats.is_connected:
             raise TransientError("NATS is not answering (the connection is lost)")
 
-    async def check(self) -> None:
+    @contextmanager
+    def connected(self) -> Iterator[None]:
+        """For calls to nats-py. In an outage, the block raises TransientError."""
         self.require_connection()
         with nats_errors():
+            yield
+
+    async def check(self) -> None:
+        with self.connected():
             await self.jetstream.stream_info(LIFE_CYCLE.name)
 
     async def _declare_streams(self, raising: bool) -> None:
@@ -157,8 +163,7 @@ class Bus:
                 await require_leaders(self.nats)
 
     async def _close(self) -> None:
-        with suppress(TransientError), nats_errors():
-            self.require_connection()
+        with suppress(TransientError), self.connected():
             await self.nats.flush(2)
         with suppress(TransientError), nats_errors():
             await self.nats.close()

@@ -4,12 +4,11 @@ from contextlib import suppress
 
 from tiltyard.errors import TransientError
 from tiltyard.states import Stage
-from tiltyard_bus.connection import Bus, nats_errors
+from tiltyard_bus.connection import Bus
 
 SUBJECT = "tiltyard.working"
 
 
 async def send_heartbeat(bus: Bus, submission_id: str, stage: Stage) -> None:
-    with suppress(TransientError), nats_errors():
-        bus.require_connection()
+    with suppress(TransientError), bus.connected():
         await bus.nats.publish(SUBJECT, f"{stage} {submission_id}".encode())

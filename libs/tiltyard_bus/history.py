@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from datetime import datetime
 from fnmatch import fnmatchcase
 
-from tiltyard_bus.connection import Bus, nats_errors
+from tiltyard_bus.connection import Bus
 from tiltyard_bus.messages import StoredMessage
 from tiltyard_bus.ordered_consumer import open_ordered_consumer
 from tiltyard_bus.streams import LIFE_CYCLE, VOTES, Stream
@@ -49,8 +49,7 @@ def _submissions_of(message: StoredMessage) -> list[object]:
 
 
 async def last_sequence(bus: Bus, stream: Stream) -> int:
-    bus.require_connection()
-    with nats_errors():
+    with bus.connected():
         return (await bus.jetstream.stream_info(stream.name)).state.last_seq
 
 

@@ -91,8 +91,7 @@ async def open_ordered_consumer(
         mem_storage=True,
         num_replicas=1,  # If its node dies, the reader opens another.
     )
-    bus.require_connection()
-    with nats_errors():
+    with bus.connected():
         stream_info = await bus.jetstream.stream_info(stream)
         last = stream_info.state.last_seq
         if last < after:

@@ -119,8 +119,7 @@ class Runner:
             await self._bus.jetstream.add_consumer(durable.stream, config)
 
     async def _exists(self, durable: _Durable) -> bool:
-        self._bus.require_connection()
-        with nats_errors(), suppress(NotFoundError):
+        with self._bus.connected(), suppress(NotFoundError):
             info = await self._bus.jetstream.consumer_info(durable.stream, durable.name)
             QUEUE_DEPTH.labels(self._bus.service, durable.subject).set(info.num_pending or 0)
             return True
@@ -143,9 +142,8 @@ class Runner:
         )
 
         async def take_one() -> None:
-            self._bus.require_connection()
             work = None
-            with nats_errors(), suppress(TimeoutError):  # nats-py also raises the built-in one when nothing has come.
+            with self._bus.connected(), suppress(TimeoutError):  # nats-py may raise the built-in one if nothing comes.
                 if message := await subscriber.get_one(timeout=FETCH_SECONDS):
                     work = self._start_work(durable, message.raw_message)
             if work:  # Leaving the block has raised a cancellation that the pull swallowed, so `run` hands this back.

@@ -101,7 +101,6 @@ class Housekeeping:
         states = Counter("waiting" if record.waiting else record.status.value for record in self._records.values())
         for state in ("pending", "waiting", "deployed", "inactive"):
             SUBMISSIONS.labels(state).set(states[state])
-        self._context.bus.require_connection()
-        with nats_errors():
+        with self._context.bus.connected():
             info = await self._context.bus.jetstream.stream_info(streams.DEAD_LETTERS.name)
         DEAD_LETTERS.set(info.state.messages)

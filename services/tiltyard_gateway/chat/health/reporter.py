@@ -46,8 +46,7 @@ class HealthReporter:
         self._health.forget_all_but(serving)
         self._update_metrics(serving)
         # The others hear of a verdict before they can see its effect on a record, or they would undo it.
-        self._bus.require_connection()
-        with nats_errors():
+        with self._bus.connected():
             await self._bus.nats.publish(SUBJECT, self._health.own_view().model_dump_json().encode())
         await self._announce_changes(serving)
 
