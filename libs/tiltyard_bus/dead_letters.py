@@ -1,5 +1,6 @@
 """Lists dead letters, and sends them again."""
 
+import asyncio
 import json
 import uuid
 from contextlib import suppress
@@ -14,11 +15,13 @@ from tiltyard_arena.stages import PIPELINE, WORKERS
 from tiltyard_bus.connection import Bus, nats_errors
 from tiltyard_bus.ended_runs import EndedRuns
 from tiltyard_bus.history import message_at, read_batches
-from tiltyard_bus.manager_answers import request_action
 from tiltyard_bus.messages import DeadLetter, StoredMessage
+from tiltyard_bus.protocols.questions import IS_REQUEST_DONE
 from tiltyard_bus.redo import decode_any, redo_message
 from tiltyard_bus.streams import DEAD_LETTERS, STREAMS
+from tiltyard_process.tasks import deadline
 
+MANAGER_PATIENCE = 10.0
 _PIPELINE_WORKERS = {WORKERS[stage] for stage in PIPELINE}
 
 
@@ -85,11 +88,20 @@ async def _send_again(bus: Bus, letter: Listed) -> str:
         only_if_failed=True,
     )
     try:
-        await request_action(bus, redeploy)
+        await _request(bus, redeploy)
     except PermanentError as refusal:
         advice = f"The letter is kept: `tiltyard events retry --discard {letter.number}` drops it."
         raise PermanentError(f"Not redeployed. {str(refusal).rstrip('.')}. {advice}") from refusal
     return f"redeployed {run.submission_id}"
+
+
+async def _request(bus: Bus, redeploy: Redeploy) -> None:
+    """Returns once the manager has acted. Raises PermanentError with its reason if it refuses."""
+    await IS_REQUEST_DONE.ask(bus, redeploy.request_id)  # With no manager, nothing is left to take effect later.
+    await bus.emit(redeploy, cause=redeploy.request_id)
+    async with deadline(MANAGER_PATIENCE, "The wait for the deployment manager"):
+        while not await IS_REQUEST_DONE.ask(bus, redeploy.request_id):
+            await asyncio.sleep(0.05)
 
 
 def _with_event_id(message: StoredMessage, event_id: str) -> bytes:

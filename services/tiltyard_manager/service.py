@@ -2,8 +2,8 @@
 
 from functools import partial
 
-from tiltyard_bus.manager_answers import ANSWER_TO_REQUEST, AnswerReply
-from tiltyard_bus.protocols.questions import IS_KEPT_FOR_ROLLBACK
+from tiltyard.errors import PermanentError
+from tiltyard_bus.protocols.questions import IS_KEPT_FOR_ROLLBACK, IS_REQUEST_DONE
 from tiltyard_bus.streams import LIFE_CYCLE
 from tiltyard_db import Database, open_database
 from tiltyard_db.arenas import load_arenas
@@ -31,7 +31,7 @@ async def run(context: Context) -> None:
             housekeeping.wakeup.ring()
 
         await housekeeping.subscribe_to_heartbeats()
-        await ANSWER_TO_REQUEST.serve(bus, partial(_look_up_answer, database))
+        await IS_REQUEST_DONE.serve(bus, partial(_is_request_done, database))
         await IS_KEPT_FOR_ROLLBACK.serve(bus, partial(_is_kept_for_rollback, database))
         await configuration.announce()
         context.checks.extend([database.check, outbox.blockage.check, housekeeping.blockage.check])
@@ -44,10 +44,12 @@ async def run(context: Context) -> None:
         )
 
 
-async def _look_up_answer(database: Database, request_id: str) -> AnswerReply:
+async def _is_request_done(database: Database, request_id: str) -> bool:
     async with database.read() as connection:
         answer = await find_answer(connection, request_id)
-    return AnswerReply(answered=answer is not None, refusal=answer.refusal if answer else None)
+    if answer and answer.refusal:
+        raise PermanentError(answer.refusal)
+    return answer is not None
 
 
 async def _is_kept_for_rollback(database: Database, artifact: str) -> bool:

@@ -34,3 +34,5 @@ WEBHOOK_STATUSES = Question("webhooks", "notifier", type(None), list[WebhookStat
 """`tiltyard doctor` asks, so that only the notifier needs to have the webhooks' URLs."""
 IS_KEPT_FOR_ROLLBACK = Question("kept-artifact", "deployment manager", str, bool)
 """The uploader asks it of an artifact that no run uses."""
+IS_REQUEST_DONE = Question("manager-answer", "deployment manager", str, bool)
+"""A program that has only the bus asks it, by the request's id. If the manager refused that, it refuses this too."""
