@@ -15,9 +15,9 @@ from tiltyard_arena.stages import PIPELINE, WORKERS
 from tiltyard_bus.connection import Bus, nats_errors
 from tiltyard_bus.ended_runs import EndedRuns
 from tiltyard_bus.history import message_at, read_batches
-from tiltyard_bus.messages import DeadLetter, StoredMessage
+from tiltyard_bus.messages import DeadLetter, StoredMessage, decode
 from tiltyard_bus.protocols.questions import IS_REQUEST_DONE
-from tiltyard_bus.redo import decode_any, redo_message
+from tiltyard_bus.redo import redo_message
 from tiltyard_bus.streams import DEAD_LETTERS, STREAMS
 from tiltyard_process.tasks import deadline
 
@@ -70,7 +70,7 @@ async def _send_again(bus: Bus, letter: Listed) -> str:
         await bus.publish_raw(message.subject, _with_event_id(message, new_id), new_id)
         return "published again"
     try:
-        event = decode_any(message)
+        event = decode(message)
     except PermanentError:
         await bus.publish_raw(f"redo.{letter.service}", message.body, new_id)
         return "sent again, though this version cannot read it either"

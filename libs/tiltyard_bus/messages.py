@@ -2,7 +2,7 @@
 
 import re
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from datetime import datetime
 from functools import cache
 from typing import Any, NamedTuple, Self, cast
@@ -86,6 +86,8 @@ class DeadLetter(BaseModel):
 
 def decode(message: StoredMessage) -> Event[EventData]:
     """Reads the message as an event of its subject's type, or raises PermanentError with the cause."""
+    if message.subject.startswith("redo."):  # That names the service, and the copy names its own type.
+        message = replace(message, subject=str(_as_object(message).get("type")))
     try:
         event = _parse(message)
     except (ArithmeticError, RecursionError, TypeError) as error:  # pydantic lets these out of a validator.
@@ -105,9 +107,7 @@ def _parse(message: StoredMessage) -> Event[EventData]:
             event = _envelope_of(message.subject).model_validate_json(message.body, context=LENIENT)
             if event.type == message.subject:
                 return event
-    body = parse_json(message.body, "The message")
-    if not isinstance(body, dict):
-        raise PermanentError("The message should be a JSON object")
+    body = _as_object(message)
     if message.subject == SubmissionRequested.TYPE:
         envelope = _request_envelope(body, message)
         data: EventData = validate(SubmissionRequested, envelope["data"])
@@ -119,6 +119,13 @@ def _parse(message: StoredMessage) -> Event[EventData]:
     return validate(Event[EventData], {**envelope, "time": envelope.get("time") or message.time, "data": data})
 
 
+def _as_object(message: StoredMessage) -> dict[str, Any]:
+    body = parse_json(message.body, "The message")
+    if not isinstance(body, dict):
+        raise PermanentError("The message should be a JSON object")
+    return body
+
+
 @cache
 def _envelope_of(subject: str) -> type[Event[EventData]]:
     return cast(type[Event[EventData]], Event.__class_getitem__(TYPES[subject]))
@@ -127,8 +134,7 @@ def _envelope_of(subject: str) -> type[Event[EventData]]:
 def request_id_of(message: StoredMessage) -> str:
     """The id to echo when refusing a request that could not be decoded."""
     try:
-        body = parse_json(message.body, "The message")
-        request_id = _request_envelope(body, message)["data"]["request_id"] if isinstance(body, dict) else None
+        request_id = _request_envelope(_as_object(message), message)["data"]["request_id"]
     except PermanentError:
         request_id = None
     usable = isinstance(request_id, str) and request_id.isprintable() and 0 < len(request_id) <= 200

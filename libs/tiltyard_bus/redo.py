@@ -1,11 +1,8 @@
 """Work that is sent again on purpose: a copy of an event, with a fresh id, for one service alone."""
 
-from dataclasses import replace
 from datetime import datetime
 
-from tiltyard.errors import PermanentError
 from tiltyard.events import Event, EventData, derived_id
-from tiltyard.validation import parse_json
 from tiltyard_bus.messages import OutgoingMessage, StoredMessage, decode
 
 
@@ -14,20 +11,6 @@ def redo_message(event: Event[EventData], service: str, cause: str, time: dateti
     return OutgoingMessage(f"redo.{service}", copy.encode(), copy.id)
 
 
-def decode_any(message: StoredMessage) -> Event[EventData]:
-    """Reads an event on its own subject, or a copy of one on `redo.<service>`."""
-    if not message.subject.startswith("redo."):
-        return decode(message)
-    return decode(replace(message, subject=_type_of(message.body)))
-
-
 def decode_copy(body: bytes, time: datetime) -> Event[EventData]:
     """Reads an event that was kept outside any stream."""
-    return decode(StoredMessage(stream="", sequence=0, time=time, subject=_type_of(body), body=body, headers={}))
-
-
-def _type_of(body: bytes) -> str:
-    event = parse_json(body, "The message")
-    if not isinstance(event, dict):
-        raise PermanentError("The message should be a JSON object")
-    return str(event.get("type"))
+    return decode(StoredMessage(stream="", sequence=0, time=time, subject="redo.", body=body, headers={}))

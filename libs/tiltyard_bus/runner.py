@@ -26,9 +26,8 @@ from tiltyard_bus.connection import Bus, nats_errors
 from tiltyard_bus.ended_runs import EndedRuns
 from tiltyard_bus.heartbeats import send_heartbeat
 from tiltyard_bus.jobs import Job, JobLost, LedgerEntry, Reaction, ledger_sequence
-from tiltyard_bus.messages import DeadLetter, StoredMessage
+from tiltyard_bus.messages import DeadLetter, StoredMessage, decode
 from tiltyard_bus.pruning import current_horizon
-from tiltyard_bus.redo import decode_any
 from tiltyard_bus.streams import stream_of
 from tiltyard_process.metrics import ATTEMPT_SECONDS, QUEUE_DEPTH
 from tiltyard_process.retrying import RetryPolicy
@@ -183,7 +182,7 @@ class Runner:
         """Makes one attempt at a message. Returns the seconds until the next, or None when there will be none."""
         message = StoredMessage.of(raw)
         try:
-            event = cast(Event[RunEvent], decode_any(message))
+            event = cast(Event[RunEvent], decode(message))
         except PermanentError as error:
             await self._dead_letter(message, str(error))
             return None
