@@ -12,7 +12,6 @@ import structlog
 from tiltyard_artifacts import Artifacts
 from tiltyard_artifacts.staging import clear_staging, staged_runs
 from tiltyard_artifacts.usage import ArtifactUsage, UsageRegistry
-from tiltyard_bus.buckets import Mirror
 from tiltyard_bus.ended_runs import EndedRuns
 from tiltyard_bus.protocols.questions import IS_KEPT_FOR_ROLLBACK
 from tiltyard_process.tasks import Wakeup, keep_doing, until_first_ends
@@ -25,21 +24,18 @@ MAX_INTERVAL_SECONDS = 60
 
 
 async def collect_garbage(context: Context, artifacts: Artifacts) -> None:
-    """Collect whenever a run ends or an artifact's usage changes, and about ten times in a retention period."""
+    """Collect whenever a run ends, and about ten times in a retention period."""
     retention = context.settings.artifact_retention
     interval = min(max(retention / 10, MIN_INTERVAL_SECONDS), MAX_INTERVAL_SECONDS)
     wakeup = Wakeup()
     registry = await UsageRegistry.open(context.bus)
     ended_runs = await EndedRuns.open(context.bus, wakeup.ring)
-    usages = Mirror(registry.bucket, wakeup.ring)
 
     def review(keep_for: float, usage: ArtifactUsage | None) -> ArtifactUsage:
         return (usage or ArtifactUsage()).reviewed(ended_runs.seen_to_end, time.time(), keep_for)
 
     async def remove_if_unused(key: str, usage: ArtifactUsage) -> None:
-        if usage.removing and await registry.bucket.get(key) is None:
-            return  # The mirror has not seen our own deletion yet, and a change would make the key again.
-        # The mirror may be behind the bucket, so the change removes nothing unless this pass has cleared it.
+        # The usage may have changed since it was read, so the change removes nothing unless this pass has cleared it.
         keep_for = math.inf
         if not usage.removing:
             reviewed = review(retention, usage)
@@ -59,10 +55,8 @@ async def collect_garbage(context: Context, artifacts: Artifacts) -> None:
         for run in staged_runs(context.settings):
             if ended_runs.seen_to_end(run):
                 await clear_staging(context.settings, run)
-        for key, usage in list(usages.values.items()):
+        for key, usage in (await registry.bucket.read_all()).items():
             await remove_if_unused(key, usage)
         await wakeup.wait(at_most=interval)
 
-    await until_first_ends(
-        usages.run(), ended_runs.mirror.run(), keep_doing("remove unused artifacts", collect_and_wait)
-    )
+    await until_first_ends(ended_runs.mirror.run(), keep_doing("remove unused artifacts", collect_and_wait))
