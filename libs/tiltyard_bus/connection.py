@@ -11,7 +11,7 @@ from nats.js.errors import APIError, NotFoundError
 from tenacity import retry, retry_if_exception_type, stop_after_delay, wait_fixed
 
 from tiltyard.errors import PermanentError, TransientError, one_line
-from tiltyard.events import Event, EventData, new_event
+from tiltyard.events import EventData, new_event
 from tiltyard.secrecy import redacted
 from tiltyard_bus.messages import StoredMessage
 from tiltyard_bus.replicas import NOT_CLUSTERED, raise_replicas, require_leaders
@@ -109,11 +109,9 @@ class Bus:
         finally:
             await bus._close()
 
-    async def publish(self, event: Event[EventData]) -> None:
-        await self.publish_raw(event.type, event.encode(), event.id)
-
     async def emit(self, data: EventData, *, cause: str | None = None, ordinal: int | str = 0) -> None:
-        await self.publish(new_event(data, self.service, cause=cause, ordinal=ordinal))
+        event = new_event(data, self.service, cause=cause, ordinal=ordinal)
+        await self.publish_raw(event.type, event.encode(), event.id)
 
     async def publish_raw(self, subject: str, body: bytes, message_id: str) -> None:
         """A publish that timed out may still arrive, so the id lets the server drop the repeat."""

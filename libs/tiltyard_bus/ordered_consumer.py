@@ -3,6 +3,7 @@
 import uuid
 from collections.abc import AsyncIterator, Callable
 from contextlib import asynccontextmanager, suppress
+from dataclasses import dataclass
 
 from nats.aio.msg import Msg
 from nats.js import JetStreamContext
@@ -20,25 +21,17 @@ class StreamTruncated(TransientError):
     """The stream is not the one that its reader has read, or has lost its end."""
 
 
+@dataclass
 class OrderedConsumer:
-    def __init__(
-        self,
-        subscription: JetStreamContext.PullSubscription,
-        upcast: Callable[[StoredMessage], StoredMessage],
-        backlog: int,
-        last: int,
-        after: int,
-        newest: int,
-    ) -> None:
-        """`newest` is the sequence of the last message that is known to be there for this reader."""
-        self.last = last
-        """The stream's last sequence when the reading began."""
-        self._pending = backlog
-        self._after = after
-        self._due = newest if newest > after else 0
-        self._subscription = subscription
-        self._upcast = upcast
-        self._delivered = 0
+    last: int
+    """The stream's last sequence when the reading began."""
+    _subscription: JetStreamContext.PullSubscription
+    _upcast: Callable[[StoredMessage], StoredMessage]
+    _after: int
+    _pending: int
+    _due: int
+    """The sequence of the last message that is known to be there for this reader, until it has come. Then 0."""
+    _delivered: int = 0
 
     @property
     def backlog(self) -> int:
@@ -103,7 +96,8 @@ async def open_ordered_consumer(
         info = await bus.jetstream.add_consumer(stream, config)
         subscription = await bus.jetstream.pull_subscribe_bind(info.name, stream)
     try:
-        yield OrderedConsumer(subscription, bus.upcast, info.num_pending or 0, last, after, newest)
+        due = newest if newest > after else 0
+        yield OrderedConsumer(last, subscription, bus.upcast, after, info.num_pending or 0, due)
     finally:
         with suppress(TransientError), nats_errors():
             await subscription.unsubscribe()

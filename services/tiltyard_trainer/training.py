@@ -41,13 +41,8 @@ class PresentReward(NamedTuple):
     formatter: Formatter | None = None
 
 
-class NumberedPairs(NamedTuple):
-    replies: list[tuple[Conversation, str]]
-    """Each once, however many pairs it is in, and the shortest first."""
-    pairs: list[tuple[int, int]]
-
-
-def number_replies(pairs: Sequence[Pair]) -> NumberedPairs:
+def number_replies(pairs: Sequence[Pair]) -> tuple[list[tuple[Conversation, str]], list[tuple[int, int]]]:
+    """Returns each reply once, the shortest first, and each pair as the numbers of its two replies."""
     conversations = {}
     sides = []
     for pair in pairs:
@@ -57,7 +52,7 @@ def number_replies(pairs: Sequence[Pair]) -> NumberedPairs:
     distinct = sorted({side for both in sides for side in both}, key=lambda side: (len(side[1]), side))
     numbers = {side: number for number, side in enumerate(distinct)}
     replies = [(conversations[name], reply) for name, reply in distinct]
-    return NumberedPairs(replies, [(numbers[chosen], numbers[rejected]) for chosen, rejected in sides])
+    return replies, [(numbers[chosen], numbers[rejected]) for chosen, rejected in sides]
 
 
 @dataclass(frozen=True)

@@ -43,7 +43,7 @@ async def test_pruning_forgets_the_jobs_of_ended_runs_and_none_of_them_runs_agai
     late = Job(bus, ledger, events["ended"], Stage.STRESS)
     await late.claim(1)
     for event in events.values():
-        await bus.publish(event)
+        await bus.publish_raw(event.type, event.encode(), event.id)
     async with worker(nats_url, handler):
         await settled(bus)
     await tear_down(bus, "ended")

@@ -74,7 +74,8 @@ async def test_titles_are_announced_safely_and_other_or_bad_events_are_not(on_bu
         await bus.publish_raw("submission.failed", b"{", "broken")
         await bus.emit(events.SubmissionProposed(**RUN, arena="shop", champion="b_v1", reason="<!channel> *wins*."))
         promotion = events.SubmissionPromoted(**RUN, arena="shop", previous="b_v1", reason="Yes.")
-        await bus.publish(events.new_event(promotion, "test").model_copy(update={"id": "é.1"}))
+        odd = events.new_event(promotion, "test").model_copy(update={"id": "é.1"})
+        await bus.publish_raw(odd.type, odd.encode(), odd.id)
         proposed, promoted = await receiver.until(count=2)
     assert "&lt;!channel&gt;" in proposed["text"] and proposed["text"].endswith("tiltyard promote a_v1")
     assert proposed["data"]["reason"] == "<!channel> *wins*." and proposed["mrkdwn"] is False
