@@ -37,12 +37,11 @@ _POSTGRES_STORAGE_ERRORS = ("53100", "58", "XX001", "XX002")
 
 
 class Database:
-    def __init__(self, engine: AsyncEngine, patience: float = PATIENCE) -> None:
+    def __init__(self, engine: AsyncEngine, reader: AsyncEngine, patience: float) -> None:
         self._engine = engine
+        self._reader = reader
         self._patience = patience
         self._is_sqlite = engine.name == "sqlite"
-        # Our SQLite connections are opened in autocommit mode, and setting it again costs more than most reads.
-        self._reader = engine if self._is_sqlite else engine.execution_options(isolation_level="AUTOCOMMIT")
         # SQLite has one writer at a time, and waits for its turn by sleeping. Queueing here is quicker.
         self._writing = asyncio.Lock() if self._is_sqlite else None
         self._storage_failure = ""
@@ -70,7 +69,9 @@ class Database:
             async with self._turn_to_write(), _connect(self._engine) as connection, connection.begin():
                 if self._is_sqlite:
                     # A deferred transaction that reads and then writes would lose other processes' updates.
-                    await connection.exec_driver_sql("BEGIN IMMEDIATE")
+                    # This takes one trip to the connection's thread, where SQLAlchemy's cursor would take three.
+                    driver: Any = (await connection.get_raw_connection()).driver_connection
+                    await driver.execute_fetchall("BEGIN IMMEDIATE")
                 yield connection
 
     async def check(self) -> None:
@@ -104,9 +105,10 @@ class Database:
     def _noting_storage_failure(self) -> Iterator[None]:
         try:
             yield
-        except exc.DBAPIError as error:
-            if _is_storage_failure(error.orig):
-                self._storage_failure = one_line(error.orig or error)
+        except (exc.DBAPIError, sqlite3.Error) as error:
+            cause = getattr(error, "orig", error)
+            if _is_storage_failure(cause):
+                self._storage_failure = one_line(cause)
                 self._storage_failed_until = time.monotonic() + STORAGE_FAILURE_SECONDS
             raise
 
@@ -154,7 +156,7 @@ async def _close_once_started(starting: asyncio.Future[AsyncConnection]) -> None
         await starting.result().close()
 
 
-def _is_storage_failure(error: BaseException | None) -> bool:
+def _is_storage_failure(error: BaseException) -> bool:
     code = getattr(error, "sqlite_errorname", None) or getattr(error, "sqlstate", None) or ""
     return code.startswith(_SQLITE_STORAGE_ERRORS + _POSTGRES_STORAGE_ERRORS)
 
@@ -195,17 +197,27 @@ async def change_schema(settings: Settings, change: Callable[[Connection], None]
 async def _open(url: URL, patience: float) -> AsyncIterator[Database]:
     if url.get_backend_name() == "sqlite":
         prepare_database_file(Path(str(url.database)))
-        options = {"timeout": patience, "isolation_level": None}
-        engine = create_async_engine(url, connect_args=options)
-        event.listen(engine.sync_engine, "connect", _use_write_ahead_log)
+        engine = _sqlite_engine(url, patience)
+        # A read begins no transaction, and each trip to the connection's thread costs more than a short query.
+        reader = _sqlite_engine(url, patience, skip_autocommit_rollback=True)
     else:
         url, arguments = for_asyncpg(url)
         arguments["command_timeout"] = 2 * patience
         engine = create_async_engine(url, pool_pre_ping=True, pool_timeout=2 * patience, connect_args=arguments)
+        reader = engine.execution_options(isolation_level="AUTOCOMMIT")
     try:
-        yield Database(engine, patience)
+        yield Database(engine, reader, patience)
     finally:
+        await reader.dispose()
         await engine.dispose()
+
+
+def _sqlite_engine(url: URL, patience: float, **options: bool) -> AsyncEngine:
+    """It takes the connection that was used last, whose caches are warm."""
+    in_autocommit = {"timeout": patience, "isolation_level": None}
+    engine = create_async_engine(url, connect_args=in_autocommit, pool_use_lifo=True, **options)
+    event.listen(engine.sync_engine, "connect", _use_write_ahead_log)
+    return engine
 
 
 def _url(settings: Settings) -> URL:
