@@ -31,6 +31,11 @@ async def keep_doing(what: str, step: Callable[[], Awaitable[object]], *, pause:
         await asyncio.sleep(pause if failure is None else max(pause, 0.5))
 
 
+def pause_for(retention: float) -> float:
+    """The seconds between the passes of a loop that removes what has been kept for `retention` seconds."""
+    return min(max(retention / 10, 0.5), 60)
+
+
 async def until_first_ends(*coroutines: Coroutine[Any, Any, Result]) -> Result:
     """Run all until one returns or raises, then cancel the others, wait for their clean-up, and end as that one did."""
     tasks = [asyncio.create_task(coroutine) for coroutine in coroutines]

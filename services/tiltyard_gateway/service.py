@@ -40,7 +40,7 @@ from tiltyard_gateway.submissions.manager_client import ManagerClient
 from tiltyard_gateway.submissions.record_cache import RecordCache
 from tiltyard_gateway.submissions.summaries import SummaryCache
 from tiltyard_gateway.uploads.store import UploadStore
-from tiltyard_process.tasks import keep_doing, until_first_ends
+from tiltyard_process.tasks import keep_doing, pause_for, until_first_ends
 from tiltyard_service import Context
 from tiltyard_service.http_server import serve
 
@@ -113,5 +113,5 @@ async def run(context: Context, listener: socket.socket) -> None:
                 "report the turns", lazy_store.settle_and_report, pause=REPORT_INTERVALS * settings.rating_interval
             ),
             keep_doing("remove what has expired", retention.remove_expired, pause=retention.pause),
-            keep_doing("remove unused uploads", uploads.retention.remove_expired, pause=uploads.retention.pause),
+            keep_doing("remove unused uploads", uploads.remove_expired, pause=pause_for(settings.upload_retention)),
         )

@@ -14,19 +14,15 @@ from tiltyard_artifacts.staging import clear_staging, staged_runs
 from tiltyard_artifacts.usage import ArtifactUsage, UsageRegistry
 from tiltyard_bus.ended_runs import EndedRuns
 from tiltyard_bus.protocols.questions import IS_KEPT_FOR_ROLLBACK
-from tiltyard_process.tasks import Wakeup, keep_doing, until_first_ends
+from tiltyard_process.tasks import Wakeup, keep_doing, pause_for, until_first_ends
 from tiltyard_service import Context
 
 log = structlog.get_logger()
-
-MIN_INTERVAL_SECONDS = 0.5
-MAX_INTERVAL_SECONDS = 60
 
 
 async def collect_garbage(context: Context, artifacts: Artifacts) -> None:
     """Collect whenever a run ends, and about ten times in a retention period."""
     retention = context.settings.artifact_retention
-    interval = min(max(retention / 10, MIN_INTERVAL_SECONDS), MAX_INTERVAL_SECONDS)
     wakeup = Wakeup()
     registry = await UsageRegistry.open(context.bus)
     ended_runs = await EndedRuns.open(context.bus, wakeup.ring)
@@ -57,6 +53,6 @@ async def collect_garbage(context: Context, artifacts: Artifacts) -> None:
                 await clear_staging(context.settings, run)
         for key, usage in (await registry.bucket.read_all()).items():
             await remove_if_unused(key, usage)
-        await wakeup.wait(at_most=interval)
+        await wakeup.wait(at_most=pause_for(retention))
 
     await until_first_ends(ended_runs.mirror.run(), keep_doing("remove unused artifacts", collect_and_wait))

@@ -1,4 +1,4 @@
-"""What a caller does with uploads: declare one, send its files, submit it, and remove it.
+"""An upload's life: it is declared, its files are sent, it is submitted, and it is removed or expires.
 
 One request at a time, across all gateways, holds a file's lease to write or remove it. Otherwise many half-sent copies
 of one file could fill the store while they counted as one.
@@ -7,8 +7,11 @@ of one file could fill the store while they counted as one.
 import asyncio
 from collections import defaultdict
 from collections.abc import AsyncIterator
-from datetime import UTC, datetime
+from contextlib import suppress
+from datetime import UTC, datetime, timedelta
 from functools import partial
+
+import structlog
 
 from tiltyard.errors import PermanentError
 from tiltyard.file_names import is_weight_file
@@ -16,17 +19,27 @@ from tiltyard.uploads import Upload, UploadRequest, UploadUsage
 from tiltyard_artifacts import Artifacts
 from tiltyard_artifacts.hub.cache import require_disk
 from tiltyard_artifacts.hub.model_files import MAX_SMALL_FILES_BYTES, require_size
-from tiltyard_artifacts.uploads import UploadManifest, file_object, has_file, remove_file, save_manifest
+from tiltyard_artifacts.uploads import (
+    UploadManifest,
+    file_object,
+    has_file,
+    remove_file,
+    remove_manifest,
+    save_manifest,
+)
 from tiltyard_bus.leases import Leases, LeaseTaken
 from tiltyard_db import Database
 from tiltyard_gateway.auth.keys import Caller
 from tiltyard_gateway.errors import Conflict, NotFound, TooLarge
 from tiltyard_gateway.uploads.registry import UploadRegistry
-from tiltyard_gateway.uploads.retention import LEASE_SECONDS, UploadRetention
 from tiltyard_gateway.uploads.verification import require_declared_size, verified
 from tiltyard_process.settings import Settings
 from tiltyard_process.tasks import all_of
 
+log = structlog.get_logger()
+
+LEASE_SECONDS = 30.0
+"""A killed gateway's file can be sent again, or removed, after this long."""
 MAX_ARRIVING_FILES = 4
 """Of one owner, at one gateway. Each holds a part of a multipart upload in memory, so more wait for their turn."""
 
@@ -38,7 +51,6 @@ class UploadStore:
         self._registry = UploadRegistry(database)
         self._leases = leases
         self._slots: dict[str, asyncio.Semaphore] = defaultdict(partial(asyncio.Semaphore, MAX_ARRIVING_FILES))
-        self.retention = UploadRetention(self._registry, leases, artifacts, settings.upload_retention)
 
     async def declare(self, request: UploadRequest, caller: Caller) -> Upload:
         """Reserve room for an upload, and say which files it lacks. Every ceiling is checked here, before any byte."""
@@ -99,9 +111,38 @@ class UploadStore:
             if seen := [record.submission_id for record in users if caller.can_see(record)]:
                 raise Conflict(f"The upload {upload_id} is in use. Tear down {', '.join(seen)} first.")
             raise Conflict(f"The upload {upload_id} is in use by a submission that this key does not reach.")
-        if not await self.retention.remove_upload(manifest, unused_since=asked):
+        if not await self._remove_upload(manifest, unused_since=asked):
             raise Conflict(f"The upload {upload_id} has just been used again, so it stays.")
-        await self.retention.remove_unlisted_files()
+        await self._remove_unlisted_files()
+
+    async def remove_expired(self) -> None:
+        """Remove the uploads that nothing has used for the retention period. A live submission keeps its own in use."""
+        cutoff = datetime.now(UTC) - timedelta(seconds=self._settings.upload_retention)
+        if in_use := await self._registry.live_submissions():
+            await self._registry.renew(*in_use)
+        for upload_id in await self._registry.unused_since(cutoff):
+            manifest = await self._registry.find(upload_id)
+            if manifest and await self._remove_upload(manifest, unused_since=cutoff):
+                log.info("Removed an unused upload", upload=upload_id, owner=manifest.owner)
+        await self._remove_unlisted_files()
+
+    async def _remove_upload(self, manifest: UploadManifest, *, unused_since: datetime) -> bool:
+        """Remove an upload unless it was used after that time, and return whether it is gone."""
+        if not await self._registry.forget(manifest, unused_since=unused_since):
+            return False
+        await remove_manifest(self._artifacts, manifest.upload_id)
+        return True
+
+    async def _remove_unlisted_files(self) -> None:
+        for file_id, owner in (await self._registry.unlisted_files()).items():
+            with suppress(LeaseTaken):  # A later pass gets it.
+                await self._leases.run_holding(file_id, LEASE_SECONDS, partial(self._remove_file, file_id, owner))
+
+    async def _remove_file(self, file_id: str, owner: str) -> None:
+        """An upload that lists the file after this check sees the lease, waits, and then sends the file again."""
+        if await self._registry.is_unlisted(file_id):
+            await remove_file(self._artifacts, file_id)
+            await self._registry.free(file_id, owner)
 
     async def _find(self, upload_id: str, caller: Caller) -> UploadManifest:
         """Another owner's upload gets the same answer as none, so that nobody can probe for one."""
