@@ -14,7 +14,7 @@ from tiltyard.errors import PermanentError, TransientError, one_line
 from tiltyard.events import EventData, new_event
 from tiltyard.secrecy import redacted
 from tiltyard_bus.messages import StoredMessage
-from tiltyard_bus.replicas import NOT_CLUSTERED, raise_replicas, require_leaders
+from tiltyard_bus.replicas import NOT_CLUSTERED, raise_replicas
 from tiltyard_bus.security import security_for, server_urls, without_credentials
 from tiltyard_bus.streams import LIFE_CYCLE, STREAMS, TIMEOUT, stream_of
 from tiltyard_process.settings import Settings
@@ -158,7 +158,6 @@ class Bus:
                     )
             if raising and self.replicas > 1:
                 await raise_replicas(self.nats, self.replicas)
-                await require_leaders(self.nats)
 
     async def _close(self) -> None:
         with suppress(TransientError), self.connected():

@@ -26,15 +26,12 @@ async def our_streams(nats: Client) -> dict[str, StreamInfo]:
 
 
 async def raise_replicas(nats: Client, replicas: int) -> None:
-    """Durable consumers follow their streams. No count is ever lowered."""
+    """Durable consumers follow their streams. No count is ever lowered. It raises until each has a leader."""
     for name, info in (await our_streams(nats)).items():
         if (info.config.num_replicas or 1) < replicas:
             # As plain JSON, since nats-py would drop the options that it does not know.
             config = (await _ask(nats, f"STREAM.INFO.{name}", {}))["config"]
             await _ask(nats, f"STREAM.UPDATE.{name}", config | {"num_replicas": replicas})
-
-
-async def require_leaders(nats: Client) -> None:
     for name, info in (await our_streams(nats)).items():
         if not (info.cluster and info.cluster.leader):
             raise TransientError(f"The stream {name} has no leader. Check that most of NATS's nodes are up.")

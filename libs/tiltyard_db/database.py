@@ -20,7 +20,7 @@ from tiltyard_db.schema import require_schema
 from tiltyard_db.sqlite_files import prepare_database_file
 from tiltyard_db.tables import metadata
 from tiltyard_process.settings import Settings
-from tiltyard_process.tasks import honouring_cancellation
+from tiltyard_process.tasks import deadline, honouring_cancellation
 
 _DRIVERS = {"sqlite": "sqlite+aiosqlite", "postgresql": "postgresql+asyncpg", "postgres": "postgresql+asyncpg"}
 
@@ -43,7 +43,7 @@ class Database:
         self._patience = patience
         self._is_sqlite = engine.name == "sqlite"
         # SQLite has one writer at a time, and waits for its turn by sleeping. Queueing here is quicker.
-        self._writing = asyncio.Lock() if self._is_sqlite else None
+        self._writing = asyncio.Lock()
         self._storage_failure = ""
         self._storage_failed_until = 0.0
 
@@ -65,8 +65,9 @@ class Database:
     @asynccontextmanager
     async def write(self) -> AsyncIterator[AsyncConnection]:
         """One transaction, committed when the block ends."""
+        turn = self._turn_to_write() if self._is_sqlite else nullcontext()
         with self._translated(), self._noting_storage_failure():
-            async with self._turn_to_write(), _connect(self._engine) as connection, connection.begin():
+            async with turn, _connect(self._engine) as connection, connection.begin():
                 if self._is_sqlite:
                     # A deferred transaction that reads and then writes would lose other processes' updates.
                     # This takes one trip to the connection's thread, where SQLAlchemy's cursor would take three.
@@ -88,14 +89,8 @@ class Database:
 
     @asynccontextmanager
     async def _turn_to_write(self) -> AsyncIterator[None]:
-        if self._writing is None:
-            yield
-            return
-        try:
-            async with asyncio.timeout(self._patience):
-                await self._writing.acquire()
-        except TimeoutError:
-            raise sqlite3.OperationalError("database is locked") from None
+        async with deadline(self._patience, "The wait for the locked database"):
+            await self._writing.acquire()
         try:
             yield
         finally:
