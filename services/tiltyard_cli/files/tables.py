@@ -5,6 +5,7 @@ import io
 import math
 import re
 from collections.abc import Iterable, Iterator, Mapping, Sequence
+from itertools import product
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -17,8 +18,10 @@ MAX_BYTES = 512 * 2**20
 DELIMITERS = ",;\t|"
 MAX_HEADER_LINE = 100
 _JSON_START = re.compile(r'\s*(?:\[\s*[{\]]|\{\s*")')
-_NOISE = re.compile(rf'\x1b\[[0-9;]*m|\x00|^```.*$|(?<=[^"]") ++(?=[{DELIMITERS}]|$)', re.MULTILINE)
-"""Colour codes, padding with NULs, Markdown fences, and the spaces after a quoted cell."""
+_NOISE = re.compile(r"\x1b\[[0-9;]*m|\x00")
+"""Colour codes, and padding with NULs."""
+_CLOSING_FENCE = ["```"]
+"""The last row of a table that was copied from Markdown. The opening fence passes for a title."""
 
 Columns = Mapping[str, Sequence[str]]
 """Each column's name, and its other names."""
@@ -84,30 +87,34 @@ def _as_cell(value: Any) -> Any:
 
 
 def parse_csv(text: str, path: Path, *layouts: Columns) -> Iterator[Row]:
-    """The header is the first line that has the columns, and its delimiter is the file's."""
     csv.field_size_limit(MAX_BYTES)
     lines = io.StringIO(_NOISE.sub("", text)).readlines()
-    for skipped, line in enumerate(lines[:MAX_HEADER_LINE]):
-        delimiter = max(DELIMITERS, key=line.count)
-        header = [
-            name.strip() for name in next(csv.reader(lines[skipped:], delimiter=delimiter, skipinitialspace=True))
-        ]
-        if positions := _find_columns(header, layouts, path):
-            break
-    else:
-        wanted = ", ".join(layouts[0])
-        raise PermanentError(f"{path} has no header row with the columns {wanted}. Add one, or rename them.")
+    skipped, delimiter, header, positions = _find_header(lines[:MAX_HEADER_LINE], layouts, path)
     for place, cells in _csv_rows(lines, skipped, delimiter, path):
         if any(cells[len(header) :]):
             raise PermanentError(f"{place}: more cells than the header has. Quote a value that holds the delimiter.")
-        if any(cells) and cells != header:  # Files that were joined repeat the header.
+        if any(cells) and cells not in (header, _CLOSING_FENCE):  # Files that were joined repeat the header.
             cells += [""] * (len(header) - len(cells))
             yield Row(place, {column: cells[position] for column, position in positions.items()})
 
 
+def _find_header(
+    lines: list[str], layouts: Sequence[Columns], path: Path
+) -> tuple[int, str, list[str], dict[str, int]]:
+    """It is the first line that has the columns under some delimiter, which is then the file's."""
+    for skipped, delimiter in product(range(len(lines)), DELIMITERS):
+        reader = csv.reader(lines[skipped:], delimiter=delimiter, skipinitialspace=True)
+        header = [name.strip() for name in next(reader)]
+        if positions := _find_columns(header, layouts, path):
+            return skipped, delimiter, header, positions
+    raise PermanentError(f"{path} has no header row with the columns {', '.join(layouts[0])}. Add one, or rename them.")
+
+
 def _csv_rows(lines: list[str], skipped: int, delimiter: str, path: Path) -> Iterator[tuple[str, list[str]]]:
-    """Quoting is strict, since a stray quote would make one cell of the rows after it."""
-    reader = csv.reader(lines[skipped:], delimiter=delimiter, skipinitialspace=True, strict=True)
+    """Quoting is strict, since a stray quote would make one cell of the rows after it. Spaces may follow a quote."""
+    quoted_cell = rf'(?<![^\n{delimiter}])( *+"(?:[^"]++|"")*+") *'
+    unpadded = io.StringIO(re.sub(quoted_cell, r"\1", "".join(lines[skipped:])))
+    reader = csv.reader(unpadded, delimiter=delimiter, skipinitialspace=True, strict=True)
     place = f"{path}, line {skipped + 1}"
     try:
         for cells in reader:
