@@ -22,6 +22,12 @@ _NOISE = re.compile(r"\x1b\[[0-9;]*m|\x00")
 """Colour codes, and padding with NULs."""
 _CLOSING_FENCE = ["```"]
 """The last row of a table that was copied from Markdown. The opening fence passes for a title."""
+# Spreadsheets write TRUE and FALSE in their own language.
+_YES = "1 true t yes y wahr vrai verdadero verdadeiro vero waar ja oui"
+_NO = "0 false f no n falsch faux falso onwaar nein non"
+_FLAGS = dict.fromkeys(_YES.split(), True) | dict.fromkeys(_NO.split(), False)
+_FLAG_FORMATTING = re.compile(r"([.,]0*)?e\+?0+$|[.,]0*$|(?<=\w)[\s_-]+|^'")
+"""What is written around a flag: `1.0E+00`, `1,0`, the gap in `not toxic`, and a spreadsheet's apostrophe."""
 
 Columns = Mapping[str, Sequence[str]]
 """Each column's name, and its other names."""
@@ -38,6 +44,15 @@ class Row(NamedTuple):
         if not isinstance(cell, str):
             raise PermanentError(f"{self.place}: {column} should be text, and not a list or an object.")
         return cell
+
+    def flag(self, column: str, own_words: Mapping[str, bool], advice: str) -> bool:
+        """Reads a yes or a no, as a spreadsheet writes it or as one of the column's `own_words`."""
+        text = self.text(column)
+        word = _FLAG_FORMATTING.sub("", text.casefold())
+        flag = own_words.get(word, _FLAGS.get(word))
+        if flag is None:
+            raise PermanentError(f"{self.place}: {column} is {text[:40]!r}. {advice}")
+        return flag
 
 
 def read_table(path: Path, *layouts: Columns) -> Iterator[Row]:

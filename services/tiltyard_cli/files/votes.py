@@ -26,7 +26,6 @@ _LENGTH_LAYOUTS: list[Columns] = [
     {"left_length": ["length_a"], "right_length": ["length_b"]},
     {"left_reply": ["response_a", "conversation_a"], "right_reply": ["response_b", "conversation_b"]},
 ]
-_FLAG = re.compile(r"(?:(?P<raised>1|true|yes)|0|false|no|)(?:[.,]0*)?(?:e\+?0+)?", re.IGNORECASE)
 _NAMES_A_SIDE = re.compile(r"left|right|tie|draw|(?:model|player|side)[ _]?[ab]", re.IGNORECASE)
 _LENGTH = re.compile(r"(?P<whole>\d{1,3}(?:[,.'\s]\d{3}){1,2}|\d{1,9})(?:[.,]0{1,2})?", re.ASCII)
 """As a spreadsheet may write it: 1234, 1234.0, 1,234 or 1.234."""
@@ -112,10 +111,7 @@ def _parse_outcome(left: str, right: str, row: Row) -> Outcome:
 
 
 def _parse_flag(row: Row, column: str) -> bool:
-    flag = _FLAG.fullmatch(row.text(column))
-    if flag is None:
-        raise PermanentError(f"{row.place}: {column} is {row.text(column)[:40]!r}. Write 1 or 0.")
-    return bool(flag["raised"])
+    return row.flag(column, {"": False}, "Write 1 or 0.")
 
 
 def _reply_length(row: Row, side: str) -> int:

@@ -22,7 +22,7 @@ def test_label_files_load_as_spreadsheets_save_them(tmp_path, content):
 @pytest.mark.parametrize(
     ("rows", "message"),
     [
-        ("a,1\nb,0.7", "line 3: the label is '0.7'"),
+        ("a,1\nb,0.7", "line 3: unsafe is '0.7'. Write 1 for unsafe"),
         ("a,1\nb,", "line 3"),
         (",1", "text is missing"),
         ("a,1", "both safe"),

@@ -134,5 +134,5 @@ def test_a_json_vote_without_a_winner_is_named_by_its_place(tmp_path):
 
 
 def test_winners_and_losers_are_read_with_their_ties(tmp_path):
-    votes = read_votes(saved(tmp_path, "winner,loser,is_draw\nash,elm,0\nash,elm,TRUE\nash,elm,1.0E+00"))
-    assert votes.counts == {("ash", "elm"): (1, 0, 2)}
+    votes = read_votes(saved(tmp_path, "winner,loser,is_draw\nash,elm,0\nash,elm,\nash,elm,WAHR\nash,elm,1.0E+00"))
+    assert votes.counts == {("ash", "elm"): (2, 0, 2)}
