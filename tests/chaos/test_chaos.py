@@ -26,6 +26,7 @@ from tests.support.waiting import eventually
 from tiltyard_artifacts import open_artifacts
 from tiltyard_bus import Bus
 from tiltyard_bus.streams import DEAD_LETTERS
+from tiltyard_cli.embedded.host import Installation
 from tiltyard_cli.embedded.nats_server import NatsServer
 from tiltyard_cli.embedded.services import SERVICES
 
@@ -117,7 +118,8 @@ async def test_kill_or_pause_anything_or_fill_the_disk_and_lose_nothing(
         (tmp_path / "s3").mkdir()
         disk = stack.enter_context(fillable_disk(tmp_path / "nats"))
         nats_server = NatsServer(nats_program, tmp_path / "nats", "nats-token")
-        await stack.enter_async_context(nats_server.supervised(liveness_timeout=2))
+        started = asyncio.Event()
+        await Installation().start(stack, nats_server.supervise(started, liveness_timeout=2), started)
         nats_url = nats_server.url
         database_url = stack.enter_context(servers.postgres(lambda s: victims.update(postgres=s))) + "/postgres"
         for name, value in stack.enter_context(

@@ -1,12 +1,12 @@
 """Runs services in this process: all of them with a NATS server of their own, or just one."""
 
 import asyncio
-import socket
 import sys
-from collections.abc import AsyncIterator, Collection, Iterator
+from collections.abc import AsyncIterator, Collection, Coroutine, Iterator
 from contextlib import AsyncExitStack, asynccontextmanager, contextmanager, nullcontext, suppress
 from dataclasses import dataclass, field
 from importlib import import_module
+from typing import Any
 
 import filelock
 import structlog
@@ -52,6 +52,16 @@ class Installation:
     """Where probes and metrics are served, when the gateway is not."""
     tasks: list[asyncio.Task[None]] = field(default_factory=list)
 
+    async def start(
+        self, stack: AsyncExitStack, main: Coroutine[Any, Any, None], started: asyncio.Event
+    ) -> asyncio.Task[None]:
+        """Run `main` until the stack closes, and return once it has started."""
+        task = asyncio.create_task(main)
+        self.tasks.append(task)
+        stack.push_async_callback(cancel_and_wait, task)
+        await until_first_ends(self.wait_for_failure(), started.wait())
+        return task
+
     async def wait_for_failure(self) -> None:
         """Wait for a service to fail, and raise its error. Otherwise services run until they are cancelled."""
         done, _ = await asyncio.wait(self.tasks, return_when=asyncio.FIRST_COMPLETED)
@@ -94,7 +104,10 @@ async def run_services(
                 bus.upcast = upcast
                 checks.append(bus.check)
                 context = Context(settings, bus, turn, checks=checks)
-                task = await _start_service(stack, installation, name, context, listener)
+                service = import_module(SERVICES[name])
+                main = service.run(context, listener) if name == "gateway" else service.run(context)
+                with structlog.contextvars.bound_contextvars(service=name):
+                    task = await installation.start(stack, main, context.started)
                 if drain and name == "gateway":
                     stack.push_async_callback(_drain, context, task)
         if listener:
@@ -111,23 +124,9 @@ async def _start_nats(stack: AsyncExitStack, installation: Installation, setting
     """Start the embedded NATS server."""
     program = await find_nats_server(settings.cache_dir, err.print)
     server = NatsServer(program, settings.home / "nats", generated_secret(settings, "nats_token"))
-    supervisor = await stack.enter_async_context(server.supervised(settings.liveness_timeout))
-    installation.tasks.append(supervisor)
+    started = asyncio.Event()
+    await installation.start(stack, server.supervise(started, settings.liveness_timeout), started)
     return server
-
-
-async def _start_service(
-    stack: AsyncExitStack, installation: Installation, name: str, context: Context, listener: socket.socket | None
-) -> asyncio.Task[None]:
-    """Start a service, and wait until it is ready. Only the gateway takes the listener."""
-    service = import_module(SERVICES[name])
-    main = service.run(context, listener) if name == "gateway" else service.run(context)
-    with structlog.contextvars.bound_contextvars(service=name):
-        task = asyncio.create_task(main)
-    installation.tasks.append(task)
-    stack.push_async_callback(cancel_and_wait, task)
-    await until_first_ends(installation.wait_for_failure(), context.started.wait())
-    return task
 
 
 async def _drain(context: Context, gateway: asyncio.Task[None]) -> None:

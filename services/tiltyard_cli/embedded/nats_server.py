@@ -8,17 +8,17 @@ import os
 import re
 import tempfile
 from collections.abc import AsyncIterator
-from contextlib import asynccontextmanager, suppress
+from contextlib import asynccontextmanager
 from pathlib import Path
 from typing import NoReturn
 
+import nats
 import structlog
-from nats.aio.client import Client
 
 from tiltyard.errors import TransientError
 from tiltyard_bus.connection import nats_errors
 from tiltyard_process.child import Child, start_child, with_lifeline
-from tiltyard_process.tasks import cancel_and_wait, honouring_cancellation, until_first_ends
+from tiltyard_process.tasks import until_first_ends
 
 log = structlog.get_logger()
 
@@ -66,22 +66,6 @@ class NatsServer:
             self._child = child
             yield child
 
-    @asynccontextmanager
-    async def supervised(self, liveness_timeout: float = 10.0) -> AsyncIterator[asyncio.Task[None]]:
-        """Run the server, and yield the task that restarts it when it dies or hangs.
-
-        The task ends only if a restart fails for another reason than a full disk.
-        """
-        started = asyncio.Event()
-        task = asyncio.create_task(self._supervise(started, liveness_timeout))
-        try:
-            await until_first_ends(asyncio.wait([task]), started.wait())
-            if task.done():
-                task.result()
-            yield task
-        finally:
-            await cancel_and_wait(task)
-
     async def kill_if_hung(self) -> None:
         """Call it before stopping the services. On a hung server, each would wait out its timeouts in turn."""
         child = self._child
@@ -89,7 +73,8 @@ class NatsServer:
             log.warning("JetStream is not answering; killing nats-server")
             await child.stop(grace=0)
 
-    async def _supervise(self, started: asyncio.Event, liveness_timeout: float) -> NoReturn:
+    async def supervise(self, started: asyncio.Event, liveness_timeout: float) -> NoReturn:
+        """Run the server, and restart it when it dies or hangs. It raises if a start fails, unless the disk is full."""
         while True:
             try:
                 async with self.running() as child:
@@ -118,21 +103,14 @@ class NatsServer:
         async def ignore(_: Exception) -> None:
             """By default, nats-py prints a traceback."""
 
-        client = Client()
+        connecting = nats.connect(self.url, allow_reconnect=False, connect_timeout=math.ceil(timeout), error_cb=ignore)
         try:
-            with nats_errors():
-                async with asyncio.timeout(timeout):
-                    with honouring_cancellation():
-                        await client.connect(
-                            self.url, allow_reconnect=False, connect_timeout=math.ceil(timeout), error_cb=ignore
-                        )
+            async with asyncio.timeout(timeout):
+                with nats_errors():
+                    async with await connecting as client:
                         await client.jetstream(timeout=timeout).streams_info()
-        except TransientError:
+        except (TransientError, TimeoutError):
             return False
-        finally:
-            if client.is_connected:
-                with suppress(TransientError), nats_errors():
-                    await client.close()
         return True
 
     async def _wait_for_room(self) -> None:
