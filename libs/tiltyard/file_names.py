@@ -4,7 +4,7 @@ import re
 from collections.abc import Collection
 from fnmatch import fnmatchcase
 
-from tiltyard.errors import PermanentError
+from tiltyard.errors import PermanentError, some_of
 
 CONFIG_FILES = ("config.json", "generation_config.json")
 WEIGHT_FILES = ("model.safetensors", "pytorch_model.bin")
@@ -63,6 +63,17 @@ def require_model_or_adapter(place: object, names: Collection[str]) -> None:
             f"{place} is ambiguous: it has both a whole model ({weights}) and an adapter ({adapter}), which may or "
             f"may not be merged into it. Remove {ADAPTER_CONFIG} to serve the model, or {weights} to serve the adapter."
         )
+
+
+def shards_in_index(index: object, place: object, names: Collection[str]) -> list[str]:
+    """The files that a parsed index names. `names` are those that lie beside it."""
+    weight_map = index.get("weight_map") if isinstance(index, dict) else None
+    if not isinstance(weight_map, dict) or not weight_map:
+        raise PermanentError(f"{place} has no weight_map. Save the model again.")
+    shards = sorted({str(name) for name in weight_map.values()})
+    if missing := [name[:200] for name in shards if name not in names]:
+        raise PermanentError(f"{place} names shards that are not beside it: {some_of(missing)}. Put every shard there.")
+    return shards
 
 
 def weights_entry(names: Collection[str]) -> str | None:

@@ -14,6 +14,7 @@ from tiltyard.file_names import (
     is_small_file,
     is_weight_file,
     require_model_or_adapter,
+    shards_in_index,
     weights_entry,
 )
 from tiltyard.validation import parse_json
@@ -65,19 +66,13 @@ def _where_to_look(folder: Path, names: Collection[str]) -> str:
 def _shards_in_index(index: Path, names: Collection[str]) -> list[str]:
     if _size_of_regular_file(index) > MAX_INDEX_BYTES:
         raise PermanentError(f"{index} is over {MAX_INDEX_BYTES // 10**6} MB. Save the model again.")
-    content = parse_json(index.read_bytes(), str(index))
-    weight_map = content.get("weight_map") if isinstance(content, dict) else None
-    if not isinstance(weight_map, dict) or not weight_map:
-        raise PermanentError(f"{index} has no weight_map. Save the model again.")
-    shards = sorted({str(name) for name in weight_map.values()})
+    shards = shards_in_index(parse_json(index.read_bytes(), str(index)), index, names)
     for name in shards:
         if not (is_plain_name(name) and is_weight_file(name)):
             raise PermanentError(
                 f"{index} names {name[:80]!r}, which is not a plain name of a weight file beside it. "
                 "Save the model again."
             )
-        if name not in names:
-            raise PermanentError(f"{index} names {name}, which is not in the folder. Put every shard there.")
     return shards
 
 

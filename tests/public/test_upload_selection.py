@@ -84,7 +84,7 @@ def test_an_adapter_goes_without_its_trainers_files(tmp_path):
 @pytest.mark.parametrize(
     ("names", "shards", "message"),
     [
-        (["config.json", "model.safetensors.index.json"], ["../model.safetensors"], "not a plain name"),
+        (["config.json", "model.safetensors.index.json"], ["../model.safetensors"], "not beside it"),
         (["config.json", "model.safetensors.index.json", "id_rsa"], ["id_rsa"], "not a plain name of a weight file"),
         (["config.json", "model.safetensors.index.json"], SHARDS, "Put every shard there"),
         (["config.json", "model.safetensors.index.json"], [], "no weight_map"),

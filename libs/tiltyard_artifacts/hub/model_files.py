@@ -8,7 +8,7 @@ from typing import Any
 import anyio.to_thread
 
 from tiltyard.errors import PermanentError
-from tiltyard.file_names import INDEX_SUFFIX, is_small_file, weights_entry
+from tiltyard.file_names import INDEX_SUFFIX, is_small_file, shards_in_index, weights_entry
 from tiltyard_artifacts.hub.cache import require_disk, trim_cache
 from tiltyard_artifacts.hub.config_limits import require_modest_counts
 from tiltyard_artifacts.hub.snapshots import Snapshot, open_snapshot
@@ -50,26 +50,17 @@ def require_size(repo: str, size: int, settings: Settings) -> None:
 
 async def weight_files(snapshot: Snapshot) -> list[str]:
     """List the files that transformers would load, in its order of preference."""
-    if entry := weights_entry(snapshot.files):
-        return await _shards_in_index(snapshot, entry) if entry.endswith(INDEX_SUFFIX) else [entry]
+    entry = weights_entry(snapshot.files)
+    if entry and entry.endswith(INDEX_SUFFIX):
+        return shards_in_index(await snapshot.read_json(entry), f"{entry} of {snapshot.repo}", snapshot.files)
+    if entry:
+        return [entry]
     if any(name.lower().endswith(".gguf") for name in snapshot.files):
         raise PermanentError(f"{snapshot.repo} has only GGUF files. Submit the 16-bit model that they were made from.")
     raise PermanentError(
         f"{snapshot.repo} has no weights at its top level (model.safetensors, pytorch_model.bin, or an index of "
         "shards). Submit what transformers' save_pretrained writes."
     )
-
-
-async def _shards_in_index(snapshot: Snapshot, index: str) -> list[str]:
-    weight_map = (await snapshot.read_json(index)).get("weight_map")
-    if not isinstance(weight_map, dict) or not weight_map:
-        raise PermanentError(f"{index} of {snapshot.repo} has no weight_map. Save the model again.")
-    shards = sorted({str(name) for name in weight_map.values()})
-    if missing := [name for name in shards if name not in snapshot.files]:
-        raise PermanentError(
-            f"{index} names {', '.join(missing[:3])}, which {snapshot.repo} lacks. Upload every shard."
-        )
-    return shards
 
 
 async def check_classifier(snapshot: Snapshot) -> list[str]:

@@ -42,7 +42,7 @@ def with_an_endless_pattern(folder):
 
 REFUSALS = [
     (with_an_endless_pattern, "tokenizer gave up on a text"),
-    (without_a_shard, r"names model-00002-of-0000\d.safetensors, which team/model lacks"),
+    (without_a_shard, r"of team/model names shards that are not beside it: model-00002-of-0000\d.safetensors"),
     (edit_config(model_type="mystery", auto_map={"AutoConfig": "code.Config"}), "needs remote code"),
     (edit_config(model_type="mystery"), "does not know the model_type 'mystery'"),
     (lambda folder: (folder / WEIGHTS).rename(folder / "model.Q4.GGUF"), "only GGUF"),
