@@ -195,20 +195,17 @@ class Client:
         self, *, to: str | None = None, reason: str | None = None, idempotency_key: str | None = None
     ) -> TitleChange:
         """Give the title back to the previous champion, or to the earlier one `to`. It may have to start first."""
-        path = f"{_arena_path(self._own_arena())}/rollback"
-        body = self._post_once(path, idempotency_key, json={"to": to, "reason": reason})
+        body = self._post_once(f"{self._arena_path()}/rollback", idempotency_key, json={"to": to, "reason": reason})
         return validate(TitleChange, body, lenient=True)
 
     def retrain(self, *, since: datetime | None = None, idempotency_key: str | None = None) -> Retraining:
         """Have a reward model trained on the arena's votes. If it proves better, the champion is entered with it."""
         body = validate(RetrainRequest, {"since": since}).model_dump(mode="json")
-        path = f"{_arena_path(self._own_arena())}/retrain"
-        return Retraining.model_validate(self._post_once(path, idempotency_key, json=body))
+        return Retraining.model_validate(self._post_once(f"{self._arena_path()}/retrain", idempotency_key, json=body))
 
     def retrainings(self) -> list[Retraining]:
         """The arena's last 20, oldest first."""
-        path = f"{_arena_path(self._own_arena())}/retrainings"
-        return [Retraining.model_validate(body) for body in self._send("GET", path)]
+        return [Retraining.model_validate(body) for body in self._send("GET", f"{self._arena_path()}/retrainings")]
 
     def arenas(self) -> list[Arena]:
         """The arenas that the key reaches, each with its last 10 promotions."""
@@ -216,12 +213,12 @@ class Client:
 
     def arena(self, name: str | None = None) -> Arena:
         """One arena, by default this client's, with its last 1,000 promotions."""
-        return Arena.model_validate(self._send("GET", _arena_path(name or self._own_arena())))
+        return Arena.model_validate(self._send("GET", self._arena_path(name or None)))
 
     def set_arena(self, name: str, /, **settings: Any) -> Arena:
         """Make an arena, or change the `ArenaSettings` that are given. With None, one follows the installation's."""
         body = validate(ArenaSettings, settings).model_dump(exclude_unset=True)
-        return Arena.model_validate(self._post_once(_arena_path(name), json=body))
+        return Arena.model_validate(self._post_once(self._arena_path(name), json=body))
 
     def chat(
         self,
@@ -375,9 +372,12 @@ class Client:
         ticket = self._send("POST", "/sign-in/tickets")["ticket"]
         return f"{self.url}/sign-in?ticket={ticket}"
 
-    def _own_arena(self) -> str:
-        # The list holds only the key's own arena, or else begins with `main`.
-        return self._arena or self.arenas()[0].name
+    def _arena_path(self, name: str | None = None) -> str:
+        if name is None:
+            name = self._arena or self.arenas()[0].name  # The list has only the key's arena, or begins with `main`.
+        if not name.strip(". ") or "/" in name:
+            raise TiltyardError(f"{name[:80]!r} is not an arena's name. `tiltyard arenas list` shows the names.")
+        return f"/arenas/{quote(name, safe='')}"
 
     def _post_once(self, path: str, idempotency_key: str | None = None, **request: Any) -> Any:
         key = str(uuid.uuid4()) if idempotency_key is None else idempotency_key
@@ -434,12 +434,6 @@ def _battle_filter(against: str | None, **others: Any) -> dict[str, Any]:
 def _is_outage(error: BaseException) -> bool:
     is_refusal = isinstance(error, ApiError) and error.status < 500 and error.status != 429
     return isinstance(error, TiltyardError) and not is_refusal
-
-
-def _arena_path(name: str) -> str:
-    if not name.strip(". ") or "/" in name:
-        raise TiltyardError(f"{name[:80]!r} is not an arena's name. `tiltyard arenas list` shows the names.")
-    return f"/arenas/{quote(name, safe='')}"
 
 
 def _parse_record(body: object) -> Record:
