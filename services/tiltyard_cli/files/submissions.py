@@ -71,22 +71,18 @@ def resubmitted_fields(old: Record, changes: Sequence[str]) -> SubmissionFields:
     It keeps its commit too, unless that failed: then a push may have mended it.
     """
     fields = as_stated(old.submission, old.unstated).model_dump(mode="json", exclude={"sweep"})
-    fields |= {"arena": old.arena, "shadow": old.shadow}
-    if "model_repo" in fields:
-        same_repo = apply_changes(fields, _changes_to("model_repo", changes))["model_repo"] == fields["model_repo"]
-        if not same_repo:
-            fields["revision"] = None
-            fields["upload"] = None
-        elif old.commit and not old.has_failed:
-            fields["revision"] = old.commit
-        if _changes_to("reward_repo", changes):
-            fields.pop("trained_reward", None)
-    return apply_changes(fields, changes)
-
-
-def _changes_to(field: str, changes: Sequence[str]) -> list[str]:
-    """Pick out one field's changes. Applying the others twice would read a piped file twice."""
-    return [change for change in changes if split_change(change, _USAGE)[0] == field]
+    fields = apply_changes(fields | {"arena": old.arena, "shadow": old.shadow}, changes)
+    if not isinstance(old.submission, ModelSubmission):
+        return fields
+    named = {split_change(change, _USAGE)[0] for change in changes}
+    implied: SubmissionFields = {}
+    if fields["model_repo"] != old.submission.model_repo:
+        implied = {"revision": None, "upload": None}
+    elif old.commit and not old.has_failed:
+        implied = {"revision": old.commit}
+    if "reward_repo" in named:
+        implied["trained_reward"] = None
+    return fields | {name: value for name, value in implied.items() if name not in named}
 
 
 def split_change(change: str, usage: str) -> tuple[str, str]:
