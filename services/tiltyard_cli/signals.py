@@ -3,7 +3,6 @@
 import asyncio
 import os
 import signal
-import sys
 import time
 from collections.abc import Callable, Coroutine
 from typing import Any, TypeVar
@@ -12,8 +11,6 @@ from tiltyard_process.tasks import until_first_ends
 
 Result = TypeVar("Result")
 
-EXIT_INTERRUPTED = 130
-"""The status that a shell reports after Ctrl-C."""
 ECHO_SECONDS = 1.0
 """`make` and `timeout` pass on a SIGTERM that their whole group got, so one that comes this soon is the same one."""
 
@@ -47,5 +44,5 @@ def run_interruptibly(work: Coroutine[Any, Any, Result]) -> Result:
     """Run work that should finish, so that being stopped by a signal shows in the exit status."""
     outcome: Result | signal.Signals = asyncio.run(until_first_ends(_first_signal(), work))
     if isinstance(outcome, signal.Signals):
-        sys.exit(EXIT_INTERRUPTED)
+        raise KeyboardInterrupt
     return outcome

@@ -13,7 +13,7 @@ from tiltyard_cli.demo.walkthrough import Walkthrough, print_heading
 from tiltyard_cli.embedded.host import run_services
 from tiltyard_cli.embedded.sign_in import sign_in_advice
 from tiltyard_cli.output.terminal import out
-from tiltyard_cli.signals import EXIT_INTERRUPTED, run_until_signalled
+from tiltyard_cli.signals import run_until_signalled
 from tiltyard_process.settings import Settings, load_settings
 from tiltyard_process.tasks import until_first_ends
 from tiltyard_service.logs import configure_logging
@@ -52,7 +52,7 @@ def run_demo(keep: bool) -> None:
         configure_logging(settings.log_level, log)
         if run_until_signalled(partial(_run, settings, keep)):
             out.print("\nStopped. Nothing is left running.")
-            sys.exit(EXIT_INTERRUPTED)
+            raise KeyboardInterrupt
 
 
 def _demo_settings(home: Path) -> Settings:

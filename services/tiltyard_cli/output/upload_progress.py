@@ -6,6 +6,7 @@ from rich import filesize
 from rich.progress import BarColumn, DownloadColumn, Progress, TextColumn, TimeRemainingColumn, TransferSpeedColumn
 
 from tiltyard import Client, UploadedFolder, UploadProgress
+from tiltyard.errors import some_of
 from tiltyard_cli.output import terminal
 
 _MAX_NAMED = 12
@@ -26,7 +27,8 @@ def upload_showing_progress(client: Client, folder: Path) -> UploadedFolder:
         uploaded = client.upload(folder, on_progress=show)
     terminal.err.print(_describe_sent(uploaded), style="dim")
     if uploaded.left_out:
-        terminal.err.print(_describe_left_out(uploaded.left_out), style="dim")
+        named = some_of(uploaded.left_out, _MAX_NAMED)
+        terminal.err.print(f"Left out what the model does not need: {named}.", style="dim")
     return uploaded
 
 
@@ -41,9 +43,3 @@ def _describe_sent(uploaded: UploadedFolder) -> str:
 def _count(sizes: dict[str, int]) -> str:
     files = "1 file" if len(sizes) == 1 else f"{len(sizes)} files"
     return f"{files} ({filesize.decimal(sum(sizes.values()))})"
-
-
-def _describe_left_out(names: list[str]) -> str:
-    named = terminal.printable(", ".join(names[:_MAX_NAMED])).encode(errors="replace").decode()
-    more = f", and {len(names) - _MAX_NAMED} more" if len(names) > _MAX_NAMED else ""
-    return f"Left out what the model does not need: {named}{more}."
