@@ -3,14 +3,14 @@
 import json
 import shlex
 import sys
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field
 from typing import Annotated, Any
 
 import typer
 
-from tiltyard import Client, Conversation, GenerationParams, Message, Reply, TiltyardError
+from tiltyard import Client, Conversation, GenerationParams, Message, TiltyardError
 from tiltyard.validation import validate
 from tiltyard_cli.commands.connections import connect
 from tiltyard_cli.commands.options import ArenaOption, Id
@@ -28,6 +28,7 @@ class ChatSession:
     submission_id: str
     conversation: Conversation
     seed: int | None
+    as_json: bool
     params: dict[str, Any] = field(default_factory=dict)
 
     def set_params(self, changes: Sequence[str]) -> None:
@@ -35,26 +36,31 @@ class ChatSession:
         changed |= changed.pop("generation_params", {})
         self.params = validate(GenerationParams, changed).model_dump(exclude_unset=True)
 
-    def handle_line(self, line: str) -> Reply | None:
+    def handle_line(self, line: str) -> None:
         """Run a typed command, or send a message. A failure changes nothing, so the conversation is not lost."""
         history = self.conversation.chat_history
         command, *arguments = line.split()
         if command == "/set":
             self.set_params(arguments)
             terminal.err.print(f"Parameters: {' '.join(self._changes()) or 'as submitted'}", style="dim")
-            return None
-        if line == "/again":
-            if not history:
-                raise TiltyardError("There is no reply to ask for again. Say something first.")
-            return self.request_reply(history[:-1])
-        return self.request_reply([*history, Message(sender="user", message=line)])
+        elif line != "/again":
+            self.print_reply([*history, Message(sender="user", message=line)])
+        elif history:
+            self.print_reply(history[:-1])
+        else:
+            raise TiltyardError("There is no reply to ask for again. Say something first.")
 
-    def request_reply(self, history: list[Message]) -> Reply:
+    def print_reply(self, history: list[Message]) -> None:
         request = self.conversation.model_copy(update={"chat_history": history})
         reply = self.client.chat(self.submission_id, request, generation_params=self.params, seed=self.seed)
         bot_message = Message(sender="bot", message=reply.model_output)
         self.conversation = request.model_copy(update={"chat_history": [*history, bot_message]})
-        return reply
+        if self.as_json:
+            terminal.print_json_lines([reply])
+        else:
+            terminal.out.print(f"{request.bot_name}: {reply.model_output}")
+            for notice in reply.notices:
+                terminal.err.print(notice, style="dim")
 
     def resubmit_command(self) -> str:
         options = [part for change in self._changes() for part in ("--set", change)]
@@ -79,25 +85,15 @@ def chat(
     as_json: Annotated[bool, typer.Option("--json", help="Print each prompt and reply as a line of JSON.")] = False,
 ) -> None:
     """Talk to a model."""
-
-    def print_reply(reply: Reply) -> None:
-        if as_json:
-            terminal.print_json_lines([reply])
-        else:
-            terminal.out.print(f"{bot_name}: {reply.model_output}")
-            for notice in reply.notices:
-                terminal.err.print(notice, style="dim")
-
-    client = connect(arena)
-    session = ChatSession(client, submission_id, Conversation(memory=persona, bot_name=bot_name), seed)
+    session = ChatSession(connect(arena), submission_id, Conversation(memory=persona, bot_name=bot_name), seed, as_json)
     session.set_params(changes or [])
     if message is None:
-        _chat_from_stdin(session, print_reply)
+        _chat_from_stdin(session)
     else:
-        print_reply(session.request_reply([Message(sender="user", message=message)]))
+        session.print_reply([Message(sender="user", message=message)])
 
 
-def _chat_from_stdin(session: ChatSession, print_reply: Callable[[Reply], None]) -> None:
+def _chat_from_stdin(session: ChatSession) -> None:
     """At a terminal a failed turn is reported, and the chat goes on. From a pipe it ends the command."""
     interactive = sys.stdin.isatty()
     if interactive:
@@ -105,8 +101,7 @@ def _chat_from_stdin(session: ChatSession, print_reply: Callable[[Reply], None])
         terminal.err.print(f"Talking to {record.submission_id}. {HINT}", style="dim")
     for line in _input_lines(interactive):
         try:
-            if reply := session.handle_line(line):
-                print_reply(reply)
+            session.handle_line(line)
         except TiltyardError as error:
             if not interactive:
                 raise
