@@ -39,20 +39,20 @@ async def upgrade_buckets(bus: Bus) -> None:
 async def _name_runs_in_ledger(bus: Bus) -> None:
     """Version 0.1.0's entries name no run. One whose event is lost can never be needed again."""
     ledger = await Bucket.open(bus, "jobs", _LedgerEntry)
-    unnamed = {key for key, entry in (await ledger.read_all()).items() if entry.run is None}
+    unnamed = {key: entry for key, entry in (await ledger.read_all()).items() if entry.run is None}
     services = {key.rpartition(".")[0] for key in unnamed}
     if not unnamed:
         return
     async for _, event_id, run in _run_events(bus):
-        for key in unnamed & {job_key(service, event_id) for service in services}:
-            await ledger.change(key, partial(_with_run, run))
-            unnamed.remove(key)
+        for key in unnamed.keys() & {job_key(service, event_id) for service in services}:
+            await ledger.change(key, partial(_with_run, run, unnamed.pop(key)))
     for key in unnamed:
         await ledger.delete(key)
 
 
-def _with_run(run: RunEvent, entry: _LedgerEntry | None) -> _LedgerEntry:
-    return (entry or _LedgerEntry()).model_copy(update={"run": (run.submission_id, run.run)})
+def _with_run(run: RunEvent, as_read: _LedgerEntry, entry: _LedgerEntry | None) -> _LedgerEntry:
+    """A process that was quicker may have pruned the entry meanwhile, and will do so again."""
+    return (entry or as_read).model_copy(update={"run": (run.submission_id, run.run)})
 
 
 async def _restore_pruned_marks(bus: Bus) -> None:
