@@ -5,6 +5,7 @@ from datetime import timedelta
 
 import pytest
 
+from tests.support.databases import assert_replay_has_same_outcome
 from tests.support.installation import CONTROL, running
 from tests.support.manager import PIPELINE, START
 from tiltyard import BlendSubmission, FunctionSubmission, GenerationParams, ModelSubmission, Record, events
@@ -16,6 +17,8 @@ from tiltyard_db import open_database
 from tiltyard_db.arenas import load_arenas
 from tiltyard_db.queries import records_changed
 from tiltyard_process.settings import Settings
+from tiltyard_service import Context
+from tiltyard_upgrade.start import upgrade
 
 FIRST, SECOND, TODAY = {}, {"rules": 3}, {"rules": events.Configured().rules}
 CHAIVERSE = GenerationParams(**GenerationParams().model_dump())
@@ -33,9 +36,9 @@ class History:
         cause = events.new_event(data, "test", time=time)
         answers = [events.new_event(one, "manager", cause=cause.id, ordinal=n) for n, one in enumerate(announced)]
         for event in (cause, *answers):
-            self._store(event.type, event.encode())
+            self.store(event.type, event.encode())
 
-    def _store(self, subject, body):
+    def store(self, subject, body):
         sequence = len(self.messages) + 1
         time = START + timedelta(seconds=sequence)
         self.messages.append(StoredMessage(LIFE_CYCLE.name, sequence, time, subject, body, {}))
@@ -43,7 +46,7 @@ class History:
     def configure(self, version):
         data = {"max_input_tokens": 4096, "max_output_tokens": 512, "function_hosts": "127.0.0.1", "ff_hold": False}
         event = json.loads(events.new_event(events.Configured(), "manager").encode()) | {"data": data | version}
-        self._store(events.Configured.TYPE, json.dumps(event).encode())
+        self.store(events.Configured.TYPE, json.dumps(event).encode())
 
     def submit(self, name, submission=None, later=timedelta(0), **fields):
         submission = submission or ModelSubmission(model_repo=f"a/{name[2]}")
@@ -151,6 +154,7 @@ async def test_the_floor_left_a_blend_deployed_and_its_member_now_answers_in_non
     history = with_a_blend(FIRST)
     reason = "Retired by the family-friendly floor of 0.5."
     history.act(A, "deactivate", deactivated(A, reason), retirement={"rule": "floor"}, reason=reason)
+    history.configure(TODAY)
     assert await history.replayed(tmp_path) == {A: "inactive", BLEND: "deployed"}
     assert history.records[A].under_floor
 
@@ -251,3 +255,19 @@ async def test_an_empty_database_on_an_old_stream_comes_to_what_a_replay_does(se
         async with running(settings, CONTROL) as yard:
             assert await yard.get("/models/") == {A: "inactive", BLEND: "deployed", B: "deployed"}
             assert ((await yard.record(B))["best_of"], (await yard.get("/arenas/main"))["margin"]) == (8, 0)
+
+
+async def test_what_comes_between_the_upgrade_and_the_managers_start_replays_alike(settings, bus, nats_url, tmp_path):
+    history = History(FIRST)
+    for name in (A, B):
+        history.deploy(name)
+    history.act(A, "crown")
+    for message in history.messages:
+        await bus.jetstream.publish(message.subject, message.body)
+    settings = settings.model_validate(dict(settings) | {"nats_url": nats_url})
+    await upgrade(Context(settings, bus), ["deployment-manager"])
+    await bus.emit(read_action(**run(B), request_id="promote", action="promote"))
+    async with running(settings, [*CONTROL, "rater"]) as yard:
+        await bus.emit(read_action(**run(A), request_id="policy", action="deactivate", epoch=3))
+        await yard.until(A, lambda record: record["status"] == "inactive")
+        await assert_replay_has_same_outcome(yard, settings, tmp_path / "replay")

@@ -8,14 +8,20 @@ from tests.support.databases import assert_replay_has_same_outcome, outcome
 from tests.support.installation import CONTROL, HELLO, running
 from tests.support.waiting import eventually
 from tests.upgrade.released import restored, unpack
+from tiltyard.events import Configured
 from tiltyard.policy import LONGEST_WAIT
 from tiltyard.presets import PRESET_PARAMETERS
 from tiltyard_bus.buckets import Bucket
 from tiltyard_bus.jobs import LedgerEntry
 from tiltyard_cli.operations.replay import from_file, replay
 from tiltyard_cli.operations.void_votes import VoteFilter, find_votes
+from tiltyard_db import open_database
+from tiltyard_db.arenas import load_arenas
+from tiltyard_db.queries import stored_configuration
 from tiltyard_rater.ratings import VISIBLE_DRIFT
+from tiltyard_service import Context
 from tiltyard_upgrade.database import upgrade_database
+from tiltyard_upgrade.start import upgrade
 
 TUNING = {
     "function_hosts": "127.0.0.1",
@@ -132,9 +138,15 @@ async def test_a_home_that_bad_events_had_stopped_heals(on_each_database, tmp_pa
 
 
 @pytest.mark.parametrize("version", ["0.1.0", "0.2.0"])
-async def test_an_export_replays_to_the_outcome_that_its_home_has(version, settings, tmp_path):
+async def test_an_export_replays_to_the_outcome_that_its_home_has(version, settings, bus, tmp_path):
     unpack(version, tmp_path)
     await upgrade_database(settings)
     replayed = settings.model_copy(update={"home": tmp_path / "replayed"})
     await replay(from_file(tmp_path / "events.jsonl"), replayed)
     assert await outcome(replayed) == await outcome(settings)
+
+    await upgrade(Context(replayed, bus), ["deployment-manager"])  # Its stream is empty.
+    assert await outcome(replayed) == await outcome(settings)
+    async with open_database(replayed) as database, database.read() as connection:
+        assert (await stored_configuration(connection)).rules == Configured().rules
+        assert (await load_arenas(connection))["main"].settings.margin == (0 if version == "0.1.0" else None)

@@ -5,9 +5,10 @@ from dataclasses import replace
 from sqlalchemy import select
 from sqlalchemy.ext.asyncio import AsyncConnection
 
-from tiltyard.events import Configured
+from tiltyard.events import Configured, new_event
 from tiltyard_bus import Bus
 from tiltyard_bus.history import last_sequence, read_batches
+from tiltyard_bus.messages import StoredMessage
 from tiltyard_bus.streams import LIFE_CYCLE
 from tiltyard_db import open_database
 from tiltyard_db.fold import advance
@@ -26,6 +27,9 @@ async def fold_old_events(context: Context) -> None:
         async with database.read() as connection:
             if await _rules_in_force(connection, bus) >= TODAYS_RULES:
                 return
+        # The old rules end at this event, here as in a replay, whatever other processes publish meanwhile.
+        configured = configuration_of(context.settings)
+        await bus.emit(configured)
         end = await last_sequence(bus, LIFE_CYCLE)
         announcements = Announcements()
         async for messages in read_batches(bus, LIFE_CYCLE, through=end):
@@ -34,16 +38,19 @@ async def fold_old_events(context: Context) -> None:
             cursor = (await connection.execute(select(manager_cursor).with_for_update())).one()
             if await _rules_in_force(connection, bus) >= TODAYS_RULES:
                 return  # Another manager has done it meanwhile.
-            outbox = Outbox(database, manager_outbox)
-            fold = OldFold(connection, announcements, configuration_of(context.settings), outbox)
+            fold = OldFold(connection, announcements, configured, Outbox(database, manager_outbox))
             await fold.begin()
             position = cursor.position
-            async for messages in read_batches(bus, LIFE_CYCLE, after=position - cursor.base, through=end):
+            async for messages in read_batches(bus, LIFE_CYCLE, after=min(position - cursor.base, end), through=end):
                 messages = [replace(message, base=cursor.base) for message in messages]
                 await fold.apply(messages)
                 await advance(connection, manager_cursor, position, messages[-1])
                 position = messages[-1].position
-            await fold.end()
+            if await _rules_in_force(connection, bus) < TODAYS_RULES:
+                # The database is ahead of a stream that was lost, or that is new after the replay of an export.
+                event = new_event(configured, bus.service)
+                missed = StoredMessage(LIFE_CYCLE.name, position + 1, event.time, event.type, event.encode(), {})
+                await fold.apply([missed])
 
 
 async def _rules_in_force(connection: AsyncConnection, bus: Bus) -> int:

@@ -1,9 +1,7 @@
 """Gives old events to the manager's projector, through the upcaster."""
 
 from dataclasses import replace
-from datetime import UTC, datetime
 
-from sqlalchemy import update
 from sqlalchemy.ext.asyncio import AsyncConnection
 
 from tiltyard.events import Configured, Event, EventData, SubmissionProposed, derived_id
@@ -11,8 +9,8 @@ from tiltyard_bus.messages import StoredMessage
 from tiltyard_db.arenas import load_arenas, save_arena
 from tiltyard_db.database import insert_if_new
 from tiltyard_db.outbox import Outbox
-from tiltyard_db.queries import Answer, manager_position, stored_configuration
-from tiltyard_db.tables import answers, manager_cursor
+from tiltyard_db.queries import Answer, stored_configuration
+from tiltyard_db.tables import answers
 from tiltyard_manager.projector import Projector
 from tiltyard_manager.rules.step import printable
 from tiltyard_upgrade.life_cycle.announcements import SECOND_RULES, TODAYS_RULES, Announcements, readable, rules_of
@@ -23,7 +21,7 @@ _MAY_DIFFER = ("submission.requested", "action.", "stress.passed", "score.family
 
 
 class OldFold:
-    """Call `begin`, then `apply` for each batch, and then `end`, all in one transaction."""
+    """Call `begin`, and then `apply` for each batch, all in one transaction."""
 
     def __init__(
         self, connection: AsyncConnection, announcements: Announcements, configured: Configured, outbox: Outbox | None
@@ -52,15 +50,6 @@ class OldFold:
             else:
                 self._batch.append(message)
         await self._flush()
-
-    async def end(self) -> None:
-        """For a history that ends under old rules. What follows it is today's."""
-        if self._upcaster.rules < SECOND_RULES:
-            # A gateway reads again what has changed after the position that it has seen.
-            await end_first_rules(self._connection, datetime.now(UTC), await manager_position(self._connection) + 1)
-        in_force = await stored_configuration(self._connection) or self._configured
-        todays = self._configured.model_copy(update=in_force.model_dump(exclude_unset=True) | {"rules": TODAYS_RULES})
-        await self._connection.execute(update(manager_cursor).values(configured=todays.model_dump_json()))
 
     async def _prepare_for(self, event: Event[EventData], message: StoredMessage) -> None:
         """Makes the changes that no event of today's stands for."""

@@ -41,4 +41,3 @@ async def replaying_life_cycle(connection: AsyncConnection, configured: Configur
             await fold.begin()
             for _ in range(waiting):
                 await fold.apply(pickle.load(spool))
-            await fold.end()
