@@ -271,3 +271,12 @@ async def test_what_comes_between_the_upgrade_and_the_managers_start_replays_ali
         await bus.emit(read_action(**run(A), request_id="policy", action="deactivate", epoch=3))
         await yard.until(A, lambda record: record["status"] == "inactive")
         await assert_replay_has_same_outcome(yard, settings, tmp_path / "replay")
+
+
+async def test_the_old_rules_apply_again_after_going_back(tmp_path):
+    history = History(SECOND)
+    history.configure(TODAY)
+    history.configure(SECOND)
+    history.deploy(A)
+    await history.replayed(tmp_path)
+    assert history.records[A].generation_params == CHAIVERSE

@@ -44,7 +44,8 @@ class OldFold:
     async def apply(self, messages: list[StoredMessage]) -> None:
         for message in messages:
             may_differ = self._upcaster.rules < TODAYS_RULES and message.subject.startswith(_MAY_DIFFER)
-            if may_differ and (event := readable(message)):
+            # An installation that went back to an earlier version has old rules after today's.
+            if (may_differ or message.subject == Configured.TYPE) and (event := readable(message)):
                 await self._prepare_for(event, message)
                 self._batch += self._upcast(event, message)
             else:
