@@ -280,3 +280,17 @@ async def test_the_old_rules_apply_again_after_going_back(tmp_path):
     history.deploy(A)
     await history.replayed(tmp_path)
     assert history.records[A].generation_params == CHAIVERSE
+
+
+async def test_a_replacement_took_no_title_when_the_second_version_folded_it_by_the_first_rules(tmp_path):
+    history = History(FIRST)
+    history.deploy(A)
+    history.act(A, "crown")
+    history.submit(B, replaces=A)
+    history.start(B, deactivated(A))
+    *earlier, deployed, replaced = history.messages
+    history.messages = earlier
+    history.configure(SECOND)
+    for message in (deployed, replaced):
+        history.store(message.subject, message.body)
+    assert await history.replayed(tmp_path) == {A: "inactive", B: "deployed"}

@@ -16,6 +16,7 @@ SECOND_RULES = 3
 TODAYS_RULES = Configured().rules
 MOST_ANNOUNCEMENTS = 4
 """Those that matter here are among an event's first few."""
+_NOTED = ("submission.", Configured.TYPE, events.StressPassed.TYPE)
 
 Announcement = TypeVar("Announcement", bound=RunEvent)
 
@@ -43,12 +44,12 @@ class Announcements:
         """The requests of the submissions that version 0.1.0 deployed."""
         self._rules = FIRST_RULES
         self._request_of: dict[str, str] = {}
+        self._passed_under_first_rules: set[str] = set()
         self._by_id: dict[str, RunEvent] = {}
 
     def note(self, messages: list[StoredMessage]) -> None:
         for message in messages:
-            is_announcement = message.subject.startswith("submission.") or message.subject == Configured.TYPE
-            if is_announcement and (event := readable(message)):
+            if message.subject.startswith(_NOTED) and (event := readable(message)):
                 self._note(event)
 
     def _note(self, event: Event[EventData]) -> None:
@@ -61,8 +62,12 @@ class Announcements:
             case events.SubmissionAccepted(request_id=request_id) as accepted:
                 self.accepted[request_id] = accepted.submission
                 self._request_of.setdefault(accepted.submission_id, request_id)
-            case events.SubmissionDeployed(submission_id=name) if self._rules < SECOND_RULES:
-                self.deployed_by_first_rules.add(self._request_of.get(name, ""))
+            case events.StressPassed(submission_id=name) if self._rules < SECOND_RULES:
+                self._passed_under_first_rules.add(name)
+            # Version 0.2.0 folded the last events of 0.1.0 by their rules, and announced the answers under its own.
+            case events.SubmissionDeployed(submission_id=name) if self._rules < TODAYS_RULES:
+                if name in self._passed_under_first_rules:
+                    self.deployed_by_first_rules.add(self._request_of.get(name, ""))
             case RunEvent() as announcement:
                 self._by_id[event.id] = announcement
 
