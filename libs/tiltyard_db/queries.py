@@ -50,15 +50,13 @@ async def live_records(connection: AsyncConnection) -> dict[str, SubmissionState
 
 
 async def all_statuses(
-    connection: AsyncConnection, only: Status | None = None, owner: str | None = None, arena: str | None = None
+    connection: AsyncConnection, owner: str | None = None, arena: str | None = None
 ) -> dict[str, str]:
     query = select(submissions.c.submission_id, submissions.c.status).order_by(submissions.c.number)
     if owner:
         query = query.where(submissions.c.owner == owner)
     if arena:
         query = query.where(submissions.c.arena == arena)
-    if only:
-        query = query.where(submissions.c.status == only.value)
     rows = await connection.execute(query)
     return {row.submission_id: row.status for row in rows}
 

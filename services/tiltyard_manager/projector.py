@@ -1,7 +1,5 @@
 """Applies events to the manager's tables: loads what an event touches, lets the rules decide, and stores their Step."""
 
-from collections.abc import Iterator
-from contextlib import contextmanager
 from datetime import date, timedelta
 from typing import NamedTuple
 
@@ -19,16 +17,15 @@ from tiltyard.events import (
     EventData,
     SubmissionRejected,
     SubmissionRequested,
-    new_event,
 )
 from tiltyard.states import SubmissionState
-from tiltyard.submissions import BlendSubmission, Submission
+from tiltyard.submissions import BlendSubmission
 from tiltyard_bus.messages import StoredMessage, decode, request_id_of
-from tiltyard_db.outbox import Outbox, OutboxMessage
+from tiltyard_db.outbox import Outbox
 from tiltyard_db.queries import Answer, fingerprint
 from tiltyard_manager.rules import actions, admission, arenas, ids, ratings
 from tiltyard_manager.rules.reports import REPORTS, apply_report
-from tiltyard_manager.rules.step import SOURCE, Step, printable
+from tiltyard_manager.rules.step import printable
 from tiltyard_manager.unit_of_work import UnitOfWork
 from tiltyard_process.metrics import STAGE_SECONDS
 
@@ -38,13 +35,8 @@ _REQUESTS = (SubmissionRequested, ActionRequested, ArenaRequested)
 _OF_THE_RATER = (events.Rated, events.RatingWithdrawn, events.TurnsScored)
 _KINDS: tuple[type[EventData], ...] = (*_REQUESTS, Configured, *_OF_THE_RATER, *REPORTS)
 _SUBJECTS = {kind.TYPE for kind in _KINDS}
-_NEED_ALL_LIVE_RECORDS = (
-    *_REQUESTS,
-    Configured,
-    events.StressPassed,
-    events.FamilyFriendlyScored,
-    events.HealthChanged,
-)
+_SETTLING = (*_REQUESTS, Configured, events.StressPassed, events.FamilyFriendlyScored, events.HealthChanged)
+"""After these, a rollback or a replacement that was waiting may go on."""
 CLOCK_TOLERANCE = timedelta(minutes=1)
 """How far a publisher's clock may be ahead of the stream's. Past that, the stream's time is taken."""
 
@@ -54,10 +46,6 @@ class _Unreadable(NamedTuple):
 
 
 _Decoded = tuple[StoredMessage, Event[EventData] | _Unreadable]
-
-
-class _RuleFailed(Exception):
-    """A rule raised an error that it was not written to raise. It would do so again, and in a replay."""
 
 
 class Projector:
@@ -76,7 +64,7 @@ class Projector:
             work = await self._try_batch(connection, batch)
         await work.save(messages[-1].position)
         if self._outbox:
-            await self._outbox.add(connection, work.outgoing)
+            await self._outbox.add(connection, work.step.outgoing)
             _observe(work)
 
     async def _try_batch(self, connection: AsyncConnection, batch: list[_Decoded]) -> UnitOfWork | None:
@@ -87,84 +75,61 @@ class Projector:
             if isinstance(event, _Unreadable):
                 _refuse_unreadable(work, message, event.cause)
             elif work.mark_applied(event.id):
+                is_from_the_future = event.time > message.time + CLOCK_TOLERANCE
+                time = message.time if is_from_the_future else event.time
+                work.begin_step(event.id, time, await _records_touched_by(work, event.data))
+                new_id = await _new_id(work, event.data, time.date())
                 try:
-                    await _apply_event(work, message, event)
-                except _RuleFailed as failure:
-                    batch[place] = message, _Unreadable(str(failure))
+                    _decide(work, message, event, new_id)
+                except MemoryError:
+                    raise
+                except Exception as error:  # The rules would raise it again, and in a replay.
+                    cause = f"The manager's rules cannot apply this event ({one_line(error)})"
+                    batch[place] = message, _Unreadable(cause)
                     return None
         return work
 
 
-@contextmanager
-def _running_rules(*, may_refuse: bool = False) -> Iterator[None]:
-    """Wraps the calls of rules, and never a query, so that an outage is not taken for a bad event."""
-    try:
-        yield
-    except MemoryError:
-        raise
-    except Exception as error:
-        if may_refuse and isinstance(error, PermanentError):
-            raise
-        raise _RuleFailed(f"The manager's rules cannot apply this event ({one_line(error)})") from error
-
-
-async def _apply_event(work: UnitOfWork, message: StoredMessage, event: Event[EventData]) -> None:
-    if isinstance(event.data, Configured):
-        work.configured = event.data
-    records = await _records_touched_by(work, event.data)
-    is_from_the_future = event.time > message.time + CLOCK_TOLERANCE
-    step = Step(
-        cause=event.id,
-        time=message.time if is_from_the_future else event.time,
-        installation=work.configured,
-        records=records,
-        stage_inputs=work.stage_inputs,
-        arenas=work.arenas,
-    )
+def _decide(work: UnitOfWork, message: StoredMessage, event: Event[EventData], new_id: str) -> None:
+    """It makes no query, so an outage is never taken for a bad event."""
+    step = work.step
+    record = step.records.get(_submission_id_of(event.data) or "")
     match event.data:
         case Configured():
-            pass  # Token limits follow its ceilings when the arenas settle.
+            step.installation = event.data  # Token limits follow its ceilings when the arenas settle.
         case SubmissionRequested() | ActionRequested() | ArenaRequested() as request:
-            await _answer(work, step, request)
-        case events.Rated(submission_id=name) as rated if name in records:
-            old = records[name].ratings.get(rated.kind)
-            old_rivals = old.rivals if old else {}
-            deployed = await work.deployed_among([*rated.rating.rivals, *old_rivals])
-            with _running_rules():
-                ratings.apply_rating(step, records[name], rated, deployed)
-        case events.TurnsScored(submission_id=name, unrated=unrated) if name in records:
-            deployed = await work.deployed_among([*unrated.rivals])
-            with _running_rules():
-                ratings.apply_turns(step, records[name], unrated, deployed)
-        case events.RatingWithdrawn(submission_id=name) as withdrawn if name in records:
-            with _running_rules():
-                ratings.withdraw_rating(step, records[name], withdrawn)
-        case events.RunEvent(submission_id=name) as report if name in records:
-            stage_before = records[name].stage
-            with _running_rules():
-                apply_report(step, records[name], report)
-                if records[name].stage not in (None, stage_before):
-                    step.stage_inputs[name] = event.encode().decode()
+            _answer(work, request, new_id)
+        case events.Rated() if record:
+            ratings.apply_rating(step, record, event.data)
+        case events.TurnsScored(unrated=unrated) if record:
+            ratings.apply_turns(step, record, unrated)
+        case events.RatingWithdrawn() if record:
+            ratings.withdraw_rating(step, record, event.data)
+        case events.RunEvent() if record:
+            stage_before = record.stage
+            apply_report(step, record, event.data)
+            if record.stage not in (None, stage_before):
+                step.stage_inputs[record.submission_id] = event.encode().decode()
         case _:
             work.dead_letter(message, "The event is about a submission that does not exist")
-    if isinstance(event.data, _NEED_ALL_LIVE_RECORDS):
-        with _running_rules():
-            arenas.settle(step)
-    work.take(step)
+    if isinstance(event.data, _SETTLING):
+        arenas.settle(step)
 
 
-async def _answer(
-    work: UnitOfWork, step: Step, request: SubmissionRequested | ActionRequested | ArenaRequested
-) -> None:
+def _answer(work: UnitOfWork, request: SubmissionRequested | ActionRequested | ArenaRequested, new_id: str) -> None:
     if work.is_answered(request.request_id):
         return
-    with _running_rules():
-        digest = fingerprint(request)
+    step, digest = work.step, fingerprint(request)
+    submission_id = new_id
     try:
-        if isinstance(request, SubmissionRequested):
-            submission_id = await _admit(work, step, request)
-        else:
-            submission_id = _act(step, request)
+        match request:
+            case SubmissionRequested():
+                admission.admit(step, request, new_id)
+                work.add(step.records[new_id], ids.slug_of(request.submission, step.time.date()))
+            case ActionRequested():
+                submission_id = actions.act(step, request)
+            case ArenaRequested():
+                arenas.set_arena(step, request)
         work.answer(Answer(request.request_id, digest, submission_id))
     except PermanentError as refusal:
         work.answer(Answer(request.request_id, digest, refusal=str(refusal)))
@@ -180,10 +145,8 @@ def _refuse_unreadable(work: UnitOfWork, message: StoredMessage, cause: str) -> 
     request_id = request_id_of(message)
     if not work.is_answered(request_id):
         work.answer(Answer(request_id, fingerprint="", refusal=printable(cause)))
-        rejected = SubmissionRejected(request_id=request_id, reason=printable(cause))
-        work.outgoing.append(
-            OutboxMessage.of(new_event(rejected, SOURCE, cause=message.fallback_id, time=message.time))
-        )
+        work.begin_step(message.fallback_id, message.time, {})
+        work.step.announce(SubmissionRejected(request_id=request_id, reason=printable(cause)))
 
 
 def _decode(message: StoredMessage) -> Event[EventData] | _Unreadable:
@@ -214,7 +177,9 @@ async def _prefetch(work: UnitOfWork, batch: list[_Decoded]) -> None:
 
 
 async def _records_touched_by(work: UnitOfWork, data: EventData) -> dict[str, SubmissionState]:
-    """The records that the event names, and those that they name. Requests and deployments see all live ones."""
+    """All live records, those that the event names, and those that any of them name."""
+    if not isinstance(data, _SETTLING):
+        return work.records  # Its own was prefetched, and its rules pass over any other that is not live.
     names = [_submission_id_of(data)]
     if isinstance(data, SubmissionRequested):
         names.append(data.replaces)
@@ -222,49 +187,33 @@ async def _records_touched_by(work: UnitOfWork, data: EventData) -> dict[str, Su
             names += data.submission.submissions
     elif isinstance(data, Evaluate):
         names.append(data.against)
-    elif isinstance(data, RollBack) and data.arena in work.arenas:
-        names += work.arenas[data.arena].former_champions
+    elif isinstance(data, RollBack) and data.arena in work.step.arenas:
+        names += work.step.arenas[data.arena].former_champions
     records = await work.records_named(names)
-    if not isinstance(data, _NEED_ALL_LIVE_RECORDS):
-        return records
-    live = await work.live_records()
+    live = work.live_records()
     related = [name for record in records.values() for name in (record.replaces, *record.members)]
     # What a waiting replacement or rollback names may have been torn down meanwhile.
     related += [record.replaces for record in live.values()]
-    related += [arena.rollback.displaced for arena in work.arenas.values() if arena.rollback]
+    related += [arena.rollback.displaced for arena in work.step.arenas.values() if arena.rollback]
     return live | await work.records_named(related) | records
 
 
-async def _admit(work: UnitOfWork, step: Step, request: SubmissionRequested) -> str:
-    day = step.time.date()
-    submission_id = await _next_id(work, request.submission, day)
-    with _running_rules(may_refuse=True):
-        admission.admit(step, request, submission_id)
-    work.add(step.records[submission_id], ids.slug_of(request.submission, day))
-    return submission_id
-
-
-def _act(step: Step, request: ActionRequested | ArenaRequested) -> str:
-    with _running_rules(may_refuse=True):
-        if isinstance(request, ActionRequested):
-            return actions.act(step, request)
-        arenas.set_arena(step, request)
-    return ""
-
-
-async def _next_id(work: UnitOfWork, submission: Submission, day: date) -> str:
-    version = await work.count_versions(ids.slug_of(submission, day)) + 1
+async def _new_id(work: UnitOfWork, data: EventData, day: date) -> str:
+    """Of the submission that this event asks for, if it asks for one."""
+    if not isinstance(data, SubmissionRequested):
+        return ""
+    version = await work.count_versions(ids.slug_of(data.submission, day)) + 1
     # Two long names can share both their cut slug and their digest.
-    while await work.records_named([ids.versioned_id(submission, version, day)]):
+    while await work.records_named([ids.versioned_id(data.submission, version, day)]):
         version += 1
-    return ids.versioned_id(submission, version, day)
+    return ids.versioned_id(data.submission, version, day)
 
 
 def _observe(work: UnitOfWork) -> None:
     """Feeds the metrics and the operator's log."""
-    for stage, timing in work.ended_stages:
+    for stage, timing in work.step.ended_stages:
         STAGE_SECONDS.labels(stage, timing.state).observe(timing.seconds or 0)
-    for submission_id, entry in work.log_entries:
+    for submission_id, entry in work.step.log_entries:
         if entry.level != "INFO":
             log.warning(entry.entry, submission_id=submission_id)
     for answer in work.new_answers:

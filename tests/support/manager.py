@@ -101,11 +101,10 @@ class Field:
         runs = {"run": self.records[one].run, "rival_run": self.records[other].run, "position": self.position}
         pair = HeadToHead(**runs, **counts, battles=wins + losses, wins=wins, losses=losses)
         pair = pair.model_copy(update={"turns": turns[0], "rival_turns": turns[1]})
-        deployed = {name for name, record in self.records.items() if record.status is Status.DEPLOYED}
         for name, lead, rivals in [(one, wins - losses, {other: pair}), (other, losses - wins, {})]:
             figures = rating(1000 + lead, position=self.position, rivals=rivals)
             rated = events.Rated(submission_id=name, kind=kind, rating=figures)
-            ratings.apply_rating(self.step, self.records[name], rated, deployed)
+            ratings.apply_rating(self.step, self.records[name], rated)
 
     def start(self, name):
         """Plays the workers of a pending run."""

@@ -106,7 +106,7 @@ async def test_numbers_out_of_range_a_huge_reason_and_a_future_time_stop_nothing
 
 
 async def test_an_event_that_a_rule_cannot_apply_is_undone_and_its_neighbours_count(settings, tmp_path, monkeypatch):
-    def broken(step, record, rated, deployed):
+    def broken(step, record, rated):
         record.pinned = True
         raise ZeroDivisionError("halfway")
 

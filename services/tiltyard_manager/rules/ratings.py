@@ -1,15 +1,13 @@
 """What the rater's announcements do to a record."""
 
-from collections.abc import Container
-
 from tiltyard.events import Rated, RatingWithdrawn
 from tiltyard.ratings import HeadToHead, RatingPoint, Unrated
-from tiltyard.states import SubmissionState
+from tiltyard.states import Status, SubmissionState
 from tiltyard_arena.conduct import Conduct
 from tiltyard_manager.rules.step import Step
 
 
-def apply_rating(step: Step, record: SubmissionState, rated: Rated, deployed: Container[str]) -> None:
+def apply_rating(step: Step, record: SubmissionState, rated: Rated) -> None:
     old = record.ratings.get(rated.kind)
     if old and old.position > rated.rating.position:
         return
@@ -20,22 +18,23 @@ def apply_rating(step: Step, record: SubmissionState, rated: Rated, deployed: Co
         )
         step.rating_points.append((record.submission_id, point))
     rivals = (old.rivals if old else {}) | rated.rating.rivals
-    record.ratings[rated.kind] = rated.rating.model_copy(update={"rivals": _worth_keeping(step, rivals, deployed)})
+    record.ratings[rated.kind] = rated.rating.model_copy(update={"rivals": _worth_keeping(step, rivals)})
     if rated.kind == "people":
         record.unrated = None
     update_eligibility(step, record)
 
 
-def apply_turns(step: Step, record: SubmissionState, unrated: Unrated, deployed: Container[str]) -> None:
+def apply_turns(step: Step, record: SubmissionState, unrated: Unrated) -> None:
     """A rating has these counts too."""
     is_stale = record.unrated and record.unrated.position > unrated.position
     if is_stale or "people" in record.ratings:
         return
-    record.unrated = unrated.model_copy(update={"rivals": _worth_keeping(step, unrated.rivals, deployed)})
+    record.unrated = unrated.model_copy(update={"rivals": _worth_keeping(step, unrated.rivals)})
 
 
-def _worth_keeping(step: Step, rivals: dict[str, HeadToHead], deployed: Container[str]) -> dict[str, HeadToHead]:
+def _worth_keeping(step: Step, rivals: dict[str, HeadToHead]) -> dict[str, HeadToHead]:
     """Votes against a rival that has left can never be evidence again. Conduct that was shown worse still counts."""
+    deployed = {name for name in rivals if name in step.records and step.records[name].status is Status.DEPLOYED}
     return {
         rival: pair
         for rival, pair in rivals.items()

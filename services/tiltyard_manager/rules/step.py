@@ -1,8 +1,10 @@
 """One event's effect on the records. The rules fill a Step without any I/O, and take the time from the event."""
 
 import re
+from collections.abc import Iterator
 from dataclasses import dataclass, field
 from datetime import datetime
+from itertools import count
 
 from tiltyard.arenas import Promotion
 from tiltyard.events import Configured, EventData, SubmissionAccepted, SubmissionDeployed, new_event
@@ -41,6 +43,7 @@ class Step:
     ended_stages: list[tuple[Stage, StageTiming]] = field(default_factory=list)
     log_entries: list[tuple[str, LogEntry]] = field(default_factory=list)
     outgoing: list[OutboxMessage] = field(default_factory=list)
+    _ordinals: Iterator[int] = field(default_factory=count, init=False)
 
     def policy_of(self, arena: str) -> ArenaPolicy:
         return self.arenas[arena].policy(self.installation)
@@ -71,7 +74,7 @@ class Step:
 
     def announce(self, data: EventData, *, ends_run: int | None = None) -> str:
         """Puts an event in the outbox, and returns its id."""
-        event = new_event(data, SOURCE, cause=self.cause, ordinal=len(self.outgoing), time=self.time)
+        event = new_event(data, SOURCE, cause=self.cause, ordinal=next(self._ordinals), time=self.time)
         message = OutboxMessage.of(event, ends_run)
         self.outgoing.append(message)
         if isinstance(data, SubmissionAccepted) or (isinstance(data, SubmissionDeployed) and not data.returns):

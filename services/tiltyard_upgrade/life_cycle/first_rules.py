@@ -18,11 +18,11 @@ _FLOOR_REASON = "Retired by the family-friendly floor"
 async def end_first_rules(connection: AsyncConnection, now: datetime, position: int) -> None:
     work = UnitOfWork(connection, Configured())
     await work.prefetch((), (), ())
-    records = (await work.live_records()).values()
+    records = work.live_records().values()
     for record in records:
         _bring_up_to_date(record, now)
     champions = [record for record in records if record.champion]
-    arena = work.arenas[MAIN]
+    arena = work.step.arenas[MAIN]
     arena.change_settings(margin=0)  # An upgrade must not retire models that the earlier rule had kept.
     # That version kept no list of champions, though a replay has made one. Later events go by this line and epoch.
     arena.line = [Reign(submission_id=record.submission_id, model=record.model_facts) for record in champions]
@@ -31,7 +31,7 @@ async def end_first_rules(connection: AsyncConnection, now: datetime, position: 
     for record in champions:
         reason = "It held the title when this list began."
         promotion = Promotion(time=now, submission_id=record.submission_id, previous=None, reason=reason)
-        work.promotions.append((MAIN, promotion))
+        work.step.promotions.append((MAIN, promotion))
     await work.save(position)
 
 

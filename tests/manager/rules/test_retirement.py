@@ -129,7 +129,7 @@ def test_a_redeploy_of_either_side_starts_the_evidence_afresh_and_a_stale_rating
     lost = rating(900, position=5, rivals={"b_v1": {"run": 1, "rival_run": 1, "battles": 99, "wins": 0, "losses": 99}})
     for figures in (lost, rating(1200, position=4)):
         ratings.apply_rating(
-            story.step, story.record, events.Rated(submission_id="a_v1", kind="people", rating=figures), {"b_v1"}
+            story.step, story.record, events.Rated(submission_id="a_v1", kind="people", rating=figures)
         )
     assert story.record.ratings["people"].rating == 900
     for story.record.run, rival.run, kind, expected in [
