@@ -1,8 +1,8 @@
-"""What the verdict needs to know of a challenger's results against a rival, and how votes provide it."""
+"""A challenger's votes against a rival, as the evidence that the verdict goes by."""
 
 import math
 from dataclasses import dataclass, replace
-from typing import Protocol, Self
+from typing import Self
 
 from tiltyard_arena.e_values import PRIOR, log_e_value
 
@@ -12,41 +12,13 @@ CAPPED_SHARE = 0.1
 """The cap on voters is named as a cause once those at it have cast more than this share of the votes."""
 
 
-class Evidence(Protocol):
-    """It is seen from the challenger's side, and its e-values are logarithms."""
-
-    @property
-    def battles(self) -> int: ...
-
-    @property
-    def counted(self) -> float:
-        """The battles that weigh on it. Only they use up a budget, or one capped voter could."""
-
-    @property
-    def leads(self) -> bool: ...
-
-    def that_it_is_better(self) -> float: ...
-
-    def that_it_is_not_better_by(self, margin: float) -> float: ...
-
-    def reversed(self) -> Self: ...
-
-    def after(self, more: int) -> Self:
-        """As it is expected to be after so many more battles."""
-
-    def describe(self) -> str: ...
-
-    def describe_shortage(self) -> str | None:
-        """Why more battles of the same kind will add little or nothing, if that is so."""
-
-
 def format_votes(weight: float) -> str:
     return f"{weight:,.1f}".removesuffix(".0")
 
 
 @dataclass(frozen=True)
 class Votes:
-    """Wins and losses are counted after the cap on each voter."""
+    """From the challenger's side. Wins and losses are after the cap on each voter, and e-values are logarithms."""
 
     battles: int = 0
     wins: float = 0
@@ -65,6 +37,7 @@ class Votes:
 
     @property
     def counted(self) -> float:
+        """Only these use up a budget, or one capped voter could."""
         return self.wins + self.losses
 
     @property
@@ -81,6 +54,7 @@ class Votes:
         return replace(self, wins=self.losses, losses=self.wins)
 
     def after(self, more: int) -> Self:
+        """As they are expected to be after so many more battles."""
         chance = (self.wins + PRIOR) / (self.counted + 2 * PRIOR)
         added = min(more * self.next_weight, self.room)
         wins, losses = self.wins + added * chance, self.losses + added * (1 - chance)
@@ -90,6 +64,7 @@ class Votes:
         return f"{format_votes(self.wins)} wins to {format_votes(self.losses)}"
 
     def describe_shortage(self) -> str | None:
+        """Why more battles of the same kind will add little or nothing, if that is so."""
         if self.capped > CAPPED_SHARE * self.battles:
             cause = f"{self.capped:,} of the {self.battles:,} votes are from voters who have reached the cap"
         elif self.counted + self.room < FEWEST_VOTES:

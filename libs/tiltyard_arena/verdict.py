@@ -18,7 +18,7 @@ from tiltyard.ratings import VoteKind
 from tiltyard.states import Status
 from tiltyard_arena.conduct import Conduct
 from tiltyard_arena.contenders import Contender
-from tiltyard_arena.evidence import Evidence
+from tiltyard_arena.evidence import Votes
 
 LARGEST_EVIDENCE = 1e12
 LONGEST_FORECAST = 10**7
@@ -29,7 +29,7 @@ Finding = Literal["better", "not_better", "out_of_budget", "undecided"]
 """What the evidence alone says of the challenger."""
 
 
-def shows_better(evidence: Evidence, needed: float) -> bool:
+def shows_better(evidence: Votes, needed: float) -> bool:
     return evidence.leads and evidence.that_it_is_better() >= math.log(needed)
 
 
@@ -42,7 +42,7 @@ class Case:
 
     challenger: Contender
     rival: Contender
-    evidence: Evidence
+    evidence: Votes
     conduct: Conduct
     policy: ArenaPolicy
     source: VoteKind = "people"
@@ -51,17 +51,17 @@ class Case:
     def needed(self) -> float:
         return self.policy.evidence_needed(self.challenger.largest_field)
 
-    def shows_better(self, evidence: Evidence) -> bool:
+    def shows_better(self, evidence: Votes) -> bool:
         return shows_better(evidence, self.needed)
 
-    def finding_in(self, evidence: Evidence) -> Finding:
+    def finding_in(self, evidence: Votes) -> Finding:
         if self.shows_better(evidence):
             return "better"
         if evidence.that_it_is_not_better_by(self.policy.margin) >= math.log(self.needed):
             return "not_better"
         return "out_of_budget" if self.is_out_of_budget(evidence) else "undecided"
 
-    def is_out_of_budget(self, evidence: Evidence) -> bool:
+    def is_out_of_budget(self, evidence: Votes) -> bool:
         return evidence.counted >= (self.policy.battle_budget or math.inf)
 
     @property
