@@ -4,7 +4,7 @@ Housekeeping decides on a view that may be a moment old. So its actions carry th
 whose grounds are gone when it arrives.
 """
 
-from typing import Any, Literal
+from typing import Any, Literal, get_args
 
 from pydantic import BaseModel, Field
 
@@ -128,34 +128,11 @@ class SwitchRetirement(ActionRequested, extra="ignore"):
     arena: ArenaName = MAIN
 
 
-_BY_NAME: dict[str, type[ActionRequested]] = {
-    "deactivate": Deactivate,
-    "teardown": TearDown,
-    "redeploy": Redeploy,
-    "evaluate": Evaluate,
-    "pin": Pin,
-    "unpin": Pin,
-    "enter": Enter,
-    "promote": Promote,
-    "crown": Crown,
-    "propose": Propose,
-    "withdraw_proposal": WithdrawProposal,
-    "pick": Pick,
-    "rescore": Rescore,
-    "reissue": Reissue,
-    "give_up": GiveUp,
-    "rollback": RollBack,
-    "pause_retirement": SwitchRetirement,
-    "resume_retirement": SwitchRetirement,
-}
-_BY_GROUNDS: dict[str, type[ActionRequested]] = {
-    "retirement": Retire,
-    "keep": DropFromSweep,
-    "room_for": Evict,
-    "for_health": FailForHealth,
-}
+ACTIONS: list[type[ActionRequested]] = [*SubmissionAction.__subclasses__(), RollBack, SwitchRetirement]
+_GROUNDS = {Retire: "retirement", DropFromSweep: "keep", Evict: "room_for", FailForHealth: "for_health"}
 """These share their `action` with another type, and are known by a field."""
-ACTIONS = list(dict.fromkeys([*_BY_NAME.values(), *_BY_GROUNDS.values()]))
+_NAMES = {kind: get_args(kind.model_fields["action"].annotation) for kind in ACTIONS}
+_BY_NAME = {name: kind for kind in ACTIONS if kind not in _GROUNDS for name in _NAMES[kind]}
 
 
 def read_action(**fields: Any) -> ActionRequested:
@@ -163,4 +140,5 @@ def read_action(**fields: Any) -> ActionRequested:
     name = fields["action"]
     if name not in _BY_NAME:
         raise PermanentError(describe_unknown("action", name, _BY_NAME))
-    return validate(next((kind for field, kind in _BY_GROUNDS.items() if fields.get(field)), _BY_NAME[name]), fields)
+    with_grounds = (kind for kind, field in _GROUNDS.items() if fields.get(field) and name in _NAMES[kind])
+    return validate(next(with_grounds, _BY_NAME[name]), fields)

@@ -41,3 +41,8 @@ def test_a_program_may_send_any_action_as_the_common_type_with_nulls_for_what_do
 def test_a_bad_action_is_refused_with_its_cause(fields, cause):
     with pytest.raises(PermanentError, match=cause):
         sent(ActionRequested(request_id="r", **fields))
+
+
+def test_the_grounds_of_another_action_are_ignored():
+    read = actions.read_action(request_id="r", action="teardown", submission_id="a_v1", keep=2, for_health=True)
+    assert type(read) is actions.TearDown
