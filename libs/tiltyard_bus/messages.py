@@ -98,6 +98,13 @@ def decode(message: StoredMessage) -> Event[EventData]:
     return event
 
 
+def readable(message: StoredMessage) -> Event[EventData] | None:
+    """For a reader that passes over what is malformed, which the message's own consumer reports."""
+    with suppress(PermanentError):
+        return decode(message)
+    return None
+
+
 def _parse(message: StoredMessage) -> Event[EventData]:
     if message.subject not in TYPES:
         raise PermanentError(f"{message.subject} is not a type of event")

@@ -8,7 +8,6 @@ from functools import partial
 from nats.js.errors import NotFoundError
 from pydantic import BaseModel
 
-from tiltyard.errors import PermanentError
 from tiltyard.events import RunEvent, SubmissionFailed, SubmissionTorndown
 from tiltyard_bus import Bus
 from tiltyard_bus.buckets import Bucket
@@ -16,7 +15,7 @@ from tiltyard_bus.connection import nats_errors
 from tiltyard_bus.ended_runs import EndedRuns
 from tiltyard_bus.history import read_batches
 from tiltyard_bus.jobs import job_key
-from tiltyard_bus.messages import StoredMessage, decode
+from tiltyard_bus.messages import StoredMessage, readable
 from tiltyard_bus.streams import BUCKET_PREFIX, LIFE_CYCLE
 
 
@@ -74,9 +73,5 @@ async def _restore_pruned_marks(bus: Bus) -> None:
 async def _run_events(bus: Bus) -> AsyncIterator[tuple[StoredMessage, str, RunEvent]]:
     async for messages in read_batches(bus, LIFE_CYCLE):
         for message in messages:
-            try:
-                event = decode(message)
-            except PermanentError:
-                continue
-            if isinstance(event.data, RunEvent):
+            if (event := readable(message)) and isinstance(event.data, RunEvent):
                 yield message, event.id, event.data

@@ -1,7 +1,6 @@
 """Has a scorer do its work on a submission again."""
 
 import uuid
-from contextlib import suppress
 from datetime import UTC, datetime
 
 from tiltyard.errors import PermanentError
@@ -10,7 +9,7 @@ from tiltyard_arena.stages import SCORERS, WORKERS
 from tiltyard_bus import Bus
 from tiltyard_bus.ended_runs import EndedRuns
 from tiltyard_bus.history import EventFilter, read_batches
-from tiltyard_bus.messages import decode
+from tiltyard_bus.messages import readable
 from tiltyard_bus.redo import redo_message
 from tiltyard_bus.streams import LIFE_CYCLE
 
@@ -27,8 +26,7 @@ async def request_rescore(bus: Bus, service: str, submission_id: str) -> int:
     latest = None
     async for messages in read_batches(bus, LIFE_CYCLE):
         for message in filter(EventFilter(submission_id, [SubmissionDeployed.TYPE]).matches, messages):
-            with suppress(PermanentError):
-                latest = decode(message)
+            latest = readable(message) or latest
     if latest is None or not isinstance(latest.data, SubmissionDeployed):
         raise PermanentError(f"The stream has no deployment of {submission_id}. `tiltyard list` shows the ids.")
     deployed = latest.data

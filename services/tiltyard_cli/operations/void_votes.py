@@ -9,12 +9,11 @@ from typing import NamedTuple
 from pydantic import BaseModel
 
 from tiltyard.actions import Retire, Retirement
-from tiltyard.errors import PermanentError
 from tiltyard.events import ActionRequested, BattleVoided, BattleVoted, Event, EventData, SubmissionDeactivated
 from tiltyard_bus import Bus
 from tiltyard_bus.bus_secrets import salted_digest, voter_salt
 from tiltyard_bus.history import read_batches
-from tiltyard_bus.messages import decode
+from tiltyard_bus.messages import readable
 from tiltyard_bus.streams import LIFE_CYCLE, VOTES, Stream
 from tiltyard_process.tasks import all_of
 from tiltyard_upgrade.events import unsalted_digest
@@ -24,13 +23,6 @@ VOIDS_AT_ONCE = 256
 
 class CastVote(NamedTuple):
     vote: BattleVoted
-    time: datetime
-
-
-class _VoteBySide(NamedTuple):
-    """A vote, as one of its two sides sees it."""
-
-    rival: str
     time: datetime
 
 
@@ -86,17 +78,17 @@ async def void_votes(bus: Bus, votes: list[CastVote]) -> None:
 
 
 async def find_affected_retirements(bus: Bus, votes: list[CastVote]) -> list[AffectedRetirement]:
-    battles_by_run: dict[tuple[str | None, int | None], list[_VoteBySide]] = defaultdict(list)
-    for vote, time in votes:
-        for own, rival in ((vote.a, vote.b), (vote.b, vote.a)):
-            battles_by_run[own.submission_id, own.run].append(_VoteBySide(rival.submission_id, time))
+    votes_by_run: dict[tuple[str, int | None], list[CastVote]] = defaultdict(list)
+    for cast in votes:
+        for side in (cast.vote.a, cast.vote.b):
+            votes_by_run[side.submission_id, side.run].append(cast)
     votes_behind_request: dict[tuple[str | None, str | None], int] = {}
     affected = []
     async for event in _read_events(bus, LIFE_CYCLE, ActionRequested, SubmissionDeactivated):
         data = event.data
         if isinstance(data, Retire) and data.retirement.rule != "floor":
-            battles = battles_by_run.get((data.submission_id, data.run), [])
-            votes_behind_request[data.submission_id, data.reason] = _votes_behind(data.retirement, event.time, battles)
+            earlier = [vote for vote, time in votes_by_run[data.submission_id, data.run] if time <= event.time]
+            votes_behind_request[data.submission_id, data.reason] = _votes_behind(data.retirement, earlier)
         elif isinstance(data, SubmissionDeactivated):
             count = votes_behind_request.get((data.submission_id, data.reason), 0)
             if count > 0:
@@ -106,23 +98,17 @@ async def find_affected_retirements(bus: Bus, votes: list[CastVote]) -> list[Aff
     return affected
 
 
-def _votes_behind(retirement: Retirement, requested_at: datetime, battles: list[_VoteBySide]) -> int:
+def _votes_behind(retirement: Retirement, votes: list[BattleVoted]) -> int:
     """The evidence rule rests on the votes between the two models, and the budget on all of a model's votes."""
-    earlier = [battle for battle in battles if battle.time <= requested_at]
     if retirement.rule == "budget":
-        return len(earlier)
-    return len([battle for battle in earlier if battle.rival in retirement.rivals])
+        return len(votes)
+    return sum(vote.a.submission_id in retirement.rivals or vote.b.submission_id in retirement.rivals for vote in votes)
 
 
-async def _read_events(bus: Bus, stream: Stream, *types: type[EventData]) -> AsyncIterator[Event[EventData]]:
-    """Read a stream's events of these types, and skip any that is malformed."""
-    subjects = {event_type.TYPE for event_type in types}
+async def _read_events(bus: Bus, stream: Stream, *kinds: type[EventData]) -> AsyncIterator[Event[EventData]]:
+    """A stream's events of these kinds, without any that is malformed."""
+    subjects = {kind.TYPE for kind in kinds}
     async for messages in read_batches(bus, stream):
         for message in messages:
-            if message.subject not in subjects:
-                continue
-            try:
-                event = decode(message)
-            except PermanentError:
-                continue
-            yield event
+            if message.subject in subjects and (event := readable(message)):
+                yield event

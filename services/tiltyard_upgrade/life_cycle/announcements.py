@@ -1,14 +1,12 @@
 """What the manager announced in a history, which shows how it answered each event."""
 
 from collections.abc import Iterator
-from contextlib import suppress
 from typing import TypeVar
 
 from tiltyard import events
-from tiltyard.errors import PermanentError
 from tiltyard.events import Configured, Event, EventData, RunEvent, derived_id
 from tiltyard.submissions import Submission
-from tiltyard_bus.messages import StoredMessage, decode
+from tiltyard_bus.messages import StoredMessage, readable
 
 FIRST_RULES = 1
 SECOND_RULES = 3
@@ -23,13 +21,6 @@ Announcement = TypeVar("Announcement", bound=RunEvent)
 
 def rules_of(configured: Configured) -> int:
     return configured.rules if "rules" in configured.model_fields_set else FIRST_RULES
-
-
-def readable(message: StoredMessage) -> Event[EventData] | None:
-    """The fold has its own answer to a message that cannot be read."""
-    with suppress(PermanentError):
-        return decode(message)
-    return None
 
 
 class Announcements:

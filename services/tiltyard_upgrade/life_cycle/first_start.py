@@ -8,7 +8,7 @@ from sqlalchemy.ext.asyncio import AsyncConnection
 from tiltyard.events import Configured, new_event
 from tiltyard_bus import Bus
 from tiltyard_bus.history import last_sequence, read_batches
-from tiltyard_bus.messages import StoredMessage
+from tiltyard_bus.messages import StoredMessage, readable
 from tiltyard_bus.streams import LIFE_CYCLE
 from tiltyard_db import open_database
 from tiltyard_db.fold import advance
@@ -17,7 +17,7 @@ from tiltyard_db.queries import stored_configuration
 from tiltyard_db.tables import manager_cursor, manager_outbox
 from tiltyard_manager.configuration import configuration_of
 from tiltyard_service import Context
-from tiltyard_upgrade.life_cycle.announcements import TODAYS_RULES, Announcements, readable, rules_of
+from tiltyard_upgrade.life_cycle.announcements import TODAYS_RULES, Announcements, rules_of
 from tiltyard_upgrade.life_cycle.old_fold import OldFold
 
 

@@ -5,7 +5,7 @@ from dataclasses import replace
 from sqlalchemy.ext.asyncio import AsyncConnection
 
 from tiltyard.events import Configured, Event, EventData, SubmissionProposed, derived_id
-from tiltyard_bus.messages import StoredMessage
+from tiltyard_bus.messages import StoredMessage, readable
 from tiltyard_db.arenas import load_arenas, save_arena
 from tiltyard_db.database import insert_if_new
 from tiltyard_db.outbox import Outbox
@@ -13,7 +13,7 @@ from tiltyard_db.queries import Answer, stored_configuration
 from tiltyard_db.tables import answers
 from tiltyard_manager.projector import Projector
 from tiltyard_manager.rules.step import printable
-from tiltyard_upgrade.life_cycle.announcements import SECOND_RULES, TODAYS_RULES, Announcements, readable, rules_of
+from tiltyard_upgrade.life_cycle.announcements import SECOND_RULES, TODAYS_RULES, Announcements, rules_of
 from tiltyard_upgrade.life_cycle.first_rules import end_first_rules
 from tiltyard_upgrade.life_cycle.upcaster import Upcaster
 
