@@ -10,7 +10,8 @@ from tiltyard_bus.messages import StoredMessage
 class CompletenessCheck:
     """Is shown every batch in order, and refuses a history with a part missing."""
 
-    def __init__(self) -> None:
+    def __init__(self, advice: str) -> None:
+        self._advice = advice
         self._seen = Counter[str]()
 
     def check(self, messages: list[StoredMessage]) -> None:
@@ -18,15 +19,14 @@ class CompletenessCheck:
             expected = self._seen[message.stream] + 1
             self._seen[message.stream] = expected
             if message.sequence != expected:
-                raise PermanentError(
-                    f"The history is truncated: {message.stream} has message {message.sequence} in place of {expected}"
-                )
+                self._refuse(f"{message.stream} has message {message.sequence} in place of {expected}")
             if message.subject in (HistoryLost.TYPE, VoteHistoryLost.TYPE):
-                raise PermanentError(
-                    f"The history is truncated: {message.stream} was lost before {message.time:%Y-%m-%d %H:%M} UTC"
-                )
+                self._refuse(f"{message.stream} was lost before {message.time:%Y-%m-%d %H:%M} UTC")
 
     def finish(self, expected_total: int | None) -> None:
         total = self._seen.total()
         if total != expected_total:
-            raise PermanentError(f"The history is truncated: it has {total:,} of {expected_total or 'its'} events")
+            self._refuse(f"it has {total:,} of {expected_total or 'its'} events")
+
+    def _refuse(self, gap: str) -> None:
+        raise PermanentError(f"The history is truncated: {gap}. {self._advice}")

@@ -1,6 +1,6 @@
 """Counts all the votes again. If the stream has lost some, it does so only when told to do without them."""
 
-from tiltyard.errors import PermanentError, TiltyardError
+from tiltyard.errors import TiltyardError
 from tiltyard_bus.history import last_sequence, read_batches
 from tiltyard_bus.streams import VOTES
 from tiltyard_cli.operations.completeness import CompletenessCheck
@@ -26,13 +26,10 @@ async def rebuild_ratings(context: Context, *, partial: bool = False) -> int:
 
 
 async def _require_every_vote(context: Context, end: int) -> None:
-    completeness = CompletenessCheck()
-    try:
-        async for messages in read_batches(context.bus, VOTES, through=end):
-            completeness.check(messages)
-        completeness.finish(end)
-    except PermanentError as error:
-        raise TiltyardError(
-            f"{error}. A rebuild would lose those votes, so nothing was changed. "
-            "To count only the votes that are left, pass --partial."
-        ) from error
+    completeness = CompletenessCheck(
+        "A rebuild would lose those votes, so nothing was changed. "
+        "To count only the votes that are left, pass --partial."
+    )
+    async for messages in read_batches(context.bus, VOTES, through=end):
+        completeness.check(messages)
+    completeness.finish(end)

@@ -2,13 +2,12 @@
 
 import gc
 from collections.abc import AsyncIterator, Iterator
-from contextlib import contextmanager
 from itertools import groupby, islice
 from pathlib import Path
 from typing import NamedTuple
 
 from pydantic import BaseModel, SecretStr
-from sqlalchemy import Table, func, insert, inspect, select, update
+from sqlalchemy import func, insert, inspect, select, update
 from sqlalchemy.ext.asyncio import AsyncConnection
 
 from tiltyard.errors import PermanentError
@@ -33,7 +32,6 @@ from tiltyard_upgrade.database import upgrade_database
 from tiltyard_upgrade.events import upcast
 from tiltyard_upgrade.life_cycle.replaying import Apply, replaying_life_cycle
 
-RECORDS_AT_ONCE = 500
 NOT_RESTORED = ["keys", "the text of battles, and battles that await a vote", "conversations sent for evaluations"]
 _CURSORS = {LIFE_CYCLE.name: tables.manager_cursor, VOTES.name: tables.rater_cursor}
 
@@ -115,7 +113,7 @@ async def replay(source: EventBatches, target: Settings, *, partial: bool = Fals
         async with replaying_life_cycle(connection, configuration_of(target)) as apply_life_cycle:
             events = await _apply_history(connection, source, apply_life_cycle, target.voter_cap, partial)
         await _restore_announced_ratings(connection)
-        submissions = await _count_rows(connection, tables.submissions)
+        submissions = await connection.scalar(select(func.count()).select_from(tables.submissions)) or 0
         votes = sum(count.battles for count in (await load_pairs(connection)).values())
     return ReplayReport(events=events, submissions=submissions, votes=votes)
 
@@ -124,14 +122,13 @@ async def _apply_history(
     connection: AsyncConnection, source: EventBatches, apply_life_cycle: Apply, voter_cap: int, partial: bool
 ) -> int:
     """Give each batch to its stream's projector, and return the number of events that were applied."""
-    completeness = CompletenessCheck()
+    completeness = CompletenessCheck("Nothing was written. Use a whole export, without filters, or --partial.")
     events = 0
     expected_total = None
     async for batch in source:
         messages, expected_total = batch
         if not partial:
-            with _advice_on_truncation():
-                completeness.check(messages)
+            completeness.check(messages)
         if not messages or messages[0].stream not in _CURSORS:
             continue
         stream = messages[0].stream
@@ -145,23 +142,8 @@ async def _apply_history(
         events += len(messages)
         gc.collect(0)  # Queries leave cycles that hold on to their rows.
     if not partial:
-        with _advice_on_truncation():
-            completeness.finish(expected_total)
+        completeness.finish(expected_total)
     return events
-
-
-@contextmanager
-def _advice_on_truncation() -> Iterator[None]:
-    try:
-        yield
-    except PermanentError as error:
-        raise PermanentError(
-            f"{error}. Nothing was written. Use a whole export, without filters, or --partial."
-        ) from None
-
-
-async def _count_rows(connection: AsyncConnection, table: Table) -> int:
-    return await connection.scalar(select(func.count()).select_from(table)) or 0
 
 
 async def _require_empty(connection: AsyncConnection) -> None:
@@ -173,31 +155,19 @@ async def _require_empty(connection: AsyncConnection) -> None:
 
 async def _restore_announced_ratings(connection: AsyncConnection) -> None:
     """Have a rater go on from the ratings that the records have, at positions beyond theirs."""
-    latest = 0
-    async for records in _read_records(connection):
-        rows = []
-        for record in records:
-            for kind, rating in record.ratings.items():
+    latest, rows = 0, []
+    # The records are streamed, since all of them with their rivals would take much memory.
+    async for stored in await connection.stream_scalars(select(tables.submissions.c.record)):
+        record = SubmissionState.model_validate_json(stored, context=LENIENT)
+        for kind, rating in (*record.ratings.items(), (UNRATED, record.unrated)):
+            if rating:
                 latest = max(latest, rating.position)
                 rows.append(announced_row(kind, record.submission_id, rating))
-            if record.unrated:
-                latest = max(latest, record.unrated.position)
-                rows.append(announced_row(UNRATED, record.submission_id, record.unrated))
-        if rows:
-            await connection.execute(insert(tables.announced_ratings), rows)
+    if rows:
+        await connection.execute(insert(tables.announced_ratings), rows)
     cursor = tables.rater_cursor.c
     await connection.execute(
         update(tables.rater_cursor)
         .where(cursor.position < latest)
         .values(base=latest - cursor.position, position=latest)
     )
-
-
-async def _read_records(connection: AsyncConnection) -> AsyncIterator[Iterator[SubmissionState]]:
-    """Read all the records a page at a time, so that memory does not grow with their number."""
-    columns = tables.submissions.c
-    query = select(columns.number, columns.record).order_by(columns.number).limit(RECORDS_AT_ONCE)
-    last_number = 0
-    while rows := (await connection.execute(query.where(columns.number > last_number))).all():
-        last_number = rows[-1].number
-        yield (SubmissionState.model_validate_json(row.record, context=LENIENT) for row in rows)
