@@ -3,9 +3,8 @@
 from collections import Counter, defaultdict
 from collections.abc import Container, Mapping
 from dataclasses import dataclass, field
-from typing import NamedTuple
 
-from tiltyard.ratings import HeadToHead, OwnSignals, Rating, Turns, Unrated
+from tiltyard.ratings import HeadToHead, OwnSignals, Rating, Unrated
 from tiltyard_arena.bradley_terry import Estimate, fit
 from tiltyard_arena.pair_counts import Pair, PairCount, weighted_counts
 from tiltyard_rater.pacing import Scope
@@ -18,18 +17,6 @@ VISIBLE_DRIFT = 0.5
 """The least move, in Elo, that is announced for a model without new battles."""
 NOTABLE_MOVE = 3.0
 """A rating that has moved by this many Elo has only a short wait, since it may now rank otherwise."""
-
-
-class _Side(NamedTuple):
-    """One model's part of a pair's counts."""
-
-    name: str
-    run: int
-    wins: int
-    weighted_wins: float
-    characters: int
-    qualified_wins: int
-    turns: Turns
 
 
 @dataclass
@@ -46,32 +33,22 @@ class _Totals:
     rivals: dict[str, HeadToHead] = field(default_factory=dict)
     own_signals_by_run: dict[int, OwnSignals] = field(default_factory=dict)
 
-    def add(self, count: PairCount, own: _Side, rival: _Side, announced_at: int) -> None:
-        battles = count.battles
-        self.wins += own.wins
+    def add(self, pair: Pair, count: PairCount, announced_at: int, *, is_first: bool) -> None:
+        run, rival = (pair.first_run, pair.second) if is_first else (pair.second_run, pair.first)
+        self.wins += count.wins if is_first else count.losses
         self.ties += count.ties
         self.signals += count.signals
-        self.characters += own.characters
+        self.characters += count.first_characters if is_first else count.second_characters
         self.qualified_battles += count.qualified_wins + count.qualified_losses + count.qualified_ties
         self.position = max(self.position, count.position)
-        self.battles_by_run[own.run] += battles
-        self.rivals.pop(rival.name, None)
+        self.battles_by_run[run] += count.battles
+        self.rivals.pop(rival, None)
         if count.position > announced_at:
-            self.rivals[rival.name] = HeadToHead(
-                run=own.run,
-                rival_run=rival.run,
-                battles=battles,
-                wins=own.weighted_wins,
-                losses=rival.weighted_wins,
-                turns=own.turns,
-                rival_turns=rival.turns,
-                position=count.position,
-                qualified_wins=own.qualified_wins,
-                qualified_losses=rival.qualified_wins,
-            )
-
-    def add_own_signals(self, run: int, signals: OwnSignals) -> None:
-        self.own_signals_by_run[run] = self.own_signals_by_run.get(run, OwnSignals()).plus(signals)
+            of_first = _head_to_head(pair, count)
+            self.rivals[rival] = of_first if is_first else of_first.reversed()
+        if count.signals or count.reports:
+            signals = count.own_signals[0 if is_first else 1]
+            self.own_signals_by_run[run] = self.own_signals_by_run.get(run, OwnSignals()).plus(signals)
 
     def rating(self, estimate: Estimate, position: int) -> Rating:
         battles = self.battles_by_run.total()
@@ -118,21 +95,26 @@ def compute_unrated(pairs: Mapping[Pair, PairCount], rated: Container[str]) -> d
 def _totals(pairs: Mapping[Pair, PairCount], announced_at: Mapping[str, int]) -> dict[str, _Totals]:
     totals: dict[str, _Totals] = defaultdict(_Totals)
     for pair, count in sorted(pairs.items()):  # So a pair's later runs replace its earlier ones in `rivals`.
-        first, second = _sides(pair, count)
-        totals[first.name].add(count, first, second, announced_at.get(first.name, 0))
-        totals[second.name].add(count, second, first, announced_at.get(second.name, 0))
-        if count.signals or count.reports:
-            for side, signals in zip((first, second), count.own_signals, strict=True):
-                totals[side.name].add_own_signals(side.run, signals)
+        for name in (pair.first, pair.second):
+            totals[name].add(pair, count, announced_at.get(name, 0), is_first=name == pair.first)
     return totals
 
 
-def _sides(pair: Pair, count: PairCount) -> tuple[_Side, _Side]:
+def _head_to_head(pair: Pair, count: PairCount) -> HeadToHead:
     wins, losses = count.results
-    first, second = count.turns
-    of_first = count.wins, wins, count.first_characters, count.qualified_wins, first
-    of_second = count.losses, losses, count.second_characters, count.qualified_losses, second
-    return _Side(pair.first, pair.first_run, *of_first), _Side(pair.second, pair.second_run, *of_second)
+    turns, rival_turns = count.turns
+    return HeadToHead(
+        run=pair.first_run,
+        rival_run=pair.second_run,
+        battles=count.battles,
+        wins=wins,
+        losses=losses,
+        turns=turns,
+        rival_turns=rival_turns,
+        position=count.position,
+        qualified_wins=count.qualified_wins,
+        qualified_losses=count.qualified_losses,
+    )
 
 
 def announced_row(kind: str, submission_id: str, rating: Rating | Unrated) -> dict[str, str]:
