@@ -16,8 +16,11 @@ UNIT = 1000
 """The weight of one whole vote."""
 
 Outcome = Literal["win", "loss", "tie"]
+_COLUMNS: dict[Outcome, str] = {"win": "wins", "loss": "losses", "tie": "ties"}
 
-TURN_COLUMNS = {f"{side}_{count}" for side in ("first", "second") for count in TurnChanges.model_fields}
+SIDES = ("first", "second")
+"""What the columns of each of a pair's two runs begin with."""
+TURN_COLUMNS = {f"{side}_{count}" for side in SIDES for count in TurnChanges.model_fields}
 """Reports may arrive in any order, so these sums may be negative for a moment."""
 _MOST_TURNS = 2**40 - 1
 
@@ -49,13 +52,8 @@ class OutcomeCount:
     def battles(self) -> int:
         return self.wins + self.losses + self.ties
 
-    def add(self, outcome: Outcome, amount: int) -> None:
-        if outcome == "win":
-            self.wins += amount
-        elif outcome == "loss":
-            self.losses += amount
-        else:
-            self.ties += amount
+    def add(self, outcome: Outcome, amount: int, prefix: str = "") -> None:
+        vars(self)[prefix + _COLUMNS[outcome]] += amount
 
 
 @dataclass
@@ -152,36 +150,18 @@ class PairCount(OutcomeCount):
 
     def add_signal(self, vote: BattleVoted, amount: int) -> None:
         self.signals += amount
-        first_was_shown = _a_is_first(vote.a, vote.b)
-        if first_was_shown and vote.signal == "up":
-            self.first_liked += amount
-        elif first_was_shown:
-            self.first_disliked += amount
-        elif vote.signal == "up":
-            self.second_liked += amount
-        else:
-            self.second_disliked += amount
+        shown, _ = sides_of(vote.a, vote.b)
+        vars(self)[f"{shown}_liked" if vote.signal == "up" else f"{shown}_disliked"] += amount
 
-    def add_qualified(self, outcome: Outcome, amount: int) -> None:
-        if outcome == "win":
-            self.qualified_wins += amount
-        elif outcome == "loss":
-            self.qualified_losses += amount
-        else:
-            self.qualified_ties += amount
-
-    def add_turns(self, first: TurnChanges, second: TurnChanges) -> None:
-        for side, changes in (("first", first), ("second", second)):
+    def add_turns(self, turns: tuple[TurnChanges, TurnChanges], sides: tuple[str, str] = SIDES) -> None:
+        for side, changes in zip(sides, turns, strict=True):
             for name, change in changes:
                 vars(self)[f"{side}_{name}"] += change
 
     def weight_of(self, outcome: Outcome) -> float:
         """What a vote with this outcome weighs on average."""
-        weighed, cast = {
-            "win": (self.weighed_wins, self.wins),
-            "loss": (self.weighed_losses, self.losses),
-            "tie": (self.weighed_ties, self.ties),
-        }[outcome]
+        cast: int = getattr(self, _COLUMNS[outcome])
+        weighed: int = getattr(self, f"weighed_{_COLUMNS[outcome]}")
         return weighed / UNIT / cast if cast else 0.0
 
 
@@ -203,6 +183,10 @@ def _a_is_first(a: RunEvent, b: RunEvent) -> bool:
     return a.submission_id < b.submission_id
 
 
+def sides_of(a: RunEvent, b: RunEvent) -> tuple[str, str]:
+    return SIDES if _a_is_first(a, b) else ("second", "first")
+
+
 def sides_in_order(vote: BattleVoted) -> tuple[BattleSide, BattleSide]:
     return (vote.a, vote.b) if _a_is_first(vote.a, vote.b) else (vote.b, vote.a)
 
@@ -216,7 +200,7 @@ def count_vote(vote: BattleVoted, pair: PairCount, voter: VoterCount, amount: in
     outcome = outcome_of(vote)
     pair.add(outcome, amount)
     if vote.qualified:
-        pair.add_qualified(outcome, amount)
+        pair.add(outcome, amount, "qualified_")
 
     old_wins, old_losses, old_ties = voter.weights()
     voter.add(outcome, amount)
@@ -233,11 +217,6 @@ def count_vote(vote: BattleVoted, pair: PairCount, voter: VoterCount, amount: in
         first, second = sides_in_order(vote)
         pair.first_characters += amount * first.reply_length
         pair.second_characters += amount * second.reply_length
-
-
-def count_turns(a: RunEvent, b: RunEvent, turns: tuple[TurnChanges, TurnChanges], pair: PairCount) -> None:
-    of_a, of_b = turns
-    pair.add_turns(*((of_a, of_b) if _a_is_first(a, b) else (of_b, of_a)))
 
 
 def _delivered_share(turns: Turns) -> float:

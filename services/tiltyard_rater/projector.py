@@ -18,11 +18,11 @@ from tiltyard_arena.pair_counts import (
     Pair,
     PairCount,
     VoterCount,
-    count_turns,
     count_vote,
     has_negative_count,
     pair_of,
     sides_in_order,
+    sides_of,
 )
 from tiltyard_bus import Bus
 from tiltyard_bus.history import read_batches
@@ -76,7 +76,7 @@ class _Tables:
         else:  # A void that comes without its vote stands for both, and so changes no count.
             self._count_vote(data, event.pair, pair, amount=int(is_new) - int(is_newly_voided))
         if is_new and data.turns:  # A vote's turns are other people's too, so they stay if it is voided.
-            count_turns(data.a, data.b, data.turns, pair)
+            pair.add_turns(data.turns, sides_of(data.a, data.b))
         pair.position = max(pair.position, event.message.position)
         self.pairs[event.pair] = pair
         self.counted.add(event.counted_as)

@@ -112,7 +112,7 @@ async def _load_pair(
         votes = await _votes_of(connection, pair, count)
         # Only people's chats show conduct, whoever's votes decide.
         chats = replace(count) if pair == of_people else await _count_of(connection, of_people)
-        chats.add_turns(*await unreported_turns_of(connection, of_people))
+        chats.add_turns(await unreported_turns_of(connection, of_people))
     signals: Counter[tuple[str, str]] = Counter()
     for cell, tally in cells.items():
         first_was_shown = (cell.outcome == "win") == (cell.signal == "up")
