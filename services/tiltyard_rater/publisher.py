@@ -2,7 +2,7 @@
 
 import asyncio
 import time
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 from typing import get_args
 
 from sqlalchemy import delete, select
@@ -75,13 +75,13 @@ class RatingPublisher:
             if has_changed(new[name], old.get(name)) or old[name].position < cursor.base <= cursor.recounted
         ]
         for name in old.keys() - new.keys():
-            await self._withdraw(kind, name, cursor.position)
+            withdrawn = RatingWithdrawn(submission_id=name, kind=kind, position=cursor.position)
+            await self._context.bus.emit(withdrawn, cause=f"{kind}/{name}", ordinal=cursor.position)
         due = {name: new[name] for name in changed if is_due(new[name], old.get(name), scope)}
         for name, rating in due.items():
             rated = Rated(submission_id=name, kind=kind, rating=rating)
             await self._context.bus.emit(rated, cause=f"{kind}/{name}", ordinal=rating.position)
-        if due:
-            await self._note_announced(kind, due)
+        await self._note_announced(kind, due, gone=old.keys() - new.keys())
         is_complete = kind != "people" or await self._announce_unrated(compute_unrated(pairs, new), scope)
         return is_complete and len(due) == len(changed)
 
@@ -95,21 +95,14 @@ class RatingPublisher:
         for name, unrated in due.items():
             scored = TurnsScored(submission_id=name, unrated=unrated)
             await self._context.bus.emit(scored, cause=name, ordinal=unrated.position)
-        if due:
-            await self._note_announced(UNRATED, due)
-        if rated_since := old.keys() - new.keys():
-            async with self._database.write() as connection:
-                are_rated = announced_ratings.c.submission_id.in_(rated_since)
-                await connection.execute(delete(announced_ratings).filter_by(kind=UNRATED).where(are_rated))
+        await self._note_announced(UNRATED, due, gone=old.keys() - new.keys())  # Those have a rating now.
         return len(due) == len(changed)
 
-    async def _withdraw(self, kind: VoteKind, submission_id: str, position: int) -> None:
-        withdrawn = RatingWithdrawn(submission_id=submission_id, kind=kind, position=position)
-        await self._context.bus.emit(withdrawn, cause=f"{kind}/{submission_id}", ordinal=position)
+    async def _note_announced(self, kind: str, ratings: Mapping[str, Rating | Unrated], gone: Collection[str]) -> None:
+        if not (ratings or gone):
+            return
         async with self._database.write() as connection:
-            await connection.execute(delete(announced_ratings).filter_by(kind=kind, submission_id=submission_id))
-
-    async def _note_announced(self, kind: str, ratings: Mapping[str, Rating | Unrated]) -> None:
-        rows = [announced_row(kind, submission_id, rating) for submission_id, rating in ratings.items()]
-        async with self._database.write() as connection:
-            await connection.execute(insert_or_update(connection, announced_ratings), rows)
+            are_gone = announced_ratings.c.submission_id.in_(gone)
+            await connection.execute(delete(announced_ratings).filter_by(kind=kind).where(are_gone))
+            if rows := [announced_row(kind, name, rating) for name, rating in ratings.items()]:
+                await connection.execute(insert_or_update(connection, announced_ratings), rows)
