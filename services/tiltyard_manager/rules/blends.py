@@ -13,16 +13,17 @@ def blends_needing(member: SubmissionState, records: Iterable[SubmissionState]) 
     return [blend for blend in records if member.submission_id in blend.members and not blend.run_ended]
 
 
-def can_answer(step: Step, blend: SubmissionState) -> bool:
-    return any(step.records[name].may_answer_in(blend) for name in blend.members if name in step.records)
-
-
 def bar_from_blends(step: Step, member: SubmissionState, reason: str) -> None:
-    """For a model that the floor has retired. A blend that has no other member to answer goes with it."""
+    """For a model that the floor has retired."""
     blends = blends_needing(member, step.records.values())
     member.under_floor = True
     for blend in blends:
-        step.log(blend, f"It no longer answers with {member.submission_id}. {reason}", "WARNING")
-        if not can_answer(step, blend):
-            blend.stands_in_until = None
-            statuses.deactivate(step, blend, f"The safety floor retired its last member, {member.submission_id}.")
+        lose_member(step, blend, member, reason, f"The safety floor retired its last member, {member.submission_id}.")
+
+
+def lose_member(step: Step, blend: SubmissionState, member: SubmissionState, reason: str, if_last: str) -> None:
+    """A blend that has no other member to answer with is deactivated."""
+    step.log(blend, f"It no longer answers with {member.submission_id}. {reason}", "WARNING")
+    if not any(step.records[name].may_answer_in(blend) for name in blend.members if name in step.records):
+        blend.stands_in_until = None
+        statuses.deactivate(step, blend, if_last)

@@ -2,7 +2,7 @@
 
 from tiltyard.errors import PermanentError
 from tiltyard.states import SubmissionState
-from tiltyard_manager.rules import blends, statuses
+from tiltyard_manager.rules import blends
 from tiltyard_manager.rules.step import Step
 
 
@@ -29,7 +29,7 @@ def require_entered(step: Step, members: list[str]) -> None:
 
 
 def withdraw(step: Step, record: SubmissionState, reason: str) -> None:
-    """Makes a displaced champion a shadow. A blend that has no other member to answer people with is deactivated."""
+    """Makes a displaced champion a shadow."""
     name = record.submission_id
     record.shadow = True
     record.rolled_back = True
@@ -37,7 +37,4 @@ def withdraw(step: Step, record: SubmissionState, reason: str) -> None:
     step.log(record, f"It is now a shadow, which no person meets. {reason}")
     for blend in step.records_in(record.arena).values():
         if name in blend.members and not (blend.shadow or blend.run_ended):
-            step.log(blend, f"It no longer answers with {name}. {reason}", "WARNING")
-            if not blends.can_answer(step, blend):
-                blend.stands_in_until = None
-                statuses.deactivate(step, blend, f"Its last member, {name}, has become a shadow.")
+            blends.lose_member(step, blend, record, reason, f"Its last member, {name}, has become a shadow.")
