@@ -1,15 +1,12 @@
 """Which engine yields its place to a submission that waits. Pure functions of the records."""
 
-from collections.abc import Callable, Collection, Iterable, Mapping
-from dataclasses import dataclass
+from collections.abc import Callable, Collection, Iterable, Iterator
 from datetime import datetime
 from typing import NamedTuple
 
-from tiltyard.policy import Policy
+from tiltyard.policy import ArenaPolicy, Policy
 from tiltyard.states import Stage, Status, SubmissionState, engine_name
-from tiltyard_arena.contenders import is_held, still_selecting
 from tiltyard_arena.standings import standings_of
-from tiltyard_arena.verdict import Verdict
 from tiltyard_db.arenas import Arenas
 from tiltyard_manager.rules.blends import blends_needing
 
@@ -99,11 +96,14 @@ def plan_eviction(
         reason = f"Retired to make room for {named_to(leaving, first)}, which a rollback cannot wait for."
         return Eviction(first, leaving, reason)
     if challengers:
-        verdicts = _verdicts(records, arenas, policy)
-        has_had_chance = _FairChance(arenas, now, policy, voting, still_selecting(records), verdicts)
-        due = (engine for engine in challengers if all(map(has_had_chance, _competing(engine, records))))
-        engine = next(due, None)
-        return _evict_challenger(first, _newest(engine), policy.challenger_timeout) if engine else None
+        may_leave: set[str] = set()
+        for name in {record.arena for record in records}:
+            own = [record for record in records if record.arena == name]
+            may_leave.update(_have_had_their_chance(own, arenas[name].policy(policy), now, is_voting=name in voting))
+        for engine in challengers:
+            if all(one.submission_id in may_leave for one in _competing(engine, records)):
+                return _evict_challenger(first, _newest(engine), policy.challenger_timeout)
+        return None
     on_their_way = [record for record in records if record.status is Status.PENDING and not record.waiting]
     if any(record.stage in (Stage.DEPLOY, Stage.STRESS) or engine_of(record) in one_on_each for record in on_their_way):
         return None  # That one is about to become a challenger, which may yield later.
@@ -124,39 +124,20 @@ def _yield_order(engine: Engine) -> tuple[bool, datetime]:
     return any(record.proposed or record.stands_in_until for record in engine), _newest(engine).status_since
 
 
-def _verdicts(records: Collection[SubmissionState], arenas: Arenas, policy: Policy) -> dict[str, Verdict]:
-    """Each challenger's against the champion of its arena."""
-    found: dict[str, Verdict] = {}
-    for name in {record.arena for record in records}:
-        standings = standings_of((record for record in records if record.arena == name), arenas[name].policy(policy))
-        found |= {model.name: verdict for model, verdict in standings.against_champion.items()}
-    return found
-
-
-@dataclass(frozen=True)
-class _FairChance:
-    """Says whether a challenger has had its time and, if it is getting votes, its battles."""
-
-    arenas: Arenas
-    now: datetime
-    policy: Policy
-    voting: Collection[str]
-    selecting: Collection[str]
-    verdicts: Mapping[str, Verdict]
-
-    def __call__(self, challenger: SubmissionState) -> bool:
-        policy = self.arenas[challenger.arena].policy(self.policy)
-        verdict = self.verdicts.get(challenger.submission_id)
+def _have_had_their_chance(
+    records: Collection[SubmissionState], policy: ArenaPolicy, now: datetime, *, is_voting: bool
+) -> Iterator[str]:
+    """Those of one arena that have had their time and, if they are getting votes, their battles."""
+    standings = standings_of(records, policy)
+    by_name = {record.submission_id: record for record in records}
+    for model in standings.deployed:
+        record, verdict = by_name[model.name], standings.against_champion.get(model)
         if verdict and verdict.decision == "promote":
-            return False  # It is about to take the title, and the champion that it displaces can yield.
-        if (self.now - challenger.status_since).total_seconds() < policy.challenger_timeout:
-            return False
-        is_out_of_draw = verdict is not None and not verdict.in_draw
-        gets_battles = not (challenger.shadow or is_held(challenger, policy.held_under) or is_out_of_draw)
-        if gets_battles and challenger.arena in self.voting:
-            is_selecting = challenger.submission_id in self.selecting
-            return _battles(challenger) >= policy.challenger_battles and not is_selecting
-        return True
+            continue  # It is about to take the title, and the champion that it displaces can yield.
+        gets_battles = is_voting and not (model.shadow or model.held or (verdict and not verdict.in_draw))
+        needs_battles = gets_battles and (model.selecting or _battles(record) < policy.challenger_battles)
+        if (now - record.status_since).total_seconds() >= policy.challenger_timeout and not needs_battles:
+            yield model.name
 
 
 def _battles(record: SubmissionState) -> int:
