@@ -54,14 +54,6 @@ def successor_of_failing_champion(
     return None
 
 
-def can_do_without_champion(
-    former_champions: Sequence[str], records: Mapping[str, SubmissionState], standings: Standings, now: datetime
-) -> bool:
-    """Whether a model that may stand in for it could follow it. If not, a failing champion is the best hope."""
-    successor = successor_of_failing_champion(former_champions, records, standings, now)
-    return successor is not None and (successor.name in former_champions or not standings.policy.manual)
-
-
 def heir_to_vacant_title(
     former_champions: Sequence[str], records: Mapping[str, SubmissionState], standings: Standings
 ) -> Succession | None:

@@ -3,6 +3,7 @@
 from collections.abc import Collection, Iterable, Iterator, Mapping
 from dataclasses import dataclass
 from datetime import datetime
+from itertools import chain
 from typing import Any
 
 from tiltyard import actions
@@ -15,7 +16,7 @@ from tiltyard_db.arenas import Arenas, ArenaState
 from tiltyard_manager.rules import champion, rescoring, retirement, selection
 from tiltyard_manager.rules.blends import blends_needing
 from tiltyard_manager.rules.capacity import plan_eviction
-from tiltyard_manager.rules.health import due_to_fail, grace
+from tiltyard_manager.rules.health import grace, must_fail
 
 HOUSEKEEPING = "housekeeping"
 """Who asks for what falls due with time alone."""
@@ -94,35 +95,31 @@ class _Due:
 
     def requests(self, has_settled: bool) -> Iterator[ActionRequested]:
         standings = standings_of(self.records.values(), self.policy)
+        sweeps = [SweepState(one, self.policy, self.now) for one in group_by_sweep(self.records.values()).values()]
         yield from self._rescorings()  # First, so that no model that they hold takes the title.
-        yield from self._picks()
+        yield from self._picks(sweeps)
         yield from self._title(standings, has_settled)
         if not self.arena.paused:
             yield from self._retirements(standings, has_settled)
         if not (self.arena.paused or self.policy.retirement_dry_run):
-            yield from self._selections()
+            yield from self._selections(sweeps)
 
     def _rescorings(self) -> Iterator[ActionRequested]:
         for record in self.records.values():
             if self.policy.ff_samples and rescoring.is_due(record, self.records.values(), self.policy):
                 yield _request(actions.Rescore, record, self.position, "policy", rescoring.REASON)
 
-    def _sweeps(self) -> list[SweepState]:
-        sweeps = group_by_sweep(self.records.values())
-        return [SweepState(variants, self.policy, self.now) for variants in sweeps.values()]
-
-    def _picks(self) -> Iterator[ActionRequested]:
+    def _picks(self, sweeps: list[SweepState]) -> Iterator[ActionRequested]:
         """They have no epoch, since a pick stands whatever becomes of the title."""
-        for record in filter(None, map(selection.unrecorded_pick, self._sweeps())):
+        for record in filter(None, map(selection.unrecorded_pick, sweeps)):
             yield _request(actions.Pick, record, self.position, "policy", "It is the last variant of its sweep.")
 
-    def _selections(self) -> Iterator[ActionRequested]:
-        for sweep in self._sweeps():
-            for due in selection.due_in(sweep):
-                if isinstance(due, selection.Drop):
-                    yield self._request(actions.DropFromSweep, due.record.submission_id, due.reason, keep=due.keep)
-                else:
-                    yield _match_request(due.record, due.rival.submission_id)
+    def _selections(self, sweeps: list[SweepState]) -> Iterator[ActionRequested]:
+        for due in chain.from_iterable(map(selection.due_in, sweeps)):
+            if isinstance(due, selection.Drop):
+                yield self._request(actions.DropFromSweep, due.record.submission_id, due.reason, keep=due.keep)
+            else:
+                yield _match_request(due.record, due.rival.submission_id)
 
     def _request(self, kind: type[actions.SubmissionAction], name: str, reason: str, **grounds: Any) -> ActionRequested:
         return _request(kind, self.records[name], self.position, "policy", reason, epoch=self.arena.epoch, **grounds)
@@ -155,16 +152,21 @@ class _Due:
 
     def _retirements(self, standings: Standings, has_settled: bool) -> Iterator[ActionRequested]:
         dry_run = self.policy.retirement_dry_run
-        overdue = due_to_fail(self.records.values(), self.now, self.policy) if has_settled else []
-        former = self.arena.former_champions
-        for name in overdue:
-            is_champion = standings.champion is not None and standings.champion.name == name
-            if is_champion and not champion.can_do_without_champion(former, self.records, standings, self.now):
-                continue
-            yield self._request(actions.FailForHealth, name, "It keeps failing.")
+        if has_settled and not dry_run:
+            for name, record in self.records.items():
+                if must_fail(record, self.records.values(), self.now, self.policy) and self._can_spare(name, standings):
+                    yield self._request(actions.FailForHealth, name, "It keeps failing.")
         decisions = list(retirement.by_floor(self.records.values(), self.policy))
         decisions += retirement.by_votes(standings, leaving={decision.name for decision in decisions})
         for decision in decisions:
             if not (dry_run and self.records[decision.name].would_retire):
                 grounds = actions.Retirement(rule=decision.rule, rivals=decision.rivals, dry_run=dry_run)
                 yield self._request(actions.Retire, decision.name, decision.reason, retirement=grounds)
+
+    def _can_spare(self, name: str, standings: Standings) -> bool:
+        """A failing champion is the best hope, unless a model that may stand in for it could follow it."""
+        if standings.champion is None or standings.champion.name != name:
+            return True
+        former = self.arena.former_champions
+        successor = champion.successor_of_failing_champion(former, self.records, standings, self.now)
+        return successor is not None and (successor.name in former or not self.arena.is_manual)

@@ -46,12 +46,6 @@ def is_steady(record: SubmissionState, now: datetime, policy: Policy) -> bool:
     return record.health is None or (not record.failing_since and now - record.health.since >= grace(policy))
 
 
-def due_to_fail(records: Collection[SubmissionState], now: datetime, policy: Policy) -> list[str]:
-    if policy.retirement_dry_run:
-        return []
-    return [record.submission_id for record in records if must_fail(record, records, now, policy)]
-
-
 def must_fail(record: SubmissionState, records: Collection[SubmissionState], now: datetime, policy: Policy) -> bool:
     """The last model is spared, and so are all if all are failing: the cause is then hardly theirs.
 
