@@ -14,8 +14,6 @@ from contextlib import suppress
 from importlib import import_module
 from multiprocessing.connection import Connection
 
-from setproctitle import setproctitle
-
 from tiltyard_process.fast_import import garbage_collection_paused
 from tiltyard_process.fork_client import REQUEST_BYTES, fork_server
 from tiltyard_process.lifeline import end_with_lifeline
@@ -78,7 +76,10 @@ def _run_child(descriptors: list[int]) -> None:
         os.close(descriptor)
     fork_server.control = socket.socket(fileno=control)
     os.chdir(folder)
-    setproctitle(" ".join(command))  # For `ps`. It finds its room through the environment, as that was at the start.
+    if sys.platform == "linux":  # On macOS, even its import starts system libraries that crash after a fork.
+        from setproctitle import setproctitle
+
+        setproctitle(" ".join(command))  # For `ps`. It finds its room through the environment, so that changes later.
     os.environ.clear()
     os.environ.update(environment)
     for name in sys.modules.keys() & {"torch", "numpy.random"}:

@@ -158,6 +158,11 @@ async def test_a_sandbox_shares_the_import_but_not_the_childs_token_and_ends_wit
     assert await eventually(lambda: not is_alive(worker), timeout=20)
 
 
+async def test_on_macos_neither_the_server_nor_its_child_loads_setproctitle(tmp_path):
+    (tmp_path / "as_on_macos.py").write_text("import sys\nsys.platform = 'darwin'")
+    assert await output_of("print('setproctitle' in sys.modules)", "as_on_macos") == ["False"]
+
+
 async def test_an_import_that_fails_is_reported_by_the_child():
     assert (await output_of("import missing", "missing"))[-1] == "ModuleNotFoundError: No module named 'missing'"
 
