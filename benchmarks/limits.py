@@ -20,24 +20,21 @@ def _compile_multiply_loop(*, integers: bool) -> Any:
     """Builds a loop that only multiplies and adds, in registers: 16-bit integers, or else floats."""
     sum_type = INT32_VECTOR if integers else FLOAT_VECTOR
 
-    @intrinsic
-    def multiply(_: Any, seed: Any) -> Any:
-        def codegen(_context: Any, builder: Any, _signature: Any, arguments: Any) -> None:
-            x = emit_splat(builder, arguments[0])
-            accumulators = [cgutils.alloca_once_value(builder, sum_type(None)) for _ in range(ACCUMULATORS)]
-            operand = cgutils.alloca_once_value(builder, builder.bitcast(x, INT16_VECTOR))
-            with cgutils.for_range(builder, cgutils.intp_t(ITERATIONS)):
-                for accumulator in accumulators:
-                    x_int16 = emit_in_order(builder, builder.load(operand))  # So that it is never a constant.
-                    builder.store(x_int16, operand)
-                    total = builder.load(accumulator)
-                    if integers:
-                        total = builder.add(total, emit_pair_products(builder, x_int16, x_int16))
-                    else:
-                        total = emit_fma(builder, x, x, total)
-                    builder.store(emit_in_order(builder, total), accumulator)
-
-        return types.void(types.float32), codegen
+    @intrinsic(types.void)
+    def multiply(builder: Any, seed: Any) -> None:
+        x = emit_splat(builder, seed)
+        accumulators = [cgutils.alloca_once_value(builder, sum_type(None)) for _ in range(ACCUMULATORS)]
+        operand = cgutils.alloca_once_value(builder, builder.bitcast(x, INT16_VECTOR))
+        with cgutils.for_range(builder, cgutils.intp_t(ITERATIONS)):
+            for accumulator in accumulators:
+                x_int16 = emit_in_order(builder, builder.load(operand))  # So that it is never a constant.
+                builder.store(x_int16, operand)
+                total = builder.load(accumulator)
+                if integers:
+                    total = builder.add(total, emit_pair_products(builder, x_int16, x_int16))
+                else:
+                    total = emit_fma(builder, x, x, total)
+                builder.store(emit_in_order(builder, total), accumulator)
 
     return njit(nogil=True)(lambda seed: multiply(seed))
 

@@ -47,12 +47,38 @@ def routine(function: Function) -> Function:
     return cast(Function, njit(**options)(function))
 
 
-def intrinsic(definition: Callable[..., Any]) -> Any:
-    """Defines an operation in LLVM instructions. This is Numba's decorator, typed so that mypy accepts the calls.
+def intrinsic(result: Any) -> Callable[[Callable[..., Any]], Any]:
+    """Makes an operation for compiled code of a function that takes a builder and the operands, and emits instructions.
 
-    `definition` takes Numba's types, and returns the signature and a function that emits the instructions.
+    `result` is the Numba type of what it gives, or a function that finds this from the first operand's type.
     """
-    return extending.intrinsic(definition)
+
+    def define(emit: Callable[..., Any]) -> Any:
+        def definition(_: Any, *operand_types: Any) -> Any:
+            operands_type = types.StarArgTuple.from_types(operand_types)
+            result_type = result if isinstance(result, types.Type) else result(operand_types[0])
+
+            def codegen(context: Any, builder: Any, _signature: Any, arguments: Any) -> Any:
+                return emit(builder, *_emit_operand(context, builder, arguments[0], operands_type))
+
+            return result_type(operands_type), codegen
+
+        return extending.intrinsic(definition)
+
+    return define
+
+
+def _emit_operand(context: Any, builder: Any, value: Any, numba_type: Any) -> Any:
+    """Integers arrive in 64 bits and floats in 32. An array arrives as a pointer to its data, and a tuple as a list."""
+    if isinstance(numba_type, types.Number):
+        wanted = types.int64 if isinstance(numba_type, types.Integer) else types.float32
+        return context.cast(builder, value, numba_type, wanted)
+    if isinstance(numba_type, types.Array):
+        return context.make_array(numba_type)(context, builder, value).data
+    if isinstance(numba_type, types.Tuple | types.UniTuple):
+        members = zip(cgutils.unpack_tuple(builder, value), numba_type.types, strict=True)
+        return [_emit_operand(context, builder, *member) for member in members]
+    return None if numba_type == types.none else value
 
 
 def emit_call(builder: Any, name: str, return_type: Any, *arguments: Any) -> Any:
@@ -68,49 +94,29 @@ def emit_prefetch(builder: Any, pointer: Any) -> None:
     emit_call(builder, "llvm.prefetch.p0", ir.VoidType(), address, for_reading, highest_locality, data_cache)
 
 
-@intrinsic
-def prefetch(_: Any, pointer: Any) -> Any:
-    def codegen(_context: Any, builder: Any, _signature: Any, arguments: Any) -> None:
-        emit_prefetch(builder, arguments[0])
-
-    return types.void(pointer), codegen
+prefetch = intrinsic(types.void)(emit_prefetch)
 
 
-@intrinsic
-def data_pointer(_: Any, array: Any) -> Any:
+@intrinsic(lambda array: types.CPointer(array.dtype))
+def data_pointer(_: Any, data: Any) -> Any:
     """Points at an array's first element."""
-
-    def codegen(context: Any, builder: Any, _signature: Any, arguments: Any) -> Any:
-        return context.make_array(array)(context, builder, arguments[0]).data
-
-    return types.CPointer(array.dtype)(array), codegen
+    return data
 
 
-@intrinsic
-def float_pointer(_: Any, address: Any) -> Any:
+@intrinsic(types.CPointer(types.float32))
+def float_pointer(builder: Any, address: Any) -> Any:
     """Turns an integer address into a pointer to float32."""
-
-    def codegen(_context: Any, builder: Any, _signature: Any, arguments: Any) -> Any:
-        return builder.inttoptr(arguments[0], ir.FloatType().as_pointer())
-
-    return types.CPointer(types.float32)(address), codegen
+    return builder.inttoptr(address, ir.FloatType().as_pointer())
 
 
-@intrinsic
-def as_int16(_: Any, pointer: Any) -> Any:
-    def codegen(_context: Any, builder: Any, _signature: Any, arguments: Any) -> Any:
-        return builder.bitcast(arguments[0], ir.IntType(16).as_pointer())
-
-    return types.CPointer(types.int16)(pointer), codegen
+@intrinsic(types.CPointer(types.int16))
+def as_int16(builder: Any, pointer: Any) -> Any:
+    return builder.bitcast(pointer, ir.IntType(16).as_pointer())
 
 
-@intrinsic
-def _advance(_: Any, pointer: Any, elements: Any) -> Any:
-    def codegen(_context: Any, builder: Any, _signature: Any, arguments: Any) -> Any:
-        start, offset = arguments
-        return builder.gep(start, [offset])
-
-    return pointer(pointer, types.int64), codegen
+@intrinsic(lambda pointer: pointer)
+def _advance(builder: Any, pointer: Any, elements: Any) -> Any:
+    return builder.gep(pointer, [elements])
 
 
 def _add_to_pointer(pointer: Any, elements: Any) -> Any:

@@ -145,7 +145,7 @@ def _emit_block_sums(
     sum_type = INT32_VECTOR if is_integer else FLOAT_VECTOR
     inputs_per_step = 2 if is_integer else 1
     steps_per_line = WORD_BITS // bits // inputs_per_step
-    prefetch_start, prefetch_stride = cgutils.unpack_tuple(builder, prefetch)
+    prefetch_start, prefetch_stride = prefetch
     accumulators = [[cgutils.alloca_once(builder, sum_type) for _ in range(2)] for _ in inputs]
     for accumulator in chain(*accumulators):
         builder.store(sum_type(None), accumulator)
@@ -171,9 +171,9 @@ def _emit_block_sums(
     return sums
 
 
-@intrinsic
+@intrinsic(types.void)
 def add_panel(
-    _: Any,
+    builder: Any,
     shape: Any,
     height: Any,
     weights: Any,
@@ -183,57 +183,52 @@ def add_panel(
     out: Any,
     stride: Any,
     prefetch: Any,
-) -> Any:
+) -> None:
     """Adds the product of a panel and `height` rows to `out`. The height must be one of HEIGHTS.
 
     shape: the weights' bits, the number of blocks and their size; weights: for each block, its scales, then its lines;
     x and x_int16: [rows, inputs]; x_scales: [rows, blocks]; out: [rows, stride];
     prefetch: where to begin prefetching later weights, and how many words to advance with each line.
     """
+    weight_bits, blocks, block_size = shape
 
-    def codegen(_context: Any, builder: Any, _signature: Any, arguments: Any) -> None:
-        shape, height, weights, x, x_int16, x_scales, out, stride, prefetch = arguments
-        weight_bits, blocks, block_size = cgutils.unpack_tuple(builder, shape)
+    def emit_row_pointer(bits: int, row: int) -> Any:
+        # Rounded activations are loaded in pairs, as 32-bit words.
+        source = x_int16 if bits <= INT8 else x
+        element = I32 if bits <= INT8 else ir.FloatType()
+        start = _emit_offset(builder, source, (builder.mul(blocks, block_size), row))
+        return _emit_opaque(builder, builder.bitcast(start, element.as_pointer()))
 
-        def emit_row_pointer(bits: int, row: int) -> Any:
-            # Rounded activations are loaded in pairs, as 32-bit words.
-            source = x_int16 if bits <= INT8 else x
-            element = I32 if bits <= INT8 else ir.FloatType()
-            start = _emit_offset(builder, source, (builder.mul(blocks, block_size), row))
-            return _emit_opaque(builder, builder.bitcast(start, element.as_pointer()))
+    def emit_add_to_out(row: int, sums: list[Any], weight_scales: Any) -> None:
+        for column, total in zip((0, LANES), sums, strict=True):
+            target = _emit_offset(builder, out, (stride, row), column)
+            scales = emit_load(builder, _emit_offset(builder, weight_scales, column))
+            emit_store(builder, target, emit_fma(builder, total, scales, emit_load(builder, target)))
 
-        def emit_add_to_out(row: int, sums: list[Any], weight_scales: Any) -> None:
-            for column, total in zip((0, LANES), sums, strict=True):
-                target = _emit_offset(builder, out, (stride, row), column)
-                scales = emit_load(builder, _emit_offset(builder, weight_scales, column))
-                emit_store(builder, target, emit_fma(builder, total, scales, emit_load(builder, target)))
+    def emit_variant(bits: int, rows: int) -> None:
+        inputs = [emit_row_pointer(bits, row) for row in range(rows)]
+        line_count = builder.udiv(block_size, I64(WORD_BITS // bits))
+        with cgutils.for_range(builder, blocks) as block:
+            first_line = builder.mul(block.index, line_count)
+            weight_scales = _emit_offset(builder, weights, (builder.add(first_line, block.index), PANEL))
+            words = _emit_offset(builder, weight_scales, PANEL)
+            block_sums = _emit_block_sums(builder, bits, words, first_line, line_count, inputs, prefetch)
+            for row, sums in enumerate(block_sums):
+                if bits <= INT8:
+                    x_scale = builder.load(_emit_offset(builder, x_scales, (blocks, row), block.index))
+                    x_scale = emit_splat(builder, x_scale)
+                    sums = [emit_strict(builder.fmul, total, x_scale) for total in sums]
+                emit_add_to_out(row, sums, weight_scales)
 
-        def emit_variant(bits: int, rows: int) -> None:
-            inputs = [emit_row_pointer(bits, row) for row in range(rows)]
-            line_count = builder.udiv(block_size, I64(WORD_BITS // bits))
-            with cgutils.for_range(builder, blocks) as block:
-                first_line = builder.mul(block.index, line_count)
-                weight_scales = _emit_offset(builder, weights, (builder.add(first_line, block.index), PANEL))
-                words = _emit_offset(builder, weight_scales, PANEL)
-                block_sums = _emit_block_sums(builder, bits, words, first_line, line_count, inputs, prefetch)
-                for row, sums in enumerate(block_sums):
-                    if bits <= INT8:
-                        x_scale = builder.load(_emit_offset(builder, x_scales, (blocks, row), block.index))
-                        x_scale = emit_splat(builder, x_scale)
-                        sums = [emit_strict(builder.fmul, total, x_scale) for total in sums]
-                    emit_add_to_out(row, sums, weight_scales)
+    def emit_heights(bits: int) -> None:
+        _emit_switch(builder, height, HEIGHTS, partial(emit_variant, bits))
 
-        def emit_heights(bits: int) -> None:
-            _emit_switch(builder, height, HEIGHTS, partial(emit_variant, bits))
-
-        _emit_switch(builder, weight_bits, WEIGHT_TYPES, emit_heights)
-
-    return types.void(shape, types.int64, weights, x, x_int16, x_scales, out, types.int64, prefetch), codegen
+    _emit_switch(builder, weight_bits, WEIGHT_TYPES, emit_heights)
 
 
-@intrinsic
+@intrinsic(types.void)
 def multiply_narrow(
-    _: Any,
+    builder: Any,
     height: Any,
     weights: Any,
     vectors: Any,
@@ -243,47 +238,41 @@ def multiply_narrow(
     out: Any,
     out_stride: Any,
     accumulate: Any,
-) -> Any:
+) -> None:
     """Multiplies `height` rows by a LoRA factor, one vector of outputs at a time. The height is one of NARROW_HEIGHTS.
 
     weights: [vectors, pairs, LANES] words, each with the bfloat16 weights of two inputs; x: [rows, x_stride];
     out: [rows, out_stride], to which the product is added if `accumulate`.
     """
 
-    def codegen(_context: Any, builder: Any, _signature: Any, arguments: Any) -> None:
-        height, weights, vectors, pairs, x, x_stride, out, out_stride, accumulate = arguments
+    def emit_vector(vector: Any, inputs: list[Any]) -> None:
+        sums = [cgutils.alloca_once(builder, FLOAT_VECTOR) for _ in inputs]
+        targets = [_emit_offset(builder, out, (out_stride, row), (vector, LANES)) for row in range(len(inputs))]
+        for total, target in zip(sums, targets, strict=True):
+            builder.store(builder.select(accumulate, emit_load(builder, target), FLOAT_VECTOR(None)), total)
+        words = _emit_offset(builder, weights, (builder.mul(vector, pairs), LANES))
+        with cgutils.for_range(builder, pairs) as pair:
+            line = _emit_offset(builder, words, (pair.index, LANES))
+            emit_prefetch(builder, _emit_offset(builder, line, _NARROW_PREFETCH_WORDS))
+            for half, factor in enumerate(_emit_widen_bfloat16(builder, emit_load(builder, line, INT32_VECTOR))):
+                for row, total in zip(inputs, sums, strict=True):
+                    value = emit_splat(builder, builder.load(_emit_offset(builder, row, (pair.index, 2), half)))
+                    builder.store(emit_fma(builder, factor, value, builder.load(total)), total)
+        for total, target in zip(sums, targets, strict=True):
+            emit_store(builder, target, builder.load(total))
 
-        def emit_vector(vector: Any, inputs: list[Any]) -> None:
-            sums = [cgutils.alloca_once(builder, FLOAT_VECTOR) for _ in inputs]
-            targets = [_emit_offset(builder, out, (out_stride, row), (vector, LANES)) for row in range(len(inputs))]
-            for total, target in zip(sums, targets, strict=True):
-                builder.store(builder.select(accumulate, emit_load(builder, target), FLOAT_VECTOR(None)), total)
-            words = _emit_offset(builder, weights, (builder.mul(vector, pairs), LANES))
-            with cgutils.for_range(builder, pairs) as pair:
-                line = _emit_offset(builder, words, (pair.index, LANES))
-                emit_prefetch(builder, _emit_offset(builder, line, _NARROW_PREFETCH_WORDS))
-                for half, factor in enumerate(_emit_widen_bfloat16(builder, emit_load(builder, line, INT32_VECTOR))):
-                    for row, total in zip(inputs, sums, strict=True):
-                        value = emit_splat(builder, builder.load(_emit_offset(builder, row, (pair.index, 2), half)))
-                        builder.store(emit_fma(builder, factor, value, builder.load(total)), total)
-            for total, target in zip(sums, targets, strict=True):
-                emit_store(builder, target, builder.load(total))
+    def emit_variant(rows: int) -> None:
+        inputs = [_emit_opaque(builder, _emit_offset(builder, x, (x_stride, row))) for row in range(rows)]
+        with cgutils.for_range(builder, vectors) as vector:
+            emit_vector(vector.index, inputs)
 
-        def emit_variant(rows: int) -> None:
-            inputs = [_emit_opaque(builder, _emit_offset(builder, x, (x_stride, row))) for row in range(rows)]
-            with cgutils.for_range(builder, vectors) as vector:
-                emit_vector(vector.index, inputs)
-
-        _emit_switch(builder, height, NARROW_HEIGHTS, emit_variant)
-
-    count = types.int64
-    return types.void(count, weights, count, count, x, count, out, count, types.boolean), codegen
+    _emit_switch(builder, height, NARROW_HEIGHTS, emit_variant)
 
 
-@intrinsic
+@intrinsic(types.void)
 def add_outer(
-    _: Any, vectors: Any, a: Any, row_step: Any, step: Any, b: Any, count: Any, scales: Any, out: Any, decay: Any
-) -> Any:
+    builder: Any, vectors: Any, a: Any, row_step: Any, step: Any, b: Any, count: Any, scales: Any, out: Any, decay: Any
+) -> None:
     """Accumulates outer products, which gives attention both its scores and its weighted values. For i < OUTER_ROWS:
 
         out[i] = decay * out[i] + scales * the sum over k < count of a[i * row_step + k * step] . b[k]
@@ -291,45 +280,39 @@ def add_outer(
     Each word of `a` and `b` is a pair of 16-bit integers. b: [count, TILE_QUERIES]; out: [OUTER_ROWS, TILE_QUERIES];
     scales: [TILE_QUERIES]; decay: the same, or None for 0. Only the first `vectors` vectors of each row are used.
     """
-    has_decay = decay != types.none
+    a = builder.bitcast(a, I32.as_pointer())
 
-    def codegen(_context: Any, builder: Any, _signature: Any, arguments: Any) -> None:
-        vectors, a, row_step, step, b, count, scales, out, decay = arguments
-        a = builder.bitcast(a, I32.as_pointer())
+    def emit_result(row: int, column: int, total: Any) -> None:
+        target = _emit_offset(builder, out, row * TILE_QUERIES + column)
+        scale = emit_load(builder, _emit_offset(builder, scales, column))
+        result = emit_strict(builder.fmul, builder.sitofp(total, FLOAT_VECTOR), scale)
+        if decay is not None:
+            factor = emit_load(builder, _emit_offset(builder, decay, column))
+            result = emit_fma(builder, emit_load(builder, target), factor, result)
+        emit_store(builder, target, result)
 
-        def emit_result(row: int, column: int, total: Any) -> None:
-            target = _emit_offset(builder, out, row * TILE_QUERIES + column)
-            scale = emit_load(builder, _emit_offset(builder, scales, column))
-            result = emit_strict(builder.fmul, builder.sitofp(total, FLOAT_VECTOR), scale)
-            if has_decay:
-                factor = emit_load(builder, _emit_offset(builder, decay, column))
-                result = emit_fma(builder, emit_load(builder, target), factor, result)
-            emit_store(builder, target, result)
+    def emit_register_tile(rows: range, columns: range) -> None:
+        sums = {(row, column): cgutils.alloca_once(builder, INT32_VECTOR) for row in rows for column in columns}
+        for total in sums.values():
+            builder.store(INT32_VECTOR(None), total)
+        a_rows = {row: _emit_opaque(builder, _emit_offset(builder, a, (row_step, row))) for row in rows}
+        with cgutils.for_range(builder, count) as loop:
+            b_vectors = [
+                emit_load(builder, _emit_offset(builder, b, (loop.index, TILE_QUERIES), column), INT16_VECTOR)
+                for column in columns
+            ]
+            for row in rows:
+                word = emit_splat(builder, builder.load(_emit_offset(builder, a_rows[row], (loop.index, step))))
+                for column, b_vector in zip(columns, b_vectors, strict=True):
+                    products = emit_pair_products(builder, builder.bitcast(word, INT16_VECTOR), b_vector)
+                    total = sums[row, column]
+                    builder.store(emit_in_order(builder, builder.add(builder.load(total), products)), total)
+        for (row, column), total in sums.items():
+            emit_result(row, column, builder.load(total))
 
-        def emit_register_tile(rows: range, columns: range) -> None:
-            sums = {(row, column): cgutils.alloca_once(builder, INT32_VECTOR) for row in rows for column in columns}
-            for total in sums.values():
-                builder.store(INT32_VECTOR(None), total)
-            a_rows = {row: _emit_opaque(builder, _emit_offset(builder, a, (row_step, row))) for row in rows}
-            with cgutils.for_range(builder, count) as loop:
-                b_vectors = [
-                    emit_load(builder, _emit_offset(builder, b, (loop.index, TILE_QUERIES), column), INT16_VECTOR)
-                    for column in columns
-                ]
-                for row in rows:
-                    word = emit_splat(builder, builder.load(_emit_offset(builder, a_rows[row], (loop.index, step))))
-                    for column, b_vector in zip(columns, b_vectors, strict=True):
-                        products = emit_pair_products(builder, builder.bitcast(word, INT16_VECTOR), b_vector)
-                        total = sums[row, column]
-                        builder.store(emit_in_order(builder, builder.add(builder.load(total), products)), total)
-            for (row, column), total in sums.items():
-                emit_result(row, column, builder.load(total))
+    def emit_variant(width: int) -> None:
+        height = _OUTER_TILE_HEIGHTS[width]
+        for top in range(0, OUTER_ROWS, height):
+            emit_register_tile(range(top, min(top + height, OUTER_ROWS)), range(0, width * LANES, LANES))
 
-        def emit_variant(width: int) -> None:
-            height = _OUTER_TILE_HEIGHTS[width]
-            for top in range(0, OUTER_ROWS, height):
-                emit_register_tile(range(top, min(top + height, OUTER_ROWS)), range(0, width * LANES, LANES))
-
-        _emit_switch(builder, vectors, tuple(_OUTER_TILE_HEIGHTS), emit_variant)
-
-    return types.void(types.int64, a, types.int64, types.int64, b, types.int64, scales, out, decay), codegen
+    _emit_switch(builder, vectors, tuple(_OUTER_TILE_HEIGHTS), emit_variant)

@@ -9,7 +9,7 @@ from numba.core import config
 from numba.core.codegen import get_host_cpu_features
 from numba.extending import models, register_model
 
-from tiltyard_predictor.kernels.jit import I32, emit_call, intrinsic
+from tiltyard_predictor.kernels.jit import I32, I64, emit_call, intrinsic
 
 
 def _cpu_features() -> set[str]:
@@ -95,26 +95,24 @@ def _emit_round_to_pairs(builder: Any, lower: Any, upper: Any, factor: Any) -> A
     return builder.bitcast(words, FLOAT_VECTOR)
 
 
+def _emit_as_vector(builder: Any, operand: Any) -> Any:
+    if operand.type == I64:
+        operand = builder.sitofp(operand, ir.FloatType())
+    return operand if operand.type == FLOAT_VECTOR else emit_splat(builder, operand)
+
+
 def _elementwise(emit: Callable[..., Any]) -> Any:
     """Makes an intrinsic of `emit`. Its operands are vectors or numbers, and a number is copied to every lane."""
 
-    def definition(_: Any, *operands: Any) -> Any:
-        operand_types = types.StarArgTuple.from_types(operands)
+    @intrinsic(_vector)
+    def operation(builder: Any, *operands: Any) -> Any:
+        return emit(builder, *(_emit_as_vector(builder, operand) for operand in operands))
 
-        def codegen(context: Any, builder: Any, _signature: Any, arguments: Any) -> Any:
-            vectors = []
-            for index, operand_type in enumerate(operands):
-                value = builder.extract_value(arguments[0], index)
-                if operand_type != _vector:
-                    value = emit_splat(builder, context.cast(builder, value, operand_type, types.float32))
-                vectors.append(value)
-            return emit(builder, *vectors)
-
-        return _vector(operand_types), codegen
-
-    return intrinsic(definition)
+    return operation
 
 
+load = intrinsic(_vector)(emit_load)
+store = intrinsic(types.void)(emit_store)
 splat = _elementwise(lambda _, x: x)
 add = _elementwise(lambda builder, a, b: emit_strict(builder.fadd, a, b))
 subtract = _elementwise(lambda builder, a, b: emit_strict(builder.fsub, a, b))
@@ -128,42 +126,18 @@ exp2 = _elementwise(_emit_exp2)
 round_to_pairs = _elementwise(_emit_round_to_pairs)
 
 
-@intrinsic
-def load(_: Any, pointer: Any) -> Any:
-    def codegen(_context: Any, builder: Any, _signature: Any, arguments: Any) -> Any:
-        return emit_load(builder, arguments[0])
-
-    return _vector(pointer), codegen
-
-
-@intrinsic
-def store(_: Any, pointer: Any, vector: Any) -> Any:
-    def codegen(_context: Any, builder: Any, _signature: Any, arguments: Any) -> None:
-        emit_store(builder, *arguments)
-
-    return types.void(pointer, _vector), codegen
+@intrinsic(types.float32)
+def reduce_sum(builder: Any, total: Any) -> Any:
+    half = LANES // 2
+    while half:
+        rotation = INT32_VECTOR([(lane + half) % LANES for lane in range(LANES)])
+        total = emit_strict(builder.fadd, total, builder.shuffle_vector(total, total, rotation))
+        half //= 2
+    return builder.extract_element(total, I32(0))
 
 
-@intrinsic
-def reduce_sum(_: Any, vector: Any) -> Any:
-    def codegen(_context: Any, builder: Any, _signature: Any, arguments: Any) -> Any:
-        total = arguments[0]
-        half = LANES // 2
-        while half:
-            rotation = INT32_VECTOR([(lane + half) % LANES for lane in range(LANES)])
-            total = emit_strict(builder.fadd, total, builder.shuffle_vector(total, total, rotation))
-            half //= 2
-        return builder.extract_element(total, I32(0))
-
-    return types.float32(_vector), codegen
-
-
-@intrinsic
-def any_greater(_: Any, vector: Any, limit: Any) -> Any:
-    def codegen(_context: Any, builder: Any, _signature: Any, arguments: Any) -> Any:
-        vector, limit = arguments
-        greater = builder.fcmp_ordered(">", vector, emit_splat(builder, limit))
-        mask = builder.bitcast(greater, ir.IntType(LANES))
-        return builder.icmp_unsigned("!=", mask, mask.type(0))
-
-    return types.boolean(_vector, types.float32), codegen
+@intrinsic(types.boolean)
+def any_greater(builder: Any, vector: Any, limit: Any) -> Any:
+    greater = builder.fcmp_ordered(">", vector, emit_splat(builder, limit))
+    mask = builder.bitcast(greater, ir.IntType(LANES))
+    return builder.icmp_unsigned("!=", mask, mask.type(0))

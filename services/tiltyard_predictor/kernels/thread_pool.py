@@ -46,33 +46,23 @@ def _emit_counter_pointer(builder: Any, thread: Any, counter: Any) -> Any:
     return builder.gep(counters, [counter])
 
 
-@intrinsic
-def _atomic_increment(_: Any, thread: Any, counter: Any) -> Any:
+@intrinsic(types.int64)
+def _atomic_increment(builder: Any, thread: Any, counter: Any) -> Any:
     """Adds 1 to a shared counter, and returns what it held before."""
-
-    def codegen(_context: Any, builder: Any, _signature: Any, arguments: Any) -> Any:
-        return builder.atomic_rmw("add", _emit_counter_pointer(builder, *arguments), I64(1), "acq_rel")
-
-    return types.int64(thread, types.int64), codegen
+    return builder.atomic_rmw("add", _emit_counter_pointer(builder, thread, counter), I64(1), "acq_rel")
 
 
-@intrinsic
-def _atomic_load(_: Any, thread: Any, counter: Any) -> Any:
-    def codegen(_context: Any, builder: Any, _signature: Any, arguments: Any) -> Any:
-        return builder.load_atomic(_emit_counter_pointer(builder, *arguments), "acquire", align=8)
-
-    return types.int64(thread, types.int64), codegen
+@intrinsic(types.int64)
+def _atomic_load(builder: Any, thread: Any, counter: Any) -> Any:
+    return builder.load_atomic(_emit_counter_pointer(builder, thread, counter), "acquire", align=8)
 
 
-@intrinsic
-def _pause(_: Any, yield_cpu: Any) -> Any:
-    def codegen(_context: Any, builder: Any, _signature: Any, arguments: Any) -> None:
-        with cgutils.if_unlikely(builder, arguments[0]):
-            emit_call(builder, "sched_yield", I32)
-        if platform.machine() == "x86_64":
-            emit_call(builder, "llvm.x86.sse2.pause", ir.VoidType())
-
-    return types.void(types.boolean), codegen
+@intrinsic(types.void)
+def _pause(builder: Any, yield_cpu: Any) -> None:
+    with cgutils.if_unlikely(builder, yield_cpu):
+        emit_call(builder, "sched_yield", I32)
+    if platform.machine() == "x86_64":
+        emit_call(builder, "llvm.x86.sse2.pause", ir.VoidType())
 
 
 @routine
