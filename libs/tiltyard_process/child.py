@@ -12,7 +12,7 @@ import structlog
 
 from tiltyard_process.environment import child_environment
 from tiltyard_process.environment import python_module as python_module
-from tiltyard_process.fork_client import ForkedProcess, fork_server
+from tiltyard_process.fork_client import fork_server
 
 log = structlog.get_logger()
 
@@ -25,24 +25,26 @@ def with_lifeline(command: Sequence[str]) -> list[str]:
 class Child:
     def __init__(
         self,
-        process: asyncio.subprocess.Process | ForkedProcess,
+        pid: int,
+        exiting: asyncio.Task[int],
         output: asyncio.StreamReader,
         lines: deque[str],
         on_line: Callable[[str], None],
     ) -> None:
         self.lines = lines
         self._on_line = on_line
-        self._process = process
+        self._pid = pid
+        self._exiting = exiting
         self._reading = asyncio.create_task(self._read(output))
 
     @property
     def status(self) -> int | None:
-        return self._process.returncode
+        return self._exiting.result() if self._exiting.done() else None
 
     async def wait(self) -> str:
         """Wait for the end, and say how it came."""
-        await asyncio.wait([self._reading])
-        code = await self._process.wait()
+        await asyncio.wait([self._reading, self._exiting])
+        code = self._exiting.result()
         if code == -signal.SIGKILL:
             return "was killed (SIGKILL), perhaps for lack of memory"
         return f"was ended by signal {-code}" if code < 0 else f"exited with status {code}"
@@ -56,17 +58,18 @@ class Child:
                 if text := line.decode(errors="replace").rstrip()[:500]:
                     self.lines.append(text)
                     self._on_line(text)
-                    log.debug(text, pid=self._process.pid)
+                    log.debug(text, pid=self._pid)
 
     async def stop(self, grace: float) -> None:
         try:
-            with suppress(ProcessLookupError, TimeoutError):
-                self._process.terminate()
-                await asyncio.wait_for(self._process.wait(), grace)
+            if not self._exiting.done():
+                with suppress(ProcessLookupError):
+                    os.kill(self._pid, signal.SIGTERM)
+                await asyncio.wait([self._exiting], timeout=grace)
         finally:
             if not self._reading.done():  # Something in its group still holds the pipe.
                 with suppress(ProcessLookupError, PermissionError):
-                    os.killpg(self._process.pid, signal.SIGKILL)
+                    os.killpg(self._pid, signal.SIGKILL)
         await self.wait()
 
 
@@ -95,7 +98,6 @@ async def start_child(
     only the first such child waits for them, and `environment` comes too late for what they read.
     """
     variables = child_environment(trusted=trusted) | dict(environment or {})
-    process: asyncio.subprocess.Process | ForkedProcess
     with ExitStack() as stack:
         stdin, _lifeline = map(stack.enter_context, _pipe())
         reading, stdout = map(stack.enter_context, _pipe())
@@ -105,8 +107,8 @@ async def start_child(
         stack.callback(transport.close)
         with stdin, stdout:
             if preload and fork_server.forks_children:
-                standard = {0: stdin.fileno(), 1: stdout.fileno(), 2: stdout.fileno()}
-                process = await fork_server.start(preload, command, variables, standard | {fd: fd for fd in pass_fds})
+                descriptors = {0: stdin.fileno(), 1: stdout.fileno(), 2: stdout.fileno()} | {fd: fd for fd in pass_fds}
+                pid, exiting = await fork_server.start(preload, command, variables, descriptors)
             else:
                 process = await asyncio.create_subprocess_exec(
                     *command,
@@ -117,7 +119,8 @@ async def start_child(
                     pass_fds=pass_fds,
                     start_new_session=True,
                 )
-        child = Child(process, output, deque(maxlen=20) if lines is None else lines, on_line)
+                pid, exiting = process.pid, asyncio.create_task(process.wait())
+        child = Child(pid, exiting, output, deque(maxlen=20) if lines is None else lines, on_line)
         try:
             yield child
         finally:

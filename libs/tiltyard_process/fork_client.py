@@ -6,8 +6,6 @@ working folder, learns no new module once it runs, and has every child import ou
 
 import asyncio
 import atexit
-import os
-import signal
 import socket
 import subprocess
 import sys
@@ -16,6 +14,8 @@ from collections.abc import Iterator, Mapping, Sequence
 from contextlib import ExitStack, contextmanager, suppress
 from multiprocessing.connection import Connection, Pipe
 from pathlib import Path
+
+from anyio import wait_readable
 
 from tiltyard.errors import TransientError
 from tiltyard_process.environment import child_environment, python_module
@@ -71,8 +71,8 @@ class ForkServer:
 
     async def start(
         self, preload: str, command: Sequence[str], environment: Mapping[str, str], descriptors: Mapping[int, int]
-    ) -> "ForkedProcess":
-        """Like `fork`, but it waits until the child runs."""
+    ) -> tuple[int, asyncio.Task[int]]:
+        """Like `fork`, but it waits until the child runs. It gives the child's id, and a task for its exit status."""
         with ExitStack() as unless_started:
             channel = unless_started.enter_context(self.fork(preload, command, environment, descriptors))
             try:
@@ -84,7 +84,7 @@ class ForkServer:
             except (EOFError, ConnectionError) as error:
                 raise TransientError(f"The fork server died while it imported {preload}") from error
             unless_started.pop_all()
-        return ForkedProcess(pid, channel)
+        return pid, asyncio.create_task(_exit_status(channel))
 
     def close(self) -> None:
         """Its children run on: their lifelines lead to this process, and not to the server."""
@@ -111,39 +111,15 @@ class ForkServer:
         return self.control
 
 
-class ForkedProcess:
-    """What `Child` uses of an `asyncio.subprocess.Process`."""
-
-    def __init__(self, pid: int, channel: Connection) -> None:
-        self.pid = pid
-        self._status = asyncio.create_task(self._read_status(channel))
-
-    @property
-    def returncode(self) -> int | None:
-        return self._status.result() if self._status.done() else None
-
-    async def wait(self) -> int:
-        return await asyncio.shield(self._status)
-
-    def terminate(self) -> None:
-        if self.returncode is None:
-            os.kill(self.pid, signal.SIGTERM)
-
-    async def _read_status(self, channel: Connection) -> int:
-        """The child holds the other end too, so even without the server, the channel ends only when the child does."""
-        with channel, suppress(EOFError, ConnectionError):
-            return await _receive_number(channel)
-        return UNKNOWN_STATUS
+async def _exit_status(channel: Connection) -> int:
+    """The child holds the other end too, so even without the server, the channel ends only when the child does."""
+    with channel, suppress(EOFError, ConnectionError):
+        return await _receive_number(channel)
+    return UNKNOWN_STATUS
 
 
 async def _receive_number(channel: Connection) -> int:
-    readable = asyncio.Event()
-    loop = asyncio.get_running_loop()
-    loop.add_reader(channel.fileno(), readable.set)
-    try:
-        await readable.wait()
-    finally:
-        loop.remove_reader(channel.fileno())
+    await wait_readable(channel)
     return int(channel.recv())
 
 

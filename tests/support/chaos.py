@@ -23,39 +23,45 @@ class Supervised:
         while True:
             self._offset = self._log.stat().st_size if self._log.exists() else 0
             with self._log.open("a") as output:
-                self.process = await self._start(output)
-            await self.process.wait()
+                self._pid, self._exiting = await self._start(output)
+            await asyncio.shield(self._exiting)
             await asyncio.sleep(0.3)
 
     async def _start(self, output):
         arguments = "run", self.name
         if self._forked and (
-            process := await command_server.start(arguments, self._env, output, output, cwd=self._log.parent)
+            started := await command_server.start(arguments, self._env, output, output, cwd=self._log.parent)
         ):
-            process.stdin.close()
-            return process
-        return await asyncio.create_subprocess_exec(TILTYARD, *arguments, env=self._env, stdout=output, stderr=STDOUT)
+            pid, exiting, stdin = started
+            stdin.close()
+            return pid, exiting
+        process = await asyncio.create_subprocess_exec(
+            TILTYARD, *arguments, env=self._env, stdout=output, stderr=STDOUT
+        )
+        return process.pid, asyncio.create_task(process.wait())
 
     @property
     def ready(self):
         return self._log.exists() and b'"Ready"' in self._log.read_bytes()[self._offset :]
 
     def processes(self):
-        return [psutil.Process(self.process.pid)]
+        return [psutil.Process(self._pid)]
 
     async def kill(self):
         self._offset = 2**62  # It is not ready until its next life says so.
+        self._send(signal.SIGKILL)
+
+    def _send(self, number):
         with suppress(ProcessLookupError):
-            if self.process.returncode is None:
-                os.kill(self.process.pid, signal.SIGKILL)
+            if not self._exiting.done():
+                os.kill(self._pid, number)
 
     async def stop(self):
         """Its exit status after SIGTERM, or None if it took over 10 s."""
         self._task.cancel()
-        with suppress(ProcessLookupError):
-            self.process.terminate()
+        self._send(signal.SIGTERM)
         with suppress(TimeoutError):
-            return await asyncio.wait_for(self.process.wait(), 10)
+            return await asyncio.wait_for(asyncio.shield(self._exiting), 10)
         await self.kill()
         return None
 

@@ -37,16 +37,15 @@ class CommandServer(ForkServer):
         self.close()
 
     async def start(self, arguments, env, out, err, cwd=None):
-        """The running command, which writes to these files. None if it needs a Python of its own."""
+        """Its id, a task for its status, and its input. None if it needs a Python of its own."""
         if not can_fork() or _read_at_start(env) != self._variables:
             return None
         command = python_module(FORKED_COMMAND, *map(str, [cwd or ".", *arguments]))
         reading, writing = os.pipe()
         with os.fdopen(reading, "rb"):
             descriptors = {0: reading, 1: out.fileno(), 2: err.fileno()}
-            process = await super().start("tests.support.command_imports", command, env, descriptors)
-        process.stdin = os.fdopen(writing, "wb", buffering=0)
-        return process
+            pid, exiting = await super().start("tests.support.command_imports", command, env, descriptors)
+        return pid, exiting, os.fdopen(writing, "wb", buffering=0)
 
 
 def _read_at_start(variables):
@@ -79,12 +78,13 @@ async def finished(*command, env=None, stdin="", cwd=None):
 
 async def _finished_forked(arguments, env, stdin, cwd):
     with tempfile.TemporaryFile() as out, tempfile.TemporaryFile() as err:
-        process = await command_server.start(arguments, env, out, err, cwd)
-        if process is None:
+        started = await command_server.start(arguments, env, out, err, cwd)
+        if started is None:
             return None
-        with process.stdin, suppress(BrokenPipeError):
-            process.stdin.write(stdin.encode())
-        status = await process.wait()
+        _, exiting, pipe = started
+        with pipe, suppress(BrokenPipeError):
+            pipe.write(stdin.encode())
+        status = await exiting
         out.seek(0)
         err.seek(0)
         return Finished(status, out.read().decode(), err.read().decode())
