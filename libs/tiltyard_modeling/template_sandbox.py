@@ -7,7 +7,6 @@ from transformers.utils.chat_template_utils import render_jinja_template
 
 from tiltyard.errors import TiltyardError, TransientError, one_line
 from tiltyard_modeling.errors import TemplateFailed, TemplateRefused
-from tiltyard_process.fork_client import fork_server
 from tiltyard_process.limits import cpu_limit
 from tiltyard_process.sandbox import LimitExceeded, Sandbox
 
@@ -47,9 +46,9 @@ _SANDBOX = Sandbox(_render_in_worker, memory=MEMORY)
 
 
 def warm_up(tokenizer: Any) -> None:
-    """Begin the sandbox's imports if this tokenizer will need it, so that the first chat does not wait for them."""
+    """Starts the sandbox if this tokenizer will need it, so that the first chat does not wait for its imports."""
     if tokenizer.chat_template:
-        fork_server.preload(__name__)
+        _SANDBOX.call(RENDER_SECONDS, "", [{"role": "user", "content": ""}], {}, False)
 
 
 def render_template(tokenizer: Any, turns: Turns, *, reply_header: bool, as_parts: bool = False) -> str:

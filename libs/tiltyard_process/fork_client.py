@@ -40,21 +40,6 @@ class ForkServer:
         self._process: subprocess.Popen[bytes] | None = None
         self._lock = threading.RLock()
 
-    def preload(self, module: str, descriptors: Sequence[int] = ()) -> None:
-        """Has the server import a module, and then fork if there are `descriptors`. It does not wait."""
-
-        def send(control: socket.socket) -> None:
-            rights = [control.fileno(), *descriptors] if descriptors else []
-            socket.send_fds(control, [module.encode().ljust(REQUEST_BYTES)], rights)
-
-        with self._lock:
-            if self.control:
-                with suppress(ConnectionError):
-                    send(self.control)
-                    return
-            self.close()
-            send(self._start())
-
     def fork(
         self, preload: str, command: Sequence[str], environment: Mapping[str, str], descriptors: Mapping[int, int]
     ) -> Connection:
@@ -64,7 +49,7 @@ class ForkServer:
         """
         ours, theirs = Pipe()
         with theirs:
-            self.preload(preload, [theirs.fileno(), *descriptors.values()])
+            self._request(preload, [theirs.fileno(), *descriptors.values()])
         with suppress(ConnectionError):  # The server has died, which the caller learns from the connection.
             ours.send((list(command), dict(environment), Path.cwd(), list(descriptors)))
         return ours
@@ -95,6 +80,18 @@ class ForkServer:
                 with self._process:
                     self._process.kill()
             self.control = self._process = None
+
+    def _request(self, module: str, descriptors: Sequence[int]) -> None:
+        def send(control: socket.socket) -> None:
+            socket.send_fds(control, [module.encode().ljust(REQUEST_BYTES)], [control.fileno(), *descriptors])
+
+        with self._lock:
+            if self.control:
+                with suppress(ConnectionError):
+                    send(self.control)
+                    return
+            self.close()
+            send(self._start())
 
     def _start(self) -> socket.socket:
         self.control, theirs = socket.socketpair()

@@ -41,8 +41,6 @@ def _serve(control: socket.socket) -> list[int]:
             os._exit(0)
         with garbage_collection_paused(), suppress(Exception):  # The child meets the same error, and reports it.
             import_module(module.decode().strip())
-        if not descriptors:
-            continue
         pid = os.fork()
         if pid == 0:
             signal.signal(signal.SIGCHLD, signal.SIG_DFL)

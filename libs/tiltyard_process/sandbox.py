@@ -13,7 +13,7 @@ import threading
 from collections.abc import Callable
 from contextlib import ExitStack, suppress
 from multiprocessing.connection import Connection, Pipe
-from typing import Any, Generic, Self, TypeVar, TypeVarTuple
+from typing import Generic, TypeVar, TypeVarTuple
 
 from tiltyard.errors import TiltyardError, TransientError, one_line
 from tiltyard_process.environment import child_environment
@@ -36,8 +36,8 @@ class LimitExceeded(TiltyardError):
     """The message completes a sentence about the call, as in "took more than 0.5 s"."""
 
 
-class _WorkerDied(Exception):
-    pass
+class _OutOfTime(LimitExceeded):
+    """The worker has died, as it does when its time is up."""
 
 
 class _LimitedFunction:
@@ -63,25 +63,26 @@ class _LimitedFunction:
             raise TiltyardError(one_line(error)) from None
 
 
-class _Worker:
+class _Worker(Generic[Result]):
     """The parent's side of one worker, which is forked when it is first needed and after each death."""
 
-    def __init__(self, function: Callable[..., object], memory: int) -> None:
+    def __init__(self, function: Callable[..., Result], memory: int) -> None:
         self.lock = threading.Lock()
         self._function = function
         self._memory = memory
         self._connection: Connection | None = None
         self._open = ExitStack()
 
-    def call(self, seconds: float, args: tuple[object, ...]) -> Any:
+    def call(self, seconds: float, args: tuple[object, ...]) -> Result:
         if self._connection is None or self._connection.poll():  # An idle worker says nothing, so it has been killed.
             self.close()
             self._connection = self._fork()
         try:
-            return exchange(self._connection, "call", (seconds, *args), {}, seconds + SILENCE_SECONDS)
+            result: Result = exchange(self._connection, "call", (seconds, *args), {}, seconds + SILENCE_SECONDS)
         except (EOFError, OSError) as lost:
             self.close()
-            raise _WorkerDied from lost
+            raise _OutOfTime(f"took more than {seconds:.2g} s") from lost
+        return result
 
     def close(self) -> None:
         self._connection = None
@@ -112,32 +113,17 @@ class Sandbox(Generic[*Arguments, Result]):
         self._quick = _Worker(function, memory)
         self._slow = _Worker(function, memory)
 
-    def __enter__(self) -> Self:
-        return self
-
-    def __exit__(self, *_: object) -> None:
-        self.close()
-
     def call(self, seconds: float, /, *args: *Arguments) -> Result:
         """Call the function with `seconds` of processor time. It may be run twice, so it should have no effects."""
-        result: Result
-        try:
-            with suppress(_WorkerDied), self._quick.lock:
-                result = self._quick.call(seconds * QUICK_SHARE, args)
-                return result
-            result = self._call_slowly(seconds, args)
-        except _WorkerDied:
-            raise LimitExceeded(f"took more than {seconds:.2g} s") from None
-        return result
-
-    def close(self) -> None:
-        self._quick.close()
-        self._slow.close()
-
-    def _call_slowly(self, seconds: float, args: tuple[object, ...]) -> Any:
+        with suppress(_OutOfTime), self._quick.lock:
+            return self._quick.call(seconds * QUICK_SHARE, args)
         if not self._slow.lock.acquire(timeout=SLOW_QUEUE_SECONDS):
             raise LimitExceeded(f"took more than {seconds * QUICK_SHARE:.2g} s, while other slow calls were waiting")
         try:
             return self._slow.call(seconds, args)
         finally:
             self._slow.lock.release()
+
+    def close(self) -> None:
+        self._quick.close()
+        self._slow.close()

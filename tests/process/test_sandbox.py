@@ -22,7 +22,7 @@ ENDLESS_IN_C = "sum(range(10**18))"
 @pytest.fixture
 def sandbox(monkeypatch):
     """With a fork server of its own, since a test kills it."""
-    with closing(ForkServer()) as server, Sandbox(eval, memory=2**26) as running:
+    with closing(ForkServer()) as server, closing(Sandbox(eval, memory=2**26)) as running:
         monkeypatch.setattr("tiltyard_process.sandbox.fork_server", server)
         yield running
 

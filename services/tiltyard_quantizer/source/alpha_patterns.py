@@ -1,6 +1,7 @@
 """Finds each adapted module's LoRA alpha. An adapter's patterns are regular expressions, so they run in a sandbox."""
 
 import re
+from contextlib import closing
 from typing import Any
 
 from tiltyard.errors import PermanentError
@@ -32,7 +33,7 @@ def _is_alpha(value: Any) -> bool:
 def _match_within_limits(patterns: list[str], modules: list[str]) -> dict[str, str]:
     seconds = BASE_SECONDS + len(patterns) * (SECONDS_PER_PATTERN + SECONDS_PER_MATCH * len(modules))
     try:
-        with Sandbox(_first_matches, memory=MEMORY) as sandbox:
+        with closing(Sandbox(_first_matches, memory=MEMORY)) as sandbox:
             return sandbox.call(min(seconds, MAX_SECONDS), patterns, modules)
     except LimitExceeded as error:
         raise PermanentError(
