@@ -4,7 +4,7 @@ First each tile of queries attends to one partition of the prompt's cache. Then 
 with attention to its own reply so far. Scores are multiplied by log2(e), so that the softmax is one of powers of two.
 """
 
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -42,17 +42,27 @@ _QUERY_SCALE = 5 * TILE_QUERIES
 _WEIGHT_SCALE = 6 * TILE_QUERIES
 _STATE_FLOATS = 7 * TILE_QUERIES
 
+
+class AttentionConfig(NamedTuple):
+    """One layer's attention."""
+
+    query_heads: int
+    kv_heads: int
+    head_size: int
+    window: int
+    scaling: float
+    softcap: float  # 0 for none.
+
+    @property
+    def group_size(self) -> int:
+        """How many query heads share a KV head."""
+        return self.query_heads // self.kv_heads
+
+
 ATTENTION_CONFIG = np.dtype(
-    [
-        ("query_heads", np.int64),
-        ("kv_heads", np.int64),
-        ("head_size", np.int64),
-        ("window", np.int64),
-        ("scaling", np.float32),
-        ("softcap", np.float32),  # 0 for none.
-    ]
+    [(name, np.int64 if kind is int else np.float32) for name, kind in AttentionConfig.__annotations__.items()]
 )
-"""One layer's attention."""
+"""An AttentionConfig, as a kernel reads it."""
 ROW = np.dtype(
     [
         ("position", np.int64),

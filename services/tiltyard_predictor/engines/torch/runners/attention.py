@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator, Sequence
 from itertools import pairwise
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 import torch
@@ -16,6 +16,7 @@ from tiltyard_predictor.kernels.attention import (
     MAX_PARTITIONS,
     ROW,
     TILE,
+    AttentionConfig,
     attend,
     partial_result_floats,
 )
@@ -24,22 +25,6 @@ from tiltyard_predictor.kernels.thread_pool import shared_pool
 
 NO_WINDOW = 2**23
 _MIN_PARTITION_KEYS = 4 * KEY_BLOCK
-
-
-class AttentionConfig(NamedTuple):
-    """One layer's attention. The fields are those of the kernel's ATTENTION_CONFIG, in its order."""
-
-    query_heads: int
-    kv_heads: int
-    head_size: int
-    window: int
-    scaling: float
-    softcap: float
-
-    @property
-    def group_size(self) -> int:
-        """How many query heads share a KV head."""
-        return self.query_heads // self.kv_heads
 
 
 def _target_cache(chunk: Chunk) -> Any:

@@ -13,14 +13,9 @@ from transformers import AttentionInterface
 
 from tiltyard_predictor.engines.torch.adapters import applying
 from tiltyard_predictor.engines.torch.batch import Chunk, KVCache, adapted_rows, logit_rows_first
-from tiltyard_predictor.engines.torch.runners.attention import (
-    NO_WINDOW,
-    AttentionConfig,
-    KernelAttention,
-    TorchAttention,
-)
+from tiltyard_predictor.engines.torch.runners.attention import NO_WINDOW, KernelAttention, TorchAttention
 from tiltyard_predictor.engines.torch.runners.interface import Unsupported
-from tiltyard_predictor.kernels.attention import supports_head_size
+from tiltyard_predictor.kernels.attention import AttentionConfig, supports_head_size
 from tiltyard_predictor.kernels.kv_cache import KV_CACHE_PADDING, prompt_shape
 from tiltyard_predictor.kernels.thread_pool import SCRATCH_FLOATS, aligned_zeros
 
