@@ -26,6 +26,10 @@ class KVCache:
         self.rows = list(range(self.candidate_count))
 
     @property
+    def max_positions(self) -> int:
+        return self.prompt_length + self.max_output_tokens
+
+    @property
     def reply_slots(self) -> int:
         return len(self.rows) * self.max_output_tokens
 

@@ -60,7 +60,7 @@ class TorchEngine:
         await asyncio.wrap_future(request.done)
 
     def _runner_for(self, request: Request) -> ModelRunner:
-        return self._runners.for_positions(request.kv_cache.prompt_length + request.kv_cache.max_output_tokens)
+        return self._runners.for_positions(request.kv_cache.max_positions)
 
     @torch.inference_mode()
     def _run_forever(self) -> None:

@@ -85,12 +85,12 @@ def _runners_with_kernels(model: Any) -> ModelRunners:
     check = LogitsCheck(model)
     pack_layers(model)
     with _noting_failure("shared prefixes", runners.fallback_reasons):
-        runners.fast = shared = check.passed(SharedPrefixRunner(model, kernels=True))
+        runners.fast = check.passed(SharedPrefixRunner(model, kernels=True))
     if runners.fast is None:
         check.passed(runners.stock)
     elif model.config.model_type in FUSED_MODEL_TYPES:
         with _noting_failure("fused step", runners.fallback_reasons):
-            runners.fast = check.passed(FusedRunner(shared))
+            runners.fast = check.passed(FusedRunner(model))
     return runners
 
 

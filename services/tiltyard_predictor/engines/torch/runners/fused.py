@@ -8,7 +8,7 @@ import torch
 from torch import Tensor
 
 from tiltyard_predictor.engines.torch.adapters import Adapter, Factors
-from tiltyard_predictor.engines.torch.batch import Chunk, KVCache, adapted_rows, logit_rows_first
+from tiltyard_predictor.engines.torch.batch import Chunk, adapted_rows, logit_rows_first
 from tiltyard_predictor.engines.torch.runners.attention import KernelAttention
 from tiltyard_predictor.engines.torch.runners.interface import Unsupported
 from tiltyard_predictor.engines.torch.runners.shared_prefix import SharedPrefixRunner
@@ -36,43 +36,26 @@ _NO_NORM = 0
 """The address that stands for a norm that a model does not have."""
 
 
-class FusedRunner:
-    """It builds on a shared-prefix runner, whose packed weights and form of KV cache it uses."""
+class FusedRunner(SharedPrefixRunner):
+    """It has a shared-prefix runner's packed weights and form of KV cache, and a step of its own."""
 
-    description = "shared prefixes and a fused, compiled step"
-    shares_prefixes = True
-
-    def __init__(self, shared: SharedPrefixRunner) -> None:
-        model = shared.model
+    def __init__(self, model: Any) -> None:
+        super().__init__(model, kernels=True)
         layers = [dict(layer.named_modules()) for layer in model.model.layers]
         projections = [layer[name] for layer in layers for name in _PROJECTIONS]
-        _require_supported(shared, projections)
+        _require_supported(self, projections)
         norms = [layer.get(name) for layer in layers for name in _NORMS]
         norms.append(model.model.norm)
 
-        self.max_positions = shared.max_positions
-        self._shared = shared
+        self.description = "shared prefixes and a fused, compiled step"
         self._matrix_names = [f"model.layers.{layer}.{name}" for layer in range(len(layers)) for name in _PROJECTIONS]
         self._layouts = np.concatenate([linear.matrix.layout for linear in (*projections, model.lm_head)])
         self._norm_addresses = np.array([_NO_NORM if norm is None else norm.weight.data_ptr() for norm in norms])
-        self._attention_configs = np.array(shared.attention_configs, ATTENTION_CONFIG)
+        self._config_records = np.array(self.attention_configs, ATTENTION_CONFIG)
         self._max_width = max(max(linear.matrix.width, linear.matrix.outputs) for linear in projections)
         self._lm_head = model.lm_head.matrix
         self._rope_table = np.empty((0, 0), np.float32)
         self._buffer_rows = 0
-
-    def allocate(self, kv_cache: KVCache) -> None:
-        self._shared.allocate(kv_cache)
-        self._extend_rope_table(kv_cache)
-
-    def grow(self, kv_cache: KVCache, slots: int, candidates: list[int]) -> None:
-        self._shared.grow(kv_cache, slots, candidates)
-        self._extend_rope_table(kv_cache)
-
-    def _extend_rope_table(self, kv_cache: KVCache) -> None:
-        positions = kv_cache.prompt_length + kv_cache.max_output_tokens
-        if positions > len(self._rope_table):
-            self._rope_table = self._build_rope_table(positions)
 
     def pack_adapter(self, name: str, factors: dict[str, tuple[Tensor, Tensor]]) -> Adapter:
         packed = pack_factors([factor for pair in factors.values() for factor in pair])
@@ -85,19 +68,19 @@ class FusedRunner:
 
     def run(self, chunks: Sequence[Chunk]) -> Tensor:
         chunks = logit_rows_first(chunks)
-        model = self._shared.model
-        config = self._shared.attention_configs[0]
+        config = self.attention_configs[0]
         attention = KernelAttention(chunks)
         tiles = attention.tiles(config)
         logit_rows = sum(chunk.logit_rows for chunk in chunks)
         logit_tiles = int(np.count_nonzero(tiles["first_query"] < logit_rows * config.group_size))
         self._grow_buffers(len(attention.rows))
-        embeddings = model.model.embed_tokens(torch.tensor([token for chunk in chunks for token in chunk.tokens]))
+        self._grow_rope_table(max(chunk.kv_cache.max_positions for chunk in chunks))
+        embeddings = self.model.model.embed_tokens(torch.tensor([token for chunk in chunks for token in chunk.tokens]))
         logits = torch.empty(logit_rows, self._lm_head.padded_outputs)
-        epsilon = float(model.config.rms_norm_eps)
+        epsilon = float(self.model.config.rms_norm_eps)
         shared_pool().run(
             llama_step,
-            (self._layouts, self._norm_addresses, self._attention_configs, self._rope_table, epsilon),
+            (self._layouts, self._norm_addresses, self._config_records, self._rope_table, epsilon),
             self._describe_adapters(chunks),
             self._buffer_addresses,
             self._int16_buffer,
@@ -119,16 +102,18 @@ class FusedRunner:
                 groups.append((index, first, min(MAX_GROUP_ROWS, rows.stop - first)))
         return table, np.array(groups, ROW_GROUP), self._reduced_buffer.ctypes.data
 
-    def _build_rope_table(self, positions: int) -> Any:
+    def _grow_rope_table(self, positions: int) -> None:
         """The table is [positions, head size]: half a head of cosines, and then as many sines."""
-        cos, sin = self._shared.model.model.rotary_emb(torch.empty(0), torch.arange(positions)[None])
+        if positions <= len(self._rope_table):
+            return
+        cos, sin = self.model.model.rotary_emb(torch.empty(0), torch.arange(positions)[None])
         half = cos.shape[2] // 2  # transformers repeats each angle in the second half.
-        return torch.cat([cos[0, :, :half], sin[0, :, :half]], 1).numpy()
+        self._rope_table = torch.cat([cos[0, :, :half], sin[0, :, :half]], 1).numpy()
 
     def _grow_buffers(self, rows: int) -> None:
         if rows <= self._buffer_rows:
             return
-        config = self._shared.attention_configs[0]
+        config = self.attention_configs[0]
         floats = rows * self._max_width
         sizes = [  # In the order that `llama_step` expects.
             floats,  # A matrix's input.
@@ -145,15 +130,15 @@ class FusedRunner:
         self._buffer_rows = rows
 
 
-def _require_supported(shared: SharedPrefixRunner, projections: list[Any]) -> None:
+def _require_supported(runner: SharedPrefixRunner, projections: list[Any]) -> None:
     """The kernel checks no bounds, so all that it assumes of shapes is checked here."""
-    model = shared.model
+    model = runner.model
     linears = [*projections, model.lm_head]
-    if not (shared.uses_attention_kernel and all(isinstance(linear, PackedLinear) for linear in linears)):
+    if not (runner.uses_attention_kernel and all(isinstance(linear, PackedLinear) for linear in linears)):
         raise Unsupported("its heads or layers are of another kind")
     if model.config.hidden_act != "silu":
         raise Unsupported(f"its activation is {model.config.hidden_act}")
-    if model.model.rotary_emb.inv_freq.numel() * 2 != shared.attention_configs[0].head_size:
+    if model.model.rotary_emb.inv_freq.numel() * 2 != runner.attention_configs[0].head_size:
         raise Unsupported("it rotates only a part of each head")
     has_padded_inputs = any(linear.in_features % MIN_BLOCK_SIZE for linear in linears)
     has_padded_outputs = any(linear.out_features % PANEL for linear in projections)
