@@ -13,6 +13,7 @@ from tiltyard_conversations.reasoning import ThoughtSign, answer_in, may_be_unop
 from tiltyard_predictor.stop_words import PARTIAL_CHARACTER, StopConditions
 
 
+@dataclass(eq=False)
 class Candidate:
     """One of the `best_of` replies, as it grows. Its `text` is set when it gets a `finish_reason`.
 
@@ -20,23 +21,16 @@ class Candidate:
     thought before it.
     """
 
-    def __init__(
-        self,
-        stop_conditions: StopConditions,
-        params: GenerationParams,
-        *,
-        ignore_eos: bool = False,
-        thought: str = "",
-        unopened_thoughts: bool = False,
-        deadline: float = math.inf,
-    ) -> None:
-        """`thought` is the one that the prompt ends with. The first token after the `deadline` is the last."""
-        self.stop_conditions = stop_conditions
-        self.unopened_thoughts = unopened_thoughts
-        self._params = params
-        self._ignore_eos = ignore_eos
-        self._thought = thought
-        self._deadline = deadline
+    stop_conditions: StopConditions
+    params: GenerationParams
+    ignore_eos: bool = False
+    thought: str = ""
+    """The one that the prompt ends with."""
+    unopened_thoughts: bool = False
+    deadline: float = math.inf
+    """The first token after it is the last."""
+
+    def __post_init__(self) -> None:
         self.clear()
 
     def clear(self) -> None:
@@ -48,7 +42,7 @@ class Candidate:
         self.is_only_thought = False
         self.is_out_of_time = False
         self.is_dropped = False
-        self._raw_text = self._thought
+        self._raw_text = self.thought
         self._log_probability = 0.0
         self._answer = ""
 
@@ -61,11 +55,11 @@ class Candidate:
         """What the reply will begin with, however it goes on."""
         if self.finish_reason:
             return self.text
-        return self.stop_conditions.streamable_text(self._answer, self._params.stopping_words)
+        return self.stop_conditions.streamable_text(self._answer, self.params.stopping_words)
 
     @property
     def thought_sign(self) -> ThoughtSign | None:
-        was_cut = self.finish_reason == "length" or bool(self._params.stopping_words)
+        was_cut = self.finish_reason == "length" or bool(self.params.stopping_words)
         return thought_sign_in(self._raw_text, was_cut=was_cut and self.stop_conditions.knows_closer)
 
     def drop(self) -> None:
@@ -76,16 +70,16 @@ class Candidate:
     def add_token(self, token: int, log_probability: float) -> None:
         self.tokens.append(token)
         finish_reason: FinishReason | None = None
-        if not self._ignore_eos and token in self.stop_conditions.eos_ids:
+        if not self.ignore_eos and token in self.stop_conditions.eos_ids:
             finish_reason = "stop"
-        elif len(self.tokens) >= self._params.max_output_tokens:
+        elif len(self.tokens) >= self.params.max_output_tokens:
             finish_reason = "length"
         without_eos = self.tokens[:-1] if finish_reason == "stop" else self.tokens
-        self._raw_text = self._thought + self.stop_conditions.detokenize(without_eos)
+        self._raw_text = self.thought + self.stop_conditions.detokenize(without_eos)
         self.add_text("", [log_probability], finish_reason)
 
     def add_text(self, text: str, log_probabilities: list[float], finish_reason: FinishReason | None) -> None:
-        if finish_reason is None and time.monotonic() > self._deadline:
+        if finish_reason is None and time.monotonic() > self.deadline:
             finish_reason = "length"
             self.is_out_of_time = True
         self._raw_text += text
@@ -95,7 +89,7 @@ class Candidate:
         is_withheld = self.unopened_thoughts and finish_reason != "stop" and may_be_unopened_thought(self._raw_text)
         answer = None if is_withheld else answer_in(self._raw_text, unopened_thoughts=self.unopened_thoughts)
         self._answer = answer or ""
-        if answer and (before_stop_word := cut_at_stop(answer, self._params.stopping_words)) is not None:
+        if answer and (before_stop_word := cut_at_stop(answer, self.params.stopping_words)) is not None:
             self.text = self.stop_conditions.final_text(before_stop_word)
             self.finish_reason = "stop"
         elif finish_reason:

@@ -9,7 +9,7 @@ from tests.support.waiting import eventually
 from tests.vllm.test_life_cycle import vllm_processes
 from tiltyard.errors import PermanentError
 from tiltyard_bus.protocols.service_registry import open_services
-from tiltyard_predictor.engines.remote_adapters import open_remote_adapter
+from tiltyard_predictor.engines.remote_adapters import RemoteAdapter
 from tiltyard_process.settings import Settings
 
 
@@ -51,5 +51,5 @@ async def test_it_has_no_port_and_an_invalid_adapter_is_not_tried_again(on_vllm,
             timeout=60,
         ) as http:
             with pytest.raises(PermanentError, match=r"500: .*rank"):
-                async with open_remote_adapter(http, "wide", too_wide):
+                async with RemoteAdapter(http, "wide", too_wide):
                     pass

@@ -8,7 +8,7 @@ import json
 import re
 from collections import Counter
 from collections.abc import AsyncIterator
-from contextlib import AbstractAsyncContextManager, asynccontextmanager, suppress
+from contextlib import asynccontextmanager, suppress
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
@@ -20,7 +20,7 @@ from tiltyard.errors import PermanentError, TiltyardError, TransientError, error
 from tiltyard_conversations.reasoning import MARKERS
 from tiltyard_modeling.loader import context_length, load_config
 from tiltyard_predictor.candidates import Candidate, Generation
-from tiltyard_predictor.engines.remote_adapters import RemoteAdapter, open_remote_adapter
+from tiltyard_predictor.engines.remote_adapters import RemoteAdapter
 from tiltyard_predictor.stop_words import StopConditions
 from tiltyard_process.settings.model import VLLM_SEQUENCES
 
@@ -70,8 +70,8 @@ class RemoteEngine:
         self._vocab_size = stop_conditions.encoder.vocab_size
         self._spare_ids = range(self._vocab_size, config.get_text_config().vocab_size)
 
-    def open_adapter(self, name: str, folder: Path) -> AbstractAsyncContextManager[RemoteAdapter]:
-        return open_remote_adapter(self._http, name, folder)
+    def open_adapter(self, name: str, folder: Path) -> RemoteAdapter:
+        return RemoteAdapter(self._http, name, folder)
 
     async def generate(self, generation: Generation) -> None:
         self._cache_scopes.add(generation.cache_scope)

@@ -1,9 +1,9 @@
 """Loads LoRA adapters into a running vLLM, which reads them from a folder that it shares with the predictor."""
 
 import secrets
-from collections.abc import AsyncIterator
-from contextlib import asynccontextmanager, suppress
+from contextlib import suppress
 from pathlib import Path
+from typing import Self
 
 import httpx2
 
@@ -20,6 +20,14 @@ class RemoteAdapter:
         self.size_bytes = (folder / ADAPTER_WEIGHT_FILES[0]).stat().st_size
         self._http = http
         self._folder = folder
+
+    async def __aenter__(self) -> Self:
+        await self.load()
+        return self
+
+    async def __aexit__(self, *_: object) -> None:
+        with suppress(httpx2.HTTPError):
+            await self._http.post("unload_lora_adapter", json={"lora_name": self.name}, timeout=UNLOAD_SECONDS)
 
     async def load(self) -> None:
         request = {"lora_name": self.name, "lora_path": str(self._folder)}
@@ -41,14 +49,3 @@ class RemoteAdapter:
             return response.is_server_error
         health = await self._http.get(self._http.base_url.join("/health"))
         return health.is_server_error
-
-
-@asynccontextmanager
-async def open_remote_adapter(http: httpx2.AsyncClient, name: str, folder: Path) -> AsyncIterator[RemoteAdapter]:
-    adapter = RemoteAdapter(http, name, folder)
-    await adapter.load()
-    try:
-        yield adapter
-    finally:
-        with suppress(httpx2.HTTPError):
-            await http.post("unload_lora_adapter", json={"lora_name": adapter.name}, timeout=UNLOAD_SECONDS)

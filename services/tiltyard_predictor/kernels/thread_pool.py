@@ -7,8 +7,8 @@ import platform
 import queue
 import threading
 from collections.abc import Callable
-from functools import cache
-from typing import Any, NamedTuple
+from functools import cache, partial
+from typing import Any
 
 import numpy as np
 import torch
@@ -106,42 +106,36 @@ def finish(thread: ThreadState) -> None:
     _wait_until_done(thread, thread[_LOOP_START])
 
 
-class _Launch(NamedTuple):
-    kernel: Callable[..., None]
-    counters: Any
-    arguments: tuple[Any, ...]
-
-
 class ThreadPool:
     """Runs kernels on so many threads, of which the caller's is one."""
 
     def __init__(self, threads: int) -> None:
-        self._queues: list[queue.SimpleQueue[_Launch]] = [queue.SimpleQueue() for _ in range(threads - 1)]
+        self._queues: list[queue.SimpleQueue[Callable[[], None]]] = [queue.SimpleQueue() for _ in range(threads - 1)]
         self._thread_local = threading.local()
         for launches in self._queues:
             threading.Thread(target=self._run_forever, args=[launches], daemon=True).start()
 
     def run(self, kernel: Callable[..., None], *arguments: Any, single_thread: bool = False) -> None:
         """The kernel gets its thread's state and scratch arrays before `arguments`. It must end with `finish`."""
-        launch = _Launch(kernel, np.zeros(_COUNTER_FIELDS, np.int64), arguments)
+        launch = partial(self._run_on_this_thread, kernel, np.zeros(_COUNTER_FIELDS, np.int64), arguments)
         is_compiled = bool(getattr(kernel, "overloads", None))  # The first call compiles it, on one thread.
         if is_compiled and not single_thread:
             for launches in self._queues:
                 launches.put(launch)
-        self._run_on_this_thread(launch)
+        launch()
 
-    def _run_forever(self, launches: queue.SimpleQueue[_Launch]) -> None:
+    def _run_forever(self, launches: queue.SimpleQueue[Callable[[], None]]) -> None:
         while True:
-            self._run_on_this_thread(launches.get())
+            launches.get()()
 
-    def _run_on_this_thread(self, launch: _Launch) -> None:
+    def _run_on_this_thread(self, kernel: Callable[..., None], counters: Any, arguments: tuple[Any, ...]) -> None:
         if not hasattr(self._thread_local, "scratch"):
             self._thread_local.scratch = aligned_zeros(SCRATCH_FLOATS)
         state = np.zeros(_STATE_FIELDS, np.int64)
-        state[_COUNTERS] = launch.counters.ctypes.data
+        state[_COUNTERS] = counters.ctypes.data
         state[_TICKET] = _NO_TICKET
         state[THREADS] = len(self._queues) + 1
-        launch.kernel(state, self._thread_local.scratch, *launch.arguments)
+        kernel(state, self._thread_local.scratch, *arguments)
 
 
 @cache

@@ -3,7 +3,7 @@ import pytest
 from aiohttp import test_utils, web
 
 from tiltyard.errors import PermanentError, TransientError
-from tiltyard_predictor.engines.remote_adapters import open_remote_adapter
+from tiltyard_predictor.engines.remote_adapters import RemoteAdapter
 
 
 @pytest.mark.parametrize(
@@ -25,5 +25,5 @@ async def test_a_refused_adapter_is_tried_again_only_if_the_server_is_in_trouble
         httpx2.AsyncClient(base_url=str(server.make_url("/v1")), trust_env=False) as http,
     ):
         with pytest.raises(failure, match="rank 128"):
-            async with open_remote_adapter(http, "adapter", tmp_path):
+            async with RemoteAdapter(http, "adapter", tmp_path):
                 pass

@@ -1,7 +1,7 @@
 """LoRA adapters in memory, and their application to any transformers model, with another one for each request."""
 
 import json
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass
 from functools import partial
@@ -21,19 +21,14 @@ _PREFIX = "base_model.model."
 _A_SUFFIX = ".lora_A.weight"
 _B_SUFFIX = ".lora_B.weight"
 
-
-class Factors(NamedTuple):
-    a: Tensor | PackedFactor
-    """[rank, inputs]"""
-    b: Tensor | PackedFactor
-    """[outputs, rank], with the adapter's scale in it."""
+Factor = Tensor | PackedFactor
 
 
 @dataclass(frozen=True, eq=False)
 class Adapter:
     name: str
-    factors: dict[str, Factors]
-    """By the name of the layer that they add to."""
+    factors: Mapping[str, tuple[Factor, Factor]]
+    """By layer: A of [rank, inputs], and B of [outputs, rank] with the adapter's scale in it."""
     table: Any = None
     """For the fused step: the kernel's FACTORS of each matrix."""
 
@@ -86,5 +81,5 @@ def _add_products(name: str, spans: Sequence[AdaptedRows], _layer: Any, inputs: 
     return sums.view(out.shape)
 
 
-def _as_matrix(factor: Tensor | PackedFactor, dtype: torch.dtype) -> Tensor:
+def _as_matrix(factor: Factor, dtype: torch.dtype) -> Tensor:
     return (factor.unpack() if isinstance(factor, PackedFactor) else factor).to(dtype)

@@ -11,7 +11,7 @@ import torch
 
 from tiltyard.errors import one_line
 from tiltyard_modeling.loader import compute_dtype, load_causal_model, translate_load_errors
-from tiltyard_predictor.engines.torch.adapters import Adapter, Factors, read_factors
+from tiltyard_predictor.engines.torch.adapters import Adapter, read_factors
 from tiltyard_predictor.engines.torch.logits_check import LogitsCheck
 from tiltyard_predictor.engines.torch.runners.fused import FUSED_MODEL_TYPES, FusedRunner
 from tiltyard_predictor.engines.torch.runners.interface import ModelRunner, Unsupported
@@ -49,9 +49,7 @@ class ModelRunners:
         if isinstance(self.fast, FusedRunner):
             return self.fast.pack_adapter(name, factors)
         dtype = compute_dtype(self.device)
-        moved = {
-            layer: Factors(a.to(self.device, dtype), b.to(self.device, dtype)) for layer, (a, b) in factors.items()
-        }
+        moved = {layer: (a.to(self.device, dtype), b.to(self.device, dtype)) for layer, (a, b) in factors.items()}
         return Adapter(name, moved)
 
     def describe(self) -> str:

@@ -7,7 +7,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from tiltyard_predictor.engines.torch.adapters import Adapter, Factors
+from tiltyard_predictor.engines.torch.adapters import Adapter
 from tiltyard_predictor.engines.torch.batch import Chunk, adapted_rows, logit_rows_first
 from tiltyard_predictor.engines.torch.runners.attention import KernelAttention
 from tiltyard_predictor.engines.torch.runners.interface import Unsupported
@@ -63,7 +63,7 @@ class FusedRunner(SharedPrefixRunner):
         by_layer = {}
         for layer, a, b in zip(factors, packed[::2], packed[1::2], strict=True):
             table[self._matrix_names.index(layer)] = a.words.data_ptr(), b.words.data_ptr(), a.outputs
-            by_layer[layer] = Factors(a, b)
+            by_layer[layer] = a, b
         return Adapter(name, by_layer, table)
 
     def run(self, chunks: Sequence[Chunk]) -> Tensor:
