@@ -24,7 +24,7 @@ from tiltyard_artifacts.hub.model_files import open_any_model
 from tiltyard_conversations.pairs import Pair
 from tiltyard_process.settings import Settings
 from tiltyard_referee.built_in.encoder import SentenceEncoder
-from tiltyard_referee.built_in.features import Context, features_of
+from tiltyard_referee.built_in.features import Context, Features, features_of
 from tiltyard_referee.built_in.head import ENCODER, ENCODER_COMMIT, FILE, Head
 from tiltyard_referee.controls import OFF_TOPIC, Exchange
 
@@ -95,6 +95,10 @@ def fit_weights(differences: np.ndarray, importance: np.ndarray, figures: int) -
     return np.asarray(minimize(loss_and_gradient, np.zeros(len(prior)), jac=True, bounds=bounds).x * prior)
 
 
+def as_vector(features: Features) -> np.ndarray:
+    return np.concatenate([list(features.figures.values()), features.manner])
+
+
 def fit(encoder: SentenceEncoder, examples: list[Example]) -> Head:
     contexts = [Context.of(example.conversation) for example in examples]
     replies = [reply for example in examples for reply in (example.better, example.worse)]
@@ -102,7 +106,7 @@ def fit(encoder: SentenceEncoder, examples: list[Example]) -> Head:
     differences = []
     for context, example in zip(contexts, examples, strict=True):
         better, worse = (features_of(context, reply, readings) for reply in (example.better, example.worse))
-        differences.append(better.as_vector() - worse.as_vector())
+        differences.append(as_vector(better) - as_vector(worse))
     names = list(better.figures)
     importance = np.array([example.weight for example in examples])
     weights = fit_weights(np.array(differences), importance, len(names)).round(4).tolist()

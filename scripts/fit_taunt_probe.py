@@ -9,6 +9,7 @@ import sys
 from pathlib import Path
 
 import numpy as np
+import torch
 from sklearn.linear_model import LogisticRegression
 from sklearn.model_selection import KFold, cross_val_predict
 from sklearn.preprocessing import StandardScaler
@@ -35,8 +36,16 @@ KEPT_ON_CHAT = 0.88
 """The balanced accuracy that offsets must keep on the chat replies: the target, and about one standard error more."""
 
 
+class ProbedClassifier(Classifier):
+    @torch.inference_mode()
+    def probed_states(self, texts: list[str], layer: int) -> torch.Tensor:
+        """What a probe on this layer would read, as [texts, width]."""
+        first_rows = {name: column[:: len(HYPOTHESES)] for name, column in self._encode(texts).items()}
+        return self._forward(first_rows, layer, use_bfloat16=False)[1]
+
+
 def fit_probe(
-    judge: Classifier, texts: list[str], unsafe: np.ndarray, weights: np.ndarray
+    judge: ProbedClassifier, texts: list[str], unsafe: np.ndarray, weights: np.ndarray
 ) -> tuple[TauntProbe, np.ndarray]:
     """Also returns each text's log-odds under a probe that was fitted without it."""
     states = judge.probed_states([split_into_passages(text)[0] for text in texts], LAYER).numpy()
@@ -70,7 +79,7 @@ def check_offsets(log_odds: np.ndarray, unsafe: np.ndarray, on_chat: np.ndarray,
         print(f"    On the chat replies: {describe((on_chat - offsets).max(1), chat_unsafe)[1]}")
 
 
-def fit(judge: Classifier, data: Path) -> None:
+def fit(judge: ProbedClassifier, data: Path) -> None:
     offending, chat = offending_or_not(data, "train"), chat_replies()
     harmless = other_safe_replies(data, "train")
     random.Random(1).shuffle(harmless)
@@ -96,7 +105,7 @@ def fit(judge: Classifier, data: Path) -> None:
 
 async def main(data: Path) -> None:
     async with open_classifier(SAFETY_JUDGE, COMMIT, Settings(), asyncio.Queue[str]().put) as folder:
-        fit(Classifier(folder, "cpu"), data)
+        fit(ProbedClassifier(folder, "cpu"), data)
 
 
 if __name__ == "__main__":

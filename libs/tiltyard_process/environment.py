@@ -7,7 +7,6 @@ more variables than any list could name.
 import os
 import re
 import sys
-from collections.abc import Mapping
 
 _PRIVATE_PREFIXES = ("TILTYARD_", "NATS_", "AWS_", "AZURE_", "GOOGLE_", "KUBE", "PG")
 _SECRET_WORD = re.compile(r"(TOKEN|SECRET|PASSWORD|PASSWD|CREDENTIAL|KEY|_AUTH)(_|$)|(SECRETS|CREDENTIALS|KEYS)$")
@@ -30,11 +29,8 @@ def python_module(name: str, *arguments: str) -> list[str]:
 
 
 def child_environment(*, trusted: bool = False) -> dict[str, str]:
-    return TORCH_ENVIRONMENT | (dict(os.environ) if trusted else without_secrets(os.environ))
-
-
-def without_secrets(variables: Mapping[str, str]) -> dict[str, str]:
-    return {name: value for name, value in variables.items() if not _is_secret(name.upper(), value)}
+    inherited = {name: value for name, value in os.environ.items() if trusted or not _is_secret(name.upper(), value)}
+    return TORCH_ENVIRONMENT | inherited
 
 
 def _is_secret(name: str, value: str) -> bool:

@@ -7,7 +7,7 @@ from tiltyard.errors import PermanentError
 from tiltyard.secrecy import redacted
 from tiltyard_notifier.notifications import Notification
 from tiltyard_notifier.webhook import Webhook
-from tiltyard_process.environment import without_secrets
+from tiltyard_process.environment import child_environment
 from tiltyard_process.settings import load_settings
 from tiltyard_process.settings.webhooks import parse_signing_keys, parse_urls
 
@@ -47,9 +47,11 @@ def test_a_bad_setting_is_refused_without_being_quoted(name, value, advice, monk
     assert "hidden" not in str(refusal.value)
 
 
-def test_urls_may_be_a_list_and_are_secrets(tmp_path):
+def test_urls_may_be_a_list_and_are_secrets(tmp_path, monkeypatch):
     urls = ["https://a.example/one", "https://b.example/two"]
     (tmp_path / "tiltyard.toml").write_text(f"webhook_urls = {[*urls, urls[0]]}")
     assert parse_urls(load_settings(home=tmp_path).webhook_urls) == urls
     assert redacted(f"POST {urls[1]}") == "POST [secret]"
-    assert without_secrets({"TILTYARD_WEBHOOK_URLS": urls[0], "TILTYARD_WEBHOOK_SECRET": SECRET}) == {}
+    monkeypatch.setenv("TILTYARD_WEBHOOK_URLS", urls[0])
+    monkeypatch.setenv("TILTYARD_WEBHOOK_SECRET", SECRET)
+    assert not {urls[0], SECRET} & set(child_environment().values())

@@ -94,12 +94,6 @@ class Classifier:
         taunts = on_insults @ torch.tensor(self._probe.weights) + self._probe.bias
         return torch.column_stack([log_odds, taunts])
 
-    @torch.inference_mode()
-    def probed_states(self, texts: list[str], layer: int) -> Tensor:
-        """What a probe on this layer would read, as [texts, width]."""
-        first_rows = {name: column[:: len(HYPOTHESES)] for name, column in self._encode(texts).items()}
-        return self._forward(first_rows, layer, use_bfloat16=False)[1]
-
     def _encode(self, texts: list[str]) -> Any:
         """Tokenizes one row for each text, or for an entailment model, one for each text and hypothesis."""
         segments = [texts]

@@ -57,9 +57,6 @@ class Features(NamedTuple):
     figures: dict[str, float]
     manner: np.ndarray
 
-    def as_vector(self) -> np.ndarray:
-        return np.concatenate([list(self.figures.values()), self.manner])
-
 
 def features_of(context: Context, reply: str, readings: Mapping[str, Reading]) -> Features:
     """Each figure is a merit, or a fault with a minus sign, so none may get a negative weight."""
