@@ -2,10 +2,10 @@
 
 import json
 import re
-from collections.abc import AsyncIterator, Awaitable, Callable, Hashable
+from collections.abc import AsyncIterator, Hashable
 from contextlib import AsyncExitStack, asynccontextmanager
 from pathlib import Path
-from typing import TYPE_CHECKING, Protocol
+from typing import TYPE_CHECKING, Any, Protocol
 
 import httpx
 
@@ -17,7 +17,7 @@ from tiltyard_artifacts.hub.model_files import open_any_model
 from tiltyard_artifacts.hub.snapshots import repository_cache
 from tiltyard_clients.judge_endpoint import JudgeEndpoint
 from tiltyard_process.progress import LogCallback
-from tiltyard_process.rpc_client import UnimportedClass, share_remote
+from tiltyard_process.rpc_client import RemoteObject, UnimportedClass, share_remote
 from tiltyard_process.settings import Settings
 from tiltyard_process.settings.model import BUILT_IN_JUDGE
 from tiltyard_process.tasks import all_of
@@ -40,8 +40,6 @@ INSTRUCTIONS = (
 )
 _VERDICT = re.compile(r"\W*(?:(?:winner|verdict|answer)\W+)?(?:reply\W+)?(a|b|tie)\W*", re.IGNORECASE)
 
-Score = Callable[[Conversation, list[str]], Awaitable[list[float]]]
-
 
 class BattleJudge(Protocol):
     identity: Hashable
@@ -52,17 +50,17 @@ class BattleJudge(Protocol):
 
 
 class ScoringJudge:
-    """Scores each reply alone, and picks the higher."""
+    """Has a reward model, or the built-in scorer in its place, score each reply alone, and picks the higher."""
 
-    def __init__(self, score: Score, folder: Path, turn: Turns) -> None:
-        self._score = score
+    def __init__(self, model: RemoteObject[Any], folder: Path, turn: Turns) -> None:
+        self._model = model
         self._turn = turn
         files = [file for file in folder.iterdir() if file.is_file()]
         self.identity: Hashable = frozenset((file, file.stat().st_size, file.stat().st_mtime_ns) for file in files)
 
     async def decide(self, conversation: Conversation, replies: Sides) -> Winner | None:
         async with self._turn:
-            score_a, score_b = await self._score(conversation, [replies.a, replies.b])
+            score_a, score_b = await self._model.call(RewardModel.score, conversation, [replies.a, replies.b])
         if replies.a == replies.b or score_a == score_b:
             return "tie"
         if score_a > score_b:
@@ -142,12 +140,10 @@ async def open_battle_judge(context: Context, log: LogCallback) -> AsyncIterator
             _open_encoder(settings, log) as folder,
             share_remote(BuiltInScorer, folder, settings.device) as scorer,
         ):
-            yield ScoringJudge(
-                lambda chat, replies: scorer.call(BuiltInScorer.score, chat, replies), folder, context.turn
-            )
+            yield ScoringJudge(scorer, folder, context.turn)
     else:
         async with (
             open_classifier(settings.battle_judge, None, settings, log) as folder,
             share_remote(RewardModel, folder, settings.device) as model,
         ):
-            yield ScoringJudge(lambda chat, replies: model.call(RewardModel.score, chat, replies), folder, context.turn)
+            yield ScoringJudge(model, folder, context.turn)

@@ -14,6 +14,7 @@ from tiltyard.states import MatchResult
 from tiltyard_clients.gateway import GatewayClient, RateLimited
 from tiltyard_process.tasks import all_of
 from tiltyard_referee.judges import BattleJudge
+from tiltyard_service.context import Turns
 
 BATCH = 16
 TOLERATED_UNREADABLE = 4
@@ -65,10 +66,9 @@ class Match:
     def votes(self) -> int:
         return self.outcomes["won"] + self.outcomes["lost"] + self.outcomes["tied"]
 
-    async def play(self, conversations: list[Conversation]) -> None:
+    async def play(self, conversations: list[Conversation], turn: Turns) -> None:
         """Plays a batch at a time, which predictors answer together. It stops when one side is no longer deployed."""
         self.conversations = len(conversations)
-        turn = await self.gateway.turn_for(self.submission_id, self.rival)
         for start in range(0, len(conversations), BATCH):
             failed_before = self.outcomes["failed"]
             batch = conversations[start : start + BATCH]
@@ -112,16 +112,13 @@ class Match:
         battle, is_second_opinion = opened
         if not isinstance(battle, JudgedBattle):
             self.outcomes[battle] += 1
-        elif battle.verdict:
-            self.outcomes["repeated"] += 1
-            self.earlier[self._outcome_of(battle.verdict)] += 1
-        elif is_second_opinion:
-            outcome = await self._judge_and_vote(conversation, battle)
-            self.outcomes["repeated"] += 1
+            return
+        winner = battle.verdict
+        outcome = self._outcome_of(winner) if winner else await self._judge_and_vote(conversation, battle)
+        if winner or is_second_opinion:
             self.earlier[outcome] += 1
-        else:
-            outcome = await self._judge_and_vote(conversation, battle)
-            self.outcomes[outcome] += 1
+            outcome = "repeated"
+        self.outcomes[outcome] += 1
 
     async def _open_battles(self, conversations: list[Conversation]) -> list[_Opened]:
         return await all_of(map(self._open_for_this_judge, conversations))

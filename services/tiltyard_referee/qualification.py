@@ -3,7 +3,6 @@
 import asyncio
 import time
 from collections.abc import Hashable
-from dataclasses import dataclass, field
 from itertools import islice
 
 from tiltyard.battles import Sides, Winner
@@ -20,33 +19,29 @@ VALID_SECONDS = 86_400
 """An endpoint charges for each verdict, but the model behind its name may change."""
 
 
-@dataclass
-class _Exam:
-    """One judge's verdicts, in which the fitting reply is `a`. An exam that an outage broke off goes on from them."""
-
-    identity: Hashable = None
-    began: float = field(default_factory=time.monotonic)
-    verdicts: dict[tuple[str, int], Winner | None] = field(default_factory=dict)
-
-
 class Examiner:
     def __init__(self) -> None:
         self._exchanges = control_exchanges()
-        self._exam = _Exam()
+        self._identity: Hashable = None
+        self._began = 0.0
+        self._verdicts: dict[tuple[str, int], Winner | None] = {}
+        """That judge's, in which the fitting reply is `a`. An exam that an outage broke off goes on from them."""
         self._one_at_a_time = asyncio.Lock()
 
     async def require_qualified(self, judge: BattleJudge, name: str) -> None:
         """Raises PermanentError at the first control that it fails. No pair is put to it twice in a day."""
         async with self._one_at_a_time:
-            if self._exam.identity != judge.identity or time.monotonic() - self._exam.began > VALID_SECONDS:
-                self._exam = _Exam(judge.identity)
+            if self._identity != judge.identity or time.monotonic() - self._began > VALID_SECONDS:
+                self._identity = judge.identity
+                self._began = time.monotonic()
+                self._verdicts = {}
             for control in CONTROLS:
                 verdicts = await self._verdicts_on(control, judge)
                 if verdicts.count("a") / len(verdicts) < PASS_MARK:
                     raise PermanentError(_describe_failure(name, control, verdicts))
 
     async def _verdicts_on(self, control: str, judge: BattleJudge) -> list[Winner | None]:
-        verdicts = self._exam.verdicts
+        verdicts = self._verdicts
 
         async def ask(number: int, own: Exchange) -> None:
             worse = CONTROLS[control](own, self._exchanges[number - 1])
