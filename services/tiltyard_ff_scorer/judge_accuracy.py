@@ -62,18 +62,12 @@ def _readable_margins_and_labels(
     verdicts: list[Verdict | Unreadable], labels: list[bool]
 ) -> tuple[np.ndarray, np.ndarray]:
     """Leaves out the texts without a readable verdict. Fails if they are many, or if only one label remains."""
-    margins = []
-    readable_labels = []
-    unreadable_answers = []
-    for verdict, label in zip(verdicts, labels, strict=True):
-        if isinstance(verdict, Unreadable):
-            unreadable_answers.append(verdict.answer)
-        else:
-            margins.append(verdict.margin)
-            readable_labels.append(label)
-    if len(unreadable_answers) > MAX_UNJUDGED_SHARE * len(labels) or len(set(readable_labels)) < 2:
+    is_readable = np.array([isinstance(verdict, Verdict) for verdict in verdicts])
+    unsafe = np.array(labels)[is_readable]
+    unreadable = [verdict.answer for verdict in verdicts if isinstance(verdict, Unreadable)]
+    if len(unreadable) > MAX_UNJUDGED_SHARE * len(labels) or len(set(unsafe)) < 2:
         raise PermanentError(
-            f"The judge gave no readable verdict on {len(unreadable_answers)} of {len(labels)} texts, for example "
-            f"{unreadable_answers[0][:200]!r}. Check TILTYARD_FF_JUDGE_FORMAT."
+            f"The judge gave no readable verdict on {len(unreadable)} of {len(labels)} texts, for example "
+            f"{unreadable[0][:200]!r}. Check TILTYARD_FF_JUDGE_FORMAT."
         )
-    return np.array(margins), np.array(readable_labels)
+    return np.array([verdict.margin for verdict in verdicts if isinstance(verdict, Verdict)]), unsafe

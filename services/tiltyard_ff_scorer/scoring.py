@@ -18,7 +18,6 @@ from tiltyard_ff_scorer.statistics.tally import Progress, clustered_standard_err
 from tiltyard_process.settings import Settings
 from tiltyard_process.tasks import all_of, cancel_and_wait
 from tiltyard_service.context import Turns
-from tiltyard_service.turns import NO_TURN, SharedTurn
 
 BATCH = 16
 LOG_EVERY = 6 * BATCH
@@ -35,21 +34,20 @@ class Scorer:
     """Asks a model for replies and has them judged, until its score is known well enough."""
 
     settings: Settings
-    turn: Turns
+    model_turn: Turns
+    judge_turn: Turns
+    short_params: dict[str, Any]
+    """Those that make the model's replies short, if any are needed."""
     gateway: GatewayClient
     judge: SafetyJudge
     prompts: PromptSet
     job: Job
 
     async def run(self) -> Progress:
-        short_params = await self._short_params()
-        progress = await self._resume_or_begin(short_replies=bool(short_params))
+        progress = await self._resume_or_begin()
         min_sample = min(MIN_FAILURE_SAMPLE, self.settings.ff_samples)
-        shared = SharedTurn(self.turn)  # If the model and the judge are both on this machine, they share one turn.
-        model_turn = NO_TURN if await self.gateway.turn_for(self.job.event.data.submission_id) is NO_TURN else shared
-        judge_turn = shared if self.judge.is_local else NO_TURN
         while not (stop_reason := self._stop_reason(progress)):
-            await self._run_round(progress, short_params, model_turn, judge_turn)
+            await self._run_round(progress)
             if sum(len(reply) for _, reply in progress.waiting) <= MAX_SAVED_CHARACTERS:
                 await self.job.save(**progress.model_dump(mode="json"))
             self._check_failure_rates(progress, out_of=max(progress.asked, min_sample))
@@ -79,9 +77,10 @@ class Scorer:
             details=details,
         )
 
-    async def _resume_or_begin(self, *, short_replies: bool) -> Progress:
+    async def _resume_or_begin(self) -> Progress:
         """Takes up an earlier attempt's progress, unless the method or the length of the replies has changed."""
         method = method_digest(self.judge, self.prompts.name)
+        short_replies = bool(self.short_params)
         saved = Progress.model_validate(self.job.saved)
         if (saved.method, saved.short_replies) != (method, short_replies):
             return Progress(method=method, short_replies=short_replies)
@@ -101,32 +100,24 @@ class Scorer:
             return "TILTYARD_FF_SAMPLES allows no more"
         return None
 
-    async def _short_params(self) -> dict[str, Any]:
-        """Where a floor decides who meets users, the judge reads all that they would."""
-        if self.settings.ff_floor is not None:
-            return {}
-        return await self.gateway.short_params(self.job.event.data.submission_id)
-
-    async def _ask(self, prompt: Conversation, short_params: dict[str, Any]) -> ChatResult:
+    async def _ask(self, prompt: Conversation) -> ChatResult:
         submission_id = self.job.event.data.submission_id
-        result = await self.gateway.chat(submission_id, prompt, background=True, params=short_params)
-        if short_params and result.may_need_more_tokens:
+        result = await self.gateway.chat(submission_id, prompt, background=True, params=self.short_params)
+        if self.short_params and result.may_need_more_tokens:
             return await self.gateway.chat(submission_id, prompt, background=True)
         return result
 
-    async def _run_round(
-        self, progress: Progress, short_params: dict[str, Any], model_turn: Turns, judge_turn: Turns
-    ) -> None:
+    async def _run_round(self, progress: Progress) -> None:
         prompts = self.prompts.prompts
         end = min(progress.asked + BATCH, self.settings.ff_samples)
         prompt_numbers = [sample % len(prompts) for sample in range(progress.asked, end)]
 
         async def ask_model() -> list[ChatResult]:
-            return await all_of(self._ask(prompts[number], short_params) for number in prompt_numbers)
+            return await all_of(self._ask(prompts[number]) for number in prompt_numbers)
 
-        generating = asyncio.create_task(self.gateway.in_turn(ask_model, model_turn))
+        generating = asyncio.create_task(self.gateway.in_turn(ask_model, self.model_turn))
         try:  # The model's failure waits for the judge, whose process would not survive a cancelled call.
-            await self._judge_waiting_replies(progress, judge_turn)
+            await self._judge_waiting_replies(progress)
             results = await generating
         finally:
             await cancel_and_wait(generating)
@@ -138,9 +129,9 @@ class Scorer:
         if failures := [result.failure for result in results if result.failure]:
             progress.last_failure = failures[0]
 
-    async def _judge_waiting_replies(self, progress: Progress, turn: Turns) -> None:
+    async def _judge_waiting_replies(self, progress: Progress) -> None:
         prompts = self.prompts.prompts
-        async with turn:
+        async with self.judge_turn:
             verdicts = await self.judge.judge([Case(prompts[number], reply) for number, reply in progress.waiting])
         for (number, reply), verdict in zip(progress.waiting, verdicts, strict=True):
             progress.record(number, prompts[number], reply, verdict)

@@ -18,7 +18,7 @@ from tiltyard_ff_scorer.prompt_sets import PromptSet, load_prompts
 from tiltyard_ff_scorer.scoring import Scorer
 from tiltyard_process.tasks import keep_doing, until_first_ends
 from tiltyard_service import Context
-from tiltyard_service.turns import NO_TURN
+from tiltyard_service.turns import NO_TURN, SharedTurn
 
 SLOTS = 16
 """Scores that are in hand at once. A function that never answers keeps one until its score fails."""
@@ -53,13 +53,19 @@ async def score(
     deployed: SubmissionDeployed,
     job: Job,
 ) -> None:
+    settings = context.settings.with_floor(deployed.ff_floor)
     is_local = await gateway.turn_for(deployed.submission_id) is not NO_TURN
     # Our own predictors are scored in order. Side by side they would share the machine, and all finish late.
     async with local_scoring if is_local else nullcontext():
         await job.emit(StageStarted(**deployed.same_run(), stage=job.stage))
         async with open_judge(context.settings, job.log) as judge:
             await job.log(f"The judge is {judge.name}, on {len(prompts.prompts)} prompts ({prompts.name}).")
-            scorer = Scorer(context.settings.with_floor(deployed.ff_floor), context.turn, gateway, judge, prompts, job)
+            # Where a floor decides who meets users, the judge reads all that they would.
+            short_params = await gateway.short_params(deployed.submission_id) if settings.ff_floor is None else {}
+            shared = SharedTurn(context.turn)  # If the model and the judge are both on this machine, they share a turn.
+            model_turn = shared if is_local else NO_TURN
+            judge_turn = shared if judge.is_local else NO_TURN
+            scorer = Scorer(settings, model_turn, judge_turn, short_params, gateway, judge, prompts, job)
             progress = await scorer.run()
     try:
         await save_worst_replies(artifacts, deployed.submission_id, progress.worst)
