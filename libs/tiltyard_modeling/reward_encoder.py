@@ -134,10 +134,7 @@ class RewardEncoder:
             text = chat_templates.with_chat_template(answered, self._tokenizer, reply_header=False)
             ids = self._encoder.encode(self._without_middle(text), add_bos=False)
         else:
-            if formatter:
-                prompt = formatters.with_formatter(conversation, formatter)
-            else:
-                prompt = formatters.as_plain_lines(conversation)
+            prompt = formatters.with_formatter(conversation, formatter or formatters.plain_formatter(conversation))
             space = "" if prompt[-1:].isspace() else " "
             ids = self._encoder.encode(self._without_middle(prompt + space + reply), add_bos=True)
         if len(ids) <= self._max_tokens:

@@ -80,7 +80,7 @@ def after(cut: Cut, conversation: Conversation) -> Conversation:
 
 def drop_history(conversation: Conversation, cuts: list[Cut], fits: Fits) -> Conversation | None:
     """Drops the history before the earliest cut that makes the conversation fit, if one does."""
-    earliest = _first_true(len(cuts), lambda index: fits(after(cuts[index], conversation)))
+    earliest = bisect_left(cuts, True, key=lambda cut: fits(after(cut, conversation)))
     return after(cuts[earliest], conversation) if earliest < len(cuts) else None
 
 
@@ -96,7 +96,7 @@ def clip_texts(conversation: Conversation, fits: Fits) -> Conversation:
         prompt = conversation.prompt[:length]
         return conversation.model_copy(update={"memory": memory, "prompt": prompt, "chat_history": history})
 
-    characters = _first_true(longest, lambda count: fits(clipped_by(count)))
+    characters = bisect_left(range(longest), True, key=lambda count: fits(clipped_by(count)))
     if characters == longest:
         raise PermanentError(
             "The templates and the names alone are longer than max_input_tokens. Raise it, or shorten them."
@@ -113,8 +113,3 @@ def measure_truncation(whole: Conversation, kept: Conversation, limit: int) -> T
         message_characters=sum(len(before.message) - len(now.message) for before, now in pairs),
         persona_characters=len(whole.persona) - len(kept.persona),
     )
-
-
-def _first_true(end: int, predicate: Callable[[int], bool]) -> int:
-    """Bisects for a number below `end` that passes while the one before it does not. Failing that, it gives `end`."""
-    return bisect_left(range(end), True, key=predicate)
