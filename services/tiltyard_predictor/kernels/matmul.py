@@ -4,12 +4,11 @@ The outputs come in panels of PANEL, and a panel is stored as lines of PANEL 32-
 biases. Then each block of inputs has one line of scales, followed by its lines of weights.
 """
 
-from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 import torch
-from torch import Tensor
+from torch import Tensor, nn
 from torch.nn.functional import pad
 
 from tiltyard_predictor.kernels import simd
@@ -64,62 +63,69 @@ class _Slabs:
 _SLABS = _Slabs()
 
 
-@dataclass(frozen=True)
-class PackedMatrix:
-    """A linear layer's weights, scales and biases. `layout` is one LAYOUT record, which points into `storage`."""
+class PackedLinear(nn.Module):
+    """A linear layer that the kernel computes. `layout` is one LAYOUT record, which points into `storage`."""
 
-    storage: Any
-    layout: Any
-    outputs: int
-
-    @property
-    def width(self) -> int:
-        return int(self.layout["width"][0])
-
-    @property
-    def padded_outputs(self) -> int:
-        return int(self.layout["panels"][0]) * PANEL
-
-    @property
-    def rounding_block_size(self) -> int | None:
+    def __init__(self, panels: Tensor, bits: int, in_features: int, scales: Tensor, bias: Tensor | None) -> None:
+        """Interleaves each panel's weights, which are already in the kernel's order, with its biases and scales."""
+        super().__init__()
+        words = panels.contiguous().view(len(panels), -1).view(torch.int32).unflatten(1, (-1, PANEL))
+        panel_count, lines, _ = words.shape
+        self.in_features = in_features
+        self.out_features, groups = scales.shape
+        self.width = lines * WORD_BITS // bits
+        self.padded_outputs = panel_count * PANEL
+        output_padding = self.padded_outputs - self.out_features
+        group_size = self.width // groups
+        block_size = next(size for size in _BLOCK_SIZES if group_size % size == 0)
+        blocks = self.width // block_size
+        self.rounding_block_size = block_size if bits <= INT8 else None
         """The size of the blocks in which its input is rounded. It is None for floats, whose input is not rounded."""
-        return int(self.layout["block_size"][0]) if self.layout["bits"][0] <= INT8 else None
 
-    def multiply(self, x: Tensor) -> Tensor:
-        """Applies the layer to x, [rows, inputs], and returns [rows, outputs]."""
-        rows, inputs = x.shape
-        width = self.width
-        if inputs < width:
-            x = pad(x, (0, width - inputs))
+        self.storage = _SLABS.take(panel_count * (1 + blocks + lines) * PANEL)
+        packed = torch.from_numpy(self.storage).view(panel_count, -1, PANEL)
+        if bias is not None:
+            packed[:, 0] = pad(bias.float(), (0, output_padding)).view(torch.int32).view(panel_count, PANEL)
+        body = packed[:, 1:].unflatten(1, (blocks, -1))  # [panels, blocks, 1 + lines in a block, PANEL]
+        block_scales = pad(scales.float().repeat_interleave(blocks // groups, 1), (0, 0, 0, output_padding))
+        body[:, :, 0] = block_scales.view(torch.int32).view(panel_count, PANEL, blocks).transpose(1, 2)
+        body[:, :, 1:] = words.unflatten(1, (blocks, -1))
+        self.layout = np.array([(self.storage.ctypes.data, bits, panel_count, self.width, block_size)], LAYOUT)
+
+    def forward(self, inputs: Tensor) -> Tensor:
+        x = inputs.reshape(-1, self.in_features)
+        rows, width = len(x), self.width
+        if self.in_features < width:
+            x = pad(x, (0, width - self.in_features))
         x = x.float().contiguous()
         out = torch.empty(rows, self.padded_outputs)
         x_int16 = np.empty(rows * width, np.int16)
         x_scales = np.empty(rows * width // MIN_BLOCK_SIZE, np.float32)
-        is_small = rows * width * self.outputs < _MIN_PARALLEL_PRODUCTS
+        is_small = rows * width * self.out_features < _MIN_PARALLEL_PRODUCTS
         shared_pool().run(_linear, self.layout, x.numpy(), x_int16, x_scales, out.numpy(), single_thread=is_small)
-        return out[:, : self.outputs]
+        return out[:, : self.out_features].reshape(*inputs.shape[:-1], self.out_features)
 
 
-def pack_integers(values: Tensor, bits: int, scales: Tensor, bias: Tensor | None) -> PackedMatrix:
+def pack_integers(values: Tensor, bits: int, scales: Tensor, bias: Tensor | None) -> PackedLinear:
     """Packs quantized weights. values: int8 [outputs, inputs], within `bits`; scales: [outputs, groups]."""
     pairs = _split_into_panels(values).view(torch.int16).transpose(1, 2).contiguous()  # [panels, input pairs, PANEL]
     if bits != INT4:
-        return _pack(pairs, INT8, scales, bias)
+        return PackedLinear(pairs, INT8, values.shape[1], scales, bias)
     # A byte holds one weight of each of the panel's two vectors.
     lower, upper = pairs.view(torch.uint8).chunk(2, 2)
-    return _pack((lower & 0xF) | (upper << 4), INT4, scales, bias)
+    return PackedLinear((lower & 0xF) | (upper << 4), INT4, values.shape[1], scales, bias)
 
 
-def pack_floats(values: Tensor, scales: Tensor | None, bias: Tensor | None) -> PackedMatrix:
+def pack_floats(values: Tensor, scales: Tensor | None, bias: Tensor | None) -> PackedLinear:
     """Packs floating-point weights, [outputs, inputs], in 16 bits where that loses nothing."""
     if scales is None:
         scales = torch.ones(len(values), 1)
     narrowed = lossless_bfloat16(values)
     if narrowed is None:
-        return _pack(_split_into_panels(values.float()).transpose(1, 2), FLOAT32, scales, bias)
+        return PackedLinear(_split_into_panels(values.float()).transpose(1, 2), FLOAT32, values.shape[1], scales, bias)
     # A word holds one weight of each of the panel's two vectors: [panels, inputs, LANES, 2].
     pairs = _split_into_panels(narrowed).unflatten(1, (2, LANES)).permute(0, 3, 2, 1)
-    return _pack(pairs, BFLOAT16, scales, bias)
+    return PackedLinear(pairs, BFLOAT16, values.shape[1], scales, bias)
 
 
 def lossless_bfloat16(values: Tensor) -> Tensor | None:
@@ -137,29 +143,6 @@ def _split_into_panels(values: Tensor) -> Tensor:
     if input_padding or output_padding:
         values = pad(values, (0, input_padding, 0, output_padding))
     return values.contiguous().view(-1, PANEL, inputs + input_padding)
-
-
-def _pack(panels: Tensor, bits: int, scales: Tensor, bias: Tensor | None) -> PackedMatrix:
-    """Interleaves each panel's weights, which are already in the kernel's order, with its biases and scales."""
-    words = panels.contiguous().view(len(panels), -1).view(torch.int32).unflatten(1, (-1, PANEL))
-    panel_count, lines, _ = words.shape
-    outputs, groups = scales.shape
-    width = lines * WORD_BITS // bits
-    output_padding = panel_count * PANEL - outputs
-    group_size = width // groups
-    block_size = next(size for size in _BLOCK_SIZES if group_size % size == 0)
-    blocks = width // block_size
-
-    storage = _SLABS.take(panel_count * (1 + blocks + lines) * PANEL)
-    packed = torch.from_numpy(storage).view(panel_count, -1, PANEL)
-    if bias is not None:
-        packed[:, 0] = pad(bias.float(), (0, output_padding)).view(torch.int32).view(panel_count, PANEL)
-    body = packed[:, 1:].unflatten(1, (blocks, -1))  # [panels, blocks, 1 + lines in a block, PANEL]
-    block_scales = pad(scales.float().repeat_interleave(blocks // groups, 1), (0, 0, 0, output_padding))
-    body[:, :, 0] = block_scales.view(torch.int32).view(panel_count, PANEL, blocks).transpose(1, 2)
-    body[:, :, 1:] = words.unflatten(1, (blocks, -1))
-    layout = np.array([(storage.ctypes.data, bits, panel_count, width, block_size)], LAYOUT)
-    return PackedMatrix(storage, layout, outputs)
 
 
 @routine

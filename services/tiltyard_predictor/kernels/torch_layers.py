@@ -7,23 +7,9 @@ import torch
 from torch import Tensor, nn
 from transformers.pytorch_utils import Conv1D
 
-from tiltyard_predictor.kernels.matmul import PackedMatrix, lossless_bfloat16, pack_floats, pack_integers
+from tiltyard_predictor.kernels.matmul import PackedLinear, lossless_bfloat16, pack_floats, pack_integers
 
 HEAD_GROUP_SIZE = 64
-
-
-class PackedLinear(nn.Module):
-    """A linear layer that the matmul kernel computes."""
-
-    def __init__(self, matrix: PackedMatrix, in_features: int) -> None:
-        super().__init__()
-        self.matrix = matrix
-        self.in_features = in_features
-        self.out_features = matrix.outputs
-
-    def forward(self, x: Tensor) -> Tensor:
-        out = self.matrix.multiply(x.reshape(-1, self.in_features))
-        return out.reshape(*x.shape[:-1], self.out_features)
 
 
 class _Bfloat16Embedding(nn.Module):
@@ -56,14 +42,14 @@ class _CompressedLinear(nn.Module):
         weight = groups.mul(self.scales[:, :, None]).flatten(1)
         return nn.functional.linear(x, weight, self.bias)
 
-    def pack(self) -> PackedMatrix:
+    def pack(self) -> PackedLinear:
         if not self.is_integer:  # Every 8-bit float is a bfloat16.
             return pack_floats(self.stored, self.scales, self.bias)
         unsigned = self.stored.view(torch.uint8)
         if self.bits == 4:
             unsigned = torch.stack([unsigned & 0xF, unsigned >> 4], 2).flatten(1)
         signed = (unsigned - 2 ** (self.bits - 1)).view(torch.int8)
-        return pack_integers(signed, self.bits, self.scales, self.bias)
+        return pack_integers(signed[:, : self.in_features], self.bits, self.scales, self.bias)
 
 
 def dequantize_on_use(model: Any) -> None:
@@ -86,15 +72,15 @@ def rounded_head(weight: Tensor, bias: Tensor | None) -> PackedLinear:
         groups = rows.float().unflatten(1, (-1, HEAD_GROUP_SIZE))
         scales.append(groups.abs().amax(2).clamp(min=1e-30) / 127)
         rounded.copy_((groups / scales[-1][:, :, None]).round().flatten(1))
-    return PackedLinear(pack_integers(values, 8, torch.cat(scales), bias), weight.shape[1])
+    return pack_integers(values, 8, torch.cat(scales), bias)
 
 
 def _packed_layer(layer: Any) -> nn.Module | None:
     if isinstance(layer, _CompressedLinear):
-        return PackedLinear(layer.pack(), layer.in_features)
+        return layer.pack()
     if type(layer) in (nn.Linear, Conv1D):
         weight = layer.weight.data.T if type(layer) is Conv1D else layer.weight.data
-        return PackedLinear(pack_floats(weight, None, layer.bias), weight.shape[1])
+        return pack_floats(weight, None, layer.bias)
     if type(layer) is nn.Embedding:
         table = lossless_bfloat16(layer.weight.data)
         if table is not None:

@@ -27,10 +27,10 @@ def test_a_product_of_any_shape_matches_torch_and_a_row_does_not_depend_on_its_b
         inputs = 64 * groups
     matrix, weight, bias = layer(bits, outputs, inputs, groups)
     x = torch.randn(rows, inputs)
-    product = matrix.multiply(x)
+    product = matrix(x)
     exact = x.double() @ weight.double().T + bias
     assert (product - exact).abs().max() < 2e-4 * weight.norm(dim=1).max() + 1e-5
-    assert torch.equal(matrix.multiply(x[-1:]), product[-1:])
+    assert torch.equal(matrix(x[-1:]), product[-1:])
     assert matrix.layout["bits"] == bits or outputs * inputs < 4
 
 
@@ -38,11 +38,11 @@ def test_a_product_of_any_shape_matches_torch_and_a_row_does_not_depend_on_its_b
 def test_the_largest_weights_and_activations_do_not_overflow():
     matrix = pack_integers(torch.full((16, 1024), -128, dtype=torch.int8), 8, torch.ones(16, 1), None)
     x = torch.tensor([[-1e6], [0], [1e-36]]).expand(3, 1024)
-    assert matrix.multiply(x)[:, 0].tolist() == pytest.approx([1024 * 128e6, 0, 0], rel=1e-4, abs=1e-20)
+    assert matrix(x)[:, 0].tolist() == pytest.approx([1024 * 128e6, 0, 0], rel=1e-4, abs=1e-20)
 
 
 @pytest.mark.slow
 def test_a_nan_is_not_rounded_away():
     x = torch.ones(2, 64)
     x[1, 5] = torch.nan
-    assert layer(8, 16, 64)[0].multiply(x).isnan().all(1).tolist() == [False, True]
+    assert layer(8, 16, 64)[0](x).isnan().all(1).tolist() == [False, True]

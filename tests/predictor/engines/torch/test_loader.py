@@ -5,7 +5,7 @@ import torch
 
 from tests.support.predictor_models import save_random_model
 from tiltyard_predictor.engines.torch.loader import load_runners
-from tiltyard_predictor.kernels.torch_layers import PackedLinear
+from tiltyard_predictor.kernels.matmul import PackedLinear
 
 CPU = torch.device("cpu")
 SHARED = "compiled kernels"
@@ -18,9 +18,7 @@ async def test_weights_stay_quantized_in_memory(quantize, tmp_path, profile, bit
     ).folder
     model = load_runners(folder, CPU).stock.model
     packed = [module for module in model.model.modules() if isinstance(module, PackedLinear)]
-    assert sum(m.matrix.storage.nbytes for m in packed) < 1.15 * bits / 8 * sum(
-        m.in_features * m.out_features for m in packed
-    )
+    assert sum(m.storage.nbytes for m in packed) < 1.15 * bits / 8 * sum(m.in_features * m.out_features for m in packed)
     assert len(packed) == 14 and all(parameter.ndim == 1 for parameter in model.parameters())
 
 

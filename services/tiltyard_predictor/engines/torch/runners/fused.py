@@ -15,10 +15,9 @@ from tiltyard_predictor.engines.torch.runners.shared_prefix import SharedPrefixR
 from tiltyard_predictor.kernels.attention import ATTENTION_CONFIG, partial_result_floats
 from tiltyard_predictor.kernels.llama import llama_step
 from tiltyard_predictor.kernels.lora import FACTORS, MAX_GROUP_ROWS, REDUCED_STRIDE, ROW_GROUP, pack_factors
-from tiltyard_predictor.kernels.matmul import MIN_BLOCK_SIZE
+from tiltyard_predictor.kernels.matmul import MIN_BLOCK_SIZE, PackedLinear
 from tiltyard_predictor.kernels.microkernels import PANEL
 from tiltyard_predictor.kernels.thread_pool import aligned_zeros, shared_pool
-from tiltyard_predictor.kernels.torch_layers import PackedLinear
 
 FUSED_MODEL_TYPES = {"llama", "mistral", "qwen2", "qwen3"}
 # Both are in the order that `llama_step` expects.
@@ -49,11 +48,10 @@ class FusedRunner(SharedPrefixRunner):
 
         self.description = "shared prefixes and a fused, compiled step"
         self._matrix_names = [f"model.layers.{layer}.{name}" for layer in range(len(layers)) for name in _PROJECTIONS]
-        self._layouts = np.concatenate([linear.matrix.layout for linear in (*projections, model.lm_head)])
+        self._layouts = np.concatenate([linear.layout for linear in (*projections, model.lm_head)])
         self._norm_addresses = np.array([_NO_NORM if norm is None else norm.weight.data_ptr() for norm in norms])
         self._config_records = np.array(self.attention_configs, ATTENTION_CONFIG)
-        self._max_width = max(max(linear.matrix.width, linear.matrix.outputs) for linear in projections)
-        self._lm_head = model.lm_head.matrix
+        self._max_width = max(max(linear.width, linear.out_features) for linear in projections)
         self._rope_table = np.empty((0, 0), np.float32)
         self._buffer_rows = 0
 
@@ -76,7 +74,7 @@ class FusedRunner(SharedPrefixRunner):
         self._grow_buffers(len(attention.rows))
         self._grow_rope_table(max(chunk.kv_cache.max_positions for chunk in chunks))
         embeddings = self.model.model.embed_tokens(torch.tensor([token for chunk in chunks for token in chunk.tokens]))
-        logits = torch.empty(logit_rows, self._lm_head.padded_outputs)
+        logits = torch.empty(logit_rows, self.model.lm_head.padded_outputs)
         epsilon = float(self.model.config.rms_norm_eps)
         shared_pool().run(
             llama_step,
@@ -90,7 +88,7 @@ class FusedRunner(SharedPrefixRunner):
             embeddings.numpy(),
             logits.numpy(),
         )
-        return logits[:, : self._lm_head.outputs]
+        return logits[:, : self.model.lm_head.out_features]
 
     def _describe_adapters(self, chunks: Sequence[Chunk]) -> tuple[Any, Any, int]:
         spans = adapted_rows(chunks)
@@ -146,6 +144,6 @@ def _require_supported(runner: SharedPrefixRunner, projections: list[Any]) -> No
         raise Unsupported(f"its widths are not multiples of {MIN_BLOCK_SIZE}")
     for first in range(0, len(projections), len(_PROJECTIONS)):
         layer = projections[first : first + len(_PROJECTIONS)]
-        query, key, value, _, gate, up, _ = (linear.matrix.rounding_block_size for linear in layer)
+        query, key, value, _, gate, up, _ = (linear.rounding_block_size for linear in layer)
         if not (query == key == value and gate == up):
             raise Unsupported("layers that read one input are quantized differently")
