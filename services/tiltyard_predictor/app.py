@@ -22,7 +22,7 @@ from tiltyard_clients.predictor import (
     tagged,
 )
 from tiltyard_modeling.errors import ContextLengthExceeded, TemplateFailed, TokenizerFailed
-from tiltyard_predictor.predictor import Predictor
+from tiltyard_predictor.predictor import OnText, Predictor
 from tiltyard_predictor.stored_files import CorruptArtifact
 from tiltyard_process.metrics import PREDICTIONS
 from tiltyard_service.http_server import cancel_on_disconnect
@@ -40,12 +40,7 @@ class ConcurrencyLimiter:
         self._last_latency = 1.0
         PREDICTIONS.set_function(lambda: self._in_flight.total())
 
-    async def predict(
-        self,
-        prediction: PredictRequest,
-        on_text: Callable[[str], None] | None = None,
-        on_progress: Callable[[], None] | None = None,
-    ) -> PredictResponse:
+    async def predict(self, prediction: PredictRequest, on_text: OnText | None = None) -> PredictResponse:
         name = prediction.submission_id
         if self._in_flight[name] >= self._max_requests and not prediction.trial:
             detail = f"The model's queue is full, with {self._in_flight[name]} requests"
@@ -54,7 +49,7 @@ class ConcurrencyLimiter:
         outcome = "was given up by the caller"
         self._in_flight[name] += 1
         try:
-            reply = await self._predictor.predict(prediction, on_text, on_progress)
+            reply = await self._predictor.predict(prediction, on_text)
             outcome = "was answered from a cut prompt" if reply.truncation else "was answered"
             self._last_latency = time.monotonic() - started
         except Exception as error:
@@ -118,10 +113,7 @@ def create_app(predictor: Predictor, token: str, max_requests: int) -> FastAPI:
     @app.post("/predict/stream")
     async def stream(prediction: PredictRequest, request: Request) -> Response:
         async def write(send: Callable[[str], None]) -> None:
-            def send_text(text: str = "") -> None:
-                send(StreamChunk(text=text).encode())
-
-            reply = await limiter.predict(prediction, send_text if prediction.streams_text else None, send_text)
+            reply = await limiter.predict(prediction, lambda text: send(StreamChunk(text=text).encode()))
             send(StreamChunk(reply=reply).encode())
 
         return await streamed(

@@ -34,6 +34,8 @@ MAX_THREADS = 64
 PROGRESS_SECONDS = 0.5
 OUT_OF_TIME = "The reply was cut, since the chat ran out of time (TILTYARD_CHAT_TIMEOUT)."
 
+OnText = Callable[[str], None]
+
 
 class Predictor:
     def __init__(
@@ -52,15 +54,10 @@ class Predictor:
         self._reward_threads = ThreadPoolExecutor(MAX_THREADS)
         self._last_progress = -math.inf
 
-    async def predict(
-        self,
-        prediction: PredictRequest,
-        on_text: Callable[[str], None] | None = None,
-        on_progress: Callable[[], None] | None = None,
-    ) -> PredictResponse:
+    async def predict(self, prediction: PredictRequest, on_text: OnText | None = None) -> PredictResponse:
         """`on_text` gets the reply in pieces: as it is decoded if there is one candidate, else once it is chosen.
 
-        `on_progress` is called now and then while the engine has the request, and gets on with this one or any other.
+        It gets an empty piece now and then while the engine has the request, and gets on with this one or any other.
         """
         deadline = time.monotonic() + (prediction.seconds or math.inf)
         async with AsyncExitStack() as stack:
@@ -68,7 +65,7 @@ class Predictor:
                 adapter, reward_model = await stack.enter_async_context(self.attachments.use(prediction.attachments))
             except TiltyardError as error:
                 raise TransientError(str(error)) from error  # Whatever its kind, the request is not at fault.
-            return await self._answer(prediction, adapter, reward_model, deadline, on_text, on_progress)
+            return await self._answer(prediction, adapter, reward_model, deadline, on_text)
 
     async def _answer(
         self,
@@ -76,15 +73,14 @@ class Predictor:
         adapter: LoadedAdapter | None,
         reward_model: RewardModel | None,
         deadline: float,
-        on_text: Callable[[str], None] | None,
-        on_progress: Callable[[], None] | None,
+        on_text: OnText | None,
     ) -> PredictResponse:
         loop = asyncio.get_running_loop()
         sent = ""
 
         def send(text: str) -> None:
             nonlocal sent
-            if on_text and not sent.startswith(text):
+            if on_text and prediction.streams_text and not sent.startswith(text):
                 # If the text does not continue what was sent, that was a thought without an opening marker.
                 on_text(text.removeprefix(sent) if text.startswith(sent) else f"\n\n{text}")
                 sent = text
@@ -96,11 +92,11 @@ class Predictor:
 
         def note_progress() -> None:
             self._last_progress = time.monotonic()
-            if on_text and len(candidates) == 1:
+            if on_text and prediction.streams_text and len(candidates) == 1:
                 loop.call_soon_threadsafe(send, candidates[0].streamable_text)
 
         generation.on_progress = note_progress
-        reporting = asyncio.create_task(self._report_progress(on_progress))
+        reporting = asyncio.create_task(self._report_progress(on_text))
         try:
             await self.engine.generate(generation)
         finally:
@@ -126,12 +122,12 @@ class Predictor:
             thought_sign=best.thought_sign,
         )
 
-    async def _report_progress(self, on_progress: Callable[[], None] | None) -> None:
-        while on_progress:
+    async def _report_progress(self, on_text: OnText | None) -> None:
+        while on_text:
             since = time.monotonic()
             await asyncio.sleep(PROGRESS_SECONDS)
             if self._last_progress >= since:
-                on_progress()
+                on_text("")
 
     def _prepare(
         self, prediction: PredictRequest, adapter: LoadedAdapter | None, deadline: float

@@ -31,7 +31,7 @@ async def test_one_candidate_streams_as_it_is_decoded_and_several_after_the_choi
         pieces = []
         request = prediction(best_of=best_of, max_output_tokens=30).model_copy(update={"ignore_eos": True})
         reply = await Predictor(STOP_CONDITIONS, engine).predict(request, pieces.append)
-        assert "".join(pieces) == reply.model_output and (len(pieces) > 3) == (best_of == 1)
+        assert "".join(pieces) == reply.model_output and (sum(map(bool, pieces)) > 3) == (best_of == 1)
 
 
 @pytest.mark.parametrize("with_reward", [False, True])
