@@ -77,4 +77,4 @@ async def test_a_busy_worker_ends_with_a_killed_parent():
     processes = [worker.parent(), worker]
     parent.kill()
     await eventually(lambda: not any(map(is_alive, processes)), timeout=20)
-    await parent.wait()
+    await parent.communicate()  # The worker has its pipe too, and a dying thread may still hold it open.
