@@ -28,8 +28,8 @@ def parse_body(body: bytes) -> Any:
     """Some servers stream whether they are asked to or not. Their chunks are joined into one completion."""
     if not body.lstrip().startswith((b"data:", b"event:", b":")):
         return json.loads(body)
-    # Some call the stream JSON, and some leave out the empty line that ends its last event.
-    whole = body.strip() + b"\n\n"
+    # Some call the stream JSON, and some leave out the empty lines that end its events. A chunk is always one line.
+    whole = b"".join(line.strip() + b"\n\n" for line in body.splitlines())
     stream = httpx2.Response(200, headers=_EVENT_STREAM, content=whole, request=httpx2.Request("GET", ""))
     events = httpx2.EventSource(stream, max_event_size=None)  # The body has a ceiling of its own.
     chunks = [json.loads(event.data) for event in events if event.data not in ("", "[DONE]")]

@@ -47,8 +47,10 @@ async def ask(endpoints):
         b'data: {"choices": [{"delta": {"content": "Hel"}}]}\n\ndata: {"choices": [{"delta": {"content": "lo!"}}]}\n\n'
         b'data: {"choices": []}\n\ndata: [DONE]\n\n',
         b': PROCESSING\r\n\r\nevent: ping\r\n\r\ndata: {"choices": [{"delta": {"content": "Hello!"}}]}',
+        b'data: {"choices": [{"delta": {"content": "Hel"}}]}\ndata: {"choices": [{"delta": {"content": "lo!"}}]}\n'
+        b"data: [DONE] \n: bye\n",
     ],
-    ids=["inline", "beside", "parts", "refusal", "streamed", "loosely streamed"],
+    ids=["inline", "beside", "parts", "refusal", "streamed", "loosely streamed", "no empty lines"],
 )
 async def test_the_answers_text_is_read_in_any_shape(ask, body):
     reply = await ask(body)
