@@ -176,3 +176,12 @@ async def test_the_reference_shows_a_calls_example_roles_and_errors_at_its_ancho
         assert [key["name"] for key in await yard.get("/keys")] == ["support-app"]
         await ann.link("Apache License 2.0").click()
         await ann.sees("TERMS AND CONDITIONS", ann.page.locator("body"))
+
+
+async def test_an_option_that_is_off_is_no_difference_from_a_kind_without_it(settings, endpoints, browsing):
+    async with arena(settings, endpoints) as (yard, (function, _)), browsing(yard) as ann:
+        model = await yard.submit("acme/cook")
+        await ann.page.goto(f"/ui/compare?a={model}&b={function}")
+        differences = ann.card("What differs in their submissions")
+        await ann.sees("acme/cook", differences)
+        await expect(differences).not_to_contain_text(re.compile("calibrate|merge|always_send"))

@@ -150,7 +150,9 @@ function differences({ records }) {
     name.replace("generation_params.", ""),
     ...fields.map((own) => asText(own.get(name))),
   ]);
-  const differing = rows.filter(([, one, other]) => one !== other);
+  // An option that one has switched off, and that the other's kind lacks, is no difference.
+  const isOff = (text) => [NONE, "false", "[]"].includes(text);
+  const differing = rows.filter(([, one, other]) => one !== other && !(isOff(one) && isOff(other)));
   return card(
     "What differs in their submissions",
     differing.length ? sideBySide(records, differing) : dim("Nothing."),
