@@ -49,18 +49,6 @@ async def live_records(connection: AsyncConnection) -> dict[str, SubmissionState
     return await records_in(connection, Status.PENDING, Status.DEPLOYED, Status.INACTIVE)
 
 
-async def all_statuses(
-    connection: AsyncConnection, owner: str | None = None, arena: str | None = None
-) -> dict[str, str]:
-    query = select(submissions.c.submission_id, submissions.c.status).order_by(submissions.c.number)
-    if owner:
-        query = query.where(submissions.c.owner == owner)
-    if arena:
-        query = query.where(submissions.c.arena == arena)
-    rows = await connection.execute(query)
-    return {row.submission_id: row.status for row in rows}
-
-
 async def records_changed(connection: AsyncConnection, after: int) -> dict[str, SubmissionState]:
     """The records that have changed since the manager was at the position `after`."""
     return await _records(connection, submissions.c.changed > after)

@@ -10,7 +10,6 @@ from tiltyard_artifacts import Artifacts
 from tiltyard_bus import Bus
 from tiltyard_bus.protocols.fits import Fits
 from tiltyard_db import Database
-from tiltyard_db.queries import records_named
 from tiltyard_gateway.arena.battles import Battles
 from tiltyard_gateway.arena.lazy_battles import LazyBattles
 from tiltyard_gateway.arena.leaderboard import LeaderboardCache
@@ -24,7 +23,6 @@ from tiltyard_gateway.chat.task import ChatTask
 from tiltyard_gateway.errors import Conflict, Forbidden, NotFound, TooLarge
 from tiltyard_gateway.submissions.live_models import LiveModelCache
 from tiltyard_gateway.submissions.manager_client import ManagerClient
-from tiltyard_gateway.submissions.record_cache import RecordCache
 from tiltyard_gateway.submissions.summaries import SummaryCache
 from tiltyard_gateway.uploads.store import UploadStore
 from tiltyard_process.settings import Settings
@@ -51,7 +49,6 @@ class Gateway:
     fits: Fits
     leaderboard: LeaderboardCache
     summaries: SummaryCache
-    all_records: RecordCache
     retrainings: Retrainings
 
     async def find_record(self, submission_id: str, caller: Caller) -> SubmissionState:
@@ -75,21 +72,18 @@ class Gateway:
 
     async def _load_record(self, submission_id: str, arena: str | None) -> SubmissionState:
         """With an arena, its champion's."""
+        models = await self.live_models.current()
         if arena:
-            live = await self.live_models.arena(arena)
+            live = models.arena(arena)
             champion = champion_of(live)
             if champion is None:
                 raise NotFound(f"The arena {arena} has no champion, since no model has entered it. Submit one.")
             if not live.champion_and_stand_ins:
                 raise NotFound(why_champion_is_silent(champion))
-            submission_id = live.champion_and_stand_ins[0].submission_id
-        found = {}
-        if submission_id.isprintable():  # PostgreSQL refuses a NUL.
-            async with self.database.read() as connection:
-                found = await records_named(connection, [submission_id])
-        if not found:
+            return live.champion_and_stand_ins[0]
+        if submission_id not in models.all_records:
             raise NotFound(f"There is no submission {submission_id[:80]!r}. `tiltyard list` shows the ids.")
-        return found[submission_id]
+        return models.all_records[submission_id]
 
     def check_history(self, conversation: Conversation) -> None:
         count = len(conversation.chat_history)

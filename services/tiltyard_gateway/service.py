@@ -37,7 +37,6 @@ from tiltyard_gateway.chat.safety_sampler import SafetySampler
 from tiltyard_gateway.gateway import Gateway
 from tiltyard_gateway.submissions.live_models import LiveModelCache
 from tiltyard_gateway.submissions.manager_client import ManagerClient
-from tiltyard_gateway.submissions.record_cache import RecordCache
 from tiltyard_gateway.submissions.summaries import SummaryCache
 from tiltyard_gateway.uploads.store import UploadStore
 from tiltyard_process.tasks import keep_doing, pause_for, until_first_ends
@@ -72,7 +71,6 @@ async def run(context: Context, listener: socket.socket) -> None:
         health = HealthTracker()
         uploads = UploadStore(database, await Leases.open(bus), artifacts, settings)
         router = ChatRouter(live_models, predictors, functions, sampler, health, settings.chat_timeout)
-        all_records = RecordCache(database)
         salt = await voter_salt(bus)
         announcer = VoteAnnouncer(outbox, salt)
         lazy_store = LazyStore(database, announcer, settings.vote_window)
@@ -94,9 +92,8 @@ async def run(context: Context, listener: socket.socket) -> None:
             lazy_battles=LazyBattles(lazy_store, live_models, router, salt),
             votes=VoteStore(database, announcer),
             fits=fits,
-            leaderboard=LeaderboardCache(all_records, fits, settings.rank_after),
-            summaries=SummaryCache(all_records),
-            all_records=all_records,
+            leaderboard=LeaderboardCache(live_models, fits, settings.rank_after),
+            summaries=SummaryCache(live_models),
             retrainings=Retrainings(await open_retrainings(bus), database, manager, live_models, text_limit),
         )
         retention = Retention(database, settings.vote_window, text_limit)

@@ -13,7 +13,7 @@ from tiltyard.states import Stage, SubmissionState
 from tiltyard_bus.protocols.fits import Fits
 from tiltyard_gateway.arena.rival_view import as_rivals_see
 from tiltyard_gateway.auth.keys import Caller
-from tiltyard_gateway.submissions.record_cache import RecordCache
+from tiltyard_gateway.submissions.live_models import LiveModelCache
 
 YIELD_EVERY = 500
 """Records that are written out before chats get the event loop again."""
@@ -89,8 +89,8 @@ class _Rendered(NamedTuple):
 class LeaderboardCache:
     """Writes out only the records that have changed or moved."""
 
-    def __init__(self, all_records: RecordCache, fits: Fits, rank_after: int) -> None:
-        self._all_records = all_records
+    def __init__(self, live_models: LiveModelCache, fits: Fits, rank_after: int) -> None:
+        self._live_models = live_models
         self._fits = fits
         self._rank_after = rank_after
         self._records: dict[str, SubmissionState] = {}
@@ -118,7 +118,7 @@ class LeaderboardCache:
         return "{" + ",".join(members) + "}"
 
     async def _refresh(self) -> None:
-        records = await self._all_records.current()
+        records = (await self._live_models.current()).all_records
         if records is self._records:
             return
         for name, record in records.items():

@@ -75,6 +75,10 @@ class Caller:
     def can_see(self, record: SubmissionState) -> bool:
         return self.why_not_see(record) is None
 
+    def asks_for(self, record: SubmissionState) -> bool:
+        """Whether a list has it. Lists span the arenas, unless the request names one."""
+        return self.can_see(record) and self.named_arena in (None, record.arena)
+
     def why_not_see(self, record: SubmissionState) -> str | None:
         name = record.submission_id
         if not self.reaches(record.arena):

@@ -105,7 +105,7 @@ def _start_of_feed(after: str | None, event_filter: EventFilter, ends: list[int]
 @router.get("/dead")
 async def dead(gateway: CurrentGateway) -> list[DeadLetterReport]:
     """The messages that a service gave up on, oldest first."""
-    records = await gateway.all_records.current()
+    records = (await gateway.live_models.current()).all_records
     reports = []
     for letter in await list_dead_letters(gateway.bus):
         record = records.get(letter.submission_id or "")

@@ -14,7 +14,7 @@ from tiltyard.states import SubmissionState
 from tiltyard.submissions import BlendSubmission, FunctionSubmission, ModelSubmission
 from tiltyard_artifacts.worst_replies import load_worst_replies
 from tiltyard_bus.protocols.service_registry import SERVICE_MANIFEST, Service
-from tiltyard_db.queries import all_statuses, log_of, rating_points, records_named
+from tiltyard_db.queries import log_of, rating_points, records_named
 from tiltyard_gateway.arena.conversation_sets import save_conversation_set
 from tiltyard_gateway.dependencies import AnyCaller, CurrentGateway, Developer, Reader, RequestKey, authenticate
 from tiltyard_gateway.errors import Conflict, Forbidden, TooLarge
@@ -47,10 +47,9 @@ async def submit_function(submission: FunctionSubmission, submitter: Submitter) 
 @router.get("", include_in_schema=False)
 async def statuses(gateway: CurrentGateway, caller: Reader) -> dict[str, str]:
     """Each submission's status, oldest first, in every arena unless one is named. A developer sees only their own."""
-    await gateway.live_models.arena(caller.arena)  # It refuses an unknown one.
-    owner = caller.owner if caller.role == "developer" else None
-    async with gateway.database.read() as connection:
-        return await all_statuses(connection, owner=owner, arena=caller.named_arena or caller.held_to)
+    models = await gateway.live_models.current()
+    models.arena(caller.arena)  # It refuses an unknown one.
+    return {name: record.status for name, record in models.all_records.items() if caller.asks_for(record)}
 
 
 @router.get("/summaries")
@@ -69,7 +68,7 @@ async def names(gateway: CurrentGateway, caller: AnyCaller) -> dict[str, str]:
             return caller.can_see(record) and record.is_on_leaderboard
         return caller.can_see(record) or (caller.reaches(record.arena) and record.is_on_leaderboard)
 
-    records = (await gateway.all_records.current()).values()
+    records = (await gateway.live_models.current()).all_records.values()
     return {one.submission_id: one.model_name for one in records if one.submission.model_name and is_known(one)}
 
 

@@ -60,7 +60,7 @@ async def _require_room_on_key(gateway: Gateway, caller: Caller, entry: SweepEnt
 
 async def _sweeps(gateway: Gateway, caller: Caller, arena_name: str) -> dict[str, Sweep]:
     arena = await gateway.live_models.arena(arena_name)
-    records = (await gateway.all_records.current()).values()
+    records = (await gateway.live_models.current()).all_records.values()
     visible = [record for record in records if record.arena == arena_name and caller.can_see(record)]
     is_paused = arena.state.paused or arena.policy.retirement_dry_run
     now = datetime.now(UTC)

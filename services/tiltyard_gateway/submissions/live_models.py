@@ -1,16 +1,19 @@
-"""The live submissions. They are read again only when the manager has written something, so they are never stale."""
+"""The gateway's copy of the submissions and the arenas. It follows the manager's position, so it is never stale."""
 
+import asyncio
 from dataclasses import dataclass, field
 from functools import cached_property
 
+from sqlalchemy.ext.asyncio import AsyncConnection
+
 from tiltyard.policy import ArenaPolicy, Policy
-from tiltyard.states import SubmissionState
+from tiltyard.states import Status, SubmissionState
 from tiltyard_arena.heirs import line_of_succession
 from tiltyard_arena.matchmaking import LazyPairs, Weights, in_draw, pair_weights
 from tiltyard_arena.standings import Standings, standings_of
 from tiltyard_db import Database
 from tiltyard_db.arenas import Arenas, ArenaState, describe_unknown_arena, load_arenas, only_main
-from tiltyard_db.queries import live_records, manager_position
+from tiltyard_db.queries import manager_position, records_changed
 from tiltyard_gateway.errors import NotFound
 
 
@@ -65,11 +68,17 @@ class LiveArena:
 
 @dataclass(frozen=True)
 class LiveModels:
-    """The pending, deployed and inactive submissions at one moment."""
+    """The submissions and the arenas at one moment."""
 
-    records: dict[str, SubmissionState]
+    all_records: dict[str, SubmissionState]
+    """Oldest first. It is the same object until a record changes, and so is each record."""
     installation: Policy
     states: Arenas = field(default_factory=only_main)
+
+    @cached_property
+    def records(self) -> dict[str, SubmissionState]:
+        live = (Status.PENDING, Status.DEPLOYED, Status.INACTIVE)
+        return {name: record for name, record in self.all_records.items() if record.status in live}
 
     @cached_property
     def serving(self) -> list[SubmissionState]:
@@ -93,16 +102,26 @@ class LiveModelCache:
         self._database = database
         self._position = -1
         self._live = LiveModels({}, installation)
+        self._reading = asyncio.Lock()
 
     async def current(self) -> LiveModels:
         async with self._database.read() as connection:
-            position = await manager_position(connection)
-            if position != self._position:
-                records = await live_records(connection)
-                states = await load_arenas(connection)  # After the records, so that it has each one's arena.
-                self._live = LiveModels(records, self._live.installation, states)
-                self._position = position
+            if await manager_position(connection) != self._position:
+                async with self._reading:
+                    await self._catch_up(connection)
         return self._live
+
+    async def _catch_up(self, connection: AsyncConnection) -> None:
+        position = await manager_position(connection)
+        if position == self._position:  # Another request has just done it.
+            return
+        # The position goes back when a backup is restored, and then nothing that we have is of use.
+        goes_on = position > self._position
+        known = self._live.all_records if goes_on else {}
+        changed = await records_changed(connection, self._position if goes_on else -1)
+        states = await load_arenas(connection)  # After the records, so that it has each one's arena.
+        self._live = LiveModels(known | changed if changed else known, self._live.installation, states)
+        self._position = position
 
     async def arena(self, name: str) -> LiveArena:
         return (await self.current()).arena(name)
