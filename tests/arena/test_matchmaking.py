@@ -46,7 +46,7 @@ def test_the_leaderboard_ranks_each_group_apart_and_not_those_with_few_battles()
         Story().record.model_copy(update={"submission_id": n, "ratings": {"people": r}}) for n, r in figures.items()
     ]
     board = ranked([*records, Story().record], figures, rank_after=30)
-    assert [(record.submission_id, rank) for record, rank in board] == [("a", 1), ("b", 2), ("lucky", None), ("x", 1)]
+    assert [(row.record.submission_id, row.rank) for row in board] == [("a", 1), ("b", 2), ("lucky", None), ("x", 1)]
 
 
 @pytest.mark.parametrize("keep_best", [1, 2])

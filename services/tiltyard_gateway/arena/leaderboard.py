@@ -22,8 +22,12 @@ MAX_COMPARED = 500
 
 
 class Row(NamedTuple):
+    """A record, and what a leaderboard adds to it."""
+
     record: SubmissionState
     rank: int | None
+    rating: Rating | None
+    comparable: bool | None
 
 
 def ranked(records: Iterable[SubmissionState], ratings: Mapping[str, Rating], rank_after: int) -> list[Row]:
@@ -32,21 +36,25 @@ def ranked(records: Iterable[SubmissionState], ratings: Mapping[str, Rating], ra
     In each, the ranked come by rating, then those with too few battles. The unrated come last.
     """
     shown = [record for record in records if record.is_on_leaderboard]
-    rated = [record for record in shown if record.submission_id in ratings]
-    unrated = [record for record in shown if record.submission_id not in ratings]
-    group_sizes = Counter(ratings[record.submission_id].group for record in rated)
+    comparable = _comparable(shown)
+    group_sizes = Counter(ratings[record.submission_id].group for record in shown if record.submission_id in ratings)
 
     def order(record: SubmissionState) -> tuple[int, str, bool, float]:
-        rating = ratings[record.submission_id]
+        rating = ratings.get(record.submission_id)
+        if rating is None:
+            return 0, "", True, 0
         return -group_sizes[rating.group], rating.group, rating.battles < rank_after, -rating.rating
 
     rows = []
     ranks_given: Counter[str] = Counter()
-    for record in sorted(rated, key=order):
-        rating = ratings[record.submission_id]
-        ranks_given[rating.group] += 1
-        rows.append(Row(record, ranks_given[rating.group] if rating.battles >= rank_after else None))
-    return rows + [Row(record, None) for record in unrated]
+    for record in sorted(shown, key=order):
+        rating = ratings.get(record.submission_id)
+        rank = None
+        if rating and rating.battles >= rank_after:
+            ranks_given[rating.group] += 1
+            rank = ranks_given[rating.group]
+        rows.append(Row(record, rank, rating, comparable.get(record.submission_id)))
+    return rows
 
 
 def _comparable(records: list[SubmissionState]) -> dict[str, bool]:
@@ -64,28 +72,6 @@ def _comparable(records: list[SubmissionState]) -> dict[str, bool]:
     return {record.submission_id: method(record) == newest for record in scored}
 
 
-class _Board(NamedTuple):
-    """An arena's records in one order, and the one that they are compared with."""
-
-    rows: list[Row]
-    ratings: Mapping[str, Rating]
-    champion: SubmissionState | None
-    comparable: dict[str, bool]
-
-
-class _Figures(NamedTuple):
-    """What a leaderboard adds to a record."""
-
-    rank: int | None
-    comparable: bool | None
-    rating: Rating | None
-
-
-class _Rendered(NamedTuple):
-    figures: _Figures
-    json: str
-
-
 class LeaderboardCache:
     """Writes out only the records that have changed or moved."""
 
@@ -94,8 +80,8 @@ class LeaderboardCache:
         self._fits = fits
         self._rank_after = rank_after
         self._records: dict[str, SubmissionState] = {}
-        self._boards: dict[tuple[str, VoteKind], _Board] = {}
-        self._rendered: dict[str, dict[tuple[VoteKind, bool], _Rendered]] = {}
+        self._boards: dict[tuple[str, VoteKind], list[Row]] = {}
+        self._rendered: dict[tuple[str, VoteKind, bool], tuple[Row, str]] = {}
         self._lock = asyncio.Lock()
 
     async def as_json(
@@ -103,82 +89,71 @@ class LeaderboardCache:
     ) -> str:
         """A JSON object of records by id. It is joined from cached parts, since thousands take a second to write."""
         async with self._lock:
-            await self._refresh()
-            board = await self._controlled(caller.arena, kind, control) if control else self._board(caller.arena, kind)
-            page = board.rows[offset:][:limit]
+            board = await self._board(caller.arena, kind)
+            if control:
+                board = await self._controlled(board, caller.arena, kind, control)
+            page = board[offset:][:limit]
             compared = await self._versus_champion(board, page, kind, control)
             render = _render if control else self._render_once
             members = []
-            for count, (record, rank) in enumerate(page, 1):
-                name = record.submission_id
-                figures = _Figures(rank, board.comparable.get(name), compared.get(name) or board.ratings.get(name))
-                members.append(f"{json.dumps(name)}:{render(record, figures, kind, caller.can_see(record))}")
+            for count, row in enumerate(page, 1):
+                name = row.record.submission_id
+                members.append(
+                    f"{json.dumps(name)}:{render(compared.get(name, row), kind, caller.can_see(row.record))}"
+                )
                 if count % YIELD_EVERY == 0:
                     await asyncio.sleep(0)
         return "{" + ",".join(members) + "}"
 
-    async def _refresh(self) -> None:
-        records = (await self._live_models.current()).all_records
-        if records is self._records:
-            return
-        for name, record in records.items():
-            if record is not self._records.get(name):
-                self._rendered[name] = {}
-        self._records = records
-        self._boards.clear()
-
-    def _board(self, arena: str, kind: VoteKind) -> _Board:
+    async def _board(self, arena: str, kind: VoteKind) -> list[Row]:
+        models = await self._live_models.current()
+        models.arena(arena)  # It refuses an unknown one.
+        if models.all_records is not self._records:
+            self._records, self._boards = models.all_records, {}
         if (arena, kind) not in self._boards:
             own = [record for record in self._records.values() if record.arena == arena]
             ratings = {record.submission_id: record.ratings[kind] for record in own if kind in record.ratings}
-            rows = ranked(own, ratings, self._rank_after)
-            shown = [record for record, _ in rows]
-            champion = next((record for record in shown if record.champion), None)
-            self._boards[arena, kind] = _Board(rows, ratings, champion, _comparable(shown))
+            self._boards[arena, kind] = ranked(own, ratings, self._rank_after)
         return self._boards[arena, kind]
 
-    async def _controlled(self, arena: str, kind: VoteKind, control: Control) -> _Board:
+    async def _controlled(self, board: list[Row], arena: str, kind: VoteKind, control: Control) -> list[Row]:
         """With another estimate in place of each rating. A record without one is unrated."""
-        plain = self._board(arena, kind)
-        shown = [record for record, _ in plain.rows]
-        estimates = await self._fits.controlled(arena, kind, [record.submission_id for record in shown], control)
+        plain = {row.record.submission_id: row.rating for row in board}
         ratings = {
-            name: plain.ratings[name].model_copy(update=dict(found) | {"battles": max(found.battles, 1), "signals": 0})
-            for name, found in estimates.items()
-            if name in plain.ratings
+            name: rating.model_copy(update=dict(found) | {"battles": max(found.battles, 1), "signals": 0})
+            for name, found in (await self._fits.controlled(arena, kind, list(plain), control)).items()
+            if (rating := plain.get(name))
         }
-        return plain._replace(rows=ranked(shown, ratings, self._rank_after), ratings=ratings)
+        return ranked((row.record for row in board), ratings, self._rank_after)
 
     async def _versus_champion(
-        self, board: _Board, page: list[Row], kind: VoteKind, control: Control | None
-    ) -> dict[str, Rating]:
-        """Ratings with their difference, as they are shown. It is in whole Elo, so a retired model's seldom changes."""
-        champion = board.champion
-        if champion is None or champion.submission_id not in board.ratings:
+        self, board: list[Row], page: list[Row], kind: VoteKind, control: Control | None
+    ) -> dict[str, Row]:
+        """Rows with their difference, as they are shown. It is in whole Elo, so a retired model's seldom changes."""
+        champion = next((row for row in board if row.record.champion), None)
+        wanted = page if len(board) <= MAX_COMPARED else [row for row in page if row.record.serving]
+        rivals = {row.record.submission_id: row for row in wanted if row.rating and row is not champion}
+        if not (champion and champion.rating and rivals):
             return {}
-        is_small = len(board.rows) <= MAX_COMPARED
-        rated = {record.submission_id: record for record, _ in page if record.submission_id in board.ratings}
-        names = [name for name, record in rated.items() if (is_small or record.serving) and record is not champion]
-        if not names:
-            return {}
-        found = {}
-        fitted = await self._fits.differences(champion.arena, kind, names, champion.submission_id, control)
-        for name, interval in fitted.items():
-            gap = board.ratings[name].rating - board.ratings[champion.submission_id].rating
-            half = interval.high - interval.difference
+        arena, holder = champion.record.arena, champion.record.submission_id
+        for name, interval in (await self._fits.differences(arena, kind, list(rivals), holder, control)).items():
+            rating = rivals[name].rating
+            assert rating
+            gap, half = rating.rating - champion.rating.rating, interval.high - interval.difference
             versus = Difference(difference=round(gap), low=round(gap - half), high=round(gap + half))
-            found[name] = board.ratings[name].model_copy(update={"versus_champion": versus})
-        return found
+            rivals[name] = rivals[name]._replace(rating=rating.model_copy(update={"versus_champion": versus}))
+        return rivals
 
-    def _render_once(self, record: SubmissionState, figures: _Figures, kind: VoteKind, whole: bool) -> str:
-        views = self._rendered[record.submission_id]
-        cached = views.get((kind, whole))
-        if cached is None or cached.figures != figures:
-            cached = views[kind, whole] = _Rendered(figures, _render(record, figures, kind, whole))
-        return cached.json
+    def _render_once(self, row: Row, kind: VoteKind, whole: bool) -> str:
+        view = row.record.submission_id, kind, whole
+        earlier, text = self._rendered.get(view, (None, ""))
+        if row != earlier:
+            text = _render(row, kind, whole)
+        self._rendered[view] = row, text  # Also for an equal row: the same objects are far quicker to compare.
+        return text
 
 
-def _render(state: SubmissionState, figures: _Figures, kind: VoteKind, whole: bool) -> str:
-    ratings = {votes: rating for votes, rating in (state.ratings | {kind: figures.rating}).items() if rating}
-    record = Record.of(state, rank=figures.rank, family_friendly_comparable=figures.comparable, ratings=ratings)
+def _render(row: Row, kind: VoteKind, whole: bool) -> str:
+    ratings = {votes: rating for votes, rating in (row.record.ratings | {kind: row.rating}).items() if rating}
+    record = Record.of(row.record, rank=row.rank, family_friendly_comparable=row.comparable, ratings=ratings)
     return (record if whole else as_rivals_see(record)).model_dump_json()

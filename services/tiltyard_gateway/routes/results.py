@@ -33,7 +33,6 @@ async def leaderboard(
     limit: Annotated[int | None, Query(ge=0)] = None,
 ) -> Response:
     """An arena's serving and rated submissions, in the order of their ratings from that kind of votes."""
-    await gateway.live_models.arena(caller.arena)  # It refuses an unknown one.
     content = await gateway.leaderboard.as_json(votes, control, caller, offset, limit)
     return Response(content, media_type="application/json")
 
