@@ -12,6 +12,7 @@ from tiltyard_bus.protocols.fits import Fits
 from tiltyard_db import Database
 from tiltyard_gateway.arena.battles import Battles
 from tiltyard_gateway.arena.lazy_battles import LazyBattles
+from tiltyard_gateway.arena.lazy_store import LazyStore
 from tiltyard_gateway.arena.leaderboard import LeaderboardCache
 from tiltyard_gateway.arena.retrainings import Retrainings
 from tiltyard_gateway.arena.votes import VoteStore
@@ -44,6 +45,7 @@ class Gateway:
     live_models: LiveModelCache
     router: ChatRouter
     battles: Battles
+    lazy_store: LazyStore
     lazy_battles: LazyBattles
     votes: VoteStore
     fits: Fits

@@ -1,7 +1,6 @@
 """Keeps lazy battles, and what people do with them. Each change locks its battle, so any gateway may make it."""
 
 import uuid
-from dataclasses import dataclass
 from datetime import UTC, datetime, timedelta
 from enum import StrEnum, auto
 from typing import Any, NamedTuple
@@ -10,7 +9,6 @@ from sqlalchemy import ColumnElement, Row, delete, exists, insert, select, updat
 from sqlalchemy.ext.asyncio import AsyncConnection
 
 from tiltyard.battles import Sides, Vote
-from tiltyard.chat import Conversation
 from tiltyard.events import BattleSide, BattleVoided, BattleVoted, RunEvent, TurnsCounted
 from tiltyard.ratings import Signal, TurnChanges, Turns
 from tiltyard_bus.bus_secrets import salted_digest
@@ -21,7 +19,7 @@ from tiltyard_db.tables import battles, lazy_battles
 from tiltyard_gateway.arena import turn_counts
 from tiltyard_gateway.arena.retention import seconds_before
 from tiltyard_gateway.arena.turn_counts import Side
-from tiltyard_gateway.arena.turn_digests import TurnDigests
+from tiltyard_gateway.arena.turns import Turn
 from tiltyard_gateway.arena.voters import counts_as
 from tiltyard_gateway.arena.votes import STORED_SIDES, VoteAnnouncer, sides_columns
 from tiltyard_gateway.auth.keys import Caller
@@ -50,18 +48,6 @@ class Fate(StrEnum):
     """Much later, or perhaps by a stranger. What follows may then be another's chat, so it counts for nothing."""
 
 
-@dataclass(frozen=True)
-class DrawnTurn:
-    """A turn whose lot makes it a lazy battle."""
-
-    battle_id: str
-    started: datetime
-    conversation: Conversation
-    digests: TurnDigests
-    counts_as: str
-    voter_cap: int
-
-
 class Earlier(NamedTuple):
     """The ids of the lazy battles that a request refers to."""
 
@@ -78,50 +64,50 @@ class LazyStore:
         self._salt = announcer.voter_salt
         self._vote_window = vote_window
 
-    async def find(self, digests: TurnDigests) -> Earlier:
-        turn, exchange = digests.of_turn, digests.of_previous_exchange
+    async def find(self, turn: Turn) -> Earlier:
+        digest, exchange = turn.digest, turn.previous_exchange_digest
         since = datetime.now(UTC) - REPEAT_WINDOW
-        is_wanted = (_lazy.turn_digest == turn) & _AWAITS_FATE
-        if digests.is_personal:
-            is_wanted |= (_lazy.turn_digest == turn) & (_lazy.created > since)
+        is_wanted = (_lazy.turn_digest == digest) & _AWAITS_FATE
+        if turn.is_personal:
+            is_wanted |= (_lazy.turn_digest == digest) & (_lazy.created > since)
         if exchange:
             is_wanted |= (_lazy.exchange_digest == exchange) | (_lazy.second_exchange_digest == exchange)
         query = select(*_lazy["battle_id", "created", "turn_digest", "request_digest"]).where(is_wanted)
         async with self._database.read() as connection:
             newest_first = (await connection.execute(query.order_by(_lazy.started.desc()))).all()
-        alike = [row for row in newest_first if row.turn_digest == turn]
-        repeated = next((row for row in alike if digests.is_personal and row.created > since), None)
+        alike = [row for row in newest_first if row.turn_digest == digest]
+        repeated = next((row for row in alike if turn.is_personal and row.created > since), None)
         return Earlier(
             repeated=repeated.battle_id if repeated else None,
-            is_same_request=repeated is not None and repeated.request_digest == digests.of_request,
+            is_same_request=repeated is not None and repeated.request_digest == turn.request_digest,
             sent_again=[] if repeated else [row.battle_id for row in alike],
-            continued=next((row.battle_id for row in newest_first if row.turn_digest != turn), None),
+            continued=next((row.battle_id for row in newest_first if row.turn_digest != digest), None),
         )
 
-    async def add_called_off(self, turn: DrawnTurn) -> None:
+    async def add_called_off(self, turn: Turn) -> None:
         """Keeps only the digest of a turn that is no battle after all, so that its repeat is known for one."""
         async with self._database.write() as connection:
             await connection.execute(insert(lazy_battles), _row_of(turn))
 
-    async def add_delivered(self, turn: DrawnTurn, sides: SidePair, reply: str) -> bool:
+    async def add_delivered(self, turn: Turn, sides: SidePair, reply: str) -> bool:
         """False, and nothing is stored, if the turn was sent again meanwhile: then nobody waits for this reply."""
         shown, hidden = sides
         row = _row_of(turn, (shown.model_copy(update={"reply_length": len(reply)}), hidden)) | {
             "delivered": True,
             "settled": False,
-            "conversation": turn.conversation.model_dump_json(),
+            "conversation": turn.task.conversation.model_dump_json(),
             "replies": Sides(a=reply, b="").model_dump_json(),
-            "exchange_digest": turn.digests.of_exchange(reply),
+            "exchange_digest": turn.exchange_digest(reply),
         }
-        was_sent_again = exists().where(_lazy.turn_digest == turn.digests.of_turn, _lazy.started > turn.started)
+        was_sent_again = exists().where(_lazy.turn_digest == turn.digest, _lazy.started > turn.started)
         async with self._database.write() as connection:
-            if turn.digests.is_personal and await connection.scalar(select(was_sent_again)):
+            if turn.is_personal and await connection.scalar(select(was_sent_again)):
                 return False
             await connection.execute(insert(lazy_battles), row)
             await self._count_new(connection, turn, sides, Turns(drawn=1))
         return True
 
-    async def add_undelivered(self, turn: DrawnTurn, sides: SidePair) -> None:
+    async def add_undelivered(self, turn: Turn, sides: SidePair) -> None:
         """It is kept without text. If the caller hung up at the last moment, it has been stored as delivered."""
         async with self._database.write() as connection:
             if (await connection.execute(insert_if_new(connection, lazy_battles), _row_of(turn, sides))).rowcount:
@@ -213,10 +199,9 @@ class LazyStore:
         await turn_counts.forget_counted_reports(self._database)
         await turn_counts.forget_parted_pairs(self._database)
 
-    async def _count_new(self, connection: AsyncConnection, turn: DrawnTurn, sides: SidePair, turns: Turns) -> None:
+    async def _count_new(self, connection: AsyncConnection, turn: Turn, sides: SidePair, turns: Turns) -> None:
         side, voter = Side.of(*sides), salted_digest(turn.counts_as, self._salt)
-        await turn_counts.admit_voter(connection, side, voter, turn.voter_cap)
-        await turn_counts.count_turn(connection, side, voter, Turns(), turns, turn.voter_cap)
+        await turn_counts.count_turn(connection, side, voter, Turns(), turns, turn.arena.policy.voter_cap)
 
     async def _change(self, connection: AsyncConnection, row: Row[Any], **changes: Any) -> Row[Any]:
         """Changes a locked battle, and its pair's counts with it. Returns it as it then is."""
@@ -275,13 +260,13 @@ def _turns_of(row: Row[Any]) -> Turns:
     return Turns(drawn=1, went_on=int(went_on), settled=int(row.settled), ended=int(row.settled and not went_on))
 
 
-def _row_of(turn: DrawnTurn, sides: SidePair | None = None) -> dict[str, Any]:
+def _row_of(turn: Turn, sides: SidePair | None = None) -> dict[str, Any]:
     """As an undelivered one, which has nothing to settle."""
     return {
         "battle_id": turn.battle_id,
-        "arena": turn.digests.arena,
-        "owner": turn.digests.owner,
-        "voter": turn.digests.voter if sides else None,
+        "arena": turn.arena.name,
+        "owner": turn.caller.owner,
+        "voter": turn.voter if sides else None,
         "counts_as": turn.counts_as if sides else None,
         "started": turn.started,
         "created": datetime.now(UTC),
@@ -289,8 +274,8 @@ def _row_of(turn: DrawnTurn, sides: SidePair | None = None) -> dict[str, Any]:
         "replies": "",
         "sides": STORED_SIDES.dump_json(sides).decode() if sides else "",
         "delivered": False,
-        "turn_digest": turn.digests.of_turn,
-        "request_digest": turn.digests.of_request,
+        "turn_digest": turn.digest,
+        "request_digest": turn.request_digest,
         "regenerated": False,
         "settled": True,
     }

@@ -41,15 +41,13 @@ class Side(NamedTuple):
         return Side(self.rival, self.rival_run, self.submission_id, self.run)
 
 
-async def admit_voter(connection: AsyncConnection, side: Side, voter: str, cap: int) -> None:
-    await connection.execute(insert_if_new(connection, voter_turns), side._asdict() | {"voter": voter, "cap": cap})
-
-
 async def count_turn(
     connection: AsyncConnection, side: Side, voter: str, before: Turns, after: Turns, cap: int | None = None
 ) -> None:
-    """One turn of an admitted voter has changed. A new `cap` weighs that voter's earlier turns too."""
+    """One turn has changed. A new turn comes with the `cap` of its time, which weighs its voter's earlier ones too."""
     key = side._asdict() | {"voter": voter}
+    if cap:
+        await connection.execute(insert_if_new(connection, voter_turns), key | {"cap": cap})
     stored = (await connection.execute(select(voter_turns).filter_by(**key).with_for_update())).mappings().first()
     if stored is None:  # The pair has parted.
         return

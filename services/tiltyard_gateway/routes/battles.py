@@ -93,7 +93,7 @@ async def feedback(body: Feedback, gateway: CurrentGateway, caller: AnyCaller) -
     battle_id = body.id.removeprefix(COMPLETION_PREFIX)
     if caller.role not in ("admin", "app") or not battle_id.isalnum():
         return FeedbackReceipt(counted=False)
-    return FeedbackReceipt(counted=await gateway.lazy_battles.store.signal(battle_id, body.signal, caller, body.voter))
+    return FeedbackReceipt(counted=await gateway.lazy_store.signal(battle_id, body.signal, caller, body.voter))
 
 
 @router.get("/retirement")

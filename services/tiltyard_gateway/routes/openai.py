@@ -12,7 +12,7 @@ from tiltyard.arenas import ARENA_MODEL, CHAMPION
 from tiltyard.chat import Reply
 from tiltyard.errors import TiltyardError
 from tiltyard.states import SubmissionState
-from tiltyard_gateway.arena.lazy_battles import APPLIED_PARAMETERS, ArenaTurn
+from tiltyard_gateway.arena.lazy_battles import APPLIED_PARAMETERS
 from tiltyard_gateway.chat.openai_format import KEEP_ALIVE, CompletionWriter, server_sent_event
 from tiltyard_gateway.chat.openai_request import CompletionRequest
 from tiltyard_gateway.chat.task import ChatTask
@@ -62,8 +62,8 @@ async def complete(
     async def ask(task: ChatTask) -> Reply:
         if arena is None:
             return await gateway.chat(body.model, task, caller)
-        turn = ArenaTurn(writer.bare_id, task, caller.naming(arena), body.user, is_retry=retries != "0")
-        return await gateway.lazy_battles.reply(turn)
+        in_arena = caller.naming(arena)
+        return await gateway.lazy_battles.reply(writer.bare_id, task, in_arena, body.user, is_retry=retries != "0")
 
     async def write(send: Callable[[str], None]) -> None:
         try:
