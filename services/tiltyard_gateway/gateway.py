@@ -8,21 +8,21 @@ from tiltyard.generation import GenerationParams
 from tiltyard.states import Status, SubmissionState
 from tiltyard_artifacts import Artifacts
 from tiltyard_bus import Bus
+from tiltyard_bus.buckets import Bucket
 from tiltyard_bus.protocols.fits import Fits
+from tiltyard_bus.protocols.retrainings import ArenaRetrainings
 from tiltyard_db import Database
 from tiltyard_gateway.arena.battles import Battles
 from tiltyard_gateway.arena.lazy_battles import LazyBattles
 from tiltyard_gateway.arena.lazy_store import LazyStore
 from tiltyard_gateway.arena.leaderboard import LeaderboardCache
-from tiltyard_gateway.arena.retrainings import Retrainings
-from tiltyard_gateway.arena.votes import VoteStore
+from tiltyard_gateway.arena.votes import VoteAnnouncer, VoteStore
 from tiltyard_gateway.auth.keys import Caller, KeyStore
 from tiltyard_gateway.auth.rate_limit import RateLimiter
 from tiltyard_gateway.chat.failover import champion_of, why_champion_is_silent
 from tiltyard_gateway.chat.router import ChatRouter
 from tiltyard_gateway.chat.task import ChatTask
 from tiltyard_gateway.errors import Conflict, Forbidden, NotFound, TooLarge
-from tiltyard_gateway.submissions.live_models import LiveModelCache
 from tiltyard_gateway.submissions.manager_client import ManagerClient
 from tiltyard_gateway.submissions.summaries import SummaryCache
 from tiltyard_gateway.uploads.store import UploadStore
@@ -32,26 +32,33 @@ MAX_NAME_CHARACTERS = 1000
 """Of the two speakers' names, which a formatter repeats with every message."""
 
 
-@dataclass(frozen=True)
+@dataclass
 class Gateway:
+    """It is given the parts that must be opened first, and makes the others."""
+
     settings: Settings
     bus: Bus
     database: Database
     artifacts: Artifacts
     uploads: UploadStore
     keys: KeyStore
-    rate_limiter: RateLimiter
-    manager: ManagerClient
-    live_models: LiveModelCache
     router: ChatRouter
-    battles: Battles
-    lazy_store: LazyStore
-    lazy_battles: LazyBattles
-    votes: VoteStore
-    fits: Fits
-    leaderboard: LeaderboardCache
-    summaries: SummaryCache
-    retrainings: Retrainings
+    announcer: VoteAnnouncer
+    retrainings: Bucket[ArenaRetrainings]
+    chat_retention: float
+
+    def __post_init__(self) -> None:
+        salt = self.announcer.voter_salt
+        self.rate_limiter = RateLimiter()
+        self.manager = ManagerClient(self.bus, self.database, self.settings.answer_timeout)
+        self.live_models = self.router.live_models
+        self.lazy_store = LazyStore(self.database, self.announcer, self.settings.vote_window)
+        self.lazy_battles = LazyBattles(self.lazy_store, self.router, salt)
+        self.battles = Battles(self.database, self.router, self.lazy_store, salt)
+        self.votes = VoteStore(self.database, self.announcer)
+        self.fits = Fits(self.bus)
+        self.leaderboard = LeaderboardCache(self.live_models, self.fits, self.settings.rank_after)
+        self.summaries = SummaryCache(self.live_models)
 
     async def find_record(self, submission_id: str, caller: Caller) -> SubmissionState:
         """The record of a submission that the caller may see. `champion` names the best deployed one."""

@@ -10,7 +10,6 @@ from tiltyard_artifacts import open_artifacts
 from tiltyard_bus.buckets import Mirror
 from tiltyard_bus.bus_secrets import voter_salt, workers_key
 from tiltyard_bus.leases import Leases
-from tiltyard_bus.protocols.fits import Fits
 from tiltyard_bus.protocols.retrainings import open_retrainings
 from tiltyard_bus.protocols.service_registry import open_services
 from tiltyard_clients.credentials import admin_key
@@ -18,15 +17,10 @@ from tiltyard_db import open_database
 from tiltyard_db.outbox import Outbox
 from tiltyard_db.tables import gateway_outbox
 from tiltyard_gateway.app import create_app
-from tiltyard_gateway.arena.battles import Battles
-from tiltyard_gateway.arena.lazy_battles import LazyBattles
-from tiltyard_gateway.arena.lazy_store import REPORT_INTERVALS, LazyStore
-from tiltyard_gateway.arena.leaderboard import LeaderboardCache
+from tiltyard_gateway.arena.lazy_store import REPORT_INTERVALS
 from tiltyard_gateway.arena.retention import Retention, chat_retention
-from tiltyard_gateway.arena.retrainings import Retrainings
-from tiltyard_gateway.arena.votes import VoteAnnouncer, VoteStore
+from tiltyard_gateway.arena.votes import VoteAnnouncer
 from tiltyard_gateway.auth.keys import KeyStore
-from tiltyard_gateway.auth.rate_limit import RateLimiter
 from tiltyard_gateway.chat.function_client import FunctionClient
 from tiltyard_gateway.chat.health.reporter import HealthReporter
 from tiltyard_gateway.chat.health.tracker import HealthTracker
@@ -36,8 +30,6 @@ from tiltyard_gateway.chat.router import ChatRouter
 from tiltyard_gateway.chat.safety_sampler import SafetySampler
 from tiltyard_gateway.gateway import Gateway
 from tiltyard_gateway.submissions.live_models import LiveModelCache
-from tiltyard_gateway.submissions.manager_client import ManagerClient
-from tiltyard_gateway.submissions.summaries import SummaryCache
 from tiltyard_gateway.uploads.store import UploadStore
 from tiltyard_process.tasks import keep_doing, pause_for, until_first_ends
 from tiltyard_service import Context
@@ -71,33 +63,13 @@ async def run(context: Context, listener: socket.socket) -> None:
         health = HealthTracker()
         uploads = UploadStore(database, await Leases.open(bus), artifacts, settings)
         router = ChatRouter(live_models, predictors, functions, sampler, health, settings.chat_timeout)
-        salt = await voter_salt(bus)
-        announcer = VoteAnnouncer(outbox, salt)
-        lazy_store = LazyStore(database, announcer, settings.vote_window)
+        keys = KeyStore(admin=admin_key(settings), workers=await workers_key(bus), database=database)
+        announcer = VoteAnnouncer(outbox, await voter_salt(bus))
+        retrainings = await open_retrainings(bus)
         text_limit = await chat_retention(database, settings)
-        fits = Fits(bus)
-        manager = ManagerClient(bus, database, settings.answer_timeout)
-        gateway = Gateway(
-            settings=settings,
-            bus=bus,
-            database=database,
-            artifacts=artifacts,
-            uploads=uploads,
-            keys=KeyStore(admin=admin_key(settings), workers=await workers_key(bus), database=database),
-            rate_limiter=RateLimiter(),
-            manager=manager,
-            live_models=live_models,
-            router=router,
-            battles=Battles(database, live_models, router, lazy_store, salt),
-            lazy_store=lazy_store,
-            lazy_battles=LazyBattles(lazy_store, router, salt),
-            votes=VoteStore(database, announcer),
-            fits=fits,
-            leaderboard=LeaderboardCache(live_models, fits, settings.rank_after),
-            summaries=SummaryCache(live_models),
-            retrainings=Retrainings(await open_retrainings(bus), database, manager, live_models, text_limit),
-        )
+        gateway = Gateway(settings, bus, database, artifacts, uploads, keys, router, announcer, retrainings, text_limit)
         retention = Retention(database, settings.vote_window, text_limit)
+        report_pause = REPORT_INTERVALS * settings.rating_interval
         context.checks.extend([database.check, outbox.blockage.check])
         context.started.set()
         await until_first_ends(
@@ -107,9 +79,7 @@ async def run(context: Context, listener: socket.socket) -> None:
             sampler.publish(live_models),
             HealthReporter(bus, live_models, health, settings).run(),
             Trials(live_models, router, settings.liveness_timeout).run(),
-            keep_doing(
-                "report the turns", lazy_store.settle_and_report, pause=REPORT_INTERVALS * settings.rating_interval
-            ),
+            keep_doing("report the turns", gateway.lazy_store.settle_and_report, pause=report_pause),
             keep_doing("remove what has expired", retention.remove_expired, pause=retention.pause),
             keep_doing("remove unused uploads", uploads.remove_expired, pause=pause_for(settings.upload_retention)),
         )

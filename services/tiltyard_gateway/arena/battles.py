@@ -4,6 +4,7 @@ import hashlib
 import random
 import uuid
 from collections.abc import Iterator
+from dataclasses import dataclass
 from datetime import UTC, datetime
 from itertools import islice
 from typing import NamedTuple
@@ -28,7 +29,7 @@ from tiltyard_gateway.chat.failover import MOST_STAND_INS, is_final
 from tiltyard_gateway.chat.router import ChatRouter
 from tiltyard_gateway.chat.task import ChatTask
 from tiltyard_gateway.errors import Conflict, FunctionRefused, Gone, ModelFailed, NoReply, Unavailable
-from tiltyard_gateway.submissions.live_models import LiveArena, LiveModelCache
+from tiltyard_gateway.submissions.live_models import LiveArena
 from tiltyard_process.tasks import all_of
 
 log = structlog.get_logger()
@@ -40,24 +41,21 @@ class _SideReply(NamedTuple):
     text: str
 
 
+@dataclass(frozen=True)
 class Battles:
-    def __init__(
-        self, database: Database, live_models: LiveModelCache, router: ChatRouter, turns: LazyStore, salt: str
-    ) -> None:
-        self._database = database
-        self._live_models = live_models
-        self._router = router
-        self._turns = turns
-        self._salt = salt
+    database: Database
+    router: ChatRouter
+    turns: LazyStore
+    salt: str
 
     async def for_people(
         self, arena: str, conversation: Conversation, owner: str | None, *, is_evidence: bool
     ) -> Battle:
-        live = await self._live_models.arena(arena)
+        live = await self.router.live_models.arena(arena)
         _require_two_models(live, is_admin=owner is None)
         names = line_up(live.weights, (record.submission_id for record in live.in_draw), _random)
         task = ChatTask(conversation, is_evidence=is_evidence)
-        health = self._router.health
+        health = self.router.health
         first, second, *spares = (live.records[name] for name in names)
         spares.sort(key=lambda record: not record.champion)  # What a challenger refuses goes to the champion.
         records = health.route_round([first, second, *spares], task, needed=2)
@@ -68,14 +66,14 @@ class Battles:
         outcomes = await all_of(self._first_reply(queue, task, delivered) for _ in range(2))
         if is_evidence and delivered.keys() >= {first.submission_id, second.submission_id}:
             drawn = Side(first.submission_id, first.run, second.submission_id, second.run)
-            await self._turns.add_side_by_side(drawn, (delivered[drawn.submission_id], delivered[drawn.rival]))
+            await self.turns.add_side_by_side(drawn, (delivered[drawn.submission_id], delivered[drawn.rival]))
         replies = _require_both(outcomes)
         kind: BattleKind = "people" if is_evidence else "no_evidence"
         return await self._store(uuid.uuid4().hex, arena, kind, conversation, replies, owner)
 
     async def for_judge(self, request: JudgedBattleRequest) -> JudgedBattle:
         """One battle for each conversation and pair of runs: a repeated prompt would not be fresh evidence."""
-        live = await self._live_models.current()
+        live = await self.router.live_models.current()
         named = [live.records[name] for name in sorted(set(request.submissions)) if name in live.records]
         records = [record for record in named if _may_be_judged(record, live.arena(record.arena))]
         if len(records) < 2 or records[0].arena != records[1].arena:
@@ -89,7 +87,7 @@ class Battles:
         if stored := await self._find(battle_id):
             return stored
         # The referee sends many at once. With a timeout of their own, its chats do not count towards health.
-        task = ChatTask(request.conversation, live=False, timeout=self._router.timeout)
+        task = ChatTask(request.conversation, live=False, timeout=self.router.timeout)
         replies = await all_of(self._reply(record, task) for record in records)
         battle = await self._store(battle_id, records[0].arena, kind, request.conversation, replies)
         # Another request may have taken the id first, and the judge must read the replies that its vote will be on.
@@ -113,7 +111,7 @@ class Battles:
         return None
 
     async def _reply(self, record: SubmissionState, task: ChatTask) -> _SideReply:
-        reply = await self._router.reply(record, task)
+        reply = await self.router.reply(record, task)
         if reply.finish_reason == "content_filter":
             raise FunctionRefused("The endpoint's content filter ended the reply", 400, code="content_filter")
         if not reply.model_output:
@@ -136,19 +134,19 @@ class Battles:
             "arena": arena,
             "kind": kind,
             "owner": owner,
-            "counts_as": conversation_as_voter(conversation, self._salt) if kind == "people" else None,
+            "counts_as": conversation_as_voter(conversation, self.salt) if kind == "people" else None,
             "created": datetime.now(UTC),
             "conversation": conversation.model_dump_json(),
             "replies": battle.replies.model_dump_json(),
             **sides_columns(a.side, b.side),
         }
-        async with self._database.write() as connection:
+        async with self.database.write() as connection:
             await connection.execute(insert_if_new(connection, battles), row)
         return battle
 
     async def _find(self, battle_id: str) -> JudgedBattle | None:
         voided = exists().where(voided_battles.c.battle_id == battle_id).label("voided")
-        async with self._database.read() as connection:
+        async with self.database.read() as connection:
             rows = await connection.execute(select(battles, voided).where(battles.c.battle_id == battle_id))
         row = rows.first()
         if row is None:

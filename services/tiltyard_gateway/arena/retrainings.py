@@ -1,7 +1,6 @@
 """Asks the trainer to learn from an arena's votes, hands it the pairs, and enters its challenger."""
 
 import hashlib
-from dataclasses import dataclass
 from datetime import UTC, datetime
 
 from tiltyard.battles import PreferencePage
@@ -10,92 +9,79 @@ from tiltyard.records import LogEntry
 from tiltyard.states import Status, SubmissionState
 from tiltyard.submissions import ModelSubmission, TrainedReward, as_stated
 from tiltyard.training import FEWEST_PAIRS, Retraining
-from tiltyard_bus.buckets import Bucket
 from tiltyard_bus.protocols.retrainings import ArenaRetrainings
-from tiltyard_db import Database
 from tiltyard_gateway.arena.battle_history import BattleFilter
 from tiltyard_gateway.arena.preferences import preferences_after
 from tiltyard_gateway.arena.retention import seconds_before
-from tiltyard_gateway.errors import Conflict, NotFound
-from tiltyard_gateway.submissions.live_models import LiveArena, LiveModelCache
-from tiltyard_gateway.submissions.manager_client import IdempotencyKey, ManagerClient
+from tiltyard_gateway.errors import Conflict
+from tiltyard_gateway.gateway import Gateway
+from tiltyard_gateway.submissions.live_models import LiveArena
+from tiltyard_gateway.submissions.manager_client import IdempotencyKey
 
 _NAME_SUFFIX = " + reward of "
 
 
-@dataclass(frozen=True)
-class Retrainings:
-    bucket: Bucket[ArenaRetrainings]
-    database: Database
-    manager: ManagerClient
-    live_models: LiveModelCache
-    chat_retention: float
+async def retrainings_of(gateway: Gateway, arena: str) -> ArenaRetrainings:
+    return await gateway.retrainings.get(arena) or ArenaRetrainings()
 
-    async def of_arena(self, arena: str) -> ArenaRetrainings:
-        return await self.bucket.get(arena) or ArenaRetrainings()
 
-    async def find(self, arena: str, retraining_id: str) -> Retraining:
-        retraining = (await self.of_arena(arena)).find(retraining_id)
-        if retraining is None:
-            raise NotFound(f"The arena {arena} has no such retraining.")
-        return retraining
-
-    async def request(self, arena: LiveArena, since: datetime | None, by: str, request_id: str) -> Retraining:
-        """A repeat gets the retraining that the first request began."""
-        retraining_id = hashlib.sha256(f"{arena.name} {request_id}".encode()).hexdigest()[:24]
-        if repeated := (await self.of_arena(arena.name)).find(retraining_id):
-            return repeated
-        now = datetime.now(UTC)
-        retraining = Retraining(
-            id=retraining_id,
-            arena=arena.name,
-            champion=champion_to_retrain(arena).submission_id,
-            requested_by=by,
-            requested=now,
-            since=since,
-            logs=[LogEntry(timestamp=now, level="INFO", entry="Waiting for the trainer service.")],
+async def request_retraining(
+    gateway: Gateway, arena: LiveArena, since: datetime | None, by: str, request_id: str
+) -> Retraining:
+    """A repeat gets the retraining that the first request began."""
+    retraining_id = hashlib.sha256(f"{arena.name} {request_id}".encode()).hexdigest()[:24]
+    if repeated := (await retrainings_of(gateway, arena.name)).find(retraining_id):
+        return repeated
+    now = datetime.now(UTC)
+    retraining = Retraining(
+        id=retraining_id,
+        arena=arena.name,
+        champion=champion_to_retrain(arena).submission_id,
+        requested_by=by,
+        requested=now,
+        since=since,
+        logs=[LogEntry(timestamp=now, level="INFO", entry="Waiting for the trainer service.")],
+    )
+    page = await pairs_after(gateway, retraining, "")
+    if page.next is None and len(page.preferences) < FEWEST_PAIRS:
+        raise Conflict(
+            f"The arena {arena.name} has {len(page.preferences)} pairs, which are too few to train on. "
+            f"It takes {FEWEST_PAIRS}, from people's votes between two replies whose text is still kept."
         )
-        await self._require_pairs(retraining)
 
-        def add(stored: ArenaRetrainings | None) -> ArenaRetrainings:
-            stored = stored or ArenaRetrainings()
-            if stored.find(retraining_id):
-                return stored
-            if stored.unfinished:
-                state = stored.unfinished.state
-                raise Conflict(f"The arena {arena.name} has a retraining {state}. `tiltyard reward list` shows it.")
-            return stored.followed_by(retraining)
+    def add(stored: ArenaRetrainings | None) -> ArenaRetrainings:
+        stored = stored or ArenaRetrainings()
+        if stored.find(retraining_id):
+            return stored
+        if stored.unfinished:
+            state = stored.unfinished.state
+            raise Conflict(f"The arena {arena.name} has a retraining {state}. `tiltyard reward list` shows it.")
+        return stored.followed_by(retraining)
 
-        await self.bucket.change(arena.name, add)
-        return retraining
+    await gateway.retrainings.change(arena.name, add)
+    return retraining
 
-    async def pairs_after(self, retraining: Retraining, after: str) -> PreferencePage:
-        # Expired text may wait for a minute before it is blanked.
-        expiry = seconds_before(datetime.now(UTC), self.chat_retention)
-        since = max(retraining.since or expiry, expiry)
-        wanted = BattleFilter(retraining.arena, "people", since=since, until=retraining.requested)
-        cap = (await self.live_models.arena(retraining.arena)).policy.voter_cap
-        page = await preferences_after(self.database, wanted, after, voter_cap=cap, details=True)
-        return page.model_copy(update={"kept_since": expiry})
 
-    async def enter(self, arena: LiveArena, retraining: Retraining) -> str:
-        """Returns the challenger's id, also when it is asked again."""
-        trained = retraining.trained_reward
-        if trained is None:
-            raise Conflict("It has stored no reward model.")
-        request_id = trained.artifact
-        if entered := await self.manager.submission_made_by(request_id):
-            return entered
-        request = challenger_request(arena, retraining, trained)
-        return await self.manager.send(request, IdempotencyKey(request_id, request_id))
+async def pairs_after(gateway: Gateway, retraining: Retraining, after: str) -> PreferencePage:
+    # Expired text may wait for a minute before it is blanked.
+    expiry = seconds_before(datetime.now(UTC), gateway.chat_retention)
+    since = max(retraining.since or expiry, expiry)
+    wanted = BattleFilter(retraining.arena, "people", since=since, until=retraining.requested)
+    cap = (await gateway.live_models.arena(retraining.arena)).policy.voter_cap
+    page = await preferences_after(gateway.database, wanted, after, voter_cap=cap, details=True)
+    return page.model_copy(update={"kept_since": expiry})
 
-    async def _require_pairs(self, retraining: Retraining) -> None:
-        page = await self.pairs_after(retraining, "")
-        if page.next is None and len(page.preferences) < FEWEST_PAIRS:
-            raise Conflict(
-                f"The arena {retraining.arena} has {len(page.preferences)} pairs, which are too few to train on. "
-                f"It takes {FEWEST_PAIRS}, from people's votes between two replies whose text is still kept."
-            )
+
+async def enter_challenger(gateway: Gateway, retraining: Retraining) -> str:
+    """Returns the challenger's id, also when it is asked again."""
+    trained = retraining.trained_reward
+    if trained is None:
+        raise Conflict("It has stored no reward model.")
+    request_id = trained.artifact
+    if entered := await gateway.manager.submission_made_by(request_id):
+        return entered
+    request = challenger_request(await gateway.live_models.arena(retraining.arena), retraining, trained)
+    return await gateway.manager.send(request, IdempotencyKey(request_id, request_id))
 
 
 def champion_to_retrain(arena: LiveArena) -> SubmissionState:
