@@ -5,7 +5,7 @@ import uuid
 from typing import Annotated, Any
 
 from fastapi import Depends, Header, Query, Request, Security
-from fastapi.security import HTTPAuthorizationCredentials, HTTPBearer, SecurityScopes
+from fastapi.security import HTTPBearer, SecurityScopes
 
 from tiltyard.arenas import ArenaName
 from tiltyard.submissions import Name
@@ -22,25 +22,18 @@ async def _current_gateway(request: Request) -> Gateway:
 
 
 CurrentGateway = Annotated[Gateway, Depends(_current_gateway)]
-_Bearer = Annotated[HTTPAuthorizationCredentials | None, Depends(HTTPBearer(auto_error=False))]
-
-
-_ChaiverseKey = Annotated[str | None, Header(convert_underscores=False, include_in_schema=False)]
 _Arena = Annotated[ArenaName | None, Query(description="By default the key's arena, or else `main`")]
+_read_bearer = HTTPBearer(auto_error=False)
 
 
-async def authenticate(
-    request: Request,
-    gateway: CurrentGateway,
-    bearer: _Bearer,
-    developer_key: _ChaiverseKey = None,
-    arena: _Arena = None,
-) -> Caller:
+async def identify(request: Request) -> Caller:
     """Identify the caller and count the request against their rate, once for a request however often it is called."""
     caller: Caller | None = getattr(request.state, "caller", None)
     if caller is not None:
-        return caller.naming(arena)
-    secret = bearer.credentials if bearer else developer_key
+        return caller
+    gateway: Gateway = request.app.state.gateway
+    bearer = await _read_bearer(request)
+    secret = bearer.credentials if bearer else request.headers.get("developer_key")  # As Chaiverse's client sends it.
     session = None if secret else session_token(request)
     if session:
         caller = await identify_session(request, session, gateway.keys)
@@ -49,7 +42,12 @@ async def authenticate(
     gateway.rate_limiter.count_request(caller)
     request.state.caller = caller
     request.state.by_session = session is not None
-    return caller.naming(arena)
+    return caller
+
+
+async def authenticate(request: Request, _: Annotated[object, Depends(_read_bearer)], arena: _Arena = None) -> Caller:
+    """It depends on the bearer so that the API's reference asks for a key."""
+    return (await identify(request)).naming(arena)
 
 
 AnyCaller = Annotated[Caller, Depends(authenticate)]

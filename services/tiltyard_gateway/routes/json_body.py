@@ -9,14 +9,12 @@ from collections.abc import Callable, Coroutine
 from typing import Any, NamedTuple
 
 from fastapi import HTTPException, Request, Response
-from fastapi.dependencies.models import Dependant
 from fastapi.routing import APIRoute
-from fastapi.security import HTTPBearer
 
 from tiltyard.battles import Evaluation
 from tiltyard.errors import PermanentError
 from tiltyard.validation import parse_json, validate
-from tiltyard_gateway.dependencies import authenticate
+from tiltyard_gateway.dependencies import identify
 from tiltyard_gateway.gateway import Gateway
 from tiltyard_process.json_limits import has_more_values_than, require_shallow
 
@@ -33,8 +31,6 @@ EVALUATION = BodyLimit(size=16 * 2**20, values=500_000)
 _EVALUATION_LIMITS = {"admin": EVALUATION, "developer": BodyLimit(size=4 * 2**20, values=125_000)}
 VALUES_PER_MESSAGE = 16
 """The room for values grows by this much with each message that the operator allows in a chat."""
-
-_read_bearer = HTTPBearer(auto_error=False)
 
 
 class _JsonRequest(Request):
@@ -83,7 +79,7 @@ class _JsonRequest(Request):
 class JsonRoute(APIRoute):
     def get_route_handler(self) -> Callable[[Request], Coroutine[Any, Any, Response]]:
         handle = super().get_route_handler()
-        reads_body_with_key = self.body_field is not None and _needs_key(self.dependant)
+        reads_body_with_key = self.body_field is not None and self.path != "/session"  # It has the key in its body.
 
         async def handle_as_json(request: Request) -> Response:
             others = [header for header in request.scope["headers"] if header[0] != b"content-type"]
@@ -96,14 +92,10 @@ class JsonRoute(APIRoute):
         return handle_as_json
 
 
-def _needs_key(dependant: Dependant) -> bool:
-    return dependant.call is authenticate or any(map(_needs_key, dependant.dependencies))
-
-
 async def _limit_for_caller(request: Request) -> BodyLimit:
     """Check the request's key, and find how much its holder may send to this route."""
     gateway: Gateway = request.app.state.gateway
-    caller = await authenticate(request, gateway, await _read_bearer(request), request.headers.get("developer_key"))
+    caller = await identify(request)
     if request.scope["path"].endswith("/evaluate") and caller.role in _EVALUATION_LIMITS:
         return _EVALUATION_LIMITS[caller.role]
     return ORDINARY._replace(values=max(ORDINARY.values, gateway.settings.max_history * VALUES_PER_MESSAGE))

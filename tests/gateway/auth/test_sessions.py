@@ -8,7 +8,6 @@ from types import SimpleNamespace
 import httpx
 import pytest
 from fastapi import Request
-from fastapi.security import HTTPAuthorizationCredentials
 from pydantic import SecretStr
 from sqlalchemy import select
 
@@ -20,7 +19,7 @@ from tiltyard_gateway.auth import tokens
 from tiltyard_gateway.auth.keys import KeyStore
 from tiltyard_gateway.auth.rate_limit import RateLimiter
 from tiltyard_gateway.auth.sessions import COOKIE
-from tiltyard_gateway.dependencies import authenticate
+from tiltyard_gateway.dependencies import identify
 from tiltyard_gateway.errors import RateLimited
 
 FROM_OUR_PAGE = {"Tiltyard-Csrf": "none"}
@@ -128,9 +127,9 @@ async def test_a_request_is_identified_and_counted_once(settings):
         keys = KeyStore(admin="key", workers="workers' key", database=database)
         gateway = SimpleNamespace(keys=keys, rate_limiter=RateLimiter())
         made = await keys.create(KeyRequest(name="slow", requests_per_minute=1))
-        bearer = HTTPAuthorizationCredentials(scheme="Bearer", credentials=made.key)
-        request = Request({"type": "http", "headers": []})
-        caller = await authenticate(request, gateway, bearer)
-        assert await authenticate(request, gateway, bearer) is caller is request.state.caller
+        app = SimpleNamespace(state=SimpleNamespace(gateway=gateway))
+        scope = {"type": "http", "app": app, "headers": [(b"authorization", f"Bearer {made.key}".encode())]}
+        request = Request(dict(scope))
+        assert await identify(request) is await identify(request)
         with pytest.raises(RateLimited):
-            await authenticate(Request({"type": "http", "headers": []}), gateway, bearer)
+            await identify(Request(scope))
