@@ -1,11 +1,10 @@
-"""Adapts a request to an endpoint that refuses one of its parameters, and remembers what worked."""
+"""Adapts a request to an endpoint that refuses one of its parameters."""
 
 import re
 from typing import Any
 
-MAX_REMEMBERED = 4096
 _NOT_TAKEN = "unsupported|not support|unknown|unrecognized|not permitted|not allowed|deprecated|instead"
-_MENTIONS = {
+MENTIONS = {
     "seed": r"\bseed\b",
     "presence_penalty": r"presence_?penalty|\bpenalty\b",
     "frequency_penalty": r"frequency_?penalty|\bpenalty\b",
@@ -18,7 +17,7 @@ _MENTIONS = {
 
 
 def parameter_named_in(message: str, request: dict[str, Any]) -> str | None:
-    named = (name for name, pattern in _MENTIONS.items() if re.search(pattern, message, re.IGNORECASE))
+    named = (name for name, pattern in MENTIONS.items() if re.search(pattern, message, re.IGNORECASE))
     return next((name for name in named if name in request), None)
 
 
@@ -31,23 +30,3 @@ def adapted(request: dict[str, Any], refused: list[str]) -> dict[str, Any]:
 def describe_adaptation(refused: list[str]) -> list[str]:
     dropped = [name for name in refused if name != "max_tokens"]
     return [f"The endpoint refuses {name}, so its own default applies." for name in dropped]
-
-
-class RefusedParameters:
-    """It saves each later request its round of refusals."""
-
-    def __init__(self) -> None:
-        self._refusals: set[tuple[object, ...]] = set()
-
-    def of(self, url: str, request: dict[str, Any]) -> list[str]:
-        return [name for name in _MENTIONS if name in request and _refusal(url, request, name) in self._refusals]
-
-    def remember(self, url: str, request: dict[str, Any], names: list[str]) -> None:
-        if len(self._refusals) > MAX_REMEMBERED:
-            self._refusals.clear()
-        self._refusals.update(_refusal(url, request, name) for name in names)
-
-
-def _refusal(url: str, request: dict[str, Any], name: str) -> tuple[object, ...]:
-    """One caller's value may be out of range, and must not cost the others their own."""
-    return url, request.get("model"), name, request[name]

@@ -11,8 +11,7 @@ from aiohttp import web
 from aiohttp.test_utils import TestServer as LoopbackServer
 
 from tiltyard.errors import PermanentError, TransientError
-from tiltyard_clients.openai_chat import request_chat_completion
-from tiltyard_clients.refused_parameters import RefusedParameters
+from tiltyard_clients.openai_chat import Endpoint
 
 ANSWER = json.dumps({"choices": [{"message": {"content": "Hello"}}]}).encode()
 
@@ -25,9 +24,7 @@ async def asking(body, encoding):
     app = web.Application()
     app.router.add_post("/v1/chat/completions", answer)
     async with LoopbackServer(app) as server, httpx.AsyncClient(trust_env=False) as http:
-        yield lambda: request_chat_completion(
-            http, str(server.make_url("/v1")), None, {"messages": []}, RefusedParameters()
-        )
+        yield lambda: Endpoint(http, str(server.make_url("/v1")), None).complete({"messages": []})
 
 
 @pytest.mark.parametrize(("body", "encoding"), [(ANSWER, "identity"), (gzip.compress(ANSWER, mtime=0), "GZIP")])

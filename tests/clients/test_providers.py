@@ -9,8 +9,7 @@ from aiohttp import web
 from tiltyard import Conversation
 from tiltyard.battles import Sides
 from tiltyard.errors import PermanentError, TransientError
-from tiltyard_clients.openai_chat import RequestRefused, request_chat_completion
-from tiltyard_clients.refused_parameters import RefusedParameters
+from tiltyard_clients.openai_chat import Endpoint, RequestRefused
 from tiltyard_conversations.reasoning import NO_ANSWER
 from tiltyard_referee.judges import ChatJudge
 
@@ -27,12 +26,12 @@ def refusing(parameter, error, status=400, answer="Hello!"):
 
 @pytest.fixture
 async def ask(endpoints):
-    memory = RefusedParameters()
     async with httpx.AsyncClient(trust_env=False) as http:
+        endpoint = Endpoint(http, endpoints.url, "sk-secret-key")
 
         def ask(behaviour, **changes):
             endpoints.behaviour["m"] = behaviour
-            return request_chat_completion(http, endpoints.url, "sk-secret-key", REQUEST | changes, memory)
+            return endpoint.complete(REQUEST | changes)
 
         yield ask
 

@@ -16,8 +16,7 @@ from tiltyard.system_prompts import with_system_prompt
 from tiltyard_clients.function_hosts import function_key, require_allowed
 from tiltyard_clients.liveness import Probe
 from tiltyard_clients.openai_answers import EndpointReply
-from tiltyard_clients.openai_chat import EndpointBusy, RequestRefused, request_chat_completion
-from tiltyard_clients.refused_parameters import RefusedParameters
+from tiltyard_clients.openai_chat import Endpoint, EndpointBusy, RequestRefused
 from tiltyard_conversations.reasoning import THOUGHT_SIGNS
 from tiltyard_gateway.chat.health.hang_detector import HangDetector
 from tiltyard_gateway.chat.openai_format import as_messages
@@ -36,7 +35,7 @@ class FunctionClient:
     def __init__(self, http: httpx.AsyncClient, settings: Settings) -> None:
         self._http = http
         self._hang_detector = HangDetector(http, settings.liveness_timeout)
-        self._refused_parameters = RefusedParameters()
+        self._endpoints: dict[str, Endpoint] = {}
         self._wants_system_first: set[tuple[str, str]] = set()
         self._settings = settings
 
@@ -47,7 +46,8 @@ class FunctionClient:
             key = function_key(self._settings, function.url)
         except TiltyardError as error:
             raise FunctionNotAllowed(str(error)) from error
-        ask = partial(self._ask, function, key, task, record.unopened_thoughts)
+        endpoint = self._endpoints.setdefault(function.url, Endpoint(self._http, function.url, key))
+        ask = partial(_ask, endpoint, function, task, record.unopened_thoughts)
         asking = self._ask_in_either_order(ask, function, task.conversation)
         if task.is_from_worker:
             reply = await asking  # Nobody restarts a function, so a worker waits out its own timeout and reports that.
@@ -85,21 +85,20 @@ class FunctionClient:
             self._wants_system_first.add(endpoint)
         return reply.with_notices(SYSTEM_MOVED)
 
-    async def _ask(
-        self, function: FunctionSubmission, key: str | None, task: ChatTask, unopened_thoughts: bool, chat: Conversation
-    ) -> EndpointReply:
-        request = _request(function, task, chat)
-        try:
-            return await request_chat_completion(
-                self._http, function.url, key, request, self._refused_parameters, unopened_thoughts=unopened_thoughts
-            )
-        except EndpointBusy as busy:
-            wait = math.ceil(busy.retry_after) or RATE_LIMIT_WAIT
-            raise FunctionRateLimited(function.url, wait, quote=busy.quote, code=busy.code) from None
-        except RequestRefused as refusal:
-            raise FunctionRefused(str(refusal), refusal.status, quote=refusal.quote, code=refusal.code) from None
-        except TiltyardError as error:
-            raise ModelFailed(str(error)) from error
+
+async def _ask(
+    endpoint: Endpoint, function: FunctionSubmission, task: ChatTask, unopened_thoughts: bool, chat: Conversation
+) -> EndpointReply:
+    request = _request(function, task, chat)
+    try:
+        return await endpoint.complete(request, unopened_thoughts=unopened_thoughts)
+    except EndpointBusy as busy:
+        wait = math.ceil(busy.retry_after) or RATE_LIMIT_WAIT
+        raise FunctionRateLimited(function.url, wait, quote=busy.quote, code=busy.code) from None
+    except RequestRefused as refusal:
+        raise FunctionRefused(str(refusal), refusal.status, quote=refusal.quote, code=refusal.code) from None
+    except TiltyardError as error:
+        raise ModelFailed(str(error)) from error
 
 
 def _request(function: FunctionSubmission, task: ChatTask, conversation: Conversation) -> dict[str, Any]:
