@@ -41,7 +41,7 @@ def handle_errors(app: FastAPI) -> None:
         app.add_exception_handler(kind, _respond)
 
 
-def as_http(error: Exception) -> HTTPException:
+def _as_http(error: Exception) -> HTTPException:
     match error:
         case HTTPException():
             return error
@@ -61,12 +61,11 @@ def as_http(error: Exception) -> HTTPException:
 
 def as_openai_error(error: Exception) -> tuple[int, dict[str, Any]]:
     """The status and the body under `/v1`."""
-    failure = as_http(error)
-    cause = error.__cause__ if isinstance(error, HTTPException) else error  # A stream's error is translated already.
+    failure = _as_http(error)
     status = failure.status_code
-    if status in (409, 422) and not isinstance(cause, errors.FunctionRefused):
+    if status in (409, 422) and not isinstance(error, errors.FunctionRefused):
         status = 400  # OpenAI's clients know an invalid request as 400, and would retry a 409.
-    code = cause.code if isinstance(cause, errors.GatewayError) else None
+    code = error.code if isinstance(error, errors.GatewayError) else None
     return status, error_body(status, redacted(failure.detail), code)
 
 
@@ -91,7 +90,7 @@ def _headers(error: errors.GatewayError) -> dict[str, str]:
 
 
 async def _respond(request: Request, error: Exception) -> JSONResponse:
-    failure = as_http(error)
+    failure = _as_http(error)
     if not request.scope["path"].startswith("/v1/"):
         return JSONResponse({"detail": redacted(failure.detail)}, failure.status_code, failure.headers)
     status, body = as_openai_error(error)

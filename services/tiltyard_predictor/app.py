@@ -26,7 +26,7 @@ from tiltyard_predictor.predictor import OnText, Predictor
 from tiltyard_predictor.stored_files import CorruptArtifact
 from tiltyard_process.metrics import PREDICTIONS
 from tiltyard_service.http_server import cancel_on_disconnect
-from tiltyard_service.http_streaming import streamed
+from tiltyard_service.http_streaming import WrittenStream
 from tiltyard_service.probes import RequestTimer, metrics
 
 
@@ -111,13 +111,12 @@ def create_app(predictor: Predictor, token: str, max_requests: int) -> FastAPI:
         return await cancel_on_disconnect(request, limiter.predict(prediction))
 
     @app.post("/predict/stream")
-    async def stream(prediction: PredictRequest, request: Request) -> Response:
+    async def stream(prediction: PredictRequest) -> Response:
         async def write(send: Callable[[str], None]) -> None:
             reply = await limiter.predict(prediction, lambda text: send(StreamChunk(text=text).encode()))
             send(StreamChunk(reply=reply).encode())
 
-        return await streamed(
-            request,
+        return WrittenStream(
             write,
             lambda error: StreamChunk(failure=error.detail, status=error.status_code).encode(),
             "application/jsonl",

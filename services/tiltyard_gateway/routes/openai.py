@@ -6,22 +6,20 @@ from typing import Annotated, Any
 
 from fastapi import APIRouter, Depends, Header, Request, Response
 from fastapi.responses import JSONResponse
-from starlette.exceptions import HTTPException
 
 from tiltyard.arenas import ARENA_MODEL, CHAMPION
 from tiltyard.chat import Reply
-from tiltyard.errors import TiltyardError
 from tiltyard.states import SubmissionState
 from tiltyard_gateway.arena.lazy_battles import APPLIED_PARAMETERS
 from tiltyard_gateway.chat.openai_format import KEEP_ALIVE, CompletionWriter, server_sent_event
 from tiltyard_gateway.chat.openai_request import CompletionRequest
 from tiltyard_gateway.chat.task import ChatTask
 from tiltyard_gateway.dependencies import AnyCaller, CurrentGateway, IsEvidence, authenticate
-from tiltyard_gateway.error_responses import as_http, as_openai_error
+from tiltyard_gateway.error_responses import as_openai_error
 from tiltyard_gateway.gateway import arena_meant_by
 from tiltyard_gateway.routes.json_body import JsonRoute
 from tiltyard_service.http_server import cancel_on_disconnect
-from tiltyard_service.http_streaming import streamed
+from tiltyard_service.http_streaming import WrittenStream
 
 router = APIRouter(prefix="/v1", tags=["OpenAI"], route_class=JsonRoute, dependencies=[Depends(authenticate)])
 
@@ -57,28 +55,24 @@ async def complete(
         caller.require_role("admin", "app")  # Its chats are votes.
 
     async def answer(task: ChatTask) -> Reply:
-        return (await ask(task)).with_notices(*body.notices)
-
-    async def ask(task: ChatTask) -> Reply:
-        if arena is None:
-            return await gateway.chat(body.model, task, caller)
-        in_arena = caller.naming(arena)
-        return await gateway.lazy_battles.reply(writer.bare_id, task, in_arena, body.user, is_retry=retries != "0")
+        if arena:
+            in_arena = caller.naming(arena)
+            reply = await gateway.lazy_battles.reply(writer.bare_id, task, in_arena, body.user, is_retry=retries != "0")
+        else:
+            reply = await gateway.chat(body.model, task, caller)
+        return reply.with_notices(*body.notices)
 
     async def write(send: Callable[[str], None]) -> None:
-        try:
-            reply = await answer(replace(task, on_text=lambda model, text: send(writer.text_chunk(model, text))))
-        except TiltyardError as error:  # Once the stream has begun, no exception handler can answer.
-            raise as_http(error) from error
+        reply = await answer(replace(task, on_text=lambda model, text: send(writer.text_chunk(model, text))))
         send(writer.last_chunks(reply, with_usage=body.wants_usage))
 
-    def on_error(error: HTTPException) -> str:
+    def on_error(error: Exception) -> str:
         _, body = as_openai_error(error)
         return server_sent_event(body)
 
     response: Response
     if body.stream:
-        response = await streamed(request, write, on_error, "text/event-stream", KEEP_ALIVE)
+        response = WrittenStream(write, on_error, "text/event-stream", KEEP_ALIVE)
     else:
         response = JSONResponse(writer.whole(await cancel_on_disconnect(request, answer(task))))
     if arena:
