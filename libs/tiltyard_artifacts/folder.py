@@ -47,6 +47,9 @@ class FolderBackend:
         except FileNotFoundError:
             return None
 
+    async def folders(self) -> list[str]:
+        return [path.name for path in self._root.glob("*/")]
+
     async def get_range(self, name: str, start: int, length: int) -> bytes:
         try:
             with (self._root / name).open("rb") as stream:

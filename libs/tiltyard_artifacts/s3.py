@@ -104,6 +104,13 @@ class S3Backend:
             return int(response["ContentLength"])
         return None
 
+    async def folders(self) -> list[str]:
+        with self._translate_errors(), _ignoring(_ABSENT):
+            paginator = self._client.get_paginator("list_objects_v2")
+            pages = paginator.paginate(Bucket=self._bucket, Prefix=self._prefix, Delimiter="/")
+            return [Path(item["Prefix"]).name async for page in pages for item in page.get("CommonPrefixes", [])]
+        return []
+
     async def get_range(self, name: str, start: int, length: int) -> bytes:
         byte_range = f"bytes={start}-{start + length - 1}"
         with self._translate_errors():

@@ -42,6 +42,9 @@ class Backend(Protocol):
 
     async def size_of(self, name: str) -> int | None: ...
 
+    async def folders(self) -> list[str]:
+        """Those at the top level. A store that has never been written to has none."""
+
     async def get_bytes(self, name: str) -> bytes | None: ...
 
     async def get_range(self, name: str, start: int, length: int) -> bytes:

@@ -6,12 +6,16 @@ Each part is imported only by the processes that need it, so that a stage worker
 from collections.abc import Awaitable, Callable, Collection
 from functools import partial
 
+import structlog
 from pydantic import BaseModel
 
+from tiltyard.errors import TiltyardError
 from tiltyard_bus import Bus
 from tiltyard_bus.buckets import Bucket
 from tiltyard_service import Context
 from tiltyard_upgrade.buckets import upgrade_buckets
+
+log = structlog.get_logger()
 
 
 class _Done(BaseModel):
@@ -28,7 +32,10 @@ async def upgrade(context: Context, services: Collection[str]) -> None:
     if {"quantizer", "uploader", "deployer"}.intersection(services):  # Only these are sure to reach the store.
         from tiltyard_upgrade.tied_heads import untie_heads
 
-        await _once(context.bus, "tied-heads", partial(untie_heads, context.bus, context.settings))
+        try:
+            await _once(context.bus, "tied-heads", partial(untie_heads, context.settings))
+        except TiltyardError as error:  # The services wait out the store's outage, or say what it refuses.
+            log.warning("Cannot check the stored artifacts; the next start will", error=str(error))
     if "deployment-manager" in services:
         from tiltyard_upgrade.life_cycle.first_start import fold_old_events
 

@@ -102,6 +102,14 @@ async def test_a_removal_takes_the_manifest_first_and_leaves_the_neighbours(arti
     assert [await artifacts.backend.get_bytes(f"{key}/config.json") for key in ("key", "key2")] == [None, b"{}"]
 
 
+async def test_the_folders_are_listed_without_their_files(artifacts, staged):
+    assert await artifacts.backend.folders() == []
+    await artifacts.store("key", staged)
+    for name in ("loose", "uploads/files/content"):
+        await artifacts.backend.put_bytes(name, b"content")
+    assert sorted(await artifacts.backend.folders()) == ["key", "uploads"]
+
+
 async def test_wrong_s3_credentials_are_not_retried(settings, s3_url, staged, monkeypatch):
     monkeypatch.setenv("AWS_SECRET_ACCESS_KEY", "wrong")
     async with open_artifacts(settings.model_copy(update={"artifact_url": s3_url})) as artifacts:
