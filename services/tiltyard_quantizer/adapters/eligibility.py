@@ -6,7 +6,7 @@ from pathlib import Path
 
 from tiltyard_modeling.hardware.engines import lora_slots
 from tiltyard_process.settings import Settings
-from tiltyard_quantizer.adapters.writer import AdaptedLayer, AdapterPlan
+from tiltyard_quantizer.adapters.writer import AdapterPlan
 from tiltyard_quantizer.preflight.checks import PreflightResult
 from tiltyard_quantizer.preflight.resources import will_use_server
 from tiltyard_quantizer.source.repository import VOCABULARY_FILES, Source, SourceFile
@@ -44,7 +44,7 @@ async def unmerged_plan(source: Source, preflight: PreflightResult) -> AdapterPl
             raise MustMerge(f"it replaces {name}")
         if tensor is None or tensor.kind != "linear":
             raise MustMerge(f"it changes {name}, which is no plain linear layer of the decoder")
-        layers[tensor.parameter.removesuffix(".weight")] = AdaptedLayer(update.factors, update.rank, update.scale)
+        layers[tensor.parameter.removesuffix(".weight")] = update
     if not await _has_the_bases_vocabulary(source):
         raise MustMerge("its tokenizer has another vocabulary than its base's")
     return AdapterPlan(layers, source.base.repo if source.base.commit else None)

@@ -7,26 +7,20 @@ layer that has another gets the difference multiplied into its B.
 import json
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 
 from tiltyard.errors import PermanentError, TransientError
 from tiltyard.file_names import ADAPTER_CONFIG, ADAPTER_WEIGHT_FILES
 from tiltyard_quantizer.report import REPORT_FILE, AdapterReport
-from tiltyard_quantizer.source.lora import LoraFactors
+from tiltyard_quantizer.source.lora import TensorUpdate
 from tiltyard_quantizer.tensor_files.headers import FLOAT_DTYPES, TensorInfo, encode_header, read_header
-
-
-class AdaptedLayer(NamedTuple):
-    factors: LoraFactors
-    rank: int
-    scale: float
 
 
 @dataclass(frozen=True)
 class AdapterPlan:
-    layers: dict[str, AdaptedLayer]
+    layers: dict[str, TensorUpdate]
     base_repo: str | None
 
     @property
@@ -50,22 +44,16 @@ class AdapterPlan:
         }
 
 
-class _Copy(NamedTuple):
-    source: TensorInfo
-    factor: float
-
-    @property
-    def target(self) -> TensorInfo:
-        return TensorInfo(self.source.dtype if self.factor == 1 else "F32", self.source.shape)
-
-
 def write_adapter(plan: AdapterPlan, weights: Path, folder: Path) -> AdapterReport:
     header = read_header(weights)
-    copies = {}
+    copies: dict[str, tuple[TensorInfo, float]] = {}  # Each with what it is multiplied by.
     for name, layer in plan.layers.items():
-        copies[f"base_model.model.{name}.lora_A.weight"] = _Copy(header[layer.factors.a], 1)
-        copies[f"base_model.model.{name}.lora_B.weight"] = _Copy(header[layer.factors.b], layer.scale / plan.scale)
-    encoded, layout = encode_header({name: copy.target for name, copy in copies.items()})
+        assert layer.factors
+        a, b = layer.factors
+        copies[f"base_model.model.{name}.lora_A.weight"] = header[a], 1
+        copies[f"base_model.model.{name}.lora_B.weight"] = header[b], layer.scale / plan.scale
+    targets = {name: info if factor == 1 else info._replace(dtype="F32") for name, (info, factor) in copies.items()}
+    encoded, layout = encode_header(targets)
     report = AdapterReport(rank=plan.rank)
     try:
         with weights.open("rb") as source, (folder / ADAPTER_WEIGHT_FILES[0]).open("wb") as target:

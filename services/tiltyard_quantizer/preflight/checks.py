@@ -117,8 +117,8 @@ def _merged_config(config: dict[str, Any], plan: MergePlan, base: ModelInfo) -> 
     if plan.unties_embeddings:
         changes["tie_word_embeddings"] = False
     embedding = base.stored_names.get(base.embedding, base.embedding)
-    if embedding in plan.shapes:
-        changes["vocab_size"] = plan.shapes[embedding][0]
+    if embedding in plan.updates:
+        changes["vocab_size"] = plan.updates[embedding].shape[0]
     merged = config | changes
     if config.get("text_config"):
         merged["text_config"] = config["text_config"] | changes

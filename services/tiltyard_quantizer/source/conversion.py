@@ -35,7 +35,7 @@ def merge_shard(shard: Path, adapter_file: Path, plan: MergePlan, target: Path) 
     adapter = TensorReader([adapter_file])
 
     def blocks_of(name: str) -> Iterator[torch.Tensor]:
-        update = plan.updates.get(name, TensorUpdate(base_tensor=name))
+        update = plan.updates.get(name) or TensorUpdate(name, base.header[name].shape)
         return _merged_blocks(update, base, adapter)
 
     write_tensors(target, plan.merged_header(base.header), blocks_of)
@@ -49,8 +49,7 @@ def _merged_blocks(update: TensorUpdate, base: TensorReader, adapter: TensorRead
         yield reader.read(name)
         return
     if update.factors:
-        a = adapter.read(update.factors.a).float()  # [rank, inputs]
-        b = adapter.read(update.factors.b).float()  # [outputs, rank]
+        a, b = (adapter.read(factor).float() for factor in update.factors)  # [rank, inputs], [outputs, rank]
     if update.magnitude:
         magnitudes = adapter.read(update.magnitude).float().view(-1, 1)  # [rows, 1]
     for rows in _row_blocks(info):

@@ -3,8 +3,8 @@
 import math
 import re
 from collections import defaultdict
-from dataclasses import dataclass, field
-from typing import Any, NamedTuple
+from dataclasses import dataclass, field, replace
+from typing import Any
 
 from tiltyard.errors import PermanentError
 from tiltyard_artifacts.hub import Snapshot
@@ -18,8 +18,12 @@ _ADAPTER_TENSOR_NAME = re.compile(
     r"(?P<module>.+?)\."
     r"(?:(?:(?P<a>lora_A|lora_embedding_A)|(?P<b>lora_B|lora_embedding_B)|(?P<magnitude>lora_magnitude_vector))"
     r"(?:\.default)?(?:\.weight)?"
-    r"|(?:modules_to_save\.(?:default\.)?)?(?P<attribute>weight|bias))"
+    r"|(?:modules_to_save\.(?:default\.)?)?(?P<replacement>weight|bias))"
 )
+"""The last group that matches names the tensor's role."""
+
+_Roles = dict[str, str]
+"""The names of the tensors that an adapter has for one parameter, by their roles."""
 
 
 @dataclass(frozen=True)
@@ -29,21 +33,16 @@ class Adapter:
     config: dict[str, Any]
 
 
-class LoraFactors(NamedTuple):
-    """The names of the two low-rank matrices, whose product is added to a weight."""
-
-    a: str
-    b: str
-
-
 @dataclass(frozen=True)
 class TensorUpdate:
     """How to compute one tensor of the merged model. All names but `base_tensor` are the adapter's."""
 
     base_tensor: str
     """The tensor from which it starts, unless the adapter has a whole `replacement`."""
+    shape: tuple[int, ...]
     replacement: str | None = None
-    factors: LoraFactors | None = None
+    factors: tuple[str, str] | None = None
+    """The two low-rank matrices, A and B, whose product is added."""
     scale: float = 1.0
     transposed: bool = False
     magnitude: str | None = None
@@ -55,7 +54,6 @@ class MergePlan:
     """The tensors that an adapter changes or adds, by their names in the merged checkpoint."""
 
     updates: dict[str, TensorUpdate] = field(default_factory=dict)
-    shapes: dict[str, tuple[int, ...]] = field(default_factory=dict)
     unties_embeddings: bool = False
     text_only: bool = False
 
@@ -64,18 +62,8 @@ class MergePlan:
         merged = dict(header)
         for name, update in self.updates.items():
             if update.base_tensor in header:
-                merged[name] = TensorInfo(header[update.base_tensor].dtype, self.shapes[name])
+                merged[name] = TensorInfo(header[update.base_tensor].dtype, update.shape)
         return merged
-
-
-@dataclass
-class _AdapterTensors:
-    """The names of the tensors that an adapter has for one parameter."""
-
-    a: str | None = None
-    b: str | None = None
-    magnitude: str | None = None
-    replacement: str | None = None
 
 
 def find_alphas(config: dict[str, Any], adapter: Header) -> dict[str, float]:
@@ -102,7 +90,7 @@ def plan_merge(
     if plan.text_only:
         alphas = {in_text_model(module): alpha for module, alpha in alphas.items()}
         adapted = _within_text_model(adapted)
-    for parameter, tensors in adapted.items():
+    for parameter, roles in adapted.items():
         if parameter not in base_tensors:
             raise PermanentError(
                 f"The adapter changes {parameter}, which its base lacks. Check base_model_name_or_path."
@@ -110,12 +98,14 @@ def plan_merge(
         base_tensor = base_tensors[parameter]
         transposed = parameter == model_info.embedding or _is_stored_transposed(base_tensor, model_info)
         alpha = alphas[parameter.removesuffix(".weight")]
-        update = _plan_update(config, alpha, parameter, base_tensor, tensors, adapter, transposed)
-        shape = adapter[update.replacement].shape if update.replacement else base[base_tensor].shape
-        _require_applicable(update, parameter, shape, adapter)
-        name = parameter if parameter in tied else base_tensor
-        plan.updates[name] = update
-        plan.shapes[name] = shape
+        replacement = roles.get("replacement")
+        shape = adapter[replacement].shape if replacement else base[base_tensor].shape
+        update = TensorUpdate(base_tensor, shape, replacement, transposed=transposed, magnitude=roles.get("magnitude"))
+        if roles.keys() != {"replacement"}:
+            rank = _require_fitting_factors(update, parameter, roles, adapter)
+            scale = alpha / (math.sqrt(rank) if config.get("use_rslora") else rank)
+            update = replace(update, factors=(roles["a"], roles["b"]), scale=scale, rank=rank)
+        plan.updates[parameter if parameter in tied else base_tensor] = update
 
     # PEFT adapts the two uses of a tied matrix separately, unless it is told otherwise.
     if tied and any(parameter in adapted for parameter in embeddings):
@@ -125,10 +115,10 @@ def plan_merge(
     return plan
 
 
-def _within_text_model(adapted: dict[str, _AdapterTensors]) -> dict[str, _AdapterTensors]:
+def _within_text_model(adapted: dict[str, _Roles]) -> dict[str, _Roles]:
     """What it changes in a tower goes with the tower."""
-    renamed = {in_text_model(name): tensors for name, tensors in adapted.items()}
-    kept = {name: tensors for name, tensors in renamed.items() if not is_in_tower(name)}
+    renamed = {in_text_model(name): roles for name, roles in adapted.items()}
+    kept = {name: roles for name, roles in renamed.items() if not is_in_tower(name)}
     if not kept:
         raise PermanentError("The adapter changes nothing in its base's text model, which is all that is served.")
     return kept
@@ -141,65 +131,39 @@ def _is_stored_transposed(name: str, model_info: ModelInfo) -> bool:
 def _untie(plan: MergePlan, parameter: str, shared_tensor: str, base_shape: tuple[int, ...]) -> None:
     """Give a tied parameter a tensor of its own: a copy of the base's, or of the adapter's if that has another size."""
     plan.unties_embeddings = True
-    if parameter in plan.updates:
-        return
-    shape = plan.shapes.get(shared_tensor, base_shape)
-    replacement = plan.updates[shared_tensor].replacement if shape != base_shape else None
-    plan.updates[parameter] = TensorUpdate(shared_tensor, replacement)
-    plan.shapes[parameter] = shape
+    update = plan.updates.get(shared_tensor)
+    replacement = update.replacement if update and update.shape != base_shape else None
+    shape = update.shape if update else base_shape
+    plan.updates.setdefault(parameter, TensorUpdate(shared_tensor, shape, replacement))
 
 
-def _group_by_parameter(adapter: Header) -> dict[str, _AdapterTensors]:
-    groups: dict[str, _AdapterTensors] = defaultdict(_AdapterTensors)
+def _group_by_parameter(adapter: Header) -> dict[str, _Roles]:
+    groups: dict[str, _Roles] = defaultdict(dict)
     for name in adapter:
         match = _ADAPTER_TENSOR_NAME.fullmatch(name) if len(name) <= _MAX_NAME_LENGTH else None
-        if not match:
+        if not (match and match.lastgroup):
             raise PermanentError(
                 f"The adapter's {name[:_MAX_NAME_LENGTH]} is not LoRA's. Merge it yourself, and submit the result."
             )
-        tensors = groups[f"{match['module']}.{match['attribute'] or 'weight'}"]
-        if match["a"]:
-            tensors.a = name
-        elif match["b"]:
-            tensors.b = name
-        elif match["magnitude"]:
-            tensors.magnitude = name
-        else:
-            tensors.replacement = name
+        groups[f"{match['module']}.{match['replacement'] or 'weight'}"][match.lastgroup] = name
     if not groups:
         raise PermanentError("The adapter holds no weights. Save it again.")
     return groups
 
 
-def _plan_update(
-    config: dict[str, Any],
-    alpha: float,
-    parameter: str,
-    base_tensor: str,
-    tensors: _AdapterTensors,
-    adapter: Header,
-    transposed: bool,
-) -> TensorUpdate:
-    if not (tensors.a or tensors.b or tensors.magnitude):
-        return TensorUpdate(base_tensor, tensors.replacement)
-    factors = LoraFactors(tensors.a, tensors.b) if tensors.a and tensors.b else None
-    if factors is None or any(len(adapter[name].shape) != 2 for name in factors):
+def _require_fitting_factors(update: TensorUpdate, parameter: str, roles: _Roles, adapter: Header) -> int:
+    """Returns their rank."""
+    if any(role not in roles or len(adapter[roles[role]].shape) != 2 for role in "ab"):
         raise PermanentError(f"The adapter lacks one of the two LoRA matrices of {parameter}. Save it again.")
-    rank = adapter[factors.a].shape[0]
+    rank, inputs = adapter[roles["a"]].shape
+    outputs, rank_of_b = adapter[roles["b"]].shape
     if rank == 0:
         raise PermanentError(f"The adapter's LoRA matrices of {parameter} are empty. Save it again.")
-    scale = alpha / (math.sqrt(rank) if config.get("use_rslora") else rank)
-    return TensorUpdate(base_tensor, tensors.replacement, factors, scale, transposed, tensors.magnitude, rank)
-
-
-def _require_applicable(update: TensorUpdate, parameter: str, shape: tuple[int, ...], adapter: Header) -> None:
-    if update.factors:
-        rank_of_a, inputs = adapter[update.factors.a].shape
-        outputs, rank_of_b = adapter[update.factors.b].shape
-        product_shape = (inputs, outputs) if update.transposed else (outputs, inputs)
-        if rank_of_a != rank_of_b or shape != product_shape:
-            raise PermanentError(f"The adapter does not fit the shape of {parameter}. Check base_model_name_or_path.")
+    product_shape = (inputs, outputs) if update.transposed else (outputs, inputs)
+    if rank != rank_of_b or update.shape != product_shape:
+        raise PermanentError(f"The adapter does not fit the shape of {parameter}. Check base_model_name_or_path.")
     if update.magnitude and update.transposed:
         raise PermanentError(
             f"A DoRA adapter on {parameter} cannot be merged here. Merge it yourself, and submit the result."
         )
+    return rank
