@@ -6,7 +6,6 @@ from tiltyard.states import Damage
 from tiltyard_quantizer.calibrate.calibrator import Calibrator
 from tiltyard_quantizer.calibrate.progress import Progress
 from tiltyard_quantizer.calibrate.text import CalibrationText
-from tiltyard_quantizer.calibrate.token_rows import token_rows
 from tiltyard_quantizer.preflight.inspection import inspect_model
 from tiltyard_quantizer.preflight.model_info import ModelInfo
 from tiltyard_quantizer.quantize.damage import measure_damage
@@ -33,10 +32,8 @@ class TorchWorker:
         self, files: ModelFiles, scheme: Scheme, model_info: ModelInfo, text: CalibrationText, device: str
     ) -> int:
         """Returns how many tokens it reads."""
-        rows = token_rows(files.config_folder, files.tokenizer_folder, text)
-        self._calibrator = Calibrator(files, scheme, model_info, device)
-        self._calibrator.start(rows)
-        return sum(map(len, rows))
+        self._calibrator = Calibrator(files, scheme, model_info, text, device)
+        return self._calibrator.tokens
 
     def calibrate_layer(self) -> Progress:
         progress = self._calibrator.calibrate_layer()

@@ -23,6 +23,8 @@ from tiltyard.errors import TransientError, one_line
 from tiltyard_modeling.loader import choose_device, load_config
 from tiltyard_quantizer.calibrate.progress import Progress
 from tiltyard_quantizer.calibrate.rounding import Layout, Rounded, round_matrix
+from tiltyard_quantizer.calibrate.text import CalibrationText
+from tiltyard_quantizer.calibrate.token_rows import token_rows
 from tiltyard_quantizer.preflight.meta_model import MetaModel
 from tiltyard_quantizer.preflight.model_info import ModelInfo
 from tiltyard_quantizer.quantize.layerwise import ARCHITECTURE_ERRORS, layers_of, loading_by_layer
@@ -56,7 +58,11 @@ def _hidden_states(output: Any) -> Any:
 class Calibrator:
     """The forward pass has a thread of its own, which waits after each layer for the next `calibrate_layer`."""
 
-    def __init__(self, files: ModelFiles, scheme: Scheme, model_info: ModelInfo, device: str) -> None:
+    def __init__(
+        self, files: ModelFiles, scheme: Scheme, model_info: ModelInfo, text: CalibrationText, device: str
+    ) -> None:
+        rows = token_rows(files.config_folder, files.tokenizer_folder, text)
+        self.tokens = sum(map(len, rows))
         self._device = choose_device(device)
         self._original = TensorReader(files.outputs.keys(), text_only=files.text_only)
         self._quantized = TensorReader(files.outputs.values())
@@ -67,8 +73,6 @@ class Calibrator:
         self._may_go_on = threading.Semaphore(0)
         self._last_output: Any = None
         self._original_output: Any = None
-
-    def start(self, rows: list[list[int]]) -> None:
         threading.Thread(target=self._run, args=(rows,), daemon=True).start()
 
     def calibrate_layer(self) -> Progress:
