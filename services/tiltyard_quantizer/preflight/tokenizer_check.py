@@ -3,9 +3,8 @@
 The damage report tokenizes the same texts while it holds the machine's turn, so they must be known to be quick.
 """
 
-import threading
 import time
-from concurrent.futures import Future, wait
+from concurrent.futures import ThreadPoolExecutor, wait
 from typing import Any
 
 from tiltyard_modeling.errors import TokenizerFailed
@@ -20,20 +19,12 @@ _POLL_SECONDS = 0.01
 
 def require_quick_tokenizer(tokenizer: Any) -> None:
     """A tokenizer cannot be interrupted. After a refusal its thread runs on, until the pipeline ends this process."""
-    outcome: Future[None] = Future()
-
-    def tokenize() -> None:
-        try:
-            with translate_load_errors("the tokenizer"), translate_panics():
-                sample_token_ids(tokenizer, max_positions=1)
-        except Exception as error:
-            outcome.set_exception(error)
-        else:
-            outcome.set_result(None)
-
     started = time.process_time()
-    threading.Thread(target=tokenize, daemon=True).start()
+    pool = ThreadPoolExecutor(1)
+    outcome = pool.submit(sample_token_ids, tokenizer, max_positions=1)
+    pool.shutdown(wait=False)
     while not wait([outcome], _POLL_SECONDS).done:
         if time.process_time() - started > MAX_SECONDS:
             raise TokenizerFailed.because(f"took more than {MAX_SECONDS:g} s on a few ordinary chats")
-    outcome.result()
+    with translate_load_errors("the tokenizer"), translate_panics():
+        outcome.result()
