@@ -18,6 +18,15 @@ It is a little less than it takes, by default, for a dead worker's job to be han
 """
 
 
+@contextmanager
+def disk_errors(action: str) -> Iterator[None]:
+    """A disk that is full or failing may be mended before the next attempt."""
+    try:
+        yield
+    except OSError as error:
+        raise TransientError(f"Cannot {action}: {error.strerror}") from error
+
+
 class FolderBackend:
     def __init__(self, root: Path) -> None:
         self.location = str(root)
@@ -51,11 +60,8 @@ class FolderBackend:
         return [path.name for path in self._root.glob("*/")]
 
     async def get_range(self, name: str, start: int, length: int) -> bytes:
-        try:
-            with (self._root / name).open("rb") as stream:
-                return await asyncio.to_thread(os.pread, stream.fileno(), length, start)
-        except OSError as error:
-            raise TransientError(f"Cannot read {name} from {self._root}: {error.strerror}") from error
+        with disk_errors(f"read {name} from {self._root}"), (self._root / name).open("rb") as stream:
+            return await asyncio.to_thread(os.pread, stream.fileno(), length, start)
 
     async def get_bytes(self, name: str) -> bytes | None:
         try:
@@ -90,7 +96,7 @@ class FolderBackend:
         """Yield a path to write to. The file takes the object's name if the block succeeds, and is removed if not."""
         target = self._root / name
         temporary = target.with_name(f".{uuid.uuid4().hex}.part")
-        try:
+        with disk_errors(f"write {name} to {self._root}"):
             _remove_abandoned_files(target.parent)
             target.parent.mkdir(parents=True, exist_ok=True)
             try:
@@ -98,8 +104,6 @@ class FolderBackend:
                 temporary.replace(target)
             finally:
                 temporary.unlink(missing_ok=True)
-        except OSError as error:
-            raise TransientError(f"Cannot write {name} to {self._root}: {error.strerror}") from error
 
 
 def _sync(path: Path) -> None:

@@ -9,8 +9,7 @@ from tempfile import TemporaryDirectory
 import httpx
 
 from tiltyard.errors import PermanentError, TransientError
-from tiltyard_artifacts.hub.checksums import sha256_of
-from tiltyard_artifacts.store import MANIFEST, Manifest
+from tiltyard_artifacts.store import MANIFEST, Manifest, checksum_of
 from tiltyard_bus.protocols.attachments import ArtifactSource
 
 TIMEOUT = httpx.Timeout(60, connect=10)
@@ -66,5 +65,5 @@ def verify_download(artifact: str, folder: Path) -> None:
 
 def _verify(source: ArtifactSource, folder: Path) -> None:
     for name, expected in source.checksums.items():
-        if not (folder / name).exists() or sha256_of(folder / name) != expected:
+        if not (folder / name).exists() or checksum_of(folder / name).sha256 != expected:
             raise CorruptArtifact(source.artifact, name)

@@ -4,6 +4,8 @@ import hashlib
 from dataclasses import dataclass
 from pathlib import Path
 
+from tiltyard_artifacts.store import checksum_of
+
 MIN_CACHED_FILE_BYTES = 100_000
 """A smaller file is hashed each time."""
 SHA256_HEX_LENGTH = 64
@@ -36,18 +38,13 @@ def cached_sha256(path: Path, cache_dir: Path) -> str:
     """
     stat = path.stat()
     if stat.st_size < MIN_CACHED_FILE_BYTES:
-        return sha256_of(path)
+        return checksum_of(path).sha256
     fingerprint = f"{stat.st_ino} {stat.st_size} {stat.st_mtime_ns} {stat.st_ctime_ns} "
     cache_file = cache_dir / "digests" / hashlib.sha256(bytes(path.resolve())).hexdigest()
     cached = cache_file.read_text() if cache_file.exists() else ""
     if cached.startswith(fingerprint) and len(cached) == len(fingerprint) + SHA256_HEX_LENGTH:
         return cached.removeprefix(fingerprint)
-    digest = sha256_of(path)
+    digest = checksum_of(path).sha256
     cache_file.parent.mkdir(parents=True, exist_ok=True)
     cache_file.write_text(fingerprint + digest)
     return digest
-
-
-def sha256_of(path: Path) -> str:
-    with path.open("rb") as stream:
-        return hashlib.file_digest(stream, "sha256").hexdigest()

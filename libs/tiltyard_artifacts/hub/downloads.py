@@ -16,6 +16,7 @@ from huggingface_hub import try_to_load_from_cache
 from huggingface_hub.utils import build_hf_headers  # type: ignore[attr-defined]  # Its `__all__` is computed.
 
 from tiltyard.errors import TransientError
+from tiltyard_artifacts.folder import disk_errors
 from tiltyard_artifacts.hub.checksums import RepoFile
 from tiltyard_artifacts.hub.errors import error_for_status, translate_hub_errors
 
@@ -65,10 +66,8 @@ async def download(remote: RemoteFile, file: RepoFile, target: Path) -> None:
         if target.exists() or await _link_from_hub_cache(remote, file, target):
             return
         partial = partial_path_of(target)
-        try:
+        with disk_errors(f"store {remote.name} in {target.parent}"):
             digest = await _resume_download(remote, file, partial)
-        except OSError as error:
-            raise TransientError(f"Cannot store {remote.name} in {target.parent}: {error.strerror}") from error
         if digest != file.digest:
             partial.unlink()
             raise TransientError(f"{remote.name} arrived corrupt: its checksum is not the one that the hub lists")

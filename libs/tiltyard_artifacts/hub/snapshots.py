@@ -5,7 +5,7 @@ from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager, suppress
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any
 
 import anyio.to_thread
 import httpx2
@@ -16,6 +16,7 @@ from tiltyard.errors import PermanentError
 from tiltyard.file_names import INDEX_SUFFIX, MAX_INDEX_BYTES, is_weight_file
 from tiltyard.submissions import is_folder
 from tiltyard.validation import parse_json
+from tiltyard_artifacts.folder import FolderBackend
 from tiltyard_artifacts.hub.cache import hold_in_cache
 from tiltyard_artifacts.hub.checksums import SHA256_HEX_LENGTH, RepoFile, cached_sha256
 from tiltyard_artifacts.hub.downloads import RemoteFile, download, download_range, hub_token, partial_path_of
@@ -26,12 +27,8 @@ from tiltyard_process.settings import Settings
 MAX_SMALL_FILE_BYTES = 200 * 10**6
 MAX_CONFIG_BYTES = 16 * 10**6
 MAX_JSON_VALUES = 1_000_000
-_FILES_JSON = TypeAdapter(dict[str, RepoFile])
-
-
-class _Listing(NamedTuple):
-    commit: str
-    files: dict[str, RepoFile]
+_Files = dict[str, RepoFile]
+_FILES_JSON = TypeAdapter(_Files)
 
 
 @dataclass(frozen=True)
@@ -120,32 +117,26 @@ async def open_snapshot(
     if is_folder(repo):
         yield Snapshot(repo, None, _list_folder(Path(repo), revision), Path(repo), settings)
         return
-    repo_cache = repository_cache(repo, settings)
-    commit, files = await _cached_listing(repo, revision, repo_cache, settings.hub_timeout, anonymous)
-    async with hold_in_cache(repo_cache / commit, settings):
-        yield Snapshot(repo, commit, files, repo_cache / commit, settings, anonymous=anonymous)
+    commit, files = await _cached_listing(repo, revision, settings, anonymous)
+    folder = repository_cache(repo, settings) / commit
+    async with hold_in_cache(folder, settings):
+        yield Snapshot(repo, commit, files, folder, settings, anonymous=anonymous)
 
 
 def repository_cache(repo: str, settings: Settings) -> Path:
     return settings.cache_dir / "hub" / repo.replace("/", "--")
 
 
-async def _cached_listing(
-    repo: str, revision: str | None, repo_cache: Path, timeout: float, anonymous: bool
-) -> _Listing:
-    """List a revision's files. A commit never changes, so one that was listed before needs no request."""
-    if revision and revision.isalnum():
-        cached = repo_cache / f"{revision}.json"
-        if cached.exists():
-            return _Listing(revision, _FILES_JSON.validate_json(cached.read_bytes()))
-    listing = await anyio.to_thread.run_sync(
-        _list_repository, repo, revision, timeout, anonymous, abandon_on_cancel=True
+async def _cached_listing(repo: str, revision: str | None, settings: Settings, anonymous: bool) -> tuple[str, _Files]:
+    """Return a revision's commit and files. A commit never changes, so one that was listed before needs no request."""
+    cache = FolderBackend(repository_cache(repo, settings))
+    if revision and revision.isalnum() and (cached := await cache.get_bytes(f"{revision}.json")):
+        return revision, _FILES_JSON.validate_json(cached)
+    commit, files = await anyio.to_thread.run_sync(
+        _list_repository, repo, revision, settings.hub_timeout, anonymous, abandon_on_cancel=True
     )
-    repo_cache.mkdir(parents=True, exist_ok=True)
-    temporary = repo_cache / f"{listing.commit}.{os.getpid()}"
-    temporary.write_bytes(_FILES_JSON.dump_json(listing.files))
-    temporary.replace(repo_cache / f"{listing.commit}.json")
-    return listing
+    await cache.put_bytes(f"{commit}.json", _FILES_JSON.dump_json(files))
+    return commit, files
 
 
 def _endpoint() -> str | None:
@@ -164,7 +155,7 @@ def _list_folder(folder: Path, revision: str | None) -> dict[str, RepoFile]:
         ) from error
 
 
-def _list_repository(repo: str, revision: str | None, timeout: float, anonymous: bool) -> _Listing:
+def _list_repository(repo: str, revision: str | None, timeout: float, anonymous: bool) -> tuple[str, _Files]:
     huggingface_hub.get_session().timeout = httpx2.Timeout(timeout)  # It has none of its own.
     api = huggingface_hub.HfApi(endpoint=_endpoint(), token=hub_token(anonymous))
     with translate_hub_errors(repo, revision, f"Listing the files of {repo}", anonymous=anonymous):
@@ -176,4 +167,4 @@ def _list_repository(repo: str, revision: str | None, timeout: float, anonymous:
             for entry in api.list_repo_tree(repo, revision=commit)
             if isinstance(entry, huggingface_hub.RepoFile) and "/" not in entry.path
         }
-        return _Listing(commit, files)
+        return commit, files

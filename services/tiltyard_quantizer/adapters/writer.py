@@ -11,8 +11,9 @@ from typing import Any
 
 import numpy as np
 
-from tiltyard.errors import PermanentError, TransientError
+from tiltyard.errors import PermanentError
 from tiltyard.file_names import ADAPTER_CONFIG, ADAPTER_WEIGHT_FILES
+from tiltyard_artifacts.folder import disk_errors
 from tiltyard_quantizer.report import REPORT_FILE, AdapterReport
 from tiltyard_quantizer.source.lora import TensorUpdate
 from tiltyard_quantizer.tensor_files.headers import FLOAT_DTYPES, TensorInfo, encode_header, read_header
@@ -55,7 +56,7 @@ def write_adapter(plan: AdapterPlan, weights: Path, folder: Path) -> AdapterRepo
     targets = {name: info if factor == 1 else info._replace(dtype="F32") for name, (info, factor) in copies.items()}
     encoded, layout = encode_header(targets)
     report = AdapterReport(rank=plan.rank)
-    try:
+    with disk_errors("write the adapter"):
         with weights.open("rb") as source, (folder / ADAPTER_WEIGHT_FILES[0]).open("wb") as target:
             target.write(encoded)
             for name in layout:
@@ -66,8 +67,6 @@ def write_adapter(plan: AdapterPlan, weights: Path, folder: Path) -> AdapterRepo
                 target.write(raw if factor == 1 else (values * np.float32(factor)).tobytes())
         (folder / ADAPTER_CONFIG).write_text(json.dumps(plan.config(), indent=2))
         (folder / REPORT_FILE).write_text(report.model_dump_json(indent=2))
-    except OSError as error:
-        raise TransientError(f"Cannot write the adapter: {error.strerror}") from error
     return report
 
 

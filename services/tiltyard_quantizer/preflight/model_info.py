@@ -3,7 +3,6 @@
 import asyncio
 import hashlib
 import json
-import uuid
 from collections.abc import Awaitable, Callable
 from importlib.metadata import version
 from pathlib import Path
@@ -11,6 +10,7 @@ from typing import Any, Literal
 
 from pydantic import BaseModel
 
+from tiltyard_artifacts.folder import FolderBackend
 from tiltyard_quantizer.tensor_files.headers import Header
 
 MAX_CACHE_FILES = 256
@@ -68,10 +68,7 @@ async def cached_model_info(cache_dir: Path, inspect: Inspect, folder: Path, hea
         return ModelInfo.model_validate_json(path.read_bytes())
     except (OSError, ValueError):
         model_info = await inspect(folder, header)
-    path.parent.mkdir(parents=True, exist_ok=True)
-    temporary = path.with_name(uuid.uuid4().hex)
-    temporary.write_text(model_info.model_dump_json())
-    temporary.replace(path)
+    await FolderBackend(path.parent).put_bytes(path.name, model_info.model_dump_json().encode())
     _evict_oldest(path.parent)
     return model_info
 

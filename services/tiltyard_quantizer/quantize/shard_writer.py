@@ -14,7 +14,8 @@ from pathlib import Path
 import numba
 import numpy as np
 
-from tiltyard.errors import PermanentError, TransientError
+from tiltyard.errors import PermanentError
+from tiltyard_artifacts.folder import disk_errors
 from tiltyard_quantizer.quantize.cpu_kernels import DTYPE_CODES, PROFILE_CODES, UInt8Array, all_finite, quantize_block
 from tiltyard_quantizer.quantize.schemes import Scheme
 from tiltyard_quantizer.tensor_files.headers import Header, TensorInfo, encode_header, total_size
@@ -39,21 +40,19 @@ class ShardWriter:
         encoded_header, layout = encode_header(scheme.output_header(header))
         blocks = _split_into_blocks(header, scheme)
         threads = min(numba.config.NUMBA_DEFAULT_NUM_THREADS, MAX_THREADS)  # The cores that this process may use.
-        try:
-            with (
-                source.open("rb") as reader,
-                target.open("wb", buffering=0) as writer,
-                ThreadPoolExecutor(threads) as pool,
-            ):
-                if hasattr(os, "posix_fallocate"):  # Faster, and a full disk shows at once.
-                    os.posix_fallocate(writer.fileno(), 0, len(encoded_header) + total_size(layout))
-                _write_at(writer.fileno(), np.frombuffer(encoded_header, np.uint8), 0)
-                processor = _BlockProcessor(reader.fileno(), writer.fileno(), scheme, layout, blocks)
-                futures = [pool.submit(processor.run) for _ in range(threads)]
-                for future in futures:
-                    future.result()
-        except OSError as error:
-            raise TransientError(f"Cannot write {target.name}: {error.strerror}") from error
+        with (
+            disk_errors(f"write {target.name}"),
+            source.open("rb") as reader,
+            target.open("wb", buffering=0) as writer,
+            ThreadPoolExecutor(threads) as pool,
+        ):
+            if hasattr(os, "posix_fallocate"):  # Faster, and a full disk shows at once.
+                os.posix_fallocate(writer.fileno(), 0, len(encoded_header) + total_size(layout))
+            _write_at(writer.fileno(), np.frombuffer(encoded_header, np.uint8), 0)
+            processor = _BlockProcessor(reader.fileno(), writer.fileno(), scheme, layout, blocks)
+            futures = [pool.submit(processor.run) for _ in range(threads)]
+            for future in futures:
+                future.result()
 
 
 def _split_into_blocks(header: Header, scheme: Scheme) -> Iterator[_Block]:

@@ -8,7 +8,7 @@ from pathlib import Path
 
 import torch
 
-from tiltyard.errors import TransientError
+from tiltyard_artifacts.folder import disk_errors
 from tiltyard_quantizer.tensor_files.headers import Header, TensorInfo, encode_header, read_header
 
 TORCH_DTYPES = {
@@ -62,26 +62,20 @@ def _read_at_offset(path: Path, info: TensorInfo) -> torch.Tensor:
 def write_tensors(path: Path, header: Header, blocks_of: Callable[[str], Iterable[torch.Tensor]]) -> None:
     """Write a file from each tensor's blocks. The library's `save_file` needs every tensor in memory at once."""
     encoded, layout = encode_header(header)
-    try:
-        with path.open("wb") as file:
-            file.write(encoded)
-            for name, info in layout.items():
-                for block in blocks_of(name):
-                    file.write(_bytes_of(block.to(TORCH_DTYPES[info.dtype])))
-    except OSError as error:
-        raise TransientError(f"Cannot write {path.name}: {error.strerror}") from error
+    with disk_errors(f"write {path.name}"), path.open("wb") as file:
+        file.write(encoded)
+        for name, info in layout.items():
+            for block in blocks_of(name):
+                file.write(_bytes_of(block.to(TORCH_DTYPES[info.dtype])))
 
 
 def overwrite_tensor(files: TensorReader, name: str, tensor: torch.Tensor) -> None:
     """Replace a tensor's bytes in its file with as many others."""
     content = _bytes_of(tensor.cpu())
     assert len(content) == files.header[name].size
-    try:
-        with files.paths[name].open("r+b") as file:
-            file.seek(files.header[name].offset)
-            file.write(content)
-    except OSError as error:
-        raise TransientError(f"Cannot write {files.paths[name].name}: {error.strerror}") from error
+    with disk_errors(f"write {files.paths[name].name}"), files.paths[name].open("r+b") as file:
+        file.seek(files.header[name].offset)
+        file.write(content)
 
 
 def _bytes_of(tensor: torch.Tensor) -> memoryview:
