@@ -28,7 +28,7 @@ from tiltyard_deployer.placement.memory_estimate import estimate_memory
 from tiltyard_deployer.runtimes.command_lines import VLLM_ENVIRONMENT, predictor_command, server_command
 from tiltyard_deployer.runtimes.interface import RunningService, StagedReward
 from tiltyard_deployer.runtimes.server_address import SOCKET_ORIGIN, ServerAddress, reserve_server_address
-from tiltyard_deployer.runtimes.server_errors import ServerErrors, with_cause
+from tiltyard_deployer.runtimes.server_errors import find_cause, with_cause
 from tiltyard_modeling.hardware.engines import uses_completions_server
 from tiltyard_process.child import Child, start_child, with_lifeline
 from tiltyard_process.progress import LogCallback
@@ -40,6 +40,8 @@ SERVER_KEY_VARIABLES = ("VLLM_API_KEY", "LLAMA_API_KEY")
 SHOWN_LOG_LINES = 10
 MAX_LOG_LINES = 200
 """An engine's log has the lines of all its submissions."""
+MAX_SERVER_LINES = 5000
+"""Each of vLLM's workers prints long tracebacks after the cause."""
 
 
 class ProcessRuntime:
@@ -55,7 +57,7 @@ class ProcessRuntime:
         # Given only a fraction, vLLM measures free memory as it starts, which a neighbour that starts too would spoil.
         self._startup_lock = asyncio.Lock() if self._uses_server else nullcontext()
         self._log_lines: dict[str, deque[str]] = defaultdict(lambda: deque(maxlen=MAX_LOG_LINES))
-        self._server_errors: dict[str, ServerErrors] = {}
+        self._server_lines: dict[str, deque[str]] = {}
 
     @asynccontextmanager
     async def start(
@@ -71,7 +73,7 @@ class ProcessRuntime:
         placement = await self.allocator.allocate(key, memory, on_wait)
         environment = self._environment(service, placement)
         children: dict[str, Child] = {}
-        server_errors = self._server_errors[key] = ServerErrors()
+        server_lines = self._server_lines[key] = deque(maxlen=MAX_SERVER_LINES)
         async with AsyncExitStack() as stack:
 
             async def launch(name: str, command: list[str], **options: Any) -> None:
@@ -83,7 +85,7 @@ class ProcessRuntime:
                 if self._uses_server:
                     server = stack.enter_context(reserve_server_address(settings))
                     command = self._server_command(service, model_folder, config, server, placement)
-                    await launch("completions server", with_lifeline(command), on_line=server_errors.read)
+                    await launch("completions server", with_lifeline(command), on_line=server_lines.append)
                 with listen(settings.predictor_host, 0) as listener:  # Once we close ours, it dies with the child.
                     address = url_of(listener)
                     socket = listener.fileno()
@@ -91,14 +93,14 @@ class ProcessRuntime:
                     command = predictor_command(model_folder, downloads / "adapters", socket, server, settings, length)
                     await launch("predictor", command, pass_fds=[socket], preload="tiltyard_predictor.preload")
                 await log(f"Started the predictor of {key}.")
-                readiness = await self._wait_until_ready(service, address, children, server_errors)
+                readiness = await self._wait_until_ready(service, address, children)
             probes = {"predictor": Probe.of_predictor(address, service.token)}
             if server:  # The predictor answers its own probe even while the server behind it hangs.
                 probes["completions server"] = Probe("GET", f"{server.url}/models", service.token)
 
             async def wait() -> str:
                 ending = await _wait_for_exit_or_hang(children, probes, server, settings.liveness_timeout)
-                return with_cause(ending, server_errors.cause)
+                return with_cause(ending, server_lines)
 
             yield RunningService(address, service.token, self._generating_device(readiness), readiness.engine, wait)
 
@@ -115,14 +117,13 @@ class ProcessRuntime:
 
     def last_log_lines(self, service: Service) -> list[str]:
         lines = lines_for(service.submission_id, self._log_lines.get(service.engine_key, ()))
-        server_errors = self._server_errors.get(service.engine_key)
-        if server_errors and server_errors.cause:
-            lines.append(f"The completions server's trouble began with {server_errors.cause}")
+        if cause := find_cause(self._server_lines.get(service.engine_key, ())):
+            lines.append(f"The completions server's trouble began with {cause}")
         return lines[-SHOWN_LOG_LINES:]
 
     async def remove(self, service: Service) -> None:
         self._log_lines.pop(service.engine_key, None)
-        self._server_errors.pop(service.engine_key, None)
+        self._server_lines.pop(service.engine_key, None)
         await self.allocator.release(service.engine_key)
         await remove_folder(self._download_folder(service))
 
@@ -158,9 +159,7 @@ class ProcessRuntime:
             )
         return command
 
-    async def _wait_until_ready(
-        self, service: Service, address: str, children: dict[str, Child], server_errors: ServerErrors
-    ) -> Readiness:
+    async def _wait_until_ready(self, service: Service, address: str, children: dict[str, Child]) -> Readiness:
         """Sends one readiness probe, which waits in the socket's queue until the model is loaded."""
         timeout = self._settings.startup_timeout
         predictor = children["predictor"]
@@ -184,7 +183,7 @@ class ProcessRuntime:
             return outcome
         if predictor.status == CANNOT_LOAD:
             raise PermanentError(predictor.lines[-1])
-        raise TransientError(with_cause(f"{outcome} before it was ready", server_errors.cause))
+        raise TransientError(with_cause(f"{outcome} before it was ready", self._server_lines[service.engine_key]))
 
 
 async def _wait_for_exit_or_hang(

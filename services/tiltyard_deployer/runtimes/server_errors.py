@@ -14,33 +14,30 @@ _HARMLESS_LEVELS = ("DEBUG", "INFO", "WARNING")
 MAX_CAUSE_LENGTH = 700
 
 
-class ServerErrors:
-    """Reads a server's output line by line, and keeps the exception with which its latest trouble began."""
-
-    def __init__(self) -> None:
-        self.cause: str | None = None
-        self._is_unfinished = False
-        self._was_handled = False
-
-    def read(self, line: str) -> None:
-        line = _COLOUR.sub("", line)
+def find_cause(lines: Iterable[str]) -> str | None:
+    """The exception with which the latest trouble in a server's output began."""
+    cause = None
+    is_unfinished = was_handled = False
+    for coloured in lines:
+        line = _COLOUR.sub("", coloured)
         prefix = _PREFIX.match(line)
         assert prefix
         text = line[prefix.end() :].rstrip()
         if _SUCCESS.search(text):
-            self.cause = None  # It has outlived whatever went wrong before.
-        elif self._is_unfinished and self.cause and text.startswith(" "):
-            self.cause = f"{self.cause} {text.strip()}"[:MAX_CAUSE_LENGTH]
-        elif self._is_unfinished and text.startswith("During handling of the above exception"):
-            self._was_handled = True
-            self._is_unfinished = False
-        elif (self.cause is None or self._was_handled) and prefix["level"] not in _HARMLESS_LEVELS:
+            cause = None  # It has outlived whatever went wrong before.
+        elif is_unfinished and cause and text.startswith(" "):
+            cause = f"{cause} {text.strip()}"[:MAX_CAUSE_LENGTH]
+        elif is_unfinished and text.startswith("During handling of the above exception"):
+            was_handled = True
+            is_unfinished = False
+        elif (cause is None or was_handled) and prefix["level"] not in _HARMLESS_LEVELS:
             if exception := _exception_in(text):
-                self.cause = exception
-                self._is_unfinished = True
-                self._was_handled = False
+                cause = exception
+                is_unfinished = True
+                was_handled = False
         elif text:
-            self._is_unfinished = False
+            is_unfinished = False
+    return cause
 
 
 def _exception_in(text: str) -> str | None:
@@ -50,12 +47,6 @@ def _exception_in(text: str) -> str | None:
     return match["text"][:MAX_CAUSE_LENGTH]
 
 
-def find_cause(lines: Iterable[str]) -> str | None:
-    errors = ServerErrors()
-    for line in lines:
-        errors.read(line)
-    return errors.cause
-
-
-def with_cause(how_it_ended: str, cause: str | None) -> str:
+def with_cause(how_it_ended: str, server_lines: Iterable[str]) -> str:
+    cause = find_cause(server_lines)
     return f"{how_it_ended} ({cause.rstrip('.')})" if cause else how_it_ended

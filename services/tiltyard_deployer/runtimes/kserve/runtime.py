@@ -31,7 +31,7 @@ from tiltyard_deployer.runtimes.kserve.manifests import (
     store_of,
     store_url,
 )
-from tiltyard_deployer.runtimes.server_errors import find_cause, with_cause
+from tiltyard_deployer.runtimes.server_errors import with_cause
 from tiltyard_process.progress import LogCallback
 from tiltyard_process.settings import Settings
 
@@ -164,7 +164,7 @@ class KServeRuntime:
             self._log_lines[service.engine_key] = list(problem.log_lines)
         if problem and problem.crashed_pod:
             lines = await self._cluster.log_lines(problem.crashed_pod, SERVER_CONTAINER)
-            problem = replace(problem, message=with_cause(problem.message, find_cause(lines)))
+            problem = replace(problem, message=with_cause(problem.message, lines))
         return resource, problem
 
 
