@@ -63,7 +63,7 @@ class Supervisor:
         settings = self._context.settings
         policy = RetryPolicy(settings.crash_limit, settings.retry_delay)
         crashes = 0
-        if not self._runtime.outlives_deployer:
+        if not self._runtime.is_remote:
             await self._update_registry(address=None)
         while True:
             crash, uptime_seconds = await self._serve_until_crash()

@@ -9,7 +9,7 @@ from tiltyard_artifacts import Artifacts
 from tiltyard_artifacts.store import REWARD_PREFIX
 from tiltyard_bus.protocols.attachments import CORRUPT, ArtifactSource, Attachments, RewardSource
 from tiltyard_bus.protocols.service_registry import Service
-from tiltyard_deployer.runtimes.interface import RunningService, StagedReward, blame_for_mismatch
+from tiltyard_deployer.runtimes.interface import RunningService, blame_for_mismatch
 
 DETACH_SECONDS = 2
 
@@ -20,12 +20,12 @@ async def adapter_source(service: Service, artifacts: Artifacts) -> ArtifactSour
     return await _source_of(service.model.adapter.artifact, service.attachments.adapter, artifacts)
 
 
-async def stored_reward_source(key: str, service: Service, artifacts: Artifacts) -> StagedReward:
+async def stored_reward_source(key: str, service: Service, artifacts: Artifacts) -> tuple[RewardSource, int]:
     known = service.attachments.reward
     stored = await _source_of(key, known.stored if known else None, artifacts)
     folder = service.model.reward_repo
     source = RewardSource(repo=folder, version=key, stored=stored) if folder else RewardSource(repo=key, stored=stored)
-    return StagedReward(source, stored.size_bytes)
+    return source, stored.size_bytes
 
 
 async def _source_of(key: str, known: ArtifactSource | None, artifacts: Artifacts) -> ArtifactSource:

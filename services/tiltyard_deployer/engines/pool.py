@@ -12,8 +12,11 @@ from typing import NamedTuple
 
 import httpx
 
-from tiltyard.errors import TransientError, one_line
+from tiltyard.errors import PermanentError, TransientError, one_line
+from tiltyard.file_names import is_weight_file
+from tiltyard.submissions import is_folder
 from tiltyard_artifacts import Artifacts
+from tiltyard_artifacts.hub import open_classifier
 from tiltyard_bus.protocols.attachments import Attachments, RewardSource
 from tiltyard_bus.protocols.service_registry import Service
 from tiltyard_deployer.engines.attaching import adapter_source, attach, detach, stored_reward_source
@@ -52,13 +55,7 @@ class EnginePool:
     ) -> AsyncIterator[tuple[RunningService, Attachments]]:
         """Yields once the service's engine answers for it. A profiler's replica may raise NoCapacity."""
         async with AsyncExitStack() as stack:
-            reward, reward_file_bytes = None, 0
-            if key := service.model.reward_artifact:
-                reward, reward_file_bytes = await stored_reward_source(key, service, self._artifacts)
-            elif repo := service.model.reward_repo:
-                model = service.model
-                source = RewardSource(repo=repo, version=model.reward_commit, anonymous=model.reward_is_public)
-                reward, reward_file_bytes = await stack.enter_async_context(self.runtime.open_reward(source, log))
+            reward, reward_file_bytes = await self._stage_reward(service, log, stack)
             attachments = Attachments(adapter=await adapter_source(service, self._artifacts), reward=reward)
             engine = await self._engine_for(service, reward_file_bytes)
             was_running = engine.running is not None
@@ -87,6 +84,26 @@ class EnginePool:
         if load := self._loads[key].pop(service.key, None):
             self._resize(key, self._loads[key].values(), overcommit=True)
             await self._detach_unless_shared(key, load.attachments)
+
+    async def _stage_reward(
+        self, service: Service, log: LogCallback, stack: AsyncExitStack
+    ) -> tuple[RewardSource | None, int]:
+        """Returns where the predictor gets the reward model, and the size of the weights that we must find room for."""
+        model = service.model
+        repo, commit, anonymous = model.reward_repo, model.reward_commit, model.reward_is_public
+        if model.reward_artifact:
+            return await stored_reward_source(model.reward_artifact, service, self._artifacts)
+        if repo is None:
+            return None, 0
+        if self.runtime.is_remote:  # Each pod fetches it for itself, into room that it has reserved.
+            if is_folder(repo):
+                raise PermanentError("A pod cannot read the reward model's folder. Redeploy, which stores a copy.")
+            return RewardSource(repo=repo, version=commit, anonymous=anonymous), 0
+        folder = await stack.enter_async_context(
+            open_classifier(repo, commit, self._settings, log, anonymous=anonymous)
+        )
+        weight_bytes = sum(path.stat().st_size for path in folder.iterdir() if is_weight_file(path.name))
+        return RewardSource(repo=repo, version=commit, folder=str(folder)), weight_bytes
 
     async def _engine_for(self, service: Service, reward_file_bytes: int) -> SharedEngine:
         key = service.engine_key

@@ -3,12 +3,11 @@
 from collections.abc import Awaitable, Callable, Collection
 from contextlib import AbstractAsyncContextManager
 from dataclasses import dataclass
-from typing import NamedTuple, NoReturn, Protocol
+from typing import NoReturn, Protocol
 
 from tiltyard.errors import PermanentError, TransientError
 from tiltyard.events import Hardware
 from tiltyard_artifacts import Artifacts
-from tiltyard_bus.protocols.attachments import RewardSource
 from tiltyard_bus.protocols.service_registry import Service
 from tiltyard_deployer.placement.allocator import DeviceAllocator, WaitCallback
 from tiltyard_process.progress import LogCallback
@@ -24,24 +23,15 @@ class RunningService:
     """Waits until the service has died or hangs, and says how."""
 
 
-class StagedReward(NamedTuple):
-    source: RewardSource
-    file_bytes: int = 0
-    """The size of its weights, if the deployer must find room for them."""
-
-
 class Runtime(Protocol):
     allocator: DeviceAllocator
-    outlives_deployer: bool
-    """Whether services go on serving while no deployer runs."""
+    is_remote: bool
+    """Whether its predictors run elsewhere: they outlive the deployer, and cannot read its files."""
 
     def start(
         self, service: Service, log: LogCallback, on_wait: WaitCallback, reward_file_bytes: int = 0
     ) -> AbstractAsyncContextManager[RunningService]:
         """Starts a service's engine, and yields once its predictor is ready. A profiler's may raise NoCapacity."""
-
-    def open_reward(self, source: RewardSource, log: LogCallback) -> AbstractAsyncContextManager[StagedReward]:
-        """Puts a reward model where this runtime's predictors can get it, for as long as the block runs."""
 
     def hardware(self, engine_key: str) -> Hardware: ...
 

@@ -14,11 +14,8 @@ import httpx
 
 from tiltyard.errors import PermanentError, TransientError
 from tiltyard.events import Hardware
-from tiltyard.file_names import is_weight_file
 from tiltyard_artifacts import Artifacts
-from tiltyard_artifacts.hub import open_classifier
 from tiltyard_artifacts.staging import remove_folder
-from tiltyard_bus.protocols.attachments import RewardSource
 from tiltyard_bus.protocols.service_registry import Service, with_log_lines
 from tiltyard_clients.liveness import Probe, wait_for_hang
 from tiltyard_clients.predictor import CANNOT_LOAD, TOKEN_VARIABLE, Readiness, lines_for
@@ -26,7 +23,7 @@ from tiltyard_deployer.placement.allocator import DeviceAllocator, WaitCallback
 from tiltyard_deployer.placement.gpu_selection import Placement
 from tiltyard_deployer.placement.memory_estimate import estimate_memory
 from tiltyard_deployer.runtimes.command_lines import VLLM_ENVIRONMENT, predictor_command, server_command
-from tiltyard_deployer.runtimes.interface import RunningService, StagedReward
+from tiltyard_deployer.runtimes.interface import RunningService
 from tiltyard_deployer.runtimes.server_address import SOCKET_ORIGIN, ServerAddress, reserve_server_address
 from tiltyard_deployer.runtimes.server_errors import find_cause, with_cause
 from tiltyard_modeling.hardware.engines import uses_completions_server
@@ -45,7 +42,7 @@ MAX_SERVER_LINES = 5000
 
 
 class ProcessRuntime:
-    outlives_deployer = False
+    is_remote = False
 
     def __init__(self, settings: Settings, artifacts: Artifacts, allocator: DeviceAllocator) -> None:
         self._settings = settings
@@ -103,14 +100,6 @@ class ProcessRuntime:
                 return with_cause(ending, server_lines)
 
             yield RunningService(address, service.token, self._generating_device(readiness), readiness.engine, wait)
-
-    @asynccontextmanager
-    async def open_reward(self, source: RewardSource, log: LogCallback) -> AsyncIterator[StagedReward]:
-        async with open_classifier(
-            source.repo, source.version, self._settings, log, anonymous=source.anonymous
-        ) as folder:
-            weight_bytes = sum(path.stat().st_size for path in folder.iterdir() if is_weight_file(path.name))
-            yield StagedReward(RewardSource(repo=source.repo, version=source.version, folder=str(folder)), weight_bytes)
 
     def hardware(self, engine_key: str) -> Hardware:
         return self.allocator.hardware(engine_key)

@@ -12,16 +12,14 @@ import httpx
 
 from tiltyard.errors import PermanentError
 from tiltyard.events import Hardware
-from tiltyard.submissions import is_folder
 from tiltyard_artifacts import Artifacts
-from tiltyard_bus.protocols.attachments import RewardSource
 from tiltyard_bus.protocols.service_registry import Service, with_log_lines
 from tiltyard_clients.predictor import Readiness, lines_for
 from tiltyard_deployer.outages import through_outage
 from tiltyard_deployer.placement.allocator import DeviceAllocator, NoCapacity, WaitCallback
 from tiltyard_deployer.placement.gpu_selection import choose_gpus
 from tiltyard_deployer.placement.memory_estimate import MemoryEstimate
-from tiltyard_deployer.runtimes.interface import RunningService, StagedReward, blame_for_mismatch
+from tiltyard_deployer.runtimes.interface import RunningService, blame_for_mismatch
 from tiltyard_deployer.runtimes.kserve.api_client import Cluster
 from tiltyard_deployer.runtimes.kserve.diagnosis import SERVER_CONTAINER, KubeObject, Problem, diagnose, ready_address
 from tiltyard_deployer.runtimes.kserve.manifests import (
@@ -39,7 +37,7 @@ POLL_SECONDS = 2
 
 
 class KServeRuntime:
-    outlives_deployer = True
+    is_remote = True
 
     def __init__(self, settings: Settings, artifacts: Artifacts, cluster: Cluster) -> None:
         if not (settings.artifact_url or "").startswith("s3://") or settings.predictor_token is None:
@@ -67,13 +65,6 @@ class KServeRuntime:
         address, readiness = await self._apply_and_wait_until_ready(service, manifest, log)
         wait = partial(self._wait_until_down, service, address)
         yield RunningService(address, service.token, "cuda", readiness.engine, wait)
-
-    @asynccontextmanager
-    async def open_reward(self, source: RewardSource, log: LogCallback) -> AsyncIterator[StagedReward]:
-        """Each pod fetches it for itself, into room that it has reserved."""
-        if is_folder(source.repo):
-            raise PermanentError("A pod cannot read the reward model's folder. Redeploy, which stores a copy of it.")
-        yield StagedReward(source)
 
     def hardware(self, engine_key: str) -> Hardware:
         return self._hardware.get(engine_key, Hardware())
