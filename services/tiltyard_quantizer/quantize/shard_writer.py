@@ -1,14 +1,13 @@
-"""Streams one shard into its quantized form, on all cores, in memory that does not depend on the model.
+"""Streams one shard into its quantized form, on all cores, with only a few blocks of its weights in memory.
 
-Every output's offset is known in advance, so threads read, quantize and write blocks in any order. They read by offset
-into buffers that they reuse, which the `safetensors` library does not offer.
+Every output's offset is known in advance, so threads read, quantize and write blocks in any order. They read by
+offset, which the `safetensors` library does not offer.
 """
 
 import os
-import threading
 from collections.abc import Iterator
 from concurrent.futures import ThreadPoolExecutor
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from pathlib import Path
 
 import numba
@@ -38,7 +37,6 @@ class ShardWriter:
     def write(self, source: Path, header: Header, scheme: Scheme, target: Path) -> None:
         """Write the tensors of `source` that `header` lists to `target`, quantizing those that the scheme names."""
         encoded_header, layout = encode_header(scheme.output_header(header))
-        blocks = _split_into_blocks(header, scheme)
         threads = min(numba.config.NUMBA_DEFAULT_NUM_THREADS, MAX_THREADS)  # The cores that this process may use.
         with (
             disk_errors(f"write {target.name}"),
@@ -49,10 +47,8 @@ class ShardWriter:
             if hasattr(os, "posix_fallocate"):  # Faster, and a full disk shows at once.
                 os.posix_fallocate(writer.fileno(), 0, len(encoded_header) + total_size(layout))
             _write_at(writer.fileno(), np.frombuffer(encoded_header, np.uint8), 0)
-            processor = _BlockProcessor(reader.fileno(), writer.fileno(), scheme, layout, blocks)
-            futures = [pool.submit(processor.run) for _ in range(threads)]
-            for future in futures:
-                future.result()
+            processor = _BlockProcessor(reader.fileno(), writer.fileno(), scheme, layout)
+            list(pool.map(processor.process, _split_into_blocks(header, scheme)))  # A failure cancels the rest.
 
 
 def _split_into_blocks(header: Header, scheme: Scheme) -> Iterator[_Block]:
@@ -66,34 +62,19 @@ def _split_into_blocks(header: Header, scheme: Scheme) -> Iterator[_Block]:
 
 @dataclass
 class _BlockProcessor:
-    """Reads, quantizes and writes the blocks of one shard. Every thread calls `run` on the same instance."""
+    """Reads, quantizes and writes the blocks of one shard."""
 
     source_fd: int
     target_fd: int
     scheme: Scheme
     layout: Header
-    blocks: Iterator[_Block]
-    blocks_lock: threading.Lock = field(default_factory=threading.Lock)
 
-    def run(self) -> None:
-        buffer = np.empty(0, np.uint8)  # A block's input, followed by space for its output.
-        try:
-            while block := self._next_block():
-                if len(buffer) < 2 * block.size:
-                    buffer = np.empty(2 * block.size, np.uint8)
-                self._process(block, raw=buffer[: block.size], out_buffer=buffer[block.size :])
-        finally:
-            self.blocks = iter(())  # After a failure, the other threads stop too.
-
-    def _next_block(self) -> _Block | None:
-        with self.blocks_lock:
-            return next(self.blocks, None)
-
-    def _process(self, block: _Block, raw: UInt8Array, out_buffer: UInt8Array) -> None:
+    def process(self, block: _Block) -> None:
+        raw = np.empty(block.size, np.uint8)
         if os.preadv(self.source_fd, [raw.data], block.info.offset + block.start) != block.size:
             raise PermanentError(f"The file that holds {block.name} changed while it was read. Submit again.")
         if block.name in self.scheme.matrices:
-            self._quantize(block, raw, out_buffer)
+            self._quantize(block, raw)
         else:
             self._copy(block, raw)
 
@@ -103,7 +84,7 @@ class _BlockProcessor:
         if dtype in DTYPE_CODES and not all_finite(raw.view(np.uint16), DTYPE_CODES[dtype]):
             raise _not_finite_error(block.name)
 
-    def _quantize(self, block: _Block, raw: UInt8Array, out_buffer: UInt8Array) -> None:
+    def _quantize(self, block: _Block, raw: UInt8Array) -> None:
         info = block.info
         first_row = block.start // info.row_size
         rows = block.size // info.row_size
@@ -111,7 +92,7 @@ class _BlockProcessor:
         values_info, scales_info, *shape_infos = outputs  # Only a packed matrix stores its shape.
 
         weights = raw.view(np.uint16).reshape(rows, -1)
-        values = out_buffer[: rows * values_info.row_size].reshape(rows, -1)
+        values = np.empty((rows, values_info.row_size), np.uint8)
         scales = np.empty((rows, scales_info.shape[1]), np.float32)
         finite = quantize_block(weights, DTYPE_CODES[info.dtype], PROFILE_CODES[self.scheme.profile], values, scales)
         if not finite:
