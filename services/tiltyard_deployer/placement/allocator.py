@@ -40,12 +40,11 @@ WaitCallback = Callable[[WaitStatus], Awaitable[None]]
 
 
 class DeviceAllocator:
-    def __init__(self, settings: Settings, gpus: list[Gpu], host_memory: float | None = None) -> None:
-        """`host_memory` is the capacity where there are no GPUs. By default it is this machine's memory."""
+    def __init__(self, settings: Settings, gpus: list[Gpu]) -> None:
         self.gpus = gpus
         self.placements: dict[str, Placement] = {}
-        self._capacities = _device_capacities(settings, gpus, host_memory)
-        self._uses_local_ram = not gpus and host_memory is None
+        self._capacities = _device_capacities(settings, gpus)
+        self._uses_local_ram = not gpus and settings.runtime == "processes"
         self._max_served = settings.max_served or math.inf
         self._queue: list[str] = []
         self._urgent_keys: set[str] = set()
@@ -219,11 +218,13 @@ class DeviceAllocator:
         self._changed = asyncio.Event()
 
 
-def _device_capacities(settings: Settings, gpus: list[Gpu], host_memory: float | None) -> list[float]:
+def _device_capacities(settings: Settings, gpus: list[Gpu]) -> list[float]:
     """Works out the bytes that each device has for models. Without GPUs, the host is the only device."""
+    if settings.runtime == "kserve":  # Its scheduler looks after memory, so only the engines are counted.
+        return [math.inf]
     limit = settings.serving_memory_gb * 1e9 if settings.serving_memory_gb else None
     if not gpus:
-        return [limit or host_memory or psutil.virtual_memory().total]
+        return [limit or psutil.virtual_memory().total]
     capacities = [min(gpu.memory * USABLE_GPU_FRACTION, limit or math.inf) for gpu in gpus]
     capacities[0] -= settings.worker_gpu_gb * 1e9  # Judges and the quantizer run on the first GPU.
     return capacities

@@ -63,7 +63,7 @@ class ProcessRuntime:
         """Yields once the predictor is ready. Its processes are gone when the block ends."""
         settings = self._settings
         key = service.engine_key
-        downloads = self._download_folder(service)
+        downloads = self._downloads / key
         model_folder = await self._artifacts.fetch(service.model.artifact, downloads / "model")
         config = json.loads((model_folder / "config.json").read_bytes())
         memory = estimate_memory(service.model, config, reward_file_bytes, settings, self._on_gpu)
@@ -114,16 +114,13 @@ class ProcessRuntime:
         self._log_lines.pop(service.engine_key, None)
         self._server_lines.pop(service.engine_key, None)
         await self.allocator.release(service.engine_key)
-        await remove_folder(self._download_folder(service))
+        await remove_folder(self._downloads / service.engine_key)
 
     async def remove_orphans(self, active_keys: Callable[[], Collection[str]]) -> None:
         """A deployer's children die with it, so only downloads can be left."""
         for folder in list(self._downloads.glob("*")):
             if folder.name not in active_keys():
                 await remove_folder(folder)
-
-    def _download_folder(self, service: Service) -> Path:
-        return self._downloads / service.engine_key
 
     def _generating_device(self, readiness: Readiness) -> str:
         if not self._uses_server:

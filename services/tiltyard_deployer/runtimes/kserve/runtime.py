@@ -1,7 +1,6 @@
 """Keeps an `InferenceService` for each engine. They outlive the deployer, and the next one adopts them."""
 
 import asyncio
-import math
 import time
 from collections.abc import AsyncIterator, Callable, Collection
 from contextlib import asynccontextmanager, suppress
@@ -42,9 +41,7 @@ class KServeRuntime:
     def __init__(self, settings: Settings, artifacts: Artifacts, cluster: Cluster) -> None:
         if not (settings.artifact_url or "").startswith("s3://") or settings.predictor_token is None:
             raise PermanentError("KServe needs TILTYARD_ARTIFACT_URL as s3://bucket, and TILTYARD_PREDICTOR_TOKEN.")
-        # The scheduler looks after memory. Only the number of services is counted here.
-        without_memory_limit = settings.model_copy(update={"serving_memory_gb": None})
-        self.allocator = DeviceAllocator(without_memory_limit, gpus=[], host_memory=math.inf)
+        self.allocator = DeviceAllocator(settings, gpus=[])
         self._settings = settings
         self._artifacts = artifacts
         self._cluster = cluster
