@@ -29,7 +29,7 @@ from tiltyard.battles import (
 from tiltyard.chat import ChatRequest, Conversation, Reply
 from tiltyard.comparisons import Comparison
 from tiltyard.engines import Engine
-from tiltyard.errors import ApiError, TiltyardError, error_text, one_line
+from tiltyard.errors import ApiError, TiltyardError, error_text
 from tiltyard.event_feed import POLL_SECONDS, FeedPage
 from tiltyard.idempotency import until_decided
 from tiltyard.keys import Key, KeyRequest, KeyRole, NewKey
@@ -394,7 +394,7 @@ class Client:
             body = response.json()
         except (httpx.HTTPError, httpx.InvalidURL) as error:
             raise TiltyardError(
-                f"Cannot reach Tiltyard at {self.url} ({one_line(error)}). "
+                f"Cannot reach Tiltyard at {self.url} ({type(error).__name__}: {error}). "
                 "Start it with `tiltyard up`, or check TILTYARD_URL."
             ) from error
         except ValueError as error:

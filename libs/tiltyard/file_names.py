@@ -4,7 +4,8 @@ import re
 from collections.abc import Collection
 from fnmatch import fnmatchcase
 
-from tiltyard.errors import PermanentError, some_of
+from tiltyard.errors import PermanentError
+from tiltyard_process.failures import some_of
 
 CONFIG_FILES = ("config.json", "generation_config.json")
 WEIGHT_FILES = ("model.safetensors", "pytorch_model.bin")

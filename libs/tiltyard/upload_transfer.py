@@ -11,7 +11,7 @@ from typing import Any, Literal, NamedTuple
 import httpx
 from tenacity import RetryCallState, Retrying, retry_if_exception, wait_exponential
 
-from tiltyard.errors import ApiError, PermanentError, one_line
+from tiltyard.errors import ApiError, PermanentError
 from tiltyard.submissions import ModelSubmission, kind_of
 from tiltyard.upload_selection import select_files
 from tiltyard.uploads import Upload, UploadFile, UploadRequest, label_for
@@ -175,4 +175,4 @@ class FolderTransfer:
 def _announce_retry(state: RetryCallState) -> None:
     error = state.outcome.exception() if state.outcome else None
     if error and state.attempt_number == 1:
-        log.warning("The upload broke off, and will resume: %s", one_line(error.__cause__ or error))
+        log.warning("The upload broke off, and will resume: %r", error.__cause__ or error)

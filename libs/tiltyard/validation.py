@@ -120,10 +120,3 @@ def parse_json(raw: bytes | str, what: str) -> Any:
     except (RecursionError, ValueError) as error:
         raise PermanentError(f"{what} is JSON that is nested too deeply or has too long a number") from error
     return value
-
-
-def with_plain_keys(value: Any) -> Any:
-    """Copy a JSON value, with every key in lower case and without spaces around it."""
-    if isinstance(value, dict):
-        return {str(key).strip().lower(): with_plain_keys(part) for key, part in value.items()}
-    return [with_plain_keys(part) for part in value] if isinstance(value, list) else value

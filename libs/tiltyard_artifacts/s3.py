@@ -14,7 +14,8 @@ from aiobotocore.config import AioConfig
 from boto3.s3.transfer import TransferConfig
 from botocore.exceptions import BotoCoreError, ClientError, NoCredentialsError
 
-from tiltyard.errors import PermanentError, TransientError, one_line
+from tiltyard.errors import PermanentError, TransientError
+from tiltyard_process.failures import one_line
 
 PART_BYTES = 16 * 2**20
 MAX_PARTS = 10_000

@@ -7,10 +7,11 @@ from typing import Any
 
 import structlog
 
-from tiltyard.errors import PermanentError, TiltyardError, TransientError, one_line
+from tiltyard.errors import PermanentError, TiltyardError, TransientError
 from tiltyard.events import StageFailed, StageStarted
 from tiltyard_bus.ended_runs import EndedRuns
 from tiltyard_bus.jobs import Job, JobLost, Reaction
+from tiltyard_process.failures import one_line
 from tiltyard_process.retrying import RetryPolicy, wait_asked_by
 from tiltyard_process.tasks import deadline, until_first_ends
 

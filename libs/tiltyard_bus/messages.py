@@ -11,10 +11,11 @@ from nats.aio.msg import Msg
 from pydantic import BaseModel
 
 from tiltyard.actions import read_action
-from tiltyard.errors import PermanentError, one_line
+from tiltyard.errors import PermanentError
 from tiltyard.events import TYPES, ActionRequested, Event, EventData, SubmissionRequested, derived_id
 from tiltyard.validation import LENIENT, parse_json, validate
 from tiltyard_bus.number_limits import require_usable_numbers
+from tiltyard_process.failures import one_line
 
 LONGEST_CAUSE = 8000
 """A cause may quote its message, and the dead letter must fit where the message barely did."""

@@ -8,8 +8,9 @@ from nats.aio.msg import Msg
 from pydantic import TypeAdapter
 from pydantic_core import to_jsonable_python
 
-from tiltyard.errors import PermanentError, TransientError, one_line
+from tiltyard.errors import PermanentError, TransientError
 from tiltyard_bus.connection import Bus, nats_errors
+from tiltyard_process.failures import one_line
 from tiltyard_process.tasks import deadline
 
 Query = TypeVar("Query")

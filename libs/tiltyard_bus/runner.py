@@ -18,7 +18,7 @@ from nats.aio.msg import Msg
 from nats.js import api
 from nats.js.errors import NotFoundError
 
-from tiltyard.errors import PermanentError, TransientError, one_line
+from tiltyard.errors import PermanentError, TransientError
 from tiltyard.events import Event, RunEvent
 from tiltyard_bus.attempts import attempt
 from tiltyard_bus.buckets import Bucket
@@ -29,6 +29,7 @@ from tiltyard_bus.jobs import Job, JobLost, LedgerEntry, Reaction, ledger_sequen
 from tiltyard_bus.messages import DeadLetter, StoredMessage, decode
 from tiltyard_bus.pruning import current_horizon
 from tiltyard_bus.streams import stream_of
+from tiltyard_process.failures import one_line
 from tiltyard_process.metrics import ATTEMPT_SECONDS, QUEUE_DEPTH
 from tiltyard_process.retrying import RetryPolicy
 from tiltyard_process.tasks import cancel_and_wait, keep_doing, until_first_ends

@@ -13,12 +13,13 @@ import structlog
 from tenacity import RetryCallState, retry, retry_if_exception_type, stop_before_delay
 
 from tiltyard.chat import Conversation
-from tiltyard.errors import TransientError, error_text, one_line
+from tiltyard.errors import TransientError, error_text
 from tiltyard.events import Role
 from tiltyard.presets import SHORT_REPLY
 from tiltyard.records import Record
 from tiltyard.validation import validate
 from tiltyard_bus.bus_secrets import workers_key
+from tiltyard_process.failures import one_line
 from tiltyard_process.retrying import requested_wait, wait_asked_by
 from tiltyard_service.context import Context, Turns
 from tiltyard_service.turns import NO_TURN

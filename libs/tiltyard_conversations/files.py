@@ -7,8 +7,8 @@ from typing import Any
 
 from tiltyard.battles import BattleRequest
 from tiltyard.errors import PermanentError
-from tiltyard.validation import validate, with_plain_keys
-from tiltyard_conversations.json_records import parse_records
+from tiltyard.validation import validate
+from tiltyard_conversations.json_records import parse_records, with_plain_keys
 from tiltyard_conversations.layouts import conversation_fields, is_turn
 from tiltyard_process.json_limits import require_shallow
 from tiltyard_process.textfiles import read_text

@@ -57,3 +57,10 @@ def _records_in(value: Any) -> list[Any] | None:
 def _without_row_wrapper(record: Any) -> Any:
     """The hub's data set viewer puts each record under `row`."""
     return record["row"] if isinstance(record, dict) and {"row", "row_idx"} <= record.keys() else record
+
+
+def with_plain_keys(value: Any) -> Any:
+    """Copy a JSON value, with every key in lower case and without spaces around it."""
+    if isinstance(value, dict):
+        return {str(key).strip().lower(): with_plain_keys(part) for key, part in value.items()}
+    return [with_plain_keys(part) for part in value] if isinstance(value, list) else value

@@ -6,7 +6,8 @@ from typing import Any, NamedTuple
 from tiltyard.battles import BattleRequest
 from tiltyard.chat import Conversation, Message
 from tiltyard.errors import PermanentError
-from tiltyard.validation import validate, with_plain_keys
+from tiltyard.validation import validate
+from tiltyard_conversations.json_records import with_plain_keys
 from tiltyard_conversations.layouts import as_openai_turn, conversation_fields, transcript_turns
 from tiltyard_process.json_limits import require_shallow
 

@@ -4,7 +4,8 @@ import time
 from collections.abc import Iterator
 from contextlib import contextmanager
 
-from tiltyard.errors import TransientError, one_line
+from tiltyard.errors import TransientError
+from tiltyard_process.failures import one_line
 
 STUCK_AFTER = 20.0
 """Seconds. A restart of NATS or the database is over sooner."""

@@ -14,11 +14,12 @@ from sqlalchemy import URL, Connection, Table, event, exc, make_url
 from sqlalchemy.dialects import postgresql, sqlite
 from sqlalchemy.ext.asyncio import AsyncConnection, AsyncEngine, create_async_engine
 
-from tiltyard.errors import PermanentError, TransientError, one_line
+from tiltyard.errors import PermanentError, TransientError
 from tiltyard_db.postgres_options import for_asyncpg
 from tiltyard_db.schema import require_schema
 from tiltyard_db.sqlite_files import prepare_database_file
 from tiltyard_db.tables import metadata
+from tiltyard_process.failures import one_line
 from tiltyard_process.settings import Settings
 from tiltyard_process.tasks import deadline, honouring_cancellation
 

@@ -10,9 +10,10 @@ from typing import Any
 import torch
 import transformers
 
-from tiltyard.errors import PermanentError, TiltyardError, one_line
+from tiltyard.errors import PermanentError, TiltyardError
 from tiltyard.file_names import is_vocabulary_file, is_weight_file
 from tiltyard_modeling.errors import TokenizerFailed
+from tiltyard_process.failures import one_line
 from tiltyard_process.settings.model import MAX_FLOAT32_CLASSIFIER_BYTES
 
 _LOCAL_ONLY: dict[str, Any] = {"local_files_only": True, "trust_remote_code": False}

@@ -5,8 +5,9 @@ from typing import Any
 import jinja2
 from transformers.utils.chat_template_utils import render_jinja_template
 
-from tiltyard.errors import TiltyardError, TransientError, one_line
+from tiltyard.errors import TiltyardError, TransientError
 from tiltyard_modeling.errors import TemplateFailed, TemplateRefused
+from tiltyard_process.failures import one_line
 from tiltyard_process.limits import cpu_limit
 from tiltyard_process.sandbox import LimitExceeded, Sandbox
 

@@ -8,7 +8,8 @@ from multiprocessing.connection import Connection
 from pkgutil import resolve_name
 from typing import Any, NoReturn
 
-from tiltyard.errors import TiltyardError, TransientError, one_line
+from tiltyard.errors import TiltyardError, TransientError
+from tiltyard_process.failures import one_line
 from tiltyard_process.fast_import import garbage_collection_paused
 from tiltyard_process.lifeline import when_orphaned
 

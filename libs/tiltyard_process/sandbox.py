@@ -15,8 +15,9 @@ from contextlib import ExitStack, suppress
 from multiprocessing.connection import Connection, Pipe
 from typing import Generic, TypeVar, TypeVarTuple
 
-from tiltyard.errors import TiltyardError, TransientError, one_line
+from tiltyard.errors import TiltyardError, TransientError
 from tiltyard_process.environment import child_environment
+from tiltyard_process.failures import one_line
 from tiltyard_process.fork_client import fork_server
 from tiltyard_process.lifeline import end_with_lifeline
 from tiltyard_process.limits import cpu_limit, memory_limit

@@ -7,7 +7,8 @@ from typing import Any, NoReturn, TypeVar
 
 import structlog
 
-from tiltyard.errors import TiltyardError, TransientError, one_line
+from tiltyard.errors import TiltyardError, TransientError
+from tiltyard_process.failures import one_line
 
 log = structlog.get_logger()
 

@@ -7,7 +7,8 @@ from fastapi import APIRouter, FastAPI, HTTPException, Response
 from prometheus_client import CONTENT_TYPE_LATEST, generate_latest
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
-from tiltyard.errors import TransientError, one_line
+from tiltyard.errors import TransientError
+from tiltyard_process.failures import one_line
 from tiltyard_process.metrics import REQUEST_SECONDS
 
 Check = Callable[[], Awaitable[object]]

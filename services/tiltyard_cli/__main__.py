@@ -23,9 +23,10 @@ def main() -> None:
 
 
 def _run() -> None:
-    from tiltyard.errors import TiltyardError, one_line
+    from tiltyard.errors import TiltyardError
     from tiltyard_cli.app import app
     from tiltyard_cli.output.terminal import printable
+    from tiltyard_process.failures import one_line
 
     try:
         app(prog_name="tiltyard")

@@ -7,7 +7,7 @@ from typing import Any
 
 import structlog
 
-from tiltyard.errors import PermanentError, TransientError, one_line
+from tiltyard.errors import PermanentError, TransientError
 from tiltyard.events import EventData, ServiceReady, ServiceWaiting, StageFailed, StageProgress
 from tiltyard.states import Level, Stage
 from tiltyard_bus.buckets import Bucket
@@ -17,6 +17,7 @@ from tiltyard_deployer.engines.pool import EnginePool
 from tiltyard_deployer.engines.shared_engine import NeighbourCrashed
 from tiltyard_deployer.outages import through_outage
 from tiltyard_deployer.placement.allocator import NoCapacity, WaitStatus
+from tiltyard_process.failures import one_line
 from tiltyard_process.metrics import RESTARTS
 from tiltyard_process.retrying import RetryPolicy, wait_asked_by
 from tiltyard_process.tasks import keep_doing, until_first_ends

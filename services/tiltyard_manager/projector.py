@@ -8,7 +8,7 @@ from sqlalchemy.ext.asyncio import AsyncConnection
 
 from tiltyard import events
 from tiltyard.actions import Evaluate, RollBack
-from tiltyard.errors import PermanentError, one_line
+from tiltyard.errors import PermanentError
 from tiltyard.events import (
     ActionRequested,
     ArenaRequested,
@@ -27,6 +27,7 @@ from tiltyard_manager.rules import actions, admission, arenas, ids, ratings
 from tiltyard_manager.rules.reports import REPORTS, apply_report
 from tiltyard_manager.rules.step import printable
 from tiltyard_manager.unit_of_work import UnitOfWork
+from tiltyard_process.failures import one_line
 from tiltyard_process.metrics import STAGE_SECONDS
 
 log = structlog.get_logger()

@@ -7,7 +7,7 @@ ignore `mrkdwn: false`, so the other active characters are replaced by inert one
 import html
 import re
 
-from tiltyard.errors import shortened
+from tiltyard_process.failures import shortened
 
 MESSAGE_OPTIONS = {"mrkdwn": False, "unfurl_links": False, "unfurl_media": False}
 LONGEST_TEXT = 600

@@ -11,7 +11,7 @@ from typing import Annotated
 from fastapi import Depends, FastAPI, Header, HTTPException, Request, Response
 from fastapi.responses import JSONResponse
 
-from tiltyard.errors import PermanentError, TiltyardError, one_line
+from tiltyard.errors import PermanentError, TiltyardError
 from tiltyard_bus.protocols.attachments import CORRUPT, Attachments
 from tiltyard_clients.predictor import (
     CONTEXT_LENGTH_EXCEEDED,
@@ -24,6 +24,7 @@ from tiltyard_clients.predictor import (
 from tiltyard_modeling.errors import ContextLengthExceeded, TemplateFailed, TokenizerFailed
 from tiltyard_predictor.predictor import OnText, Predictor
 from tiltyard_predictor.stored_files import CorruptArtifact
+from tiltyard_process.failures import one_line
 from tiltyard_process.metrics import PREDICTIONS
 from tiltyard_service.http_server import cancel_on_disconnect
 from tiltyard_service.http_streaming import WrittenStream

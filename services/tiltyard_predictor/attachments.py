@@ -14,7 +14,7 @@ from weakref import WeakValueDictionary
 
 import torch
 
-from tiltyard.errors import PermanentError, TransientError, blamed_on
+from tiltyard.errors import PermanentError, TransientError
 from tiltyard.file_names import is_small_file
 from tiltyard_artifacts.hub import open_classifier
 from tiltyard_artifacts.hub.model_files import float32_bytes_of_classifier
@@ -28,6 +28,7 @@ from tiltyard_predictor.engines.interface import Engine
 from tiltyard_predictor.lru_cache import LruCache, Sized
 from tiltyard_predictor.stop_words import StopConditions
 from tiltyard_predictor.stored_files import open_stored_files
+from tiltyard_process.failures import blamed_on
 from tiltyard_process.settings import Settings
 
 TOKENIZER_BYTES_PER_TOKEN = 600

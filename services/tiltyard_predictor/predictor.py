@@ -10,7 +10,7 @@ from contextlib import AsyncExitStack
 from functools import partial
 
 from tiltyard.chat import Usage
-from tiltyard.errors import PermanentError, TiltyardError, TransientError, blamed_on
+from tiltyard.errors import PermanentError, TiltyardError, TransientError
 from tiltyard.generation import Formatter
 from tiltyard.system_prompts import with_system_prompt
 from tiltyard_clients.predictor import MAX_KV_TOKENS, PredictRequest, PredictResponse
@@ -24,6 +24,7 @@ from tiltyard_predictor.attachments import AttachmentLoader, LoadedAdapter
 from tiltyard_predictor.candidates import Candidate, Generation
 from tiltyard_predictor.engines.interface import Engine
 from tiltyard_predictor.stop_words import StopConditions
+from tiltyard_process.failures import blamed_on
 from tiltyard_process.tasks import cancel_and_wait
 
 SEED_BITS = 63

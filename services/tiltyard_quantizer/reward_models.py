@@ -6,7 +6,7 @@ from dataclasses import dataclass
 
 from pydantic import BaseModel
 
-from tiltyard.errors import PermanentError, TransientError, blamed_on
+from tiltyard.errors import PermanentError, TransientError
 from tiltyard.events import SubmissionAccepted
 from tiltyard.states import ModelFacts
 from tiltyard.submissions import ModelSubmission, is_folder
@@ -16,6 +16,7 @@ from tiltyard_artifacts.hub.model_files import check_classifier, small_files
 from tiltyard_artifacts.trained_rewards import require_trained_reward
 from tiltyard_artifacts.usage import UsageRegistry
 from tiltyard_bus import Job
+from tiltyard_process.failures import blamed_on
 from tiltyard_process.settings import Settings
 from tiltyard_quantizer.rated_weights import NotAsRated
 from tiltyard_quantizer.source.access import open_readable

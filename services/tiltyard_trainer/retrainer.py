@@ -14,7 +14,7 @@ from typing import Any, NamedTuple
 import httpx
 
 from tiltyard.battles import PreferencePage
-from tiltyard.errors import TransientError, blamed_on
+from tiltyard.errors import TransientError
 from tiltyard.events import RunEvent
 from tiltyard.records import Record
 from tiltyard.states import Status
@@ -28,6 +28,7 @@ from tiltyard_artifacts.trained_rewards import store_trained_reward
 from tiltyard_artifacts.usage import UsageRegistry
 from tiltyard_clients.gateway import GatewayClient
 from tiltyard_conversations.pairs import Pair, pair_of
+from tiltyard_process.failures import blamed_on
 from tiltyard_service import Context
 from tiltyard_service.turns import NO_TURN
 from tiltyard_trainer.claim import Claim

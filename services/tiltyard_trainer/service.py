@@ -9,13 +9,14 @@ from functools import partial
 
 import structlog
 
-from tiltyard.errors import PermanentError, TiltyardError, TransientError, one_line
+from tiltyard.errors import PermanentError, TiltyardError, TransientError
 from tiltyard_artifacts import open_artifacts
 from tiltyard_artifacts.usage import UsageRegistry
 from tiltyard_bus.buckets import Bucket, Mirror
 from tiltyard_bus.leases import Leases, LeaseTaken
 from tiltyard_bus.protocols.retrainings import ArenaRetrainings, open_retrainings
 from tiltyard_clients.gateway import open_gateway
+from tiltyard_process.failures import one_line
 from tiltyard_process.retrying import RetryPolicy
 from tiltyard_process.tasks import Wakeup, keep_doing, until_first_ends
 from tiltyard_service import Context

@@ -4,11 +4,12 @@ import shutil
 from contextlib import AsyncExitStack
 from pathlib import Path
 
-from tiltyard.errors import PermanentError, blamed_on
+from tiltyard.errors import PermanentError
 from tiltyard.training import TrainingReport
 from tiltyard_artifacts.hub import open_classifier
 from tiltyard_artifacts.staging import partial_folder_of
 from tiltyard_conversations.pairs import Pair
+from tiltyard_process.failures import blamed_on
 from tiltyard_process.fork_client import forking_children
 from tiltyard_process.settings import Settings
 from tiltyard_trainer.held_out import choose_held_out, conversations_of, require_enough, split

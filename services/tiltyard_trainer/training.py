@@ -9,11 +9,11 @@ from pathlib import Path
 from typing import TYPE_CHECKING, NamedTuple
 
 from tiltyard.chat import Conversation
-from tiltyard.errors import blamed_on
 from tiltyard.generation import Formatter
 from tiltyard.training import TrainingReport
 from tiltyard_artifacts.hub.model_files import open_any_model
 from tiltyard_conversations.pairs import Pair
+from tiltyard_process.failures import blamed_on
 from tiltyard_process.rpc_client import RemoteObject, UnimportedClass
 from tiltyard_process.settings import Settings
 from tiltyard_service.context import Turns

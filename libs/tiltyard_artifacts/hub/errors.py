@@ -8,7 +8,8 @@ import httpx2
 from huggingface_hub import get_token
 from huggingface_hub.errors import HfHubHTTPError, OfflineModeIsEnabled
 
-from tiltyard.errors import PermanentError, TiltyardError, TransientError, one_line
+from tiltyard.errors import PermanentError, TiltyardError, TransientError
+from tiltyard_process.failures import one_line
 from tiltyard_process.retrying import requested_wait
 
 RATE_LIMIT_WAIT = 80.0

@@ -14,8 +14,9 @@ from pathlib import Path
 
 import httpx
 
-from tiltyard.errors import PermanentError, TiltyardError, one_line
+from tiltyard.errors import PermanentError, TiltyardError
 from tiltyard_process.child import start_child, with_lifeline
+from tiltyard_process.failures import one_line
 
 OLDEST = (2, 10)
 """Earlier servers sync to disk only every two minutes, so a power cut loses events that they have acknowledged."""

@@ -9,8 +9,9 @@ from typing import Any
 from tiltyard import Formatter, GenerationParams, ModelSubmission, Record
 from tiltyard.errors import PermanentError
 from tiltyard.submissions import as_stated
-from tiltyard.validation import parse_json, validate, with_plain_keys
+from tiltyard.validation import parse_json, validate
 from tiltyard_cli.files.yaml_documents import parse_yaml
+from tiltyard_conversations.json_records import with_plain_keys
 from tiltyard_process.json_limits import nested_too_deeply, require_shallow
 from tiltyard_process.textfiles import read_text
 

@@ -13,7 +13,7 @@ from contextlib import AbstractAsyncContextManager, suppress
 
 import httpx
 
-from tiltyard.errors import PermanentError, TiltyardError, TransientError, one_line
+from tiltyard.errors import PermanentError, TiltyardError, TransientError
 from tiltyard_arena.stages import WORKERS
 from tiltyard_artifacts import open_artifacts
 from tiltyard_artifacts.hub import open_snapshot
@@ -35,6 +35,7 @@ from tiltyard_db.schema import VERSION, stored_version
 from tiltyard_ff_scorer.judges.guard import GuardJudge
 from tiltyard_ff_scorer.judges.interface import Case, Unreadable
 from tiltyard_ff_scorer.prompt_sets import load_prompts
+from tiltyard_process.failures import one_line
 from tiltyard_process.settings import Settings
 from tiltyard_service.logs import configure_logging
 

@@ -12,7 +12,7 @@ from typing import NamedTuple
 
 import httpx
 
-from tiltyard.errors import PermanentError, TransientError, one_line
+from tiltyard.errors import PermanentError, TransientError
 from tiltyard.file_names import is_weight_file
 from tiltyard.submissions import is_folder
 from tiltyard_artifacts import Artifacts
@@ -24,6 +24,7 @@ from tiltyard_deployer.engines.shared_engine import Member, NeighbourCrashed, Sh
 from tiltyard_deployer.placement.allocator import NeverFits, WaitCallback
 from tiltyard_deployer.placement.memory_estimate import estimate_adapters, estimate_rewards
 from tiltyard_deployer.runtimes.interface import RunningService, Runtime
+from tiltyard_process.failures import one_line
 from tiltyard_process.progress import LogCallback
 from tiltyard_process.settings import Settings
 

@@ -7,9 +7,10 @@ from pathlib import Path
 from jinja2 import StrictUndefined, TemplateError
 from jinja2.sandbox import SandboxedEnvironment
 
-from tiltyard.errors import PermanentError, one_line
+from tiltyard.errors import PermanentError
 from tiltyard_ff_scorer.judges.guard_formats import Messages, last_exchange
 from tiltyard_ff_scorer.judges.interface import Case
+from tiltyard_process.failures import one_line
 from tiltyard_process.textfiles import read_text
 
 MAX_BYTES = 2**16

@@ -8,10 +8,11 @@ from pathlib import Path
 from sqlalchemy import URL, Connection, MetaData, NullPool, column, create_engine, delete, exc, update
 
 from tiltyard.battles import Sides
-from tiltyard.errors import TransientError, one_line
+from tiltyard.errors import TransientError
 from tiltyard_db import Database
 from tiltyard_db.sqlite_files import backup_files
 from tiltyard_db.tables import UtcDateTime
+from tiltyard_process.failures import one_line
 
 NO_TEXT = {"conversation": "", "replies": Sides(a="", b="").model_dump_json()}
 _NO_NAME = {"voter": None, "counts_as": None}

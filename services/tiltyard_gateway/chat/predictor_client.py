@@ -6,7 +6,7 @@ from contextlib import suppress
 import httpx
 
 from tiltyard.chat import Reply
-from tiltyard.errors import TransientError, error_text, one_line
+from tiltyard.errors import TransientError, error_text
 from tiltyard.events import Role
 from tiltyard.presets import CHOSEN_REPLY_SHARE, REPLY_SHARE
 from tiltyard.states import SubmissionState
@@ -28,6 +28,7 @@ from tiltyard_gateway.errors import (
     PromptOverLimit,
     ReplyBrokenOff,
 )
+from tiltyard_process.failures import one_line
 
 
 class PredictorClient:

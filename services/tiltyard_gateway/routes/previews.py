@@ -7,7 +7,7 @@ from fastapi import APIRouter
 from pydantic import BaseModel, Field, ValidationError
 
 from tiltyard.chat import Conversation, Message
-from tiltyard.errors import PermanentError, TiltyardError, one_line
+from tiltyard.errors import PermanentError, TiltyardError
 from tiltyard.generation import Formatter
 from tiltyard.submissions import BlendSubmission, FunctionSubmission, ModelSubmission, Submission, with_defaults
 from tiltyard.system_prompts import with_system_prompt
@@ -21,6 +21,7 @@ from tiltyard_gateway.routes.json_body import JsonRoute
 from tiltyard_gateway.submissions.submitter import admission_errors
 from tiltyard_modeling.errors import PromptTooLong
 from tiltyard_modeling.formatters import with_formatter
+from tiltyard_process.failures import one_line
 
 router = APIRouter(tags=["submissions"], route_class=JsonRoute)
 

@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 from sqlalchemy import select
 
-from tiltyard.errors import PermanentError, TransientError, one_line
+from tiltyard.errors import PermanentError, TransientError
 from tiltyard.events import ActionRequested, ArenaRequested, SubmissionRequested
 from tiltyard_bus import Bus
 from tiltyard_db import Database
@@ -14,6 +14,7 @@ from tiltyard_db.queries import Answer, fingerprint
 from tiltyard_db.tables import answers
 from tiltyard_gateway.batching import Batcher
 from tiltyard_gateway.errors import Conflict, Unavailable
+from tiltyard_process.failures import one_line
 
 Request = SubmissionRequested | ActionRequested | ArenaRequested
 

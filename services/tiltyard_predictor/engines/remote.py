@@ -16,12 +16,13 @@ from typing import Any
 import httpx2
 
 from tiltyard.chat import FinishReason
-from tiltyard.errors import PermanentError, TiltyardError, TransientError, error_text, one_line
+from tiltyard.errors import PermanentError, TiltyardError, TransientError, error_text
 from tiltyard_conversations.reasoning import MARKERS
 from tiltyard_modeling.loader import context_length, load_config
 from tiltyard_predictor.candidates import Candidate, Generation
 from tiltyard_predictor.engines.remote_adapters import RemoteAdapter
 from tiltyard_predictor.stop_words import StopConditions
+from tiltyard_process.failures import one_line
 from tiltyard_process.settings.model import VLLM_SEQUENCES
 
 MAX_STOP_WORDS = 4

@@ -7,8 +7,9 @@ from typing import Self
 
 import httpx2
 
-from tiltyard.errors import PermanentError, TransientError, one_line
+from tiltyard.errors import PermanentError, TransientError
 from tiltyard.file_names import ADAPTER_WEIGHT_FILES
+from tiltyard_process.failures import one_line
 
 UNLOAD_SECONDS = 5
 

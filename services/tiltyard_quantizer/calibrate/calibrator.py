@@ -19,8 +19,9 @@ import torch
 from torch import Tensor
 from torch.nn import Module
 
-from tiltyard.errors import TransientError, one_line
+from tiltyard.errors import TransientError
 from tiltyard_modeling.loader import choose_device, load_config
+from tiltyard_process.failures import one_line
 from tiltyard_quantizer.calibrate.progress import Progress
 from tiltyard_quantizer.calibrate.rounding import Layout, Rounded, round_matrix
 from tiltyard_quantizer.calibrate.text import CalibrationText

@@ -6,9 +6,9 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 from tiltyard.chat import Conversation
-from tiltyard.errors import blamed_on
 from tiltyard_conversations import built_in
 from tiltyard_conversations.files import read_whole_conversations
+from tiltyard_process.failures import blamed_on
 from tiltyard_process.settings import Settings
 
 METHOD = 1

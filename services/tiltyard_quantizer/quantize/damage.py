@@ -6,11 +6,12 @@ from typing import Any
 
 import torch
 
-from tiltyard.errors import PermanentError, one_line
+from tiltyard.errors import PermanentError
 from tiltyard.states import Damage
 from tiltyard_conversations import built_in
 from tiltyard_modeling.formatters import as_plain_lines
 from tiltyard_modeling.loader import context_length, load_config, load_tokenizer
+from tiltyard_process.failures import one_line
 from tiltyard_quantizer.preflight.meta_model import MetaModel
 from tiltyard_quantizer.quantize.layerwise import ARCHITECTURE_ERRORS, ReadTensor, loading_by_layer
 from tiltyard_quantizer.quantize.model_files import ModelFiles

@@ -5,7 +5,8 @@ The lists follow `LoraConfig` and `LoraLayer.update_layer` of PEFT 0.22.
 
 from typing import Any
 
-from tiltyard.errors import PermanentError, shortened
+from tiltyard.errors import PermanentError
+from tiltyard_process.failures import shortened
 
 _APPLIED = {"peft_type", "base_model_name_or_path", "revision", "lora_alpha", "alpha_pattern", "use_rslora"}
 _APPLIED |= {"ensure_weight_tying", "init_lora_weights"}

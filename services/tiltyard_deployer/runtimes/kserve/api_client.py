@@ -9,8 +9,9 @@ import lightkube
 from lightkube.generic_resource import create_namespaced_resource
 from lightkube.resources.core_v1 import Pod
 
-from tiltyard.errors import PermanentError, TiltyardError, TransientError, one_line
+from tiltyard.errors import PermanentError, TiltyardError, TransientError
 from tiltyard_deployer.runtimes.kserve.diagnosis import KubeObject
+from tiltyard_process.failures import one_line
 
 LOG_LINES = 1000
 InferenceService: Any = create_namespaced_resource(

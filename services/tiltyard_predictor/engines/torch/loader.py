@@ -9,7 +9,6 @@ from typing import Any
 
 import torch
 
-from tiltyard.errors import one_line
 from tiltyard_modeling.loader import compute_dtype, load_causal_model, translate_load_errors
 from tiltyard_predictor.engines.torch.adapters import Adapter, read_factors
 from tiltyard_predictor.engines.torch.logits_check import LogitsCheck
@@ -18,6 +17,7 @@ from tiltyard_predictor.engines.torch.runners.interface import ModelRunner, Unsu
 from tiltyard_predictor.engines.torch.runners.shared_prefix import SharedPrefixRunner
 from tiltyard_predictor.engines.torch.runners.stock import StockRunner
 from tiltyard_predictor.kernels.torch_layers import HEAD_GROUP_SIZE, dequantize_on_use, pack_layers, rounded_head
+from tiltyard_process.failures import one_line
 
 MIN_ROUNDED_VOCABULARY = 8192
 """A smaller head takes too little of a step to be worth any error."""
