@@ -12,12 +12,12 @@ from tenacity import retry, retry_if_exception_type, stop_after_delay, wait_fixe
 
 from tiltyard.errors import PermanentError, TransientError
 from tiltyard.events import EventData, new_event
-from tiltyard.secrecy import redacted
 from tiltyard_bus.messages import StoredMessage
 from tiltyard_bus.replicas import NOT_CLUSTERED, raise_replicas
 from tiltyard_bus.security import security_for, server_urls, without_credentials
 from tiltyard_bus.streams import LIFE_CYCLE, STREAMS, TIMEOUT, stream_of
 from tiltyard_process.failures import one_line
+from tiltyard_process.secrecy import redacted
 from tiltyard_process.settings import Settings
 from tiltyard_process.tasks import honouring_cancellation
 

@@ -8,8 +8,8 @@ from urllib.parse import unquote, urlsplit
 from faststream.nats.security import NatsCredentials, NatsSecurity, NatsToken, NatsUserPassword
 
 from tiltyard.errors import PermanentError
-from tiltyard.secrecy import keep_secret, split_urls
 from tiltyard_process.failures import one_line
+from tiltyard_process.secrecy import keep_secret, split_urls
 from tiltyard_process.settings import Settings
 from tiltyard_process.textfiles import read_text
 

@@ -10,8 +10,8 @@ from pathlib import Path
 from pydantic import BaseModel
 
 from tiltyard.errors import PermanentError
-from tiltyard.secrecy import keep_secret
 from tiltyard.validation import parse_json, validate
+from tiltyard_process.secrecy import keep_secret
 from tiltyard_process.settings.model import Settings
 
 

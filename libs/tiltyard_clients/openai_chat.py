@@ -10,11 +10,11 @@ from typing import Any
 import httpx
 
 from tiltyard.errors import PermanentError, TiltyardError, TransientError, error_text
-from tiltyard.secrecy import SHORTEST, redacted
 from tiltyard_clients.openai_answers import EndpointReply, error_code, error_in, parse_body, reply_in
 from tiltyard_clients.refused_parameters import MENTIONS, adapted, describe_adaptation, parameter_named_in
 from tiltyard_process.failures import one_line, shortened
 from tiltyard_process.retrying import requested_wait
+from tiltyard_process.secrecy import SHORTEST, redacted
 
 LARGEST_ANSWER = 2**20
 """In bytes, both as it is sent and once it is decompressed."""

@@ -4,7 +4,7 @@ from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 
 from tiltyard.errors import PermanentError, TiltyardError
-from tiltyard.secrecy import redacted
+from tiltyard_process.secrecy import redacted
 
 
 @contextmanager

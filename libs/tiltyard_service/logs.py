@@ -5,7 +5,7 @@ from typing import Any, TextIO
 
 import structlog
 
-from tiltyard.secrecy import redacted
+from tiltyard_process.secrecy import redacted
 
 
 def configure_logging(level: str, stream: TextIO, form: str = "text") -> None:

@@ -9,11 +9,11 @@ from starlette.exceptions import HTTPException
 from starlette.requests import ClientDisconnect
 
 from tiltyard.errors import PermanentError, TransientError
-from tiltyard.secrecy import redacted
 from tiltyard.validation import describe_invalid
 from tiltyard_clients.gateway import FAULT_HEADER
 from tiltyard_gateway import errors
 from tiltyard_gateway.chat.openai_format import error_body
+from tiltyard_process.secrecy import redacted
 
 _STATUSES: dict[type[errors.GatewayError], int] = {
     errors.BadRequest: 400,

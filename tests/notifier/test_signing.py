@@ -4,10 +4,10 @@ from pydantic import SecretStr
 
 from tests.support.webhooks import SECRET, loopback_receiver
 from tiltyard.errors import PermanentError
-from tiltyard.secrecy import redacted
 from tiltyard_notifier.notifications import Notification
 from tiltyard_notifier.webhook import Webhook
 from tiltyard_process.environment import child_environment
+from tiltyard_process.secrecy import redacted
 from tiltyard_process.settings import load_settings
 from tiltyard_process.settings.webhooks import parse_signing_keys, parse_urls
 

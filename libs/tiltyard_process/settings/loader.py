@@ -9,8 +9,8 @@ from pydantic import ValidationError
 from pydantic_settings import EnvSettingsSource, SettingsError
 
 from tiltyard.errors import PermanentError
-from tiltyard.secrecy import keep_secret
 from tiltyard.validation import describe_invalid, describe_unknown
+from tiltyard_process.secrecy import keep_secret
 from tiltyard_process.settings.model import Settings
 from tiltyard_process.textfiles import read_text
 

@@ -15,10 +15,10 @@ from pydantic_settings import BaseSettings, SettingsConfigDict
 
 from tiltyard.errors import PermanentError
 from tiltyard.policy import Policy, setting
-from tiltyard.secrecy import split_urls
 from tiltyard.submissions import Name, Profile, Repository
 from tiltyard.training import FEWEST_PAIRS
 from tiltyard.validation import Input, describe_unknown
+from tiltyard_process.secrecy import split_urls
 from tiltyard_process.settings.webhooks import parse_signing_keys, parse_urls, split_list
 
 REWARD_BASE = "sentence-transformers/all-MiniLM-L6-v2"

@@ -12,7 +12,6 @@ import filelock
 import structlog
 
 from tiltyard.errors import PermanentError, TransientError
-from tiltyard.secrecy import keep_secret
 from tiltyard_bus import Bus
 from tiltyard_cli.embedded.nats_download import find_nats_server
 from tiltyard_cli.embedded.nats_server import NatsServer
@@ -29,6 +28,7 @@ from tiltyard_clients.credentials import (
 )
 from tiltyard_process.fork_client import forking_children
 from tiltyard_process.private_files import create_private_folder
+from tiltyard_process.secrecy import keep_secret
 from tiltyard_process.settings import Settings
 from tiltyard_process.tasks import cancel_and_wait, until_first_ends
 from tiltyard_service import Context

@@ -11,7 +11,6 @@ from sqlalchemy import func, insert, inspect, select, update
 from sqlalchemy.ext.asyncio import AsyncConnection
 
 from tiltyard.errors import PermanentError
-from tiltyard.secrecy import keep_secret
 from tiltyard.states import SubmissionState
 from tiltyard.validation import LENIENT
 from tiltyard_bus import Bus
@@ -24,6 +23,7 @@ from tiltyard_db import open_database, tables
 from tiltyard_db.vote_counts import load_pairs
 from tiltyard_manager.configuration import configuration_of
 from tiltyard_process.private_files import create_private_folder
+from tiltyard_process.secrecy import keep_secret
 from tiltyard_process.settings import Settings
 from tiltyard_process.textfiles import read_lines
 from tiltyard_rater.projector import apply_votes

@@ -6,7 +6,6 @@ import httpx
 
 from tiltyard.chat import Reply
 from tiltyard.presets import SHORT_REPLY
-from tiltyard.secrecy import redacted
 from tiltyard.states import SubmissionState
 from tiltyard_gateway.chat.failover import is_delivered
 from tiltyard_gateway.chat.health.circuit_breaker import Miss
@@ -21,6 +20,7 @@ from tiltyard_gateway.errors import (
     NoReply,
     ReplyBrokenOff,
 )
+from tiltyard_process.secrecy import redacted
 
 LONGEST_CAUSE = 400
 _OUT_OF_RESOURCES = (errno.EMFILE, errno.ENFILE, errno.ENOBUFS, errno.ENOMEM, errno.EADDRNOTAVAIL)
