@@ -129,7 +129,12 @@ class SwitchRetirement(ActionRequested, extra="ignore"):
 
 
 ACTIONS: list[type[ActionRequested]] = [*SubmissionAction.__subclasses__(), RollBack, SwitchRetirement]
-_GROUNDS = {Retire: "retirement", DropFromSweep: "keep", Evict: "room_for", FailForHealth: "for_health"}
+_GROUNDS: dict[type[ActionRequested], str] = {
+    Retire: "retirement",
+    DropFromSweep: "keep",
+    Evict: "room_for",
+    FailForHealth: "for_health",
+}
 """These share their `action` with another type, and are known by a field."""
 _NAMES = {kind: get_args(kind.model_fields["action"].annotation) for kind in ACTIONS}
 _BY_NAME = {name: kind for kind in ACTIONS if kind not in _GROUNDS for name in _NAMES[kind]}

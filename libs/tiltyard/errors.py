@@ -1,6 +1,7 @@
 """The errors that Tiltyard shows to people. Each message names the cause and, where there is one, the fix."""
 
 import json
+from collections.abc import Sequence
 
 _ERROR_FIELDS = ("error", "message", "param", "detail", "loc", "msg")
 """Where an error's words lie. The other fields may repeat the whole request."""
@@ -46,3 +47,8 @@ def _words_in(error: object) -> str:
     if isinstance(error, list):
         return " ".join(filter(None, map(_words_in, error)))
     return error if isinstance(error, str) else ""
+
+
+def some_of(names: Sequence[str], most: int = 3) -> str:
+    shown = ", ".join(names[:most])
+    return f"{shown} and {len(names) - most:,} more" if len(names) > most else shown

@@ -4,8 +4,7 @@ import re
 from collections.abc import Collection
 from fnmatch import fnmatchcase
 
-from tiltyard.errors import PermanentError
-from tiltyard_process.failures import some_of
+from tiltyard.errors import PermanentError, some_of
 
 CONFIG_FILES = ("config.json", "generation_config.json")
 WEIGHT_FILES = ("model.safetensors", "pytorch_model.bin")

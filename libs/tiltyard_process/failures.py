@@ -1,6 +1,6 @@
 """Words a failure for a log, a record or an answer."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from contextlib import contextmanager
 
 from tiltyard.errors import PermanentError, TiltyardError
@@ -17,11 +17,6 @@ def blamed_on(culprit: str, *, unless: tuple[type[Exception], ...] = ()) -> Iter
     except PermanentError as error:
         error.args = (f"{culprit} cannot be used. {error}",)
         raise
-
-
-def some_of(names: Sequence[str], most: int = 3) -> str:
-    shown = ", ".join(names[:most])
-    return f"{shown} and {len(names) - most:,} more" if len(names) > most else shown
 
 
 def shortened(text: str, limit: int) -> str:

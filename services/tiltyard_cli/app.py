@@ -2,7 +2,7 @@
 
 from collections.abc import Callable
 from importlib.metadata import version
-from typing import Annotated
+from typing import Annotated, Any
 
 import typer
 
@@ -29,15 +29,21 @@ from tiltyard_cli.commands import (
     uploads,
 )
 
-PANELS: dict[str, list[Callable[..., None]]] = {
+PANELS: dict[str, list[Callable[..., Any]]] = {
     "Run": [server.demo, server.up, server.run, server.migrate, sign_in.open_],
     "Submit": [submit.submit, submit.resubmit, quantize.quantize, sweeps.sweep, uploads.app],
     "Look and talk": [submissions.list_, submissions.show, submissions.logs, chat.chat, sweeps.sweeps, sweeps.engines],
     "Act": [actions.enter, actions.deactivate, actions.redeploy, actions.teardown, actions.pin, actions.unpin],
     "Ship": [title.promote, title.rollback, arenas.app],
     "Arena": [
-        *(ratings.leaderboard, ratings.retirement, ratings.rate, compare.compare, compare.battles, evaluate.evaluate),
-        *(reward.app, export.app),
+        ratings.leaderboard,
+        ratings.retirement,
+        ratings.rate,
+        compare.compare,
+        compare.battles,
+        evaluate.evaluate,
+        reward.app,
+        export.app,
     ],
     "Safety": [safety.safety, safety.judge],
     "Operate": [maintenance.doctor, events.app, keys.app, maintenance.votes, maintenance.ratings],

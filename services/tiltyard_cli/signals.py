@@ -42,7 +42,8 @@ def run_until_signalled(main: Callable[[], Coroutine[Any, Any, None]]) -> bool:
 
 def run_interruptibly(work: Coroutine[Any, Any, Result]) -> Result:
     """Run work that should finish, so that being stopped by a signal shows in the exit status."""
-    outcome: Result | signal.Signals = asyncio.run(until_first_ends(_first_signal(), work))
+    race: list[Coroutine[Any, Any, Result | signal.Signals]] = [_first_signal(), work]
+    outcome = asyncio.run(until_first_ends(*race))
     if isinstance(outcome, signal.Signals):
         raise KeyboardInterrupt
     return outcome

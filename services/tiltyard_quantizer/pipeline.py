@@ -5,7 +5,6 @@ import json
 from collections.abc import AsyncIterator
 from contextlib import AbstractAsyncContextManager, aclosing, asynccontextmanager, nullcontext
 from dataclasses import KW_ONLY, dataclass, field
-from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -154,7 +153,10 @@ class Pipeline:
 
     async def _run_preflight(self) -> PreflightResult:
         await self.source.copy_small_files(self._partial)
-        inspect = partial(self._torch_worker.call, TorchWorker.inspect_model)
+
+        async def inspect(folder: Path, header: Header | None) -> ModelInfo:
+            return await self._torch_worker.call(TorchWorker.inspect_model, folder, header)
+
         preflight = Preflight(self.source, self._partial, inspect, self.settings.cache_dir)
         if pickled := [file for file in self.source.weight_files if not file.name.endswith(".safetensors")]:
             model_info = await preflight.check_without_weights()

@@ -7,10 +7,9 @@ from collections.abc import Iterator
 
 from pydantic import BaseModel
 
-from tiltyard.errors import PermanentError
+from tiltyard.errors import PermanentError, some_of
 from tiltyard.states import Damage
 from tiltyard.submissions import Profile
-from tiltyard_process.failures import some_of
 from tiltyard_process.settings import Settings
 from tiltyard_quantizer.preflight.checks import PreflightResult
 from tiltyard_quantizer.preflight.model_info import ModelInfo

@@ -7,9 +7,8 @@ from typing import Any
 import torch
 import transformers
 
-from tiltyard.errors import PermanentError
+from tiltyard.errors import PermanentError, some_of
 from tiltyard_modeling.loader import classifier_dtype, load_config, translate_load_errors
-from tiltyard_process.failures import some_of
 
 KEPT_LAYERS = 2 / 3
 """An encoder's last layers serve the task that it was trained for. A sentence encoder's keep little but the topic."""

@@ -6,8 +6,8 @@ from rich import filesize
 from rich.progress import BarColumn, DownloadColumn, Progress, TextColumn, TimeRemainingColumn, TransferSpeedColumn
 
 from tiltyard import Client, UploadedFolder, UploadProgress
+from tiltyard.errors import some_of
 from tiltyard_cli.output import terminal
-from tiltyard_process.failures import some_of
 
 _MAX_NAMED = 12
 _DESCRIPTIONS = {"hashing": "Hashing {}", "sending": "Sending {}", "waiting": "Waiting for another upload of {}"}

@@ -6,8 +6,7 @@ from typing import Any
 
 import torch
 
-from tiltyard.errors import PermanentError
-from tiltyard_process.failures import some_of
+from tiltyard.errors import PermanentError, some_of
 from tiltyard_quantizer.preflight.meta_model import MetaModel
 from tiltyard_quantizer.tensor_files.headers import FLOAT_DTYPES, Header
 from tiltyard_quantizer.tensor_files.names import is_in_tower

@@ -37,7 +37,8 @@ class ShardWriter:
     def write(self, source: Path, header: Header, scheme: Scheme, target: Path) -> None:
         """Write the tensors of `source` that `header` lists to `target`, quantizing those that the scheme names."""
         encoded_header, layout = encode_header(scheme.output_header(header))
-        threads = min(numba.config.NUMBA_DEFAULT_NUM_THREADS, MAX_THREADS)  # The cores that this process may use.
+        cores: int = numba.config.NUMBA_DEFAULT_NUM_THREADS  # type: ignore[attr-defined]
+        threads = min(cores, MAX_THREADS)
         with (
             disk_errors(f"write {target.name}"),
             source.open("rb") as reader,

@@ -17,7 +17,7 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any, Literal, NamedTuple
 
-from tiltyard.errors import PermanentError
+from tiltyard.errors import PermanentError, some_of
 from tiltyard.file_names import (
     ADAPTER_CONFIG,
     ADAPTER_WEIGHT_FILES,
@@ -33,7 +33,7 @@ from tiltyard_artifacts import Artifacts
 from tiltyard_artifacts.hub import Snapshot
 from tiltyard_artifacts.hub.model_files import require_size, small_files, weight_files
 from tiltyard_modeling.errors import TokenizerFailed
-from tiltyard_process.failures import blamed_on, some_of
+from tiltyard_process.failures import blamed_on
 from tiltyard_process.settings import Settings
 from tiltyard_quantizer.source.access import open_readable
 from tiltyard_quantizer.source.adapter_options import require_known_options, require_unchanged_base
