@@ -1,6 +1,5 @@
 """The tree of commands."""
 
-from collections.abc import Callable
 from importlib.metadata import version
 from typing import Annotated, Any
 
@@ -29,7 +28,7 @@ from tiltyard_cli.commands import (
     uploads,
 )
 
-PANELS: dict[str, list[Callable[..., Any]]] = {
+PANELS: dict[str, list[Any]] = {
     "Run": [server.demo, server.up, server.run, server.migrate, sign_in.open_],
     "Submit": [submit.submit, submit.resubmit, quantize.quantize, sweeps.sweep, uploads.app],
     "Look and talk": [submissions.list_, submissions.show, submissions.logs, chat.chat, sweeps.sweeps, sweeps.engines],
