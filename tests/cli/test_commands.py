@@ -37,7 +37,8 @@ async def test_a_failure_is_one_plain_line(tmp_path, nats_program, arguments, se
 
 
 async def test_a_working_day_at_the_command_line(tmp_path, nats_program, tiny_model):
-    env = environment(home=tmp_path, ff_samples=0, profile_requests=0, stress_requests=2)
+    # A random model's long reply would push the first message out of the next prompt.
+    env = environment(home=tmp_path, ff_samples=0, profile_requests=0, stress_requests=2, max_output_tokens=16)
 
     async def tiltyard(*arguments, status=0, **options):
         result = await finished(TILTYARD, *arguments, env=env, **options)
