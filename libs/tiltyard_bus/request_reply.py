@@ -6,7 +6,6 @@ from typing import Generic, TypeVar
 
 from nats.aio.msg import Msg
 from pydantic import TypeAdapter
-from pydantic_core import to_jsonable_python
 
 from tiltyard.errors import PermanentError, TransientError
 from tiltyard_bus.connection import Bus, nats_errors
@@ -15,6 +14,8 @@ from tiltyard_process.tasks import deadline
 
 Query = TypeVar("Query")
 Answer = TypeVar("Answer")
+
+_ANY = TypeAdapter(object)
 
 
 class Question(Generic[Query, Answer]):
@@ -55,7 +56,7 @@ class Question(Generic[Query, Answer]):
                 body = {"refusal": one_line(error)}
             except Exception as error:
                 body = {"failure": one_line(error)}
-            await request.respond(json.dumps(body, default=to_jsonable_python).encode())
+            await request.respond(_ANY.dump_json(body))
 
         with nats_errors():
             await bus.nats.subscribe(self._subject, queue=bus.service, cb=respond, pending_msgs_limit=16)

@@ -10,6 +10,7 @@ import structlog
 from pydantic import BaseModel
 
 from tiltyard.errors import TiltyardError
+from tiltyard_artifacts import open_artifacts
 from tiltyard_bus import Bus
 from tiltyard_bus.buckets import Bucket
 from tiltyard_service import Context
@@ -32,10 +33,11 @@ async def upgrade(context: Context, services: Collection[str]) -> None:
     if {"quantizer", "uploader", "deployer"}.intersection(services):  # Only these are sure to reach the store.
         from tiltyard_upgrade.tied_heads import untie_heads
 
-        try:
-            await _once(context.bus, "tied-heads", partial(untie_heads, context.settings))
-        except TiltyardError as error:  # The services wait out the store's outage, or say what it refuses.
-            log.warning("Cannot check the stored artifacts; the next start will", error=str(error))
+        async with open_artifacts(context.settings) as artifacts:
+            try:
+                await _once(context.bus, "tied-heads", partial(untie_heads, artifacts))
+            except TiltyardError as error:  # The services wait out the store's outage, or say what it refuses.
+                log.warning("Cannot check the stored artifacts; the next start will", error=str(error))
     if "deployment-manager" in services:
         from tiltyard_upgrade.life_cycle.first_start import fold_old_events
 

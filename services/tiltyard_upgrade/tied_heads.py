@@ -11,9 +11,8 @@ from contextlib import suppress
 from typing import Any
 
 from tiltyard.errors import PermanentError
-from tiltyard_artifacts import Artifacts, open_artifacts
+from tiltyard_artifacts import Artifacts
 from tiltyard_artifacts.store import BLOCK_BYTES, FileChecksum, Manifest
-from tiltyard_process.settings import Settings
 from tiltyard_quantizer.quantize.tied_head import untied
 from tiltyard_quantizer.tensor_files.headers import TensorInfo, fetch_header
 
@@ -23,13 +22,12 @@ _StoredTensor = tuple[str, TensorInfo]
 """With the object that holds it."""
 
 
-async def untie_heads(settings: Settings) -> None:
+async def untie_heads(artifacts: Artifacts) -> None:
     """It lists the store, since the buckets know nothing of it after a replay, or once NATS's data was lost."""
-    async with open_artifacts(settings) as artifacts:
-        for key in await artifacts.backend.folders():
-            if key.endswith("-f1"):  # As each of that version's keys does, and no reward model's.
-                with suppress(ValueError):  # Its JSON is damaged, which shows when it is fetched.
-                    await _untie_if_wrong(key, artifacts)
+    for key in await artifacts.backend.folders():
+        if key.endswith("-f1"):  # As each of that version's keys does, and no reward model's.
+            with suppress(ValueError):  # Its JSON is damaged, which shows when it is fetched.
+                await _untie_if_wrong(key, artifacts)
 
 
 async def _untie_if_wrong(key: str, artifacts: Artifacts) -> None:

@@ -42,7 +42,7 @@ async def is_tied(key, artifacts, tmp_path):
     return transformers.AutoConfig.from_pretrained(folder).tie_word_embeddings
 
 
-async def test_only_a_head_of_its_own_is_untied(settings, artifacts, store_tied, tmp_path):
+async def test_only_a_head_of_its_own_is_untied(artifacts, store_tied, tmp_path):
     def store_twice(state):
         state["lm_head.weight"] = state["model.embed_tokens.weight"].clone()
 
@@ -55,7 +55,7 @@ async def test_only_a_head_of_its_own_is_untied(settings, artifacts, store_tied,
     for key, content in {"empty-f1": b"", "rotten-f1": b"not a safetensors file"}.items():
         sound[key] = await store_tied(key)
         await artifacts.backend.put_bytes(f"{key}/{WEIGHTS}", content)
-    await untie_heads(settings)
+    await untie_heads(artifacts)
     assert [await is_tied(key, artifacts, tmp_path) for key in ("apart-f1", "twice-f1", "once-f1")] == [
         False,
         True,
