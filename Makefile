@@ -17,7 +17,7 @@ test: ## All but the end-to-end tests, on real servers. Pass pytest's arguments 
 	@$(BIN)/python scripts/fetch_servers.py
 	$(BIN)/pytest -n 3 --dist worksteal -m "not e2e" $(ARGS)
 
-test-e2e: ## Real models, Compose, Kubernetes, a NATS cluster, and a short chaos run
+test-e2e: ## Real models, a browser, Compose, Kubernetes, a NATS cluster, and a short chaos run
 	@$(MAKE) --no-print-directory install-dev NEXT="500 MB of servers and 1.1 GB of models"
 	@$(BIN)/python scripts/fetch_servers.py --e2e
 	$(BIN)/pytest -n 3 --dist worksteal -m e2e $(ARGS)

@@ -12,7 +12,7 @@ import pytest
 import structlog
 from pydantic import SecretStr
 
-from tests.support import servers
+from tests.support import memory_disk, servers
 from tests.support.arena import loopback_endpoints
 from tests.support.commands import command_server
 from tests.support.hub import loopback_hub
@@ -28,6 +28,7 @@ from tiltyard_process.settings.model import REWARD_BASE
 
 pytest_plugins = ["tests.support.outside"]
 
+memory_disk.use_for_temporary_files()
 gc.set_threshold(50_000)  # With torch imported, every full collection takes half a second.
 hypothesis.settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=60, database=None)
 hypothesis.settings.load_profile("seeded")

@@ -105,7 +105,7 @@ def downloads_only_for_e2e(monkeypatch):
 
 def pytest_configure(config):
     config.addinivalue_line("markers", "slow: needs a server, another program or compiling: not in `make test-quick`")
-    config.addinivalue_line("markers", "e2e: needs a real model, Compose or a cluster: only in `make test-e2e`")
+    config.addinivalue_line("markers", "e2e: needs a real model, a browser or a cluster: only in `make test-e2e`")
 
 
 @pytest.hookimpl(tryfirst=True)  # Before `-m` reads the marks.

@@ -9,7 +9,7 @@ from tests.support.browser import Visitor
 
 
 @pytest.fixture(scope="package")
-async def chromium(outside):
+async def chromium(end_to_end):
     if not (program := shutil.which("chromium") or shutil.which("chromium-browser") or shutil.which("google-chrome")):
         pytest.skip("Chromium is not on the PATH. On Debian: sudo apt install chromium")
     expect.set_options(timeout=120_000)
