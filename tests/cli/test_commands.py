@@ -36,6 +36,7 @@ async def test_a_failure_is_one_plain_line(tmp_path, nats_program, arguments, se
     assert message in result.err
 
 
+@pytest.mark.e2e
 async def test_a_working_day_at_the_command_line(tmp_path, nats_program, tiny_model):
     # A random model's long reply would push the first message out of the next prompt.
     env = environment(home=tmp_path, ff_samples=0, profile_requests=0, stress_requests=2, max_output_tokens=16)

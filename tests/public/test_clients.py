@@ -32,6 +32,7 @@ async def test_chaiverses_client_submits_polls_lists_chats_and_deactivates(setti
     assert results["leaderboard"]["tiny-llama_v1"]["developer_uid"] == "ann"
 
 
+@pytest.mark.e2e
 async def test_the_manuals_first_submission_and_app_run_as_written(settings, tiny_model, endpoints, tmp_path):
     """A tiny model stands in for the one that they name."""
     (model := tmp_path / "tiny-llama").symlink_to(tiny_model)

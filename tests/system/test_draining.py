@@ -12,6 +12,7 @@ from urllib.parse import urlsplit
 
 import httpx
 import psutil
+import pytest
 
 from tests.support import servers, tiny
 from tests.support.commands import TILTYARD, environment, in_background, is_alive
@@ -115,6 +116,7 @@ async def until_closed(url):
     await eventually(lambda: not servers.listens(urlsplit(url).port))
 
 
+@pytest.mark.e2e
 async def test_ctrl_c_to_the_whole_group_of_up_fails_no_chat(nats_program, endpoints, tmp_path):
     folder = tiny.save(tmp_path / "model", tiny.in_ascii(tiny.model(eos_token_id=None)))
     async with up(tmp_path) as (process, yard):
@@ -163,6 +165,7 @@ async def test_a_second_signal_stops_at_once(nats_program, endpoints, tmp_path):
     await eventually(lambda: not any(map(is_alive, children)))
 
 
+@pytest.mark.e2e
 async def test_a_rolling_restart_of_two_gateways_fails_no_chat(settings, nats_url, postgres_url, endpoints, tmp_path):
     shared = TUNING | {"nats_url": nats_url, "database_url": postgres_url, "admin_key": "the-admins-own-long-key"}
     ports = servers.free_ports(2)

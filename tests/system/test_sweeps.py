@@ -39,6 +39,7 @@ async def picked(yard):
     return sweep["winner"]
 
 
+@pytest.mark.e2e
 async def test_regenerations_pick_a_variant_across_a_restart(settings, endpoints, tmp_path):
     shown = Counter()
 

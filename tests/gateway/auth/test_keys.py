@@ -181,6 +181,7 @@ async def test_a_developers_folder_stays_under_the_allowed_ones_with_its_links_a
         await read(good, max_repo_gb=1e-6)
 
 
+@pytest.mark.e2e
 async def test_ceilings_retention_and_fuzzing(settings, endpoints, tmp_path):
     async def battle_text():
         async with open_database(settings) as database, database.read() as connection:
