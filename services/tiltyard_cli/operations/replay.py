@@ -20,7 +20,6 @@ from tiltyard_bus.messages import StoredMessage
 from tiltyard_bus.streams import LIFE_CYCLE, VOTES
 from tiltyard_cli.operations.completeness import CompletenessCheck
 from tiltyard_db import open_database, tables
-from tiltyard_db.vote_counts import load_pairs
 from tiltyard_manager.configuration import configuration_of
 from tiltyard_process.private_files import create_private_folder
 from tiltyard_process.secrecy import keep_secret
@@ -114,7 +113,8 @@ async def replay(source: EventBatches, target: Settings, *, partial: bool = Fals
             events = await _apply_history(connection, source, apply_life_cycle, target.voter_cap, partial)
         await _restore_announced_ratings(connection)
         submissions = await connection.scalar(select(func.count()).select_from(tables.submissions)) or 0
-        votes = sum(count.battles for count in (await load_pairs(connection)).values())
+        counts = tables.pair_counts.c
+        votes = await connection.scalar(select(func.sum(counts.wins + counts.losses + counts.ties))) or 0
     return ReplayReport(events=events, submissions=submissions, votes=votes)
 
 
