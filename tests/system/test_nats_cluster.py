@@ -19,12 +19,23 @@ from tiltyard_cli.operations.doctor import _run_check
 VOTES_IN_EACH_OUTAGE = 10
 
 
-async def through_elections(ask):
+async def through_elections(ask, timeout=120):
     async def answered():
         with suppress(TransientError), nats_errors():
             return await ask()
 
-    return await eventually(answered)
+    return await eventually(answered, timeout)
+
+
+async def bring_back(server, is_whole):
+    """Now and then a restarted node of NATS 2.10 joins the cluster but none of its streams. It is restarted again."""
+    await asyncio.to_thread(server.start)
+    try:
+        await through_elections(is_whole, timeout=30)
+    except AssertionError:
+        await asyncio.to_thread(server.kill)
+        await asyncio.to_thread(server.start)
+        await through_elections(is_whole)
 
 
 @pytest.mark.e2e
@@ -71,8 +82,7 @@ async def test_submissions_and_votes_go_on_while_any_node_is_down(settings, nats
                     return await counted() == expected
 
                 await eventually(has_every_vote)
-                await asyncio.to_thread(server.start)
-                await through_elections(is_whole)
+                await bring_back(server, is_whole)
 
             votes = await through_elections(lambda: bodies(yard.bus, "battle.voted", VOTES))
             accepted = await through_elections(lambda: yard.events("submission.accepted"))
