@@ -176,7 +176,8 @@ async def test_children_outlive_a_killed_server_and_the_next_gets_a_new_one():
             forked, new_server = await child_and_importer(second)
             assert new_server not in (server, forked)
         assert is_alive(process) and first.status is None
-    assert not is_alive(process) and first.status == fork_client.UNKNOWN_STATUS
+    assert first.status == fork_client.UNKNOWN_STATUS
+    await eventually(lambda: not is_alive(process))  # It closes its descriptors a moment before it ends.
 
 
 async def test_a_server_that_hangs_or_dies_in_an_import_is_named_and_replaced(tmp_path, monkeypatch):
