@@ -270,7 +270,7 @@ def make_move(field, planned, move, name, other):
             field.act(name, move)
 
 
-@settings(max_examples=150)
+@settings(max_examples=300)
 @given(
     st.booleans(),
     st.lists(st.tuples(st.sampled_from(MOVES), st.integers(0, 9), st.integers(0, 9)), min_size=10, max_size=40),
